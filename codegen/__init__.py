@@ -1,0 +1,1 @@
+"""gencode: a compiler from .kdsl specs to GPU kernels."""

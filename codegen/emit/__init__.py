@@ -1,0 +1,1 @@
+"""Prints finished plans as Python files."""

@@ -1,0 +1,65 @@
+"""Python names for a spec's names, and fresh ones that clash with none of them.
+
+What templates define at the top of a file starts with an underscore and does not end with one.
+"""
+
+import keyword
+from collections.abc import Iterable
+
+from codegen.ir.op import Op
+
+# Modules that generated files import, and builtins that they call. Templates use no others.
+_MODULES = (
+    "aiter functools helion hl importlib itertools libdevice math numbers tl torch triton warnings"
+)
+_BUILTINS = (
+    "abs all any bool dict enumerate float getattr int isinstance len list map max min next range "
+    "reversed round set slice sorted str sum tuple type zip AttributeError ImportError "
+    "NotImplementedError RuntimeError TypeError ValueError"
+)
+RESERVED = frozenset([*_MODULES.split(), *_BUILTINS.split()])
+
+
+def public(name: str) -> str:
+    """A name as callers see it, in a signature or as a package."""
+    return f"{name}_" if keyword.iskeyword(name) or name.startswith("_") else name
+
+
+def safe(name: str) -> str:
+    """A name that hides nothing which generated code needs."""
+    return f"{name}_" if name in RESERVED else public(name)
+
+
+class Names:
+    """One Python scope. Every name that it gives out differs from the others."""
+
+    def __init__(self, declared: Iterable[str] = ()) -> None:
+        self._taken: set[str] = set()
+        self._declared: dict[str, str] = {}
+        # A name that needs no change keeps it, whatever is renamed around it.
+        for name in sorted(dict.fromkeys(declared), key=lambda name: safe(name) != name):
+            self._declared[name] = self.fresh(name)
+
+    @classmethod
+    def of(cls, op: Op) -> "Names":
+        """The scope of an op's arguments, tensors, consts, sizes and generic types."""
+        return cls(
+            x.name for xs in (op.params, op.tensors, op.consts, op.sizes, op.types) for x in xs
+        )
+
+    def __getitem__(self, declared: str) -> str:
+        return self._declared[declared]
+
+    def fresh(self, wanted: str) -> str:
+        name, count = safe(wanted), 1
+        while name in self._taken:
+            count += 1
+            name = safe(f"{wanted}_{count}")
+        self._taken.add(name)
+        return name
+
+    def child(self) -> "Names":
+        """A scope inside this one, which hides none of its names."""
+        inner = Names()
+        inner._taken, inner._declared = set(self._taken), self._declared
+        return inner

@@ -1,0 +1,1 @@
+"""The intermediate representations, and the tools to build and walk them."""

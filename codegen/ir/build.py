@@ -1,0 +1,110 @@
+"""Constructors for Math IR nodes, which settle types and fold literals."""
+
+from collections.abc import Iterable
+from functools import reduce as fold
+
+from codegen.ir.maths import (
+    Apply,
+    Cast,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Number,
+    Rank,
+    Reduce,
+    Scan,
+    Symbol,
+    Tensor,
+)
+from codegen.ir.operators import OPERATORS
+from codegen.ir.types import TYPES, Compute, Type
+
+Operand = Expr | Number
+_WIDENING: tuple[Compute, ...] = ("bool", "i32", "i64", "f32")
+_LARGEST_INTEGER_POWER = 64
+
+
+def const(value: Number) -> Const:
+    if isinstance(value, bool):
+        return Const("bool", value)
+    if isinstance(value, float):
+        return Const("f32", value)
+    return Const("i32" if -(2**31) <= value < 2**31 else "i64", value)
+
+
+def known(node: Expr) -> Number | None:
+    """The value of a literal or a const."""
+    return node.value if isinstance(node, Const | Symbol) else None
+
+
+def convert(node: Expr, dtype: Compute) -> Expr:
+    """`node` as one of the types that arithmetic is done in."""
+    if node.dtype == dtype:
+        return node
+    if dtype == "bool":
+        return apply("ne", node, 0)
+    if isinstance(node, Const) and dtype == "f32":
+        return const(float(node.value))
+    if isinstance(node, Const) and _WIDENING.index(node.dtype) < _WIDENING.index(dtype):
+        return Const(dtype, int(node.value))
+    return Cast(dtype, TYPES[dtype], node)
+
+
+def cast(type: Type, node: Expr) -> Expr:
+    """`f16(x)`: rounds to a stored type."""
+    if type.options == (type.compute,):
+        return convert(node, type.compute)
+    return Cast(type.compute, type, convert(node, "f32") if type.compute == "f32" else node)
+
+
+def common(nodes: Iterable[Expr], least: Compute = "i32") -> Compute:
+    """The narrowest type that holds all of `nodes`."""
+    return max([least, *(node.dtype for node in nodes)], key=_WIDENING.index)
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """An elementwise operator. An integer power needs a known exponent, or it is a float one."""
+    args = [x if isinstance(x, Expr) else const(x) for x in operands]
+    typing = OPERATORS[op].typing
+    if typing == "select":
+        dtype = common(args[1:], "bool")
+        args = [convert(args[0], "bool"), *(convert(x, dtype) for x in args[1:])]
+    else:
+        dtype = "bool" if typing == "logic" else common(args, "f32" if typing == "float" else "i32")
+        if op == "pow" and known(args[1]) not in range(_LARGEST_INTEGER_POWER):
+            dtype = "f32"
+        args = [convert(x, dtype) for x in args]
+    if op in ("floor", "round") and dtype != "f32":
+        return args[0]
+    if all(isinstance(x, Const) for x in args):
+        value = OPERATORS[op].evaluate(*map(known, args))
+        if not isinstance(value, int) or -(2**63) <= value < 2**63:
+            return Const("i64", value) if dtype == "i64" and type(value) is int else const(value)
+    return Apply("bool" if typing == "compare" else dtype, op, tuple(args))
+
+
+def chain(op: str, operands: Iterable[Expr], identity: Number) -> Expr:
+    """`a op b op c`, or `identity` when there are no operands."""
+    operands = list(operands)
+    return fold(lambda a, b: apply(op, a, b), operands) if operands else const(identity)
+
+
+def load(tensor: Tensor, *subscripts: Expr) -> Load:
+    return Load(tensor.type.compute, tensor, tuple(convert(s, common([s])) for s in subscripts))
+
+
+def reduce(op: str, axis: Index, body: Expr, precision: str | None = None) -> Reduce:
+    """A reduction over one axis; nest them for several. Integers stay integers."""
+    body = convert(body, "f32" if op == "logsumexp" else common([body]))
+    return Reduce(body.dtype, op, axis, body, precision)
+
+
+def scan(op: str, axis: Index, body: Expr) -> Scan:
+    body = convert(body, common([body]) if op == "cumsum" else "f32")
+    return Scan(body.dtype, op, axis, body)
+
+
+def rank(op: str, axis: Index, body: Expr, place: Expr) -> Rank:
+    dtype = "f32" if op == "top" else axis.dtype
+    return Rank(dtype, op, axis, convert(body, common([body])), convert(place, common([place])))

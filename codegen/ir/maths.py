@@ -1,0 +1,293 @@
+"""The Math IR: what a kernel computes, as a pure DAG under a list of stores and loops.
+
+Expressions are interned, so two equal ones are the same object and compare in constant time.
+Build them with `codegen.ir.build`, which inserts the casts that make operand types agree.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+from codegen.diagnostics import Span
+from codegen.ir.types import Compute, Type
+
+Number = bool | int | float
+Tiling = int | Literal["auto"] | None
+
+
+class _Interned(type):
+    _nodes: WeakValueDictionary[tuple[object, ...], Any] = WeakValueDictionary()
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        node = super().__call__(*args, **kwargs)
+        # repr tells 0.0 from -0.0, and makes NaN equal to itself.
+        values = (repr(v) if isinstance(v, float) else v for v in vars(node).values())
+        return cls._nodes.setdefault((cls, *values), node)
+
+
+@dataclass(frozen=True, eq=False)
+class Expr(metaclass=_Interned):
+    dtype: Compute
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        """The nodes that this one refers to, the bounds of an index included."""
+        return ()
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        """The indices that the value varies with."""
+        return frozenset().union(*(operand.free for operand in self.operands))
+
+    @cached_property
+    def on_host(self) -> bool:
+        """Whether literals, consts, sizes and scalar arguments alone decide the value."""
+        local = isinstance(self, Index | Load | State | Over)
+        return not local and all(operand.on_host for operand in self.operands)
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    value: Number
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol(Expr):
+    """A named number. A `size` is specialised, a `dynamic` size is not, a `scalar` is an argument.
+
+    A `config` is a tile size or a count of programs, and only passes make one.
+    """
+
+    name: str
+    kind: Literal["const", "size", "dynamic", "scalar", "config"]
+    value: Number | None = None  # of a const
+
+
+@dataclass(frozen=True, eq=False)
+class TypeIs(Expr):
+    """`X == f32`: whether the call gives a generic type this option. Not for use in kernels."""
+
+    type: Type
+    option: str
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expr):
+    """A loop index or an axis, over `lo .. hi`. `order` is its place among the op's indices."""
+
+    name: str
+    role: Literal["parallel", "for", "axis"]
+    order: int
+    lo: Expr
+    hi: Expr
+    by: Tiling = None
+    split: Tiling = None
+    span: Span = Span()
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.lo, self.hi
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return frozenset([self])
+
+    @cached_property
+    def range_free(self) -> frozenset[Index]:
+        """The indices that the bounds vary with."""
+        return self.lo.free | self.hi.free
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A declared tensor. A `listed` input may be a list of tensors along its first dimension."""
+
+    name: str
+    role: Literal["in", "inout", "out", "tmp"]
+    type: Type
+    shape: tuple[Expr, ...]
+    zeroed: bool = False
+    listed: bool = False
+    comment: str = field(default="", compare=False)
+    span: Span = field(default=Span(), compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """An element as it was when the kernel began, widened; 0 outside the tensor."""
+
+    tensor: Tensor
+    subscripts: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.subscripts
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """An elementwise operator from `codegen.ir.operators`."""
+
+    op: str
+    args: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Expr):
+    """`value` rounded to `type`, then widened again to `dtype`."""
+
+    type: Type
+    value: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Over(Expr):
+    """An operation that reads `body` at every value of `axis`."""
+
+    op: str
+    axis: Index
+    body: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.axis, self.body
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return self.body.free - {self.axis} | self.axis.range_free
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Over):
+    """`sum`, `max`, `min` or `logsumexp`. `precision` names the `precision` line that rules it."""
+
+    precision: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Over):
+    """`softmax` or `cumsum`, which keep their axis.
+
+    The online pass adds `weight`: exp(body - the maximum of body), and 0 where that is -inf.
+    """
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return self.body.free | {self.axis} | self.axis.range_free
+
+
+@dataclass(frozen=True, eq=False)
+class Rank(Over):
+    """`top`, always a float, or `argtop`, a value of the axis. `argmax` is `argtop` at rank 0."""
+
+    rank: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.axis, self.body, self.rank
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return self.body.free - {self.axis} | self.axis.range_free | self.rank.free
+
+
+@dataclass(frozen=True, eq=False)
+class State(Expr):
+    """A `var` at the start of an iteration of `loop` or, when `final`, after the loop.
+
+    `along` holds, by order, the indices declared outside the loop that the var varies with:
+    those of its first value, of its updates and of the loop's bounds.
+    """
+
+    name: str
+    loop: Index
+    along: tuple[Index, ...]
+    final: bool = False
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.loop, *self.along
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return frozenset(self.along if self.final else self.operands)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Let:
+    """Gives a value its name in the spec. It has no effect: later nodes hold the value itself."""
+
+    name: str
+    value: Expr
+    comment: str = ""
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Store:
+    """Writes, or with `add` adds, `value`. Rounding it to the tensor's type is part of storing."""
+
+    tensor: Tensor
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    add: bool = False
+    when: Expr | None = None
+    comment: str = ""
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Carry:
+    """A `var` that a loop assigns: its value before the loop, and at the end of an iteration."""
+
+    state: State
+    first: Expr
+    update: Expr
+
+
+@dataclass(frozen=True)
+class For:
+    index: Index
+    carries: tuple[Carry, ...]
+    body: tuple[Statement, ...]
+    comment: str = ""
+    span: Span = Span()
+
+
+Statement = Let | Store | For
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Restricts `indices`, one per dimension of `ids` and over all of it, to where it is `value`.
+
+    The indices stand side by side in `Kernel.parallel`, and each has the range's `by`.
+    """
+
+    indices: tuple[Index, ...]
+    ids: Tensor
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One `parallel` block. Passes may set `guard`: a program where it is false does nothing."""
+
+    name: str
+    parallel: tuple[Index, ...]
+    body: tuple[Statement, ...]
+    positions: tuple[Positions, ...] = ()
+    guard: Expr | None = None
+    comment: str = ""
+    span: Span = Span()

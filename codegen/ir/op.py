@@ -1,0 +1,123 @@
+"""A checked spec: an operator's interface, its kernels, and what it says of checking and speed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from codegen.diagnostics import Span
+from codegen.ir.maths import Expr, Kernel, Symbol, Tensor
+from codegen.ir.types import Type
+
+MODES = ("ieee", "tf32x3", "bf16x3", "tf32", "f16", "bf16", "fp8")
+ARCHS = ("sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "gfx90a", "gfx942", "gfx950")
+BACKENDS = {"nvidia": ("helion", "triton"), "amd": ("aiter", "triton"), "generic": ("triton",)}
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """An argument that is a Python number. Its default may use consts and sizes."""
+
+    symbol: Symbol
+    type: Type
+    default: Expr | None = None
+    comment: str = ""
+    span: Span = Span()
+
+    @property
+    def name(self) -> str:
+        return self.symbol.name
+
+
+@dataclass(frozen=True)
+class Binding:
+    """The call reads a size as `tensor.shape[dim] - offset`."""
+
+    size: Symbol
+    tensor: Tensor
+    dim: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Require:
+    condition: Expr
+    text: str
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Precision:
+    """`precision name = modes`. The name `dot` stands for every product without its own line."""
+
+    name: str
+    modes: tuple[str, ...]
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    abs: float | None = None
+    rel: float | None = None
+    norm: float | None = None
+    when: Expr | None = None
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Case:
+    """A `test` or `bench` line. It gives every size and generic type, and any scalars it sets."""
+
+    sizes: Mapping[str, int]
+    types: Mapping[str, str]
+    scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Pinned choices. `tiles` and `splits` go by index name; `options` holds warps and the like."""
+
+    kernel: str
+    arch: str | None = None
+    when: Expr | None = None
+    tiles: Mapping[str, int] = field(default_factory=dict)
+    splits: Mapping[str, int] = field(default_factory=dict)
+    options: Mapping[str, int] = field(default_factory=dict)
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    params: tuple[Tensor | Scalar, ...]  # in the order of the call
+    tensors: tuple[Tensor, ...]  # all of them, as declared
+    consts: tuple[Symbol, ...]
+    types: tuple[Type, ...]  # the generic ones
+    bindings: tuple[Binding, ...]  # one for each size
+    requires: tuple[Require, ...]
+    kernels: tuple[Kernel, ...]
+    precisions: tuple[Precision, ...] = ()
+    tolerances: tuple[Tolerance, ...] = ()
+    tests: tuple[Case, ...] = ()
+    benches: tuple[Case, ...] = ()
+    sample: str | None = None
+    schedules: tuple[Schedule, ...] = ()
+    backends: Mapping[str, str] = field(default_factory=dict)  # by target
+    comment: str = ""
+    span: Span = Span()
+
+    @property
+    def sizes(self) -> tuple[Symbol, ...]:
+        return tuple(binding.size for binding in self.bindings)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.tensors if tensor.role == "out")
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """The tensor arguments, `inout` ones included."""
+        return tuple(param for param in self.params if isinstance(param, Tensor))
+
+    @property
+    def scalars(self) -> tuple[Scalar, ...]:
+        return tuple(param for param in self.params if isinstance(param, Scalar))

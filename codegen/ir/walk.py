@@ -1,0 +1,176 @@
+"""Traversal and rewriting of the Math IR, written once."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar, cast
+
+from codegen.ir.maths import (
+    Apply,
+    Carry,
+    Cast,
+    Expr,
+    For,
+    Index,
+    Kernel,
+    Let,
+    Load,
+    Over,
+    Positions,
+    Rank,
+    State,
+    Statement,
+    Store,
+    Tensor,
+)
+
+Node = TypeVar("Node", bound=Expr)
+Rewrite = Callable[[Expr], Expr]
+
+
+def ordered(indices: Iterable[Index]) -> tuple[Index, ...]:
+    """Indices as they were declared. Sets of nodes have no stable order of their own."""
+    return tuple(sorted(indices, key=lambda index: (index.order, index.name)))
+
+
+def nodes(*roots: Expr, enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
+    """Every node under `roots` once, operands first. `enter` says whose operands are visited."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if enter(node):
+                stack.extend((operand, False) for operand in reversed(node.operands))
+
+
+def find(kind: type[Node], *roots: Expr) -> list[Node]:
+    return [node for node in nodes(*roots) if isinstance(node, kind)]
+
+
+def statements(body: Iterable[Statement]) -> Iterator[Statement]:
+    """The statements of a block and of the loops in it, in order."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, For):
+            yield from statements(statement.body)
+
+
+def stores(kernel: Kernel) -> list[Store]:
+    return [statement for statement in statements(kernel.body) if isinstance(statement, Store)]
+
+
+def expressions(statement: Statement) -> list[Expr]:
+    """What a statement itself evaluates: nothing for a name, and not a loop's body."""
+    match statement:
+        case Store(subscripts=subscripts, value=value, when=when):
+            return [*subscripts, value, *([when] if when else [])]
+        case For(index=index, carries=carries):
+            return [index, *(x for c in carries for x in (c.state, c.first, c.update))]
+    return []
+
+
+def roots(kernel: Kernel) -> list[Expr]:
+    """Everything that a kernel evaluates."""
+    found: list[Expr] = [*kernel.parallel, *(positions.value for positions in kernel.positions)]
+    found += [kernel.guard] if kernel.guard else []
+    return found + [x for statement in statements(kernel.body) for x in expressions(statement)]
+
+
+def reads(kernel: Kernel) -> list[Tensor]:
+    loaded = [load.tensor for load in find(Load, *roots(kernel))]
+    return list(dict.fromkeys([*loaded, *(positions.ids for positions in kernel.positions)]))
+
+
+def writes(kernel: Kernel) -> list[Tensor]:
+    return list(dict.fromkeys(store.tensor for store in stores(kernel)))
+
+
+def flatten(op: str, node: Expr) -> list[Expr]:
+    """The operands of a chain of one associative operator, such as the factors of a product."""
+    if isinstance(node, Apply) and node.op == op:
+        return [leaf for arg in node.args for leaf in flatten(op, arg)]
+    return [node]
+
+
+def rebuild(node: Expr, operands: tuple[Expr, ...]) -> Expr:
+    """`node` with other operands of the same types."""
+    if operands == node.operands:
+        return node
+    match node:
+        case Index():
+            return replace(node, lo=operands[0], hi=operands[1])
+        case Load():
+            return replace(node, subscripts=operands)
+        case Apply():
+            return replace(node, args=operands)
+        case Cast():
+            return replace(node, value=operands[0])
+        case Rank():
+            return replace(node, axis=cast(Index, operands[0]), body=operands[1], rank=operands[2])
+        case Over():
+            return replace(node, axis=cast(Index, operands[0]), body=operands[1])
+        case State():
+            along = ordered({index for operand in operands[1:] for index in operand.free})
+            return replace(node, loop=cast(Index, operands[0]), along=along)
+    raise AssertionError(f"{type(node).__name__} has no operands")
+
+
+def rewriter(
+    rule: Rewrite = lambda node: node, given: Mapping[Expr, Expr] | None = None
+) -> Rewrite:
+    """A function that applies `rule` bottom-up, once for each node, and puts `given` nodes in."""
+    done = dict(given or {})
+
+    def rewrite(root: Expr) -> Expr:
+        for node in nodes(root, enter=lambda node: node not in done):
+            if node not in done:
+                done[node] = rule(rebuild(node, tuple(done[x] for x in node.operands)))
+        return done[root]
+
+    return rewrite
+
+
+def map_body(body: Iterable[Statement], rewrite: Rewrite) -> tuple[Statement, ...]:
+    return tuple(_map_statement(statement, rewrite) for statement in body)
+
+
+def _map_statement(statement: Statement, rewrite: Rewrite) -> Statement:
+    match statement:
+        case Let():
+            return replace(statement, value=rewrite(statement.value))
+        case Store():
+            subscripts = tuple(map(rewrite, statement.subscripts))
+            when = statement.when and rewrite(statement.when)
+            return replace(
+                statement, subscripts=subscripts, value=rewrite(statement.value), when=when
+            )
+        case For():
+            carries = tuple(
+                Carry(
+                    cast(State, rewrite(carry.state)), rewrite(carry.first), rewrite(carry.update)
+                )
+                for carry in statement.carries
+            )
+            index, body = cast(Index, rewrite(statement.index)), map_body(statement.body, rewrite)
+            return replace(statement, index=index, carries=carries, body=body)
+
+
+def map_kernel(kernel: Kernel, rewrite: Rewrite) -> Kernel:
+    """`kernel` with every expression rewritten. Its loop indices must stay indices."""
+
+    def indices(old: Iterable[Index]) -> tuple[Index, ...]:
+        return tuple(cast(Index, rewrite(index)) for index in old)
+
+    return replace(
+        kernel,
+        parallel=indices(kernel.parallel),
+        body=map_body(kernel.body, rewrite),
+        positions=tuple(
+            Positions(indices(p.indices), p.ids, rewrite(p.value)) for p in kernel.positions
+        ),
+        guard=kernel.guard and rewrite(kernel.guard),
+    )

@@ -1,7 +1,10 @@
-"""Problems in a spec, as data."""
+"""Problems in a spec, as data and as text."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+_EXCERPT_WIDTH = 120
 
 
 @dataclass(frozen=True, order=True)
@@ -30,3 +33,40 @@ class SpecError(Exception):
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         self.diagnostics = tuple(diagnostics)
         super().__init__("\n".join(f"{d.span.line}: {d.message}" for d in self.diagnostics))
+
+
+def split_lines(text: str) -> list[str]:
+    """The lines that spans count: any line ending ends one, and a byte order mark is no column."""
+    return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+
+
+def render(diagnostic: Diagnostic, source_text: str, filename: str) -> str:
+    """A diagnostic as the user sees it: place, code, message, excerpt and remedy."""
+    span = diagnostic.span
+    severity = "warning" if diagnostic.code.startswith("W") else "error"
+    place = f"{filename}:{span.line}:{span.column}"
+    rows = [f"{place}: {severity} {diagnostic.code}: {diagnostic.message}"]
+    lines, gutter = split_lines(source_text), " " * len(str(span.line))
+    if 1 <= span.line <= len(lines):
+        excerpt, carets = _excerpt(lines[span.line - 1], span)
+        rows += [f" {span.line} | {excerpt}".rstrip(), f" {gutter} | {carets}"]
+    if diagnostic.remedy:
+        rows.append(f" {gutter} = {diagnostic.remedy}")
+    return "\n".join(rows)
+
+
+def _excerpt(line: str, span: Span) -> tuple[str, str]:
+    """A line, cut to a window around the span if it is long, and the carets that go under it."""
+    start = span.column - 1
+    end = span.end_column - 1 if span.end_line == span.line else len(line.rstrip())
+    left = max(0, start - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
+    right = left + _EXCERPT_WIDTH
+    before = ("..." if left else "") + _printable(line[left:start])
+    marked = _printable(line[start : min(end, right)])
+    excerpt = before + _printable(line[start:right]) + ("..." if len(line) > right else "")
+    return excerpt, " " * len(before) + "^" * max(1, len(marked))
+
+
+def _printable(text: str) -> str:
+    """Keeps control characters in a spec away from the terminal."""
+    return "".join(c if c.isprintable() else " " for c in text.replace("\t", "    "))

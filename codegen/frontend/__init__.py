@@ -1,0 +1,21 @@
+"""Reads a spec: text to syntax tree to Math IR. Every fault in a spec's text is found here."""
+
+from collections.abc import Mapping
+
+from codegen.diagnostics import Diagnostic
+from codegen.frontend.check import check
+from codegen.frontend.parser import parse
+from codegen.frontend.report import Report
+from codegen.ir.op import Op
+
+
+def read_op(
+    text: str, overrides: Mapping[str, bool | int | float] | None = None
+) -> tuple[Op, list[Diagnostic]]:
+    """The op and its warnings. Raises SpecError with all of the text's errors.
+
+    `overrides` replaces the values of consts; a name that is not one of this op's is ignored.
+    """
+    report = Report()
+    op = check(parse(text, report), overrides or {}, report)
+    return op, report.finish()

@@ -1,0 +1,96 @@
+"""The `test` and `bench` lines."""
+
+from codegen.frontend import constants, expressions, syntax
+from codegen.frontend.choices import once_each
+from codegen.frontend.codes import Code
+from codegen.frontend.context import Context
+from codegen.frontend.report import listing
+from codegen.ir.maths import Expr, Number, Symbol
+from codegen.ir.op import Case, Op
+from codegen.ir.walk import nodes
+
+
+def cases(spec: syntax.Spec, keyword: str, op: Op, context: Context) -> tuple[Case, ...]:
+    """The lines that start with `keyword`, for an op whose interface is known."""
+    lines = [line for line in spec.all(syntax.Case) if line.keyword == keyword]
+    return tuple(_case(line, op, context) for line in lines)
+
+
+def _case(line: syntax.Case, op: Op, context: Context) -> Case:
+    report, errors = context.report, context.report.errors
+    report.spend(len(op.bindings) + len(op.types) + len(op.params), line.span)
+    sizes: dict[str, int] = {}
+    types = {type.name: type.options[0] for type in op.types}
+    scalars: dict[str, Number] = {}
+    for setting in once_each(((x.name, x) for x in line.settings), report):
+        name = setting.name.text
+        entry = context.globals.get(name)
+        if entry and entry.kind == "const":
+            remedy = f"a const has one value in a build; change it with `--set {name}=...`"
+            context.globals.wrong_kind(setting.name, entry, "a size", remedy)
+        elif not (entry := context.globals.find(setting.name, "size", "type", "scalar argument")):
+            continue
+        elif entry.kind == "type":
+            if test := expressions.type_option(entry, setting.value, context):
+                types[name] = test.option
+        elif entry.kind == "size":
+            if (size := _size(setting.value, context)) is not None:
+                sizes[name] = size
+        elif isinstance(entry.meaning, Symbol):
+            scalar = _scalar(setting.value, entry.meaning, context)
+            if scalar is not None:
+                scalars[name] = scalar
+    given = {setting.name.text for setting in line.settings}
+    if missing := [size.name for size in op.sizes if size.name not in given]:
+        message = f"this `{line.keyword}` gives no value for {listing(missing, 'or')}"
+        remedy = f"add `{', '.join(f'{name} = ...' for name in missing)}`"
+        report.add(Code.MISSING_SETTING, line.span, message, remedy)
+    sizes = {size.name: sizes[size.name] for size in op.sizes if size.name in sizes}
+    if report.errors == errors:
+        _check_callable(line, op, {**sizes, **scalars}, context)
+    return Case(sizes, types, scalars, line.span)
+
+
+def _size(node: syntax.Expr, context: Context) -> int | None:
+    size = constants.natural(node, context, "a size")
+    if size is not None and size >= 2**31:
+        message = f"a size must be below 2 ** 31, and this is {size}"
+        context.report.add(Code.BAD_VALUE, node.span, message, "use a smaller one")
+    return size
+
+
+def _scalar(node: syntax.Expr, symbol: Symbol, context: Context) -> Number | None:
+    number = constants.number(node, context)
+    if number is None:
+        return None
+    if symbol.dtype == "f32":
+        return float(number)
+    if isinstance(number, float) or symbol.dtype == "i32" and not -(2**31) <= number < 2**31:
+        message = f"`{symbol.name}` is {symbol.dtype}, and cannot be {number}"
+        context.report.add(Code.BAD_VALUE, node.span, message, "give it an integer that fits")
+        return None
+    return bool(number) if symbol.dtype == "bool" else int(number)
+
+
+def _check_callable(line: syntax.Case, op: Op, values: dict[str, Number], context: Context) -> None:
+    """Checks what a call with these sizes and scalars would."""
+
+    def value_of(expression: Expr) -> Number | None:
+        context.report.spend(sum(1 for _ in nodes(expression)), line.span)
+        return constants.value_at(expression, values)
+
+    for scalar in op.scalars:
+        default = value_of(scalar.default) if scalar.default else None
+        if default is not None:
+            values.setdefault(scalar.name, default)
+    for require in op.requires:
+        if value_of(require.condition) is False:
+            message = f"this `{line.keyword}` does not meet `require {require.text}`"
+            remedy = f"change its values, or the `require` on line {require.span.line}"
+            context.report.add(Code.UNMET_REQUIRE, line.span, message, remedy)
+            return
+    shapes = {extent: tensor for tensor in reversed(op.tensors) for extent in tensor.shape}
+    for extent, tensor in shapes.items():
+        if not 0 <= (value_of(extent) or 0) < 2**63:
+            message = f"at these sizes a dimension of `{tensor.name}` is negative, or beyond i64"
+            context.report.add(Code.BAD_VALUE, line.span, message, "change the sizes")

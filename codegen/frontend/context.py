@@ -1,0 +1,75 @@
+"""What an expression is checked against: the names in sight, and what its place allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from codegen.diagnostics import Span
+from codegen.frontend.codes import Code
+from codegen.frontend.measure import Gauge
+from codegen.frontend.report import Report
+from codegen.frontend.scope import Entry, Kind, Scope
+from codegen.frontend.syntax import Name
+from codegen.ir.maths import Load
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an expression stands. `on_host` ones are evaluated in Python, before any launch."""
+
+    phrase: str
+    allowed: str
+    kinds: tuple[Kind, ...]
+    on_host: bool = True
+    compares_types: bool = False
+
+
+_CONSTS: tuple[Kind, ...] = ("const", "parameter")
+_SIZES: tuple[Kind, ...] = (*_CONSTS, "size")
+_SCALARS: tuple[Kind, ...] = (*_SIZES, "scalar argument")
+
+CONSTANT = Place("a compile-time number", "literals and consts", _CONSTS)
+SHAPE = Place("a shape", "literals, consts and sizes", _SIZES)
+DEFAULT = Place("a default", "literals, consts and sizes", _SIZES)
+DEF = Place("a def", "its parameters, consts and sizes", _SIZES, on_host=False)
+REQUIRE = Place("a `require`", "consts, sizes and scalar arguments", _SCALARS)
+SCHEDULE = Place("a schedule", "consts, sizes and generic types", _SIZES, compares_types=True)
+TOLERANCE = Place(
+    "a tolerance", "consts, sizes, scalar arguments and types", _SCALARS, compares_types=True
+)
+KERNEL = Place("a kernel", "", (*_SCALARS, "tensor", "index", "value", "var"), on_host=False)
+
+
+@dataclass(frozen=True)
+class Context:
+    """`reads` gathers the loads that are written out, and `sums` the `precision` lines used."""
+
+    report: Report
+    gauge: Gauge
+    globals: Scope
+    scope: Scope
+    place: Place = CONSTANT
+    precision: str | None = None
+    reads: list[tuple[Load, Span]] = field(default_factory=list)
+    sums: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of_op(cls, report: Report) -> Context:
+        scope = Scope(report)
+        return cls(report, Gauge(report), scope, scope)
+
+    def at(self, place: Place) -> Context:
+        return replace(self, place=place)
+
+    def inside(self, scope: Scope) -> Context:
+        return replace(self, scope=scope)
+
+    def allows(self, name: Name, entry: Entry) -> bool:
+        """Whether this place may use the name. Reports it if not."""
+        if entry.kind not in self.place.kinds:
+            self.refuse(name.span, f"the {entry.kind} `{name.text}`")
+        return entry.kind in self.place.kinds
+
+    def refuse(self, span: Span, what: str) -> None:
+        message = f"{self.place.phrase} cannot use {what}"
+        self.report.add(Code.NOT_AVAILABLE, span, message, f"it may use {self.place.allowed}")

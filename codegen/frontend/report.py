@@ -1,0 +1,86 @@
+"""Collects a spec's problems, so that one run reports them all."""
+
+from collections.abc import Iterable
+from typing import NoReturn
+
+from codegen.diagnostics import Diagnostic, Span, SpecError
+from codegen.frontend import limits
+from codegen.frontend.codes import Code
+
+
+class Report:
+    """`doubtful` holds the names in text that did not parse, which may declare or write them."""
+
+    def __init__(self) -> None:
+        self.doubtful: set[str] = set()
+        self._found: dict[tuple[Span, str, str], Diagnostic] = {}
+        self._errors = 0
+        self._work = 0
+
+    @property
+    def errors(self) -> int:
+        return self._errors
+
+    def add(self, code: Code, span: Span, message: str, remedy: str) -> None:
+        """Notes a problem. Checking goes on, with None for whatever could not be made."""
+        key = (span, code.value, message)
+        if key in self._found:
+            return
+        if code.value.startswith("E"):
+            if self._errors == limits.ERRORS:
+                message = f"checking stopped after {limits.ERRORS} errors"
+                self.stop(Code.TOO_MANY_ERRORS, span, message, "fix those, then run again")
+            self._errors += 1
+        self._found[key] = Diagnostic(code.value, message, span, remedy)
+
+    def stop(self, code: Code, span: Span, message: str, remedy: str) -> NoReturn:
+        """Notes a problem that nothing can be checked past, and raises with all the errors."""
+        raise SpecError([*self._sorted("E"), Diagnostic(code.value, message, span, remedy)])
+
+    def spend(self, steps: int, span: Span) -> None:
+        """Counts work, which defs and vars can make far greater than the text."""
+        self._work += steps
+        if self._work > limits.WORK:
+            message = f"the spec takes more than {limits.WORK} steps to check"
+            self.stop(Code.TOO_MUCH_WORK, span, message, "divide it into several ops")
+
+    def mark(self) -> tuple[int, int]:
+        """A point that `rewind` can return to."""
+        return len(self._found), self._errors
+
+    def rewind(self, mark: tuple[int, int]) -> None:
+        count, self._errors = mark
+        while len(self._found) > count:
+            self._found.popitem()
+
+    def finish(self) -> list[Diagnostic]:
+        """Raises if there are errors, and otherwise gives the warnings."""
+        if self._errors:
+            raise SpecError(self._sorted("E"))
+        return self._sorted("W")
+
+    def _sorted(self, severity: str) -> list[Diagnostic]:
+        found = (d for d in self._found.values() if d.code.startswith(severity))
+        return sorted(found, key=lambda d: (d.span.line, d.span.column, d.code))
+
+
+def suggest(word: str, candidates: Iterable[str], otherwise: str) -> str:
+    """A remedy that names the candidate nearest to `word`, if one is near."""
+    from difflib import get_close_matches  # only a faulty spec pays for the import
+
+    by_case = {name.lower(): name for name in sorted(candidates) if name != word}
+    near = get_close_matches(word.lower(), by_case, n=1, cutoff=0.65)
+    return f"did you mean `{by_case[near[0]]}`?" if near else otherwise
+
+
+def listing(words: Iterable[str], conjunction: str = "or") -> str:
+    """Words in backquotes, as a sentence lists them."""
+    return prose([f"`{word}`" for word in words], conjunction)
+
+
+def prose(items: list[str], conjunction: str = "or") -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

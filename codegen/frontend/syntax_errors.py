@@ -1,0 +1,136 @@
+"""Puts a syntax error into words."""
+
+from lark import Token
+
+from codegen.diagnostics import Span
+from codegen.frontend.codes import Code
+from codegen.frontend.layout import span_of
+from codegen.frontend.report import listing, prose, suggest
+
+# How each kind of line is written, by its first word.
+_DECLARATIONS = {
+    "const": "const C = 64",
+    "type": "type X = f32 | bf16",
+    "in": "in a, b: f32[M, N]",
+    "inout": "inout s: f32[M]",
+    "out": "out y: f32[M, N]",
+    "tmp": "tmp t: f32[M]",
+    "dynamic": "dynamic M, N",
+    "def": "def f(a, b) = a + b",
+    "kernel": "kernel name { ... }",
+    "require": "require N % 8 == 0",
+    "precision": "precision dot = bf16x3 | tf32",
+    "tolerance": "tolerance abs = 1e-3, rel = 1e-3",
+    "test": "test M = 5, N = 7",
+    "bench": "bench M = 4096, N = 4096",
+    "sample": 'sample "samples.py"',
+    "schedule": "schedule name on sm90 when M < 8 { tile n = 16, warps = 4 }",
+    "backend": "backend nvidia = triton",
+}
+_STATEMENTS = {
+    "parallel": "parallel m in M, n in N by 64 { ... }",
+    "for": "for c in lo .. hi { ... }",
+    "axis": "axis i, j in lo .. hi by 64 split 4",
+    "var": "var s = 0",
+}
+_FORMS = {"op": "op name { ... }", **_DECLARATIONS, **_STATEMENTS}
+
+RESERVED = frozenset(
+    ["op", "const", "type", "in", "out", "tmp", "inout", "dynamic", "def", "kernel", "parallel"]
+    + ["for", "axis", "var", "by", "split", "auto", "when", "and", "or", "not"]
+)
+
+_TERMINALS = {
+    "NAME": "a name",
+    "STRING": "a string",
+    "EQUAL": "`=`",
+    "COLON": "`:`",
+    "COMMA": "`,`",
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "LPAR": "`(`",
+    "LSQB": "`[`",
+    "LBRACE": "`{`",
+    "VBAR": "`|`",
+    "IN": "`in`",
+    "OP": "`op`",
+    "NEWLINE": "the end of the line",
+    "$END": "the end of the file",
+}
+_INSTEAD = {
+    "&": "write `and`",
+    "!": "write `not`, or `!=`",
+    "^": "write a power with `**`",
+    ";": "put each statement on a line of its own",
+    "@": "write a matrix product as `sum(k: a[m, k] * b[k, n])`",
+    "?": "write `where(condition, a, b)`",
+    "'": "write a string between double quotes",
+    '"': "close the string on the same line",
+    "\\": "to continue a line, put the expression in `( )`",
+}
+_KEYWORD_OF = {"CONST": "a declaration", "VAR": "a statement", "NUMBER": "an expression"}
+
+
+def describe(line: list[Token], accepted: set[str], unclosed: int) -> tuple[Code, Span, str, str]:
+    """`line` runs from the start of a statement to the token at fault.
+
+    `unclosed` is how many more `{` than `}` the file has.
+    """
+    token, first = line[-1], line[0]
+    if token.type == "BROKEN":
+        shown = f"`{token}`" if token.isprintable() else f"U+{ord(token):04X}"
+        remedy = _INSTEAD.get(token, "outside comments and strings, a spec is plain ASCII")
+        remedy = "remove it" if token.isascii() and token not in _INSTEAD else remedy
+        return Code.STRAY_CHARACTER, span_of(token), f"unexpected character {shown}", remedy
+    word = _reserved_as_name(line, accepted)
+    if word:
+        remedy = f"choose another name, such as `{word}_`"
+        return Code.RESERVED_WORD, span_of(word), f"`{word}` is a reserved word", remedy
+    found = f"`{token}`" if token else _TERMINALS[token.type]
+    message = f"expected {_expected(accepted)}, found {found}"
+    if unclosed:
+        more, fewer = ("{", "}") if unclosed > 0 else ("}", "{")
+        remedy = f"the file has {abs(unclosed)} more `{more}` than `{fewer}`"
+    else:
+        remedy = _remedy(first, token, accepted)
+    return Code.SYNTAX, span_of(token), message, remedy
+
+
+def _reserved_as_name(line: list[Token], accepted: set[str]) -> Token | None:
+    if len(line) == 2 and line[0] in RESERVED and line[1].type in ("EQUAL", "LSQB"):
+        return line[0]
+    needs_name = "NAME" in accepted and "NUMBER" not in accepted and len(line) > 1
+    return line[-1] if needs_name and line[-1] in RESERVED and line[-1] != "in" else None
+
+
+def _expected(accepted: set[str]) -> str:
+    for terminal, phrase in _KEYWORD_OF.items():
+        if terminal in accepted:
+            return phrase
+    if "TIMES" in accepted:
+        accepted = accepted - {"LPAR", "LSQB"}
+    phrases = [phrase for terminal, phrase in _TERMINALS.items() if terminal in accepted]
+    return prose(["an operator"] * ("TIMES" in accepted) + phrases)
+
+
+def _remedy(first: Token, token: Token, accepted: set[str]) -> str:
+    if "$END" in accepted:
+        return "a file holds one `op`, and everything else goes inside it"
+    if "OP" in accepted:
+        return f"a spec has the form `{_FORMS['op']}`"
+    if "CONST" in accepted:
+        if token in _STATEMENTS:
+            return f"`{token}` belongs inside a kernel"
+        return suggest(token, _DECLARATIONS, f"one starts with {listing(_DECLARATIONS)}")
+    if first in _DECLARATIONS and "VAR" in accepted:
+        return f"`{first}` belongs in the op, outside its kernels"
+    if first.type != "NAME" and first in _FORMS:
+        return f"the form is `{_FORMS[first]}`"
+    if token == "+=":
+        return "`+=` adds to an element of a tensor; for a var, write `s = s + ...`"
+    if token.type == "NEWLINE" and "NUMBER" in accepted:
+        return "to continue a line, put the expression in `( )`"
+    usual = "the forms are `name = value` and `y[i, j] = value`"
+    if accepted == {"EQUAL", "LSQB"}:
+        return suggest(first, _STATEMENTS, usual)
+    return "check the brackets and operators up to here" if first is not token else usual

@@ -1,0 +1,1 @@
+"""Runs generated files: checks their results and times them. Generating never needs it."""

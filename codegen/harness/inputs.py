@@ -1,0 +1,135 @@
+"""Makes the arguments for a `test` or `bench` line."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from codegen.emit.names import public
+from codegen.harness import modules
+from codegen.ir.cost import shape_of
+from codegen.ir.maths import Tensor
+from codegen.ir.op import Case, Op, Scalar
+
+# By name: tensors, lists of tensors and numbers. A scalar that takes its default is absent.
+Inputs = dict[str, Any]
+
+FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+_DTYPES = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "bool": torch.bool,
+}
+
+
+class SampleError(Exception):
+    """The inputs for a case cannot be made. The message says what to change."""
+
+
+def make_inputs(op: Op, case: Case, spec_path: Path, device: torch.device, seed: int = 0) -> Inputs:
+    """What the spec's `sample` gives, in the declared types, and normal floats for the rest."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
+        torch.manual_seed(seed)
+        given = {**_sample(op, case, spec_path), **case.scalars}
+        inputs: Inputs = {}
+        for param in op.params:
+            if isinstance(param, Tensor):
+                inputs[param.name] = _tensor(param, given.pop(param.name, None), case, device)
+            elif param.name in given or param.default is None:
+                inputs[param.name] = _number(param, given.get(param.name))
+    return inputs
+
+
+def arguments(op: Op, inputs: Mapping[str, Any]) -> list[Any]:
+    """The arguments of one call. Each `inout` is a copy, so `inputs` can be used again."""
+    return [
+        _copy(inputs[param.name])
+        if isinstance(param, Tensor) and param.role == "inout"
+        else inputs.get(param.name)
+        for param in op.params
+    ]
+
+
+def torch_dtype(type_name: str, device: torch.device) -> torch.dtype:
+    """A stored type, with fp8 in the device's flavour."""
+    if type_name != "fp8":
+        return _DTYPES[type_name]
+    amd = device.type == "cuda" and torch.version.hip is not None
+    fnuz = amd and torch.cuda.get_device_properties(device).gcnArchName.startswith("gfx942")
+    return FP8[fnuz]
+
+
+def label(case: Case) -> str:
+    settings = {**case.sizes, **case.types, **case.scalars}
+    return " ".join(f"{name}={value}" for name, value in settings.items()) or "(no sizes)"
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    """Unlike `clone`, keeps the gaps between a strided tensor's elements."""
+    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
+
+
+def _sample(op: Op, case: Case, spec_path: Path) -> Mapping[str, Any]:
+    if op.sample is None:
+        return {}
+    path = spec_path.parent / op.sample
+    if not path.is_file():
+        raise SampleError(f"the sample file {path} does not exist")
+    where = f"{op.name}() in {path}"
+    try:
+        function = getattr(modules.load_file(path), public(op.name), None)
+        given = function and function(**case.sizes)
+    except Exception as error:  # the user's code, which may raise anything
+        raise SampleError(f"{where} raised {type(error).__name__}: {error}") from error
+    if function is None:
+        raise SampleError(f"{path} must define {op.name}({', '.join(case.sizes)})")
+    if not isinstance(given, Mapping):
+        raise SampleError(f"{where} must return a dict of inputs, not {type(given).__name__}")
+    if unknown := [name for name in given if name not in {param.name for param in op.params}]:
+        raise SampleError(f"{where} returns {unknown[0]!r}, which is not an input of the op")
+    return given
+
+
+def _tensor(tensor: Tensor, given: Any, case: Case, device: torch.device) -> Any:
+    dtype, shape = torch_dtype(tensor.type.resolve(case.types), device), shape_of(tensor, case)
+    if given is None:
+        if not dtype.is_floating_point:
+            raise SampleError(f"{tensor.name} is not a float tensor, so a `sample` must give it")
+        given = torch.randn(shape)
+    if tensor.listed and isinstance(given, list | tuple):
+        if len(given) != shape[0]:
+            raise SampleError(f"the sample's {tensor.name} has {len(given)} items, not {shape[0]}")
+        return [_cast(tensor.name, part, shape[1:], dtype, device) for part in given]
+    return _cast(tensor.name, given, shape, dtype, device)
+
+
+def _cast(
+    name: str, given: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> torch.Tensor:
+    try:
+        value = torch.as_tensor(given, device=device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SampleError(f"the sample's {name} is not a tensor: {error}") from error
+    if value.shape != shape:
+        raise SampleError(f"the sample's {name} has shape {tuple(value.shape)}, not {shape}")
+    if dtype not in FP8:
+        return value.to(dtype)
+    largest = torch.finfo(dtype).max
+    return value if value.dtype in FP8 else value.float().clamp(-largest, largest).to(dtype)
+
+
+def _number(scalar: Scalar, given: Any) -> bool | int | float:
+    dtype = scalar.symbol.dtype
+    if given is None and dtype != "f32":
+        raise SampleError(f"{scalar.name} has no default: set it on this line, or in a `sample`")
+    kind = float if dtype == "f32" else bool if dtype == "bool" else int
+    try:
+        return kind(torch.randn(()) if given is None else given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SampleError(f"the sample's {scalar.name} is not a number: {error}") from error

@@ -1,0 +1,63 @@
+"""`gencode verify`: runs the kernels against the reference."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from codegen.harness import device as devices
+from codegen.harness import modules, warm
+from codegen.harness.built import Built, kernel_files, summarise
+from codegen.harness.checker import Checker
+from codegen.harness.inputs import SampleError, label, make_inputs
+from codegen.ir.op import Case
+
+
+def run(
+    build: Built, spec_path: Path, *, backends: Sequence[str] | None = None, benches: bool = False
+) -> bool:
+    """Prints a row for each `test` line, or `bench` line too, and back end. True if all pass."""
+    op, device = build.op, devices.prepare()
+    cases = [*op.tests, *(op.benches if benches else ())]
+    if not cases:
+        print(f"{op.name}: nothing to verify; add a `test` line that gives its sizes")
+        return False
+    files = kernel_files(build, backends)
+    print(f"{op.name} on {devices.describe(device)}", flush=True)
+    warm.compile_cases(op, cases, files.values(), device)
+    width = max(len(label(case)) for case in cases)
+    passed = True
+    for case in cases:
+        for backend, (ok, text) in _verify(build, Path(spec_path), case, files, device).items():
+            verdict = "ok  " if ok else "FAIL"
+            print(f"  {verdict}  {backend:6}  {label(case):{width}}  {text}", flush=True)
+            passed &= ok
+    return passed
+
+
+def checker_for(build: Built, spec_path: Path, case: Case, device: torch.device) -> Checker:
+    """A checker on the spec's sample. Raises SampleError if the case cannot be run."""
+    inputs = make_inputs(build.op, case, spec_path, device)
+    try:
+        return Checker(build.op, case, build.files["reference.py"], inputs)
+    except (TypeError, ValueError) as error:  # the call's own checks, such as a `require`
+        raise SampleError(str(error)) from error
+
+
+def _verify(
+    build: Built, spec_path: Path, case: Case, files: Mapping[str, str], device: torch.device
+) -> dict[str, tuple[bool, str]]:
+    try:
+        checker = checker_for(build, spec_path, case, device)
+    except (SampleError, RuntimeError) as error:  # an earlier kernel may have broken the device
+        return {"inputs": (False, str(error))}
+    rows = {}
+    for backend, text in files.items():
+        try:
+            report = checker.check(modules.load(text))
+        except Exception as error:  # a kernel's compiler may raise anything
+            rows[backend] = False, summarise(error)
+        else:
+            detail = "; ".join(report.problems) or f"error {report.share:.2f} of tolerance"
+            rows[backend] = report.passed, detail
+    return rows

@@ -1,0 +1,69 @@
+"""Compiles kernels on all cores, so that later calls find them in Triton's disk cache."""
+
+import multiprocessing
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from codegen.harness import modules
+from codegen.harness.inputs import torch_dtype
+from codegen.ir.cost import shape_of
+from codegen.ir.maths import Tensor
+from codegen.ir.op import Case, Op
+
+# Starting workers takes about as long as compiling this many files.
+_FEWEST_JOBS = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    """One call of a generated file. A tensor is given by its shape and type."""
+
+    text: str
+    op_name: str
+    arguments: tuple[tuple[tuple[int, ...], str] | bool | int | float | None, ...]
+
+    @classmethod
+    def of(cls, op: Op, case: Case, text: str) -> "Job":
+        arguments = (
+            (shape_of(param, case), param.type.resolve(case.types))
+            if isinstance(param, Tensor)
+            else case.scalars.get(param.name, None if param.default else 1)
+            for param in op.params
+        )
+        return cls(text, op.name, tuple(arguments))
+
+    def run(self, device: torch.device) -> None:
+        def zeros(shape: tuple[int, ...], type_name: str) -> Any:
+            return torch.zeros(shape, dtype=torch_dtype(type_name, device), device=device)
+
+        given = [zeros(*x) if isinstance(x, tuple) else x for x in self.arguments]
+        modules.entry(modules.load(self.text), self.op_name)(*given)
+
+
+def compile_cases(
+    op: Op, cases: Iterable[Case], texts: Iterable[str], device: torch.device
+) -> None:
+    """Compiles each file for each case, where that saves time."""
+    texts = list(texts)
+    jobs = [Job.of(op, case, text) for case in cases for text in texts]
+    if device.type == "cuda" and len(jobs) >= _FEWEST_JOBS:
+        compile_jobs(jobs, device)
+
+
+def compile_jobs(jobs: Sequence[Job], device: torch.device) -> None:
+    """A job that fails is passed over: its error comes again when the kernel is really called."""
+    workers = min(len(jobs), len(os.sched_getaffinity(0)))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        wait([pool.submit(_work, job, device) for job in jobs])
+
+
+def _work(job: Job, device: torch.device) -> None:
+    try:
+        job.run(device)
+    finally:
+        torch.cuda.empty_cache()

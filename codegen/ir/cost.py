@@ -1,0 +1,141 @@
+"""Estimates the arithmetic and the memory traffic that an op needs at given sizes.
+
+Sums count 1 flop for each term, or 2 when the terms are products; elementwise work is free.
+Bytes count each element that is touched once. Neither depends on tiling.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean
+
+from codegen.ir import build
+from codegen.ir.evaluate import evaluate
+from codegen.ir.maths import Apply, Expr, Index, Kernel, Load, Reduce, Store, Tensor
+from codegen.ir.op import Case, Op
+from codegen.ir.types import BYTES
+from codegen.ir.walk import find, flatten, rewriter, roots, stores
+
+_SAMPLES = 32
+
+
+@dataclass(frozen=True)
+class Cost:
+    flops: int
+    bytes: int
+
+
+def op_cost(op: Op, case: Case) -> Cost:
+    """The least that any implementation does: `tmp` tensors need not reach memory."""
+    counters = [_Counter(kernel, case) for kernel in op.kernels]
+    visible = [tensor for tensor in op.tensors if tensor.role != "tmp"]
+    return Cost(sum(counter.flops() for counter in counters), _traffic(counters, visible, case))
+
+
+def kernel_cost(op: Op, kernel: Kernel, case: Case) -> Cost:
+    """One kernel's cost, with the `tmp` tensors that it reads and writes."""
+    counter = _Counter(kernel, case)
+    return Cost(counter.flops(), _traffic([counter], op.tensors, case))
+
+
+def shape_of(tensor: Tensor, case: Case) -> tuple[int, ...]:
+    return tuple(int(_value(size, case) or 0) for size in tensor.shape)
+
+
+def _value(node: Expr, case: Case) -> float | None:
+    return evaluate(node, {**case.sizes, **case.scalars}, case.types)
+
+
+def _traffic(counters: list["_Counter"], tensors: Iterable[Tensor], case: Case) -> int:
+    total = 0.0
+    for tensor in tensors:
+        size = math.prod(shape_of(tensor, case))
+        for kind in (Load, Store):
+            touched = sum(counter.touched(tensor, kind) for counter in counters)
+            total += min(size, touched) * BYTES[tensor.type.resolve(case.types)]
+    return round(total)
+
+
+class _Counter:
+    """Counts one kernel's iterations, from the mean length of each range."""
+
+    def __init__(self, kernel: Kernel, case: Case) -> None:
+        self.kernel, self.case = kernel, case
+        self.accesses: list[Load | Store] = [*find(Load, *roots(kernel)), *stores(kernel)]
+        self.groups = {index: group for group in kernel.positions for index in group.indices}
+        self._lengths: dict[Index, float] = {}
+
+    def flops(self) -> int:
+        sums = [node for node in find(Reduce, *roots(self.kernel)) if node.op == "sum"]
+        return round(
+            sum(
+                self.iterations(node.body.free | {node.axis})
+                * min(2, len(flatten("mul", node.body)))
+                for node in sums
+            )
+        )
+
+    def touched(self, tensor: Tensor, kind: type) -> float:
+        if kind is Load and any(group.ids == tensor for group in self.kernel.positions):
+            return math.inf
+        accesses = (x for x in self.accesses if x.tensor == tensor and isinstance(x, kind))
+        return sum(self.iterations(i for at in x.subscripts for i in at.free) for x in accesses)
+
+    def iterations(self, indices: Iterable[Index]) -> float:
+        """How many values `indices` take together, with the indices that their ranges use."""
+        return math.prod(sorted(self._length(index) for index in self._closure(indices)))
+
+    def _closure(self, indices: Iterable[Index]) -> set[Index]:
+        found: set[Index] = set()
+        waiting = list(indices)
+        while waiting:
+            if (index := waiting.pop()) not in found:
+                found.add(index)
+                group = self.groups.get(index)
+                waiting += [*group.indices, *group.value.free] if group else index.range_free
+        return found
+
+    def _length(self, index: Index) -> float:
+        if index not in self._lengths:
+            self._lengths[index] = self._mean_length(index)
+        return self._lengths[index]
+
+    def _mean_length(self, index: Index) -> float:
+        if group := self.groups.get(index):
+            # Every position is taken to hold one of the values that are looked for.
+            share = math.prod(shape_of(group.ids, self.case)) / (
+                self.iterations(group.value.free) or 1
+            )
+            return share if index is group.indices[0] else 1
+        ranges = [self._bounds(index, (n + 0.5) / _SAMPLES) for n in range(_SAMPLES)]
+        if None in ranges:
+            return min(self._extents(index), default=1)
+        return fmean(max(0, hi - lo) for lo, hi in filter(None, ranges))
+
+    def _bounds(self, index: Index, fraction: float) -> tuple[int, int] | None:
+        """The range when each index that it uses is `fraction` of the way through its own."""
+        given: dict[Expr, Expr] = {}
+        for other in index.range_free:
+            if bounds := self._bounds(other, fraction):
+                given[other] = build.const(int(bounds[0] + fraction * (bounds[1] - bounds[0])))
+        lo, hi = (_value(rewriter(given=given)(bound), self.case) for bound in index.operands)
+        return None if lo is None or hi is None else (int(lo), int(hi))
+
+    def _extents(self, index: Index) -> Iterable[float]:
+        """Lengths of a loaded range if, over all iterations, it covers a tensor that it indexes."""
+        for access in self.accesses:
+            sizes = shape_of(access.tensor, self.case)
+            for at, size in zip(access.subscripts, sizes, strict=True):
+                if step := self._step(at, index):
+                    others = {i for x in access.subscripts if x is not at for i in x.free}
+                    sharers = self.iterations(index.range_free - others)
+                    yield size * step / (sharers or 1)
+
+    def _step(self, subscript: Expr, index: Index) -> float | None:
+        """How many values of the index fall on one element, for `i + x` and `i // n + x`."""
+        for term in flatten("add", subscript):
+            if term is index:
+                return 1
+            if isinstance(term, Apply) and term.op == "floordiv" and term.args[0] is index:
+                return _value(term.args[1], self.case)
+        return None

@@ -1,0 +1,204 @@
+"""An interpreter of the Math IR, one element at a time, that shares no code with the back ends."""
+
+import itertools
+import math
+import struct
+from dataclasses import dataclass, field
+
+from codegen.ir.maths import (
+    Apply,
+    Cast,
+    Const,
+    For,
+    Index,
+    Load,
+    Rank,
+    Reduce,
+    Scan,
+    State,
+    Store,
+    Symbol,
+)
+from codegen.ir.operators import OPERATORS
+from codegen.ir.walk import ordered, statements
+
+# Significant bits, the exponent of the smallest normal number, and the largest number.
+_FORMATS = {"f16": (11, -14, 65504.0), "bf16": (8, -126, 255 * 2.0**120), "fp8": (4, -6, 448.0)}
+_INTEGERS = {"i8": (-128, 8), "u8": (0, 8), "i32": (-(2**31), 32), "i64": (-(2**63), 64)}
+_exp, _log = OPERATORS["exp"].evaluate, OPERATORS["log"].evaluate
+
+
+@dataclass
+class Array:
+    """Elements by subscript. One that was never stored is absent."""
+
+    shape: tuple
+    elements: dict
+    read: set = field(default_factory=set)
+
+    def holds(self, at):
+        return all(0 <= i < n for i, n in zip(at, self.shape, strict=True))
+
+
+def subscripts(shape):
+    return itertools.product(*map(range, shape))
+
+
+def round_to(type_name, x):
+    if type_name == "bool":
+        return bool(x)
+    if type_name in _INTEGERS:
+        lowest, bits = _INTEGERS[type_name]
+        return (int(x) - lowest) % 2**bits + lowest
+    x = struct.unpack("f", struct.pack("f", x))[0]
+    if type_name == "f32" or math.isnan(x):
+        return x
+    bits, least, largest = _FORMATS[type_name]
+    if math.isfinite(x):
+        step = 2.0 ** (max(math.frexp(x)[1] - 1, least) - bits + 1)
+        x = round(x / step) * step
+    if abs(x) > largest:
+        return math.copysign(largest if type_name == "fp8" else math.inf, x)
+    return x
+
+
+def interpret(op, numbers, types, inputs):
+    """Every tensor as an Array. `numbers` holds sizes and scalars, and `inputs` Arrays by name."""
+    arrays, numbers = dict(inputs), dict(numbers)
+    host = _Kernel(numbers, types, {}, ())
+    for scalar in op.scalars:
+        if scalar.name not in numbers:
+            numbers[scalar.name] = host.value(scalar.default, {})
+    for tensor in op.tensors:
+        if tensor.role in ("out", "tmp"):
+            shape = tuple(host.value(size, {}) for size in tensor.shape)
+            zero = round_to(tensor.type.resolve(types), 0)
+            filled = subscripts(shape) if tensor.zeroed else ()
+            arrays[tensor.name] = Array(shape, dict.fromkeys(filled, zero))
+    for kernel in op.kernels:
+        _Kernel(numbers, types, arrays, kernel.body).run(kernel)
+    return arrays
+
+
+class _Kernel:
+    def __init__(self, numbers, types, arrays, body):
+        self.numbers, self.types, self.arrays = numbers, types, arrays
+        self.before = {name: dict(array.elements) for name, array in arrays.items()}
+        loops = [statement for statement in statements(body) if isinstance(statement, For)]
+        self.carries = {(c.state.name, loop.index): c for loop in loops for c in loop.carries}
+        self.memo = {}
+
+    def run(self, kernel):
+        for env in self.iterations(kernel.parallel, {}, kernel.positions):
+            self.block(kernel.body, env)
+
+    def iterations(self, indices, env, groups=()):
+        if not indices:
+            yield env
+            return
+        index = indices[0]
+        for i in self.range(index, env):
+            inner = {**env, index: i}
+            if all(self.matches(group, inner) for group in groups if group.indices[-1] is index):
+                yield from self.iterations(indices[1:], inner, groups)
+
+    def matches(self, group, env):
+        at = tuple(env[index] for index in group.indices)
+        return self.before[group.ids.name][at] == self.value(group.value, env)
+
+    def range(self, index, env):
+        return range(self.value(index.lo, env), self.value(index.hi, env))
+
+    def block(self, body, env):
+        for statement in body:
+            if isinstance(statement, For):
+                for inner in self.iterations((statement.index,), env):
+                    self.block(statement.body, inner)
+            elif isinstance(statement, Store):
+                axes = {i for at in statement.subscripts for i in at.free if i.role == "axis"}
+                for inner in self.iterations(ordered(axes), env):
+                    self.store(statement, inner)
+
+    def store(self, store, env):
+        array = self.arrays[store.tensor.name]
+        at = tuple(self.value(subscript, env) for subscript in store.subscripts)
+        value = self.value(store.value, env)
+        if (store.when is None or self.value(store.when, env)) and array.holds(at):
+            if store.add:
+                array.read.add(at)
+                value += array.elements[at]
+            array.elements[at] = round_to(store.tensor.type.resolve(self.types), value)
+
+    def value(self, node, env):
+        key = node, *(env[index] for index in node.free)
+        if key not in self.memo:
+            self.memo[key] = self.compute(node, env)
+        return self.memo[key]
+
+    def compute(self, node, env):
+        match node:
+            case Const():
+                return node.value
+            case Symbol():
+                return self.numbers[node.name] if node.value is None else node.value
+            case Index():
+                return env[node]
+            case Load():
+                return self.load(node, tuple(self.value(at, env) for at in node.subscripts))
+            case Apply():
+                return OPERATORS[node.op].evaluate(*(self.value(x, env) for x in node.args))
+            case Cast():
+                return round_to(node.type.resolve(self.types), self.value(node.value, env))
+            case State():
+                return self.state(node, env)
+        span = self.range(node.axis, env)
+        xs = [self.value(node.body, {**env, node.axis: i}) for i in span]
+        match node:
+            case Reduce():
+                return _reduce(node.op, xs, node.dtype)
+            case Scan():
+                return _scan(node.op, xs, env[node.axis] - span.start)
+            case Rank():
+                return _rank(node.op, xs, span, self.value(node.rank, env))
+
+    def load(self, node, at):
+        array = self.arrays[node.tensor.name]
+        if not array.holds(at):
+            return round_to(node.dtype, 0)
+        array.read.add(at)
+        return self.before[node.tensor.name][at]
+
+    def state(self, node, env):
+        carry, span = self.carries[node.name, node.loop], self.range(node.loop, env)
+        now = max(span.start, span.stop) if node.final else env[node.loop]
+        if now == span.start:
+            return self.value(carry.first, env)
+        return self.value(carry.update, {**env, node.loop: now - 1})
+
+
+def _reduce(op, xs, dtype):
+    if op == "sum":
+        return sum(xs, round_to(dtype, 0))
+    limit = math.inf if dtype == "f32" else -_INTEGERS[dtype][0]
+    if op == "min":
+        return min(xs, default=limit - 1)
+    peak = max(xs, default=-limit)
+    if op == "max" or math.isinf(peak):
+        return peak
+    return peak + _log(sum(_exp(x - peak) for x in xs))
+
+
+def _scan(op, xs, place):
+    if op == "cumsum":
+        return sum(xs[: place + 1])
+    if all(x == -math.inf for x in xs):
+        return 0.0
+    peak = max(xs)
+    return _exp(xs[place] - peak) / sum(_exp(x - peak) for x in xs)
+
+
+def _rank(op, xs, span, rank):
+    if not 0 <= rank < len(xs):
+        return -math.inf if op == "top" else -1
+    order = sorted(range(len(xs)), key=lambda i: (1, 0) if math.isnan(xs[i]) else (0, -xs[i]))
+    return float(xs[order[rank]]) if op == "top" else span[order[rank]]

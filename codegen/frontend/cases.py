@@ -4,6 +4,7 @@ from codegen.frontend import constants, expressions, syntax
 from codegen.frontend.choices import once_each
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
+from codegen.frontend.measure import value_at
 from codegen.frontend.report import listing
 from codegen.ir.maths import Expr, Number, Symbol
 from codegen.ir.op import Case, Op
@@ -77,7 +78,7 @@ def _check_callable(line: syntax.Case, op: Op, values: dict[str, Number], contex
 
     def value_of(expression: Expr) -> Number | None:
         context.report.spend(sum(1 for _ in nodes(expression)), line.span)
-        return constants.value_at(expression, values)
+        return value_at(expression, values)
 
     for scalar in op.scalars:
         default = value_of(scalar.default) if scalar.default else None

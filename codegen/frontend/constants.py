@@ -1,23 +1,13 @@
 """Expressions whose values are needed while compiling."""
 
-from collections.abc import Mapping
-
 from codegen.diagnostics import Span
 from codegen.frontend import expressions, syntax
 from codegen.frontend.codes import Code
 from codegen.frontend.context import CONSTANT, Context
-from codegen.ir.evaluate import evaluate
-from codegen.ir.maths import Expr, Number
+from codegen.frontend.measure import value_at
+from codegen.ir.maths import Number
 
 LARGEST_TILE = 2**20
-
-
-def value_at(expression: Expr, values: Mapping[str, Number] | None = None) -> Number | None:
-    """None if the expression needs other values, or one in it is too large to convert."""
-    try:
-        return evaluate(expression, values)
-    except OverflowError:
-        return None
 
 
 def in_range(result: Number | None, span: Span, context: Context) -> Number | None:

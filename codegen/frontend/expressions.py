@@ -7,10 +7,11 @@ from codegen.frontend import limits, syntax
 from codegen.frontend.builtins import AXIS_FUNCTIONS, CALLABLE, CONSTANTS, over_axis
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
+from codegen.frontend.measure import value_at
 from codegen.frontend.report import count, listing, suggest
 from codegen.frontend.scope import Entry
 from codegen.ir import build
-from codegen.ir.maths import Apply, Const, Expr, Index, Load, Tensor, TypeIs
+from codegen.ir.maths import Const, Expr, Index, Load, Tensor, TypeIs
 from codegen.ir.operators import FUNCTIONS
 from codegen.ir.types import TYPES, Type
 
@@ -132,12 +133,16 @@ def _apply(op: str, args: list[Expr | None], span: Span, context: Context) -> Ex
         if literal or context.place.on_host:
             context.report.add(Code.ZERO_DIVISOR, span, "division by zero", "change the divisor")
             return None
-    result = build.apply(op, *args)
-    if isinstance(result, Apply) and all(isinstance(arg, Const) for arg in result.args):
-        message = "this integer does not fit in i64"
-        context.report.add(Code.NUMBER_RANGE, span, message, "compute it with floats")
-        return None
+    result = build.apply(op, *(_power_operands(*args) if op == "pow" else args))
     return context.gauge.admit(result, span)
+
+
+def _power_operands(base: Expr, exponent: Expr) -> tuple[Expr, Expr]:
+    """Works out an exponent made of consts, so that `2 ** (BITS - 1)` is an integer."""
+    if "f32" in (base.dtype, exponent.dtype) or not exponent.on_host or not exponent.operands:
+        return base, exponent
+    number = value_at(exponent)
+    return base, exponent if number is None or abs(number) >= 2**31 else build.const(number)
 
 
 def _unary(node: syntax.Unary, context: Context, nesting: int) -> Expr | None:
@@ -190,6 +195,11 @@ def _call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
     name, entry = node.name.text, context.scope.get(node.name.text)
     if entry is None and name in AXIS_FUNCTIONS and (node.axes or name not in FUNCTIONS):
         return _axis_call(node, context, nesting)
+    if entry is None and name == "positions":
+        message = "`positions` is not a value"
+        remedy = "it is a whole range of `parallel`, as in `(m, s) in positions(ids, e)`"
+        context.report.add(Code.BAD_POSITIONS, node.span, message, remedy)
+        return None
     args = [value(arg, context, nesting) for arg in node.args]
     meaning = entry.meaning if entry else TYPES.get(name)
     if entry and entry.kind not in ("def", "type"):
@@ -205,10 +215,6 @@ def _call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
     elif entry is None and name in FUNCTIONS:
         if _takes(node, FUNCTIONS[name].arity, context):
             return _apply(name, args, node.span, context)
-    elif entry is None and name == "positions":
-        message = "`positions` is not a value"
-        remedy = "it is a whole range of `parallel`, as in `(m, s) in positions(ids, e)`"
-        context.report.add(Code.BAD_POSITIONS, node.span, message, remedy)
     elif entry is None:
         context.scope.unknown(node.name, [*context.scope.names("def", "type"), *CALLABLE])
     return None

@@ -6,9 +6,10 @@ from typing import Literal, cast
 
 from codegen.frontend import expressions, limits, syntax
 from codegen.frontend.codes import Code
-from codegen.frontend.constants import in_range, value_at
+from codegen.frontend.constants import in_range
 from codegen.frontend.context import DEFAULT, REQUIRE, SHAPE, Context
 from codegen.frontend.definitions import define
+from codegen.frontend.measure import value_at
 from codegen.frontend.polynomial import polynomial
 from codegen.frontend.report import listing, suggest
 from codegen.frontend.scope import Kind

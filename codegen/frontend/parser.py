@@ -67,17 +67,19 @@ class _Parser:
         tokens, start = self._tokens, position
         while start and tokens[start - 1].type not in ("NEWLINE", "LBRACE"):
             start -= 1
-        problem = describe(tokens[start : position + 1], self._accepted(), self._unclosed)
+        head_end, end = self._extent(position)
+        accepted = self._accepted()
+        problem = describe(tokens[start : head_end + 1], position - start, accepted, self._unclosed)
         state = self._lark.parser_state
         while state.value_stack and "BROKEN" not in self._lark.choices():
             state.state_stack.pop()
             state.value_stack.pop()
         # With a brace missing, every later statement would seem to be in the wrong block.
-        if not state.value_stack or self._unclosed or tokens[position].type == "$END":
+        outside_op = not state.value_stack or "$END" in accepted or tokens[position].type == "$END"
+        if outside_op or self._unclosed:
             self._report.stop(*problem)
         self._report.add(*problem)
         self._lark.feed_token(Token.new_borrow_pos("BROKEN", "", tokens[start]))
-        head_end, end = self._extent(position)
         self._report.doubtful.update(str(t) for t in tokens[start:end] if t.isidentifier())
         return head_end if tokens[start].type in _HEADS_OF_STATEMENTS else end
 

@@ -35,6 +35,7 @@ class Indices:
                 Code.TOO_LARGE, loop.span, message, "divide it into several kernels"
             )
         tiling = _tiling(loop.by, "by", role, context), _tiling(loop.split, "split", role, context)
+        bounds: list[tuple[Expr, Expr]] | None
         call = _positions_call(loop, context) if role == "parallel" else None
         if call:
             found = _positions(loop, call, context)

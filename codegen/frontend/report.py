@@ -7,6 +7,8 @@ from codegen.diagnostics import Diagnostic, Span, SpecError
 from codegen.frontend import limits
 from codegen.frontend.codes import Code
 
+_MOST_CANDIDATES = 500
+
 
 class Report:
     """`doubtful` holds the names in text that did not parse, which may declare or write them."""
@@ -68,8 +70,8 @@ def suggest(word: str, candidates: Iterable[str], otherwise: str) -> str:
     """A remedy that names the candidate nearest to `word`, if one is near."""
     from difflib import get_close_matches  # only a faulty spec pays for the import
 
-    by_case = {name.lower(): name for name in sorted(candidates) if name != word}
-    near = get_close_matches(word.lower(), by_case, n=1, cutoff=0.65)
+    by_case = {name.lower(): name for name in sorted(candidates)[:_MOST_CANDIDATES] if name != word}
+    near = get_close_matches(word.lower(), by_case, n=1, cutoff=0.7)
     return f"did you mean `{by_case[near[0]]}`?" if near else otherwise
 
 

@@ -35,6 +35,7 @@ class Entry:
     kind: Kind
     span: Span
     meaning: Expr | Tensor | Type | syntax.Function | None = None
+    contested: bool = False  # declared twice, so that a use may mean either
 
     @property
     def phrase(self) -> str:
@@ -75,9 +76,10 @@ class Scope:
             elif kind == "value" and earlier.kind == "tensor":
                 remedy += f", or store to it with `{name.text}[...] = ...`"
             self._report.add(Code.REDECLARED, name.span, message, remedy)
-            # Later uses may mean either declaration, so they go unchecked in this block.
-            if kind in ("index", "value", "var") and earlier.kind != "tensor":
-                self.entries[name.text] = Entry(earlier.kind, earlier.span)
+            if kind in ("index", "value", "var"):
+                self.entries[name.text] = Entry(kind, earlier.span, contested=True)
+            else:
+                earlier.contested = True
         else:
             self.entries[name.text] = entry
         return entry
@@ -94,10 +96,14 @@ class Scope:
 
     def unknown(self, name: syntax.Name, candidates: Iterable[str], otherwise: str = "") -> None:
         if name.text not in self._report.doubtful:
+            candidates = list(candidates)
+            self._report.spend(len(candidates) // 10, name.span)
             remedy = suggest(name.text, candidates, otherwise or "declare it before this use")
             self._report.add(Code.UNKNOWN_NAME, name.span, f"unknown name `{name.text}`", remedy)
 
     def wrong_kind(self, name: syntax.Name, entry: Entry, wanted: str, remedy: str = "") -> None:
+        if entry.contested:
+            return
         message = f"`{name.text}` is {entry.phrase}, not {wanted}"
         remedy = remedy or f"see its declaration on line {entry.span.line}"
         self._report.add(Code.WRONG_KIND, name.span, message, remedy)

@@ -71,18 +71,20 @@ _INSTEAD = {
 _KEYWORD_OF = {"CONST": "a declaration", "VAR": "a statement", "NUMBER": "an expression"}
 
 
-def describe(line: list[Token], accepted: set[str], unclosed: int) -> tuple[Code, Span, str, str]:
-    """`line` runs from the start of a statement to the token at fault.
+def describe(
+    line: list[Token], fault: int, accepted: set[str], unclosed: int
+) -> tuple[Code, Span, str, str]:
+    """`line` is a statement, and `line[fault]` the token that is not among those `accepted`.
 
     `unclosed` is how many more `{` than `}` the file has.
     """
-    token, first = line[-1], line[0]
+    token, first = line[fault], line[0]
     if token.type == "BROKEN":
         shown = f"`{token}`" if token.isprintable() else f"U+{ord(token):04X}"
         remedy = _INSTEAD.get(token, "outside comments and strings, a spec is plain ASCII")
         remedy = "remove it" if token.isascii() and token not in _INSTEAD else remedy
         return Code.STRAY_CHARACTER, span_of(token), f"unexpected character {shown}", remedy
-    word = _reserved_as_name(line, accepted)
+    word = _reserved_as_name(line, fault, accepted)
     if word:
         remedy = f"choose another name, such as `{word}_`"
         return Code.RESERVED_WORD, span_of(word), f"`{word}` is a reserved word", remedy
@@ -96,11 +98,11 @@ def describe(line: list[Token], accepted: set[str], unclosed: int) -> tuple[Code
     return Code.SYNTAX, span_of(token), message, remedy
 
 
-def _reserved_as_name(line: list[Token], accepted: set[str]) -> Token | None:
-    if len(line) == 2 and line[0] in RESERVED and line[1].type in ("EQUAL", "LSQB"):
+def _reserved_as_name(line: list[Token], fault: int, accepted: set[str]) -> Token | None:
+    if fault < 2 <= len(line) and line[0] in RESERVED and line[1].type in ("EQUAL", "LSQB"):
         return line[0]
-    needs_name = "NAME" in accepted and "NUMBER" not in accepted and len(line) > 1
-    return line[-1] if needs_name and line[-1] in RESERVED and line[-1] != "in" else None
+    needs_name = "NAME" in accepted and "NUMBER" not in accepted and fault > 0
+    return line[fault] if needs_name and line[fault] in RESERVED - {"in"} else None
 
 
 def _expected(accepted: set[str]) -> str:
@@ -122,7 +124,8 @@ def _remedy(first: Token, token: Token, accepted: set[str]) -> str:
         if token in _STATEMENTS:
             return f"`{token}` belongs inside a kernel"
         return suggest(token, _DECLARATIONS, f"one starts with {listing(_DECLARATIONS)}")
-    if first in _DECLARATIONS and "VAR" in accepted:
+    after_name = accepted == {"EQUAL", "LSQB"}
+    if first in _DECLARATIONS and ("VAR" in accepted or after_name):
         return f"`{first}` belongs in the op, outside its kernels"
     if first.type != "NAME" and first in _FORMS:
         return f"the form is `{_FORMS[first]}`"
@@ -131,6 +134,6 @@ def _remedy(first: Token, token: Token, accepted: set[str]) -> str:
     if token.type == "NEWLINE" and "NUMBER" in accepted:
         return "to continue a line, put the expression in `( )`"
     usual = "the forms are `name = value` and `y[i, j] = value`"
-    if accepted == {"EQUAL", "LSQB"}:
+    if after_name:
         return suggest(first, _STATEMENTS, usual)
     return "check the brackets and operators up to here" if first is not token else usual

@@ -1,0 +1,1 @@
+"""Tests of reading a spec, which need neither torch nor a GPU."""

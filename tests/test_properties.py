@@ -9,7 +9,6 @@ import pytest
 
 from codegen.harness import modules
 from tests.support import KERNEL_BACKENDS, compile_text, generate
-from tests.support.random_specs import random_spec
 from tests.support.trials import trial
 
 
@@ -18,7 +17,7 @@ def seeds(quick):
     return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)]
 
 
-@pytest.mark.parametrize("seed", seeds("0-149"))
+@pytest.mark.parametrize("seed", seeds("0-99"))
 def test_reference(seed):
     print(trial(seed))
     op, source = generate(trial(seed).spec.text, "reference")
@@ -36,7 +35,7 @@ def test_kernels(seed, backend):
 
 
 def test_random_specs_cover_the_language():
-    text = "".join(random_spec(seed).text for seed in range(150))
+    text = "".join(trial(seed).spec.text for seed in range(100))
     constructs = (
         "positions( logsumexp( softmax( cumsum( argmax( argtop( top( where( cdiv( += split when "
         "inout tmp var for dynamic precision def fp8 bf16 bool i64 ]["

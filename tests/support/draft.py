@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass
 
 # The most iterations of any nest of loops, which keeps the scalar interpreter quick.
-WORK = 1500
-_SIZES = (1, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 20, 33, 40)
+WORK = 4000
+_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 19, 20, 32, 33, 40, 70)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ _MOST_PROGRAMS = 24
 class RandomSpec:
     """`narrow` is the one type below f32 that it uses, if any. `sizes` includes the consts."""
 
-    seed: int
+    seed: int | str
     text: str
     sizes: dict
     sources: list

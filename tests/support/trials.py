@@ -1,5 +1,6 @@
 """Runs a random spec on random inputs, and compares a back end with the scalar interpreter."""
 
+import itertools
 import math
 import random
 from functools import cache
@@ -16,11 +17,18 @@ from tests.support.scalar import Array, interpret, subscripts
 _NOISE = {None: 1e-4, "f16": 3e-3, "bf16": 2e-2, "fp8": 2e-2}
 _REFERENCE_NOISE = 1e-6
 _FP8_STEP = 1 / 8
+_FEWEST_VALUES = 8
 
 
 @cache
 def trial(seed):
-    return Trial(random_spec(seed))
+    """The seed's first spec whose results are varied enough to show a fault, or that is empty."""
+    for attempt in itertools.count():
+        found = Trial(random_spec(f"{seed}/{attempt}"))
+        results = (found.after[x.name] for x in found.op.tensors if x.role in ("out", "inout"))
+        values = {value for array in results for value in array.elements.values()}
+        if len(values) >= _FEWEST_VALUES or (attempt == 0 and 0 in found.spec.sizes.values()):
+            return found
 
 
 class Trial:

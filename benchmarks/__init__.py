@@ -1,0 +1,1 @@
+"""Times the shipped specs beside other implementations, and writes the figures in the docs."""

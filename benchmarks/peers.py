@@ -1,0 +1,174 @@
+"""Other implementations of the shipped ops.
+
+Each function converts the inputs as its library wants them, which is not timed, and returns the
+call that is. The libraries are optional, so they are imported where they are used.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from codegen.harness import modules
+from codegen.harness.inputs import Inputs
+
+Call = Callable[[], Any]
+
+_PAGE = 64
+_WORKSPACE_BYTES = 2**28
+_TOP = 4
+_LAYER_TOLERANCE = 1e-2
+_NEAR_TIE = 1e-2
+
+
+@cache
+def _custom_kernel(path: Path) -> Any:
+    return modules.load_file(path).custom_kernel
+
+
+def entry(path: Path, x: Inputs) -> Call:
+    kernel = _custom_kernel(path)
+    data = tuple(value for value in x.values() if isinstance(value, torch.Tensor))
+    return lambda: kernel(data)
+
+
+def fla_output(x: Inputs) -> Call:
+    from fla.ops.common.chunk_o import chunk_fwd_o
+
+    _retune_fla()
+    gates = x["g"] / math.log(2)  # its kernels take the decay in base 2
+    return lambda: chunk_fwd_o(x["q"], x["k"], x["v"], x["h"], gates)
+
+
+def fla_states(x: Inputs) -> Call:
+    from fla.ops.common.chunk_delta_h import chunk_gated_delta_rule_fwd_h
+
+    _retune_fla()
+    gates = x["g"] / math.log(2)
+    return lambda: chunk_gated_delta_rule_fwd_h(x["k"], x["w"], x["u"], gates)[:2]
+
+
+def _retune_fla() -> None:
+    """Makes FLA tune again, for this shape and on a quiet GPU, so that it is timed at its best."""
+    from triton.runtime import Autotuner, KernelInterface
+
+    for name, module in list(sys.modules.items()):
+        for kernel in list(vars(module).values()) if name.startswith("fla.ops.common") else ():
+            while isinstance(kernel, KernelInterface):
+                if isinstance(kernel, Autotuner):
+                    kernel.cache.clear()
+                kernel = getattr(kernel, "fn", None)
+
+
+def flashinfer_mla(x: Inputs) -> Call:
+    """On a bf16 copy of the cache, in full pages. Every sequence has the same length."""
+    import flashinfer
+
+    q, latent = x["q"], 512
+    batch, heads, width = q.shape
+    pages_each, spare = divmod(len(x["kv"]), batch * _PAGE)
+    if spare:
+        raise ValueError(f"each sequence must be a whole number of pages of {_PAGE}")
+    pages = x["kv"].bfloat16().mul_(x["kv_scale"]).view(-1, _PAGE, width)
+    starts = torch.arange(batch + 1, dtype=torch.int32, device=q.device)
+    table = torch.arange(len(pages), dtype=torch.int32, device=q.device)
+    lengths = torch.full_like(starts[1:], pages_each * _PAGE)
+    workspace = torch.empty(_WORKSPACE_BYTES, dtype=torch.int8, device=q.device)
+    wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace, backend="fa3")
+    layout = starts, starts * pages_each, table, lengths, heads, latent, width - latent, _PAGE
+    wrapper.plan(*layout, False, width**-0.5, q.dtype, pages.dtype)
+    parts = [part for whole in (q, pages) for part in whole.split([latent, width - latent], -1)]
+    return lambda: wrapper.run(*parts)
+
+
+def sdpa(backend: SDPBackend, x: Inputs) -> Call:
+    def call() -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return F.scaled_dot_product_attention(x["q"], x["k"], x["v"], is_causal=True)
+
+    return call
+
+
+def _scores(x: Inputs) -> torch.Tensor:
+    return F.linear(x["x"], x["router"]).softmax(-1)
+
+
+def _swiglu(rows: torch.Tensor, gate: Any, up: Any, down: Any, mm: Any = torch.mm) -> Any:
+    return mm(F.silu(mm(rows, gate)) * mm(rows, up), down)
+
+
+def _routed_weights(x: Inputs) -> list[Any]:
+    return [x["w_gate"], x["w_up"], x["w_down"]]
+
+
+def _shared_expert(x: Inputs) -> Any:
+    return _swiglu(x["x"], x["s_gate"], x["s_up"], x["s_down"])
+
+
+def moe_layer(x: Inputs) -> Call:
+    """A plain fp16 layer, with a loop over the experts on the host."""
+
+    def call() -> Any:
+        weights, experts = _scores(x).topk(_TOP)
+        routed = x["x"].new_empty(*experts.shape, x["x"].shape[1])
+        by_expert = experts.flatten().argsort()
+        counts = experts.flatten().bincount(minlength=len(x["router"])).tolist()
+        for slots, *matrices in zip(by_expert.split(counts), *_routed_weights(x), strict=True):
+            routed.flatten(0, 1)[slots] = _swiglu(x["x"][slots // _TOP], *matrices)
+        return (routed * weights.unsqueeze(-1)).sum(1) + _shared_expert(x)
+
+    return call
+
+
+def moe_grouped(x: Inputs) -> Call:
+    """Routes in fp16 and multiplies in bf16, the type that `torch._grouped_mm` is fast in."""
+    narrow = {name: value.bfloat16() for name, value in x.items()}
+    labels = torch.arange(len(x["router"]), device=x["x"].device)
+
+    def call() -> Any:
+        weights, experts = _scores(x).topk(_TOP)
+        owners, slots = experts.flatten().sort()
+        ends = torch.searchsorted(owners, labels, right=True, out_int32=True)
+
+        def grouped(rows: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:
+            return torch._grouped_mm(rows, matrices, ends)
+
+        gate, up, down = _routed_weights(narrow)
+        routed = narrow["x"].new_empty(*experts.shape, x["x"].shape[1])
+        routed.flatten(0, 1)[slots] = _swiglu(narrow["x"][slots // _TOP], gate, up, down, grouped)
+        return (routed * weights.bfloat16().unsqueeze(-1)).sum(1) + _shared_expert(narrow)
+
+    return call
+
+
+def moe_entry(path: Path, x: Inputs) -> Call:
+    count, width, inner = x["w_gate"].shape
+    weights = {"router.weight": x["router"]}
+    for n, part in enumerate(("gate", "up", "down")):
+        weights[f"shared_experts.{n}.weight"] = x[f"s_{part}"]
+        weights |= {f"experts.{e}.{n}.weight": w for e, w in enumerate(x[f"w_{part}"])}
+    config = {
+        "d_hidden": width,
+        "d_expert": inner,
+        "n_routed_experts": count,
+        "n_shared_experts": x["s_gate"].shape[1] // inner,
+        "n_experts_per_token": _TOP,
+    }
+    kernel = _custom_kernel(path)
+    return lambda: kernel((x["x"].unsqueeze(0), weights, config))
+
+
+def against_moe_layer(x: Inputs, results: dict[str, torch.Tensor]) -> dict[str, float]:
+    """The worst error against the fp16 layer, over 1e-2, among tokens whose routing is clear."""
+    last_in, first_out = _scores(x).float().topk(_TOP + 1).values[:, -2:].T
+    clear = last_in - first_out > _NEAR_TIE * last_in
+    want, got = moe_layer(x)().float()[clear], results["y"].float()[clear]
+    shares = (got - want).abs() / (_LAYER_TOLERANCE * (1 + want.abs()))
+    worst = shares.nan_to_num(torch.finfo().max).max().item()
+    return {"layer_error": worst, "near_ties": 1 - clear.float().mean().item()}

@@ -1,0 +1,135 @@
+"""Writes the figures as Markdown tables, between marker comments in a page."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from benchmarks.results import BACKENDS, SUITES, Cell, Figures, Row, Table
+from benchmarks.targets import TARGETS, Target
+
+_MISSING = "–"
+_HEADINGS = {"setup": "Setup", "targets": "Targets", "chart": "Speed-ups", "host": "Host time"}
+_MATRIX_BOUND = 200  # flops per byte, above which a rate is given in TFLOP/s
+
+
+def sections(figures: Figures) -> dict[str, str]:
+    """The Markdown for each marker."""
+    tables = {name: figures[name] for name in SUITES if name in figures}
+    return {
+        "setup": _setup(tables),
+        "targets": _targets(figures),
+        **{name: _times(name, table) for name, table in tables.items()},
+        "host": _host(tables),
+    }
+
+
+def write(figures: Figures, page: Path) -> None:
+    """Replaces what lies between `<!-- benchmarks:NAME -->` and `<!-- /benchmarks:NAME -->`.
+
+    A section whose markers the page lacks is appended. The chart goes beside the page.
+    """
+    from benchmarks import chart
+
+    page.parent.mkdir(parents=True, exist_ok=True)
+    parts, picture = sections(figures), page.with_suffix(".svg")
+    if chart.draw(figures, picture):
+        parts["chart"] = f"![Each peer's time over ours]({picture.name})"
+    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
+    for name, part in parts.items():
+        start, end = f"<!-- benchmarks:{name} -->", f"<!-- /benchmarks:{name} -->"
+        block = f"{start}\n{part}\n{end}"
+        if old := re.search(f"{start}.*?{end}", text, re.DOTALL):
+            text = text[: old.start()] + block + text[old.end() :]
+        else:
+            text += f"\n## {_HEADINGS.get(name, name)}\n\n{block}\n"
+    page.write_text(text, encoding="utf-8")
+
+
+def _markdown(head: Sequence[str], rows: Iterable[Sequence[str]], left: int) -> str:
+    """A table whose first `left` columns are text."""
+    rule = ["---"] * left + ["--:"] * (len(head) - left)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [head, rule, *rows])
+
+
+def _setup(tables: Figures) -> str:
+    setups: dict[str, list[str]] = {}
+    for name, table in tables.items():
+        setups.setdefault(table.setup, []).append(name)
+    return "\n".join(f"- {', '.join(names)}: {setup}." for setup, names in setups.items())
+
+
+def _targets(figures: Figures) -> str:
+    rows = []
+    for target in TARGETS:
+        values = target.values(figures).values()
+        if any(value is not None for value in values):
+            shown = [_MISSING if x is None else f"{x:.2f}{target.unit}" for x in values]
+            met = "" if target.goal is None else "yes" if target.met(figures) else "**no**"
+            rows.append([target.suite, target.what, *shown, _goal(target), met])
+    table = _markdown(["Spec", "Figure", *BACKENDS, "Target", "Met"], rows, left=2)
+    return f"A ratio is the peer's time over ours, by geometric mean over the shapes.\n\n{table}"
+
+
+def _goal(target: Target) -> str:
+    if target.goal is None:
+        return ""
+    return f"{'≤' if target.at_most else '≥'} {target.goal:g}{target.unit}, {target.judged}"
+
+
+def _times(suite: str, table: Table) -> str:
+    names = dict.fromkeys(name for row in table.rows for name in row.cells)
+    columns = [name for name in names if not name.endswith(", host")]
+    values = [row.sizes | row.types for row in table.rows]
+    keys = list(values[0]) if values else []
+    settings = [", ".join(str(row[key]) for key in keys) for row in values]
+    rows = [
+        [setting, *(_cell(row.cells.get(name)) for name in columns), _rate(row), _scratch(row)]
+        for setting, row in zip(settings, table.rows, strict=True)
+    ]
+    problems = dict.fromkeys(
+        f"- {name}: {cell.problem}"
+        for row in table.rows
+        for name, cell in row.cells.items()
+        if cell.problem
+    )
+    parts = [
+        f"`{suite}` in µs. In brackets, the error as a share of the tolerance.",
+        _markdown([", ".join(keys), *columns, "our best", "scratch, MB"], rows, left=1),
+        "\n".join(problems),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _cell(cell: Cell | None) -> str:
+    if cell is None:
+        return _MISSING
+    if cell.us is None:
+        return "failed"
+    time = f"{cell.us:.1f}" if cell.us < 100 else f"{cell.us:,.0f}"
+    error = "" if cell.error is None else f" ({cell.error:.2f})"
+    return f"{time}{error}{' **wrong**' if cell.problem else ''}"
+
+
+def _rate(row: Row) -> str:
+    if not (us := min(filter(None, map(row.time, BACKENDS)), default=None)):
+        return _MISSING
+    if row.flops > _MATRIX_BOUND * row.bytes:
+        return f"{row.flops / us / 1e6:.0f} TFLOP/s"
+    return f"{row.bytes / us / 1e6:.2f} TB/s"
+
+
+def _scratch(row: Row) -> str:
+    sizes = [row.cells[name].extra.get("scratch", 0) for name in BACKENDS if name in row.cells]
+    return f"{max(sizes, default=0) / 1e6:.1f}"
+
+
+def _host(tables: Figures) -> str:
+    rows = [
+        [suite, name.removesuffix(", host"), f"{cell.us:.1f}", f"{cell.extra['dispatch']:.1f}"]
+        for suite, table in tables.items()
+        for row in table.rows
+        for name, cell in row.cells.items()
+        if name.endswith(", host") and cell.us is not None
+    ]
+    table = _markdown(["Spec", "Back end", "Whole call", "Checks and dispatch"], rows, left=2)
+    return f"CPU time of a call outside a CUDA graph, in µs, at each spec's first shape.\n\n{table}"

@@ -1,0 +1,149 @@
+"""Compiles in many processes at once, then measures in one at a time.
+
+A crash or a hang costs one cell: its process is replaced, and the figures are saved as they come.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+from benchmarks import results, suites, worker
+from benchmarks.results import Cell, Figures, Row, Table
+from benchmarks.suites import Options, Ours
+from benchmarks.worker import RowKey
+from codegen.harness.inputs import label
+from codegen.ir.cost import op_cost
+
+_COMPILE_SECONDS = 180
+_START_SECONDS = 60
+_CELL_SECONDS = 60
+_MOST_CRASHES = 2  # of one column, before its other cells are given up
+_MOST_WORKERS = 16
+
+
+class _Worker:
+    def __init__(self, options: Options, rows: Sequence[RowKey]) -> None:
+        self.options = options
+        self._start(rows)
+
+    def _start(self, rows: Sequence[RowKey]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=worker.serve, args=(theirs, self.options, rows))
+        self.process.start()
+        theirs.close()
+        self.setup: str | None = None
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+    def restart(self) -> None:
+        self.stop()
+        self._start(())
+
+    def ready(self, seconds: float) -> bool:
+        self.setup = self.setup or self._receive(seconds)
+        return self.setup is not None
+
+    def ask(self, request: Any) -> Any:
+        """None if the process dies, or does not answer in time."""
+        if not self.ready(_START_SECONDS):
+            return None
+        with contextlib.suppress(OSError):
+            self.pipe.send(request)
+        return self._receive(_CELL_SECONDS)
+
+    def _receive(self, seconds: float) -> Any:
+        try:
+            return self.pipe.recv() if self.pipe.poll(seconds) else None
+        except (EOFError, OSError):
+            return None
+
+
+def run(names: Sequence[str], options: Options, figures: Figures, saved: Path | None) -> None:
+    """Replaces the tables of the named suites in `figures`."""
+    os.environ["FLA_CACHE_RESULTS"] = "0"  # or it would keep choices made on a busy GPU
+    start, keys = time.monotonic(), _rows(names, options)
+    shares = _share_out(keys)
+    workers = [_Worker(options, share) for share in shares]
+    owners = {key: one for share, one in zip(shares, workers, strict=True) for key in share}
+    crashes: Counter[tuple[str, str]] = Counter()
+    try:
+        _await_compiles(workers)
+        _log(f"compiled in {time.monotonic() - start:.0f} s")
+        for suite, number in keys:
+            owner = owners[suite, number]
+            if number == 0:
+                figures[suite] = Table(owner.setup or "", [])
+            figures[suite].rows.append(_measure_row(owner, (suite, number), crashes))
+            if saved:
+                results.save(figures, saved)
+        _log(f"finished in {time.monotonic() - start:.0f} s")
+    finally:
+        for one in workers:
+            one.stop()
+
+
+def _rows(names: Sequence[str], options: Options) -> list[RowKey]:
+    return [(name, n) for name in names for n in range(len(suites.cases(name, options)))]
+
+
+def _share_out(keys: Sequence[RowKey]) -> list[list[RowKey]]:
+    """Shares of about as many kernels each."""
+
+    def weight(key: RowKey) -> int:
+        return len(suites.build(key[0]).op.kernels)
+
+    count = min(len(keys), len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    shares: list[list[RowKey]] = [[] for _ in range(count)]
+    for key in sorted(keys, key=weight, reverse=True):
+        min(shares, key=lambda share: sum(map(weight, share))).append(key)
+    return shares
+
+
+def _await_compiles(workers: Sequence[_Worker]) -> None:
+    """Returns once no process uses the GPU. One that fails starts again, with nothing compiled."""
+    deadline = time.monotonic() + _COMPILE_SECONDS
+    compiling = {one.pipe: one for one in workers}
+    while compiling:
+        finished = wait(list(compiling), max(0, deadline - time.monotonic()))
+        for pipe in [pipe for pipe in compiling if pipe in finished or not finished]:
+            one = compiling.pop(pipe)
+            if not one.ready(0):
+                _log("a process crashed or ran out of time while compiling")
+                one.restart()
+    for one in workers:
+        one.ready(_START_SECONDS)
+
+
+def _measure_row(owner: _Worker, key: RowKey, crashes: Counter[tuple[str, str]]) -> Row:
+    suite, case = key[0], suites.cases(key[0], owner.options)[key[1]]
+    cost = op_cost(suites.build(suite).op, case)
+    row = Row(dict(case.sizes), dict(case.types), cost.flops, cost.bytes)
+    for column in suites.columns(*key, owner.options):
+        lost = Cell(isinstance(column, Ours), problem="its process crashed or hung")
+        if crashes[suite, column.name] >= _MOST_CRASHES:
+            cell = Cell(lost.ours, problem="not tried, after crashes at other shapes")
+        else:
+            cell, fit = owner.ask((key, column.name)) or (lost, False)
+            if not fit:
+                crashes[suite, column.name] += 1
+                owner.restart()
+        row.cells[column.name] = cell
+        timed = "" if cell.us is None else f"{cell.us:.1f} us "
+        _log(f"{suite} {label(case)}: {column.name}: {timed}{cell.problem}")
+    owner.ask(None)
+    return row
+
+
+def _log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,120 @@
+"""What is measured: for each spec, its shapes, and a column for each implementation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from torch.nn.attention import SDPBackend
+
+from benchmarks import peers
+from benchmarks.results import BACKENDS, ROOT
+from codegen import driver
+from codegen.harness.built import Built
+from codegen.harness.inputs import Inputs
+from codegen.ir.op import Case
+
+
+@dataclass(frozen=True)
+class Options:
+    entries: Path | None = None
+    skip: tuple[str, ...] = ()
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Ours:
+    """A generated file. With `host`, the figure is the time for which a call holds the CPU."""
+
+    name: str
+    text: str
+    listed: bool = False
+    host: bool = False
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Without `graph`, it waits for the host. `checked` peers get an error figure."""
+
+    name: str
+    prepare: Callable[[Inputs], peers.Call]
+    graph: bool = True
+    checked: bool = True
+
+
+Column = Ours | Peer
+
+_PEERS = {
+    "deltanet_o": [Peer("FLA", peers.fla_output)],
+    "deltanet_h": [Peer("FLA", peers.fla_states)],
+    "mla_decode": [Peer("FlashInfer", peers.flashinfer_mla)],
+    "attention": [
+        Peer("flash", partial(peers.sdpa, SDPBackend.FLASH_ATTENTION)),
+        Peer("cuDNN", partial(peers.sdpa, SDPBackend.CUDNN_ATTENTION)),
+    ],
+    # Unchecked: they do not show their routing, and one near tie changes a whole token.
+    "moe": [
+        Peer("grouped_mm", peers.moe_grouped, checked=False),
+        Peer("fp16 layer", peers.moe_layer, graph=False, checked=False),
+    ],
+}
+_ENTRIES = {
+    "deltanet_o": {"entry": "deltanet_o_helion.py"},
+    "deltanet_h": {"entry": "deltanet_h_helion.py", "PyTorch entry": "deltanet_h_torch.py"},
+    "moe": {"entry": "moe_triton.py"},
+}
+_TYPES = {"deltanet_o": ("f32", "bf16"), "deltanet_h": ("f32", "bf16")}
+
+# More figures about one of our results.
+EXTRAS: dict[str, Callable[[Inputs, dict[str, torch.Tensor]], dict[str, float]]] = {
+    "moe": peers.against_moe_layer
+}
+
+
+def spec_path(suite: str) -> Path:
+    return ROOT / "spec" / f"{suite}.kdsl"
+
+
+@cache
+def build(suite: str, tuned: bool = True) -> Built:
+    path = spec_path(suite)
+    return driver.build_file(path) if tuned else driver.build(path.read_text(encoding="utf-8"))
+
+
+def cases(suite: str, options: Options) -> list[Case]:
+    op = build(suite).op
+    lines = op.tests[:1] if options.dry_run else op.benches
+    if suite not in _TYPES:
+        return list(lines)
+    shapes = {tuple(sorted(case.sizes.items())): case for case in lines}
+    return [replace(case, types={"X": x}) for x in _TYPES[suite] for case in shapes.values()]
+
+
+def columns(suite: str, number: int, options: Options) -> list[Column]:
+    """The columns of the suite's `number`-th case."""
+    found: list[Column] = [*_ours(suite, first=number == 0), *_PEERS[suite]]
+    if options.entries and cases(suite, options)[number].types.get("X", "f32") == "f32":
+        for name, file in _ENTRIES.get(suite, {}).items():
+            found.append(_entry(suite, name, options.entries / file))
+    return [x for x in found if not any(word.lower() in x.name.lower() for word in options.skip)]
+
+
+def _ours(suite: str, first: bool) -> list[Ours]:
+    found = []
+    for backend in BACKENDS:
+        file = f"{backend.lower()}_kernel.py"
+        text, untuned = build(suite).files[file], build(suite, tuned=False).files[file]
+        forms = [Ours(backend, text)]
+        if any(tensor.listed for tensor in build(suite).op.inputs):
+            forms.append(Ours(f"{backend}, listed", text, listed=True))
+        found += forms
+        found += [Ours(f"{backend}, untuned", untuned)] if untuned != text else []
+        found += [replace(x, name=f"{x.name}, host", host=True) for x in forms if first]
+    return found
+
+
+def _entry(suite: str, name: str, path: Path) -> Peer:
+    if suite == "moe":
+        return Peer(name, partial(peers.moe_entry, path), graph=False, checked=False)
+    return Peer(name, partial(peers.entry, path))

@@ -1,0 +1,149 @@
+"""The figures that the project aims for, worked out from measured rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import geometric_mean
+from typing import Literal
+
+from benchmarks.results import BACKENDS, SUITES, Figures, Row
+
+Figure = Callable[[Sequence[Row], str], float | None]
+Filter = Callable[[Row], bool]
+
+_LEADERBOARD = {(1, 64, 1, 64, 64), (2, 512, 3, 64, 64), (2, 1024, 3, 64, 64)}
+
+
+@dataclass(frozen=True)
+class Target:
+    """`judged` names the back ends that must reach `goal`. Without a goal it is only reported."""
+
+    suite: str
+    what: str
+    figure: Figure
+    goal: float | None
+    judged: Literal["Helion", "Triton", "either", "both"] = "either"
+    unit: str = "x"
+    at_most: bool = False
+    rows: Filter = lambda _: True
+    charted: bool = False
+
+    def values(self, figures: Figures) -> dict[str, float | None]:
+        """By back end. None if any cell that the figure needs is missing or wrong."""
+        rows = list(filter(self.rows, figures[self.suite].rows)) if self.suite in figures else []
+        return {backend: self.figure(rows, backend) if rows else None for backend in BACKENDS}
+
+    def met(self, figures: Figures) -> bool:
+        goal = self.goal or 0
+        reached = {
+            backend: value is not None and (value <= goal if self.at_most else value >= goal)
+            for backend, value in self.values(figures).items()
+        }
+        if self.judged in reached:
+            return reached[self.judged]
+        return all(reached.values()) if self.judged == "both" else any(reached.values())
+
+
+def _over_rows(
+    combine: Callable[[list[float]], float], each: Callable[[Row, str], float | None]
+) -> Figure:
+    def figure(rows: Sequence[Row], backend: str) -> float | None:
+        values = [value for row in rows if (value := each(row, backend)) is not None]
+        return combine(values) if len(values) == len(rows) else None
+
+    return figure
+
+
+def _ratio(row: Row, slow: str, fast: str) -> float | None:
+    times = row.time(slow), row.time(fast)
+    return times[0] / times[1] if times[0] and times[1] else None
+
+
+def _against(peer: str, combine: Callable[[list[float]], float] = geometric_mean) -> Figure:
+    return _over_rows(combine, lambda row, backend: _ratio(row, peer, backend))
+
+
+def _untuned(row: Row, backend: str) -> float | None:
+    return _ratio(row, backend, f"{backend}, untuned")
+
+
+def _bandwidth(row: Row, backend: str) -> float | None:
+    return row.bytes / us / 1e6 if (us := row.time(backend)) else None
+
+
+def _extra(name: str, row: Row, column: str) -> float | None:
+    return row.cells[column].extra.get(name) if column in row.cells else None
+
+
+def _added_scratch(row: Row, backend: str) -> float | None:
+    scratch, declared = (_extra(name, row, backend) for name in ("scratch", "declared"))
+    return None if scratch is None or declared is None else (scratch - declared) / 1e6
+
+
+def _dispatch(rows: Sequence[Row], backend: str) -> float | None:
+    return _extra("dispatch", rows[0], f"{backend}, host")
+
+
+def _typed(name: str) -> Filter:
+    return lambda row: row.types.get("X") == name
+
+
+def _sized(**sizes: int) -> Filter:
+    return lambda row: sizes.items() <= row.sizes.items()
+
+
+def _on_leaderboard(row: Row) -> bool:
+    return _typed("f32")(row) and tuple(row.sizes[name] for name in "BTHKV") in _LEADERBOARD
+
+
+def _deltanet(suite: str, entry: float, triton: float) -> list[Target]:
+    target, fla, f32 = partial(Target, suite), _against("FLA"), _typed("f32")
+    leaderboard = partial(target, rows=_on_leaderboard, charted=True)
+    return [
+        leaderboard("against the entry, leaderboard shapes", _against("entry"), entry, "Helion"),
+        target("against FLA, f32", fla, 1.0, "Helion", rows=f32, charted=True),
+        target("against FLA, f32", fla, triton, "Triton", rows=f32),
+        target("against FLA, f32, worst shape", _against("FLA", min), 1.0, "Triton", rows=f32),
+        target("against FLA, bf16", fla, 1.1, rows=_typed("bf16"), charted=True),
+    ]
+
+
+def _moe(tokens: int, goal: float) -> Target:
+    what = f"against grouped_mm, {tokens} tokens"
+    return Target("moe", what, _against("grouped_mm"), goal, rows=_sized(M=tokens), charted=True)
+
+
+_limit = partial(Target, judged="both", at_most=True)
+_SCRATCH = _over_rows(max, _added_scratch)
+
+TARGETS = [
+    *_deltanet("deltanet_o", entry=3.0, triton=1.2),
+    *_deltanet("deltanet_h", entry=1.5, triton=1.4),
+    Target("mla_decode", "against FlashInfer", _against("FlashInfer"), 1.7, charted=True),
+    Target(
+        "mla_decode",
+        "bandwidth at 256 x 8192",
+        _over_rows(min, _bandwidth),
+        2.8,
+        unit=" TB/s",
+        rows=_sized(B=256, N=256 * 8192),
+    ),
+    _limit("mla_decode", "most scratch", _SCRATCH, 64, unit=" MB"),
+    Target("attention", "against flash", _against("flash"), 1.3, charted=True),
+    Target("attention", "against cuDNN", _against("cuDNN"), None, charted=True),
+    _moe(2048, 1.3),
+    _moe(8192, 1.15),
+    _limit(
+        "moe",
+        "error against the fp16 layer, over 1e-2",
+        _over_rows(max, partial(_extra, "layer_error")),
+        1,
+        unit="",
+    ),
+    _limit("moe", "scratch beyond the spec's `tmp`s", _SCRATCH, 1, unit=" MB"),
+    *(
+        Target(suite, "untuned against tuned", _over_rows(geometric_mean, _untuned), 0.75, "both")
+        for suite in SUITES
+    ),
+    *(_limit(suite, "checks and dispatch", _dispatch, 5, unit=" µs") for suite in SUITES),
+]

@@ -1,0 +1,172 @@
+"""A process that compiles some rows' kernels, then measures their cells when it is asked to.
+
+It measures what it compiled, since much of Helion's work is cached only in memory.
+"""
+
+import contextlib
+import copy
+import importlib.metadata
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from functools import cache, cached_property, partial
+from multiprocessing.connection import Connection
+
+import torch
+
+from benchmarks import suites
+from benchmarks.results import Cell
+from benchmarks.suites import Column, Options, Ours, Peer
+from codegen.harness import device as devices
+from codegen.harness import modules, timing
+from codegen.harness.built import summarise
+from codegen.harness.checker import Checker, Report
+from codegen.harness.inputs import Inputs, arguments, torch_dtype
+from codegen.harness.verify import checker_for
+from codegen.ir.cost import shape_of
+
+RowKey = tuple[str, int]  # a suite, and the number of one of its cases
+
+_LIBRARIES = ("torch", "triton", "helion", "fla-core", "flashinfer-python")
+_LOOKUPS = 2000
+_module = cache(modules.load)
+
+
+def serve(pipe: Connection, options: Options, rows: Sequence[RowKey]) -> None:
+    """Sends the setup once `rows` are compiled. Then answers each (row, column) with a Cell and
+    whether the process is still fit for use, and each None, after freeing its memory, with None.
+    """
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    device = devices.prepare()
+    for key in rows:
+        with contextlib.suppress(torch.OutOfMemoryError):  # the other workers hold memory too
+            _Bench(key, options, device).warm()
+        if not _release(device):
+            return
+    pipe.send(_setup(device))
+    bench = None
+    with contextlib.suppress(EOFError):
+        while True:
+            request = pipe.recv()
+            if request is None:
+                bench = None
+                _release(device)
+                pipe.send(None)
+                continue
+            bench = bench or _Bench(request[0], options, device)
+            pipe.send((bench.measure(request[1]), _release(device)))
+
+
+def _release(device: torch.device) -> bool:
+    """Gives back unused memory. False after a fault that breaks all later use of the GPU."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _setup(device: torch.device) -> str:
+    parts = [devices.describe(device)]
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            parts.append(f"{name} {importlib.metadata.version(name)}")
+    return ", ".join(parts)
+
+
+class _Bench:
+    """One row: a spec at one case."""
+
+    def __init__(self, key: RowKey, options: Options, device: torch.device) -> None:
+        self.suite, self.device = key[0], device
+        self.op, self.case = suites.build(self.suite).op, suites.cases(self.suite, options)[key[1]]
+        self.columns = {column.name: column for column in suites.columns(*key, options)}
+
+    def warm(self) -> None:
+        """Calls every column on zeros, which take less memory and time than the sample."""
+        inputs: Inputs = {}
+        for tensor in self.op.inputs:
+            dtype = torch_dtype(tensor.type.resolve(self.case.types), self.device)
+            shape = shape_of(tensor, self.case)
+            inputs[tensor.name] = torch.zeros(shape, dtype=dtype, device=self.device)
+        for column in self.columns.values():
+            with contextlib.suppress(Exception):  # it comes again when the cell is measured
+                self._call(column, inputs | dict(self.case.scalars))()
+
+    def measure(self, name: str) -> Cell:
+        column = self.columns[name]
+        try:
+            if isinstance(column, Peer):
+                return self._peer(column)
+            return self._host(column) if column.host else self._ours(column)
+        except Exception as error:  # a library or a kernel's compiler may raise anything
+            return Cell(isinstance(column, Ours), problem=summarise(error))
+
+    @cached_property
+    def _checker(self) -> Checker:
+        path = suites.spec_path(self.suite)
+        return checker_for(suites.build(self.suite), path, self.case, self.device)
+
+    def _inputs(self, column: Ours, inputs: Inputs) -> Inputs:
+        listed = [tensor.name for tensor in self.op.inputs if tensor.listed and column.listed]
+        return inputs | {name: list(inputs[name]) for name in listed}
+
+    def _call(self, column: Column, inputs: Inputs) -> timing.Call:
+        if isinstance(column, Peer):
+            return column.prepare(inputs)
+        function = modules.entry(_module(column.text), self.op.name)
+        return partial(function, *arguments(self.op, self._inputs(column, inputs)))
+
+    def _ours(self, column: Ours) -> Cell:
+        checker = copy.copy(self._checker)
+        checker.inputs = self._inputs(column, dict(checker.inputs))
+        made = checker.run(_module(column.text))
+        report = checker.compare(made)
+        roles = {tensor.name: tensor.role for tensor in self.op.tensors}
+        extra: dict[str, float] = {
+            "scratch": sum(x.nbytes for k, x in made.items() if roles.get(k, "tmp") == "tmp"),
+            "declared": sum(x.nbytes for k, x in made.items() if roles.get(k) == "tmp"),
+        }
+        inputs = dict(self._checker.inputs)
+        extra |= suites.EXTRAS[self.suite](inputs, made) if self.suite in suites.EXTRAS else {}
+        del made
+        us = self._time(self._call(column, inputs), graph=True)
+        return Cell(True, us, _error(report), "; ".join(report.problems), extra)
+
+    def _peer(self, column: Peer) -> Cell:
+        call = self._call(column, dict(self._checker.inputs))
+        report = None
+        if column.checked:
+            report = self._checker.compare(self._checker.call(lambda *_: call()))
+        else:
+            call()
+        return Cell(False, self._time(call, column.graph), _error(report) if report else None)
+
+    def _host(self, column: Ours) -> Cell:
+        inputs = self._inputs(column, dict(self._checker.inputs))
+        call = self._call(column, inputs)
+        call()
+        lookup = partial(_module(column.text)._launcher, *(inputs[x.name] for x in self.op.inputs))
+        whole = timing.host_us(call) if self.device.type == "cuda" else _wall_us(call, 1)
+        dispatch = min(_wall_us(lookup, _LOOKUPS) for _ in range(5))
+        return Cell(True, whole, extra={"dispatch": round(dispatch, 3)})
+
+    def _time(self, call: timing.Call, graph: bool) -> float:
+        if self.device.type != "cuda":
+            return _wall_us(call, 1)
+        return round(timing.graph_us(call) if graph else timing.eager_us(call), 3)
+
+
+def _wall_us(call: timing.Call, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - start) / count * 1e6
+
+
+def _error(report: Report) -> float | None:
+    return round(report.share, 3) if math.isfinite(report.share) else None

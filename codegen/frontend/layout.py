@@ -1,5 +1,6 @@
 """Finds where statements end, and which statement each comment belongs to."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -68,7 +69,8 @@ def _end_statement(tokens: list[Token]) -> None:
 
 def _comment_text(token: Token) -> str:
     """Without control characters, some of which would end the line in a generated file."""
-    return "".join(c if c.isprintable() else " " for c in token.lstrip("#")).strip()
+    text = unicodedata.normalize("NFC", token.lstrip("#"))
+    return "".join(c if c.isprintable() else " " for c in text).strip()
 
 
 def _match_brackets(tokens: list[Token], report: Report) -> dict[int, int]:

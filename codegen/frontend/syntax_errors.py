@@ -88,7 +88,7 @@ def describe(
     if word:
         remedy = f"choose another name, such as `{word}_`"
         return Code.RESERVED_WORD, span_of(word), f"`{word}` is a reserved word", remedy
-    found = f"`{token}`" if token else _TERMINALS[token.type]
+    found = f"`{token}`" if token and token.type != "STRING" else _TERMINALS[token.type]
     message = f"expected {_expected(accepted)}, found {found}"
     if unclosed:
         more, fewer = ("{", "}") if unclosed > 0 else ("}", "{")

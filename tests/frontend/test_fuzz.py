@@ -15,7 +15,7 @@ from tests.frontend.support import ROOT, SPECS, spec
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 FAULTS = [p.read_text(encoding="utf-8") for p in sorted(ROOT.glob("tests/frontend/faults/*.kdsl"))]
-CORPUS = [*SPECS.values(), *(text.partition("\n#>")[0] for text in FAULTS)]
+CORPUS = [*SPECS.values()] * 10 + [text.partition("\n#>")[0] for text in FAULTS]
 PIECE = re.compile(r"#.*|\w+|\n|[^\w\s]+| +")
 PIECES = sorted({piece for text in CORPUS for piece in PIECE.findall(text)})
 ODD = [*'{}()[],:="\n\r\t\x00\\#é٣\ufeff\u2028\ud800', "..", "+=", "1e999", "0", "-", "auto"]

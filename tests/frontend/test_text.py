@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from codegen.diagnostics import SpecError
 from codegen.frontend import read_op
 from codegen.frontend.syntax_errors import RESERVED
 from tests.frontend.support import KEYWORDS, SPECS, codes, plain, read, spec
@@ -45,7 +46,7 @@ def test_a_range_needs_no_spaces():
 
 
 def test_comments_go_with_their_statement():
-    body = "# one\n# två\na = 1  # three\nfor c in N {  # loop\n y[i] = a\n # left over\n}"
+    body = "# one\n# tva\u030a\na = 1  # three\nfor c in N {  # loop\n y[i] = a\n # left over\n}"
     op = read_op("# the op\n" + spec(body, "# above\nin w: f32[N]  # beside"))[0]
     let, loop = op.kernels[0].body
     assert (op.comment, op.tensors[2].comment) == ("the op", "above\nbeside")
@@ -74,6 +75,11 @@ def test_other_words_are_free_to_be_names(word):
 def test_reserved_words_are_not(word):
     assert word in KEYWORDS
     assert codes(spec(f"{word} = 2\ny[i] = 1")) == ["E003"]
+
+
+def test_a_misplaced_string_is_not_echoed():
+    with pytest.raises(SpecError, match="found a string$"):
+        read('y[i] = "\x1b[2J"')
 
 
 def test_a_broken_statement_causes_no_further_errors():

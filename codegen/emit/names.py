@@ -9,15 +9,18 @@ from collections.abc import Iterable
 from codegen.ir.op import Op
 
 # Modules that generated files import, and builtins that they call. Templates use no others.
-_MODULES = (
-    "aiter functools helion hl importlib itertools libdevice math numbers tl torch triton warnings"
-)
+_MODULES = "aiter functools helion hl importlib inspect itertools libdevice math numbers tl torch triton typing warnings"
 _BUILTINS = (
-    "abs all any bool dict enumerate float getattr int isinstance len list map max min next range "
-    "reversed round set slice sorted str sum tuple type zip AttributeError ImportError "
+    "abs all any bool dict enumerate float getattr int isinstance len list map max min next range repr "
+    "reversed round set slice sorted str sum tuple type zip AttributeError ImportError KeyError "
     "NotImplementedError RuntimeError TypeError ValueError"
 )
-RESERVED = frozenset([*_MODULES.split(), *_BUILTINS.split()])
+# Triton's launcher mixes a kernel's parameters with these names of its own.
+_LAUNCH = (
+    "backend debug grid maxnreg num_ctas num_stages num_warps options params self specialization "
+    "specialize_impl warmup"
+)
+RESERVED = frozenset(f"{_MODULES} {_BUILTINS} {_LAUNCH}".split())
 
 
 def public(name: str) -> str:
@@ -57,6 +60,13 @@ class Names:
             name = safe(f"{wanted}_{count}")
         self._taken.add(name)
         return name
+
+    def release(self, names: Iterable[str]) -> None:
+        self._taken -= set(names)
+
+    def declare(self, name: str) -> None:
+        """Adds a name that the compiler made."""
+        self._declared[name] = self.fresh(name)
 
     def child(self) -> "Names":
         """A scope inside this one, which hides none of its names."""

@@ -1,10 +1,12 @@
 """Finds and renders the Jinja templates."""
 
+import json
 import re
 from pathlib import Path
 
 import jinja2
 
+from codegen.emit.code import group
 from codegen.emit.tidy import tidy
 
 _PACKAGE = Path(__file__).parent.parent
@@ -26,12 +28,19 @@ class Templates:
             lstrip_blocks=True,
             keep_trailing_newline=True,
         )
-        self._environment.filters.update(comments=comments, prose=prose)
+        self._environment.filters.update(
+            comments=comments, prose=prose, group=group, literal=literal
+        )
         self._environment.globals["header"] = HEADER
 
     def render(self, name: str, **context: object) -> str:
         """A Python file, without the helpers and imports that it does not use."""
         return tidy(self._environment.get_template(name).render(context))
+
+
+def literal(value: object) -> str:
+    """Python for a string, a number, or a tuple or dict of them."""
+    return group([literal(x) for x in value]) if isinstance(value, tuple) else json.dumps(value)
 
 
 def _printable(text: str) -> str:

@@ -33,6 +33,11 @@ class Expr(metaclass=_Interned):
     dtype: Compute
 
     @property
+    def parts(self) -> dict[str, object]:
+        """The node's fields, by name."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @property
     def operands(self) -> tuple[Expr, ...]:
         """The nodes that this one refers to, the bounds of an index included."""
         return ()
@@ -47,6 +52,13 @@ class Expr(metaclass=_Interned):
         """Whether literals, consts, sizes and scalar arguments alone decide the value."""
         local = isinstance(self, Index | Load | State | Over)
         return not local and all(operand.on_host for operand in self.operands)
+
+    @cached_property
+    def sized(self) -> bool:
+        """Whether the shapes of the arguments alone decide the value."""
+        if isinstance(self, Symbol):
+            return self.kind != "scalar"
+        return self.on_host and all(operand.sized for operand in self.operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +106,11 @@ class Index(Expr):
     @cached_property
     def free(self) -> frozenset[Index]:
         return frozenset([self])
+
+    @property
+    def fixed(self) -> bool:
+        """Whether the shapes of the arguments alone decide the range."""
+        return self.lo.sized and self.hi.sized
 
     @cached_property
     def range_free(self) -> frozenset[Index]:
@@ -161,7 +178,7 @@ class Over(Expr):
 
     @property
     def operands(self) -> tuple[Expr, ...]:
-        return self.axis, self.body
+        return tuple(value for value in self.parts.values() if isinstance(value, Expr))
 
     @cached_property
     def free(self) -> frozenset[Index]:
@@ -177,10 +194,7 @@ class Reduce(Over):
 
 @dataclass(frozen=True, eq=False)
 class Scan(Over):
-    """`softmax` or `cumsum`, which keep their axis.
-
-    The online pass adds `weight`: exp(body - the maximum of body), and 0 where that is -inf.
-    """
+    """`softmax` or `cumsum`, which keep their axis."""
 
     @cached_property
     def free(self) -> frozenset[Index]:
@@ -192,10 +206,6 @@ class Rank(Over):
     """`top`, always a float, or `argtop`, a value of the axis. `argmax` is `argtop` at rank 0."""
 
     rank: Expr
-
-    @property
-    def operands(self) -> tuple[Expr, ...]:
-        return self.axis, self.body, self.rank
 
     @cached_property
     def free(self) -> frozenset[Index]:
@@ -291,3 +301,4 @@ class Kernel:
     guard: Expr | None = None
     comment: str = ""
     span: Span = Span()
+    origin: str | None = None  # for a kernel that a pass made, the one whose `schedule` it follows

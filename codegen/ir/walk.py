@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from codegen.ir.maths import (
     Apply,
     Carry,
-    Cast,
     Expr,
     For,
     Index,
     Kernel,
     Let,
     Load,
-    Over,
     Positions,
-    Rank,
     State,
     Statement,
     Store,
@@ -101,22 +98,16 @@ def rebuild(node: Expr, operands: tuple[Expr, ...]) -> Expr:
     if operands == node.operands:
         return node
     match node:
-        case Index():
-            return replace(node, lo=operands[0], hi=operands[1])
         case Load():
             return replace(node, subscripts=operands)
         case Apply():
             return replace(node, args=operands)
-        case Cast():
-            return replace(node, value=operands[0])
-        case Rank():
-            return replace(node, axis=cast(Index, operands[0]), body=operands[1], rank=operands[2])
-        case Over():
-            return replace(node, axis=cast(Index, operands[0]), body=operands[1])
         case State():
             along = ordered({index for operand in operands[1:] for index in operand.free})
             return replace(node, loop=cast(Index, operands[0]), along=along)
-    raise AssertionError(f"{type(node).__name__} has no operands")
+    names = [name for name, part in node.parts.items() if isinstance(part, Expr)]
+    changes: dict[str, Any] = dict(zip(names, operands, strict=True))
+    return replace(node, **changes)
 
 
 def rewriter(
@@ -132,6 +123,13 @@ def rewriter(
         return done[root]
 
     return rewrite
+
+
+def substitute(root: Expr, index: Index, value: Expr) -> Expr:
+    """`root` with `value` in place of `index` wherever no reduction binds it."""
+    inside = nodes(root, enter=lambda node: index in node.free)
+    kept = {node: node for node in inside if index not in node.free}
+    return rewriter(given=kept | {index: value})(root)
 
 
 def map_body(body: Iterable[Statement], rewrite: Rewrite) -> tuple[Statement, ...]:

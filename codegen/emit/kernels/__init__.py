@@ -1,0 +1,1 @@
+"""Prints the Helion and Triton files."""

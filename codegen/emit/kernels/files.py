@@ -1,0 +1,89 @@
+"""Puts a back end's file together."""
+
+import re
+from collections.abc import Callable
+
+from codegen.emit.host import Host
+from codegen.emit.interface import describe
+from codegen.emit.kernels.helion import HelionPrinter
+from codegen.emit.kernels.launch import describe_launch
+from codegen.emit.kernels.printer import Printer
+from codegen.emit.kernels.symbols import Symbols, reachable_modes
+from codegen.emit.kernels.triton import TritonPrinter
+from codegen.emit.names import Names, safe
+from codegen.ir.maths import Symbol
+from codegen.ir.op import Op
+from codegen.planner import KernelPlan, Plan, split_knob
+from codegen.tuning.records import Entry
+
+PRINTERS: dict[str, Callable[[KernelPlan, Symbols], Printer]] = {
+    "helion": HelionPrinter,
+    "triton": TritonPrinter,
+}
+
+
+def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict[str, object]:
+    """Everything that a back end's template lays out."""
+    op, names = plan.op, Names.of(written)
+    names.fresh(safe(op.name))  # Helion mistakes a local of this name for the global
+    made = [
+        *op.tensors[len(written.tensors) :],
+        *(c for k in plan.kernels for c in k.copies.values()),
+    ]
+    for name in dict.fromkeys(tensor.name for tensor in made):
+        names.declare(name)
+    shared = {
+        kernel.part.hi: names.fresh(re.sub(r"\W", "_", split_knob(kernel.part)).upper())
+        for kernel in plan.kernels
+        if kernel.part and isinstance(kernel.part.hi, Symbol)
+    }
+    launches = []
+    for kernel in plan.kernels:
+        symbols = Symbols(plan, kernel, names, shared)
+        source = PRINTERS[backend](kernel, symbols).source()
+        launches.append(describe_launch(kernel, source, symbols))
+    host = Symbols(plan, plan.kernels[0], names, shared)
+    return {
+        "op": describe(written, names),
+        "launches": launches,
+        "allocations": [
+            (t.name, names[t.name], host.shape(t), host.dtype(t.type), t.zeroed)
+            for t in op.tensors
+            if t.role in ("out", "tmp")
+        ],
+        "fp8_inputs": [names[t.name] for t in op.inputs if "fp8" in t.type.options],
+        "makes_fp8": any(t.type.name == "fp8" for t in op.tensors if t.role in ("out", "tmp")),
+        "modes": reachable_modes(plan),
+        "has_lists": any(tensor.listed for tensor in op.inputs),
+        "tuning": _tuning(op, host, [entry for entry in entries if entry.backend == backend]),
+    }
+
+
+def _tuning(op: Op, host: Host, entries: list[Entry]) -> dict[str, object]:
+    fixed = [size.name for size in op.sizes if size.kind == "size"]
+    dynamic = [size.name for size in op.sizes if size.kind == "dynamic"]
+    first = {f"precision {line.name}": line.modes[0] for line in op.precisions}
+
+    def lowers_precision(entry: Entry) -> bool:
+        configs = entry.configs.values()
+        return any(first.get(knob, value) != value for c in configs for knob, value in c.items())
+
+    return {
+        "fixed": [host.names[name] for name in fixed]
+        + [f"_TYPE_NAMES[{host.names[type.name]}]" for type in op.types],
+        "dynamic": [host.names[name] for name in dynamic],
+        "rows": [
+            {
+                "gpu": entry.gpu,
+                "arch": entry.arch,
+                "fixed": (
+                    *(entry.sizes[n] for n in fixed),
+                    *(entry.types[t.name] for t in op.types),
+                ),
+                "dynamic": tuple(entry.sizes[name] for name in dynamic),
+                "rounder": lowers_precision(entry),
+                "configs": entry.configs,
+            }
+            for entry in entries
+        ],
+    }

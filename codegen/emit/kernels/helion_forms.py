@@ -1,0 +1,139 @@
+"""Restates a program in the forms that Helion compiles correctly.
+
+Helion keeps sizes and loop counters as symbolic Python numbers, masks the padding of its own
+tiles, and reads several subscript tensors as an outer product or as one gather by their shapes.
+"""
+
+from dataclasses import replace
+
+from codegen.ir import tile
+from codegen.ir.maths import Tensor
+from codegen.ir.tile import Access, Assign, Counter, Elementwise, Loop, Program, Step, Value
+
+_ON_SYMBOLS = {"add", "sub", "mul", "neg", "min", "max", "quotient", "remainder", "ceil_quotient"}
+_WITH_NUMBERS = {"add", "sub", "mul", "div", "lt", "le", "gt", "ge", "eq", "ne", "and", "or"}
+_BY_NUMBERS = {"floordiv", "mod", "cdiv", "quotient", "remainder", "ceil_quotient"}
+_ON_CONSTANTS = _WITH_NUMBERS | _ON_SYMBOLS | _BY_NUMBERS
+
+
+class Forms:
+    def __init__(self, program: Program) -> None:
+        loops = [s for s in tile.steps(program.body) if isinstance(s, Loop)]
+        counters = [*program.grid, *(loop.counter for loop in loops)]
+        stepped = {loop.counter for loop in loops if len(loop.args) > 2}
+        self.tiles: dict[Value, Counter] = {
+            c.values: c for c in counters if c.values and c not in stepped
+        }
+        self._numbers: set[Value] = {counter.start for counter in counters}
+        self._constants: set[Value] = set()
+        self._offsets: set[Value] = {x for c in counters for x in (c.start, c.values) if x}
+        body = self._block(program.body)
+        self.flat = _flat_tensors(body, self)
+        self.program = replace(program, body=tile.map_steps(body, self._unmask))
+
+    def is_number(self, value: Value) -> bool:
+        """Whether a value is a Python number, perhaps symbolic, and not a tensor."""
+        if isinstance(value, Elementwise):
+            return all(map(self.is_number, value.args))
+        return isinstance(value, tile.Literal | tile.Param | tile.IsFp8) or value in self._numbers
+
+    def _is_constant(self, value: Value) -> bool:
+        if isinstance(value, tile.Param):
+            return value.symbol.kind not in ("scalar", "dynamic")
+        if isinstance(value, Elementwise):
+            return all(map(self._is_constant, value.args))
+        return isinstance(value, tile.Literal | tile.IsFp8) or value in self._constants
+
+    def _has_offset_type(self, value: Value) -> bool:
+        """Whether an integer is sure to be 64 bits wide when offsets are."""
+        inside = list(tile.subtree(value))
+        if isinstance(value, tile.Convert):
+            return value.type is None or value.dtype == "i64"
+        wide = any(isinstance(x, tile.Iota) or x in self._offsets for x in inside)
+        plain = tile.Literal | tile.Param | Elementwise | tile.Iota | tile.Arrange
+        return wide and all(
+            isinstance(x, plain) or x in self._offsets or x in self._numbers for x in inside
+        )
+
+    def _block(self, body: tuple[Step, ...]) -> tuple[Step, ...]:
+        steps = []
+        for step in body:
+            args = tuple(tile.map_value(arg, self._restate) for arg in step.args)
+            if isinstance(step, Assign) and not step.target.mutable:
+                tests = self.is_number, self._is_constant, self._has_offset_type
+                for test, known in zip(
+                    tests, (self._numbers, self._constants, self._offsets), strict=True
+                ):
+                    known.update([step.target] if test(args[0]) else [])
+            elif not isinstance(step, Loop):
+                args = tuple(map(self._tensor, args))
+            steps.append(replace(step, args=args, body=self._block(step.body)))
+        return tuple(steps)
+
+    def _tensor(self, value: Value) -> Value:
+        return tile.Arrange(dtype=value.dtype, args=(value,)) if self.is_number(value) else value
+
+    def _restate(self, value: Value) -> Value:
+        match value:
+            case Elementwise(op=op, args=args):
+                return replace(value, args=self._operands(op, args, value))
+            case Access():
+                subscripts = map(self._subscript, value.subscripts)
+                return replace(value, args=(*subscripts, *map(self._tensor, value.masks)))
+            case tile.Convert(args=(inner,), type=type) if type and "fp8" in type.options:
+                return replace(value, args=(self._tensor(inner),))
+        return value
+
+    def _operands(self, op: str, args: tuple[Value, ...], value: Value) -> tuple[Value, ...]:
+        first, *others = args
+        if all(map(self.is_number, args)):
+            exact = all(arg.dtype != "f32" for arg in args)
+            if exact and (
+                op in _ON_SYMBOLS
+                and value.dtype == "i32"
+                or op in _ON_CONSTANTS
+                and self._is_constant(value)
+            ):
+                return args
+        elif op in _WITH_NUMBERS:
+            return args
+        if op in _WITH_NUMBERS | _BY_NUMBERS:
+            return self._tensor(first), *others
+        if op == "where" and isinstance(others[1], tile.Literal) and others[1].dtype != "bool":
+            return self._tensor(first), self._tensor(others[0]), others[1]
+        if op == "where" and isinstance(others[0], tile.Literal) and others[0].dtype != "bool":
+            return self._tensor(first), others[0], self._tensor(others[1])
+        return tuple(map(self._tensor, args))
+
+    def _subscript(self, value: Value) -> Value:
+        """Helion multiplies a subscript by its stride in the subscript's own type."""
+        small = isinstance(value, tile.Literal) and value.value in (0, 1)
+        if small or self._has_offset_type(value):
+            return value
+        return tile.Convert(dtype=value.dtype, lanes=value.lanes, args=(value,), type=None)
+
+    def _unmask(self, value: Value) -> Value:
+        """Drops the masks that Helion applies itself: those of a tile that is a subscript."""
+        if not isinstance(value, Access) or value.tensor in self.flat:
+            return value
+        own = {x.lanes[0] for x in value.subscripts if x in self.tiles}
+        kept = [
+            (m, lane) for m, lane in zip(value.masks, value.bounds, strict=True) if lane not in own
+        ]
+        masks, bounds = tuple(m for m, _ in kept), tuple(lane for _, lane in kept)
+        return replace(value, args=value.subscripts + masks, bounds=bounds)
+
+
+def _flat_tensors(body: tuple[Step, ...], forms: Forms) -> frozenset[Tensor]:
+    """The tensors with an access that plain subscripts cannot spell. It takes one offset."""
+    added = [s.args[0] for s in tile.steps(body) if isinstance(s, tile.Write) and s.add]
+    found = set()
+    for access in tile.values_in(Access, body):
+        tensors = [x for x in access.subscripts if not forms.is_number(x) and x not in forms.tiles]
+        ranks = [len(x.lanes) for x in tensors]
+        outer = tuple(lane for x in access.subscripts for lane in x.lanes) == access.lanes
+        # Neighbouring vectors are an outer product only if no scalar tensor stands among them.
+        plain = outer and max(ranks, default=0) < 2 and (0 not in ranks or sum(ranks) < 2)
+        if not plain or not access.subscripts or access.tensor.listed or access in added:
+            found.add(access.tensor)
+    return frozenset(found)

@@ -1,0 +1,180 @@
+"""What a kernel's launcher is laid out from: its choices, its constants and its arguments."""
+
+from dataclasses import dataclass
+
+from codegen.emit.code import Code, fill, group
+from codegen.emit.kernels.printer import Source
+from codegen.emit.kernels.symbols import Symbols
+from codegen.ir.bounds import length
+from codegen.ir.build import apply, chain
+from codegen.ir.derived import PROGRAMS, label
+from codegen.ir.maths import Expr, Index, Load, Symbol, Tensor, TypeIs
+from codegen.ir.types import BYTES, Type
+from codegen.ir.walk import find, roots
+from codegen.plan.footprint import Shape
+from codegen.plan.precision import Mode
+from codegen.plan.schedules import Config, Pin
+from codegen.plan.tiles import Tile
+from codegen.planner import KernelPlan, split_knob
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str
+    comment: str
+    source: Source
+    tiles: list[tuple[str, str]]  # a knob, and the arguments of its `_Tile`
+    defaults: Config
+    given: Config  # what `by` and `split` ask for
+    pins: list[tuple[str, Config]]  # a condition, and what it pins
+    fill: tuple[str, str] | None  # the knob that fills the GPU, and a bound on the work it divides
+    settings: list[tuple[str, str]]  # the variables that a config sets
+    sizes: list[str]
+    constants: list[tuple[str, str]]
+    estimates: list[tuple[str, str]]
+    modes: list[str]
+    index: str | None
+    steady: str | None
+    grid_rank: int
+    tensors: list[str]
+    layouts: list[str]  # for each tensor: its dynamic dimensions, and how the kernel takes it
+    scalars: list[str]
+    copies: list[tuple[str, str]]
+    shares: tuple[str, str] | None  # the variable that later kernels read a split count from
+
+
+def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launch:
+    names, part = symbols.names, plan.part
+    estimates = _estimates(plan, symbols)
+    tiles = {f"tile {name}": t for name, t in plan.tiles.items() if isinstance(t.size, Symbol)}
+    given: Config = {knob: tile.given for knob, tile in tiles.items() if tile.given}
+    if part and isinstance(part.split, int):
+        given[split_knob(part)] = part.split
+    defaults: Config = {f"precision {name}": modes[0] for name, modes in plan.precisions.items()}
+    scalars = [s for s in symbols.symbols if s.kind == "scalar"]
+    return Launch(
+        name=plan.kernel.name,
+        comment=plan.kernel.comment,
+        source=source,
+        tiles=[(knob, _tile(tile, symbols)) for knob, tile in tiles.items()],
+        defaults=defaults | ({"group": 8} if "group" in plan.knobs else {}),
+        given=given,
+        pins=[(_condition(pin, symbols), pin.config) for pin in plan.pins],
+        fill=_fill(plan, symbols),
+        settings=_settings(plan, symbols),
+        sizes=[*symbols.ordered("dynamic"), *map(str, map(symbols.code, symbols.derived))],
+        constants=_constants(symbols),
+        estimates=estimates,
+        modes=list(symbols.modes.values()),
+        index=symbols.extras.get("INDEX"),
+        steady=symbols.extras.get("STEADY"),
+        grid_rank=len(plan.program.grid),
+        tensors=[names[tensor.name] for tensor in source.tensors],
+        layouts=[_layout(tensor, source) for tensor in source.tensors],
+        scalars=[
+            f"int({name})"
+            if any(s.dtype == "bool" and names[s.name] == name for s in scalars)
+            else name
+            for name in symbols.ordered("scalar")
+        ],
+        copies=[(names[copy.name], names[tensor.name]) for tensor, copy in plan.copies.items()],
+        shares=(symbols.code(part.hi).text, split_knob(part)) if part else None,
+    )
+
+
+def _tile(tile: Tile, symbols: Symbols) -> str:
+    extent = symbols.code(tile.extent).text if tile.extent else "None"
+    role = {"resident": "whole", "looped": "loop"}.get(tile.kind, "grid")
+    return f'"{role}", {extent}, {tile.least}, {tile.most}' + ", wide=True" * tile.contiguous
+
+
+def _condition(pin: Pin, symbols: Symbols) -> str:
+    tests = [fill("_gpu.arch == {0}", f'"{pin.arch}"')] if pin.arch else []
+    tests += [symbols.code(pin.when)] if pin.when else []
+    return " and ".join(test.at(2 if len(tests) > 1 else 0) for test in tests)
+
+
+def _fill(plan: KernelPlan, symbols: Symbols) -> tuple[str, str] | None:
+    if "programs" in plan.knobs:
+        return "programs", "None"
+    if plan.part is None:
+        return None
+    knob = split_knob(plan.part)
+    loads = find(Load, *roots(plan.kernel))
+    sizes = [
+        size
+        for load in loads
+        for at, size in zip(load.subscripts, load.tensor.shape, strict=True)
+        if isinstance(at, Index) and f"split {label(at)}" == knob
+    ]
+    return knob, symbols.code(sizes[0]).text if sizes else "None"
+
+
+def _settings(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
+    knobs = {t.size: f"tile {name}" for name, t in plan.tiles.items() if isinstance(t.size, Symbol)}
+    knobs |= {PROGRAMS: "programs"} if "programs" in plan.knobs else {}
+    if plan.part and isinstance(plan.part.hi, Symbol):
+        knobs[plan.part.hi] = split_knob(plan.part)
+    settings = [(symbols.config(symbol), f'_config["{knob}"]') for symbol, knob in knobs.items()]
+    return settings + [(name, _mode(mode, symbols)) for mode, name in symbols.modes.items()]
+
+
+def _mode(mode: Mode, symbols: Symbols) -> str:
+    *cases, (_, last) = mode.defaults
+    default = Code(f'"{last}"')
+    for options, name in reversed([case for case in cases if case[1] != last]):
+        tests = (
+            TypeIs("bool", type, option) for type, option in zip(mode.types, options, strict=True)
+        )
+        test = symbols.code(chain("and", tests, True))
+        default = Code(f'"{name}" if {test} else {default}')
+    wanted = f', _config["precision {mode.precision}"]' if mode.precision else ""
+    return f"_mode(_gpu, {default}{wanted}{', scaled=True' * mode.scaled})"
+
+
+def _constants(symbols: Symbols) -> list[tuple[str, str]]:
+    same = [
+        *symbols.ordered("const", "size", "config"),
+        *symbols.types.values(),
+        *symbols.modes.values(),
+    ]
+    extras = {"FP8": "_gpu.fp8", "GROUP": '_config["group"]'}
+    return [(name, name) for name in same] + [
+        (symbols.extras[usual], value) for usual, value in extras.items() if usual in symbols.extras
+    ]
+
+
+def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
+    def elements(shape: Shape) -> Code:
+        return symbols.code(chain("mul", shape, 1))
+
+    def in_bytes(tiles: tuple[tuple[Shape, Type], ...]) -> str:
+        widths = (
+            f"{symbols.names[t.name]}.itemsize" if t.generic else str(BYTES[t.name])
+            for _, t in tiles
+        )
+        return " + ".join(f"{elements(s)} * {w}" for (s, _), w in zip(tiles, widths, strict=True))
+
+    counts: list[Expr] = [
+        apply("cdiv", length(c.index), c.lane.size) if c.lane else length(c.index)
+        for c in plan.program.grid
+    ]
+    needs = plan.footprint
+    plain = [elements(shape).text for shape in needs.plain]
+    estimates = {
+        "programs": symbols.code(chain("mul", counts, 1)).text,
+        "held": " + ".join(elements(shape).text for shape in needs.held),
+        "plain": f"max({', '.join(plain)})" if len(plain) > 1 else "".join(plain),
+        "staged": in_bytes(needs.staged),
+        "shared": in_bytes(needs.shared),
+    }
+    return [(name, text) for name, text in estimates.items() if text]
+
+
+def _layout(tensor: Tensor, source: Source) -> str:
+    sizes = enumerate(tensor.shape)
+    dynamic = [
+        str(dim) for dim, size in sizes if any(s.kind == "dynamic" for s in find(Symbol, size))
+    ]
+    flags = ", flat=True" * (tensor in source.flat) + ", listed=True" * tensor.listed
+    return f"_Layout({group(dynamic)}{flags})"

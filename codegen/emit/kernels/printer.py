@@ -1,0 +1,239 @@
+"""Prints a Tile IR program. A back end adds its table of spellings, its loops and its accesses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from codegen.emit.code import INFIX, Code, fill, group, number
+from codegen.emit.kernels.symbols import Symbols
+from codegen.emit.templates import comments
+from codegen.ir import tile
+from codegen.ir.maths import Expr, Symbol, Tensor
+from codegen.ir.tile import Access, Lane, Lanes, Program, Step, Value, Variable
+from codegen.ir.types import Type
+from codegen.planner import KernelPlan
+
+# Functions of `device.jinja`, which every back end defines from the one text.
+_HELPERS = (
+    "exact_div float_mod pow round silu softplus sortable unsortable key key_high key_position"
+)
+_ARITY = {"exact_div": 2, "float_mod": 2, "pow": 2, "key": 2}
+COMMON_FORMS = (
+    INFIX
+    | {op: f"_{op}({{0}}{', {1}' * (op in _ARITY)})" for op in _HELPERS.split()}
+    | {"and": "{0} & {1}", "or": "{0} | {1}", "quotient": "{0} // {1}", "remainder": "{0} % {1}"}
+)
+TYPE_NAMES = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "i8": "int8",
+    "u8": "uint8",
+    "i32": "int32",
+    "i64": "int64",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kernel as a template lays it out."""
+
+    tensors: list[Tensor]
+    parameters: list[str]
+    body: list[str]
+    flat: frozenset[Tensor] = frozenset()  # tensors that it takes as one dimension, with strides
+
+
+class Printer(ABC):
+    forms: Mapping[str, str]
+    library: str  # the module that holds the dtypes
+    constexpr: str
+    bool_name: str
+
+    def __init__(self, plan: KernelPlan, symbols: Symbols, program: Program) -> None:
+        self.plan, self.symbols, self.program = plan, symbols, program
+        self.names = symbols.scope
+        self.used = set(tile.values_in(Variable, program.body))
+        self.lines: list[str] = []
+        self._depth = 0
+        self._variables: dict[Value, str] = {}
+        self._released: list[list[str]] = [[]]
+        accessed = {access.tensor for access in tile.values_in(Access, program.body)}
+        self.tensors = [tensor for tensor in symbols.tensors if tensor in accessed]
+
+    @abstractmethod
+    def source(self) -> Source: ...
+
+    @abstractmethod
+    def open_loop(self, loop: tile.Loop) -> None: ...
+
+    @abstractmethod
+    def read(self, access: Access) -> Code: ...
+
+    @abstractmethod
+    def write(self, write: tile.Write, access: Access, value: Value) -> None: ...
+
+    @abstractmethod
+    def full(self, value: Value, lanes: Lanes, dtype: str) -> Code: ...
+
+    @abstractmethod
+    def cast(self, value: Value, dtype: str) -> Code: ...
+
+    def line(self, text: object) -> None:
+        self.lines.append("    " * self._depth + str(text))
+
+    def indent(self, *names: str) -> None:
+        """Starts a block, whose own the given names are."""
+        self._depth += 1
+        self._released.append(list(names))
+
+    def dedent(self) -> None:
+        """Ends a block. Its names may be used again, since no value outlives its block."""
+        self._depth -= 1
+        self.names.release(self._released.pop())
+
+    def name(self, variable: Variable) -> str:
+        if variable not in self._variables:
+            self._variables[variable] = self.local(variable.hint)
+        return self._variables[variable]
+
+    def loop_name(self, hint: str | None, variable: Variable | None) -> str:
+        """The variable of a loop that is about to start; without a hint, an unused one."""
+        name = self.names.fresh(hint) if hint else "_"
+        if variable:
+            self._variables[variable] = name
+        return name
+
+    def local(self, hint: str) -> str:
+        self._released[-1].append(self.names.fresh(hint))
+        return self._released[-1][-1]
+
+    def block(self, body: tuple[Step, ...]) -> None:
+        for step in body:
+            for comment in comments(step.comment):
+                self.line(comment)
+            match step:
+                case tile.Assign(target=target, args=(value,)):
+                    code = self.code(value)
+                    self.line(f"{self.name(target)} = {code}")
+                case tile.Write(args=(Access() as access, value)):
+                    self.write(step, access, value)
+                case tile.Loop():
+                    self.open_loop(step)
+                case tile.If(args=(condition,)):
+                    self.line(f"if {self.code(condition)}:")
+                    self.indent()
+            if step.body:
+                self.block(step.body)
+                self.dedent()
+
+    def code(self, value: Value) -> Code:
+        match value:
+            case tile.Literal():
+                return number(value.value)
+            case tile.Param(symbol=symbol):
+                return self.param(symbol)
+            case tile.IsFp8(product=product):
+                return fill('{0} == "fp8"', self.symbols.mode(self.plan.modes[product]))
+            case Variable():
+                return Code(self.name(value))
+            case tile.Elementwise(op=op, args=args):
+                return fill(self.form(value, op), *(self.aligned(arg, value.lanes) for arg in args))
+            case tile.Convert(type=type, args=(inner,)):
+                if type and "fp8" in type.options:
+                    return fill("_saturate({0}, {1})", self.code(inner), self.dtype(type))
+                return self.cast(inner, self.dtype(type) if type else self.symbols.index())
+            case tile.Arrange(args=(inner,)):
+                if inner.lanes and set(inner.lanes) == set(value.lanes):
+                    return self.aligned(inner, value.lanes)
+                return self.full(inner, value.lanes, self.dtype(value.dtype))
+            case tile.Iota(lanes=(lane,)):
+                return fill(self.forms["iota"], self.size(lane.size))
+            case tile.Fold(op=op, args=(inner,)):
+                position = str(inner.lanes.index(value.lane))
+                return fill(self.forms[f"fold_{op}"], self.code(inner), position)
+            case tile.Matmul():
+                return self._matmul(value)
+            case Access():
+                return self.read(value)
+        raise AssertionError(f"cannot print {value}")
+
+    def form(self, value: Value, op: str) -> str:
+        return self.forms[op]
+
+    def param(self, symbol: Symbol) -> Code:
+        name = Code(self.symbols.symbol(symbol))
+        return (
+            fill("{0} != 0", name) if symbol.dtype == "bool" and symbol.kind == "scalar" else name
+        )
+
+    def size(self, node: Expr) -> Code:
+        """A size, or an expression of sizes, inside the kernel."""
+        return self.symbols.in_kernel(node, self.forms)
+
+    def extent(self, lane: Lane) -> str:
+        """A lane as an entry of a shape."""
+        return self.size(lane.size).text
+
+    def dtype(self, type: Type | str) -> str:
+        if isinstance(type, Type) and (type.generic or type.name == "fp8"):
+            return self.symbols.type(type)
+        name = type.name if isinstance(type, Type) else type
+        return f"{self.library}.{TYPE_NAMES.get(name, self.bool_name)}"
+
+    def aligned(self, value: Value, lanes: Lanes) -> Code:
+        """A value with its lanes in this order, and a dimension of 1 for each that it lacks."""
+        code = self.code(value)
+        order = [value.lanes.index(lane) for lane in lanes if lane in value.lanes]
+        if order == [1, 0]:
+            code = fill(self.forms["transpose"], code)
+        elif order != sorted(order):
+            code = fill(self.forms["permute"], code, group([str(n) for n in order]))
+        if not value.lanes or len(value.lanes) == len(lanes):
+            return code
+        spread = ", ".join(":" if lane in value.lanes else "None" for lane in lanes)
+        return fill(f"{{0}}[{spread}]", code)
+
+    def mask(self, access: Access) -> Code | None:
+        joined = None
+        for mask in access.masks:
+            code = self.aligned(mask, access.lanes)
+            joined = fill("{0} & {1}", joined, code) if joined else code
+        return joined
+
+    def _matmul(self, dot: tile.Matmul) -> Code:
+        a, b, *start = dot.args
+        batch = tuple(lane for lane in dot.lanes if lane in a.lanes and lane in b.lanes)
+        rows, columns = (
+            tuple(x for x in dot.lanes if x in s.lanes and x not in batch) for s in (a, b)
+        )
+        mode = self.symbols.mode(self.plan.modes[dot.product])
+        extra = [self.symbols.fp8()] if self.symbols.uses_fp8 else []
+        if len(dot.lanes) == 2:
+            flips = "a" * (a.lanes[0] is dot.lane) + "b" * (b.lanes[1] is dot.lane)
+            extra += [f'transpose="{flips}"'] if flips else []
+            operands = [self.code(a), self.code(b), self.code(start[0]) if start else "None"]
+            return Code(f"_dot({', '.join(map(str, [*operands, mode, *extra]))})")
+        depth = (dot.lane,)
+        merged = [self._merged(a, batch, rows, depth), self._merged(b, batch, depth, columns)]
+        total = self._merged(start[0], batch, rows, columns) if start else "None"
+        code = Code(f"_dot({', '.join(map(str, [*merged, total, mode, *extra]))})")
+        if max(map(len, (batch, rows, columns))) == 1:
+            return code
+        return fill("{0}.reshape({1})", code, group([self.width((lane,)) for lane in dot.lanes]))
+
+    def _merged(self, value: Value, *groups: Lanes) -> Code:
+        """A value with one dimension for each group of lanes that is not empty."""
+        code = self.aligned(value, sum(groups, ()))
+        if max(map(len, groups)) == 1:
+            return code
+        return fill("{0}.reshape({1})", code, group([self.width(g) for g in groups if g]))
+
+    def width(self, lanes: Lanes) -> str:
+        """The number of elements that some lanes span."""
+        return " * ".join(self.size(lane.size).text for lane in lanes)
+
+    def parameters(self, *tensors: str) -> list[str]:
+        """The kernel's parameters. They are known only once its body has been printed."""
+        runtime, fixed = self.symbols.parameters()
+        return [*tensors, *runtime, *(f"{name}: {self.constexpr}" for name in fixed)]

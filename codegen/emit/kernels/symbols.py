@@ -1,0 +1,117 @@
+"""Names the sizes, types and choices that a kernel uses, and remembers which it did use."""
+
+import re
+from collections.abc import Mapping
+
+from codegen.emit.code import Code, fill, number
+from codegen.emit.host import Host
+from codegen.emit.names import Names
+from codegen.ir.bounds import at_most
+from codegen.ir.maths import Apply, Const, Expr, Symbol
+from codegen.ir.types import Type
+from codegen.plan.precision import Mode
+from codegen.planner import KernelPlan, Plan
+
+_ORDER = ("scalar", "dynamic", "const", "size", "config")
+_UNSIGNED = {"floordiv": "quotient", "mod": "remainder", "cdiv": "ceil_quotient"}
+
+
+class Symbols(Host):
+    """`names` is the op's scope, and `shared` the split counts, which several kernels read."""
+
+    def __init__(
+        self, plan: Plan, kernel: KernelPlan, names: Names, shared: Mapping[Symbol, str]
+    ) -> None:
+        super().__init__(names)
+        self.scope = names.child()
+        self.tensors = [*plan.op.tensors, *kernel.copies.values()]
+        self.uses_fp8 = may_use_fp8(plan)
+        self.configs: dict[Symbol, str] = dict(shared)
+        self.symbols: dict[Symbol, str] = {}
+        self.types: dict[Type, str] = {}
+        self.derived: dict[Expr, str] = {}
+        self.modes: dict[Mode, str] = {}
+        self.extras: dict[str, str] = {}  # INDEX, FP8 and the like, by their usual name
+        self._declared = [
+            x.name for xs in (plan.op.params, plan.op.consts, plan.op.sizes) for x in xs
+        ]
+
+    def config(self, symbol: Symbol) -> str:
+        if symbol not in self.configs:
+            wanted = re.sub(r"\W", "_", symbol.name.replace("tile", "BLOCK", 1)).upper()
+            self.configs[symbol] = self.scope.fresh(wanted)
+        return self.configs[symbol]
+
+    def code(self, node: Expr) -> Code:
+        """An expression as the launcher evaluates it."""
+        is_config = isinstance(node, Symbol) and node.kind == "config"
+        return Code(self.config(node)) if is_config else super().code(node)  # type: ignore[arg-type]
+
+    def symbol(self, symbol: Symbol) -> str:
+        return self.symbols.setdefault(symbol, self.code(symbol).text)
+
+    def in_kernel(self, node: Expr, forms: Mapping[str, str]) -> Code:
+        """A size in the kernel's own spelling. The launcher works out any that is not simple."""
+        match node:
+            case Const(value=value):
+                return number(value)
+            case Symbol():
+                return Code(self.symbol(node))
+            case Apply(op=op, args=args, dtype="i32") if op in ("add", "sub", "mul") or (
+                op in _UNSIGNED and all(at_most(0, arg) for arg in args)
+            ):
+                return fill(forms[_UNSIGNED.get(op, op)], *(self.in_kernel(x, forms) for x in args))
+        if node not in self.derived:
+            self.derived[node] = self.scope.fresh("bound")
+        return Code(self.derived[node])
+
+    def type(self, type: Type) -> str:
+        return self.types.setdefault(type, self.names[type.name]) if type.generic else self.fp8()
+
+    def mode(self, mode: Mode) -> str:
+        if mode not in self.modes:
+            suffix = f"_{mode.precision}" if mode.precision not in (None, "dot") else ""
+            self.modes[mode] = self.scope.fresh(f"DOT{suffix}".upper())
+        return self.modes[mode]
+
+    def extra(self, name: str) -> str:
+        if name not in self.extras:
+            self.extras[name] = self.scope.fresh(name)
+        return self.extras[name]
+
+    def index(self) -> str:
+        return self.extra("INDEX")
+
+    def fp8(self) -> str:
+        return self.extra("FP8")
+
+    def ordered(self, *kinds: str) -> list[str]:
+        def place(symbol: Symbol) -> tuple[int, int, str]:
+            declared = self._declared.index(symbol.name) if symbol.kind != "config" else 0
+            return _ORDER.index(symbol.kind), declared, symbol.name
+
+        return [self.symbols[s] for s in sorted(self.symbols, key=place) if s.kind in kinds]
+
+    def parameters(self) -> tuple[list[str], list[str]]:
+        """The names of the parameters that may vary between launches, and of those compiled in."""
+        fixed = [
+            *self.ordered("const", "size", "config"),
+            *self.types.values(),
+            *self.modes.values(),
+        ]
+        runtime = [*self.ordered("scalar", "dynamic"), *self.derived.values()]
+        return runtime, fixed + sorted(self.extras.values())
+
+
+def reachable_modes(plan: Plan) -> set[str]:
+    """Every mode that some call may multiply in, whatever its types, config and GPU."""
+    found: set[str] = set()
+    for kernel in plan.kernels:
+        for mode in kernel.modes.values():
+            found |= {default for _, default in mode.defaults}
+            found |= set(kernel.precisions.get(mode.precision or "", ()))
+    return found | ({"bf16x3"} if "tf32" in found else set())
+
+
+def may_use_fp8(plan: Plan) -> bool:
+    return "fp8" in reachable_modes(plan)

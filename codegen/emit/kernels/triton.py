@@ -1,0 +1,138 @@
+"""Spells a program in Triton."""
+
+from codegen.emit.code import Code, fill, group
+from codegen.emit.kernels.printer import COMMON_FORMS, Printer, Source
+from codegen.emit.kernels.symbols import Symbols
+from codegen.ir import tile
+from codegen.ir.bounds import length
+from codegen.ir.build import apply, known
+from codegen.ir.maths import Symbol
+from codegen.ir.tile import Access, Counter, Lanes, Value
+from codegen.lower.tidy import tidy
+from codegen.planner import KernelPlan
+
+_FUNCTIONS = "exp2 log log2 rsqrt abs floor sin cos erf sigmoid"
+
+
+class TritonPrinter(Printer):
+    library, constexpr, bool_name = "tl", "tl.constexpr", "int1"
+    forms = (
+        COMMON_FORMS
+        | {name: f"tl.{name}({{0}})" for name in _FUNCTIONS.split()}
+        | {name: f"libdevice.{name}({{0}})" for name in ("log1p", "tanh")}
+        | {f"fold_{op}": f"tl.{op}({{0}}, {{1}})" for op in ("sum", "max", "min", "cumsum")}
+        | {
+            "sqrt": "tl.sqrt_rn({0})",
+            "not": "{0} == 0",
+            "min": "tl.minimum({0}, {1})",
+            "max": "tl.maximum({0}, {1})",
+            "where": "tl.where({0}, {1}, {2})",
+            # Triton's own division truncates, which is the same only when nothing is negative.
+            "ceil_quotient": "tl.cdiv({0}, {1})",
+            "floordiv": "_floordiv({0}, {1})",
+            "mod": "_mod({0}, {1})",
+            "cdiv": "-_floordiv(-{0}, {1})",
+            "iota": "tl.arange(0, {0})",
+            "transpose": "tl.trans({0})",
+            "permute": "tl.permute({0}, {1})",
+        }
+    )
+
+    def __init__(self, plan: KernelPlan, symbols: Symbols) -> None:
+        super().__init__(plan, symbols, tidy(plan.program))
+
+    def source(self) -> Source:
+        self._grid()
+        self.block(self.program.body)
+        tensors = [self.names[tensor.name] for tensor in self.tensors]
+        return Source(self.tensors, self.parameters(*tensors), self.lines)
+
+    def _grid(self) -> None:
+        """Takes the program's number apart, the last index first."""
+        grid = list(self.program.grid)
+        if not any(self._is_used(counter) for counter in grid):
+            return
+        pid = self.local("pid")
+        self.line(f"{pid} = tl.program_id(0).to({self.symbols.index()})")
+        rest = Code(pid)
+        if "group" in self.plan.knobs:
+            pair, grid = grid[-2:], grid[:-2]
+            places = [self.local(f"{counter.index.name}_tile") for counter in pair]
+            sizes = f"{self._count(pair[0])}, {self._count(pair[1])}, {self.symbols.extra('GROUP')}"
+            self.line(f"{pid}, {', '.join(places)} = _grouped({pid}, {sizes})")
+            for counter, place in zip(pair, places, strict=True):
+                self._define(counter, Code(place))
+        while any(self._is_used(counter) for counter in grid):
+            counter = grid.pop()
+            self._define(counter, fill("{0} % {1}", rest, self._count(counter)) if grid else rest)
+            if any(self._is_used(counter) for counter in grid):
+                self.line(f"{pid} //= {self._count(counter)}")
+
+    def _is_used(self, counter: Counter) -> bool:
+        return counter.start in self.used or counter.values in self.used
+
+    def _count(self, counter: Counter) -> Code:
+        count = length(counter.index)
+        return self.size(apply("cdiv", count, counter.lane.size) if counter.lane else count)
+
+    def _define(self, counter: Counter, place: Code) -> None:
+        start = fill("{0} * {1}", place, self.size(counter.lane.size)) if counter.lane else place
+        if known(counter.index.lo) != 0:
+            start = fill("{0} + {1}", self.size(counter.index.lo), start)
+        if counter.start in self.used:
+            self.line(f"{self.name(counter.start)} = {start}")
+            start = self.code(counter.start)
+        self._values(counter, start)
+
+    def _values(self, counter: Counter, start: Code) -> None:
+        if counter.lane and counter.values and counter.values in self.used:
+            lanes = fill(self.forms["iota"], self.size(counter.lane.size))
+            self.line(f"{self.name(counter.values)} = {fill('{0} + {1}', start, lanes)}")
+
+    def open_loop(self, loop: tile.Loop) -> None:
+        counter, bounds = loop.counter, [self.code(arg).text for arg in loop.args]
+        if counter.lane and len(bounds) == 2:
+            bounds.append(self.size(counter.lane.size).text)
+        if len(bounds) == 2 and bounds[0] == "0":
+            bounds.pop(0)
+        start = self.loop_name(
+            counter.start.hint if self._is_used(counter) else None, counter.start
+        )
+        self.line(f"for {start} in range({', '.join(bounds)}):")
+        self.indent(start)
+        self._values(counter, Code(start))
+
+    def param(self, symbol: Symbol) -> Code:
+        code = super().param(symbol)
+        return fill("tl.cast({0}, tl.int64)", code) if symbol.dtype == "i64" else code
+
+    def cast(self, value: Value, dtype: str) -> Code:
+        # A scalar may be a Python number.
+        is_tensor = value.lanes or isinstance(value, Access)
+        return fill("{0}.to({1})" if is_tensor else "tl.cast({0}, {1})", self.code(value), dtype)
+
+    def full(self, value: Value, lanes: Lanes, dtype: str) -> Code:
+        shape = group([self.extent(lane) for lane in lanes])
+        if value.lanes:
+            return fill("tl.broadcast_to({0}, {1})", self.aligned(value, lanes), shape)
+        if isinstance(value, tile.Literal) and repr(value.value) in ("0", "0.0"):
+            return fill("tl.zeros({0}, {1})", shape, dtype)
+        return fill("tl.full({0}, {1}, {2})", shape, self.code(value), dtype)
+
+    def _pointers(self, access: Access) -> str:
+        subscripts = group([self.aligned(x, access.lanes).text for x in access.subscripts])
+        pointers = f"_at({self.names[access.tensor.name]}, {subscripts})"
+        if {lane for x in access.subscripts for lane in x.lanes} == set(access.lanes):
+            return pointers
+        return f"{pointers} + tl.zeros({group([self.extent(x) for x in access.lanes])}, tl.int32)"
+
+    def read(self, access: Access) -> Code:
+        mask, zero = self.mask(access), "0.0" if access.dtype == "f32" else "0"
+        return Code(f"tl.load({self._pointers(access)}{f', {mask}, {zero}' if mask else ''})")
+
+    def write(self, write: tile.Write, access: Access, value: Value) -> None:
+        if write.fenced:
+            self.line("tl.debug_barrier()")
+        args = [self._pointers(access), self.aligned(value, access.lanes), self.mask(access)]
+        text = ", ".join(str(arg) for arg in args if arg)
+        self.line(f'tl.atomic_add({text}, sem="relaxed")' if write.add else f"tl.store({text})")

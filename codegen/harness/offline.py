@@ -1,0 +1,151 @@
+"""Compiles a generated file for a GPU that is not there, and reports what its kernels need.
+
+It takes over Triton's driver and launcher, so it needs a process of its own, in which
+TRITON_INTERPRET is not set: use `compile_all`, or call `compile_job` in a worker.
+"""
+
+import multiprocessing
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+
+from codegen.harness import modules
+from codegen.harness.inputs import torch_dtype
+from codegen.harness.warm import Job
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: str
+    sms: int
+    shared: int  # bytes for one program
+    name: str = ""
+
+
+TARGETS = {
+    target.arch: target
+    for target in (
+        Target("sm80", 108, 166912),
+        Target("sm89", 128, 101376),
+        Target("sm90", 132, 232448, "NVIDIA H100 80GB HBM3"),
+        Target("sm100", 148, 232448),
+        Target("gfx942", 304, 65536),
+        Target("gfx950", 256, 163840),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    kernel: str
+    config: Mapping[str, int | str]
+    shared: int  # bytes
+    registers: int
+    spills: int  # bytes of stack on NVIDIA, registers on AMD
+    assembly: str  # PTX or AMDGCN
+
+
+Outcome = list[Compiled] | str  # the kernels in launch order, or why there are none
+
+
+def compile_all(work: Sequence[tuple[Job, Target]]) -> list[Outcome]:
+    workers = max(1, min(len(work), len(os.sched_getaffinity(0))))
+    context = multiprocessing.get_context("spawn")
+    with (
+        mock.patch.dict(os.environ, TRITON_INTERPRET="0"),
+        ProcessPoolExecutor(workers, context) as pool,
+    ):
+        return list(pool.map(_outcome, work))
+
+
+def _outcome(work: tuple[Job, Target]) -> Outcome:
+    try:
+        return compile_job(*work)
+    except Exception as error:  # a kernel's compiler may raise anything
+        return f"{type(error).__name__}: {error}"
+
+
+def compile_job(
+    job: Job, target: Target, record: Mapping[str, Any] | None = None
+) -> list[Compiled]:
+    """Makes the call on tensors without memory. `record` stands in for the tuned configs."""
+    import triton
+
+    module: Any = modules.load(job.text)
+    gpu = module._Gpu(target.name, target.arch, target.sms, target.shared)
+    module._describe = lambda device: gpu
+    module._fp8 = lambda device: gpu.fp8 or torch.float8_e4m3fn
+    if record is not None:
+        module._tuned = lambda *sizes: record
+
+    def tensor(shape: tuple[int, ...], name: str) -> torch.Tensor:
+        dtype = module._fp8(None) if name == "fp8" else torch_dtype(name, torch.device("cpu"))
+        return torch.empty(shape, dtype=dtype, device="meta")
+
+    binaries: list[Any] = []
+    triton.runtime.driver.set_active(_driver(target))
+    run = partial(_compile_only, triton.JITFunction.run, target, binaries)
+    with mock.patch.object(
+        triton.JITFunction, "run", lambda *args, **options: run(*args, **options)
+    ):
+        module._call(*(tensor(*x) if isinstance(x, tuple) else x for x in job.arguments))
+    (launcher,) = module._LAUNCHERS.values()
+    started = [(name, launch) for name, launch in launcher.launches.items() if launch.start]
+    return [
+        Compiled(name, launch.config, binary.metadata.shared, *_usage(binary))
+        for (name, launch), binary in zip(started, binaries, strict=True)
+    ]
+
+
+def _driver(target: Target) -> SimpleNamespace:
+    from triton.backends.compiler import GPUTarget
+
+    amd = target.arch.startswith("gfx")
+    gpu = GPUTarget("hip", target.arch, 64) if amd else GPUTarget("cuda", int(target.arch[2:]), 32)
+    return SimpleNamespace(
+        get_current_target=lambda: gpu,
+        get_current_device=lambda: target.arch,
+        get_current_stream=lambda device: 0,
+    )
+
+
+def _compile_only(run: Any, target: Target, binaries: list[Any], *args: Any, **options: Any) -> Any:
+    """A launch as far as the point where a real one finds that the kernel does not fit."""
+    import triton
+
+    binary = run(*args, **options | {"warmup": True})
+    if binary.metadata.shared > target.shared:
+        raise triton.OutOfResources(binary.metadata.shared, target.shared, "shared memory")
+    binaries.append(binary)
+    return binary
+
+
+def _usage(binary: Any) -> tuple[int, int, str]:
+    import triton
+
+    def count(pattern: str, text: str) -> int:
+        return sum(int(number) for number in re.findall(pattern, text))
+
+    if "amdgcn" in binary.asm:
+        text = binary.asm["amdgcn"]
+        return (
+            count(r"\.vgpr_count:\s+(\d+)", text),
+            count(r"\.vgpr_spill_count:\s+(\d+)", text),
+            text,
+        )
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(binary.asm["cubin"])
+        cubin.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return count(r"REG:(\d+)", report), count(r"STACK:(\d+)", report), binary.asm["ptx"]

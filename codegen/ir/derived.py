@@ -1,0 +1,143 @@
+"""Math IR nodes that no spec can write: passes derive them."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from codegen.ir.maths import Apply, Expr, Index, Over, Symbol
+from codegen.ir.types import Type
+from codegen.ir.walk import nodes
+
+
+@dataclass(frozen=True, eq=False)
+class Weight(Over):
+    """exp(scale * (body - the maximum of body)), and 0 where body is -inf. `scale` is positive.
+
+    It stands only as a factor of a sum over its axis, so a loop may use its running maximum and
+    rescale that sum as the maximum grows.
+    """
+
+    scale: Expr
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return self.body.free | {self.axis} | self.axis.range_free
+
+
+@dataclass(frozen=True, eq=False)
+class Nth(Over):
+    """The `rank`-th largest of distinct rank keys, or `NO_KEY` if there is none."""
+
+    rank: Expr
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return self.body.free - {self.axis} | self.axis.range_free | self.rank.free
+
+
+NO_KEY = -(2**63)
+
+
+@dataclass(frozen=True)
+class Product:
+    """What decides how a product is multiplied. A side's type is None when it is computed."""
+
+    left: Type | None
+    right: Type | None
+    precision: str | None  # the `precision` line that rules it
+    weighted: bool = False  # the computed side is a Weight, and so lies in 0..1
+    scaled: bool = False  # its operands are scaled whenever the mode is fp8
+
+
+@dataclass(frozen=True, eq=False)
+class Dot(Over):
+    """`start` plus the sum of `body * right`, as a matrix instruction."""
+
+    right: Expr
+    start: Expr
+    product: Product
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        summed = (self.body.free | self.right.free) - {self.axis}
+        return summed | self.axis.range_free | self.start.free
+
+
+@dataclass(frozen=True, eq=False)
+class InFp8(Expr):
+    """Whether the config multiplies a product in fp8."""
+
+    product: Product
+
+    @cached_property
+    def sized(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class TileStart(Expr):
+    """The first value of an index in its current tile."""
+
+    index: Index
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.index,)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Across(Expr):
+    """The `max` or `min` of `value` over all the lanes of the current tiles: a scalar."""
+
+    op: str
+    value: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    @cached_property
+    def free(self) -> frozenset[Index]:
+        return self.value.free - lanes(self.value)
+
+
+def is_lane(index: Index) -> bool:
+    """Whether a program holds many values of the index at once."""
+    return index.role == "axis" or index.by is not None
+
+
+def lanes(node: Expr) -> frozenset[Index]:
+    return frozenset(filter(is_lane, node.free))
+
+
+def drivers(index: Index) -> frozenset[Index]:
+    """The tiled indices that an index's range varies with, directly or through other ranges."""
+    direct = frozenset(filter(is_lane, index.range_free))
+    return direct.union(*map(drivers, index.range_free))
+
+
+def weight_of(node: Over) -> Weight | None:
+    """The Weight among the factors of a sum or a dot."""
+    inside = nodes(*node.operands, enter=lambda x: isinstance(x, Apply) and node.axis in x.free)
+    return next((x for x in inside if isinstance(x, Weight) and x.axis is node.axis), None)
+
+
+def label(index: Index) -> str:
+    """How schedules and tuning records name an index. Passes mark the names they make with `#`."""
+    return re.sub("#[a-z]+$", "", index.name)
+
+
+def tile_size(index: Index) -> Symbol:
+    return Symbol("i32", f"tile {label(index)}", "config")
+
+
+def part_count(kernel: str, index: Index) -> Symbol:
+    """The number of programs that share a split axis. Later kernels read it too."""
+    return Symbol("i32", f"split {label(index)} of {kernel}", "config")
+
+
+PROGRAMS = Symbol("i32", "programs", "config")

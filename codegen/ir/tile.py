@@ -1,0 +1,202 @@
+"""The Tile IR: what one program does, on tiles whose dimensions are named lanes.
+
+It has no pointers and no broadcasting syntax: operands are matched up by their lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from codegen.ir.derived import Product
+from codegen.ir.maths import Expr, Index, Number, Symbol, Tensor
+from codegen.ir.types import Compute, Type
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """A dimension of tiles: `size` consecutive values of an index. Each loop makes its own."""
+
+    index: Index
+    size: Expr
+
+
+Lanes = tuple[Lane, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Value:
+    dtype: Compute
+    lanes: Lanes = ()
+    args: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Literal(Value):
+    value: Number
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Param(Value):
+    symbol: Symbol
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IsFp8(Value):
+    product: Product
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Variable(Value):
+    """A `named` variable stays in the output. A `mutable` one is assigned more than once."""
+
+    hint: str
+    named: bool = False
+    mutable: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Elementwise(Value):
+    op: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Convert(Value):
+    """To a stored type, without widening again; with None, to the type of offsets."""
+
+    type: Type | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Arrange(Value):
+    """Its argument, transposed and broadcast to exactly these lanes."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Iota(Value):
+    """0, 1, 2, ... along one lane."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fold(Value):
+    """`sum`, `max` or `min` over a lane, or `cumsum` along it. It does not mask."""
+
+    op: str
+    lane: Lane
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Matmul(Value):
+    """args[0] times args[1], summed over `lane`, plus args[2] if there is one.
+
+    Its lanes are those of both operands, then those of the first, then those of the second.
+    """
+
+    lane: Lane
+    product: Product
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Access(Value):
+    """Elements of a tensor, in its stored type; 0 where a mask is false.
+
+    `args` holds the subscripts, then the masks. `bounds` gives, for each mask, the lane whose
+    padding it hides, or None for any other condition.
+    """
+
+    tensor: Tensor
+    bounds: tuple[Lane | None, ...]
+
+    @property
+    def subscripts(self) -> tuple[Value, ...]:
+        return self.args[: len(self.tensor.shape)]
+
+    @property
+    def masks(self) -> tuple[Value, ...]:
+        return self.args[len(self.tensor.shape) :]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step:
+    args: tuple[Value, ...] = ()
+    body: tuple[Step, ...] = ()
+    comment: str = ""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Assign(Step):
+    target: Variable
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Write(Step):
+    """Stores or adds args[1] at the Access args[0]. It may not overtake earlier accesses if
+    `fenced`, since other threads of the program may have made them."""
+
+    add: bool = False
+    fenced: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Counter:
+    """What a loop or a grid dimension defines: its `start`, and with a lane, all its `values`."""
+
+    index: Index
+    start: Variable
+    values: Variable | None = None
+
+    @property
+    def lane(self) -> Lane | None:
+        return self.values.lanes[0] if self.values else None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Loop(Step):
+    """From args[0] up to args[1], a tile or a value at a time, or by args[2] if there is one."""
+
+    counter: Counter
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class If(Step):
+    """Runs its body if the scalar args[0] holds."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """One kernel. The last grid dimension varies fastest among neighbouring programs."""
+
+    grid: tuple[Counter, ...]
+    body: tuple[Step, ...]
+
+
+Kind = TypeVar("Kind", bound=Value)
+
+
+def steps(body: tuple[Step, ...]) -> Iterator[Step]:
+    for step in body:
+        yield step
+        yield from steps(step.body)
+
+
+def subtree(*values: Value) -> Iterator[Value]:
+    for value in values:
+        yield from subtree(*value.args)
+        yield value
+
+
+def values_in(kind: type[Kind], body: tuple[Step, ...]) -> list[Kind]:
+    return [x for step in steps(body) for x in subtree(*step.args) if isinstance(x, kind)]
+
+
+def map_value(value: Value, rule: Callable[[Value], Value]) -> Value:
+    args = tuple(map_value(arg, rule) for arg in value.args)
+    return rule(value if args == value.args else replace(value, args=args))
+
+
+def map_steps(body: tuple[Step, ...], rule: Callable[[Value], Value]) -> tuple[Step, ...]:
+    return tuple(
+        replace(s, args=tuple(map_value(x, rule) for x in s.args), body=map_steps(s.body, rule))
+        for s in body
+    )

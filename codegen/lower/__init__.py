@@ -1,0 +1,1 @@
+"""Lowers a planned kernel from the Math IR to the Tile IR."""

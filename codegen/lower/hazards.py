@@ -1,0 +1,53 @@
+"""Finds the `inout` tensors that a program would read after it has begun to write them."""
+
+from dataclasses import replace
+
+from codegen.ir import tile
+from codegen.ir.maths import Expr, Kernel, Load, Tensor
+from codegen.ir.tile import Access, Loop, Step, Write
+from codegen.ir.walk import map_kernel, rewriter
+
+
+def overwritten(program: tile.Program) -> list[Tensor]:
+    """Requires a program that has not been tidied, in which each read is a step of its own."""
+    found: list[Tensor] = []
+    _scan(program.body, set(), [], found)
+    return list(dict.fromkeys(found))
+
+
+def read_copies(kernel: Kernel, copies: dict[Tensor, Tensor]) -> Kernel:
+    """A kernel that loads from copies of some tensors, made before it runs."""
+
+    def redirect(node: Expr) -> Expr:
+        if isinstance(node, Load) and node.tensor in copies:
+            return replace(node, tensor=copies[node.tensor])
+        return node
+
+    return map_kernel(kernel, rewriter(redirect))
+
+
+def _scan(
+    body: tuple[Step, ...], written: set[Tensor], loops: list[Loop], found: list[Tensor]
+) -> None:
+    for step in body:
+        match step:
+            case Write(args=(Access(tensor=tensor), _)):
+                written.add(tensor)
+            case tile.Assign(args=(Access() as read,)):
+                if read.tensor in written or not all(_keeps_ahead(read, loop) for loop in loops):
+                    found.append(read.tensor)
+            case Loop(counter=counter) if counter.index.role == "axis":
+                _scan(step.body, written, [*loops, step], found)
+            case _:
+                # The language keeps the iterations of `parallel` and `for` apart.
+                _scan(step.body, written, loops, found)
+
+
+def _keeps_ahead(read: Access, loop: Loop) -> bool:
+    """Whether each tile of a loop writes only the elements that it has itself just read."""
+    targets = (step.args[0] for step in tile.steps(loop.body) if isinstance(step, Write))
+    return all(
+        target.subscripts == read.subscripts and loop.counter.values in read.subscripts
+        for target in targets
+        if isinstance(target, Access) and target.tensor == read.tensor
+    )

@@ -1,0 +1,99 @@
+"""The bounds of tiles, and the conditions that tell real lanes from padding, as Math IR."""
+
+from collections.abc import Mapping
+
+from codegen.ir.bounds import at_most, below, length, simplify
+from codegen.ir.build import apply, known
+from codegen.ir.derived import Across, TileStart, label, lanes
+from codegen.ir.maths import Apply, Expr, Index, Symbol, Tensor
+from codegen.ir.walk import find, rewriter
+from codegen.plan.tiles import Tile
+
+
+class Masks:
+    def __init__(self, tiles: Mapping[str, Tile]) -> None:
+        self._tiles = tiles
+
+    def size(self, index: Index) -> Expr:
+        return self._tiles[label(index)].size
+
+    def hull(self, index: Index) -> tuple[Expr, Expr]:
+        """The range that covers an index in every lane of the tiles that it varies with."""
+        return self.extreme("min", index.lo), self.extreme("max", index.hi)
+
+    def extreme(self, op: str, node: Expr) -> Expr:
+        """The `min` or `max` of an integer over the real lanes of the current tiles."""
+        if not lanes(node):
+            return node
+        slopes = _slopes(node)
+        if slopes is None:
+            return Across(node.dtype, op, node)
+        ends: dict[Expr, Expr] = {}
+        for index, rising in slopes.items():
+            start = TileStart(index.dtype, index)
+            end = apply("min", apply("add", start, self.size(index)), self.hull(index)[1])
+            ends[index] = apply("sub", end, 1) if rising == (op == "max") else start
+        return simplify(rewriter(given=ends)(node))
+
+    def within(self, index: Index) -> Expr | None:
+        """Whether a lane is inside the hull. None if it always is."""
+        tile, size = self._tiles[label(index)], self.size(index)
+        inside = apply("lt", index, self.hull(index)[1])
+        if tile.kind == "resident" and not lanes(index.lo) | lanes(index.hi):
+            if at_most(apply("add", index.lo, size), index.hi):
+                return None
+        if not index.fixed or any(s.kind == "dynamic" for s in find(Symbol, index)):
+            return inside
+        # The second test is a constant when the kernel is compiled, and then removes the mask.
+        count = length(index)
+        if tile.kind == "resident":
+            return inside if known(size) else apply("or", inside, apply("eq", count, size))
+        return apply("or", inside, apply("eq", apply("mod", count, size), 0))
+
+    def varying(self, index: Index) -> list[Expr]:
+        """The tests against those bounds that differ among the lanes of other tiles."""
+        tests = [apply("ge", index, index.lo)] if lanes(index.lo) else []
+        return tests + ([apply("lt", index, index.hi)] if lanes(index.hi) else [])
+
+    def stretches(self, axis: Index) -> list[tuple[Expr, Expr, bool]]:
+        """Parts a loop into the tiles that need masks and the interior, which needs none."""
+        (lo, hi), size = self.hull(axis), self.size(axis)
+        parts = []
+        if lanes(axis.lo):
+            ragged = apply("max", apply("sub", self.extreme("max", axis.lo), lo), 0)
+            inner = apply("add", lo, apply("mul", apply("cdiv", ragged, size), size))
+            parts.append((lo, apply("min", inner, hi), False))
+            lo = inner
+        room = self.extreme("min", axis.hi)
+        room = room if known(lo) == 0 else apply("sub", room, lo)
+        room = room if at_most(0, room) else apply("max", room, 0)
+        whole = apply("mul", apply("floordiv", room, size), size)
+        middle = whole if known(lo) == 0 else apply("add", lo, whole)
+        return [*parts, (lo, middle, True), (middle, hi, False)]
+
+
+def guards(tensor: Tensor, subscripts: tuple[Expr, ...], safe: tuple[Expr, ...]) -> list[Expr]:
+    """The tests that keep an access inside a tensor, less those that are certain to pass.
+
+    They are made on `safe`, the same subscripts in a form that cannot overflow.
+    """
+    tests = []
+    for subscript, tested, size in zip(subscripts, safe, tensor.shape, strict=True):
+        tests += [] if at_most(0, subscript) else [apply("ge", tested, 0)]
+        tests += [] if below(subscript, size) else [apply("lt", tested, size)]
+    return tests
+
+
+def _slopes(node: Expr, rising: bool = True) -> dict[Index, bool] | None:
+    """Whether a value rises or falls with each of its lanes, or None if that is not known."""
+    if not lanes(node):
+        return {}
+    match node:
+        case Index():
+            return {node: rising}
+        case Apply(op="add" | "min" | "max" | "sub" as op, args=(a, b)):
+            left, right = _slopes(a, rising), _slopes(b, rising != (op == "sub"))
+            return None if left is None or right is None or left.keys() & right else left | right
+        case Apply(op="mul" | "floordiv" | "cdiv", args=(a, b)) if not lanes(b) and at_most(0, b):
+            return _slopes(a, rising)
+    return None

@@ -1,0 +1,149 @@
+"""Lowers a kernel's grid and statements."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from itertools import groupby
+
+from codegen.ir import tile
+from codegen.ir.build import apply, const, convert, reduce
+from codegen.ir.derived import PROGRAMS, drivers, is_lane, lanes
+from codegen.ir.maths import Expr, For, Index, Kernel, Let, Scan, Statement, Store
+from codegen.ir.walk import find, ordered, reads, roots, statements, stores
+from codegen.lower.masks import Masks
+from codegen.lower.reductions import Reductions
+from codegen.lower.scopes import Scope
+from codegen.plan.layout import Layout
+from codegen.plan.tiles import Tile
+
+WORKER = Index("i32", "worker", "parallel", -1, const(0), PROGRAMS)
+
+
+def lower(kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile]) -> tile.Program:
+    """Requires a kernel that every pass has run on. The result still holds unused values."""
+    return _Lowering(kernel, layout, tiles).program()
+
+
+def _names(kernel: Kernel) -> dict[Expr, Let]:
+    """The first name of each value. What is assigned to a var needs none of its own."""
+    loops = [s for s in statements(kernel.body) if isinstance(s, For)]
+    assigned = {(c.state.name, x) for s in loops for c in s.carries for x in (c.first, c.update)}
+    lets = [s for s in statements(kernel.body) if isinstance(s, Let)]
+    kept = [let for let in lets if let.comment or (let.name, let.value) not in assigned]
+    return {let.value: let for let in reversed(kept)}
+
+
+class _Lowering(Reductions):
+    def __init__(self, kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile]) -> None:
+        super().__init__(layout, Masks(tiles), _names(kernel), roots(kernel))
+        self._kernel = kernel
+        self._read = set(reads(kernel))
+        self._loops: list[Index] = []  # the enclosing `for` indices
+
+    def program(self) -> tile.Program:
+        kernel, root = self._kernel, self.scopes.current
+        shared = [index for index in kernel.parallel if self.layout.kind(index) == "shared"]
+        grid = [index for index in kernel.parallel if self.layout.kind(index) == "grid"]
+        root.counters = {i: self.new_counter(i) for i in grid + [WORKER] * bool(shared)}
+        counters = tuple(root.counters.values())
+        if kernel.guard is None:
+            self._share(shared)
+        else:
+            condition = self.value(kernel.guard)
+            self.scopes.floor = 1
+            with self.scopes.inside(Scope()) as scope:
+                self._share(shared)
+            self.scopes.emit(tile.If(args=(condition,), body=tuple(scope.body)))
+        return tile.Program(counters, tuple(root.body))
+
+    def _share(self, shared: list[Index]) -> None:
+        """The workers take turns at the first range that is not known, and each walks the rest."""
+        with ExitStack() as loops:
+            for index in shared:
+                lo, hi = self.masks.hull(index)
+                if index is shared[0]:
+                    size = self.masks.size(index) if is_lane(index) else None
+                    skip, step = (apply("mul", x, size) if size else x for x in (WORKER, PROGRAMS))
+                    loops.enter_context(self.loop(index, apply("add", lo, skip), hi, step))
+                else:
+                    loops.enter_context(self.loop(index))
+            self._block(self._kernel.body)
+
+    def _block(self, body: tuple[Statement, ...]) -> None:
+        for group in self._groups(body):
+            if isinstance(group, For):
+                self._loops.append(group.index)
+                self.for_loop(group, lambda loop=group: self._block(loop.body))  # type: ignore[misc]
+                self._loops.pop()
+                continue
+            with ExitStack() as loops:
+                for axis in self._nest(group[0]):
+                    loops.enter_context(self.loop(axis))
+                writes = map(self._write, group)
+                # An `inout` is read by all of a group before any of it is written.
+                for write in list(writes) if group[0].tensor in self._read else writes:
+                    self.scopes.emit(write)
+
+    def _groups(self, body: tuple[Statement, ...]) -> Iterator[For | list[Store]]:
+        """Loops, and runs of stores that share their loops. A store to what is read goes last."""
+        looped = {
+            s.tensor
+            for x in body
+            if isinstance(x, For)
+            for s in statements(x.body)
+            if isinstance(s, Store)
+        }
+
+        def sinks(statement: Statement) -> bool:
+            return isinstance(statement, Store) and statement.tensor in self._read - looped
+
+        def key(statement: Statement) -> object:
+            return (
+                (self._nest(statement), sinks(statement))
+                if isinstance(statement, Store)
+                else id(statement)
+            )
+
+        effects = sorted((s for s in body if not isinstance(s, Let)), key=sinks)
+        for _, run in groupby(effects, key):
+            group: list[Store] = []
+            for statement in run:
+                if isinstance(statement, For):
+                    yield statement
+                    continue
+                if self._nest(statement) and any(s.tensor == statement.tensor for s in group):
+                    yield group
+                    group = []
+                group.append(statement)
+            if group:
+                yield group
+
+    def _nest(self, store: Store) -> tuple[Index, ...]:
+        """The loops around a store. One that a `cumsum` runs along is innermost."""
+        axes = {i for s in store.subscripts for i in s.free if i.role == "axis"}
+        scanned = {scan.axis for scan in find(Scan, store.value, *store.subscripts)}
+        looped = (axis for axis in ordered(axes) if self.layout.kind(axis) == "looped")
+        return tuple(sorted(looped, key=lambda axis: axis in scanned))
+
+    def _write(self, store: Store) -> tile.Write:
+        address = frozenset().union(*(s.free for s in store.subscripts))
+        indices = list(dict.fromkeys([*self._kernel.parallel, *self._loops, *ordered(address)]))
+        tests = [test for index in indices for test in self.varying(index)]
+        tests += [store.when] if store.when else []
+        across, value = [index for index in indices if is_lane(index)], store.value
+        if store.add:
+            # Lanes that add to one element are summed first, and make one atomic between them.
+            needed = address.union(*map(drivers, indices))
+            for index in [index for index in across if index not in needed]:
+                inner = [test for test in tests if index in lanes(test)]
+                value = reduce(
+                    "sum", index, self.select(inner, convert(value, store.tensor.type.compute), 0)
+                )
+                tests = [test for test in tests if test not in inner]
+                across.remove(index)
+        rounded = self.rounded(value, store.tensor.type)
+        target = self.access(store.tensor, store.subscripts, tests, across)
+        mine = [other for other in stores(self._kernel) if other.tensor == store.tensor]
+        fenced = store.tensor in self._read or len(mine) > 1 and not all(s.add for s in mine)
+        return tile.Write(
+            args=(target, rounded), add=store.add, fenced=fenced, comment=store.comment
+        )

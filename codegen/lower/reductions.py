@@ -1,0 +1,222 @@
+"""Lowers reductions and scans, over an axis that is held whole or walked in tiles."""
+
+import math
+from dataclasses import replace
+
+from codegen.ir import tile
+from codegen.ir.build import apply, const, convert, known, reduce
+from codegen.ir.derived import NO_KEY, Dot, Nth, TileStart, Weight, label, lanes, weight_of
+from codegen.ir.maths import Carry, Cast, Expr, For, Index, Let, Load, Over, Reduce, Scan, State
+from codegen.ir.tile import Value, Variable
+from codegen.ir.walk import nodes, ordered, substitute
+from codegen.lower.loops import Loops
+from codegen.lower.masks import Masks
+from codegen.lower.scopes import Scope
+from codegen.lower.values import neutral
+from codegen.plan.layout import Layout
+
+_COMBINE = {"sum": "add", "max": "max", "min": "min"}
+
+
+class Reductions(Loops):
+    def __init__(
+        self, layout: Layout, masks: Masks, names: dict[Expr, Let], top: list[Expr]
+    ) -> None:
+        super().__init__(layout, masks, names)
+        self._looped = [node for node in nodes(*top) if self._needs_loop(node)]
+        self._passes: dict[Expr, int] = {}
+        self._rank_loops = 0
+
+    def _needs_loop(self, node: Expr) -> bool:
+        return (
+            isinstance(node, Reduce | Dot)
+            and self.layout.kind(node.axis) == "looped"
+            and node.axis.role == "axis"
+        )
+
+    def _over(self, node: Over) -> Value:
+        match node:
+            case Nth():
+                return self._nth(node)
+            case Scan():
+                return self._cumsum(node)
+            case Weight():
+                return self._decay(node, self._scores(node), self._finite(self.value(_top(node))))
+            case _ if self._needs_loop(node):
+                return self._share_loop(node)
+            case Dot(start=start):
+                return self._matmul(node, None if known(start) == 0 else self.value(start))
+        return self._partial(node)
+
+    def _masked(self, op: str, axis: Index, body: Expr) -> Value:
+        return self.value(self.select(self.in_range(axis), body, neutral(op, body.dtype)))
+
+    def _partial(self, node: Over) -> Value:
+        """A reduction of the current tile."""
+        if node.op == "sum" and self._zero_padded(node.body, node.axis, exact=True):
+            return self.fold("sum", self.value(node.body), self.lane(node.axis))
+        return self.fold(node.op, self._masked(node.op, node.axis, node.body), self.lane(node.axis))
+
+    def _zero_padded(self, node: Expr, axis: Index, exact: bool) -> bool:
+        if isinstance(node, Cast):
+            return self._zero_padded(node.value, axis, exact)
+        if isinstance(node, Load):
+            return axis in node.free and not (exact and self.varying(axis))
+        return isinstance(node, Weight) and node.axis is axis
+
+    def _matmul(self, dot: Dot, start: Value | None) -> Value:
+        """Padding is selected away on both sides, since 0 times NaN is NaN."""
+        axis, sides = dot.axis, self.layout.sides(dot)
+        varies = lanes(axis.lo) | lanes(axis.hi)
+        strict = next(side for side in sides if varies <= lanes(side) or side is sides[-1])
+        operands = []
+        for side in sides:
+            tests = self.in_range(axis) if side is strict else self.within(axis)
+            clean = self._zero_padded(side, axis, exact=side is strict)
+            operands.append(self.stored(side if clean else self.select(tests, side, 0)))
+        a, b = (set(operand.lanes) - {self.lane(axis)} for operand in operands)
+        order = self.in_order(a & b) + self.in_order(a - b) + self.in_order(b - a)
+        args = (*operands, self.arrange(start, order)) if start else tuple(operands)
+        return tile.Matmul(
+            dtype=dot.dtype, lanes=order, args=args, lane=self.lane(axis), product=dot.product
+        )
+
+    def _scores(self, weight: Weight) -> Value:
+        return self._masked("max", weight.axis, weight.body)
+
+    def _finite(self, top: Value) -> Value:
+        """A maximum that can be subtracted: when all is -inf, any number serves."""
+        empty = self.elementwise("eq", "bool", top, self.value(const(-math.inf)))
+        return self.define(
+            self.elementwise("where", "f32", empty, self.value(const(0.0)), top), "shift"
+        )
+
+    def _decay(self, weight: Weight, value: Value, top: Value) -> Value:
+        scale = self.value(apply("mul", weight.scale, math.log2(math.e)))
+        exponent = self.elementwise("mul", "f32", self.elementwise("sub", "f32", value, top), scale)
+        return self.elementwise("exp2", "f32", exponent)
+
+    def _pass(self, root: Expr) -> int:
+        """How many loops must finish, one after another, to compute a node."""
+        known = self._passes
+        for node in nodes(root, enter=lambda node: node not in known):
+            if node not in known:
+                earlier = max((known[operand] for operand in node.operands), default=0)
+                known[node] = earlier + (self._needs_loop(node) or isinstance(node, Nth))
+        return known[root]
+
+    def _share_loop(self, wanted: Over) -> Value:
+        """Computes a reduction, and in the same loop all others that are ready for it."""
+        scopes, axis = self.scopes, wanted.axis
+        here = scopes.home(wanted)
+        group = [
+            node
+            for node in dict.fromkeys([*self._looped, wanted])
+            if isinstance(node, Over)
+            and node.axis is axis
+            and node not in scopes.current.done
+            and self._pass(node) == self._pass(wanted)
+            and scopes.home(node) == here
+        ]
+        weights = {node: weight for node in group if (weight := weight_of(node))}
+        tops: list[Over] = [_top(weight) for weight in weights.values()]
+        totals = {node: self._accumulator(node) for node in dict.fromkeys([*tops, *group])}
+        peel = self.masks.varying(axis) and any(isinstance(node, Dot) for node in group)
+        running: dict[Expr, Variable] = {}
+        for lo, hi, interior in (
+            self.masks.stretches(axis) if peel else [(*self.masks.hull(axis), False)]
+        ):
+            with self.loop(axis, lo, hi, scope=Scope(interior=interior, totals=running)):
+                self._step(totals, weights)
+        scopes.current.done.update({node: totals[node] for node in group})
+        return totals[wanted]
+
+    def _accumulator(self, node: Over) -> Variable:
+        first = (
+            node.start
+            if isinstance(node, Dot)
+            else convert(const(neutral(node.op, node.dtype)), node.dtype)
+        )
+        order = self.lanes(node)
+        if isinstance(node, Dot):
+            a, b = (lanes(side) for side in self.layout.sides(node))
+            order = tuple(
+                sorted(order, key=lambda lane: (lane.index not in a & b, lane.index not in a))
+            )
+        let = self.names.get(node)
+        return self.carried(self.value(first), order, self.hint(node), let.comment if let else "")
+
+    def _step(self, totals: dict[Over, Variable], weights: dict[Over, Weight]) -> None:
+        """Adds the current tile to each total. A sum with a Weight follows the running maximum."""
+        tops: dict[Over, Value] = {}
+        rescales: dict[Weight, Value] = {}
+        for weight in dict.fromkeys(weights.values()):
+            top = _top(weight)
+            if top not in tops:
+                grown = self.elementwise("max", "f32", totals[top], self._partial(top))
+                tops[top] = self.define(grown, "new_max")
+            shift = self._finite(tops[top])
+            rescales[weight] = self.define(self._decay(weight, totals[top], shift), "rescale", True)
+            decayed = self._decay(weight, self._scores(weight), shift)
+            self.scopes.current.done[weight] = self.define(decayed, "weight", True)
+        for node, total in totals.items():
+            before: Value = total
+            if node in weights:
+                before = self.elementwise("mul", "f32", total, rescales[weights[node]])
+            if node in tops:
+                self.update(total, tops[node])
+            elif isinstance(node, Dot):
+                self.update(total, self._matmul(node, before))
+            else:
+                op = _COMBINE[node.op]
+                self.update(total, self.elementwise(op, node.dtype, before, self._partial(node)))
+
+    def _cumsum(self, node: Scan) -> Value:
+        axis, lane = node.axis, self.lane(node.axis)
+        terms = self._masked("sum", axis, node.body)
+        local = self.fold("cumsum", terms, lane)
+        if self.layout.kind(axis) != "looped":
+            return local
+        scope = self.scopes.current
+        if axis not in scope.counters:
+            # An inner loop stands between this and the axis, so no total can be kept for it.
+            hi = apply("min", axis.hi, TileStart(axis.dtype, axis))
+            earlier = replace(axis, name=f"{label(axis)}#earlier", hi=hi)
+            before = self.value(reduce("sum", earlier, substitute(node.body, axis, earlier)))
+            return self.elementwise("add", node.dtype, local, before)
+        if node not in scope.totals:
+            order = tuple(other for other in self.lanes(node) if other is not lane)
+            with self.scopes.at(len(self.scopes.stack) - 2):
+                zero = self.value(convert(const(0), node.dtype))
+                scope.totals[node] = self.carried(zero, order, f"before_{label(axis)}")
+        total = scope.totals[node]
+        result = self.define(
+            self.elementwise("add", node.dtype, local, total), self.hint(node), True
+        )
+        self.update(
+            total, self.elementwise("add", node.dtype, total, self.fold("sum", terms, lane))
+        )
+        return result
+
+    def _nth(self, node: Nth) -> Value:
+        """Takes the largest key that is left, once for each rank up to the highest wanted."""
+        self._rank_loops += 1
+        lo, hi = self.masks.hull(node.axis)
+        wanted = apply("add", self.masks.extreme("max", node.rank), 1)
+        count = apply("min", wanted, hi if known(lo) == 0 else apply("sub", hi, lo))
+        rank = Index(count.dtype, "rank", "for", -self._rank_loops, const(0), count)
+        limit = State("i64", "limit", rank, ordered(reduce("max", node.axis, node.body).free))
+        found = State("i64", "found", rank, ordered(node.free))
+        left = apply("where", apply("le", node.body, limit), node.body, NO_KEY)
+        best = reduce("max", node.axis, left)
+        self.hints.update({node.body: "keys", best: "best"})
+        carries = (
+            Carry(limit, const(-NO_KEY - 1), apply("sub", apply("max", best, NO_KEY + 1), 1)),
+            Carry(found, const(NO_KEY), apply("where", apply("eq", node.rank, rank), best, found)),
+        )
+        self.for_loop(For(rank, carries, ()), lambda: None)
+        return self.value(replace(found, final=True))
+
+
+def _top(weight: Weight) -> Reduce:
+    return reduce("max", weight.axis, weight.body)

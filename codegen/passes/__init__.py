@@ -1,0 +1,22 @@
+"""Rewrites of the Math IR. Each takes a checked op and returns one that means the same."""
+
+from collections.abc import Callable
+
+from codegen.ir.op import Op
+from codegen.passes.canonicalise import canonicalise
+from codegen.passes.contract import contract
+from codegen.passes.expand import expand
+from codegen.passes.online import online
+from codegen.passes.positions import positions
+from codegen.passes.ranks import ranks
+from codegen.passes.split import split
+
+PASSES: tuple[Callable[[Op], Op], ...] = (
+    canonicalise,
+    ranks,  # before split, which can share out the maximum that an argmax becomes
+    online,  # after canonicalise, which brings a softmax out to the sum over its axis
+    positions,
+    split,  # before contract, so that it meets plain sums only
+    contract,
+    expand,  # last: it hides `exp` and `**` from anything that would look for them
+)

@@ -1,0 +1,70 @@
+"""Brings equal maths to one form."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+from codegen.ir.bounds import below, length
+from codegen.ir.build import apply, const, convert, reduce
+from codegen.ir.evaluate import evaluate
+from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, Symbol
+from codegen.ir.op import Op
+from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
+from codegen.passes.common import Factor, factors, partition, product, rewrite_op
+
+
+def canonicalise(op: Op) -> Op:
+    """Guarantees that no sum holds a factor which is the same in all its terms, that floats made
+    of consts are folded, and that the indices of a kernel have distinct names."""
+    return rewrite_op(replace(op, kernels=tuple(map(_distinct_indices, op.kernels))), _simplify)
+
+
+def _distinct_indices(kernel: Kernel) -> Kernel:
+    seen: Counter[str] = Counter()
+    names = {}
+    for index in ordered(find(Index, *roots(kernel))):
+        seen[index.name] += 1
+        names[index.order] = index.name + (f"#{seen[index.name]}" if seen[index.name] > 1 else "")
+
+    def rename(node: Expr) -> Expr:
+        if not isinstance(node, Index):
+            return node
+        untiled = node.role == "parallel" and node.by == 1
+        by = None if untiled else node.by or ("auto" if node.split else None)
+        return replace(node, name=names[node.order], by=by)
+
+    return map_kernel(kernel, rewriter(rename))
+
+
+def _simplify(node: Expr) -> Expr:
+    match node:
+        case Reduce(op="sum"):
+            return _hoist(node)
+        case Apply(dtype="f32") | Cast(dtype="f32") if node.on_host:
+            value = evaluate(node)
+            return node if value is None else const(float(value))
+    return node
+
+
+def _hoist(node: Reduce) -> Expr:
+    axis = node.axis
+    inside, outside = partition(factors(node.body), lambda part: axis in part.value.free)
+    if not outside:
+        return node
+    if inside:
+        total: Expr = reduce("sum", axis, product(inside, node.dtype), node.precision)
+    else:
+        total = convert(length(axis), node.dtype)
+    outside = [part for part in outside if evaluate(part.value) != 1]
+    result = product([Factor(total), *outside], node.dtype)
+    if node.dtype != "f32" or all(map(_finite, outside)) or below(axis.lo, axis.hi):
+        return result
+    # An empty sum is 0 even when the factor that it never reads is NaN.
+    return apply("where", apply("lt", axis.lo, axis.hi), result, 0.0)
+
+
+def _finite(part: Factor) -> bool:
+    value = evaluate(part.value)
+    if value is None:
+        return isinstance(part.value, Symbol) and not part.divides
+    return math.isfinite(value) and (value != 0 or not part.divides)

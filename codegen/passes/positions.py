@@ -1,0 +1,151 @@
+"""Turns `positions` into a sort and a plain range over the sorted rows."""
+
+from dataclasses import dataclass, replace
+
+from codegen.ir.bounds import length
+from codegen.ir.build import apply, chain, const, known, load, reduce, scan
+from codegen.ir.derived import tile_size
+from codegen.ir.maths import Expr, For, Index, Kernel, Let, Positions, Statement, Store, Tensor
+from codegen.ir.op import Op
+from codegen.ir.types import TYPES
+from codegen.ir.walk import map_kernel, rewriter, writes
+from codegen.passes.common import index_name, tensor_name, unused
+
+
+@dataclass(frozen=True)
+class _Sorted:
+    """The flat positions of an id tensor in order of id, and each id's stretch of them."""
+
+    order: Tensor
+    starts: Tensor
+    counts: Tensor
+
+
+def positions(op: Op) -> Op:
+    """Guarantees that no kernel has a `positions` range.
+
+    When the id is a parallel index, one kernel sorts the positions for all who use them, and the
+    users launch a tile for each stretch of rows with one id. Any other range visits every
+    position and stores only where the id matches.
+    """
+    sorts: dict[tuple[Tensor, Expr, Expr], _Sorted] = {}
+    kernels: list[Kernel] = []
+    for kernel in op.kernels:
+        if found := next((p for p in kernel.positions if _sortable(p)), None):
+            assert isinstance(found.value, Index)
+            key = found.ids, found.value.lo, found.value.hi
+            if key not in sorts:
+                op, sorts[key] = _declare(op, found.ids, found.value)
+                name = unused(f"sort_{found.ids.name}", (k.name for k in [*op.kernels, *kernels]))
+                kernels.append(_sort(name, found.ids, found.value, sorts[key]))
+            kernel = _grouped(kernel, found, found.value, sorts[key])
+        kernels.append(_filtered(kernel))
+        sorts = {key: value for key, value in sorts.items() if key[0] not in writes(kernel)}
+    return replace(op, kernels=tuple(kernels))
+
+
+def _sortable(found: Positions) -> bool:
+    value = found.value
+    return isinstance(value, Index) and value.fixed
+
+
+def _declare(op: Op, ids: Tensor, group: Index) -> tuple[Op, _Sorted]:
+    made = []
+    for role, size in (
+        ("order", _count(ids)),
+        ("starts", length(group)),
+        ("counts", length(group)),
+    ):
+        made.append(Tensor(tensor_name(op, f"{ids.name}_{role}"), "tmp", TYPES["i32"], (size,)))
+        op = replace(op, tensors=(*op.tensors, made[-1]))
+    return op, _Sorted(*made)
+
+
+def _count(ids: Tensor) -> Expr:
+    return chain("mul", ids.shape, 1)
+
+
+def _unflatten(flat: Expr, ids: Tensor) -> list[Expr]:
+    subscripts = []
+    for size in reversed(ids.shape[1:]):
+        subscripts.append(apply("mod", flat, size))
+        flat = apply("floordiv", flat, size)
+    return [flat, *reversed(subscripts)]
+
+
+def _sort(name: str, ids: Tensor, group: Index, sort: _Sorted) -> Kernel:
+    """A stable counting sort, with one program for each id."""
+    mine = replace(group, order=0, by=None)
+    flat = Index("i32", unused("flat", [mine.name]), "axis", 1, const(0), _count(ids), "auto")
+    at = mine if known(mine.lo) == 0 else apply("sub", mine, mine.lo)
+    value = load(ids, *_unflatten(flat, ids))
+    match = apply("eq", value, mine)
+    start = reduce("sum", flat, apply("and", apply("le", mine.lo, value), apply("lt", value, mine)))
+    count = reduce("sum", flat, match)
+    row = apply("sub", apply("add", start, scan("cumsum", flat, match)), 1)
+    body: tuple[Statement, ...] = (
+        *(Let(name, x) for name, x in dict(match=match, start=start, count=count, row=row).items()),
+        Store(sort.starts, (at,), start),
+        Store(sort.counts, (at,), count),
+        Store(sort.order, (row,), flat, when=match),
+    )
+    return Kernel(name, (mine,), body, comment=f"Sorts the positions of {ids.name} by their id.")
+
+
+def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> Kernel:
+    """Id x owns the tiles from starts[x] // tile + x on, which leaves room for its ragged one."""
+    head, groups = found.indices[0], length(group)
+    tile = tile_size(head)
+    slots = apply("add", apply("floordiv", _count(found.ids), tile), groups)
+    slot = Index("i32", index_name(kernel, "slot"), "parallel", group.order, const(0), slots)
+    other = Index("i32", index_name(kernel, "group"), "axis", group.order, const(0), groups)
+
+    def first_slot(at: Expr) -> Expr:
+        return apply("add", apply("floordiv", load(sort.starts, at), tile), at)
+
+    at = apply(
+        "max", apply("sub", reduce("sum", other, apply("le", first_slot(other), slot)), 1), 0
+    )
+    start = load(sort.starts, at)
+    first = apply("add", start, apply("mul", apply("sub", slot, first_slot(at)), tile))
+    end = apply("min", apply("add", first, tile), apply("add", start, load(sort.counts, at)))
+    row = replace(head, name=f"{head.name}#row", lo=first, hi=end, by=head.by or "auto")
+    position = apply("max", load(sort.order, row), 0)
+    values: dict[Expr, Expr] = {group: at if known(group.lo) == 0 else apply("add", at, group.lo)}
+    values |= zip(found.indices, _unflatten(position, found.ids), strict=True)
+
+    place = kernel.parallel.index(head)
+    before = [index for index in kernel.parallel[:place] if index is not group]
+    split_at = next((n for n, index in enumerate(before) if index.range_free), len(before))
+    after = kernel.parallel[place + len(found.indices) :]
+    names = [Let(index.name, values[index]) for index in (group, *found.indices)]
+    names += [Let("position", position), Let("first_row", first), Let("end_row", end)]
+    moved = replace(
+        kernel,
+        parallel=(*before[:split_at], slot, *before[split_at:], row, *after),
+        positions=tuple(p for p in kernel.positions if p is not found),
+        guard=apply("lt", first, end),
+    )
+    moved = map_kernel(moved, rewriter(given=values))
+    return replace(moved, body=(*moved.body, *names))
+
+
+def _filtered(kernel: Kernel) -> Kernel:
+    if not kernel.positions:
+        return kernel
+    matches = [apply("eq", load(p.ids, *p.indices), p.value) for p in kernel.positions]
+    untiled = {index.order for p in kernel.positions for index in p.indices[1:]}
+
+    def guard(statement: Statement) -> Statement:
+        if isinstance(statement, For):
+            return replace(statement, body=tuple(map(guard, statement.body)))
+        if isinstance(statement, Store):
+            conditions = [*matches, *([statement.when] if statement.when else [])]
+            return replace(statement, when=chain("and", conditions, True))
+        return statement
+
+    def untile(node: Expr) -> Expr:
+        return replace(node, by=None) if isinstance(node, Index) and node.order in untiled else node
+
+    guarded = replace(kernel, body=tuple(map(guard, kernel.body)), positions=())
+    return map_kernel(guarded, rewriter(untile))

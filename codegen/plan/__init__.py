@@ -1,0 +1,1 @@
+"""Decides how an op runs. A plan is plain data, and each decision carries its reason."""

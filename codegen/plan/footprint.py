@@ -1,0 +1,63 @@
+"""What a program holds on the chip, as sums of tile shapes that the call evaluates."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from codegen.ir import tile
+from codegen.ir.maths import Expr
+from codegen.ir.tile import Access, Assign, Lanes, Loop, Matmul, Program, Value
+from codegen.ir.types import Type
+
+Shape = tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Estimates. A config that turns out too large at its launch gives way to the next."""
+
+    held: tuple[Shape, ...]  # the results of dots, which stay in registers
+    plain: tuple[Shape, ...]  # the other tiles
+    staged: tuple[tuple[Shape, Type], ...]  # operands that a loop loads ahead of their use
+    shared: tuple[tuple[Shape, Type], ...]  # operands that are loaded once
+
+
+def footprint(program: Program) -> Footprint:
+    """Requires a program that has not been tidied."""
+    dots = tile.values_in(Matmul, program.body)
+    of_dots = {_key(value.lanes) for dot in dots for value in (dot, *dot.args)}
+    others = {_key(x.lanes): _shape(x.lanes) for x in tile.values_in(Value, program.body)}
+    plain = [shape for key, shape in others.items() if not any(key <= k for k in of_dots)]
+    widest = [s for key, s in others.items() if s in plain and not any(key < k for k in others)]
+    staged, shared = _operands(program, {key for key in of_dots if len(key) > 1})
+    return Footprint(_held(program), tuple(dict.fromkeys(s for s in widest if s)), staged, shared)
+
+
+def _key(lanes: Lanes) -> frozenset[str]:
+    return frozenset(lane.index.name for lane in lanes)
+
+
+def _shape(lanes: Lanes) -> Shape:
+    return tuple(lane.size for lane in sorted(lanes, key=lambda lane: lane.index.order))
+
+
+def _held(program: Program) -> tuple[Shape, ...]:
+    """One tile of each shape that a dot gives, or more where one loop accumulates several."""
+    counts = Counter({_shape(dot.lanes): 1 for dot in tile.values_in(Matmul, program.body)})
+    for loop in tile.steps(program.body):
+        updates = (s for s in loop.body if isinstance(s, Assign) and s.target.mutable)
+        counts |= Counter(_shape(s.target.lanes) for s in updates if isinstance(s.args[0], Matmul))
+    return tuple(counts.elements())
+
+
+def _operands(
+    program: Program, shapes: set[frozenset[str]]
+) -> tuple[tuple[tuple[Shape, Type], ...], tuple[tuple[Shape, Type], ...]]:
+    def loads(body: tuple[tile.Step, ...]) -> list[tuple[Shape, Type]]:
+        reads = (s.args[0] for s in body if isinstance(s, Assign))
+        tiles = (x for x in reads if isinstance(x, Access) and _key(x.lanes) in shapes)
+        return [(_shape(x.lanes), x.tensor.type) for x in tiles]
+
+    loops = [step for step in tile.steps(program.body) if isinstance(step, Loop)]
+    in_loops = [loads(loop.body) for loop in loops if tile.values_in(Matmul, loop.body)]
+    staged = max(in_loops, key=len, default=[])
+    return tuple(staged), () if staged else tuple(loads(program.body)[:2])

@@ -1,0 +1,84 @@
+"""Decides which sizes each tile may take. The generated file picks among them at the call."""
+
+from dataclasses import dataclass
+
+from codegen.ir.bounds import length, widest
+from codegen.ir.build import const, known
+from codegen.ir.derived import Dot, is_lane, label, lanes, tile_size
+from codegen.ir.maths import Expr, Index, Kernel, Load
+from codegen.ir.types import BYTES
+from codegen.ir.walk import find, nodes, roots, stores
+from codegen.plan.layout import Kind, Layout
+
+_SMALLEST = 2  # Helion gives tiles of one element another shape
+_ROWS, _COLUMNS, _DEPTH, _BYTE_DEPTH = 16, 8, 16, 32  # the least that matrix instructions take
+# Triton 3.6 miscompiles narrower columns on Hopper when the rows come from another dot.
+_CHAINED_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sizes of one lane: powers of two from `least` to `most`, but no more than it needs."""
+
+    index: Index
+    kind: Kind
+    extent: Expr | None  # a bound on the index's length, if the call knows one
+    least: int
+    most: int
+    contiguous: bool  # memory runs along it, so it should stay wide
+
+    @property
+    def size(self) -> Expr:
+        """A literal where there is no choice to make."""
+        extent = known(self.extent) if self.kind == "resident" and self.extent else None
+        if extent is None:
+            return tile_size(self.index)
+        return const(max(self.least, 1 << (max(int(extent), 1) - 1).bit_length()))
+
+    @property
+    def given(self) -> int | None:
+        """The size that `by` asks for, raised to the least that works."""
+        by = self.index.by
+        return max(by, self.least) if isinstance(by, int) and self.kind != "resident" else None
+
+
+def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
+    """A Tile for each lane, by its label."""
+    top = roots(kernel)
+    limits = [limit for dot in find(Dot, *top) for limit in _limits(dot, layout)]
+    addresses = [load.subscripts for load in find(Load, *top)]
+    addresses += [store.subscripts for store in stores(kernel)]
+    contiguous = {label(i) for address in addresses for s in address[-1:] for i in s.free}
+    tiles = {}
+    for name, placement in layout.placements.items():
+        index = placement.index
+        if is_lane(index):
+            mine = [(least, most) for i, least, most in limits if label(i) == name]
+            least = max((least for least, _ in mine), default=_SMALLEST)
+            most = min((most for _, most in mine), default=8192 if index.role == "axis" else 1024)
+            extent = length(index) if index.fixed else widest(index)
+            extent = None if placement.kind == "single" or _configured(extent, index) else extent
+            wide = name in contiguous and not mine
+            tiles[name] = Tile(index, placement.kind, extent, least, max(least, most), wide)
+    return tiles
+
+
+def _configured(extent: Expr | None, index: Index) -> bool:
+    """Whether an extent depends on choices of the index's own kernel, which are still open."""
+    inside = [] if extent is None or index.fixed else nodes(extent)
+    return any(getattr(node, "kind", None) == "config" for node in inside)
+
+
+def _limits(dot: Dot, layout: Layout) -> list[tuple[Index, int, int]]:
+    rows, columns = layout.sides(dot)
+    types = [type for type in (dot.product.left, dot.product.right) if type]
+    bytewide = len(types) == 2 and all(any(BYTES[o] == 1 for o in type.options) for type in types)
+    limits = [(dot.axis, _BYTE_DEPTH if bytewide or dot.product.scaled else _DEPTH, 64)]
+    chained = any(lanes(inner) <= lanes(rows) for inner in find(Dot, rows))
+    for side, other, least, most in (
+        (rows, columns, _ROWS, 128),
+        (columns, rows, _CHAINED_COLUMNS if chained else _COLUMNS, 256),
+    ):
+        own = layout.in_order(lanes(side) - lanes(other))
+        limits += [(index, least if index is own[-1] else _SMALLEST, most) for index in own]
+    return limits

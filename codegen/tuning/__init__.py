@@ -1,0 +1,1 @@
+"""Searches for fast configs, and keeps what it finds."""

@@ -156,6 +156,8 @@ class Loop(Step):
     """From args[0] up to args[1], a tile or a value at a time, or by args[2] if there is one."""
 
     counter: Counter
+    unrolled: bool = False  # its few iterations are known when the kernel is compiled
+    recurrence: bool = False  # each iteration waits for the last, so all its loads should run ahead
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

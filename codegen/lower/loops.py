@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from codegen.ir import tile
+from codegen.ir.build import known
 from codegen.ir.maths import Expr, For, Index
 from codegen.ir.tile import Lanes, Value, Variable
 from codegen.ir.types import TYPES
 from codegen.lower.scopes import Scope, state_key
 from codegen.lower.values import Values
+
+_MOST_UNROLLED = 8
 
 
 class Loops(Values):
@@ -17,14 +21,21 @@ class Loops(Values):
         self, index: Index, *bounds: Expr, scope: Scope | None = None, comment: str = ""
     ) -> Iterator[Scope]:
         """Opens a loop over `bounds`, by default the whole of an index's range."""
-        args = tuple(map(self.value, bounds or self.masks.hull(index)))
+        bounds = bounds or self.hull(index)
+        args = tuple(map(self.value, bounds))
         scope = scope or Scope()
         scope.counters[index] = counter = self.new_counter(index)
         with self.scopes.inside(scope):
             yield scope
-        self.scopes.emit(
-            tile.Loop(counter=counter, args=args, body=tuple(scope.body), comment=comment)
-        )
+        step = tile.Loop(counter=counter, args=args, body=tuple(scope.body), comment=comment)
+        values = [known(bound) for bound in bounds]
+        if index.name.endswith("#each") and None not in values:
+            step = replace(step, unrolled=0 < (values[1] or 0) - (values[0] or 0) <= _MOST_UNROLLED)
+        inner = list(tile.steps(step.body))
+        simple = not any(s.body or isinstance(s, tile.Write) and s.fenced for s in inner)
+        if scope.states and simple and tile.values_in(tile.Matmul, step.body):
+            step = replace(step, recurrence=True)
+        self.scopes.emit(step)
 
     def carried(self, first: Value, order: Lanes, hint: str, comment: str = "") -> Variable:
         """A variable that a loop will update."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from codegen.ir.bounds import at_most, below, length, simplify
-from codegen.ir.build import apply, known
+from codegen.ir.build import apply, chain, known
 from codegen.ir.derived import Across, TileStart, label, lanes
 from codegen.ir.maths import Apply, Expr, Index, Symbol, Tensor
 from codegen.ir.walk import find, rewriter
@@ -30,8 +30,10 @@ class Masks:
             return Across(node.dtype, op, node)
         ends: dict[Expr, Expr] = {}
         for index, rising in slopes.items():
-            start = TileStart(index.dtype, index)
-            end = apply("min", apply("add", start, self.size(index)), self.hull(index)[1])
+            start, end = self.hull(index)
+            if self._tiles[label(index)].kind not in ("resident", "single"):
+                start = TileStart(index.dtype, index)
+                end = apply("min", apply("add", start, self.size(index)), end)
             ends[index] = apply("sub", end, 1) if rising == (op == "max") else start
         return simplify(rewriter(given=ends)(node))
 
@@ -39,9 +41,9 @@ class Masks:
         """Whether a lane is inside the hull. None if it always is."""
         tile, size = self._tiles[label(index)], self.size(index)
         inside = apply("lt", index, self.hull(index)[1])
-        if tile.kind == "resident" and not lanes(index.lo) | lanes(index.hi):
-            if at_most(apply("add", index.lo, size), index.hi):
-                return None
+        whole = tile.kind == "resident" and not lanes(index.lo) | lanes(index.hi)
+        if whole and at_most(apply("add", index.lo, size), index.hi):
+            return None
         if not index.fixed or any(s.kind == "dynamic" for s in find(Symbol, index)):
             return inside
         # The second test is a constant when the kernel is compiled, and then removes the mask.
@@ -79,8 +81,9 @@ def guards(tensor: Tensor, subscripts: tuple[Expr, ...], safe: tuple[Expr, ...])
     """
     tests = []
     for subscript, tested, size in zip(subscripts, safe, tensor.shape, strict=True):
-        tests += [] if at_most(0, subscript) else [apply("ge", tested, 0)]
-        tests += [] if below(subscript, size) else [apply("lt", tested, size)]
+        ends = [] if at_most(0, subscript) else [apply("ge", tested, 0)]
+        ends += [] if below(subscript, size) else [apply("lt", tested, size)]
+        tests += [chain("and", ends, True)] if ends else []
     return tests
 
 

@@ -7,9 +7,10 @@ from itertools import groupby
 from codegen.ir import tile
 from codegen.ir.build import apply, const, convert, reduce
 from codegen.ir.derived import PROGRAMS, drivers, is_lane, lanes
-from codegen.ir.maths import Expr, For, Index, Kernel, Let, Scan, Statement, Store
+from codegen.ir.maths import For, Index, Kernel, Scan, Statement, Store
 from codegen.ir.walk import find, ordered, reads, roots, statements, stores
 from codegen.lower.masks import Masks
+from codegen.lower.naming import name_values
 from codegen.lower.reductions import Reductions
 from codegen.lower.scopes import Scope
 from codegen.plan.layout import Layout
@@ -23,18 +24,10 @@ def lower(kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile]) -> tile.Pro
     return _Lowering(kernel, layout, tiles).program()
 
 
-def _names(kernel: Kernel) -> dict[Expr, Let]:
-    """The first name of each value. What is assigned to a var needs none of its own."""
-    loops = [s for s in statements(kernel.body) if isinstance(s, For)]
-    assigned = {(c.state.name, x) for s in loops for c in s.carries for x in (c.first, c.update)}
-    lets = [s for s in statements(kernel.body) if isinstance(s, Let)]
-    kept = [let for let in lets if let.comment or (let.name, let.value) not in assigned]
-    return {let.value: let for let in reversed(kept)}
-
-
 class _Lowering(Reductions):
     def __init__(self, kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile]) -> None:
-        super().__init__(layout, Masks(tiles), _names(kernel), roots(kernel))
+        names, self._body = name_values(kernel)
+        super().__init__(layout, Masks(tiles), names, roots(kernel))
         self._kernel = kernel
         self._read = set(reads(kernel))
         self._loops: list[Index] = []  # the enclosing `for` indices
@@ -66,7 +59,7 @@ class _Lowering(Reductions):
                     loops.enter_context(self.loop(index, apply("add", lo, skip), hi, step))
                 else:
                     loops.enter_context(self.loop(index))
-            self._block(self._kernel.body)
+            self._block(self._body)
 
     def _block(self, body: tuple[Statement, ...]) -> None:
         for group in self._groups(body):
@@ -103,7 +96,7 @@ class _Lowering(Reductions):
                 else id(statement)
             )
 
-        effects = sorted((s for s in body if not isinstance(s, Let)), key=sinks)
+        effects = sorted((s for s in body if isinstance(s, Store | For)), key=sinks)
         for _, run in groupby(effects, key):
             group: list[Store] = []
             for statement in run:
@@ -140,6 +133,7 @@ class _Lowering(Reductions):
                 )
                 tests = [test for test in tests if test not in inner]
                 across.remove(index)
+        self.hints.setdefault(value, f"{store.tensor.name}_tile")
         rounded = self.rounded(value, store.tensor.type)
         target = self.access(store.tensor, store.subscripts, tests, across)
         mine = [other for other in stores(self._kernel) if other.tensor == store.tensor]

@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 
 from codegen.ir import tile
+from codegen.ir.bounds import simplify
 from codegen.ir.build import apply, const, convert, known, reduce
-from codegen.ir.derived import NO_KEY, Dot, Nth, TileStart, Weight, label, lanes, weight_of
+from codegen.ir.derived import NO_KEY, Dot, Nth, TileStart, Weight, is_lane, label, lanes, weight_of
 from codegen.ir.maths import Carry, Cast, Expr, For, Index, Let, Load, Over, Reduce, Scan, State
 from codegen.ir.tile import Value, Variable
 from codegen.ir.walk import nodes, ordered, substitute
@@ -31,7 +32,7 @@ class Reductions(Loops):
         return (
             isinstance(node, Reduce | Dot)
             and self.layout.kind(node.axis) == "looped"
-            and node.axis.role == "axis"
+            and node.axis.role != "parallel"
         )
 
     def _over(self, node: Over) -> Value:
@@ -49,10 +50,15 @@ class Reductions(Loops):
         return self._partial(node)
 
     def _masked(self, op: str, axis: Index, body: Expr) -> Value:
-        return self.value(self.select(self.in_range(axis), body, neutral(op, body.dtype)))
+        masked = self.select(self.in_range(axis), body, neutral(op, body.dtype))
+        if masked is not body:
+            self.hints[masked] = "masked"
+        return self.value(masked)
 
     def _partial(self, node: Over) -> Value:
         """A reduction of the current tile."""
+        if not is_lane(node.axis):
+            return self._masked(node.op, node.axis, node.body)
         if node.op == "sum" and self._zero_padded(node.body, node.axis, exact=True):
             return self.fold("sum", self.value(node.body), self.lane(node.axis))
         return self.fold(node.op, self._masked(node.op, node.axis, node.body), self.lane(node.axis))
@@ -92,7 +98,9 @@ class Reductions(Loops):
         )
 
     def _decay(self, weight: Weight, value: Value, top: Value) -> Value:
-        scale = self.value(apply("mul", weight.scale, math.log2(math.e)))
+        factor = apply("mul", weight.scale, math.log2(math.e))
+        self.hints[factor] = "log2_scale"
+        scale = self.value(factor)
         exponent = self.elementwise("mul", "f32", self.elementwise("sub", "f32", value, top), scale)
         return self.elementwise("exp2", "f32", exponent)
 
@@ -123,9 +131,8 @@ class Reductions(Loops):
         totals = {node: self._accumulator(node) for node in dict.fromkeys([*tops, *group])}
         peel = self.masks.varying(axis) and any(isinstance(node, Dot) for node in group)
         running: dict[Expr, Variable] = {}
-        for lo, hi, interior in (
-            self.masks.stretches(axis) if peel else [(*self.masks.hull(axis), False)]
-        ):
+        for lo, hi, interior in self.masks.stretches(axis) if peel else [(*self.hull(axis), False)]:
+            self.hints.setdefault(hi, f"{label(axis)}_{'interior_end' if interior else 'end'}")
             with self.loop(axis, lo, hi, scope=Scope(interior=interior, totals=running)):
                 self._step(totals, weights)
         scopes.current.done.update({node: totals[node] for node in group})
@@ -143,8 +150,7 @@ class Reductions(Loops):
             order = tuple(
                 sorted(order, key=lambda lane: (lane.index not in a & b, lane.index not in a))
             )
-        let = self.names.get(node)
-        return self.carried(self.value(first), order, self.hint(node), let.comment if let else "")
+        return self.carried(self.value(first), order, self.hint(node), self.comment(node))
 
     def _step(self, totals: dict[Over, Variable], weights: dict[Over, Weight]) -> None:
         """Adds the current tile to each total. A sum with a Weight follows the running maximum."""
@@ -158,7 +164,9 @@ class Reductions(Loops):
             shift = self._finite(tops[top])
             rescales[weight] = self.define(self._decay(weight, totals[top], shift), "rescale", True)
             decayed = self._decay(weight, self._scores(weight), shift)
-            self.scopes.current.done[weight] = self.define(decayed, "weight", True)
+            self.scopes.current.done[weight] = self.define(
+                decayed, self.hint(weight), True, self.comment(weight)
+            )
         for node, total in totals.items():
             before: Value = total
             if node in weights:
@@ -202,14 +210,14 @@ class Reductions(Loops):
         """Takes the largest key that is left, once for each rank up to the highest wanted."""
         self._rank_loops += 1
         lo, hi = self.masks.hull(node.axis)
-        wanted = apply("add", self.masks.extreme("max", node.rank), 1)
+        wanted = simplify(apply("add", self.masks.extreme("max", node.rank), 1))
         count = apply("min", wanted, hi if known(lo) == 0 else apply("sub", hi, lo))
         rank = Index(count.dtype, "rank", "for", -self._rank_loops, const(0), count)
         limit = State("i64", "limit", rank, ordered(reduce("max", node.axis, node.body).free))
         found = State("i64", "found", rank, ordered(node.free))
         left = apply("where", apply("le", node.body, limit), node.body, NO_KEY)
         best = reduce("max", node.axis, left)
-        self.hints.update({node.body: "keys", best: "best"})
+        self.hints.update({node.body: "keys", left: "untaken", best: "best"})
         carries = (
             Carry(limit, const(-NO_KEY - 1), apply("sub", apply("max", best, NO_KEY + 1), 1)),
             Carry(found, const(NO_KEY), apply("where", apply("eq", node.rank, rank), best, found)),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.tile import Assign, Step, Value, Variable, subtree
 
-_LARGEST_STATEMENT = 18  # nodes
+_LARGEST_STATEMENT = 14  # nodes
 
 
 def tidy(program: tile.Program) -> tile.Program:
@@ -60,7 +60,7 @@ def _inline(body: tuple[Step, ...], uses: Counter[Variable]) -> tuple[Step, ...]
             source = done[movable[variable]]
             assert source
             added = sum(1 for _ in subtree(*source.args)) - 1
-            if size + added <= _LARGEST_STATEMENT or not added:
+            if size + added <= _LARGEST_STATEMENT or not added or step.args == (variable,):
                 size += added
                 step = _put(step, variable, source)
                 done[movable.pop(variable)] = None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from codegen.ir import maths, tile
 from codegen.ir.bounds import at_most
 from codegen.ir.build import Operand, apply, chain, convert, known
-from codegen.ir.derived import Across, InFp8, TileStart, is_lane, label, lanes
+from codegen.ir.derived import Across, Dot, InFp8, TileStart, is_lane, label, lanes
 from codegen.ir.maths import Apply, Cast, Const, Expr, Index, Let, Load, Over, State, Symbol
 from codegen.ir.tile import Counter, Lane, Lanes, Value, Variable
 from codegen.ir.types import TYPES, Compute, Type
@@ -17,7 +17,7 @@ from codegen.lower.scopes import Scopes, state_key
 from codegen.plan.layout import Layout
 
 _UNSIGNED = {"floordiv": "quotient", "mod": "remainder", "cdiv": "ceil_quotient"}
-_LONGEST_REPEATED = 8  # nodes in a constant that is spelled out at each use
+_LONGEST_REPEATED = 3  # nodes in a constant that is spelled out at each use
 
 
 def neutral(op: str, dtype: Compute) -> maths.Number:
@@ -69,7 +69,11 @@ class Values(ABC):
         elif let:
             kept = self.define(value, let.name, named=True, comment=let.comment)
         else:
-            named = node in self.hints or isinstance(node, Load) and bool(value.lanes)
+            named = (
+                isinstance(node, Load | Dot)
+                and bool(value.lanes)
+                or self.hints.get(node, "").endswith("_ok")
+            )
             kept = self.define(value, self.hint(node), named)
         type = node.tensor.type if isinstance(node, Load) else getattr(node, "type", None)
         if type and type.options != (node.dtype,):
@@ -81,9 +85,19 @@ class Values(ABC):
             return self.names[node].name
         if isinstance(node, Load):
             return f"{node.tensor.name}_{'tile' if lanes(node) else 'value'}"
-        if isinstance(node, Over):
+        if isinstance(node, Over) and node not in self.hints:
             return f"{node.op}_{label(node.axis)}"
-        return self.hints.get(node) or ("mask" if node.dtype == "bool" else "value")
+        usual = "mask" if node.dtype == "bool" else "value" if node.dtype == "f32" else "index"
+        return self.hints.get(node, usual)
+
+    def comment(self, node: Expr) -> str:
+        return self.names[node].comment if node in self.names else ""
+
+    def hull(self, index: Index) -> tuple[Expr, Expr]:
+        lo, hi = self.masks.hull(index)
+        self.hints.setdefault(lo, f"{label(index)}_first")
+        self.hints.setdefault(hi, f"{label(index)}_end")
+        return lo, hi
 
     def _lower(self, node: Expr) -> Value:
         match node:
@@ -175,7 +189,7 @@ class Values(ABC):
             if index in scope.counters:
                 return scope.counters[index]
         with self.scopes.at(max(depth, self.scopes.floor)) as scope:
-            fresh, lo = self.new_counter(index), self.masks.hull(index)[0]
+            fresh, lo = self.new_counter(index), self.hull(index)[0]
             assert fresh.values
             values: Value = tile.Iota(dtype=index.dtype, lanes=fresh.values.lanes)
             start = self.define(self.value(lo), fresh.start.hint)
@@ -200,6 +214,7 @@ class Values(ABC):
         """The test that hides the padding of an index's tile, if it has any."""
         test = self.masks.within(index) if is_lane(index) and not self._interior(index) else None
         if test:
+            self.hull(index)
             self.hints[test] = f"{index.name.replace('#', '_')}_ok"
         return [test] if test else []
 
@@ -235,7 +250,9 @@ class Values(ABC):
         order = list(dict.fromkeys([*order, *map(self.lane, across)]))
         masks: list[tuple[Expr, Lane | None]]
         masks = [(test, lane) for lane in order for test in self.within(lane.index)]
-        masks += [(test, None) for test in [*guards(tensor, subscripts, safe), *tests]]
+        inside = guards(tensor, subscripts, safe)
+        self.hints.update({test: f"in_{tensor.name}" for test in inside if test not in self.hints})
+        masks += [(test, None) for test in [*inside, *tests]]
         masks = [mask for mask in dict.fromkeys(masks) if known(mask[0]) is not True]
         return tile.Access(
             dtype=tensor.type.compute,

@@ -9,6 +9,7 @@ from codegen.passes.expand import expand
 from codegen.passes.online import online
 from codegen.passes.positions import positions
 from codegen.passes.ranks import ranks
+from codegen.passes.serialise import serialise
 from codegen.passes.split import split
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
@@ -18,5 +19,6 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     positions,
     split,  # before contract, so that it meets plain sums only
     contract,
+    serialise,
     expand,  # last: it hides `exp` and `**` from anything that would look for them
 )

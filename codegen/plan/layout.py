@@ -52,7 +52,8 @@ class Layout:
 def lay_out(op: Op, kernel: Kernel) -> Layout:
     top = roots(kernel)
     indices = ordered(find(Index, *top))
-    placed = {label(index): _place(op, index, top) for index in indices}
+    # A serial copy of an axis has the axis's label, and gives way to it.
+    placed = {label(i): _place(op, i, top) for i in sorted(indices, key=is_lane)}
     _shrink(op, placed, top)
     return Layout(placed, _ranks(op, kernel, indices))
 
@@ -132,7 +133,7 @@ def _shrink(op: Op, placed: dict[str, Placement], top: list[Expr]) -> None:
 
 
 def _ranks(op: Op, kernel: Kernel, indices: tuple[Index, ...]) -> dict[str, int]:
-    """Narrow sides of dots go last, to be their columns; then come the lanes that stores run along."""
+    """Narrow sides of dots go last, as their columns; before them, the lanes of stored rows."""
     outer = {index for dot in find(Dot, *roots(kernel)) for index in lanes(dot)}
     last = {i for store in stores(kernel) for s in store.subscripts[-1:] for i in s.free}
 

@@ -17,7 +17,7 @@ def usable(op: Op, plan: Plan, entries: list[Entry]) -> tuple[list[Entry], list[
         return kept, []
     message = (
         f"{len(entries) - len(kept)} of the {len(entries)} entries in {op.name}.tune.json are "
-        "ignored: the maths, or the choices that the spec allows, have changed since they were tuned"
+        "ignored: the maths, or the choices that the spec allows, changed after they were tuned"
     )
     return kept, [Diagnostic("W902", message, op.span, "run `gencode tune` again")]
 

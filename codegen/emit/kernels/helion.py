@@ -53,11 +53,14 @@ class HelionPrinter(Printer):
         self._specialise()
         self._grid()
         self.block(self.program.body)
-        return Source(self.tensors, self.parameters(*tensors), self.lines, self._forms.flat)
+        loops = [s for s in tile.steps(self.program.body) if isinstance(s, tile.Loop)]
+        ahead = tuple(loop.recurrence for loop in loops if not loop.unrolled)
+        parameters = self.parameters(*tensors)
+        return Source(self.tensors, parameters, self.lines, self._forms.flat, ahead * any(ahead))
 
     def _arguments(self, tensor: Tensor) -> list[str]:
         name = self.names[tensor.name]
-        roles = ["strides"] * (tensor in self._forms.flat) + ["table"] * tensor.listed
+        roles = ["strides"] * (tensor in self._forms.flat) + ["table", "listed"] * tensor.listed
         self._beside |= {(tensor, role): self.names.fresh(f"{name}_{role}") for role in roles}
         return [name, *(self._beside[tensor, role] for role in roles)]
 
@@ -114,7 +117,7 @@ class HelionPrinter(Printer):
         else:
             used = counter.start in self.used or counter.values in self.used
             name = self.loop_name(counter.start.hint if used else None, counter.start)
-            call = f"hl.grid({', '.join(bounds)})"
+            call = f"hl.{'static_range' if loop.unrolled else 'grid'}({', '.join(bounds)})"
         self.line(f"for {name} in {call}:")
         self.indent(name)
         if (
@@ -182,8 +185,10 @@ class HelionPrinter(Printer):
         tensor = access.tensor
         subscripts = [self.aligned(x, access.lanes).text for x in access.subscripts]
         if tensor.listed:
-            table = self._beside[tensor, "table"]
-            subscripts[0] = f"{subscripts[0]} if {table} is None else {table}[{subscripts[0]}]"
+            table, listed = self._beside[tensor, "table"], self._beside[tensor, "listed"]
+            first = self.code(access.subscripts[0])
+            spread = self.spread(Code(f"{table}[{first}]"), access.subscripts[0].lanes, access.lanes)
+            subscripts[0] = f"{spread} if {listed} else {subscripts[0]}"
         offset = Code(f"_offset({self._beside[tensor, 'strides']}, {group(subscripts)})")
         spanned = {lane for x in access.subscripts for lane in x.lanes} == set(access.lanes)
         if spanned and not all(map(self._forms.is_number, access.subscripts)):

@@ -95,6 +95,8 @@ class Forms:
                 and self._is_constant(value)
             ):
                 return args
+        elif op in ("and", "or"):
+            return tuple(sorted(args, key=self.is_number))
         elif op in _WITH_NUMBERS:
             return args
         if op in _WITH_NUMBERS | _BY_NUMBERS:

@@ -35,6 +35,8 @@ class Launch:
     modes: list[str]
     index: str | None
     steady: str | None
+    stages: str | None
+    recurrences: tuple[bool, ...]
     grid_rank: int
     tensors: list[str]
     layouts: list[str]  # for each tensor: its dynamic dimensions, and how the kernel takes it
@@ -68,6 +70,8 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         modes=list(symbols.modes.values()),
         index=symbols.extras.get("INDEX"),
         steady=symbols.extras.get("STEADY"),
+        stages=symbols.extras.get("STAGES"),
+        recurrences=source.recurrences,
         grid_rank=len(plan.program.grid),
         tensors=[names[tensor.name] for tensor in source.tensors],
         layouts=[_layout(tensor, source) for tensor in source.tensors],

@@ -42,6 +42,7 @@ class Source:
     parameters: list[str]
     body: list[str]
     flat: frozenset[Tensor] = frozenset()  # tensors that it takes as one dimension, with strides
+    recurrences: tuple[bool, ...] = ()  # for each loop, where a config has to name them by place
 
 
 class Printer(ABC):
@@ -183,15 +184,17 @@ class Printer(ABC):
 
     def aligned(self, value: Value, lanes: Lanes) -> Code:
         """A value with its lanes in this order, and a dimension of 1 for each that it lacks."""
-        code = self.code(value)
-        order = [value.lanes.index(lane) for lane in lanes if lane in value.lanes]
+        return self.spread(self.code(value), value.lanes, lanes)
+
+    def spread(self, code: Code, own: Lanes, lanes: Lanes) -> Code:
+        order = [own.index(lane) for lane in lanes if lane in own]
         if order == [1, 0]:
             code = fill(self.forms["transpose"], code)
         elif order != sorted(order):
             code = fill(self.forms["permute"], code, group([str(n) for n in order]))
-        if not value.lanes or len(value.lanes) == len(lanes):
+        if not own or len(own) == len(lanes):
             return code
-        spread = ", ".join(":" if lane in value.lanes else "None" for lane in lanes)
+        spread = ", ".join(":" if lane in own else "None" for lane in lanes)
         return fill(f"{{0}}[{spread}]", code)
 
     def mask(self, access: Access) -> Code | None:

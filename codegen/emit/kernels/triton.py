@@ -98,7 +98,9 @@ class TritonPrinter(Printer):
         start = self.loop_name(
             counter.start.hint if self._is_used(counter) else None, counter.start
         )
-        self.line(f"for {start} in range({', '.join(bounds)}):")
+        bounds += [f"num_stages={self.symbols.extra('STAGES')}"] if loop.recurrence else []
+        kind = "tl.static_range" if loop.unrolled else "tl.range" if loop.recurrence else "range"
+        self.line(f"for {start} in {kind}({', '.join(bounds)}):")
         self.indent(start)
         self._values(counter, Code(start))
 

@@ -1,0 +1,103 @@
+"""Each example op as one would write it in PyTorch, in float64, sharing nothing with the compiler.
+
+Each takes the op's arguments and returns its outputs, or else the new value of its `inout`.
+"""
+
+import torch
+import torch.nn.functional as F
+
+CHUNK = 64
+
+
+def _wide(*tensors):
+    return [torch.stack(x).double() if isinstance(x, list) else x.double() for x in tensors]
+
+
+def _by_head(*tensors):
+    """[B, T, H, ...] as [B, H, T, ...]."""
+    return [x.transpose(1, 2) for x in _wide(*tensors)]
+
+
+def matmul(a, b):
+    return a.double() @ b.double()
+
+
+def rmsnorm(x, weight, eps=1e-6):
+    return F.rms_norm(x.double(), weight.shape, weight.double(), eps)
+
+
+def attention(q, k, v):
+    return F.scaled_dot_product_attention(*_wide(q, k, v), is_causal=True)
+
+
+def deltanet_o(q, k, v, h, g, scale=None):
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    chunks = zip(*(x.split(CHUNK, 2) for x in _by_head(q, k, v, g[..., None])), strict=True)
+    rows = []
+    for (qc, kc, vc, gc), state in zip(chunks, h.double().unbind(1), strict=True):
+        decay = (gc - gc.mT).tril().exp().tril()
+        rows.append((qc @ kc.mT * decay) @ vc + gc.exp() * (qc @ state))
+    return torch.cat(rows, 2).transpose(1, 2) * scale
+
+
+def deltanet_h(k, w, u, g):
+    B, _, H, K = k.shape
+    chunks = zip(*(x.split(CHUNK, 2) for x in _by_head(k, w, u, g[..., None])), strict=True)
+    state, states, rows = k.new_zeros(B, H, K, u.shape[-1], dtype=torch.float64), [], []
+    for kc, wc, uc, gc in chunks:
+        states.append(state)
+        rows.append(uc - wc @ state)
+        last = gc[:, :, -1:]
+        state = last.exp() * state + (kc * (last - gc).exp()).mT @ rows[-1]
+    return torch.stack(states, 1), torch.cat(rows, 2).transpose(1, 2)
+
+
+def mla_decode(q, kv, kv_scale, kv_indptr, scale=None, latent=512):
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    ends, results = kv_indptr.tolist(), []
+    for b, query in enumerate(q.double()):
+        rows = kv[ends[b] : ends[b + 1], 0].double() * kv_scale.double()
+        results.append((query @ rows.T * scale).softmax(-1) @ rows[:, :latent])
+    return torch.stack(results)
+
+
+def paged_decode(q, k_cache, v_cache, pages, lengths, scale=None):
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    group, results = q.shape[1] // k_cache.shape[2], []
+    for query, table, length in zip(q.double(), pages, lengths.tolist(), strict=True):
+        used = table[: -(-length // k_cache.shape[1])].long()
+        keys, values = (
+            cache[used].flatten(0, 1)[:length].repeat_interleave(group, 1).double()
+            for cache in (k_cache, v_cache)
+        )
+        p = (torch.einsum("hd,thd->ht", query, keys) * scale).softmax(-1)
+        results.append(torch.einsum("ht,thd->hd", p, values))
+    return torch.stack(results)
+
+
+def lora(x, adapter, down, up, y, scale=1.0):
+    x, down, up = _wide(x, down, up)
+    y = y.double().clone()
+    for a in range(len(down)):
+        y[adapter == a] += scale * x[adapter == a] @ down[a] @ up[a]
+    return y
+
+
+def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, top=4, rounding=True):
+    """With `rounding`, each layer's result is rounded as an fp16 module's would be."""
+
+    def half(value):
+        return value.half().double() if rounding else value
+
+    def swiglu(rows, gate, up):
+        return half(half(F.silu(half(rows @ gate))) * half(rows @ up))
+
+    x, router, w_gate, w_up, w_down = _wide(x, router, w_gate, w_up, w_down)
+    s_gate, s_up, s_down = _wide(s_gate, s_up, s_down)
+    ranked = half(half(x @ router.T).softmax(-1)).sort(stable=True, descending=True)
+    y = swiglu(x, s_gate, s_up) @ s_down
+    for e in range(len(router)):
+        token, rank = (ranked.indices[:, :top] == e).nonzero(as_tuple=True)
+        result = half(swiglu(x[token], w_gate[e], w_up[e]) @ w_down[e])
+        y[token] += half(result * ranked.values[token, rank, None])
+    return y

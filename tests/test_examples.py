@@ -1,0 +1,55 @@
+"""Every spec in spec/ against its oracle, at its `test` lines and its own tolerance."""
+
+import pytest
+import torch
+
+from codegen.frontend import read_op
+from codegen.harness.inputs import arguments, label
+from tests import oracles
+from tests.support import ROOT, SPECS
+from tests.support.calling import (
+    edited,
+    every_backend,
+    example,
+    expect_tolerance,
+    function,
+    sample,
+)
+
+OPS = {path.stem: read_op(path.read_text())[0] for path in sorted(SPECS.glob("*.kdsl"))}
+CASES = [
+    pytest.param(name, number, id=f"{name} {label(case)}")
+    for name, op in OPS.items()
+    for number, case in enumerate(op.tests)
+]
+
+
+@every_backend
+@pytest.mark.parametrize(("name", "number"), CASES)
+def test_an_example_matches_its_oracle(name, number, backend):
+    op, inputs = OPS[name], sample(name, number)
+    given = arguments(op, inputs)
+    got = function(example(name), backend)(*given)
+    if not op.outputs:
+        (got,) = (x for x, param in zip(given, op.params, strict=True) if param.name == "y")
+    expect_tolerance(name, got, getattr(oracles, name)(**inputs), number)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_an_example_has_sizes_to_test_and_time_and_is_documented(name):
+    assert OPS[name].tests and OPS[name].benches
+    assert f"{name}.kdsl" in (ROOT / "docs" / "examples.md").read_text()
+
+
+def test_moe_is_closer_to_float64_without_its_casts():
+    """Prints the figures of docs/examples.md."""
+    rounded = example("moe")
+    plain = edited(rounded, "f16(silu(f16(gate))) * f16(up)", "silu(gate) * up")
+    inputs = {name: x.cpu() for name, x in sample("moe").items()}
+    exact = oracles.moe(**inputs, rounding=False)
+    errors = []
+    for name, text in ("rounded", rounded), ("plain", plain):
+        gap = function(text, "reference")(**inputs) - exact
+        errors.append(torch.linalg.norm(gap) / torch.linalg.norm(exact))
+        print(f"\n{name}: relative L2 error {errors[-1]:.1e}, largest {gap.abs().max():.1e}")
+    assert errors[1] < errors[0] < 1e-3

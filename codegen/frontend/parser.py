@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lark import Lark, Token, Tree, UnexpectedToken
 
+from codegen.cache import cache_folder
 from codegen.diagnostics import Span, split_lines
 from codegen.frontend import limits, syntax
 from codegen.frontend.codes import Code
@@ -19,7 +20,8 @@ _HEADS_OF_STATEMENTS = ("KERNEL", "PARALLEL", "FOR")
 @cache
 def grammar() -> Lark:
     text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    return Lark(text, parser="lalr", lexer="basic", keep_all_tokens=True)
+    tables = str(folder / "grammar") if (folder := cache_folder()) else False
+    return Lark(text, parser="lalr", lexer="basic", keep_all_tokens=True, cache=tables)
 
 
 def parse(text: str, report: Report) -> syntax.Spec:

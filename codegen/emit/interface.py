@@ -24,7 +24,7 @@ class Argument:
     inout: bool = False
     rank: int = 0
     shape: str = ""
-    dtypes: str = ""  # the torch dtypes that are allowed
+    dtypes: str = ""  # the torch dtypes that are allowed, or the one that a result has
     python_type: str = ""  # of a scalar
     default: str | None = None
 
@@ -42,6 +42,7 @@ class Interface:
     bounds: list[tuple[str, str]]  # a size that could come out negative, and the message
     requires: list[tuple[str, str]]  # a condition, and the message
     scalar_conditions: list[str]  # those conditions that read a scalar argument
+    registered: bool = True  # whether the file gives PyTorch an operator, as `library.jinja` does
 
     @property
     def tensors(self) -> list[Argument]:
@@ -71,7 +72,7 @@ def describe(op: Op, names: Names) -> Interface:
         function=safe(op.name),
         comment=op.comment,
         arguments=arguments,
-        results=[_tensor(tensor, tensor.name, host, "") for tensor in op.outputs],
+        results=[_tensor(t, t.name, host, host.dtype(t.type)) for t in op.outputs],
         consts=[(names[c.name], number(c.value).text) for c in op.consts if c.value is not None],
         sizes=[
             (names[b.size.name], f"{names[b.tensor.name]}.shape[{b.dim}]{_minus(b.offset)}")

@@ -10,7 +10,8 @@ from codegen import driver
 from codegen.cli.errors import Failure, UsageError
 from codegen.diagnostics import Diagnostic, SpecError, render
 from codegen.emit.names import public
-from codegen.emit.templates import TemplateError, Templates
+from codegen.emit.template_errors import TemplateError
+from codegen.emit.templates import Templates
 from codegen.ir.maths import Number
 
 SPEC_FOLDER = Path("spec")
@@ -91,6 +92,12 @@ def find(given: Sequence[Path]) -> list[Path]:
         for file in files:
             found.setdefault(file.resolve(), file)
     return list(found.values())
+
+
+def one(path: Path) -> Path:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder: name one spec")
+    return find([path])[0]
 
 
 def compile_all(

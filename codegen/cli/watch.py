@@ -9,7 +9,7 @@ from pathlib import Path
 
 from codegen.cli.errors import UsageError, reported
 from codegen.cli.specs import SPEC_FOLDER, find
-from codegen.emit.templates import search_path
+from codegen.emit.templates import search_path, template_files
 
 _POLL_SECONDS = 0.1
 
@@ -38,7 +38,7 @@ def _state(options: argparse.Namespace) -> dict[Path, tuple[int, int, int]]:
     for given in options.specs or [SPEC_FOLDER]:
         paths += given.glob("*.kdsl") if given.is_dir() else [given]
         paths += (given if given.is_dir() else given.parent).glob("*.tune.json")
-    paths += (path for folder in search_path(options.templates) for path in folder.rglob("*.jinja"))
+    paths += (path for folder in search_path(options.templates) for path in template_files(folder))
     state = {}
     for path in paths:
         with suppress(OSError):

@@ -1,0 +1,84 @@
+"""`gencode explain SPEC`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from codegen.cli import specs as loading
+from codegen.cli.errors import RUN_EXTRA, UsageError, missing_libraries
+from codegen.driver import Build
+from codegen.ir.cost import op_cost
+from codegen.ir.op import BACKENDS, Case, Op
+from codegen.report import facts, passes, text
+
+_ARCHS = {"nvidia": ("sm80", "sm90", "sm100"), "amd": ("gfx942", "gfx950"), "generic": ()}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("spec", metavar="SPEC", type=Path, help="a .kdsl file")
+    loading.add_build_options(parser)
+    parser.add_argument("--target", choices=list(BACKENDS), help="explain this target only")
+    parser.add_argument(
+        "--arch",
+        dest="archs",
+        choices=[arch for archs in _ARCHS.values() for arch in archs],
+        action="append",
+        help="compile for this GPU only; may be repeated",
+    )
+    parser.add_argument(
+        "--bench",
+        metavar="N",
+        type=int,
+        help="compile at the Nth `bench` line (default: the one with the most work)",
+    )
+    parser.add_argument(
+        "--no-compile", action="store_true", help="leave out shared memory, registers and spills"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--ir", action="store_true", help="print each pass's output instead")
+
+
+def run(options: argparse.Namespace) -> bool:
+    (spec,) = loading.compile_all([loading.one(options.spec)], options)
+    build = spec.build
+    if options.ir:
+        stages = passes.stages(build.op)
+        print(json.dumps(stages, indent=2) if options.json else passes.as_text(stages))
+        return True
+    case = _case(build.op, options.bench)
+    found = facts.describe(build.op, build.plan)
+    if options.target:
+        found["targets"] = {options.target: found["targets"][options.target]}
+    if not options.json:
+        print(text.plan(found), end="\n\n", flush=True)
+    found["resources"] = _resources(build, case, options)
+    print(json.dumps(found, indent=2) if options.json else text.resources(found["resources"]))
+    return True
+
+
+def _case(op: Op, number: int | None) -> Case | None:
+    if number is None:
+        costs = [(op_cost(op, case), case) for case in op.benches or op.tests]
+        return max(costs, key=lambda x: (x[0].flops, x[0].bytes))[1] if costs else None
+    if not 1 <= number <= len(op.benches):
+        raise UsageError(f"--bench {number}: the spec has {len(op.benches)} `bench` line(s)")
+    return op.benches[number - 1]
+
+
+def _resources(build: Build, case: Case | None, options: argparse.Namespace) -> facts.Facts:
+    targets = [options.target] if options.target else list(_ARCHS)
+    archs = list(dict.fromkeys(options.archs or (a for t in targets for a in _ARCHS[t])))
+    if options.no_compile:
+        skipped = "--no-compile was given"
+    elif not archs:
+        skipped = "this target names no GPU; give one with --arch"
+    elif case is None:
+        skipped = "the spec has no `bench` or `test` line to give sizes"
+    elif missing := missing_libraries():
+        skipped = f"they need {', '.join(missing)}; {RUN_EXTRA}"
+    else:
+        from codegen.report import resources
+
+        gpus = resources.compile_for(build, case, archs)
+        return {"skipped": None, "case": facts.settings(case), "gpus": gpus}
+    return {"skipped": skipped, "case": None, "gpus": []}

@@ -1,0 +1,1 @@
+"""Describes plans, IR and changes to people. Nothing here affects the generated files."""

@@ -1,0 +1,125 @@
+"""What `gencode explain` knows of a plan, as the data that its `--json` prints."""
+
+from dataclasses import asdict
+from typing import Any
+
+from codegen.ir.cost import op_cost
+from codegen.ir.derived import Dot, label
+from codegen.ir.op import Case, Op
+from codegen.ir.walk import find, roots
+from codegen.plan.precision import EXACT, Mode, allowed
+from codegen.plan.schedules import choosable, follows
+from codegen.planner import KernelPlan, Plan
+from codegen.report import tile
+from codegen.report.maths import BriefPrinter, expression
+
+Facts = dict[str, Any]
+
+
+def describe(op: Op, plan: Plan) -> Facts:
+    return {
+        "op": op.name,
+        "targets": {
+            target: {"backend": choice.backend, "reason": choice.reason}
+            for target, choice in plan.choices.items()
+        },
+        "kernels": [_kernel(op, kernel) for kernel in plan.kernels],
+        "costs": [{"case": settings(case), **asdict(op_cost(op, case))} for case in op.benches],
+        "notes": _notes(op, plan),
+    }
+
+
+def settings(case: Case) -> dict[str, object]:
+    return {**case.sizes, **case.types, **case.scalars}
+
+
+def _kernel(op: Op, plan: KernelPlan) -> Facts:
+    printer = BriefPrinter(plan.kernel)
+    tiles = [f"tile {name.partition('#')[0]}" for name in choosable(plan.tiles)]
+    scheduled = any(kernel.name == follows(plan.kernel) for kernel in op.kernels)
+    return {
+        "name": plan.kernel.name,
+        "loops": [_loop(plan, name, printer) for name in plan.layout.placements],
+        "products": [
+            {
+                "axis": label(dot.axis),
+                "operands": [printer.code(side).text for side in (dot.body, dot.right)],
+                "precision_line": dot.product.precision,
+                "modes": _modes(op, plan.modes[dot.product]),
+            }
+            for dot in find(Dot, *roots(plan.kernel))
+        ],
+        "guards": [
+            {"access": access, "conditions": conditions}
+            for access, conditions in tile.guards(plan.program)
+        ],
+        "copies": [tensor.name for tensor in plan.copies],
+        "schedule": follows(plan.kernel) if scheduled else None,
+        "choices": [*dict.fromkeys(tiles), *plan.knobs],
+        "pins": [
+            {"arch": pin.arch, "when": pin.when and expression(pin.when), "config": pin.config}
+            for pin in plan.pins
+        ],
+    }
+
+
+def _loop(plan: KernelPlan, name: str, printer: BriefPrinter) -> Facts:
+    placement = plan.layout.placements[name]
+    index = placement.index
+    return {
+        "index": name,
+        "range": [printer.code(index.lo).text, printer.code(index.hi).text],
+        "kind": placement.kind,
+        "tile": _tile(plan, name),
+        "reason": placement.reason,
+    }
+
+
+def _tile(plan: KernelPlan, name: str) -> str:
+    sizes = plan.tiles.get(name)
+    if sizes is None:
+        return "1"
+    if name in choosable(plan.tiles):
+        return str(sizes.given or f"{sizes.least} to {sizes.most}")
+    size = expression(sizes.size)
+    return size if size.isdigit() else "whole"
+
+
+def _modes(op: Op, mode: Mode) -> list[Facts]:
+    """For each choice of types: the first mode, then those that tuning may put in its place."""
+    return [
+        {
+            "types": {type.name: x for type, x in zip(mode.types, options, strict=True)},
+            "multiplied_as": list(
+                dict.fromkeys(_mode(mode, default, x) for x in allowed(op, mode.precision))
+            ),
+        }
+        for options, default in mode.defaults
+    ]
+
+
+def _mode(mode: Mode, default: str, wanted: str) -> str:
+    """As `_mode` in configs.jinja decides it, on a GPU that has every mode."""
+    if wanted == "fp8" and mode.scaled:
+        return wanted
+    wanted = EXACT if wanted == "fp8" else wanted
+    return wanted if default == "f32" or wanted == "ieee" and default != "i8" else default
+
+
+def _notes(op: Op, plan: Plan) -> list[str]:
+    notes = []
+    if names := [tensor.name for tensor in op.tensors if "fp8" in tensor.type.options]:
+        notes.append(
+            f"sm80 lacks fp8, so a call raises there if {' or '.join(names)} is fp8; "
+            "later NVIDIA GPUs take float8_e4m3fn and lack float8_e4m3fnuz"
+        )
+    kinds = {
+        kind
+        for kernel in plan.kernels
+        for mode in kernel.modes.values()
+        for row in _modes(op, mode)
+        for kind in row["multiplied_as"]
+    }
+    if kinds & {"tf32x3", "tf32"} or any("fp8" in line.modes for line in op.precisions):
+        notes.append("a GPU that lacks a precision mode uses a more exact one")
+    return notes

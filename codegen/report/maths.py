@@ -1,0 +1,189 @@
+"""Prints the Math IR in the notation of specs."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from codegen.emit.code import INFIX, Code, fill, number
+from codegen.ir import maths
+from codegen.ir.maths import Expr, For, Index, Kernel, Let, Statement, Store, Tensor
+from codegen.ir.op import Op
+from codegen.ir.walk import find, nodes, ordered, roots, statements
+
+_FORMS = INFIX | {
+    "floordiv": "{0} // {1}",
+    "mod": "{0} % {1}",
+    "pow": "{0} ** {1}",
+    "and": "{0} and {1}",
+    "or": "{0} or {1}",
+    "not": "not {0}",
+}
+_SHORT = 40  # a value that is used twice gets a line of its own if it is longer
+_LONG = 160
+
+
+def applied(op: str, args: list[Code]) -> Code:
+    return fill(_FORMS[op], *args) if op in _FORMS else Code(f"{op}({listed(args)})")
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def expression(node: Expr) -> str:
+    """A size or a condition."""
+    return Printer().code(node).text
+
+
+def declaration(tensor: Tensor) -> str:
+    sizes = [expression(size) for size in tensor.shape]
+    first = f"[{sizes.pop(0)}]" if tensor.listed else ""
+    zeroed = " = 0" if tensor.zeroed else ""
+    return f"{tensor.role} {tensor.name}: {tensor.type.name}{first}[{listed(sizes)}]{zeroed}"
+
+
+def hints(index: Index) -> str:
+    given = (("by", index.by), ("split", index.split))
+    return "".join(f" {word} {value}" for word, value in given if value)
+
+
+def op_lines(op: Op) -> list[str]:
+    lines = [declaration(tensor) for tensor in op.tensors]
+    for kernel in op.kernels:
+        lines += [f"kernel {kernel.name}:", *(f"  {x}" for x in KernelPrinter(kernel).lines)]
+    return lines
+
+
+class Printer:
+    """Prints each node once, however many paths lead to it."""
+
+    def __init__(self) -> None:
+        self._done: dict[Expr, Code] = {}
+
+    def code(self, root: Expr) -> Code:
+        for node in nodes(root, enter=lambda node: node not in self._done):
+            if node not in self._done:
+                self._done[node] = self._kept(node, self._spell(node))
+        return self._done[root]
+
+    def _kept(self, node: Expr, code: Code) -> Code:
+        return code
+
+    def _spell(self, node: Expr) -> Code:
+        args = [self._done[operand] for operand in node.operands]
+        match node:
+            case maths.Const(value=value):
+                return Code(str(value), number(value).level)
+            case maths.Symbol(name=name):
+                return Code(f"<{name}>" if " " in name else name)
+            case Index(name=name) | maths.State(name=name):
+                return Code(name)
+            case maths.TypeIs():
+                return fill("{0} == {1}", node.type.name, node.option)
+            case maths.Load():
+                return Code(f"{node.tensor.name}[{listed(args)}]")
+            case maths.Apply():
+                return applied(node.op, args)
+            case maths.Cast():
+                return Code(f"{node.type.name}({args[0]})")
+            case maths.Reduce() | maths.Scan() | maths.Rank():
+                return Code(f"{node.op}({args[0]}: {listed(args[1:])})")
+            case maths.Over():
+                return Code(f"{type(node).__name__.lower()}({args[0]}: {listed(args[1:])})")
+        words = [part for part in list(node.parts.values())[1:] if isinstance(part, str)]
+        return Code(f"{type(node).__name__}({listed([*words, *args])})")
+
+
+def _names(kernel: Kernel) -> dict[Expr, str]:
+    """The first name that the spec gives to each value that is more than a name or a number."""
+    lets = [s for s in statements(kernel.body) if isinstance(s, Let) and _is_compound(s.value)]
+    return {let.value: let.name for let in reversed(lets)}
+
+
+def _is_compound(node: Expr) -> bool:
+    return bool(node.operands) and not isinstance(node, Index | maths.State)
+
+
+class BriefPrinter(Printer):
+    """Prints a kernel's values within a sentence: by the spec's names, with long parts cut."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self._names = _names(kernel)
+
+    def _kept(self, node: Expr, code: Code) -> Code:
+        if node in self._names:
+            return Code(self._names[node])
+        if isinstance(node, maths.Over):
+            return Code(f"{code.text.partition(':')[0]}: ...)")
+        return code if len(code.text) <= _LONG else Code(code.text[:_LONG] + "...", code.level)
+
+
+class KernelPrinter(Printer):
+    """`lines` is the kernel. Values keep the spec's names, and other shared ones get %1, %2, ..."""
+
+    def __init__(self, kernel: Kernel, *, with_hints: bool = True) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+        self._with_hints, self._indent, self._numbered = with_hints, "", 0
+        top = roots(kernel)
+        self._uses = Counter([*top, *(x for node in nodes(*top) for x in node.operands)])
+        self._names = _names(kernel)
+        self._header(kernel)
+        self._block(kernel.body)
+
+    def _kept(self, node: Expr, code: Code) -> Code:
+        if not _is_compound(node):
+            return code
+        name = self._names.get(node)
+        if name is None and self._uses[node] > 1 and len(code.text) > _SHORT:
+            self._numbered += 1
+            name = f"%{self._numbered}"
+        if name is not None:
+            self._add(f"{name} = {code}")
+        return Code(name) if name else code
+
+    def _add(self, line: str) -> None:
+        self.lines.append(self._indent + line)
+
+    def _declare(self, index: Index) -> None:
+        lo, hi = self.code(index.lo).text, self.code(index.hi).text
+        extent = hi if lo == "0" else f"{lo} .. {hi}"
+        self._add(f"{index.role} {index.name} in {extent}{hints(index) * self._with_hints}")
+
+    def _header(self, kernel: Kernel) -> None:
+        axes = ordered(index for index in find(Index, *roots(kernel)) if index.role == "axis")
+        for index in kernel.parallel:
+            self._declare(index)
+        for group in kernel.positions:
+            names = listed(index.name for index in group.indices)
+            self._add(f"({names}) in positions({group.ids.name}, {self.code(group.value)})")
+        if kernel.guard:
+            self._add(f"only when {self.code(kernel.guard)}")
+        for axis in axes:
+            self._declare(axis)
+
+    def _block(self, body: tuple[Statement, ...]) -> None:
+        for statement in body:
+            if isinstance(statement, Store):
+                self._add(" ".join(self._store(statement)))
+            elif isinstance(statement, For):
+                self._loop(statement)
+            elif self._uses[statement.value]:
+                self.code(statement.value)
+
+    def _store(self, store: Store) -> Iterator[str]:
+        yield f"{store.tensor.name}[{listed(map(self.code, store.subscripts))}]"
+        yield f"{'+=' if store.add else '='} {self.code(store.value)}"
+        if store.when:
+            yield f"when {self.code(store.when)}"
+
+    def _loop(self, loop: For) -> None:
+        for carry in loop.carries:
+            self._add(f"var {carry.state.name} = {self.code(carry.first)}")
+        self._declare(loop.index)
+        self._indent += "  "
+        self._block(loop.body)
+        for carry in loop.carries:
+            if (update := self.code(carry.update).text) != carry.state.name:
+                self._add(f"{carry.state.name} = {update}")
+        self._indent = self._indent[:-2]

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
-from codegen.ir.derived import Dot, Product
+from codegen.ir.derived import WORKER, Dot, Product
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, roots
 from codegen.lower.hazards import overwritten, read_copies
-from codegen.lower.program import WORKER, lower
+from codegen.lower.program import lower
 from codegen.passes import PASSES
 from codegen.passes.common import tensor_name
 from codegen.plan.backend import Choice, choose_backends
-from codegen.plan.footprint import Footprint, footprint
+from codegen.plan.footprint import Footprint, blocks, footprint
 from codegen.plan.layout import Layout, lay_out
 from codegen.plan.precision import Mode, allowed, mode_of
 from codegen.plan.schedules import Pin, follows, ignored_hints, pins, unfollowed
@@ -95,6 +95,11 @@ def _knobs(
     knobs = ["warps", "stages"]
     if part:
         knobs.append(split_knob(part))
+    if blocks(program):
+        knobs.append("tma")
+    loops = [step for step in tile.steps(program.body) if isinstance(step, tile.Loop)]
+    if any(tile.values_in(tile.Matmul, loop.body) and not loop.recurrence for loop in loops):
+        knobs.append("persistent")
     if program.grid and program.grid[-1].index is WORKER:
         knobs.append("programs")
     elif (

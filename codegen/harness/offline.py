@@ -90,7 +90,8 @@ def compile_job(
 
     def tensor(shape: tuple[int, ...], name: str) -> torch.Tensor:
         dtype = module._fp8(None) if name == "fp8" else torch_dtype(name, torch.device("cpu"))
-        return torch.empty(shape, dtype=dtype, device="meta")
+        # Helion cannot lower reductions of meta tensors. Memory that is never touched is free.
+        return torch.empty(shape, dtype=dtype, device="cpu" if "helion" in vars(module) else "meta")
 
     binaries: list[Any] = []
     triton.runtime.driver.set_active(_driver(target))
@@ -102,7 +103,7 @@ def compile_job(
     (launcher,) = module._LAUNCHERS.values()
     started = [(name, launch) for name, launch in launcher.launches.items() if launch.start]
     return [
-        Compiled(name, launch.config, binary.metadata.shared, *_usage(binary))
+        Compiled(name, launch.config, binary.metadata.shared, *usage(binary))
         for (name, launch), binary in zip(started, binaries, strict=True)
     ]
 
@@ -130,7 +131,8 @@ def _compile_only(run: Any, target: Target, binaries: list[Any], *args: Any, **o
     return binary
 
 
-def _usage(binary: Any) -> tuple[int, int, str]:
+def usage(binary: Any) -> tuple[int, int, str]:
+    """The registers, spills and assembly of a compiled kernel."""
     import triton
 
     def count(pattern: str, text: str) -> int:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from codegen.ir.maths import Apply, Expr, Index, Over, Symbol
+from codegen.ir.maths import Apply, Const, Expr, Index, Over, Symbol
 from codegen.ir.types import Type
 from codegen.ir.walk import nodes
 
@@ -45,7 +45,6 @@ class Product:
     left: Type | None
     right: Type | None
     precision: str | None  # the `precision` line that rules it
-    weighted: bool = False  # the computed side is a Weight, and so lies in 0..1
     scaled: bool = False  # its operands are scaled whenever the mode is fp8
 
 
@@ -140,4 +139,6 @@ def part_count(kernel: str, index: Index) -> Symbol:
     return Symbol("i32", f"split {label(index)} of {kernel}", "config")
 
 
+# The programs that share a `parallel` range which the call does not know, and which one this is.
 PROGRAMS = Symbol("i32", "programs", "config")
+WORKER = Index("i32", "worker", "parallel", -1, Const("i32", 0), PROGRAMS)

@@ -102,11 +102,13 @@ class Access(Value):
     """Elements of a tensor, in its stored type; 0 where a mask is false.
 
     `args` holds the subscripts, then the masks. `bounds` gives, for each mask, the lane whose
-    padding it hides, or None for any other condition.
+    padding it hides, or None for any other condition. It has a `corner` if it is a plain
+    rectangle whose masks hide only what lies outside the tensor: the copy engine (TMA) can load it.
     """
 
     tensor: Tensor
     bounds: tuple[Lane | None, ...]
+    corner: tuple[Value, ...] = ()
 
     @property
     def subscripts(self) -> tuple[Value, ...]:
@@ -115,6 +117,11 @@ class Access(Value):
     @property
     def masks(self) -> tuple[Value, ...]:
         return self.args[len(self.tensor.shape) :]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Block(Value):
+    """The Access args[0], with its corner in the other args, for a back end that will use it."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

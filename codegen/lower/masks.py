@@ -6,7 +6,7 @@ from codegen.ir.bounds import at_most, below, length, simplify
 from codegen.ir.build import apply, chain, known
 from codegen.ir.derived import Across, TileStart, label, lanes
 from codegen.ir.maths import Apply, Expr, Index, Symbol, Tensor
-from codegen.ir.walk import find, rewriter
+from codegen.ir.walk import find, flatten, nodes, rewriter
 from codegen.plan.tiles import Tile
 
 
@@ -28,7 +28,7 @@ class Masks:
         slopes = _slopes(node)
         if slopes is None:
             return Across(node.dtype, op, node)
-        ends: dict[Expr, Expr] = {}
+        ends: dict[Expr, Expr] = {x: x for x in nodes(node) if not lanes(x)}
         for index, rising in slopes.items():
             start, end = self.hull(index)
             if self._tiles[label(index)].kind not in ("resident", "single"):
@@ -51,6 +51,15 @@ class Masks:
         if tile.kind == "resident":
             return inside if known(size) else apply("or", inside, apply("eq", count, size))
         return apply("or", inside, apply("eq", apply("mod", count, size), 0))
+
+    def reaches(self, index: Index, end: Expr) -> bool:
+        """Whether all of a tile's padding lies at `end` or beyond."""
+        if lanes(index.lo) | lanes(index.hi):
+            return False
+        ends = [end]
+        if self._tiles[label(index)].kind == "resident":
+            ends.append(apply("add", index.lo, self.size(index)))
+        return all(any(at_most(x, hi) for x in ends) for hi in flatten("min", index.hi))
 
     def varying(self, index: Index) -> list[Expr]:
         """The tests against those bounds that differ among the lanes of other tiles."""

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from itertools import groupby
 
 from codegen.ir import tile
-from codegen.ir.build import apply, const, convert, reduce
-from codegen.ir.derived import PROGRAMS, drivers, is_lane, lanes
+from codegen.ir.build import apply, convert, reduce
+from codegen.ir.derived import PROGRAMS, WORKER, drivers, is_lane, lanes
 from codegen.ir.maths import For, Index, Kernel, Scan, Statement, Store
 from codegen.ir.walk import find, ordered, reads, roots, statements, stores
 from codegen.lower.masks import Masks
@@ -15,8 +15,6 @@ from codegen.lower.reductions import Reductions
 from codegen.lower.scopes import Scope
 from codegen.plan.layout import Layout
 from codegen.plan.tiles import Tile
-
-WORKER = Index("i32", "worker", "parallel", -1, const(0), PROGRAMS)
 
 
 def lower(kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile]) -> tile.Program:

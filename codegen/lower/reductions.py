@@ -1,6 +1,7 @@
 """Lowers reductions and scans, over an axis that is held whole or walked in tiles."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 from codegen.ir import tile
@@ -9,7 +10,7 @@ from codegen.ir.build import apply, const, convert, known, reduce
 from codegen.ir.derived import NO_KEY, Dot, Nth, TileStart, Weight, is_lane, label, lanes, weight_of
 from codegen.ir.maths import Carry, Cast, Expr, For, Index, Let, Load, Over, Reduce, Scan, State
 from codegen.ir.tile import Value, Variable
-from codegen.ir.walk import nodes, ordered, substitute
+from codegen.ir.walk import find, nodes, ordered, substitute
 from codegen.lower.loops import Loops
 from codegen.lower.masks import Masks
 from codegen.lower.scopes import Scope
@@ -27,6 +28,20 @@ class Reductions(Loops):
         self._looped = [node for node in nodes(*top) if self._needs_loop(node)]
         self._passes: dict[Expr, int] = {}
         self._rank_loops = 0
+        uses = Counter(operand for node in nodes(*top) for operand in node.operands)
+        for dot in find(Dot, *top):
+            self._prepare_rows(dot, layout.sides(dot)[0], uses)
+
+    def _prepare_rows(self, dot: Dot, rows: Expr, uses: Counter[Expr]) -> None:
+        """The first operand of a dot may pass through registers, where transposing is slow."""
+        if isinstance(rows, Cast) and isinstance(rows.value, Load) and uses[rows.value] > 1:
+            # Bytes take a register each until they are widened and packed.
+            self.widened[rows.value] = rows
+            self.hints[rows] = f"{rows.value.tensor.name}_wide"
+        elif isinstance(rows, Load) and uses[rows] == 1 and "f32" in rows.tensor.type.options:
+            tiled = [lanes(at) for at in rows.subscripts if lanes(at)]
+            if len(tiled) == len(lanes(rows)) == 2 and tiled[0] == {dot.axis}:
+                self.transposed.add(rows)
 
     def _needs_loop(self, node: Expr) -> bool:
         return (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from codegen.ir.derived import Weight
+from codegen.ir.derived import Nth, Weight
 from codegen.ir.maths import Expr, Index, Over, Scan, State
 from codegen.ir.tile import Counter, Step, Value, Variable
 from codegen.ir.walk import nodes
@@ -16,6 +16,11 @@ Need = Index | StateKey
 
 def state_key(state: State, final: bool | None = None) -> StateKey:
     return state.name, state.loop.order, state.final if final is None else final
+
+
+def _binds(node: Over) -> bool:
+    """Whether a node walks its axis itself. A sum over a `parallel` index is of one tile."""
+    return not isinstance(node, Scan | Weight) and node.axis.role != "parallel"
 
 
 @dataclass(eq=False)
@@ -87,9 +92,9 @@ class Scopes:
                 known[node] = frozenset([node])
             elif isinstance(node, State):
                 known[node] = frozenset([state_key(node), *node.along])
-            elif isinstance(node, Over) and not isinstance(node, Scan | Weight):
+            elif isinstance(node, Over) and _binds(node):
                 inner = frozenset().union(*(known[x] for x in node.operands)) - {node.axis}
-                outer = known[node.rank] if hasattr(node, "rank") else frozenset()
+                outer = known[node.rank] if isinstance(node, Nth) else frozenset()
                 known[node] = inner | outer | known[node.axis.lo] | known[node.axis.hi]
             else:
                 known[node] = frozenset().union(*(known[x] for x in node.operands))

@@ -35,6 +35,8 @@ class Values(ABC):
         self.layout, self.masks, self.names = layout, masks, names
         self.scopes = Scopes(layout)
         self.hints: dict[Expr, str] = {}
+        self.transposed: set[Expr] = set()  # loads to make with their lanes reversed
+        self.widened: dict[Expr, Expr] = {}  # loads, with the cast to make straight after them
         self._stored_types: dict[Value, Type] = {}
 
     @abstractmethod
@@ -54,6 +56,8 @@ class Values(ABC):
         with self.scopes.at(depth) as scope:
             if node not in scope.done:
                 scope.done[node] = self._keep(node, self._lower(node))
+                if node in self.widened:
+                    self.stored(self.widened[node])
             return scope.done[node]
 
     def define(self, value: Value, hint: str, named: bool = False, comment: str = "") -> Variable:
@@ -69,11 +73,8 @@ class Values(ABC):
         elif let:
             kept = self.define(value, let.name, named=True, comment=let.comment)
         else:
-            named = (
-                isinstance(node, Load | Dot)
-                and bool(value.lanes)
-                or self.hints.get(node, "").endswith("_ok")
-            )
+            named = isinstance(node, Load | Dot) and bool(value.lanes)
+            named |= self.hints.get(node, "").endswith(("_ok", "_wide"))
             kept = self.define(value, self.hint(node), named)
         type = node.tensor.type if isinstance(node, Load) else getattr(node, "type", None)
         if type and type.options != (node.dtype,):
@@ -109,13 +110,13 @@ class Values(ABC):
                 return tile.IsFp8(dtype="bool", product=product)
             case Index():
                 counter = self.counter(node)
-                return counter.values or counter.start
+                return self._widen(counter.values or counter.start)
             case TileStart(index=index):
-                return self.counter(index).start
+                return self._widen(self.counter(index).start)
             case State():
                 return self.scopes.owner(state_key(node)).states[state_key(node)]
-            case Load(tensor=tensor, subscripts=subscripts):
-                return self.access(tensor, subscripts)
+            case Load():
+                return self._load(node)
             case Cast(type=type, value=inner):
                 return self.rounded(inner, type)
             case Apply(op="offset", args=(inner,)):
@@ -128,6 +129,7 @@ class Values(ABC):
             case Apply(op=op, args=args):
                 if op in _UNSIGNED and all(at_most(0, arg) for arg in args):
                     op = _UNSIGNED[op]
+                args = tuple(map(_as_mask, args)) if op in ("and", "or", "not") else args
                 return self.elementwise(op, node.dtype, *map(self.value, args))
             case Across(op=op, value=inner):
                 return self._across(op, inner)
@@ -135,11 +137,17 @@ class Values(ABC):
                 return self._over(node)
         raise AssertionError(f"cannot lower {node}")
 
+    def _widen(self, value: Value) -> Value:
+        """Counters and literals are 32 bits wide unless they are told otherwise."""
+        return self.convert(value, TYPES["i64"]) if value.dtype == "i64" else value
+
     def rounded(self, node: Expr, type: Type) -> Value:
         """A node in a stored type."""
         stored = self.stored(node)
         if self._stored_types.get(stored) == type and type.name != "fp8":  # flavours may differ
             return stored
+        if self._stored_types.get(stored) == TYPES["fp8"] and type.name == "f16":
+            return self.convert(stored, type)
         if type.name == "bool" or type.compute != node.dtype and type.options != (type.compute,):
             node = convert(node, type.compute)
         value = self.value(node)
@@ -150,6 +158,8 @@ class Values(ABC):
 
     def elementwise(self, op: str, dtype: Compute, *args: Value) -> Value:
         """Keeps the order of an operand that has all the lanes, which spares a transposition."""
+        if op == "where" and all(isinstance(arg, tile.Literal) for arg in args[1:]):
+            args = (args[0], self._widen(args[1]), args[2])
         every = dict.fromkeys(lane for arg in args for lane in arg.lanes)
         whole = [arg.lanes for arg in args if len(arg.lanes) == len(every)]
         order = self.in_order(every)
@@ -252,7 +262,7 @@ class Values(ABC):
         masks = [(test, lane) for lane in order for test in self.within(lane.index)]
         inside = guards(tensor, subscripts, safe)
         self.hints.update({test: f"in_{tensor.name}" for test in inside if test not in self.hints})
-        masks += [(test, None) for test in [*inside, *tests]]
+        masks += [(test, None) for test in [*inside, *map(_as_mask, tests)]]
         masks = [mask for mask in dict.fromkeys(masks) if known(mask[0]) is not True]
         return tile.Access(
             dtype=tensor.type.compute,
@@ -260,6 +270,35 @@ class Values(ABC):
             args=(*address, *(self.value(test) for test, _ in masks)),
             tensor=tensor,
             bounds=tuple(lane for _, lane in masks),
+        )
+
+    def _load(self, load: Load) -> Value:
+        access = self.access(load.tensor, load.subscripts)
+        if load in self.transposed:
+            access = replace(access, lanes=access.lanes[::-1])
+        if not self._is_block(load):
+            return access
+        starts = (
+            TileStart(at.dtype, at) if isinstance(at, Index) else at for at in load.subscripts
+        )
+        return replace(access, corner=tuple(map(self.value, starts)))
+
+    def _is_block(self, load: Load) -> bool:
+        tiled = [
+            (at, n) for at, n in zip(load.subscripts, load.tensor.shape, strict=True) if lanes(at)
+        ]
+        last = load.subscripts[-1]
+        return (
+            len(tiled) == len(lanes(load)) == 2
+            and isinstance(last, Index)
+            and is_lane(last)
+            and known(last.lo) == 0
+            and load.tensor.role != "inout"
+            and load.dtype == "f32"
+            and all(
+                isinstance(at, Index) and (not self.within(at) or self.masks.reaches(at, n))
+                for at, n in tiled
+            )
         )
 
     def _widened(self, node: Expr, depth: int = 8) -> Expr:
@@ -276,6 +315,13 @@ class Values(ABC):
         if any(self.layout.kind(index) == "grid" for index in node.free):
             return node  # grid indices have the type of offsets already
         return apply("mul", Apply("i32", "offset", (a,)), b)
+
+
+def _as_mask(test: Expr) -> Expr:
+    """Triton's interpreter gives a comparison of scalar floats their type, which `&` refuses."""
+    if isinstance(test, Apply) and test.args[0].dtype == "f32" and not lanes(test):
+        return apply("ne", apply("where", test, 1, 0), 0)
+    return test
 
 
 def _in_table(tensor: maths.Tensor, subscripts: tuple[Expr, ...]) -> tuple[Expr, ...]:

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from codegen.ir.bounds import below, length
 from codegen.ir.build import apply, const, convert, reduce
+from codegen.ir.derived import drivers
 from codegen.ir.evaluate import evaluate
-from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, Symbol
+from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, State, Symbol
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
 from codegen.passes.common import Factor, factors, partition, product, rewrite_op
@@ -26,10 +27,17 @@ def _distinct_indices(kernel: Kernel) -> Kernel:
         seen[index.name] += 1
         names[index.order] = index.name + (f"#{seen[index.name]}" if seen[index.name] > 1 else "")
 
+    # A var's axes are held whole, which a range that spans a tile of other ranges might not allow.
+    carried = (axis for state in find(State, *roots(kernel)) for axis in state.along)
+    driving = {index.order for axis in carried if axis.role == "axis" for index in drivers(axis)}
+    for group in kernel.positions:
+        orders = {index.order for index in group.indices}
+        driving |= orders if driving & orders else set()
+
     def rename(node: Expr) -> Expr:
         if not isinstance(node, Index):
             return node
-        untiled = node.role == "parallel" and node.by == 1
+        untiled = node.role == "parallel" and (node.by == 1 or node.order in driving)
         by = None if untiled else node.by or ("auto" if node.split else None)
         return replace(node, name=names[node.order], by=by)
 

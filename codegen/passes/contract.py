@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import replace
 from itertools import product as cartesian
 
-from codegen.ir.build import apply, const, convert, known, reduce
+from codegen.ir.build import apply, cast, const, convert, known, reduce
 from codegen.ir.derived import Dot, InFp8, Product, Weight, drivers, lanes, weight_of
 from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Load, Over, Reduce
 from codegen.ir.op import Op
-from codegen.ir.types import BYTES, Type
+from codegen.ir.types import BYTES, TYPES, Type
 from codegen.ir.typical import typical_tile
 from codegen.ir.walk import find, map_kernel, nodes, ordered, rewriter, roots
 from codegen.passes.common import Factor, factors, product
@@ -62,6 +62,7 @@ class _Contraction:
         if sides is None:
             return None
         left, right = (product(side, node.dtype) for side in sides)
+        left, right = _beside(left, right), _beside(right, left)
         types = stored_type(left), stored_type(right)
         if drivers(node.axis) and all(t and "fp8" in t.options for t in types):
             types = None, types[1]  # the range is selected on widened values
@@ -71,8 +72,7 @@ class _Contraction:
         scaled = (
             "fp8" in self._modes.get(name or "", ()) and not weight_of(node) and node.dtype == "f32"
         )
-        weighted = isinstance(left, Weight) or isinstance(right, Weight)
-        kind = Product(*types, name, weighted, scaled)
+        kind = Product(*types, name, scaled)
         zero = convert(const(0), node.dtype)
         dot = Dot(node.dtype, "dot", node.axis, left, right, zero, kind)
         return _scale_rows(dot) if scaled else dot
@@ -113,6 +113,12 @@ class _Contraction:
         for index in ordered(frozenset().union(*(lanes(p.value) for p in side)) - {axis}):
             size *= typical_tile(self._op, index)
         return raw is not None, raw is not None and "fp8" in raw.options, size
+
+
+def _beside(operand: Expr, other: Expr) -> Expr:
+    """Widens fp8 to f16 beside a softmax, which fits its range: it is quicker than bf16."""
+    widens = isinstance(other, Weight) and stored_type(operand) == TYPES["fp8"]
+    return cast(TYPES["f16"], operand) if widens else operand
 
 
 def _scale_rows(dot: Dot) -> Expr:

@@ -95,7 +95,7 @@ def _sort(name: str, ids: Tensor, group: Index, sort: _Sorted) -> Kernel:
 def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> Kernel:
     """Id x owns the tiles from starts[x] // tile + x on, which leaves room for its ragged one."""
     head, groups = found.indices[0], length(group)
-    tile = tile_size(head)
+    tile: Expr = tile_size(head) if head.by else const(1)
     slots = apply("add", apply("floordiv", _count(found.ids), tile), groups)
     slot = Index("i32", index_name(kernel, "slot"), "parallel", group.order, const(0), slots)
     other = Index("i32", index_name(kernel, "group"), "axis", group.order, const(0), groups)
@@ -109,8 +109,8 @@ def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> K
     start = load(sort.starts, at)
     first = apply("add", start, apply("mul", apply("sub", slot, first_slot(at)), tile))
     end = apply("min", apply("add", first, tile), apply("add", start, load(sort.counts, at)))
-    row = replace(head, name=f"{head.name}#row", lo=first, hi=end, by=head.by or "auto")
-    position = apply("max", load(sort.order, row), 0)
+    row = replace(head, name=f"{head.name}#row", lo=first, hi=end)
+    position = apply("max", load(sort.order, row if head.by else first), 0)
     values: dict[Expr, Expr] = {group: at if known(group.lo) == 0 else apply("add", at, group.lo)}
     values |= zip(found.indices, _unflatten(position, found.ids), strict=True)
 
@@ -122,7 +122,7 @@ def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> K
     names += [Let("position", position), Let("first_row", first), Let("end_row", end)]
     moved = replace(
         kernel,
-        parallel=(*before[:split_at], slot, *before[split_at:], row, *after),
+        parallel=(*before[:split_at], slot, *before[split_at:], *[row] * bool(head.by), *after),
         positions=tuple(p for p in kernel.positions if p is not found),
         guard=apply("lt", first, end),
     )

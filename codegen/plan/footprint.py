@@ -4,11 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from codegen.ir import tile
-from codegen.ir.maths import Expr
+from codegen.ir.build import const
+from codegen.ir.maths import Expr, Tensor
 from codegen.ir.tile import Access, Assign, Lanes, Loop, Matmul, Program, Value
 from codegen.ir.types import Type
 
 Shape = tuple[Expr, ...]
+_MOST_BLOCK_DIMS = 5
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,21 @@ def footprint(program: Program) -> Footprint:
     widest = [s for key, s in others.items() if s in plain and not any(key < k for k in others)]
     staged, shared = _operands(program, {key for key in of_dots if len(key) > 1})
     return Footprint(_held(program), tuple(dict.fromkeys(s for s in widest if s)), staged, shared)
+
+
+def blocks(program: Program) -> dict[Tensor, Shape]:
+    """The tensors that the copy engine can load for a loop of dots, each with its one block."""
+    found: dict[Tensor, Shape] = {}
+    for loop in tile.steps(program.body):
+        if isinstance(loop, Loop) and tile.values_in(Matmul, loop.body):
+            for access in tile.values_in(Access, loop.body):
+                if access.corner and len(access.subscripts) <= _MOST_BLOCK_DIMS:
+                    found.setdefault(access.tensor, block_shape(access))
+    return found
+
+
+def block_shape(access: Access) -> Shape:
+    return tuple(at.lanes[0].size if at.lanes else const(1) for at in access.subscripts)
 
 
 def _key(lanes: Lanes) -> frozenset[str]:

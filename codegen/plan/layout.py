@@ -7,7 +7,7 @@ from typing import Literal
 from codegen.diagnostics import Diagnostic, SpecError
 from codegen.ir.bounds import at_most, widest
 from codegen.ir.build import apply, known
-from codegen.ir.derived import Dot, Nth, drivers, is_lane, label, lanes, tile_size
+from codegen.ir.derived import WORKER, Dot, Nth, drivers, is_lane, label, lanes, tile_size
 from codegen.ir.maths import Expr, Index, Kernel, Over, State, Symbol
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent, typical_tile
@@ -38,6 +38,8 @@ class Layout:
     ranks: dict[str, int]
 
     def kind(self, index: Index) -> Kind:
+        if index is WORKER:
+            return "grid"
         return "looped" if index.role == "for" else self.placements[label(index)].kind
 
     def in_order(self, indices: frozenset[Index]) -> tuple[Index, ...]:

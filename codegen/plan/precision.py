@@ -30,7 +30,7 @@ def mode_of(product: Product) -> Mode:
     for options in cartesian(*(type.options for type in types)):
         chosen = {type.name: option for type, option in zip(types, options, strict=True)}
         left, right = (side.resolve(chosen) if side else None for side in sides)
-        defaults.append((options, _default(left, right, product.weighted)))
+        defaults.append((options, _default(left, right)))
     return Mode(types, tuple(defaults), product.precision, product.scaled)
 
 
@@ -39,12 +39,11 @@ def allowed(op: Op, name: str | None) -> tuple[str, ...]:
     return next((line.modes for line in op.precisions if line.name == name), (EXACT,))
 
 
-def _default(left: str | None, right: str | None, weighted: bool) -> str:
+def _default(left: str | None, right: str | None) -> str:
     if left == right and left:
         return left
     stored = {side for side in (left, right) if side in FLOATS}
     if stored == {"fp8"}:
-        # f16 is quicker to widen to and more exact, but only a softmax is sure to fit its range.
-        return "f16" if weighted else "bf16"
+        return "bf16"  # a computed value may not fit the range of f16
     stored -= {"fp8"}
     return stored.pop() or "f32" if len(stored) == 1 else "f32"

@@ -75,9 +75,11 @@ def _limits(dot: Dot, layout: Layout) -> list[tuple[Index, int, int]]:
     bytewide = len(types) == 2 and all(any(BYTES[o] == 1 for o in type.options) for type in types)
     limits = [(dot.axis, _BYTE_DEPTH if bytewide or dot.product.scaled else _DEPTH, 64)]
     chained = any(lanes(inner) <= lanes(rows) for inner in find(Dot, rows))
+    # Helion pads a narrower tile itself, which it can do only in a plain 2-D product.
+    narrowest = _COLUMNS if len(lanes(dot)) == 2 else _ROWS
     for side, other, least, most in (
         (rows, columns, _ROWS, 128),
-        (columns, rows, _CHAINED_COLUMNS if chained else _COLUMNS, 256),
+        (columns, rows, _CHAINED_COLUMNS if chained else narrowest, 256),
     ):
         own = layout.in_order(lanes(side) - lanes(other))
         limits += [(index, least if index is own[-1] else _SMALLEST, most) for index in own]

@@ -43,6 +43,6 @@ def _allows(kernel: KernelPlan, knob: str, value: int | str) -> bool:
     if kind == "tile":
         tile = choosable(kernel.tiles).get(name)
         return tile is not None and value in _POWERS_OF_TWO and value >= tile.least
-    if kind in ("split", "warps", "programs"):
+    if kind in ("split", "warps", "programs") or kind == "persistent" and value:
         return knob in kernel.knobs and value in _POWERS_OF_TWO
     return knob in kernel.knobs and value >= (kind in ("stages", "group"))

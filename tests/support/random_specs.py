@@ -195,6 +195,7 @@ class _Kernel:
 
     def loop(self, axes):
         """A `for` that carries one or two vars, along `axes` at most."""
+        axes = [axis for axis in axes if axis.name not in self.draft.unbounded]
         draft, along = self.draft, [*self.scope, *axes]
         states = [draft.fresh("state") for _ in range(draft.pick(1, 1, 2))]
         for state in states:

@@ -56,7 +56,9 @@ class HelionPrinter(Printer):
         loops = [s for s in tile.steps(self.program.body) if isinstance(s, tile.Loop)]
         ahead = tuple(loop.recurrence for loop in loops if not loop.unrolled)
         parameters = self.parameters(*tensors)
-        return Source(self.tensors, parameters, self.lines, self._forms.flat, ahead * any(ahead))
+        return Source(
+            self.tensors, parameters, self.lines, self._forms.flat, recurrences=ahead * any(ahead)
+        )
 
     def _arguments(self, tensor: Tensor) -> list[str]:
         name = self.names[tensor.name]
@@ -75,7 +77,7 @@ class HelionPrinter(Printer):
             )
             strides += [f"{self.names[tensor.name]}.stride({dim})" for dim in dims]
         self.line(f"if {self.symbols.extra('STEADY')}:")
-        self.line(f"    _ = hl.specialize({group(strides)})")
+        self.line(f"    _fixed = hl.specialize({group(strides)})")
 
     def _grid(self) -> None:
         grid = self.program.grid
@@ -187,7 +189,9 @@ class HelionPrinter(Printer):
         if tensor.listed:
             table, listed = self._beside[tensor, "table"], self._beside[tensor, "listed"]
             first = self.code(access.subscripts[0])
-            spread = self.spread(Code(f"{table}[{first}]"), access.subscripts[0].lanes, access.lanes)
+            spread = self.spread(
+                Code(f"{table}[{first}]"), access.subscripts[0].lanes, access.lanes
+            )
             subscripts[0] = f"{spread} if {listed} else {subscripts[0]}"
         offset = Code(f"_offset({self._beside[tensor, 'strides']}, {group(subscripts)})")
         spanned = {lane for x in access.subscripts for lane in x.lanes} == set(access.lanes)

@@ -129,13 +129,18 @@ class Forms:
 def _flat_tensors(body: tuple[Step, ...], forms: Forms) -> frozenset[Tensor]:
     """The tensors with an access that plain subscripts cannot spell. It takes one offset."""
     added = [s.args[0] for s in tile.steps(body) if isinstance(s, tile.Write) and s.add]
+    tiled = {counter.lane for counter in forms.tiles.values()}
     found = set()
     for access in tile.values_in(Access, body):
         tensors = [x for x in access.subscripts if not forms.is_number(x) and x not in forms.tiles]
         ranks = [len(x.lanes) for x in tensors]
         outer = tuple(lane for x in access.subscripts for lane in x.lanes) == access.lanes
-        # Neighbouring vectors are an outer product only if no scalar tensor stands among them.
-        plain = outer and max(ranks, default=0) < 2 and (0 not in ranks or sum(ranks) < 2)
-        if not plain or not access.subscripts or access.tensor.listed or access in added:
+        # Vectors are an outer product only if no scalar tensor stands among them.
+        plain = outer and (ranks == [0] or set(ranks) <= {1})
+        kinds = [bool(x.lanes) for x in access.subscripts if not forms.is_number(x)]
+        trailing = any(kinds) and not kinds[-1]  # a scalar tensor after the last vector
+        # Helion rewrites `tile.index + n`, and then misplaces it beside another vector.
+        shifted = sum(ranks) > 1 and any(lane in tiled for x in tensors for lane in x.lanes)
+        if not plain or trailing or shifted or access.tensor.listed or access in added:
             found.add(access.tensor)
     return frozenset(found)

@@ -17,6 +17,8 @@ from codegen.plan.schedules import Config, Pin
 from codegen.plan.tiles import Tile
 from codegen.planner import KernelPlan, split_knob
 
+_DEFAULTS = {"group": 8, "tma": 0, "persistent": 0}
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -48,6 +50,12 @@ class Launch:
 def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launch:
     names, part = symbols.names, plan.part
     estimates = _estimates(plan, symbols)
+    if source.blocks:
+        shapes = (
+            f"{source.tensors.index(tensor)}: {group([symbols.code(size).text for size in shape])}"
+            for tensor, shape in source.blocks.items()
+        )
+        estimates.append(("blocks", f"{{{', '.join(shapes)}}}"))
     tiles = {f"tile {name}": t for name, t in plan.tiles.items() if isinstance(t.size, Symbol)}
     given: Config = {knob: tile.given for knob, tile in tiles.items() if tile.given}
     if part and isinstance(part.split, int):
@@ -59,7 +67,7 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         comment=plan.kernel.comment,
         source=source,
         tiles=[(knob, _tile(tile, symbols)) for knob, tile in tiles.items()],
-        defaults=defaults | ({"group": 8} if "group" in plan.knobs else {}),
+        defaults=defaults | {knob: n for knob, n in _DEFAULTS.items() if knob in plan.knobs},
         given=given,
         pins=[(_condition(pin, symbols), pin.config) for pin in plan.pins],
         fill=_fill(plan, symbols),

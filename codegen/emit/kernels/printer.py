@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from codegen.emit.code import INFIX, Code, fill, group, number
 from codegen.emit.kernels.symbols import Symbols
@@ -42,6 +42,7 @@ class Source:
     parameters: list[str]
     body: list[str]
     flat: frozenset[Tensor] = frozenset()  # tensors that it takes as one dimension, with strides
+    blocks: Mapping[Tensor, tuple[Expr, ...]] = field(default_factory=dict)  # for the copy engine
     recurrences: tuple[bool, ...] = ()  # for each loop, where a config has to name them by place
 
 
@@ -50,6 +51,7 @@ class Printer(ABC):
     library: str  # the module that holds the dtypes
     constexpr: str
     bool_name: str
+    block_scoped = False
 
     def __init__(self, plan: KernelPlan, symbols: Symbols, program: Program) -> None:
         self.plan, self.symbols, self.program = plan, symbols, program
@@ -88,10 +90,12 @@ class Printer(ABC):
         self._depth += 1
         self._released.append(list(names))
 
-    def dedent(self) -> None:
-        """Ends a block. Its names may be used again, since no value outlives its block."""
+    def dedent(self, step: Step) -> None:
+        """Ends a block. Its names may be used again if the back end forgets them there."""
         self._depth -= 1
-        self.names.release(self._released.pop())
+        names = self._released.pop()
+        if self.block_scoped and isinstance(step, tile.Loop) and not step.unrolled:
+            self.names.release(names)
 
     def name(self, variable: Variable) -> str:
         if variable not in self._variables:
@@ -126,7 +130,7 @@ class Printer(ABC):
                     self.indent()
             if step.body:
                 self.block(step.body)
-                self.dedent()
+                self.dedent(step)
 
     def code(self, value: Value) -> Code:
         match value:

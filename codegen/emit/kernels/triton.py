@@ -1,5 +1,7 @@
 """Spells a program in Triton."""
 
+from dataclasses import replace
+
 from codegen.emit.code import Code, fill, group
 from codegen.emit.kernels.printer import COMMON_FORMS, Printer, Source
 from codegen.emit.kernels.symbols import Symbols
@@ -9,6 +11,7 @@ from codegen.ir.build import apply, known
 from codegen.ir.maths import Symbol
 from codegen.ir.tile import Access, Counter, Lanes, Value
 from codegen.lower.tidy import tidy
+from codegen.plan.footprint import block_shape, blocks
 from codegen.planner import KernelPlan
 
 _FUNCTIONS = "exp2 log log2 rsqrt abs floor sin cos erf sigmoid"
@@ -16,6 +19,7 @@ _FUNCTIONS = "exp2 log log2 rsqrt abs floor sin cos erf sigmoid"
 
 class TritonPrinter(Printer):
     library, constexpr, bool_name = "tl", "tl.constexpr", "int1"
+    block_scoped = True
     forms = (
         COMMON_FORMS
         | {name: f"tl.{name}({{0}})" for name in _FUNCTIONS.split()}
@@ -39,13 +43,31 @@ class TritonPrinter(Printer):
     )
 
     def __init__(self, plan: KernelPlan, symbols: Symbols) -> None:
-        super().__init__(plan, symbols, tidy(plan.program))
+        shapes = blocks(plan.program)
+
+        def mark(value: Value) -> Value:
+            if (
+                isinstance(value, Access)
+                and value.corner
+                and shapes.get(value.tensor) == block_shape(value)
+            ):
+                return tile.Block(dtype=value.dtype, lanes=value.lanes, args=(value, *value.corner))
+            return value
+
+        marked = replace(plan.program, body=tile.map_steps(plan.program.body, mark))
+        super().__init__(plan, symbols, tidy(marked))
+        shapes = {tensor: shape for tensor, shape in shapes.items() if tensor in self.tensors}
+        self._turn = self.names.fresh("turn")
+        self._blocks = {t: (self.names.fresh(f"{t.name}_blocks"), x) for t, x in shapes.items()}
 
     def source(self) -> Source:
         self._grid()
         self.block(self.program.body)
         tensors = [self.names[tensor.name] for tensor in self.tensors]
-        return Source(self.tensors, self.parameters(*tensors), self.lines)
+        parameters = self.parameters(*tensors, *(name for name, _ in self._blocks.values()))
+        parameters += [self._turn] * ("persistent" in self.plan.knobs)
+        shapes = {tensor: shape for tensor, (_, shape) in self._blocks.items()}
+        return Source(self.tensors, parameters, self.lines, blocks=shapes)
 
     def _grid(self) -> None:
         """Takes the program's number apart, the last index first."""
@@ -53,7 +75,10 @@ class TritonPrinter(Printer):
         if not any(self._is_used(counter) for counter in grid):
             return
         pid = self.local("pid")
-        self.line(f"{pid} = tl.program_id(0).to({self.symbols.index()})")
+        if "persistent" in self.plan.knobs:
+            self.line(f"{pid} = _program({self._turn}).to({self.symbols.index()})")
+        else:
+            self.line(f"{pid} = tl.program_id(0).to({self.symbols.index()})")
         rest = Code(pid)
         if "group" in self.plan.knobs:
             pair, grid = grid[-2:], grid[:-2]
@@ -104,6 +129,20 @@ class TritonPrinter(Printer):
         self.indent(start)
         self._values(counter, Code(start))
 
+    def code(self, value: Value) -> Code:
+        match value:
+            case tile.Block(args=(Access() as access, *corner)):
+                starts = group([self.code(start).text for start in corner])
+                blocks = f"{self._blocks[access.tensor][0]}, {starts}"
+                flipped = next(x for x in access.subscripts if x.lanes).lanes != access.lanes[:1]
+                blocks += ", TRANSPOSE=True" * flipped
+                return Code(f"_load({self._address(access)}, {self.mask(access)}, {blocks})")
+        return super().code(value)
+
+    def form(self, value: Value, op: str) -> str:
+        needs_tensor = op in ("log1p", "tanh", "softplus", "sortable") and not value.lanes
+        return self.forms[op].format("tl.cast({0}, tl.float32)") if needs_tensor else self.forms[op]
+
     def param(self, symbol: Symbol) -> Code:
         code = super().param(symbol)
         return fill("tl.cast({0}, tl.int64)", code) if symbol.dtype == "i64" else code
@@ -121,9 +160,12 @@ class TritonPrinter(Printer):
             return fill("tl.zeros({0}, {1})", shape, dtype)
         return fill("tl.full({0}, {1}, {2})", shape, self.code(value), dtype)
 
-    def _pointers(self, access: Access) -> str:
+    def _address(self, access: Access) -> str:
         subscripts = group([self.aligned(x, access.lanes).text for x in access.subscripts])
-        pointers = f"_at({self.names[access.tensor.name]}, {subscripts})"
+        return f"{self.names[access.tensor.name]}, {subscripts}"
+
+    def _pointers(self, access: Access) -> str:
+        pointers = f"_at({self._address(access)})"
         if {lane for x in access.subscripts for lane in x.lanes} == set(access.lanes):
             return pointers
         return f"{pointers} + tl.zeros({group([self.extent(x) for x in access.lanes])}, tl.int32)"

@@ -1,0 +1,176 @@
+"""`gencode tune`: measures configs for each `bench` line, and records the fastest right ones."""
+
+import math
+import os
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from codegen import driver, output
+from codegen.emit.kernels.files import PRINTERS
+from codegen.harness import device as devices
+from codegen.harness import modules
+from codegen.harness.inputs import label
+from codegen.ir.cost import op_cost
+from codegen.tuning import records
+from codegen.tuning.problem import Problem
+from codegen.tuning.space import space_of, units
+from codegen.tuning.trial import Outcome, Subject, Trial, attempt
+from codegen.tuning.usable import usable
+from codegen.tuning.workers import Failure, Workers
+
+_WORKER_BYTES = 2**30  # a context, besides the tensors
+_CLEAR_GAIN = 1.05
+
+
+def run(spec_path: Path, *, budget: float, backends: Sequence[str] | None = None) -> bool:
+    """Tunes for about `budget` seconds and writes the record. False if some case has no config."""
+    if devices.prepare().type != "cuda":
+        print("tuning needs a GPU")
+        return False
+    tuning = Tuning(spec_path, backends)
+    if not tuning.problems:
+        print(f"{tuning.op.name}: nothing to tune; add a `bench` line that gives its sizes")
+        return False
+    try:
+        with Workers(attempt, tuning.worker_count()) as workers:
+            tuning.search(workers, budget)
+    finally:  # Ctrl-C keeps what was found
+        complete = tuning.save()
+    return complete
+
+
+class Tuning:
+    def __init__(self, path: Path, backends: Sequence[str] | None = None) -> None:
+        text = path.read_text(encoding="utf-8-sig")
+        build = driver.build(text)
+        self.op, self.plan, self.record = build.op, build.plan, records.path_for(path, build.op)
+        device = devices.prepare()
+        self.gpu = modules.load(build.files["triton_kernel.py"])._describe(device)
+        earlier = [
+            x for x in usable(self.op, self.plan, self._entries())[0] if x.arch == self.gpu.arch
+        ]
+        self.problems: list[Problem] = []
+        for bench, case in enumerate(self.op.benches):
+            subject = Subject(path, text, build.files["reference.py"], bench)
+            seeds = [x for x in earlier if (x.sizes, x.types) == (case.sizes, case.types)]
+            for backend in [name for name in PRINTERS if name in (backends or PRINTERS)]:
+                seeds.sort(key=lambda entry: entry.backend != backend)
+                for kernels in units(self.plan):
+                    names = tuple(kernel.kernel.name for kernel in kernels)
+                    first = Trial(subject, build.files[f"{backend}_kernel.py"], names, {})
+                    space = space_of(kernels, case, self.gpu.arch)
+                    self.problems.append(Problem(first, backend, space, [x.configs for x in seeds]))
+        self._owners: dict[int, Problem] = {}
+
+    def _entries(self) -> list[records.Entry]:
+        if not self.record.exists():
+            return []
+        return records.parse(self.record.read_text(encoding="utf-8-sig"), self.op)
+
+    def worker_count(self) -> int:
+        """One for each core, as far as the GPU has memory for their tensors."""
+        largest = max(op_cost(self.op, case).bytes for case in self.op.benches)
+        fitting = (torch.cuda.mem_get_info()[0] - 4 * largest) // (2 * largest + _WORKER_BYTES)
+        return max(1, min(len(os.sched_getaffinity(0)), int(fitting)))
+
+    def search(self, workers: Workers, budget: float) -> None:
+        """The budget does not cut short the first candidate of any case."""
+        start = time.monotonic()
+        form = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
+        with tqdm(desc=self.op.name, total=budget, bar_format=form, disable=None) as bar:
+            while (now := time.monotonic() - start) < budget or not all(
+                p.outcomes for p in self.problems
+            ):
+                workers.assign(partial(self._choose, only_first=now >= budget))
+                if not workers.busy:
+                    break
+                for trial, result in workers.poll(lambda trial: self._owners[id(trial)].to_beat):
+                    failed = isinstance(result, Failure)
+                    outcome = Outcome(trial.configs, problem=result.reason) if failed else result
+                    self._owners.pop(id(trial)).record(outcome)
+                bar.n = min(now, budget)
+                bar.set_postfix(tried=sum(len(problem.outcomes) for problem in self.problems))
+
+    def _choose(self, last: Trial | None, only_first: bool) -> Trial | None:
+        """Shares trials out by the time at stake, and spares a worker new inputs where it can."""
+        totals: Counter[tuple[Subject, str]] = Counter()
+        for problem in (problem for problem in self.problems if problem.best):
+            totals[problem.first.subject, problem.backend] += int(problem.to_beat * 1000)
+
+        def spent(problem: Problem) -> float:
+            total = totals[problem.first.subject, problem.backend]
+            share = problem.to_beat * 1000 / total if problem.best and total else 1
+            at_hand = last is not None and last.subject == problem.first.subject
+            return (problem.started + (0 if at_hand else 3 * bool(problem.started))) / math.sqrt(
+                share
+            )
+
+        for problem in sorted(self.problems, key=spent):
+            siblings = (
+                p
+                for p in self.problems
+                if p is not problem and p.first.kernels == problem.first.kernels
+            )
+            if not (only_first and problem.started) and (trial := problem.propose(siblings)):
+                self._owners[id(trial)] = problem
+                return trial
+        return None
+
+    def save(self) -> bool:
+        """Merges what was found into the record, and says how each case fared."""
+        cases: dict[tuple[int, str], list[Problem]] = {}
+        for problem in self.problems:
+            cases.setdefault((problem.first.subject.bench, problem.backend), []).append(problem)
+        found = {key: self._entry(*key, problems) for key, problems in cases.items()}
+        entries = [entry for entry in found.values() if entry]
+        if entries:
+            text = records.dump([*self._entries(), *entries])
+            output.apply([output.Change(self.record, "stale", "", text)])
+            print(f"wrote {self.record}")
+        self._advise(entries)
+        return len(entries) == len(found)
+
+    def _entry(self, bench: int, backend: str, problems: list[Problem]) -> records.Entry | None:
+        case = self.op.benches[bench]
+        tried = [outcome for problem in problems for outcome in problem.outcomes]
+        where = f"  {backend:6}  {label(case)}"
+        if failed := next((problem for problem in problems if not problem.best), None):
+            reason = failed.outcomes[0].problem if failed.outcomes else "not reached"
+            print(f"{where}: no config; {reason}")
+            return None
+        configs: dict[str, dict[str, int | str]] = {}
+        for problem in problems:
+            for kernel, knob in problem.space.choices:
+                assert problem.best
+                configs.setdefault(kernel, {})[knob] = problem.best.configs[kernel][knob]
+        total = sum(problem.to_beat for problem in problems)
+        before = sum(problem.outcomes[0].microseconds or math.nan for problem in problems)
+        wrong = sum(bool(x.problem and x.microseconds) for x in tried)
+        print(f"{where}: {total:.1f} us, from {before:.1f}; {len(tried)} tried, {wrong} wrong")
+        maths = records.fingerprint(self.op)
+        sizes, types = dict(case.sizes), dict(case.types)
+        return records.Entry(
+            self.gpu.name, self.gpu.arch, backend, sizes, types, maths, configs, round(total, 2)
+        )
+
+    def _advise(self, entries: list[records.Entry]) -> None:
+        times = {(e.backend, str(e.sizes), str(e.types)): e.microseconds for e in entries}
+        gains = [
+            t / times["triton", *key[1:]]
+            for key, t in times.items()
+            if key[0] == "helion" and ("triton", *key[1:]) in times
+        ]
+        on_helion = (
+            self.gpu.arch.startswith("sm") and self.plan.choices["nvidia"].backend == "helion"
+        )
+        if on_helion and gains and (gain := statistics.geometric_mean(gains)) > _CLEAR_GAIN:
+            print(
+                f"Triton measured {gain:.2f}x as fast as Helion: consider `backend nvidia = triton`"
+            )

@@ -1,0 +1,118 @@
+"""The configs that the tuner may try for one kernel, and the steps between them."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from codegen.ir.evaluate import evaluate
+from codegen.ir.op import Case
+from codegen.plan.schedules import Config, choosable
+from codegen.plan.tiles import Tile
+from codegen.planner import KernelPlan, Plan, split_knob
+
+Configs = dict[str, Config]  # by kernel
+Value = int | str
+
+_RANGES: dict[str, Sequence[Value]] = {
+    "warps": (1, 2, 4, 8, 16),
+    "stages": (1, 2, 3, 4, 5, 6),
+    "group": (1, 4, 8, 16, 32),
+    "tma": (0, 1),
+    "persistent": (0, 1, 2),
+}
+_COUNTS = tuple(2**n for n in range(12))
+
+
+@dataclass(frozen=True)
+class Space:
+    """The open choices of some kernels that are timed together, each with its values in order."""
+
+    choices: dict[tuple[str, str], Sequence[Value]]
+
+    def restrict(self, configs: Configs, base: Configs) -> Configs:
+        """`base`, with those values of `configs` that this space allows."""
+        moved = {kernel: dict(config) for kernel, config in base.items()}
+        for (kernel, knob), values in self.choices.items():
+            value = configs.get(kernel, {}).get(knob)
+            if value is not None and value in values:
+                moved[kernel][knob] = value
+        return moved
+
+    def neighbours(self, configs: Configs) -> Iterator[Configs]:
+        """The configs that differ in one choice by one step, and in a tile and the warps by one."""
+        for kernel, knob in self.choices:
+            yield from self._steps(configs, kernel, knob, (1, -1))
+        for kernel, knob in self.choices:
+            for step in (1, -1) if knob.startswith("tile ") else ():
+                for moved in self._steps(configs, kernel, knob, (step,)):
+                    yield from self._steps(moved, kernel, "warps", (step,))
+                    yield from self._steps(moved, kernel, "stages", (-step,))
+
+    def mutate(self, configs: Configs, draw: random.Random) -> Configs:
+        """A config two or three steps away."""
+        for _ in range(draw.choice((2, 2, 3))):
+            configs = draw.choice(list(self.neighbours(configs)) or [configs])
+        return configs
+
+    def _steps(
+        self, configs: Configs, kernel: str, knob: str, steps: Sequence[int]
+    ) -> Iterator[Configs]:
+        values, now = self.choices.get((kernel, knob), ()), configs[kernel].get(knob)
+        if now is None or now not in values:
+            return
+        places = [values.index(now) + step for step in steps]
+        if isinstance(now, str):  # modes have no order
+            places = [at for at, value in enumerate(values) if value != now]
+        for at in places:
+            if 0 <= at < len(values):
+                yield configs | {kernel: configs[kernel] | {knob: values[at]}}
+
+
+def units(plan: Plan) -> list[tuple[KernelPlan, ...]]:
+    """The kernels in groups that are tuned apart. The parts of a split go with their merge."""
+    groups: list[tuple[KernelPlan, ...]] = []
+    for kernel in plan.kernels:
+        follows_parts = bool(groups) and groups[-1][-1].part is not None
+        groups.append((*groups.pop(), kernel) if follows_parts else (kernel,))
+    return groups
+
+
+def space_of(kernels: Sequence[KernelPlan], case: Case, arch: str) -> Space:
+    """What neither `by`, `split` nor a `schedule` has settled for this case."""
+    choices: dict[tuple[str, str], Sequence[Value]] = {}
+    for plan in kernels:
+        knobs: dict[str, Sequence[Value]] = {}
+        for name, modes in plan.precisions.items():
+            if _is_at_stake(plan, name, case):
+                knobs[f"precision {name}"] = modes
+        tiles = choosable(plan.tiles).items()
+        knobs |= {f"tile {name}": _sizes(tile, case) for name, tile in tiles if not tile.given}
+        knobs |= {knob: _RANGES.get(knob, _COUNTS) for knob in plan.knobs}
+        if plan.part and plan.part.split != "auto":
+            del knobs[split_knob(plan.part)]
+        for pin in plan.pins:
+            if pin.arch in (None, arch) and (
+                not pin.when or evaluate(pin.when, case.sizes, case.types)
+            ):
+                knobs = {knob: values for knob, values in knobs.items() if knob not in pin.config}
+        choices |= {(plan.kernel.name, k): values for k, values in knobs.items() if len(values) > 1}
+    return Space(choices)
+
+
+def _is_at_stake(plan: KernelPlan, name: str, case: Case) -> bool:
+    """Whether the modes of a `precision` line make any difference at this case's types."""
+    if {"ieee", "fp8"} & set(plan.precisions[name]):
+        return True
+    return any(
+        dict(mode.defaults)[tuple(type.resolve(case.types) for type in mode.types)] == "f32"
+        for mode in plan.modes.values()
+        if mode.precision == name
+    )
+
+
+def _sizes(tile: Tile, case: Case) -> list[int]:
+    extent = evaluate(tile.extent, case.sizes) if tile.extent else None
+    most = max(tile.most, 256) if extent is None else min(max(tile.most, 256), 2 * int(extent) - 1)
+    return [
+        size for size in (2**n for n in range(15)) if tile.least <= size <= max(most, tile.least)
+    ]

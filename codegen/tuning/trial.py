@@ -1,0 +1,195 @@
+"""Tries one candidate, in a worker process: compiles it, then times it and checks it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from codegen.frontend import read_op
+from codegen.harness import device as devices
+from codegen.harness import modules, timing
+from codegen.harness.checker import Checker
+from codegen.harness.inputs import arguments, make_inputs
+from codegen.harness.offline import usage
+from codegen.ir.walk import stores
+from codegen.tuning.space import Configs
+
+_MOST_SPILLED = 400  # bytes a thread; a little spilling can pay
+_MOST_HELD = 256  # accumulator elements a thread: more cannot be in registers
+_REPEATS = 4
+_WORTH_CHECKING = 0.99
+# A mode that rounds more than the spec's first must leave room for inputs unlike the sample.
+_ROUNDER_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One `bench` line of a spec."""
+
+    path: Path
+    text: str
+    reference: str
+    bench: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    subject: Subject
+    source: str  # the generated file
+    kernels: tuple[str, ...]  # those that are timed
+    configs: Configs  # empty for the heuristic's
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A candidate is `accepted` once it has been checked. One that cannot win is only timed."""
+
+    configs: Configs
+    microseconds: float | None = None
+    accepted: bool = False
+    problem: str = ""
+
+
+class _Pruned(Exception):
+    pass
+
+
+class _Bench:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.op = subject, read_op(subject.text)[0]
+        self.case = self.op.benches[subject.bench]
+        self.inputs = make_inputs(self.op, self.case, subject.path, devices.prepare())
+        self.arguments = arguments(self.op, self.inputs)
+
+    @cached_property
+    def checker(self) -> Checker:
+        return Checker(self.op, self.case, self.subject.reference, self.inputs)
+
+
+_benches: dict[Subject, _Bench] = {}
+_load = lru_cache(maxsize=8)(modules.load)
+
+
+def attempt(trial: Trial, take_turn: Callable[[], float], end_turn: Callable[[], None]) -> Outcome:
+    """The GPU is used only in a turn. Taking one returns the time that the candidate must beat."""
+    devices.prepare()
+    if trial.subject not in _benches:
+        take_turn()
+        _benches.clear()
+        _benches[trial.subject] = _Bench(trial.subject)
+        _release()
+        end_turn()
+    bench, module = _benches[trial.subject], _load(trial.source)
+    try:
+        configs, launches = _compile(bench, module, trial)
+    except _Pruned as reason:
+        return Outcome(trial.configs, problem=str(reason))
+    best = take_turn()
+    try:
+        return _measure(bench, module, configs, launches, best)
+    finally:
+        _release()
+
+
+def _release() -> None:
+    """Leaves the GPU idle, and its memory to the other workers."""
+    if devices.prepare().type == "cuda":
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+
+
+def _compile(bench: _Bench, module: Any, trial: Trial) -> tuple[Configs, dict[str, Any]]:
+    """Compiles the candidate's kernels without running any."""
+    import triton
+
+    module._tuned = lambda *sizes: trial.configs
+    module._LAUNCHERS.clear()
+    tensors = [
+        x for x, p in zip(bench.arguments, bench.op.params, strict=True) if p in bench.op.inputs
+    ]
+    launches = {name: module._launcher(*tensors).launches[name] for name in trial.kernels}
+    gpu, run = next(iter(launches.values())).gpu, triton.JITFunction.run
+    for launch in launches.values() if trial.configs else ():
+        shape, config = launch.shape(launch.config), launch.config
+        if (
+            shape.held > _MOST_HELD * 32 * config["warps"]
+            or shape.staged * (config["stages"] - 1) > gpu.shared
+        ):
+            raise _Pruned("too large to compile")
+
+    def compile_only(kernel: Any, *args: Any, **options: Any) -> Any:
+        binary = run(kernel, *args, **options | {"warmup": True})
+        mine = trial.configs and any(f"_{name}_" in f"{binary.name}_" for name in trial.kernels)
+        if binary.metadata.shared > gpu.shared:
+            if mine:
+                raise _Pruned("too much shared memory")
+            raise triton.OutOfResources(binary.metadata.shared, gpu.shared, "shared memory")
+        if mine and usage(binary)[1] > _MOST_SPILLED:
+            raise _Pruned("spills registers")
+        return binary
+
+    with mock.patch.object(triton.JITFunction, "run", compile_only):
+        module._call(*bench.arguments)
+    return {name: dict(launch.config) for name, launch in launches.items()}, launches
+
+
+def _measure(
+    bench: _Bench, module: Any, configs: Configs, launches: dict[str, Any], best: float
+) -> Outcome:
+    calls, launch_type = [], type(next(iter(launches.values())))
+    start = launch_type.__call__
+
+    def record(launch: Any, *args: Any) -> None:
+        calls.extend([(launch, args)] if launch in launches.values() else [])
+        start(launch, *args)
+
+    with mock.patch.object(launch_type, "__call__", record):
+        module._call(*bench.arguments)
+
+    def replay() -> None:
+        for launch, args in calls:
+            launch(*args)
+
+    microseconds = _time(replay, 0.008)
+    if microseconds < best * _WORTH_CHECKING:
+        microseconds = _time(replay, 0.03)  # the first figure may have been luck
+    if microseconds >= best * _WORTH_CHECKING:
+        return Outcome(configs, microseconds)
+    problem = _check(bench, module, configs)
+    return Outcome(configs, microseconds, not problem, problem)
+
+
+def _time(call: Callable[[], None], seconds: float) -> float:
+    if devices.prepare().type == "cuda":
+        return timing.graph_us(call, seconds)
+    start = time.perf_counter()
+    call()
+    return (time.perf_counter() - start) * 1e6
+
+
+def _check(bench: _Bench, module: Any, configs: Configs) -> str:
+    """Why a candidate may not be kept, or nothing."""
+    op, results = bench.op, bench.checker.run(module)
+    report = bench.checker.compare(results)
+    if not report.passed:
+        return report.problems[0]
+    first = {f"precision {line.name}": line.modes[0] for line in op.precisions}
+    rounder = any(first.get(knob, x) != x for c in configs.values() for knob, x in c.items())
+    if rounder and report.share > _ROUNDER_SHARE:
+        return f"its precision uses {report.share:.2f} of the tolerance"
+    if any(store.add for kernel in op.kernels for store in stores(kernel)):
+        return ""  # atomics add in any order
+    for _ in range(_REPEATS):
+        again = bench.checker.run(module)
+        if not all(torch.equal(_bits(again[name]), _bits(x)) for name, x in results.items()):
+            return "two runs gave different bits"
+    return ""
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous().view(torch.uint8)

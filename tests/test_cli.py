@@ -25,7 +25,7 @@ def edit(old, new, path=SPEC):
 
 def test_it_writes_a_folder_named_for_the_op_and_prints_the_plan():
     done = gencode(SPEC)
-    assert done.code == 0 and "helion, because" in done.out and "triton, because" in done.out
+    assert done.code == 0 and "helion (it is" in done.out and "triton (it runs" in done.out
     assert {path.name: path.read_text() for path in OUT.iterdir()} == codegen.compile_spec(SCALE)
     assert {path.name for path in OUT.iterdir()} == FILES
 

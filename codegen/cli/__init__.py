@@ -1,6 +1,7 @@
 """The `gencode` command. Each command is a module with `configure(parser)` and `run(options)`."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -31,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     name = words.pop(0) if words and words[0] in _COMMANDS else "generate"
     if argv is None and name == "generate":
-        gc.set_threshold(1_000_000)  # a run is short, and collecting would take a tenth of it
+        # A run is short, and collecting garbage during it or at its exit would only slow it.
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
     command = importlib.import_module(f"codegen.cli.{name}")
     parser = argparse.ArgumentParser(
         prog=f"gencode {name}" if name in _COMMANDS else "gencode",

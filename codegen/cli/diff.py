@@ -35,14 +35,21 @@ def run(options: argparse.Namespace) -> bool:
         require_libraries("diff --run")
     _print_changes(old.build, new.build)
     for name in _kernel_files(old.build, new.build, options.backends):
-        before, after = (spec.build.files.get(name, "") for spec in (old, new))
-        terminal.print_diff(before, after, *(f"{label} ({name})" for label in labels))
+        texts = [spec.build.files.get(name, "") for spec in (old, new)]
+        terminal.print_diff(*texts, *(f"{label} ({name})" for label in labels))
     if not options.run:
         return True
     from codegen.report import measure
 
     print()
-    return measure.run((old.build, paths[0]), (new.build, paths[1]), options.backends)
+    before = old.build, _beside_sample(old.build, paths)
+    after = new.build, _beside_sample(new.build, paths[::-1])
+    return measure.run(before, after, options.backends)
+
+
+def _beside_sample(build: Build, paths: list[Path]) -> Path:
+    """A copy of a spec in another folder borrows the `sample` file that the other spec has."""
+    return next((p for p in paths if (p.parent / (build.op.sample or "")).is_file()), paths[0])
 
 
 def _print_changes(old: Build, new: Build) -> None:

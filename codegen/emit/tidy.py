@@ -9,7 +9,7 @@ from functools import lru_cache
 from codegen.emit.wrap import wrap
 
 _AMBIGUOUS = {"l", "O", "I"}
-_BETWEEN_DEFINITIONS = re.compile(r"(?<=\n\n\n)(?=\S)")
+_BETWEEN_DEFINITIONS = re.compile(r"\n\n\n(?=\S)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +26,14 @@ def tidy(source: str) -> str:
     """Drops unused private definitions and imports, and wraps long lines. Raises SyntaxError."""
     try:
         # An op's files have most definitions in common, so each is analysed once.
-        parts = [part for text in _BETWEEN_DEFINITIONS.split(source) for part in _parts(text)]
+        texts = _BETWEEN_DEFINITIONS.split(source)
+        parts = [part for text in texts for part in _parts(text + "\n\n\n")]
     except SyntaxError:  # the cut may have been within a statement
         parts = _parts(source)
     live = _live(parts)
     text = "".join(_wrapped(part.text) for part in parts if part in live)
-    text = re.sub(r"\n{4,}", "\n\n\n", text)
-    text = re.sub(r"(?m)^((?:import|from) .*)\n\n\n(?=import |from |\w+ = )", r"\1\n\n", text)
+    text = re.sub(r"\n\n\n\n+", "\n\n\n", text)
+    text = re.sub(r"(\n(?:import|from) .*)\n\n\n(?=import |from |\w+ = )", r"\1\n\n", text)
     if any(part.ambiguous for part in live):
         text = text.replace("\n\n", "\n# ruff: noqa: E741\n\n", 1)
     return text.rstrip() + "\n"

@@ -20,7 +20,7 @@ def assignments(values: Mapping[str, object]) -> str:
 
 def plan(facts: Facts) -> str:
     targets = [
-        [f"{target}:", f"{choice['backend']}, because {choice['reason']}"]
+        [f"{target}:", f"{choice['backend']} ({choice['reason']})"]
         for target, choice in facts["targets"].items()
     ]
     sections = [[f"op {facts['op']}", *table(targets)]]

@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codegen.diagnostics import Diagnostic
-from codegen.emit import reference
+from codegen.emit import aiter, reference, submission
 from codegen.emit.interface import describe
 from codegen.emit.kernels.files import PRINTERS, context
 from codegen.emit.names import Names
@@ -14,6 +14,9 @@ from codegen.emit.templates import Templates
 from codegen.frontend import read_op
 from codegen.ir.maths import Number
 from codegen.ir.op import Op
+from codegen.library.calls import find_calls
+from codegen.library.detour import plan_detour
+from codegen.plan.backend import choose_backends, unmet_backends
 from codegen.planner import Plan, make_plan
 from codegen.tuning import records
 from codegen.tuning.usable import usable
@@ -55,12 +58,21 @@ def _finish(
 ) -> Build:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     templates = templates or Templates()
-    plan = make_plan(op)
+    calls, offer = find_calls(op, templates.folders)
+    plan = replace(make_plan(op), choices=choose_backends(op, offer))
     entries, stale = usable(op, plan, [] if tuning is None else records.parse(tuning, op))
     files = {"reference.py": reference.render(op, templates)}
-    for backend in PRINTERS:
-        name = f"{backend}_kernel.py"
-        files[name] = templates.render(f"{name}.jinja", **context(op, plan, backend, entries))
+    contexts = {backend: context(op, plan, backend, entries) for backend in PRINTERS}
+    if calls:
+        contexts["aiter"] = aiter.context(op, plan, plan_detour(plan, calls), entries)
+    for backend, parts in contexts.items():
+        files[f"{backend}_kernel.py"] = templates.render(f"{backend}_kernel.py.jinja", **parts)
+    if op.leaderboard:
+        backend = submission.backend_for(op.leaderboard, plan.choices, calls)
+        files["submission.py"] = submission.render(op, backend, contexts[backend], templates)
     interface = describe(op, Names.of(op))
-    files["__init__.py"] = templates.render("__init__.py.jinja", op=interface, choices=plan.choices)
-    return Build(op, plan, files, (*warnings, *plan.warnings, *stale))
+    route = contexts["aiter"]["route"] if calls else None
+    files["__init__.py"] = templates.render(
+        "__init__.py.jinja", op=interface, choices=plan.choices, route=route
+    )
+    return Build(op, plan, files, (*warnings, *plan.warnings, *unmet_backends(op, offer), *stale))

@@ -11,6 +11,7 @@ from codegen.frontend.context import Context
 from codegen.frontend.dataflow import check_dataflow
 from codegen.frontend.interface import argument_tensors, check_interface
 from codegen.frontend.kernels import check_kernel
+from codegen.frontend.leaderboard import leaderboard
 from codegen.frontend.report import Report
 from codegen.ir.maths import Kernel, Number
 from codegen.ir.op import Op
@@ -32,6 +33,7 @@ def check(spec: syntax.Spec, overrides: Mapping[str, Number], report: Report) ->
         sample=settings.sample(spec, context),
         schedules=settings.schedules(spec, context),
         backends=settings.backends(spec, context),
+        leaderboard=leaderboard(spec, op, context),
     )
 
 

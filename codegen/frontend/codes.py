@@ -58,6 +58,7 @@ class Code(Enum):
     BAD_VALUE = "E603"
     MISSING_SETTING = "E604"
     UNMET_REQUIRE = "E605"
+    BAD_LEADERBOARD = "E606"
     # Limits
     TOO_LARGE = "E801"
     TOO_DEEP = "E802"

@@ -219,6 +219,24 @@ class Backend(Node):
     backend: Name
 
 
+@dataclass(eq=False, repr=False)
+class Mapping(Node):
+    """`data[1]["fp8"] = a, b`. A key that is a string keeps its quotes."""
+
+    root: Name
+    keys: tuple[Name, ...]
+    values: tuple[Expr, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Leaderboard(Node):
+    """The name keeps its quotes."""
+
+    name: Name
+    gpu: Name
+    body: tuple[Mapping | Broken, ...]
+
+
 Declaration = TypeVar("Declaration", bound=Node)
 
 

@@ -26,6 +26,7 @@ _DECLARATIONS = {
     "sample": 'sample "samples.py"',
     "schedule": "schedule name on sm90 when M < 8 { tile n = 16, warps = 4 }",
     "backend": "backend nvidia = triton",
+    "leaderboard": 'leaderboard "name" on H100 { data = a, b }',
 }
 _STATEMENTS = {
     "parallel": "parallel m in M, n in N by 64 { ... }",
@@ -53,6 +54,7 @@ _TERMINALS = {
     "LBRACE": "`{`",
     "VBAR": "`|`",
     "IN": "`in`",
+    "ON": "`on`",
     "OP": "`op`",
     "NEWLINE": "the end of the line",
     "$END": "the end of the file",

@@ -121,6 +121,12 @@ class _Builder:
     def backend(self, keyword: Name, target: Name, _equals: Name, backend: Name) -> Node:
         return syntax.Backend(_cover(keyword, backend), target, backend)
 
+    def leaderboard(self, keyword: Name, name: Name, _on: Name, gpu: Name, body: Any) -> Node:
+        return syntax.Leaderboard(_cover(keyword, gpu), name, gpu, body)
+
+    def mapping(self, root: Name, keys: tuple[Name, ...], _equals: Name, values: Any) -> Node:
+        return syntax.Mapping(_cover(root, *values), root, keys, values)
+
     def setting(self, name: Name, _equals: Name, value: Expr) -> Node:
         return Setting(_cover(name, value), name, value)
 

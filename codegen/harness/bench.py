@@ -11,14 +11,13 @@ from typing import Any
 
 import torch
 
+from codegen.harness import board, modules, prepared, timing, warm
 from codegen.harness import device as devices
-from codegen.harness import modules, timing, warm
 from codegen.harness.built import Built, kernel_files, summarise
 from codegen.harness.checker import Checker, Report
 from codegen.harness.inputs import SampleError, arguments, label
 from codegen.harness.verify import checker_for
 from codegen.ir.cost import op_cost
-from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
 
 Function = Callable[..., Any]
@@ -95,8 +94,7 @@ def _rival(op: Op, path: Path) -> Function:
         raise _CannotBench(f"cannot import {path}: {summarise(error)}") from error
     if not callable(kernel):
         raise _CannotBench(f"{path} must define custom_kernel(data)")
-    tensors = [n for n, param in enumerate(op.params) if isinstance(param, Tensor)]
-    return lambda *given: kernel(tuple(given[n] for n in tensors))
+    return board.adapt(op, kernel)
 
 
 def _measure_case(
@@ -116,7 +114,7 @@ def _measure_case(
         try:
             if name in files:
                 module = modules.load(files[name])
-                function, report = modules.entry(module, build.op.name), checker.check(module)
+                function, report = prepared.entry(module, build.op), checker.check(module)
             else:
                 function, report = rivals[name], checker.compare(checker.call(rivals[name]))
             yield _time(checker, name, name in files, function, report)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+import torch
+
 from codegen.ir.op import Op
 
 BACKENDS = ("helion", "triton")
@@ -17,8 +19,10 @@ class Built(Protocol):
 
 
 def kernel_files(build: Built, backends: Sequence[str] | None = None) -> dict[str, str]:
-    """The text of each back end's file."""
-    return {backend: build.files[f"{backend}_kernel.py"] for backend in backends or BACKENDS}
+    """The text of each back end's file. By default aiter's is among them on an AMD GPU."""
+    on_amd = torch.version.hip and torch.cuda.is_available()
+    usual = [*BACKENDS, *["aiter"] * bool(on_amd and "aiter_kernel.py" in build.files)]
+    return {backend: build.files[f"{backend}_kernel.py"] for backend in backends or usual}
 
 
 def summarise(error: BaseException) -> str:

@@ -9,7 +9,7 @@ from unittest import mock
 
 import torch
 
-from codegen.harness import modules
+from codegen.harness import prepared
 from codegen.harness.inputs import arguments
 from codegen.harness.stages import Contents, Stages, State
 from codegen.harness.tolerance import Limits, distance, element_shares, limits_for, share
@@ -65,7 +65,7 @@ class Checker:
             return made[name]
 
         with mock.patch.object(module, "_allocate", allocate, create=True):
-            returned = self.call(modules.entry(module, self.op.name))
+            returned = self.call(prepared.entry(module, self.op))
         return made | returned
 
     def call(self, function: Callable[..., Any]) -> Results:

@@ -17,6 +17,7 @@ from triton.runtime import interpreter
 _PACKED = {
     "bf16": (torch.bfloat16, torch.uint16),
     "fp8e4nv": (torch.float8_e4m3fn, torch.uint8),
+    "fp8e4b8": (torch.float8_e4m3fnuz, torch.uint8),
     "fp8e5": (torch.float8_e5m2, torch.uint8),
 }
 _LIBDEVICE = ("erf", "exp", "exp2", "log", "log1p", "log2", "rsqrt", "sqrt", "tanh")

@@ -6,11 +6,13 @@ from pathlib import Path
 import torch
 
 from codegen.harness import device as devices
-from codegen.harness import modules, warm
+from codegen.harness import modules, prepared, warm
 from codegen.harness.built import Built, kernel_files, summarise
 from codegen.harness.checker import Checker
 from codegen.harness.inputs import SampleError, label, make_inputs
 from codegen.ir.op import Case
+
+_FELL_BACK = "; it ran Triton: "
 
 
 def run(
@@ -26,12 +28,16 @@ def run(
     print(f"{op.name} on {devices.describe(device)}", flush=True)
     warm.compile_cases(op, cases, files.values(), device)
     width = max(len(label(case)) for case in cases)
-    passed = True
+    passed, reached = True, set()
     for case in cases:
         for backend, (ok, text) in _verify(build, Path(spec_path), case, files, device).items():
             verdict = "ok  " if ok else "FAIL"
             print(f"  {verdict}  {backend:6}  {label(case):{width}}  {text}", flush=True)
             passed &= ok
+            reached |= set() if _FELL_BACK in text else {backend}
+    if "aiter" in (backends or ()) and "aiter" not in reached:
+        print("  FAIL  aiter   no case reached aiter, so its calls are not verified", flush=True)
+        return False
     return passed
 
 
@@ -54,10 +60,12 @@ def _verify(
     rows = {}
     for backend, text in files.items():
         try:
-            report = checker.check(modules.load(text))
+            module = modules.load(text)
+            report = checker.check(module)
         except Exception as error:  # a kernel's compiler may raise anything
             rows[backend] = False, summarise(error)
         else:
             detail = "; ".join(report.problems) or f"error {report.share:.2f} of tolerance"
-            rows[backend] = report.passed, detail
+            notes = "".join(_FELL_BACK + reason for reason in prepared.refusals(module))
+            rows[backend] = report.passed, detail + notes
     return rows

@@ -1,5 +1,6 @@
 """A checked spec: an operator's interface, its kernels, and what it says of checking and speed."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from codegen.ir.types import Type
 MODES = ("ieee", "tf32x3", "bf16x3", "tf32", "f16", "bf16", "fp8")
 ARCHS = ("sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "gfx90a", "gfx942", "gfx950")
 BACKENDS = {"nvidia": ("helion", "triton"), "amd": ("aiter", "triton"), "generic": ("triton",)}
+FORBIDDEN = re.compile("stream", re.IGNORECASE)  # anywhere in a leaderboard's submission
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,33 @@ class Schedule:
 
 
 @dataclass(frozen=True)
+class Item:
+    """A place in a leaderboard's `data` or result, and what stands there."""
+
+    path: tuple[int | str, ...]
+    value: Tensor | Scalar | Expr
+    batched: bool = False  # the board has two dimensions for the tensor's first
+    counted: bool = False  # it is the tensor 0, 1, ... up to `value`
+
+    @property
+    def spread(self) -> bool:
+        """Whether each tensor of a list has a key of its own."""
+        return bool(self.path) and "{}" in str(self.path[-1])
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    name: str
+    gpu: str
+    data: tuple[Item, ...]
+    results: tuple[Item, ...]
+
+    @property
+    def target(self) -> str:
+        return "amd" if re.match(r"MI\d", self.gpu) else "nvidia"
+
+
+@dataclass(frozen=True)
 class Op:
     name: str
     params: tuple[Tensor | Scalar, ...]  # in the order of the call
@@ -104,6 +133,7 @@ class Op:
     backends: Mapping[str, str] = field(default_factory=dict)  # by target
     comment: str = ""
     span: Span = Span()
+    leaderboard: Leaderboard | None = None
 
     @property
     def sizes(self) -> tuple[Symbol, ...]:

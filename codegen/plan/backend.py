@@ -1,7 +1,9 @@
 """Decides which back end runs an op on each kind of device."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
+from codegen.diagnostics import Diagnostic
 from codegen.ir.op import Op
 
 
@@ -11,14 +13,39 @@ class Choice:
     reason: str
 
 
-def choose_backends(op: Op) -> dict[str, Choice]:
-    """A choice for each target."""
+@dataclass(frozen=True)
+class Offer:
+    """What aiter can do of an op, in words."""
+
+    matched: tuple[str, ...] = ()
+    refused: Mapping[str, str] = field(default_factory=dict)  # the near misses, by call
+    tried: tuple[str, ...] = ()
+
+    @property
+    def reason(self) -> str:
+        if self.matched:
+            return "; ".join(self.matched)
+        if self.refused:
+            return "; ".join(f"not aiter's {call}: {why}" for call, why in self.refused.items())
+        tried = f" ({', '.join(self.tried)})" if self.tried else ""
+        return f"no part of the op resembles an aiter call{tried}"
+
+
+def choose_backends(op: Op, offer: Offer | None = None) -> dict[str, Choice]:
+    """A choice for each target. Without an offer, aiter is left out."""
+    offer = offer or Offer()
     choices = {
         "nvidia": Choice("helion", "it is the default on NVIDIA"),
-        "amd": Choice("triton", "no part of the op matches an aiter call"),
+        "amd": Choice("aiter" if offer.matched else "triton", offer.reason),
         "generic": Choice("triton", "it runs on any vendor's GPU"),
     }
     for target, backend in op.backends.items():
         if backend != "aiter":
             choices[target] = Choice(backend, f"the spec says `backend {target} = {backend}`")
     return choices
+
+
+def unmet_backends(op: Op, offer: Offer) -> Iterator[Diagnostic]:
+    if op.backends.get("amd") == "aiter" and not offer.matched:
+        message = f"`backend amd = aiter` is ignored: {offer.reason}"
+        yield Diagnostic("W901", message, op.span, "remove the line, or see docs/backends.md")

@@ -1,0 +1,5 @@
+from ...double import gpu
+
+
+def get_gfx_runtime():
+    return gpu.arch

@@ -1,0 +1,51 @@
+"""Every example compiles for real GPUs, with a config that fits their shared memory."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from codegen import driver
+from codegen.harness.offline import TARGETS, compile_all
+from codegen.harness.warm import Job
+from tests.support import ROOT, SPECS
+
+NAMES = sorted(path.stem for path in SPECS.glob("*.kdsl"))
+PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("helion", "sm90")]
+WORK = [(name, backend, arch) for name in NAMES for backend, arch in PLACES]
+WORK += [("mla_decode", backend, "sm89") for backend in ("triton", "helion")]
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    builds = {name: driver.build_file(SPECS / f"{name}.kdsl") for name in NAMES}
+
+    def job(name, backend):
+        op = builds[name].op
+        return Job.of(op, op.benches[-1], builds[name].files[f"{backend}_kernel.py"])
+
+    work = [(job(name, backend), TARGETS[arch]) for name, backend, arch in WORK]
+    return dict(zip(WORK, compile_all(work), strict=True))
+
+
+@pytest.mark.parametrize("name, backend, arch", WORK)
+def test_it_compiles_and_fits(outcomes, name, backend, arch):
+    kernels = outcomes[name, backend, arch]
+    assert not isinstance(kernels, str), kernels
+    assert kernels and all(kernel.shared <= TARGETS[arch].shared for kernel in kernels)
+    assert all(arch.replace("sm", "sm_") in kernel.assembly for kernel in kernels)
+
+
+def test_the_kernels_around_aiter_compile(tmp_path):
+    text = driver.build_file(SPECS / "mla_decode.kdsl").files["aiter_kernel.py"]
+    (path := tmp_path / "aiter_kernel.py").write_text(text, encoding="utf-8")
+    result = subprocess.run(
+        [sys.executable, ROOT / "tests" / "aiter_double" / "compile_helpers.py", path],
+        env=os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    rows = [line.split() for line in result.stdout.splitlines()]
+    assert len(rows) == 12 and all(int(used) <= TARGETS[arch].shared for arch, _, used in rows)

@@ -1,6 +1,7 @@
 """What the matcher takes for an aiter call, what it refuses, and what it says."""
 
 import re
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -12,6 +13,7 @@ from codegen.frontend import read_op
 from codegen.library import patterns
 from codegen.library.calls import find_calls
 from tests.aiter_double import spec
+from tests.support.trials import trial
 
 SCORE = "sum(c: q[b, hd, c] * kv[t, 0, c]) + sum(r: q[b, hd, r] * kv[t, 0, r])"
 LOGITS = "score * kv_scale[0] * scale"
@@ -141,10 +143,10 @@ NEAR = {
     "fewer experts": ("moe", "positions", ("e in E, (m, s)", "e in E - 1, (m, s)")),
     "fewer slots": (
         "moe",
-        "where the call has",
+        "`routed` over other ranges",
         ("axis s in TOP\n      y", "axis s in TOP - 1\n      y"),
     ),
-    "fp8 in between": ("moe", "where the call has", ("hidden: f16", "hidden: fp8")),
+    "fp8 in between": ("moe", "`hidden` as fp8", ("hidden: f16", "hidden: fp8")),
     "hidden returned": ("moe", "`hidden`, which the op returns", ("tmp hidden", "out hidden")),
     "hidden read again": (
         "moe",
@@ -208,7 +210,7 @@ def test_the_plan_says_what_matched_and_why_not():
     assert [warning.code for warning in missed.warnings] == ["W901"]
 
 
-@pytest.mark.parametrize("name", ["attention", "deltanet_h", "deltanet_o", "matmul"])
+@pytest.mark.parametrize("name", ["attention", "deltanet_h", "deltanet_o", "matmul", "lora"])
 def test_no_pattern_is_parsed_for_an_op_that_cannot_match(name):
     with mock.patch.object(patterns.Pattern, "forms", side_effect=AssertionError):
         calls, offer = match(spec(name))
@@ -241,3 +243,12 @@ def test_a_new_pattern_is_only_a_folder(tmp_path):
     (folder / "plain.kdsl").write_text(PATTERN["plain.kdsl"].replace("w[n, k]", "v[n, k]"))
     with pytest.raises(SpecError, match="aiter/gemm/plain.kdsl .* unknown name `v`"):
         driver.build(spec("matmul"), templates=Templates(tmp_path))
+
+
+def test_random_specs_never_match_or_crash_the_matcher():
+    """Without `needs`, every pattern is compared with every kernel."""
+    eager = [replace(pattern, needs=()) for pattern in patterns.find_patterns([PACKAGED])]
+    with mock.patch("codegen.library.calls.find_patterns", return_value=eager):
+        for seed in range(25):
+            calls, offer = match(trial(seed).spec.text)
+            assert not calls and offer.refused.keys() == set(CALLS.values())

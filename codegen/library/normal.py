@@ -35,6 +35,7 @@ class Normaliser:
         self.roundings: dict[Type, None] = {}
         self.precisions: dict[Tensor, set[str]] = defaultdict(set)
         self.assumed: dict[Term, None] = {}
+        self.unseen = ""  # why a tensor could not be inlined, if one could not
 
     def open(self, index: Index, scope: Scope) -> tuple[Term, Scope]:
         """A variable for an index, and the scope inside its range."""
@@ -130,9 +131,10 @@ class Normaliser:
         algebra = self._algebra
         sums = [(mul, x) for mul in value.args for x in mul.args if x.kind == "sum"]
         for (left, head), (right, tail) in permutations(sums, 2):
-            rest, others = (_without(algebra, *pair) for pair in ((left, head), (right, tail)))
             lengths = head.args[0], tail.args[0]
-            if left is right or rest is not others or not all(x.on_host for x in lengths):
+            if left is right or _loads(head) != _loads(tail) or not all(x.on_host for x in lengths):
+                continue
+            if (rest := _without(algebra, left, head)) is not _without(algebra, right, tail):
                 continue
             assert head.bound and tail.bound
             var = algebra.variable(head.bound.data, algebra.add(*lengths))
@@ -161,6 +163,11 @@ class Normaliser:
         if definition and (term := self._defined(definition, dict(zip(dims, at, strict=True)))):
             self.roundings |= {tensor.type: None} if tensor.type.compute == "f32" else {}
             return term
+        if tensor in self._inlined:
+            kept = _keeps_value(tensor.type, self._inlined[tensor].store.value)
+            how = f"as {tensor.type.name}" if not kept else "where it may hold no computed value"
+            how = how if definition else "over other ranges than those that it was written over"
+            self.unseen = f"reads `{tensor.name}` {how}, and the call cannot"
         return self._algebra.atom("load", *at, data=(tensor, dims))
 
     def _defined(self, definition: Definition, at: dict[int, Term]) -> Term | None:
@@ -208,6 +215,10 @@ def to_expr(value: Term) -> Expr:
 
 def _serial(term: Term) -> int:
     return term.serial
+
+
+def _loads(total: Term) -> set[object]:
+    return {x.data for mul in total.args[1].args for x in mul.args if x.kind == "load"}
 
 
 def _without(algebra: Algebra, mul: Term, factor: Term) -> Term:

@@ -1,7 +1,7 @@
 """Reads the patterns: folders under `aiter/` in a template folder. See docs/backends.md."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -30,12 +30,10 @@ class Pattern:
     def name(self) -> str:
         return self.folder.name
 
-    def forms(self) -> list[Op]:
-        """The ways to write it, one for each .kdsl file."""
-        paths = sorted(self.folder.glob("*.kdsl"))
-        return [
-            _form(path.read_text(encoding="utf-8"), f"{self.name}/{path.name}") for path in paths
-        ]
+    def forms(self) -> Iterator[Op]:
+        """The ways to write it, one for each .kdsl file. Each is parsed when it is reached."""
+        for path in sorted(self.folder.glob("*.kdsl")):
+            yield _form(path.read_text(encoding="utf-8"), f"{self.name}/{path.name}")
 
 
 def find_patterns(folders: Iterable[Path]) -> list[Pattern]:

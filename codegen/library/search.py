@@ -67,36 +67,33 @@ def search(
     pattern: Pattern, kernel: Kernel, defined: Mapping[Tensor, Definition]
 ) -> Iterator[Found | Miss]:
     """Every comparison, from the kernel's largest values down. `defined` are earlier tensors."""
-    algebra = Algebra()
-    wanted = [
-        (form, _read(algebra, result_of(form).value, {}, absent))
-        for form in pattern.forms()
-        for count in range(len(pattern.optional) + 1)
-        for absent in combinations(pattern.optional, count)
-    ]
-    ranks = {len(ours.variables) for _, ours in wanted}
-    count = " or ".join(map(str, sorted(ranks)))
-    yield Miss(
-        -1, 0, f"kernel `{kernel.name}` has no value along just {count} indices that start at 0"
-    )
-    for node in islice(_values(kernel, pattern.partial, ranks), _MOST_VALUES):
-        for theirs in islice(_readings(algebra, node, defined), _MOST_READINGS):
-            for form, ours in wanted:
-                if len(ours.variables) != len(theirs.variables):
-                    continue
+    if kernel.positions:
+        reason = "has `positions`, and matches only as a part of a later kernel that reads it"
+        yield Miss(-2, 0, f"kernel `{kernel.name}` {reason}")
+        return
+    algebra, counts = Algebra(), range(len(pattern.optional) + 1)
+    absences = [absent for n in counts for absent in combinations(pattern.optional, n)]
+    for form in pattern.forms():
+        store = result_of(form)
+        wanted = [_read(algebra, store.value, {}, absent) for absent in absences]
+        rank = len(store.value.free)
+        yield Miss(-1, 0, f"kernel `{kernel.name}` has no value along just {rank} indices from 0")
+        for node in islice(_values(kernel, pattern.partial, rank), _MOST_VALUES):
+            readings = islice(_readings(algebra, node, defined), _MOST_READINGS)
+            for theirs, ours in ((x, y) for x in readings for y in wanted):
                 unifier = Unifier(algebra, ours.variables, theirs.variables)
                 if solution := unifier.solve(ours.term, theirs.term):
                     stands = {var.data: solution.variables[var].data for var in ours.variables}
-                    along = tuple(stands[at] for at in result_of(form).subscripts if at in stands)
+                    along = tuple(stands[at] for at in store.subscripts if at in stands)
                     yield Found(pattern, form, kernel, theirs, solution, along)
                 else:
-                    yield _miss(ours.term, theirs, unifier, [x.term for _, x in wanted], kernel)
+                    yield _miss(ours.term, theirs, unifier, kernel)
 
 
-def _values(kernel: Kernel, partial: bool, ranks: set[int]) -> Iterator[Expr]:
-    stored = [store.value for store in stores(kernel)] if not kernel.positions else []
+def _values(kernel: Kernel, partial: bool, rank: int) -> Iterator[Expr]:
+    stored = [store.value for store in stores(kernel)]
     for node in reversed(list(nodes(*stored))) if partial else stored:
-        if node.dtype == "f32" and len(node.free) in ranks and all(map(is_plain, node.free)):
+        if node.dtype == "f32" and len(node.free) == rank and all(map(is_plain, node.free)):
             yield node
 
 
@@ -131,15 +128,17 @@ def _operators(term: Term) -> Counter[str]:
     return Counter(operator_of(x) for x in atoms(term) if x.kind != "var" and not x.on_host)
 
 
-def _miss(ours: Term, theirs: Reading, unifier: Unifier, forms: list[Term], kernel: Kernel) -> Miss:
+def _miss(ours: Term, theirs: Reading, unifier: Unifier, kernel: Kernel) -> Miss:
+    """Nearest is the value that has most of the call's operators, and then the fewest others."""
     wanted, found = _operators(ours), _operators(theirs.term)
     shared = (wanted & found).total()
     likeness = shared / wanted.total() * (0.9 + 0.1 * shared / max(found.total(), 1))
-    known = {"load", "positions"}.union(*map(_operators, forms))
     place = f"kernel `{kernel.name}`"
+    if theirs.notes.unseen:
+        return Miss(likeness + 0.2, 0, f"{place} {theirs.notes.unseen}")
     if theirs.inlined:
         place += f", with {' and '.join(f'`{t.name}`' for t in theirs.inlined)} written out,"
-    if extra := sorted(found.keys() - known):
+    if extra := sorted(found.keys() - wanted.keys() - {"load", "positions"}):
         words = " and ".join(f"`{word}`" for word in extra)
         return Miss(likeness, unifier.progress, f"{place} uses {words}, which the call does not")
     return Miss(likeness, unifier.progress, f"{place} {unifier.why()}")

@@ -25,8 +25,7 @@ def show(term: Term, depth: int = 3) -> str:
             products = sorted(term.args, key=lambda mul: not mul.args)
             return " + ".join(show(mul, depth) for mul in products).replace("+ -", "- ") or "0"
         case "mul":
-            factors = [show(x, depth) for x in term.args]
-            return " * ".join([f"{term.data:g}"] * (term.data != 1 or not factors) + factors)
+            return _product(term, depth)
         case "var":
             return str(term.data.name.partition("#")[0])
         case "host":
@@ -41,6 +40,14 @@ def show(term: Term, depth: int = 3) -> str:
     if term.kind == "other":
         return f"{operator_of(term).removesuffix('()')}(...)"
     return f"{'1 / ' if term.kind == 'reciprocal' else term.kind}({', '.join(args)})"
+
+
+def _product(mul: Term, depth: int) -> str:
+    factors = [show(x, depth) for x in mul.args if x.kind != "reciprocal"]
+    factors = [f"{abs(mul.data):g}"] * (abs(mul.data) != 1 or not factors) + factors
+    divisors = [x.args[0] for x in mul.args if x.kind == "reciprocal"]
+    below = [show(x, depth) if x.alone else f"({show(x, depth)})" for x in divisors]
+    return ("-" if mul.data < 0 else "") + " / ".join([" * ".join(factors), *below])
 
 
 def _brief(value: Term) -> str:

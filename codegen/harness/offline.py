@@ -85,6 +85,7 @@ def compile_job(
     gpu = module._Gpu(target.name, target.arch, target.sms, target.shared)
     module._describe = lambda device: gpu
     module._fp8 = lambda device: gpu.fp8 or torch.float8_e4m3fn
+    module._check_apart = lambda *tensors: None  # without memory, all are at address 0
     if record is not None:
         module._tuned = lambda *sizes: record
 

@@ -90,13 +90,16 @@ def test_idle_experts_and_no_tokens(backend):
 
 
 @kernel_backends
-def test_a_token_of_nans_gets_distinct_experts_and_harms_no_other(backend):
-    module, made = fresh_module(MOE, backend, TOP=2), {}
-    allocate = module._allocate
-    module._allocate = lambda name, *rest: made.setdefault(name, allocate(name, *rest))
+def test_a_token_of_nans_gets_distinct_experts_and_harms_no_other(backend, monkeypatch):
+    def record(name, *rest):
+        return made.setdefault(name, allocate(name, *rest))
+
+    run, made = function(MOE, backend, TOP=2), {}
+    allocate = run.__globals__["_allocate"]
+    monkeypatch.setitem(run.__globals__, "_allocate", record)
     inputs = flat_inputs(2)
     inputs["x"][1] = math.nan
-    expect(module.moe(**inputs)[0], TWICE_SILU, 2e-3)
+    expect(run(**inputs)[0], TWICE_SILU, 2e-3)
     assert made["expert"].tolist() == [[0, 1], [0, 1]]
 
 

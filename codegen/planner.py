@@ -10,6 +10,7 @@ from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, roots
 from codegen.lower.hazards import overwritten, read_copies
+from codegen.lower.prefetch import prefetch
 from codegen.lower.program import lower
 from codegen.passes import PASSES
 from codegen.passes.common import tensor_name
@@ -69,6 +70,7 @@ def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
                 tensor, name=tensor_name(op, f"{tensor.name}_before"), role="tmp"
             )
         kernel = read_copies(kernel, copies)
+    program = prefetch(program)
     modes = {dot.product: mode_of(dot.product) for dot in find(Dot, *roots(kernel))}
     part = next((index for index in kernel.parallel if index.split), None)
     knobs = _knobs(kernel, layout, program, part)

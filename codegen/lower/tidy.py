@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.tile import Assign, Step, Value, Variable, subtree
 
-_LARGEST_STATEMENT = 14  # nodes
+_LARGEST_STATEMENT = 15
 
 
 def tidy(program: tile.Program) -> tile.Program:
@@ -55,11 +55,11 @@ def _inline(body: tuple[Step, ...], uses: Counter[Variable]) -> tuple[Step, ...]
     done: list[Step | None] = []
     movable: dict[Value, int] = {}  # where each candidate is defined
     for step in body:
-        size = sum(1 for _ in subtree(*step.args))
+        size = _size(step)
         for variable in [x for x in subtree(*step.args) if x in movable]:
             source = done[movable[variable]]
             assert source
-            added = sum(1 for _ in subtree(*source.args)) - 1
+            added = _size(source) - 1
             if size + added <= _LARGEST_STATEMENT or not added or step.args == (variable,):
                 size += added
                 step = _put(step, variable, source)
@@ -70,6 +70,11 @@ def _inline(body: tuple[Step, ...], uses: Counter[Variable]) -> tuple[Step, ...]
             movable[step.target] = len(done)
         done.append(step)
     return tuple(step for step in done if step)
+
+
+def _size(step: Step) -> int:
+    """Nodes, of which a dot counts as several, so that it gets a line to itself."""
+    return sum(8 if isinstance(value, tile.Matmul) else 1 for value in subtree(*step.args))
 
 
 def _put(step: Step, variable: Value, source: Step) -> Step:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from codegen.ir import maths, tile
 from codegen.ir.bounds import at_most
 from codegen.ir.build import Operand, apply, chain, convert, known
-from codegen.ir.derived import Across, Dot, InFp8, TileStart, is_lane, label, lanes
+from codegen.ir.derived import Across, InFp8, TileStart, is_lane, label, lanes
 from codegen.ir.maths import Apply, Cast, Const, Expr, Index, Let, Load, Over, State, Symbol
 from codegen.ir.tile import Counter, Lane, Lanes, Value, Variable
 from codegen.ir.types import TYPES, Compute, Type
@@ -24,7 +24,7 @@ def neutral(op: str, dtype: Compute) -> maths.Number:
     """The value that leaves a reduction as it is."""
     if dtype == "f32":
         return {"sum": 0.0, "max": float("-inf"), "min": float("inf")}[op]
-    limit = 2 ** (63 if dtype == "i64" else 31)
+    limit: int = 2 ** (63 if dtype == "i64" else 31)
     return {"sum": 0, "max": -limit, "min": limit - 1}[op]
 
 
@@ -73,7 +73,7 @@ class Values(ABC):
         elif let:
             kept = self.define(value, let.name, named=True, comment=let.comment)
         else:
-            named = isinstance(node, Load | Dot) and bool(value.lanes)
+            named = isinstance(node, Load) and bool(value.lanes)
             named |= self.hints.get(node, "").endswith(("_ok", "_wide"))
             kept = self.define(value, self.hint(node), named)
         type = node.tensor.type if isinstance(node, Load) else getattr(node, "type", None)

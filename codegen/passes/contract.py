@@ -129,7 +129,7 @@ def _scale_rows(dot: Dot) -> Expr:
             top = reduce("max", dot.axis, apply("abs", operand))
             usable = apply("and", InFp8("bool", dot.product), apply("gt", top, 1e-30))
             scales.append(apply("where", usable, apply("div", top, _FP8_RANGE), 1.0))
-            operand = apply("div", operand, scales[-1])
+            operand = apply("mul", operand, apply("div", 1.0, scales[-1]))
         operands.append(operand)
     scaled = replace(dot, body=operands[0], right=operands[1])
     return product(map(Factor, [scaled, *scales]), "f32")

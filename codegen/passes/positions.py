@@ -98,7 +98,7 @@ def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> K
     tile: Expr = tile_size(head) if head.by else const(1)
     slots = apply("add", apply("floordiv", _count(found.ids), tile), groups)
     slot = Index("i32", index_name(kernel, "slot"), "parallel", group.order, const(0), slots)
-    other = Index("i32", index_name(kernel, "group"), "axis", group.order, const(0), groups)
+    other = Index("i32", index_name(kernel, "owner"), "axis", group.order, const(0), groups)
 
     def first_slot(at: Expr) -> Expr:
         return apply("add", apply("floordiv", load(sort.starts, at), tile), at)

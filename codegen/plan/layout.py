@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from codegen.diagnostics import Diagnostic, SpecError
-from codegen.ir.bounds import at_most, widest
+from codegen.ir.bounds import at_most, linear, widest
 from codegen.ir.build import apply, known
 from codegen.ir.derived import WORKER, Dot, Nth, drivers, is_lane, label, lanes, tile_size
 from codegen.ir.maths import Expr, Index, Kernel, Over, State, Symbol
@@ -32,10 +32,11 @@ class Placement:
 
 @dataclass(frozen=True)
 class Layout:
-    """Both tables go by an index's label."""
+    """The tables go by an index's label."""
 
     placements: dict[str, Placement]
     ranks: dict[str, int]
+    heaviest_last: frozenset[Index]  # a range grows with these, so they are best launched backwards
 
     def kind(self, index: Index) -> Kind:
         if index is WORKER:
@@ -57,7 +58,13 @@ def lay_out(op: Op, kernel: Kernel) -> Layout:
     # A serial copy of an axis has the axis's label, and gives way to it.
     placed = {label(i): _place(op, i, top) for i in sorted(indices, key=is_lane)}
     _shrink(op, placed, top)
-    return Layout(placed, _ranks(op, kernel, indices))
+    return Layout(placed, _ranks(op, kernel, indices), _growing(indices))
+
+
+def _growing(indices: tuple[Index, ...]) -> frozenset[Index]:
+    lengths = (linear(apply("sub", index.hi, index.lo)) for index in indices)
+    terms = (term for length in lengths for term, slope in length.items() if slope > 0)
+    return frozenset(term for term in terms if isinstance(term, Index))
 
 
 def _place(op: Op, index: Index, top: list[Expr]) -> Placement:

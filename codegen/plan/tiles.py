@@ -12,8 +12,8 @@ from codegen.plan.layout import Kind, Layout
 
 _SMALLEST = 2  # Helion gives tiles of one element another shape
 _ROWS, _COLUMNS, _DEPTH, _BYTE_DEPTH = 16, 8, 16, 32  # the least that matrix instructions take
-# Triton 3.6 miscompiles narrower columns on Hopper when the rows come from another dot.
-_CHAINED_COLUMNS = 64
+# Triton 3.6 miscompiles a narrower 16-bit dot on Hopper when its rows come from another dot.
+CHAINED_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,13 @@ class Tile:
     least: int
     most: int
     contiguous: bool  # memory runs along it, so it should stay wide
+    chained: bool  # it gives the columns of a dot whose rows come from another
 
     @property
     def size(self) -> Expr:
         """A literal where there is no choice to make."""
         extent = known(self.extent) if self.kind == "resident" and self.extent else None
-        if extent is None:
+        if extent is None or self.chained and extent < CHAINED_COLUMNS:
             return tile_size(self.index)
         return const(max(self.least, 1 << (max(int(extent), 1) - 1).bit_length()))
 
@@ -49,17 +50,25 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
     addresses = [load.subscripts for load in find(Load, *top)]
     addresses += [store.subscripts for store in stores(kernel)]
     contiguous = {label(i) for address in addresses for s in address[-1:] for i in s.free}
+    chained = {label(index) for dot in find(Dot, *top) for index in _chained(dot, layout)}
+    # Triton 3.6 crashes for gfx950 on a narrower store of 16-bit values that came from a dot.
+    halves = [s for s in stores(kernel) if limits and {"f16", "bf16"} & set(s.tensor.type.options)]
+    packed = {label(index) for store in halves for index in lanes(store.subscripts[-1])}
     tiles = {}
     for name, placement in layout.placements.items():
         index = placement.index
         if is_lane(index):
             mine = [(least, most) for i, least, most in limits if label(i) == name]
-            least = max((least for least, _ in mine), default=_SMALLEST)
+            least = max(
+                (least for least, _ in mine), default=_ROWS if name in packed else _SMALLEST
+            )
             most = min((most for _, most in mine), default=8192 if index.role == "axis" else 1024)
             extent = length(index) if index.fixed else widest(index)
             extent = None if placement.kind == "single" or _configured(extent, index) else extent
             wide = name in contiguous and not mine
-            tiles[name] = Tile(index, placement.kind, extent, least, max(least, most), wide)
+            tiles[name] = Tile(
+                index, placement.kind, extent, least, max(least, most), wide, name in chained
+            )
     return tiles
 
 
@@ -69,17 +78,23 @@ def _configured(extent: Expr | None, index: Index) -> bool:
     return any(getattr(node, "kind", None) == "config" for node in inside)
 
 
+def _chained(dot: Dot, layout: Layout) -> tuple[Index, ...]:
+    rows, columns = layout.sides(dot)
+    if not any(lanes(inner) <= lanes(rows) for inner in find(Dot, rows)):
+        return ()
+    return layout.in_order(lanes(columns) - lanes(rows))[-1:]
+
+
 def _limits(dot: Dot, layout: Layout) -> list[tuple[Index, int, int]]:
     rows, columns = layout.sides(dot)
     types = [type for type in (dot.product.left, dot.product.right) if type]
     bytewide = len(types) == 2 and all(any(BYTES[o] == 1 for o in type.options) for type in types)
     limits = [(dot.axis, _BYTE_DEPTH if bytewide or dot.product.scaled else _DEPTH, 64)]
-    chained = any(lanes(inner) <= lanes(rows) for inner in find(Dot, rows))
     # Helion pads a narrower tile itself, which it can do only in a plain 2-D product.
     narrowest = _COLUMNS if len(lanes(dot)) == 2 else _ROWS
     for side, other, least, most in (
         (rows, columns, _ROWS, 128),
-        (columns, rows, _CHAINED_COLUMNS if chained else narrowest, 256),
+        (columns, rows, narrowest, 256),
     ):
         own = layout.in_order(lanes(side) - lanes(other))
         limits += [(index, least if index is own[-1] else _SMALLEST, most) for index in own]

@@ -25,7 +25,7 @@ from codegen.tuning.trial import Outcome, Subject, Trial, attempt
 from codegen.tuning.usable import usable
 from codegen.tuning.workers import Failure, Workers
 
-_WORKER_BYTES = 2**30  # a context, besides the tensors
+_WORKER_BYTES = 2**31  # a context, besides the tensors
 _CLEAR_GAIN = 1.05
 
 
@@ -108,7 +108,7 @@ class Tuning:
             total = totals[problem.first.subject, problem.backend]
             share = problem.to_beat * 1000 / total if problem.best and total else 1
             at_hand = last is not None and last.subject == problem.first.subject
-            return (problem.started + (0 if at_hand else 3 * bool(problem.started))) / math.sqrt(
+            return (problem.started + (0 if at_hand else 8 * bool(problem.started))) / math.sqrt(
                 share
             )
 

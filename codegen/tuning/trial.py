@@ -16,11 +16,13 @@ from codegen.harness import modules, timing
 from codegen.harness.checker import Checker
 from codegen.harness.inputs import arguments, make_inputs
 from codegen.harness.offline import usage
+from codegen.ir.cost import op_cost
 from codegen.ir.walk import stores
 from codegen.tuning.space import Configs
 
 _MOST_SPILLED = 400  # bytes a thread; a little spilling can pay
 _MOST_HELD = 256  # accumulator elements a thread: more cannot be in registers
+_KEPT_BYTES = 2**28  # of the inputs of other cases, which a worker may come back to
 _REPEATS = 4
 _WORTH_CHECKING = 0.99
 # A mode that rounds more than the spec's first must leave room for inputs unlike the sample.
@@ -64,6 +66,7 @@ class _Bench:
         self.subject, self.op = subject, read_op(subject.text)[0]
         self.case = self.op.benches[subject.bench]
         self.inputs = make_inputs(self.op, self.case, subject.path, devices.prepare())
+        self.bytes = op_cost(self.op, self.case).bytes
         self.arguments = arguments(self.op, self.inputs)
 
     @cached_property
@@ -80,7 +83,8 @@ def attempt(trial: Trial, take_turn: Callable[[], float], end_turn: Callable[[],
     devices.prepare()
     if trial.subject not in _benches:
         take_turn()
-        _benches.clear()
+        while sum(bench.bytes for bench in _benches.values()) > _KEPT_BYTES:
+            del _benches[max(_benches, key=lambda subject: _benches[subject].bytes)]
         _benches[trial.subject] = _Bench(trial.subject)
         _release()
         end_turn()
@@ -155,9 +159,9 @@ def _measure(
         for launch, args in calls:
             launch(*args)
 
-    microseconds = _time(replay, 0.008)
+    microseconds = _time(replay, 0.014)
     if microseconds < best * _WORTH_CHECKING:
-        microseconds = _time(replay, 0.03)  # the first figure may have been luck
+        microseconds = _time(replay, 0.04)  # the first figure may have been luck
     if microseconds >= best * _WORTH_CHECKING:
         return Outcome(configs, microseconds)
     problem = _check(bench, module, configs)

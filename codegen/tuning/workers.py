@@ -4,6 +4,7 @@ A worker that crashes or hangs is replaced, at the cost of the one task that it 
 """
 
 import multiprocessing
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -111,6 +112,10 @@ class Workers:
 
 def _serve(pipe: Connection, work: Work) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which saves first
+
+    with open(os.devnull, "w") as quiet:  # compilers print pages about a candidate that they refuse
+        os.dup2(quiet.fileno(), 1)
+        os.dup2(quiet.fileno(), 2)
 
     def take_turn() -> Any:
         pipe.send(("wait", None))

@@ -9,12 +9,13 @@ from codegen.ir.bounds import length
 from codegen.ir.build import apply, chain
 from codegen.ir.derived import PROGRAMS, label
 from codegen.ir.maths import Expr, Index, Load, Symbol, Tensor, TypeIs
+from codegen.ir.tile import Loop, steps
 from codegen.ir.types import BYTES, Type
 from codegen.ir.walk import find, roots
 from codegen.plan.footprint import Shape
 from codegen.plan.precision import Mode
 from codegen.plan.schedules import Config, Pin
-from codegen.plan.tiles import Tile
+from codegen.plan.tiles import CHAINED_COLUMNS, Tile
 from codegen.planner import KernelPlan, split_knob
 
 _DEFAULTS = {"group": 8, "tma": 0, "persistent": 0}
@@ -39,6 +40,7 @@ class Launch:
     steady: str | None
     stages: str | None
     recurrences: tuple[bool, ...]
+    flatten: bool  # a persistent grid may fuse its loop with the kernel's one loop
     grid_rank: int
     tensors: list[str]
     layouts: list[str]  # for each tensor: its dynamic dimensions, and how the kernel takes it
@@ -67,7 +69,9 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         comment=plan.kernel.comment,
         source=source,
         tiles=[(knob, _tile(tile, symbols)) for knob, tile in tiles.items()],
-        defaults=defaults | {knob: n for knob, n in _DEFAULTS.items() if knob in plan.knobs},
+        defaults=defaults
+        | _stages(plan)
+        | {knob: n for knob, n in _DEFAULTS.items() if knob in plan.knobs},
         given=given,
         pins=[(_condition(pin, symbols), pin.config) for pin in plan.pins],
         fill=_fill(plan, symbols),
@@ -80,6 +84,7 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         steady=symbols.extras.get("STEADY"),
         stages=symbols.extras.get("STAGES"),
         recurrences=source.recurrences,
+        flatten=[isinstance(s, Loop) for s in steps(plan.program.body) if s.body] == [True],
         grid_rank=len(plan.program.grid),
         tensors=[names[tensor.name] for tensor in source.tensors],
         layouts=[_layout(tensor, source) for tensor in source.tensors],
@@ -94,10 +99,17 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
     )
 
 
+def _stages(plan: KernelPlan) -> Config:
+    """A recurrence has no other work to hide its loads behind, so it runs further ahead."""
+    loops = (step for step in steps(plan.program.body) if isinstance(step, Loop))
+    return {"stages": 4 if any(loop.recurrence for loop in loops) else 3}
+
+
 def _tile(tile: Tile, symbols: Symbols) -> str:
     extent = symbols.code(tile.extent).text if tile.extent else "None"
     role = {"resident": "whole", "looped": "loop"}.get(tile.kind, "grid")
-    return f'"{role}", {extent}, {tile.least}, {tile.most}' + ", wide=True" * tile.contiguous
+    flags = ", wide=True" * tile.contiguous + f", least_16={CHAINED_COLUMNS}" * tile.chained
+    return f'"{role}", {extent}, {tile.least}, {tile.most}{flags}'
 
 
 def _condition(pin: Pin, symbols: Symbols) -> str:
@@ -150,7 +162,7 @@ def _constants(symbols: Symbols) -> list[tuple[str, str]]:
         *symbols.types.values(),
         *symbols.modes.values(),
     ]
-    extras = {"FP8": "_gpu.fp8", "GROUP": '_config["group"]'}
+    extras = {"FP8": "_gpu.fp8", "OVERLAP": "_gpu.overlaps", "GROUP": '_config["group"]'}
     return [(name, name) for name in same] + [
         (symbols.extras[usual], value) for usual, value in extras.items() if usual in symbols.extras
     ]

@@ -25,6 +25,7 @@ class Symbols(Host):
         super().__init__(names)
         self.scope = names.child()
         self.tensors = [*plan.op.tensors, *kernel.copies.values()]
+        self.in_sequence = len(plan.kernels) > 1
         self.uses_fp8 = may_use_fp8(plan)
         self.configs: dict[Symbol, str] = dict(shared)
         self.symbols: dict[Symbol, str] = {}

@@ -61,6 +61,8 @@ class TritonPrinter(Printer):
         self._blocks = {t: (self.names.fresh(f"{t.name}_blocks"), x) for t, x in shapes.items()}
 
     def source(self) -> Source:
+        if self.symbols.in_sequence:
+            self.line(f"_follow({self.symbols.extra('OVERLAP')})")
         self._grid()
         self.block(self.program.body)
         tensors = [self.names[tensor.name] for tensor in self.tensors]
@@ -101,6 +103,8 @@ class TritonPrinter(Printer):
         return self.size(apply("cdiv", count, counter.lane.size) if counter.lane else count)
 
     def _define(self, counter: Counter, place: Code) -> None:
+        if counter.index in self.plan.layout.heaviest_last:
+            place = fill("{0} - 1 - {1}", self._count(counter), place)
         start = fill("{0} * {1}", place, self.size(counter.lane.size)) if counter.lane else place
         if known(counter.index.lo) != 0:
             start = fill("{0} + {1}", self.size(counter.index.lo), start)

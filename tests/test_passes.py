@@ -1,0 +1,130 @@
+"""What the passes and the planner guarantee, read from the programs that they leave."""
+
+import itertools
+import random
+
+import pytest
+
+from codegen import driver
+from codegen.diagnostics import SpecError
+from codegen.ir import tile
+from codegen.ir.bounds import at_most
+from codegen.ir.build import apply, const
+from codegen.ir.derived import Dot
+from codegen.ir.evaluate import evaluate
+from codegen.ir.maths import Index, Load, Symbol
+from codegen.ir.walk import find, rewriter, roots
+from codegen.lower.tidy import tidy
+from tests.support import SPECS
+
+
+def kernels(name):
+    plan = driver.build((SPECS / f"{name}.kdsl").read_text()).plan
+    return {kernel.kernel.name: kernel for kernel in plan.kernels}
+
+
+def body(kernel):
+    return tidy(kernel.program).body
+
+
+def loops(kernel):
+    return [step for step in tile.steps(body(kernel)) if isinstance(step, tile.Loop)]
+
+
+def tensors(steps):
+    return sorted(access.tensor.name for access in tile.values_in(tile.Access, steps))
+
+
+def test_exp_is_exp2_of_a_difference_that_is_scaled_afterwards():
+    nodes = tile.values_in(tile.Elementwise, body(kernels("deltanet_o")["chunk_o"]))
+    assert "exp" not in {node.op for node in nodes}
+    scaled = [node.args[0].args[0] for node in nodes if node.op == "exp2"]
+    assert "sub" in {getattr(node, "op", None) for node in scaled}
+
+
+def test_a_sum_with_a_dot_is_its_accumulator_and_a_gate_joins_the_computed_side():
+    first, second = find(Dot, *roots(kernels("deltanet_h")["chunk_h"].kernel))
+    assert second.start is not first.start
+    raw = [side.tensor.name for side in (second.body, second.right) if isinstance(side, Load)]
+    assert raw == ["k"]
+
+
+def test_guards_that_the_ranges_prove_are_left_out():
+    for name in ("deltanet_o", "deltanet_h", "matmul"):
+        (kernel,) = kernels(name).values()
+        accesses = tile.values_in(tile.Access, kernel.program.body)
+        assert [access.tensor.name for access in accesses if None in access.bounds] == []
+
+
+def test_decoding_takes_one_pass_with_one_load_of_each_cache_tile():
+    parts = kernels("mla_decode")["attend_parts"]
+    (loop,) = loops(parts)
+    assert tensors(loop.body) == ["kv", "kv"]  # the latent columns, and the rotary ones
+    dots = tile.values_in(tile.Matmul, loop.body)
+    assert [dot.lanes[-1].index.name for dot in dots] == ["hd"] * 3
+
+
+def test_the_interior_of_a_causal_loop_has_no_mask_along_its_axis():
+    interior, diagonal = loops(kernels("attention")["attend"])
+
+    def masks(loop):
+        accesses = tile.values_in(tile.Access, loop.body)
+        return sum(loop.counter.lane in access.bounds for access in accesses)
+
+    assert (masks(interior), masks(diagonal)) == (0, 2)
+
+
+def test_sibling_products_share_a_loop_and_one_sort_serves_all():
+    moe = kernels("moe")
+    assert tensors(loops(moe["expert_up"])[-1].body) == ["w_gate", "w_up", "x"]
+    assert [name for name in moe if name.startswith("sort")] == ["sort_expert"]
+
+
+def test_loads_are_issued_before_the_products_that_do_not_need_them():
+    steps = body(kernels("deltanet_o")["chunk_o"])
+    before = tuple(itertools.takewhile(lambda step: not step.body, steps))
+    assert tensors(before) == ["g", "g", "v"]
+
+
+def test_a_var_along_an_axis_without_a_bound_is_refused():
+    text = """op carry {
+      in x: f32[C, N]
+      in n: i32[B]
+      out y: f32[B, N]
+      kernel walk {
+        parallel b in B {
+          axis t in n[b]
+          var s = 0
+          for c in C {
+            s = s * 0.5 + x[c, t]
+          }
+          y[b, t] = s
+        }
+      }
+    }"""
+    with pytest.raises(SpecError) as refusal:
+        driver.build(text)
+    assert [(d.code, d.span.line) for d in refusal.value.diagnostics] == [("E901", 7)]
+    assert driver.build(text.replace("in n[b]", "in min(n[b], N)")).warnings == ()
+
+
+def test_every_proved_bound_holds():
+    draw, size = random.Random(0), Symbol("i32", "N", "size")
+    c = Index("i32", "c", "for", 0, const(0), apply("cdiv", size, 3))
+    end = apply("min", apply("add", apply("mul", c, 3), 3), size)
+    t = Index("i32", "t", "axis", 1, apply("mul", c, 3), end)
+    points = [(n, i // 3, i) for n in range(1, 9) for i in range(n)]
+
+    def term(depth):
+        if not depth:
+            return draw.choice([size, c, t, const(draw.randint(-2, 4))])
+        op = draw.choice(["add", "sub", "mul", "min", "max", "floordiv", "cdiv", "mod"])
+        divides = op in ("floordiv", "cdiv", "mod")
+        return apply(op, term(depth - 1), draw.choice([2, 3, size]) if divides else term(depth - 1))
+
+    claims = [(term(draw.randint(0, 2)), term(draw.randint(0, 2))) for _ in range(1500)]
+    proved = [apply("le", a, b) for a, b in claims if at_most(a, b)]
+    assert len(proved) > 300
+    for n, chunk, token in points:
+        at = rewriter(given={c: const(chunk), t: const(token)})
+        assert [claim for claim in proved if not evaluate(at(claim), {"N": n})] == []

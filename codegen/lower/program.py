@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from itertools import groupby
 
 from codegen.ir import tile
-from codegen.ir.build import apply, convert, reduce
+from codegen.ir.build import apply, convert, known, reduce
 from codegen.ir.derived import PROGRAMS, WORKER, drivers, is_lane, lanes
 from codegen.ir.maths import For, Index, Kernel, Scan, Statement, Store
-from codegen.ir.walk import find, ordered, reads, roots, statements, stores
+from codegen.ir.walk import find, ordered, reads, roots, statements
 from codegen.lower.masks import Masks
 from codegen.lower.naming import name_values
 from codegen.lower.reductions import Reductions
@@ -20,6 +20,14 @@ from codegen.plan.tiles import Tile
 def lower(kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile]) -> tile.Program:
     """Requires a kernel that every pass has run on. The result still holds unused values."""
     return _Lowering(kernel, layout, tiles).program()
+
+
+def _may_meet(a: Store, b: Store) -> bool:
+    """Whether the order of two stores can matter."""
+    if a.tensor != b.tensor or a.add and b.add:
+        return False
+    places = zip(map(known, a.subscripts), map(known, b.subscripts), strict=True)
+    return all(x is None or y is None or x == y for x, y in places)
 
 
 class _Lowering(Reductions):
@@ -134,8 +142,8 @@ class _Lowering(Reductions):
         self.hints.setdefault(value, f"{store.tensor.name}_tile")
         rounded = self.rounded(value, store.tensor.type)
         target = self.access(store.tensor, store.subscripts, tests, across)
-        mine = [other for other in stores(self._kernel) if other.tensor == store.tensor]
-        fenced = store.tensor in self._read or len(mine) > 1 and not all(s.add for s in mine)
+        others = (s for s in statements(self._body) if isinstance(s, Store) and s is not store)
+        fenced = store.tensor in self._read or any(_may_meet(store, other) for other in others)
         return tile.Write(
             args=(target, rounded), add=store.add, fenced=fenced, comment=store.comment
         )

@@ -71,7 +71,11 @@ class Forms:
         return tuple(steps)
 
     def _tensor(self, value: Value) -> Value:
-        return tile.Arrange(dtype=value.dtype, args=(value,)) if self.is_number(value) else value
+        if not self.is_number(value):
+            return value
+        if value.dtype == "i32" and not self._is_constant(value):
+            return tile.Convert(dtype="i32", args=(value,), type=None)
+        return tile.Arrange(dtype=value.dtype, args=(value,))
 
     def _restate(self, value: Value) -> Value:
         match value:
@@ -85,6 +89,11 @@ class Forms:
         return value
 
     def _operands(self, op: str, args: tuple[Value, ...], value: Value) -> tuple[Value, ...]:
+        if not value.lanes and not all(map(self.is_number, args)):
+            # Beside a scalar tensor, Helion computes a symbol in 64 bits but believes it is 32.
+            args = tuple(
+                x if x.dtype == "f32" or self._is_constant(x) else self._tensor(x) for x in args
+            )
         first, *others = args
         if all(map(self.is_number, args)):
             exact = all(arg.dtype != "f32" for arg in args)

@@ -18,6 +18,7 @@ class Footprint:
     """Estimates. A config that turns out too large at its launch gives way to the next."""
 
     held: tuple[Shape, ...]  # the results of dots, which stay in registers
+    dots: tuple[tuple[Shape, Shape], ...]  # the rows and the columns of each
     plain: tuple[Shape, ...]  # the other tiles
     staged: tuple[tuple[Shape, Type], ...]  # operands that a loop loads ahead of their use
     shared: tuple[tuple[Shape, Type], ...]  # operands that are loaded once
@@ -31,7 +32,10 @@ def footprint(program: Program) -> Footprint:
     plain = [shape for key, shape in others.items() if not any(key <= k for k in of_dots)]
     widest = [s for key, s in others.items() if s in plain and not any(key < k for k in others)]
     staged, shared = _operands(program, {key for key in of_dots if len(key) > 1})
-    return Footprint(_held(program), tuple(dict.fromkeys(s for s in widest if s)), staged, shared)
+    sides = tuple(dict.fromkeys(map(_sides, dots)))
+    return Footprint(
+        _held(program), sides, tuple(dict.fromkeys(s for s in widest if s)), staged, shared
+    )
 
 
 def blocks(program: Program) -> dict[Tensor, Shape]:
@@ -55,6 +59,12 @@ def _key(lanes: Lanes) -> frozenset[str]:
 
 def _shape(lanes: Lanes) -> Shape:
     return tuple(lane.size for lane in sorted(lanes, key=lambda lane: lane.index.order))
+
+
+def _sides(dot: Matmul) -> tuple[Shape, Shape]:
+    a, b = (set(operand.lanes) for operand in dot.args[:2])
+    rows, columns = (tuple(lane for lane in dot.lanes if lane not in other) for other in (b, a))
+    return _shape(rows), _shape(columns)
 
 
 def _held(program: Program) -> tuple[Shape, ...]:

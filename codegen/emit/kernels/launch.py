@@ -188,6 +188,8 @@ def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
     estimates = {
         "programs": symbols.code(chain("mul", counts, 1)).text,
         "held": " + ".join(elements(shape).text for shape in needs.held),
+        "dots": group([f"({elements(m)}, {elements(n)})" for m, n in needs.dots])
+        * bool(needs.dots),
         "plain": f"max({', '.join(plain)})" if len(plain) > 1 else "".join(plain),
         "staged": in_bytes(needs.staged),
         "shared": in_bytes(needs.shared),

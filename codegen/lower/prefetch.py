@@ -12,8 +12,18 @@ def prefetch(program: tile.Program) -> tile.Program:
     It moves the operands of dots and loads of one lane or none; a larger tile would take the
     registers that the work before it needs.
     """
-    operands = {arg for dot in tile.values_in(Matmul, program.body) for arg in dot.args[:2]}
+    operands = _operands(program.body)
     return replace(program, body=_block(program.body, operands)) if operands else program
+
+
+def _operands(body: tuple[Step, ...]) -> set[Value]:
+    """The operands of dots, and the tiles of the same shape that they are made from."""
+    found = {arg for dot in tile.values_in(Matmul, body) for arg in dot.args[:2]}
+    for step in reversed(list(tile.steps(body))):
+        if isinstance(step, Assign) and step.target in found and not step.target.mutable:
+            shape = set(step.target.lanes)
+            found |= {value for value in subtree(*step.args) if set(value.lanes) == shape}
+    return found
 
 
 def _block(body: tuple[Step, ...], operands: set[Value]) -> tuple[Step, ...]:

@@ -306,3 +306,25 @@ def test_padding_and_unread_nans_stay_out_of_products(backend):
     expect(plain, [[30, 2], [8, 2]])
     expect(lifted, [[3, 2], [10, 4]], 1e-5)
     expect(total, [12, 5])
+
+
+GAPS = """
+op gaps {
+  in  w: f32[M, T]
+  in  v: f32[T, N]
+  in  lo, hi: i32[M]
+  out y: f32[M, N]
+  kernel products {
+    parallel m in M by 16, n in N by 16 {
+      axis t in lo[m] .. hi[m] by 16
+      y[m, n] = sum(t: w[m, t] * v[t, n])
+    }
+  }
+}
+"""
+
+
+@every_backend
+def test_a_nan_between_the_ranges_of_a_tile_stays_out_of_its_product(backend):
+    w, v = tensor([[1, 2, 3, 4], [5, 6, 7, 8]]), tensor([[1, 2], [NAN, INF], [3, 4], [1, -1]])
+    expect(function(GAPS, backend)(w, v, ints([0, 2]), ints([1, 4])), [[1, 2], [29, 20]])

@@ -108,6 +108,47 @@ def test_a_var_along_an_axis_without_a_bound_is_refused():
     assert driver.build(text.replace("in n[b]", "in min(n[b], N)")).warnings == ()
 
 
+def test_the_id_of_grouped_positions_keeps_its_bound():
+    text = """op grouped {
+      in x: f32[M, E]
+      in ids: i32[M]
+      out y: f32[M, E] = 0
+      kernel walk {
+        parallel e in E, m in positions(ids, e) by 16 {
+          axis t in e + 1
+          var s = 0
+          for c in 3 {
+            s = s * 0.5 + x[m, t]
+          }
+          y[m, t] = s
+        }
+      }
+    }"""
+    assert driver.build(text).plan.kernels[-1].tiles["t"].kind == "resident"
+
+
+def test_tiled_positions_are_not_split_since_the_merge_has_its_own_tiles():
+    text = """op grouped {
+      in w: f32[E, N]
+      in ids: i32[M]
+      out y: f32[M] = 0
+      kernel spread {
+        parallel e in E, m in positions(ids, e) by auto {
+          axis n in N by 16 split 2
+          y[m] = sum(n: w[e, n])
+        }
+      }
+    }"""
+    build = driver.build(text)
+    assert [plan.kernel.name for plan in build.plan.kernels] == ["sort_ids", "spread"]
+    assert [warning.code for warning in build.warnings] == ["W901"]
+
+
+def test_a_sum_down_the_rows_of_a_score_is_folded_after_its_loop():
+    (loop,) = loops(kernels("mla_decode")["attend_parts"])
+    assert [fold.op for fold in tile.values_in(tile.Fold, loop.body)] == ["max"]
+
+
 def test_every_proved_bound_holds():
     draw, size = random.Random(0), Symbol("i32", "N", "size")
     c = Index("i32", "c", "for", 0, const(0), apply("cdiv", size, 3))

@@ -9,7 +9,10 @@ from collections.abc import Iterable
 from codegen.ir.op import Op
 
 # Modules that generated files import, and builtins that they call. Templates use no others.
-_MODULES = "aiter functools helion hl importlib inspect itertools libdevice math numbers tl torch triton typing warnings"
+_MODULES = (
+    "aiter functools helion hl importlib inspect itertools libdevice math numbers tl torch triton "
+    "typing warnings"
+)
 _BUILTINS = (
     "abs all any bool dict enumerate float getattr hasattr int isinstance len list map max min "
     "next range repr reversed round set slice sorted staticmethod str sum tuple type zip "

@@ -137,6 +137,8 @@ def _limits(term: Expr, upper: bool) -> list[list[Linear]]:
             return [[{None: Fraction(_STORED[tensor.type.options][upper])}]]
         case Reduce(op="sum", body=body) | Across(op="max", value=body) if not upper:
             return [[{}]] if _nonnegative(body) else []
+        case Reduce(op="sum", body=body, axis=axis) if axis.fixed and at_most(body, 1):
+            return [[linear(length(axis))]]
         case Apply(op="min" | "max" as op, args=args):
             forms = [linear(arg) for arg in args]
             return [[form] for form in forms] if (op == "min") == upper else [forms]

@@ -24,7 +24,7 @@ class Loops(Values):
         bounds = bounds or self.hull(index)
         args = tuple(map(self.value, bounds))
         scope = scope or Scope()
-        scope.counters[index] = counter = self.new_counter(index)
+        counter = scope.counters.setdefault(index, self.new_counter(index))
         with self.scopes.inside(scope):
             yield scope
         step = tile.Loop(counter=counter, args=args, body=tuple(scope.body), comment=comment)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from codegen.ir.bounds import at_most, below, length, simplify
 from codegen.ir.build import apply, chain, known
-from codegen.ir.derived import Across, TileStart, label, lanes
+from codegen.ir.derived import Across, TileStart, drivers, label, lanes
 from codegen.ir.maths import Apply, Expr, Index, Symbol, Tensor
-from codegen.ir.walk import find, flatten, nodes, rewriter
+from codegen.ir.walk import find, flatten, nodes, ordered, rewriter
 from codegen.plan.tiles import Tile
 
 
@@ -65,6 +65,18 @@ class Masks:
         """The tests against those bounds that differ among the lanes of other tiles."""
         tests = [apply("ge", index, index.lo)] if lanes(index.lo) else []
         return tests + ([apply("lt", index, index.hi)] if lanes(index.hi) else [])
+
+    def has_gaps(self, axis: Index, beside: frozenset[Index]) -> bool:
+        """Whether the hull of an axis, with these other lanes, may hold what no iteration reads."""
+        varies = lanes(axis.lo) | lanes(axis.hi)
+        if any(drivers(index) for index in (beside | varies) - {axis}):
+            return True
+        if not (lanes(axis.lo) and lanes(axis.hi)):
+            return False  # one lane's range holds all the others
+        driver = ordered(varies)[0]
+        sliding = _slopes(axis.lo) == _slopes(axis.hi) == {driver: True}
+        following = rewriter(given={driver: apply("add", driver, 1)})(axis.lo)
+        return not (sliding and at_most(following, axis.hi))
 
     def stretches(self, axis: Index) -> list[tuple[Expr, Expr, bool]]:
         """Parts a loop into the tiles that need masks and the interior, which needs none."""

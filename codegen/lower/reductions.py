@@ -7,9 +7,20 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.bounds import simplify
 from codegen.ir.build import apply, const, convert, known, reduce
-from codegen.ir.derived import NO_KEY, Dot, Nth, TileStart, Weight, is_lane, label, lanes, weight_of
+from codegen.ir.derived import (
+    NO_KEY,
+    Dot,
+    Nth,
+    TileStart,
+    Weight,
+    drivers,
+    is_lane,
+    label,
+    lanes,
+    weight_of,
+)
 from codegen.ir.maths import Carry, Cast, Expr, For, Index, Let, Load, Over, Reduce, Scan, State
-from codegen.ir.tile import Value, Variable
+from codegen.ir.tile import Lane, Value, Variable
 from codegen.ir.walk import find, nodes, ordered, substitute
 from codegen.lower.loops import Loops
 from codegen.lower.masks import Masks
@@ -74,9 +85,12 @@ class Reductions(Loops):
         """A reduction of the current tile."""
         if not is_lane(node.axis):
             return self._masked(node.op, node.axis, node.body)
+        return self.fold(node.op, self._terms(node), self.lane(node.axis))
+
+    def _terms(self, node: Over) -> Value:
         if node.op == "sum" and self._zero_padded(node.body, node.axis, exact=True):
-            return self.fold("sum", self.value(node.body), self.lane(node.axis))
-        return self.fold(node.op, self._masked(node.op, node.axis, node.body), self.lane(node.axis))
+            return self.value(node.body)
+        return self._masked(node.op, node.axis, node.body)
 
     def _zero_padded(self, node: Expr, axis: Index, exact: bool) -> bool:
         if isinstance(node, Cast):
@@ -90,17 +104,39 @@ class Reductions(Loops):
         axis, sides = dot.axis, self.layout.sides(dot)
         varies = lanes(axis.lo) | lanes(axis.hi)
         strict = next(side for side in sides if varies <= lanes(side) or side is sides[-1])
-        operands = []
-        for side in sides:
-            tests = self.in_range(axis) if side is strict else self.within(axis)
-            clean = self._zero_padded(side, axis, exact=side is strict)
-            operands.append(self.stored(side if clean else self.select(tests, side, 0)))
+        operands = [self._operand(side, axis, side is strict) for side in sides]
         a, b = (set(operand.lanes) - {self.lane(axis)} for operand in operands)
         order = self.in_order(a & b) + self.in_order(a - b) + self.in_order(b - a)
         args = (*operands, self.arrange(start, order)) if start else tuple(operands)
         return tile.Matmul(
             dtype=dot.dtype, lanes=order, args=args, lane=self.lane(axis), product=dot.product
         )
+
+    def _operand(self, side: Expr, axis: Index, strict: bool) -> Value:
+        """The `strict` side has the lanes that the range varies with, and is 0 outside it."""
+        if not strict and self.varying(axis) and self.masks.has_gaps(axis, lanes(side)):
+            zero = self.value(convert(const(0), side.dtype))
+            value = self.elementwise(
+                "where", side.dtype, self._is_read(side, axis), self.value(side), zero
+            )
+        elif self._zero_padded(side, axis, exact=strict):
+            value = self.stored(side)
+        else:
+            value = self.stored(
+                self.select(self.in_range(axis) if strict else self.within(axis), side, 0)
+            )
+        every = {*value.lanes, *self.lanes(side)}  # an unmasked tile may vary with fewer
+        return value if every == set(value.lanes) else self.arrange(value, self.in_order(every))
+
+    def _is_read(self, side: Expr, axis: Index) -> Value:
+        """Whether any real lane of the other tiles reads an element of an operand."""
+        own = lanes(side)
+        indices = ordered(own.union(*map(drivers, own)))
+        tests = [test for index in indices for test in self.within(index) + self.varying(index)]
+        readers = self.value(self.select(tests, const(1), 0))
+        for lane in (lane for lane in readers.lanes if lane.index not in own):
+            readers = self.fold("max", readers, lane)
+        return self.define(self.elementwise("gt", "bool", readers, self.value(const(0))), "is_read")
 
     def _scores(self, weight: Weight) -> Value:
         return self._masked("max", weight.axis, weight.body)
@@ -143,17 +179,37 @@ class Reductions(Loops):
         ]
         weights = {node: weight for node in group if (weight := weight_of(node))}
         tops: list[Over] = [_top(weight) for weight in weights.values()]
-        totals = {node: self._accumulator(node) for node in dict.fromkeys([*tops, *group])}
-        peel = self.masks.varying(axis) and any(isinstance(node, Dot) for node in group)
+        has_dots = any(isinstance(node, Dot) for node in group)
+        peel = has_dots and self.masks.varying(axis)
+        late = [node for node in group if has_dots and not peel and self._sums_rows(node)]
+        counter = self.new_counter(axis)
+        totals = {
+            node: self._accumulator(node, counter.lane if node in late else None)
+            for node in dict.fromkeys([*tops, *group])
+        }
         running: dict[Expr, Variable] = {}
         for lo, hi, interior in self.masks.stretches(axis) if peel else [(*self.hull(axis), False)]:
             self.hints.setdefault(hi, f"{label(axis)}_{'interior_end' if interior else 'end'}")
-            with self.loop(axis, lo, hi, scope=Scope(interior=interior, totals=running)):
+            scope = Scope(interior=interior, totals=running)
+            # Helion's own tiles have no size outside their loop, so this one is stepped by hand.
+            step = [self.masks.size(axis)] if late else []
+            scope.counters |= {axis: counter} if late else {}
+            with self.loop(axis, lo, hi, *step, scope=scope):
                 self._step(totals, weights)
-        scopes.current.done.update({node: totals[node] for node in group})
-        return totals[wanted]
+        done = scopes.current.done
+        done.update({node: totals[node] for node in group})
+        for node in late:
+            folded = self.fold("sum", totals[node], totals[node].lanes[0])
+            done[node] = self.define(folded, self.hint(node), node in self.names)
+        return done[wanted]
 
-    def _accumulator(self, node: Over) -> Variable:
+    def _sums_rows(self, node: Over) -> bool:
+        """A sum down the rows of a narrow tile crosses warps, so it is best left to the end."""
+        shapes = (self.layout.in_order(lanes(dot)) for dot in find(Dot, node.body))
+        plain = isinstance(node, Reduce) and node.op == "sum" and node.dtype == "f32"
+        return plain and len(lanes(node)) == 1 and (node.axis, *lanes(node)) in shapes
+
+    def _accumulator(self, node: Over, unfolded: Lane | None) -> Variable:
         first = (
             node.start
             if isinstance(node, Dot)
@@ -165,7 +221,10 @@ class Reductions(Loops):
             order = tuple(
                 sorted(order, key=lambda lane: (lane.index not in a & b, lane.index not in a))
             )
-        return self.carried(self.value(first), order, self.hint(node), self.comment(node))
+        hint = self.hint(node)
+        if unfolded:
+            order, hint = (unfolded, *order), f"{hint}_terms"
+        return self.carried(self.value(first), order, hint, self.comment(node))
 
     def _step(self, totals: dict[Over, Variable], weights: dict[Over, Weight]) -> None:
         """Adds the current tile to each total. A sum with a Weight follows the running maximum."""
@@ -191,8 +250,9 @@ class Reductions(Loops):
             elif isinstance(node, Dot):
                 self.update(total, self._matmul(node, before))
             else:
-                op = _COMBINE[node.op]
-                self.update(total, self.elementwise(op, node.dtype, before, self._partial(node)))
+                unfolded = len(total.lanes) > len(lanes(node))
+                terms = self._terms(node) if unfolded else self._partial(node)
+                self.update(total, self.elementwise(_COMBINE[node.op], node.dtype, before, terms))
 
     def _cumsum(self, node: Scan) -> Value:
         axis, lane = node.axis, self.lane(node.axis)

@@ -42,7 +42,7 @@ def split(op: Op) -> Op:
     and leaves the rest of the kernel to merge them in a fixed order.
 
     A reduction stays whole if its result has no fixed place: when it varies with a `for` index,
-    a `var` or an index with loaded bounds, or holds a `cumsum` along its axis.
+    a `var`, tiled `positions` or an index with loaded bounds, or holds a `cumsum` along its axis.
     """
     kernels: list[Kernel] = []
     for whole in op.kernels:
@@ -59,10 +59,16 @@ def split(op: Op) -> Op:
 def _splittable(node: Reduce) -> bool:
     return (
         node.axis.split not in (None, 1)
-        and all(i.role != "for" and i.fixed for i in node.free)
+        and all(map(_has_place, node.free))
         and not find(State, node)
         and not any(scan.axis is node.axis for scan in find(Scan, node))
     )
+
+
+def _has_place(index: Index) -> bool:
+    """Whether an index means the same to the kernel that merges, which has tiles of its own."""
+    tiled = any(symbol.kind == "config" for symbol in find(Symbol, index.hi))
+    return index.role != "for" and index.fixed and not tiled
 
 
 def _ready(kernel: Kernel) -> list[Reduce]:

@@ -1,0 +1,85 @@
+"""What a user sees for the codes that come after the front end, whose own are in frontend/."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from codegen.tuning import records
+from tests.support import ROOT
+from tests.support.command import SCALE, gencode, project  # noqa: F401
+
+UNBOUNDED = """\
+op scale {
+  in x: f32[C, N]
+  in n: i32[B]
+  out y: f32[B, N]
+  kernel walk {
+    parallel b in B {
+      axis t in n[b]
+      var s = 0
+      for c in C {
+        s = s * 0.5 + x[c, t]
+      }
+      y[b, t] = s
+    }
+  }
+}
+"""
+ENTRY = records.Entry("H100", "sm90", "triton", {"M": 1000, "N": 500}, {}, "other maths", {}, 1.0)
+FILES = {
+    "E901": {"spec/first.kdsl": UNBOUNDED},
+    "E902": {"spec/scale.tune.json": '{"version": 1}'},
+    "E903": {"templates/aiter/mine/pattern.toml": "call ="},
+    "W901": {"spec/first.kdsl": SCALE.replace("  test", "  schedule apply { tma = 1 }\n  test")},
+    "W902": {"spec/scale.tune.json": records.dump([ENTRY])},
+}
+SHOWN = {
+    "E901": """\
+spec/first.kdsl:7:12: error E901: the var `s` lies along `t`, whose length has no bound
+ 7 |       axis t in n[b]
+   |            ^
+   = a var is held whole: cap the range, as in `min(n, 256)`, or make the index `parallel`
+""",
+    "E902": """\
+spec/first.kdsl:1:4: error E902: scale.tune.json cannot be read: the key 'gpus' is missing
+ 1 | op scale {
+   |    ^^^^^
+   = restore the file, or delete it and run `gencode tune` again
+""",
+    "E903": """\
+spec/first.kdsl:1:1: error E903: the pattern aiter/mine/pattern.toml cannot be used: \
+Invalid value (at end of document)
+ 1 | op scale {
+   | ^
+   = correct the pattern, or remove it
+""",
+    "W901": """\
+spec/first.kdsl:11:3: warning W901: `tma` is ignored: kernel `apply` has no such choice
+ 11 |   schedule apply { tma = 1 }
+    |   ^^^^^^^^^^^^^^^^^^^^^^^^^^
+    = run `gencode explain` to see the choices that it has
+""",
+    "W902": """\
+spec/first.kdsl:1:4: warning W902: 1 of the 1 entries in scale.tune.json are ignored: \
+the maths, or the choices that the spec allows, changed after they were tuned
+ 1 | op scale {
+   |    ^^^^^
+   = run `gencode tune` again
+""",
+}
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize("code", FILES)
+def test_messages(code):
+    for name, text in FILES[code].items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    done = gencode()
+    assert (done.code, done.err) == (int(code.startswith("E")), SHOWN[code])
+
+
+def test_every_listed_code_has_a_snapshot():
+    manual = (ROOT / "docs" / "diagnostics.md").read_text(encoding="utf-8")
+    assert re.findall(r"^\| ([EW]9\d\d) \|", manual, re.M) == list(SHOWN)

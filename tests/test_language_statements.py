@@ -175,6 +175,22 @@ op windows {
 
 
 @every_backend
+def test_two_ragged_tiles_of_one_size_keep_their_own_masks(backend):
+    text = """op taps {
+      in  x: f32[T, D]
+      out y: f32[T, D]
+      kernel all {
+        parallel t in T by 16, d in D by 16 {
+          axis j in 2
+          y[t, d] = sum(j: x[t + j - 1, d])
+        }
+      }
+    }"""
+    y = function(text, backend)(tensor([[1] * 12] * 21))
+    expect(y, [[1] * 12] + [[2] * 12] * 20)
+
+
+@every_backend
 def test_a_window_slides_with_each_row_and_not_with_its_tile(backend):
     x = whole_numbers(37, 3)
     behind, ahead, mean = function(WINDOWS, backend)(x)

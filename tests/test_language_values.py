@@ -5,7 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 
-from tests.support.calling import every_backend, expect, function, ints, tensor
+from tests.support.calling import edited, every_backend, expect, function, ints, tensor
 
 INF, NAN = math.inf, math.nan
 
@@ -322,6 +322,14 @@ op gaps {
   }
 }
 """
+
+
+@every_backend
+def test_a_softmax_of_a_constant_weighs_each_range_evenly(backend):
+    text = edited(GAPS, "w[m, t] *", "softmax(t: w[m, 0]) *")
+    w, v = tensor([[1] * 40, [5] * 40]), tensor([[t, 1] for t in range(40)])
+    y = function(text, backend)(w, v, ints([0, 0]), ints([40, 21]))
+    expect(y, [[19.5, 1], [10, 1]], 1e-5)
 
 
 @every_backend

@@ -43,12 +43,12 @@ def _attend_kernel(
             max_j = new_max
             dot_j = _dot(p, v_tile, dot_j * rescale[:, None], DOT)
             sum_j = sum_j * rescale + torch.sum(p, 1)
-        index = i.index + 1
+        index = hl.tile_index(i) + 1
         for j_2 in hl.tile(j_interior_end, min(i.begin + BLOCK_I, T), block_size=BLOCK_J):
             k_tile_2 = hl.load(k, [b, hd, j_2, d], extra_mask=d_ok[None, :])
             v_tile_2 = hl.load(v, [b, hd, j_2, d], extra_mask=d_ok[None, :])
             masked = torch.where(
-                j_2.index[None, :] < index[:, None],
+                hl.tile_index(j_2)[None, :] < index[:, None],
                 _dot(q_tile, k_tile_2, None, DOT, transpose="b"), float("-inf")
             )
             new_max_2 = torch.maximum(max_j, torch.amax(masked, 1))

@@ -26,7 +26,7 @@ def _sort_adapter_kernel(
         start = hl.zeros([], torch.int32)
         count = hl.zeros([], torch.int32)
         for flat in hl.tile(M, block_size=BLOCK_FLAT):
-            flat_ok = flat.index < M
+            flat_ok = hl.tile_index(flat) < M
             adapter_tile = adapter[flat]
             start = (
                 start
@@ -45,7 +45,7 @@ def _sort_adapter_kernel(
         adapter_counts[a] = count
         before_flat = hl.zeros([], torch.int32)
         for flat_2 in hl.tile(M, block_size=BLOCK_FLAT):
-            flat_ok_2 = flat_2.index < M
+            flat_ok_2 = hl.tile_index(flat_2) < M
             adapter_tile_2 = adapter[flat_2]
             match_2 = adapter_tile_2 == a
             masked = torch.where(flat_ok_2, match_2.to(torch.int32), 0)
@@ -53,7 +53,7 @@ def _sort_adapter_kernel(
             before_flat = (before_flat + torch.sum(masked, 0).to(torch.int32)).to(torch.int32)
             row = start + cumsum_flat - 1
             hl.store(
-                adapter_order, [row.to(INDEX)], flat_2.index,
+                adapter_order, [row.to(INDEX)], hl.tile_index(flat_2),
                 extra_mask=flat_ok_2 & ((row >= 0) & (row < M)) & match_2
             )
 
@@ -73,14 +73,17 @@ def _shrink_kernel(
         sum_owner = hl.zeros([], torch.int32)
         mask = A % BLOCK_OWNER == 0
         for owner in hl.tile(A, block_size=BLOCK_OWNER):
-            owner_ok = (owner.index < A) | mask
+            owner_ok = (hl.tile_index(owner) < A) | mask
             adapter_starts_tile = adapter_starts[owner]
             sum_owner = (
                 sum_owner
                 + torch.sum(
                     torch.where(
                         owner_ok,
-                        (adapter_starts_tile // BLOCK_M + owner.index <= slot).to(torch.int32), 0
+                        (
+                            adapter_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
+                        ).to(torch.int32),
+                        0
                     ),
                     0
                 ).to(torch.int32)
@@ -110,9 +113,9 @@ def _shrink_kernel(
             mask_3 = R % BLOCK_R == 0
             for r in hl.tile(R, block_size=BLOCK_R):
                 low_tile = hl.zeros([BLOCK_M, r], torch.float32)
-                r_ok = (r.index < R) | mask_3
+                r_ok = (hl.tile_index(r) < R) | mask_3
                 for d in hl.tile(D, block_size=BLOCK_D):
-                    d_ok = (d.index < D) | mask_2
+                    d_ok = (hl.tile_index(d) < D) | mask_2
                     x_tile = hl.load(
                         x, [m.to(INDEX), d], extra_mask=m_row_ok[:, None] & in_x[:, None]
                     )
@@ -123,7 +126,7 @@ def _shrink_kernel(
                                 down_strides,
                                 (
                                     down_table[index.to(INDEX)] if down_listed else index.to(INDEX),
-                                    d.index[:, None], r.index[None, :]
+                                    hl.tile_index(d)[:, None], hl.tile_index(r)[None, :]
                                 )
                             )
                         ],
@@ -152,14 +155,17 @@ def _expand_kernel(
         sum_owner = hl.zeros([], torch.int32)
         mask = A % BLOCK_OWNER == 0
         for owner in hl.tile(A, block_size=BLOCK_OWNER):
-            owner_ok = (owner.index < A) | mask
+            owner_ok = (hl.tile_index(owner) < A) | mask
             adapter_starts_tile = adapter_starts[owner]
             sum_owner = (
                 sum_owner
                 + torch.sum(
                     torch.where(
                         owner_ok,
-                        (adapter_starts_tile // BLOCK_M + owner.index <= slot).to(torch.int32), 0
+                        (
+                            adapter_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
+                        ).to(torch.int32),
+                        0
                     ),
                     0
                 ).to(torch.int32)
@@ -183,14 +189,14 @@ def _expand_kernel(
                 adapter_order, [m_row.to(INDEX)], extra_mask=m_row_ok & ((m_row >= 0) & (m_row < M))
             )
             m = torch.maximum(adapter_order_tile, hl.zeros([], torch.int32))
-            n_ok = (n.index < N) | (N % BLOCK_N == 0)
+            n_ok = (hl.tile_index(n) < N) | (N % BLOCK_N == 0)
             in_y = m < M
             y_tile = hl.load(y, [m.to(INDEX), n], extra_mask=m_row_ok[:, None] & in_y[:, None])
             dot_r = hl.zeros([BLOCK_M, n], torch.float32)
             mask_2 = R % BLOCK_R == 0
             index = torch.minimum(a, hl.full([], A - 1, torch.int32))
             for r in hl.tile(R, block_size=BLOCK_R):
-                r_ok = (r.index < R) | mask_2
+                r_ok = (hl.tile_index(r) < R) | mask_2
                 low_tile = hl.load(
                     low, [m.to(INDEX), r], extra_mask=m_row_ok[:, None] & in_y[:, None]
                 )
@@ -201,7 +207,7 @@ def _expand_kernel(
                             up_strides,
                             (
                                 up_table[index.to(INDEX)] if up_listed else index.to(INDEX),
-                                r.index[:, None], n.index[None, :]
+                                hl.tile_index(r)[:, None], hl.tile_index(n)[None, :]
                             )
                         )
                     ],

@@ -115,7 +115,7 @@ def _attend_kernel(
         sum_part_2 = hl.zeros([], torch.float32)
         mask = SPLIT_T % BLOCK_PART == 0
         for part in hl.tile(SPLIT_T, block_size=BLOCK_PART):
-            part_ok = (part.index < SPLIT_T) | mask
+            part_ok = (hl.tile_index(part) < SPLIT_T) | mask
             attend_max_tile = attend_max[b, hd, part]
             masked = torch.where(part_ok, attend_max_tile, float("-inf"))
             new_max = torch.maximum(max_part, torch.amax(masked, 0))

@@ -89,9 +89,10 @@ def _sort_expert_kernel(
         start = hl.zeros([], torch.int32)
         count = hl.zeros([], torch.int32)
         for flat in hl.tile(M * TOP, block_size=BLOCK_FLAT):
-            flat_ok = flat.index < M * TOP
+            flat_ok = hl.tile_index(flat) < M * TOP
             expert_tile = hl.load(
-                expert, [_offset(expert_strides, (flat.index // TOP, flat.index % TOP))],
+                expert,
+                [_offset(expert_strides, (hl.tile_index(flat) // TOP, hl.tile_index(flat) % TOP))],
                 extra_mask=flat_ok
             )
             start = (
@@ -111,9 +112,14 @@ def _sort_expert_kernel(
         expert_counts[e] = count
         before_flat = hl.zeros([], torch.int32)
         for flat_2 in hl.tile(M * TOP, block_size=BLOCK_FLAT):
-            flat_ok_2 = flat_2.index < M * TOP
+            flat_ok_2 = hl.tile_index(flat_2) < M * TOP
             expert_tile_2 = hl.load(
-                expert, [_offset(expert_strides, (flat_2.index // TOP, flat_2.index % TOP))],
+                expert,
+                [
+                    _offset(
+                        expert_strides, (hl.tile_index(flat_2) // TOP, hl.tile_index(flat_2) % TOP)
+                    )
+                ],
                 extra_mask=flat_ok_2
             )
             match_2 = expert_tile_2 == e
@@ -122,7 +128,7 @@ def _sort_expert_kernel(
             before_flat = (before_flat + torch.sum(masked, 0).to(torch.int32)).to(torch.int32)
             row = start + cumsum_flat - 1
             hl.store(
-                expert_order, [row.to(INDEX)], flat_2.index,
+                expert_order, [row.to(INDEX)], hl.tile_index(flat_2),
                 extra_mask=flat_ok_2 & ((row >= 0) & (row < M * TOP)) & match_2
             )
 
@@ -144,14 +150,17 @@ def _expert_up_kernel(
         sum_owner = hl.zeros([], torch.int32)
         mask = E % BLOCK_OWNER == 0
         for owner in hl.tile(E, block_size=BLOCK_OWNER):
-            owner_ok = (owner.index < E) | mask
+            owner_ok = (hl.tile_index(owner) < E) | mask
             expert_starts_tile = expert_starts[owner]
             sum_owner = (
                 sum_owner
                 + torch.sum(
                     torch.where(
                         owner_ok,
-                        (expert_starts_tile // BLOCK_M + owner.index <= slot).to(torch.int32), 0
+                        (
+                            expert_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
+                        ).to(torch.int32),
+                        0
                     ),
                     0
                 ).to(torch.int32)
@@ -181,9 +190,9 @@ def _expert_up_kernel(
             mask_2 = D % BLOCK_D == 0
             in_x = m < M
             index = torch.minimum(e, hl.full([], E - 1, torch.int32))
-            f_ok = (f.index < F) | (F % BLOCK_F == 0)
+            f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
             for d in hl.tile(D, block_size=BLOCK_D):
-                d_ok = (d.index < D) | mask_2
+                d_ok = (hl.tile_index(d) < D) | mask_2
                 x_tile = hl.load(x, [m.to(INDEX), d], extra_mask=m_row_ok[:, None] & in_x[:, None])
                 w_gate_tile = hl.load(
                     w_gate,
@@ -192,7 +201,7 @@ def _expert_up_kernel(
                             w_gate_strides,
                             (
                                 w_gate_table[index.to(INDEX)] if w_gate_listed else index.to(INDEX),
-                                d.index[:, None], f.index[None, :]
+                                hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
                             )
                         )
                     ],
@@ -205,7 +214,7 @@ def _expert_up_kernel(
                             w_up_strides,
                             (
                                 w_up_table[index.to(INDEX)] if w_up_listed else index.to(INDEX),
-                                d.index[:, None], f.index[None, :]
+                                hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
                             )
                         )
                     ],
@@ -223,7 +232,7 @@ def _expert_up_kernel(
                 [
                     _offset(
                         hidden_strides,
-                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], f.index[None, :])
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
                     )
                 ],
                 hidden_tile.to(torch.float16),
@@ -248,14 +257,17 @@ def _expert_down_kernel(
         sum_owner = hl.zeros([], torch.int32)
         mask = E % BLOCK_OWNER == 0
         for owner in hl.tile(E, block_size=BLOCK_OWNER):
-            owner_ok = (owner.index < E) | mask
+            owner_ok = (hl.tile_index(owner) < E) | mask
             expert_starts_tile = expert_starts[owner]
             sum_owner = (
                 sum_owner
                 + torch.sum(
                     torch.where(
                         owner_ok,
-                        (expert_starts_tile // BLOCK_M + owner.index <= slot).to(torch.int32), 0
+                        (
+                            expert_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
+                        ).to(torch.int32),
+                        0
                     ),
                     0
                 ).to(torch.int32)
@@ -285,15 +297,15 @@ def _expert_down_kernel(
             mask_2 = F % BLOCK_F == 0
             in_hidden = m < M
             index = torch.minimum(e, hl.full([], E - 1, torch.int32))
-            d_ok = (d.index < D) | (D % BLOCK_D == 0)
+            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
             for f in hl.tile(F, block_size=BLOCK_F):
-                f_ok = (f.index < F) | mask_2
+                f_ok = (hl.tile_index(f) < F) | mask_2
                 hidden_tile = hl.load(
                     hidden,
                     [
                         _offset(
                             hidden_strides,
-                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], f.index[None, :])
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
                         )
                     ],
                     extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None]
@@ -305,7 +317,7 @@ def _expert_down_kernel(
                             w_down_strides,
                             (
                                 w_down_table[index.to(INDEX)] if w_down_listed else index.to(INDEX),
-                                f.index[:, None], d.index[None, :]
+                                hl.tile_index(f)[:, None], hl.tile_index(d)[None, :]
                             )
                         )
                     ],
@@ -324,7 +336,7 @@ def _expert_down_kernel(
                 [
                     _offset(
                         routed_strides,
-                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], d.index[None, :])
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
                     )
                 ],
                 routed_tile.to(torch.float16),

@@ -33,9 +33,9 @@ def _attend_parts_kernel(
         kh = kh_tile.begin
         part = part_tile.begin
         lengths_value = lengths[b]
-        hd = kh * (H // KH) + g.index
+        hd = kh * (H // KH) + hl.tile_index(g)
         d = hl.arange(BLOCK_D)
-        g_ok = (g.index < H // KH) | (H // KH % BLOCK_G == 0)
+        g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
         d_ok = (d < D) | (D == BLOCK_D)
         q_tile = hl.load(
             q, [_offset(q_strides, (b, hd[:, None], d[None, :]))],
@@ -124,7 +124,7 @@ def _attend_kernel(
         sum_part_2 = hl.zeros([], torch.float32)
         mask = SPLIT_T % BLOCK_PART == 0
         for part in hl.tile(SPLIT_T, block_size=BLOCK_PART):
-            part_ok = (part.index < SPLIT_T) | mask
+            part_ok = (hl.tile_index(part) < SPLIT_T) | mask
             attend_max_tile = attend_max[b, kh, g, part]
             masked = torch.where(part_ok, attend_max_tile, float("-inf"))
             new_max = torch.maximum(max_part, torch.amax(masked, 0))

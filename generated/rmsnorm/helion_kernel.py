@@ -24,7 +24,7 @@ def _normalise_kernel(
         mask = N % BLOCK_N == 0
         sum_n = hl.zeros([m], torch.float32)
         for n in hl.tile(N, block_size=BLOCK_N):
-            n_ok = (n.index < N) | mask
+            n_ok = (hl.tile_index(n) < N) | mask
             x_tile = x[m, n]
             sum_n = (
                 sum_n

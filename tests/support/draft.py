@@ -50,6 +50,7 @@ class Draft:
         self.narrow = self.pick(None, None, None, None, "f16", "bf16", "fp8")
         self.generic = self.narrow in ("f16", "bf16") and self.chance(0.4)
         self.may_be_empty = self.chance(0.1)
+        self.one_tile = self.pick(None, None, None, 4, 16)  # a compiler may confuse equal tiles
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -121,7 +122,7 @@ class Draft:
         return self.integers([loop], 0, self.sizes[size]), size
 
     def tiling(self):
-        return f" by {self.pick('auto', 'auto', 2, 4, 8, 16, 16, 32)}"
+        return f" by {self.one_tile or self.pick('auto', 'auto', 2, 4, 8, 16, 16, 32)}"
 
     def axis(self, scope, reduced=True):
         """Declares an axis in the current block."""

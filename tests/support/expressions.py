@@ -70,12 +70,29 @@ class Expressions:
         loops = draft.random.sample(list(loops), len(loops))
         shape = tuple(loop.size for loop in loops) or ("1",)
         old = [x.name for x in draft.sources if (x.role, x.fill, x.shape) == ("in", "grid", shape)]
+        if len(loops) > 1 and draft.chance(0.15):
+            return self.mixed_load(loops)
         if old and draft.chance(0.4):
             name = draft.pick(*old)
         else:
             listed = len(loops) > 1 and draft.chance(0.04)
             name = draft.source("x", draft.float_type(), shape, "grid", listed=listed)
         return f"{name}[{', '.join(map(self.subscript, loops)) or 0}]"
+
+    def mixed_load(self, loops):
+        """A load with two loops in one subscript, as in a convolution, and at times one in two."""
+        draft, (a, b, *rest) = self.draft, loops
+        i, j = a.name, b.name
+        if draft.chance(0.3):
+            mixed = draft.integers([a, b], -1, draft.sizes[a.size])
+        else:
+            mixed = draft.pick(
+                f"{i} + {j} - 1", f"{i} - {j}", f"{i} // 2 + {j} % 3", f"2 * {i} + {j}"
+            )
+        rest += [draft.pick(a, b)] if draft.chance(0.25) else []
+        dims = [(a.size, mixed), *((loop.size, self.subscript(loop)) for loop in rest)]
+        shape, subscripts = zip(*draft.random.sample(dims, len(dims)), strict=True)
+        return f"{draft.source('x', draft.float_type(), shape, 'grid')}[{', '.join(subscripts)}]"
 
     def earlier(self, kinds, scope):
         """A named value or a `tmp` of one of these kinds, at times."""

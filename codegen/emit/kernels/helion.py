@@ -102,7 +102,9 @@ class HelionPrinter(Printer):
         """The variable of a loop over tiles or over scalars."""
         if counter.lane and counter.values:
             name = self._tiles[counter.lane] = self.loop_name(counter.values.hint, counter.values)
-            self._members |= {counter.values: f"{name}.index", counter.start: f"{name}.begin"}
+            # Helion takes `t.index[:, None]` for a load, and gives it the mask of any equal tile.
+            values = f"hl.tile_index({name})"
+            self._members |= {counter.values: values, counter.start: f"{name}.begin"}
             return name
         hint = counter.start.hint if counter.start in self.used else None
         if tiled:

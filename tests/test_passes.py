@@ -108,7 +108,8 @@ def test_a_var_along_an_axis_without_a_bound_is_refused():
     assert driver.build(text.replace("in n[b]", "in min(n[b], N)")).warnings == ()
 
 
-def test_the_id_of_grouped_positions_keeps_its_bound():
+@pytest.mark.parametrize("index", "em")
+def test_grouped_positions_and_their_id_keep_their_bounds(index):
     text = """op grouped {
       in x: f32[M, E]
       in ids: i32[M]
@@ -124,7 +125,27 @@ def test_the_id_of_grouped_positions_keeps_its_bound():
         }
       }
     }"""
-    assert driver.build(text).plan.kernels[-1].tiles["t"].kind == "resident"
+    plan = driver.build(text.replace("in e + 1", f"in {index} + 1")).plan
+    assert plan.kernels[-1].tiles["t"].kind == "resident"
+
+
+def test_a_sum_of_products_makes_one_at_a_time():
+    text = """op project {
+      in x: f16[H, M, D]
+      in w: f16[H, D, N]
+      out y: f16[M, N]
+      kernel all {
+        parallel m in M by auto, n in N by auto {
+          axis hd in H
+          axis d in D
+          y[m, n] = sum(hd, d: x[hd, m, d] * w[hd, d, n])
+        }
+      }
+      bench M = 512, N = 512, H = 8, D = 64
+    }"""
+    (kernel,) = driver.build(text).plan.kernels
+    (dot,) = tile.values_in(tile.Matmul, body(kernel))
+    assert [lane.index.name for lane in dot.lanes] == ["m", "n"]
 
 
 def test_tiled_positions_are_not_split_since_the_merge_has_its_own_tiles():

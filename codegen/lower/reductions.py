@@ -117,7 +117,7 @@ class Reductions(Loops):
         if not strict and self.varying(axis) and self.masks.has_gaps(axis, lanes(side)):
             zero = self.value(convert(const(0), side.dtype))
             value = self.elementwise(
-                "where", side.dtype, self._is_read(side, axis), self.value(side), zero
+                "where", side.dtype, self._is_read(side), self.value(side), zero
             )
         elif self._zero_padded(side, axis, exact=strict):
             value = self.stored(side)
@@ -128,10 +128,11 @@ class Reductions(Loops):
         every = {*value.lanes, *self.lanes(side)}  # an unmasked tile may vary with fewer
         return value if every == set(value.lanes) else self.arrange(value, self.in_order(every))
 
-    def _is_read(self, side: Expr, axis: Index) -> Value:
+    def _is_read(self, side: Expr) -> Value:
         """Whether any real lane of the other tiles reads an element of an operand."""
         own = lanes(side)
-        indices = ordered(own.union(*map(drivers, own)))
+        ragged = frozenset(index for index in own if drivers(index))
+        indices = ordered(ragged.union(*map(drivers, ragged)))
         tests = [test for index in indices for test in self.within(index) + self.varying(index)]
         readers = self.value(self.select(tests, const(1), 0))
         for lane in (lane for lane in readers.lanes if lane.index not in own):

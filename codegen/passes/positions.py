@@ -126,8 +126,21 @@ def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> K
         positions=tuple(p for p in kernel.positions if p is not found),
         guard=apply("lt", first, end),
     )
-    moved = map_kernel(moved, rewriter(given=values))
+    moved = map_kernel(_bounded(moved, found), rewriter(given=values))
     return replace(moved, body=(*moved.body, *names))
+
+
+def _bounded(kernel: Kernel, found: Positions) -> Kernel:
+    """Says in each range that a position lies in its tensor, which a load of it will not show."""
+    pairs = zip(found.indices, found.ids.shape, strict=True)
+    clamp = rewriter(given={i: apply("min", i, apply("sub", size, 1)) for i, size in pairs})
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Index) and node.role == "axis":
+            return replace(node, lo=clamp(node.lo), hi=clamp(node.hi))
+        return node
+
+    return map_kernel(kernel, rewriter(rule))
 
 
 def _filtered(kernel: Kernel) -> Kernel:

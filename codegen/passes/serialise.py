@@ -9,8 +9,8 @@ from codegen.ir.walk import find, map_kernel, rewriter, roots, substitute
 
 
 def serialise(op: Op) -> Op:
-    """Requires dots. A reduction whose result is as large as a dot's takes its terms one at a
-    time: its axis becomes a `for` index."""
+    """Requires dots. A reduction whose result is as large as a dot's, or whose terms are dots,
+    takes its terms one at a time: its axis becomes a `for` index."""
     return replace(op, kernels=tuple(map(_kernel, op.kernels)))
 
 
@@ -18,15 +18,25 @@ def _kernel(kernel: Kernel) -> Kernel:
     results = {lanes(dot) for dot in find(Dot, *roots(kernel))}
 
     def rule(node: Expr) -> Expr:
-        if not (isinstance(node, Reduce) and any(result <= lanes(node) for result in results)):
+        if not isinstance(node, Reduce) or node.axis.by or weight_of(node):
             return node
         axis = node.axis
-        if axis.by or weight_of(node) or any(axis in x.free for x in _whole_tiles(node.body)):
+        tiled = [x for x in _whole_tiles(node.body) if axis in x.free]
+        if not tiled and not any(result <= lanes(node) for result in results):
+            return node
+        if tiled and not _are_batched(tiled, axis):
             return node
         serial: Index = replace(axis, name=f"{label(axis)}#each", role="for")
         return replace(node, axis=serial, body=substitute(node.body, axis, serial))
 
     return map_kernel(kernel, rewriter(rule)) if results else kernel
+
+
+def _are_batched(nodes: list[Expr], axis: Index) -> bool:
+    """Whether the nodes are dots, and sums of dots, that make one product for each `axis`."""
+    dots = [node for node in nodes if isinstance(node, Dot)]
+    plain = all(isinstance(x, Dot | Reduce) and not weight_of(x) for x in nodes)
+    return plain and bool(dots) and all(axis in dot.body.free & dot.right.free for dot in dots)
 
 
 def _whole_tiles(body: Expr) -> list[Expr]:

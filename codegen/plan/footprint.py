@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from codegen.ir import tile
 from codegen.ir.build import const
 from codegen.ir.maths import Expr, Tensor
-from codegen.ir.tile import Access, Assign, Lanes, Loop, Matmul, Program, Value
+from codegen.ir.tile import Access, Assign, Lanes, Loop, Matmul, Program, Value, Variable
 from codegen.ir.types import Type
 
 Shape = tuple[Expr, ...]
@@ -68,11 +68,21 @@ def _sides(dot: Matmul) -> tuple[Shape, Shape]:
 
 
 def _held(program: Program) -> tuple[Shape, ...]:
-    """One tile of each shape that a dot gives, or more where one loop accumulates several."""
+    """One tile of each shape that a dot gives, or more where one loop carries several.
+
+    A carried tile that is no dot's accumulator stands beside the result of the dot.
+    """
     counts = Counter({_shape(dot.lanes): 1 for dot in tile.values_in(Matmul, program.body)})
-    for loop in tile.steps(program.body):
-        updates = (s for s in loop.body if isinstance(s, Assign) and s.target.mutable)
-        counts |= Counter(_shape(s.target.lanes) for s in updates if isinstance(s.args[0], Matmul))
+    for loop in (step for step in tile.steps(program.body) if isinstance(step, Loop)):
+        assigns = [step for step in tile.steps(loop.body) if isinstance(step, Assign)]
+        sources: dict[Value, Value] = {}
+        for step in assigns:
+            sources[step.target] = sources.get(step.args[0], step.args[0])
+        inside = {_shape(dot.lanes) for dot in tile.values_in(Matmul, loop.body)}
+        carried = [x for x in sources if isinstance(x, Variable) and x.mutable]
+        carried = [x for x in carried if _shape(x.lanes) in inside]
+        beside = {_shape(x.lanes) for x in carried if not isinstance(sources[x], Matmul)}
+        counts |= Counter([*(_shape(x.lanes) for x in carried), *beside])
     return tuple(counts.elements())
 
 

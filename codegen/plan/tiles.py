@@ -49,7 +49,7 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
     limits = [limit for dot in find(Dot, *top) for limit in _limits(dot, layout)]
     addresses = [load.subscripts for load in find(Load, *top)]
     addresses += [store.subscripts for store in stores(kernel)]
-    contiguous = {label(i) for address in addresses for s in address[-1:] for i in s.free}
+    contiguous = _contiguous(addresses)
     chained = {label(index) for dot in find(Dot, *top) for index in _chained(dot, layout)}
     # Triton 3.6 crashes for gfx950 on a narrower store of 16-bit values that came from a dot.
     halves = [s for s in stores(kernel) if limits and {"f16", "bf16"} & set(s.tensor.type.options)]
@@ -70,6 +70,13 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
                 index, placement.kind, extent, least, max(least, most), wide, name in chained
             )
     return tiles
+
+
+def _contiguous(addresses: list[tuple[Expr, ...]]) -> set[str]:
+    """The indices that memory runs along in the largest accesses, which decide the speed."""
+    spans = {address: frozenset().union(*map(lanes, address)) for address in addresses}
+    largest = (a for a, span in spans.items() if not any(span < other for other in spans.values()))
+    return {label(index) for address in largest for at in address[-1:] for index in at.free}
 
 
 def _configured(extent: Expr | None, index: Index) -> bool:

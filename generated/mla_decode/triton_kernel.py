@@ -345,12 +345,14 @@ def _heuristic(gpu, tiles, shape, config, free, fill):
     """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
     grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
     narrow = _is_narrow(shape(config))
-    while shape(config).held > (32768 if narrow else 12288) and _halve(config, tiles, grid or free):
+    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
+    while shape(config).held > room and _halve(config, tiles, grid or free):
         pass
     # A loop along memory is best taken in few steps, so the other tiles give way to it.
-    others = [k for k in free if not (k in loops and tiles[k].wide)]
-    while shape(config).plain > (4096 if grid and others == free else 8192) and (
-        _halve(config, tiles, others) or _halve(config, tiles, free)
+    along = any(tiles[k].wide for k in loops)
+    first = [k for k in free if not (along and tiles[k].wide)]
+    while shape(config).plain > (4096 if grid and not along else 8192) and (
+        _halve(config, tiles, first) or _halve(config, tiles, free)
     ):
         pass
     if fill:
@@ -617,7 +619,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
             },
             modes=(DOT_SCORE, DOT),
             programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,
-            held=BLOCK_HD * BLOCK_T + BLOCK_HD * 512,
+            held=BLOCK_HD * BLOCK_T + BLOCK_HD * BLOCK_T + BLOCK_HD * 512,
             dots=((BLOCK_T, BLOCK_HD), (512, BLOCK_HD)),
             staged=BLOCK_T * 512 * 1 + BLOCK_T * BLOCK_R * 1,
         )
@@ -656,7 +658,7 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T):
         )
 
     _tiles = {
-        "tile part": _Tile("loop", SPLIT_T, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
         "tile c": _Tile("grid", L, 2, 1024, wide=True),
     }
     _pins = _record.get("attend", {})

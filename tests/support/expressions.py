@@ -248,13 +248,17 @@ class Expressions:
     def product(self, scope, depth):
         draft = self.draft
         axis, left, right = self.sides(scope)
+        axes = [axis.name]
+        if draft.chance(0.15):
+            both = draft.axis([*(loop for loop in scope if loop != axis), axis])
+            axes, left, right = [both.name, *axes], [both, *left], [both, *right]
         first = self.real(left, depth - 1) if draft.chance(0.5) else self.load(left)
         factors = [first, self.load(right)]
         if draft.chance(0.35):
             loops = draft.pick([axis], left, right, scope)
             factors.append(f"sigmoid({self.real(loops, 0)})")
         draft.random.shuffle(factors)
-        return f"(sum({axis.name}: {' * '.join(factors)}) * 0.125)"
+        return f"(sum({', '.join(axes)}: {' * '.join(factors)}) * 0.125)"
 
     def attend(self, scope, depth):
         axis, left, right = self.sides(scope)

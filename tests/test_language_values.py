@@ -5,7 +5,15 @@ import math
 import torch
 import torch.nn.functional as F
 
-from tests.support.calling import edited, every_backend, expect, function, ints, tensor
+from tests.support.calling import (
+    edited,
+    every_backend,
+    expect,
+    function,
+    ints,
+    tensor,
+    whole_numbers,
+)
 
 INF, NAN = math.inf, math.nan
 
@@ -322,6 +330,25 @@ op gaps {
   }
 }
 """
+
+
+@every_backend
+@pytest.mark.parametrize("walk, width", [("T by 32", 256), ("m + 1 by 32", 128), ("T", 64)])
+def test_fp8_values_beside_a_softmax_keep_their_columns(backend, walk, width):
+    text = f"""op picks {{
+      in  v: fp8[T, D]
+      out y: f32[M, D]
+      const M = 5
+      kernel all {{
+        parallel m in M by 16 {{
+          axis t in {walk}
+          axis d in {width}
+          y[m, d] = sum(t: softmax(t: where(t == m, 0, -inf)) * v[t, d])
+        }}
+      }}
+    }}"""
+    v = whole_numbers(40, width, dtype=torch.float8_e4m3fn)
+    expect(function(text, backend)(v), v[:5].float())
 
 
 @every_backend

@@ -90,11 +90,13 @@ class Fold(Value):
 class Matmul(Value):
     """args[0] times args[1], summed over `lane`, plus args[2] if there is one.
 
-    Its lanes are those of both operands, then those of the first, then those of the second.
+    Its lanes are those of both operands, then those of the first, then those of the second. If it
+    is `shuffled`, args[0] is fp8 that has yet to be transposed, and widened to f16.
     """
 
     lane: Lane
     product: Product
+    shuffled: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

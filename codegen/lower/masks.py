@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from codegen.ir.bounds import at_most, below, length, simplify
 from codegen.ir.build import apply, chain, known
 from codegen.ir.derived import Across, TileStart, drivers, label, lanes
-from codegen.ir.maths import Apply, Expr, Index, Symbol, Tensor
+from codegen.ir.maths import Apply, Expr, Index, Symbol
 from codegen.ir.walk import find, flatten, nodes, ordered, rewriter
 from codegen.plan.tiles import Tile
 
@@ -52,6 +52,18 @@ class Masks:
             return inside if known(size) else apply("or", inside, apply("eq", count, size))
         return apply("or", inside, apply("eq", apply("mod", count, size), 0))
 
+    def within_both(self, index: Expr, size: Expr) -> Expr | None:
+        """For a looped lane with loaded bounds: whether it is inside the hull and in `0 .. size`.
+
+        In this form the GPU's compiler makes it one unsigned comparison.
+        """
+        if not isinstance(index, Index) or self._tiles[label(index)].kind != "looped":
+            return None
+        if index.fixed or at_most(0, index) or below(index, size):
+            return None
+        end = apply("max", apply("min", self.hull(index)[1], size), 0)
+        return apply("and", apply("ge", index, 0), apply("lt", index, end))
+
     def reaches(self, index: Index, end: Expr) -> bool:
         """Whether all of a tile's padding lies at `end` or beyond."""
         if lanes(index.lo) | lanes(index.hi):
@@ -67,9 +79,9 @@ class Masks:
         return tests + ([apply("lt", index, index.hi)] if lanes(index.hi) else [])
 
     def has_gaps(self, axis: Index, beside: frozenset[Index]) -> bool:
-        """Whether the hull of an axis, with these other lanes, may hold what no iteration reads."""
+        """Whether the hull of an axis, beside other indices, may hold what no iteration reads."""
         varies = lanes(axis.lo) | lanes(axis.hi)
-        if any(drivers(index) for index in (beside | varies) - {axis}):
+        if any(drivers(index) for index in beside - {axis}):
             return True
         if not (lanes(axis.lo) and lanes(axis.hi)):
             return False  # one lane's range holds all the others
@@ -95,17 +107,14 @@ class Masks:
         return [*parts, (lo, middle, True), (middle, hi, False)]
 
 
-def guards(tensor: Tensor, subscripts: tuple[Expr, ...], safe: tuple[Expr, ...]) -> list[Expr]:
-    """The tests that keep an access inside a tensor, less those that are certain to pass.
+def guards(subscript: Expr, safe: Expr, size: Expr) -> list[Expr]:
+    """The test that keeps a subscript inside its dimension, unless it is certain to pass.
 
-    They are made on `safe`, the same subscripts in a form that cannot overflow.
+    It is made on `safe`, the same subscript in a form that cannot overflow.
     """
-    tests = []
-    for subscript, tested, size in zip(subscripts, safe, tensor.shape, strict=True):
-        ends = [] if at_most(0, subscript) else [apply("ge", tested, 0)]
-        ends += [] if below(subscript, size) else [apply("lt", tested, size)]
-        tests += [chain("and", ends, True)] if ends else []
-    return tests
+    ends = [] if at_most(0, subscript) else [apply("ge", safe, 0)]
+    ends += [] if below(subscript, size) else [apply("lt", safe, size)]
+    return [chain("and", ends, True)] if ends else []
 
 
 def _slopes(node: Expr, rising: bool = True) -> dict[Index, bool] | None:

@@ -20,7 +20,8 @@ from codegen.ir.derived import (
     weight_of,
 )
 from codegen.ir.maths import Carry, Cast, Expr, For, Index, Let, Load, Over, Reduce, Scan, State
-from codegen.ir.tile import Lane, Value, Variable
+from codegen.ir.tile import Lane, Lanes, Value, Variable
+from codegen.ir.types import TYPES
 from codegen.ir.walk import find, nodes, ordered, substitute
 from codegen.lower.loops import Loops
 from codegen.lower.masks import Masks
@@ -45,11 +46,7 @@ class Reductions(Loops):
 
     def _prepare_rows(self, dot: Dot, rows: Expr, uses: Counter[Expr]) -> None:
         """The first operand of a dot may pass through registers, where transposing is slow."""
-        if isinstance(rows, Cast) and isinstance(rows.value, Load) and uses[rows.value] > 1:
-            # Bytes take a register each until they are widened and packed.
-            self.widened[rows.value] = rows
-            self.hints[rows] = f"{rows.value.tensor.name}_wide"
-        elif isinstance(rows, Load) and uses[rows] == 1 and "f32" in rows.tensor.type.options:
+        if isinstance(rows, Load) and uses[rows] == 1 and "f32" in rows.tensor.type.options:
             tiled = [lanes(at) for at in rows.subscripts if lanes(at)]
             if len(tiled) == len(lanes(rows)) == 2 and tiled[0] == {dot.axis}:
                 self.transposed.add(rows)
@@ -104,20 +101,40 @@ class Reductions(Loops):
         axis, sides = dot.axis, self.layout.sides(dot)
         varies = lanes(axis.lo) | lanes(axis.hi)
         strict = next(side for side in sides if varies <= lanes(side) or side is sides[-1])
-        operands = [self._operand(side, axis, side is strict) for side in sides]
+        operands = [self._operand(dot, side, side is strict) for side in sides]
         a, b = (set(operand.lanes) - {self.lane(axis)} for operand in operands)
         order = self.in_order(a & b) + self.in_order(a - b) + self.in_order(b - a)
+        if shuffled := self._has_byte_rows(dot, sides[0], operands[0], order):
+            operands[0] = self.stored(sides[0].operands[0])
         args = (*operands, self.arrange(start, order)) if start else tuple(operands)
         return tile.Matmul(
-            dtype=dot.dtype, lanes=order, args=args, lane=self.lane(axis), product=dot.product
+            dtype=dot.dtype,
+            lanes=order,
+            args=args,
+            lane=self.lane(axis),
+            product=dot.product,
+            shuffled=shuffled,
         )
 
-    def _operand(self, side: Expr, axis: Index, strict: bool) -> Value:
+    def _has_byte_rows(self, dot: Dot, rows: Expr, operand: Value, order: Lanes) -> bool:
+        """Whether a dot's rows are a whole axis along which an fp8 load runs, widened to f16."""
+        return (
+            isinstance(rows, Cast)
+            and isinstance(rows.value, Load)
+            and (rows.value.tensor.type, rows.type) == (TYPES["fp8"], TYPES["f16"])
+            and operand is self.stored(rows)
+            and len(order) == 2
+            and operand.lanes == (self.lane(dot.axis), order[0])
+            and self.layout.kind(order[0].index) == "resident"
+        )
+
+    def _operand(self, dot: Dot, side: Expr, strict: bool) -> Value:
         """The `strict` side has the lanes that the range varies with, and is 0 outside it."""
-        if not strict and self.varying(axis) and self.masks.has_gaps(axis, lanes(side)):
+        axis = dot.axis
+        if not strict and self.varying(axis) and self.masks.has_gaps(axis, dot.free):
             zero = self.value(convert(const(0), side.dtype))
             value = self.elementwise(
-                "where", side.dtype, self._is_read(side), self.value(side), zero
+                "where", side.dtype, self._is_read(dot, side), self.value(side), zero
             )
         elif self._zero_padded(side, axis, exact=strict):
             value = self.stored(side)
@@ -128,14 +145,13 @@ class Reductions(Loops):
         every = {*value.lanes, *self.lanes(side)}  # an unmasked tile may vary with fewer
         return value if every == set(value.lanes) else self.arrange(value, self.in_order(every))
 
-    def _is_read(self, side: Expr) -> Value:
+    def _is_read(self, dot: Dot, side: Expr) -> Value:
         """Whether any real lane of the other tiles reads an element of an operand."""
-        own = lanes(side)
-        ragged = frozenset(index for index in own if drivers(index))
+        ragged = frozenset(index for index in dot.free | {dot.axis} if drivers(index))
         indices = ordered(ragged.union(*map(drivers, ragged)))
         tests = [test for index in indices for test in self.within(index) + self.varying(index)]
         readers = self.value(self.select(tests, const(1), 0))
-        for lane in (lane for lane in readers.lanes if lane.index not in own):
+        for lane in (lane for lane in readers.lanes if lane.index not in side.free):
             readers = self.fold("max", readers, lane)
         return self.define(self.elementwise("gt", "bool", readers, self.value(const(0))), "is_read")
 

@@ -36,7 +36,6 @@ class Values(ABC):
         self.scopes = Scopes(layout)
         self.hints: dict[Expr, str] = {}
         self.transposed: set[Expr] = set()  # loads to make with their lanes reversed
-        self.widened: dict[Expr, Expr] = {}  # loads, with the cast to make straight after them
         self._stored_types: dict[Value, Type] = {}
 
     @abstractmethod
@@ -56,8 +55,6 @@ class Values(ABC):
         with self.scopes.at(depth) as scope:
             if node not in scope.done:
                 scope.done[node] = self._keep(node, self._lower(node))
-                if node in self.widened:
-                    self.stored(self.widened[node])
             return scope.done[node]
 
     def define(self, value: Value, hint: str, named: bool = False, comment: str = "") -> Variable:
@@ -74,7 +71,7 @@ class Values(ABC):
             kept = self.define(value, let.name, named=True, comment=let.comment)
         else:
             named = isinstance(node, Load) and bool(value.lanes)
-            named |= self.hints.get(node, "").endswith(("_ok", "_wide"))
+            named |= self.hints.get(node, "").endswith("_ok")
             kept = self.define(value, self.hint(node), named)
         type = node.tensor.type if isinstance(node, Load) else getattr(node, "type", None)
         if type and type.options != (node.dtype,):
@@ -260,7 +257,14 @@ class Values(ABC):
         order = list(dict.fromkeys([*order, *map(self.lane, across)]))
         masks: list[tuple[Expr, Lane | None]]
         masks = [(test, lane) for lane in order for test in self.within(lane.index)]
-        inside = guards(tensor, subscripts, safe)
+        inside = []
+        for subscript, tested, size in zip(subscripts, safe, tensor.shape, strict=True):
+            padded = self.within(subscript) if isinstance(subscript, Index) else []
+            if padded and (both := self.masks.within_both(subscript, size)):
+                masks = [mask for mask in masks if mask[0] not in padded]
+                inside.append(both)
+            else:
+                inside += guards(subscript, tested, size)
         self.hints.update({test: f"in_{tensor.name}" for test in inside if test not in self.hints})
         masks += [(test, None) for test in [*inside, *map(_as_mask, tests)]]
         masks = [mask for mask in dict.fromkeys(masks) if known(mask[0]) is not True]

@@ -133,12 +133,13 @@ def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> K
 def _bounded(kernel: Kernel, found: Positions) -> Kernel:
     """Says in each range that a position lies in its tensor, which a load of it will not show."""
     pairs = zip(found.indices, found.ids.shape, strict=True)
-    clamp = rewriter(given={i: apply("min", i, apply("sub", size, 1)) for i, size in pairs})
+    clamped: dict[Expr, Expr] = {i: apply("min", i, apply("sub", size, 1)) for i, size in pairs}
 
     def rule(node: Expr) -> Expr:
-        if isinstance(node, Index) and node.role == "axis":
-            return replace(node, lo=clamp(node.lo), hi=clamp(node.hi))
-        return node
+        if not isinstance(node, Index):
+            return node
+        clamp = rewriter(given={index: clamped.get(index, index) for index in node.range_free})
+        return replace(node, lo=clamp(node.lo), hi=clamp(node.hi))
 
     return map_kernel(kernel, rewriter(rule))
 

@@ -16,7 +16,7 @@ def _attend_parts_kernel(
     q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, B, N, L: hl.constexpr,
     H: hl.constexpr, D: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_HD: hl.constexpr,
     BLOCK_R: hl.constexpr, BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr, DOT: hl.constexpr,
-    FP8: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    FP8: hl.constexpr, INDEX: hl.constexpr, SHUFFLE: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -52,6 +52,9 @@ def _attend_parts_kernel(
         )
         t_first = kv_indptr_value + hl.full([], part, INDEX) * share
         t_end = torch.minimum(t_first + share, kv_indptr_value_2)
+        index = torch.maximum(
+            torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
+        )
         max_c = torch.amax(torch.abs(q_tile.to(torch.float32)), 1)
         value = torch.where((max_c > 1e-30) & (DOT_SCORE == "fp8"), max_c / 240.0, 1.0)
         value_2 = q_tile.to(torch.float32) * (1.0 / value)[:, None]
@@ -64,15 +67,10 @@ def _attend_parts_kernel(
         )
         for t_start in hl.grid(t_first, t_end, BLOCK_T):
             t = t_start + hl.arange(BLOCK_T)
+            in_kv_2 = (t >= 0) & (t < index)
+            kv_tile = hl.load(kv, [t, 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
+            kv_tile_2 = hl.load(kv, [t, 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None])
             t_ok = t < t_end
-            in_kv_2 = (t >= 0) & (t < N)
-            kv_tile = hl.load(
-                kv, [t, 0, c], extra_mask=t_ok[:, None] & in_kv_2[:, None] & in_kv[None, :]
-            )
-            kv_tile_2 = hl.load(
-                kv, [t, 0, r], extra_mask=t_ok[:, None] & r_ok[None, :] & in_kv_2[:, None]
-            )
-            kv_wide = kv_tile.to(torch.float16)
             value_5 = (
                 _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
             )
@@ -86,8 +84,8 @@ def _attend_parts_kernel(
             rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
             weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
             max_t = new_max
-            attend_sum_tile = _dot(
-                kv_wide, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, transpose="a"
+            attend_sum_tile = _shuffled_dot(
+                kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
             )
             sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
         attend_sum[b, hd, part, c] = attend_sum_tile.T
@@ -139,6 +137,9 @@ def _attend_kernel(
         o[b, hd, c] = o_tile.to(torch.bfloat16)
 
 
+_INTERPRETED = triton.knobs.runtime.interpret
+
+
 def _dot(a, b, acc, MODE, FP8, transpose=""):
     """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
     if MODE == "f16":
@@ -161,6 +162,33 @@ def _dot(a, b, acc, MODE, FP8, transpose=""):
         acc = part if acc is None else acc + part
     else:
         acc = hl.dot(a, b, acc=acc, out_dtype=torch.float32)
+    return acc
+
+
+def _shuffled_dot(a, b, acc, MODE, FP8, SHUFFLE, transpose=""):
+    """acc + a.T @ b, for an fp8 `a` that is widened to f16.
+
+    Hopper cannot transpose bytes as it loads them, and would fetch them singly. So the rows are
+    renumbered, which is free, until those that one thread holds are neighbours in memory.
+    """
+    if SHUFFLE and a.shape[1] >= 128:
+        K = a.shape[0]
+        M = a.shape[1]
+        N = b.shape[0] if transpose == "b" else b.shape[1]
+        # An instruction's 64 rows are 4 warps of 8 lanes, and each lane has 2 of them.
+        a = a.reshape(K, 4, 8, M // 64, 2).permute(3, 1, 4, 2, 0).reshape(M, K)
+        if not _INTERPRETED:  # four at a time: Triton's own conversion takes the bytes apart
+            a = hl.inline_asm_elementwise(
+                "{ .reg .b16 low, high; mov.b32 {low, high}, $2; "
+                "cvt.rn.f16x2.e4m3x2 $0, low; cvt.rn.f16x2.e4m3x2 $1, high; }",
+                "=r,=r,r", [a.view(torch.int8)], torch.float16, True, 4
+            )
+        if acc is not None:
+            acc = acc.reshape(4, 8, M // 64, 2, N).permute(2, 0, 3, 1, 4).reshape(M, N)
+        acc = _dot(a.to(torch.float16), b, acc, MODE, FP8, transpose)
+        acc = acc.reshape(M // 64, 4, 2, 8, N).permute(1, 3, 0, 2, 4).reshape(M, N)
+    else:
+        acc = _dot(a.to(torch.float16).T, b, acc, MODE, FP8, transpose)
     return acc
 
 
@@ -371,6 +399,8 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
         # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
         room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
         config["warps"] = min([config["warps"], *room])
+        if gpu.arch.startswith("gfx") and any(columns < 16 for _, columns in needs.dots):
+            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
         smaller = dict(config)
         if config["stages"] > 2:
             smaller["stages"] -= 1
@@ -635,7 +665,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
             {
                 "L": L, "H": H, "D": D, "SPLIT_T": SPLIT_T, "BLOCK_HD": BLOCK_HD,
                 "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
-                "FP8": _gpu.fp8
+                "FP8": _gpu.fp8, "SHUFFLE": _gpu.arch in ("sm90", "cpu")
             },
             modes=(DOT_SCORE, DOT),
             programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,

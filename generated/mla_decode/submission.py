@@ -24,7 +24,7 @@ def _attend_parts_kernel(
     q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
     H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_HD: tl.constexpr,
     BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr, DOT: tl.constexpr,
-    FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, turn
 ):
     _follow(OVERLAP)
     pid = _program(turn).to(INDEX)
@@ -49,6 +49,7 @@ def _attend_parts_kernel(
     share = tl.cdiv(tl.maximum(kv_indptr_value_2 - kv_indptr_value, 0), SPLIT_T * BLOCK_T) * BLOCK_T
     t_first = kv_indptr_value + part * share
     t_end = tl.minimum(t_first + share, kv_indptr_value_2)
+    index = tl.maximum(tl.minimum(t_end, N), 0)
     max_c = tl.max(tl.abs(q_tile.to(tl.float32)), 1)
     value = tl.where((DOT_SCORE == "fp8") & (max_c > 1e-30), max_c / 240.0, 1.0)
     value_2 = q_tile.to(tl.float32) * (1.0 / value)[:, None]
@@ -57,17 +58,14 @@ def _attend_parts_kernel(
     value_4 = tl.where(r_ok[None, :], q_tile_2.to(tl.float32) * (1.0 / value_3)[:, None], 0.0)
     for t_start in range(t_first, t_end, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)
-        t_ok = t < t_end
-        in_kv_2 = (t >= 0) & (t < N)
+        in_kv_2 = (t >= 0) & (t < index)
         kv_tile = tl.load(
-            _at(kv, (t[:, None], 0, c[None, :])), t_ok[:, None] & in_kv_2[:, None] & in_kv[None, :],
-            0.0
+            _at(kv, (t[:, None], 0, c[None, :])), in_kv_2[:, None] & in_kv[None, :], 0.0
         )
         kv_tile_2 = tl.load(
-            _at(kv, (t[:, None], 0, r[None, :])), t_ok[:, None] & r_ok[None, :] & in_kv_2[:, None],
-            0.0
+            _at(kv, (t[:, None], 0, r[None, :])), r_ok[None, :] & in_kv_2[:, None], 0.0
         )
-        kv_wide = kv_tile.to(tl.float16)
+        t_ok = t < t_end
         value_5 = _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
         score = (
             _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :] + value_5
@@ -78,8 +76,8 @@ def _attend_parts_kernel(
         rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
         weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
         max_t = new_max
-        attend_sum_tile = _dot(
-            kv_wide, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, transpose="a"
+        attend_sum_tile = _shuffled_dot(
+            kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
         )
         sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
     tl.store(
@@ -95,12 +93,12 @@ def _attend_parts_persistent(
     q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
     H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_HD: tl.constexpr,
     BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr, DOT: tl.constexpr,
-    FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _attend_parts_kernel(
             q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, N, L, H, D,
-            SPLIT_T, BLOCK_HD, BLOCK_R, BLOCK_T, DOT_SCORE, DOT, FP8, INDEX, OVERLAP, _turn
+            SPLIT_T, BLOCK_HD, BLOCK_R, BLOCK_T, DOT_SCORE, DOT, FP8, INDEX, OVERLAP, SHUFFLE, _turn
         )
 
 
@@ -175,6 +173,9 @@ def _program(turn):
 _NO_TEXT = tl.constexpr("")
 
 
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
 @triton.jit
 def _dot(a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
@@ -200,6 +201,37 @@ def _dot(a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, transpose: tl.constex
         acc = tl.dot(a, b, acc, input_precision=MODE)
     else:
         acc = tl.dot(a, b, acc)
+    return acc
+
+
+@triton.jit
+def _shuffled_dot(
+    a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, SHUFFLE: tl.constexpr,
+    transpose: tl.constexpr = _NO_TEXT
+):
+    """acc + a.T @ b, for an fp8 `a` that is widened to f16.
+
+    Hopper cannot transpose bytes as it loads them, and would fetch them singly. So the rows are
+    renumbered, which is free, until those that one thread holds are neighbours in memory.
+    """
+    if SHUFFLE and a.shape[1] >= 128:
+        K: tl.constexpr = a.shape[0]
+        M: tl.constexpr = a.shape[1]
+        N: tl.constexpr = b.shape[0] if transpose == "b" else b.shape[1]
+        # An instruction's 64 rows are 4 warps of 8 lanes, and each lane has 2 of them.
+        a = a.reshape(K, 4, 8, M // 64, 2).permute(3, 1, 4, 2, 0).reshape(M, K)
+        if not _INTERPRETED:  # four at a time: Triton's own conversion takes the bytes apart
+            a = tl.inline_asm_elementwise(
+                "{ .reg .b16 low, high; mov.b32 {low, high}, $2; "
+                "cvt.rn.f16x2.e4m3x2 $0, low; cvt.rn.f16x2.e4m3x2 $1, high; }",
+                "=r,=r,r", [a.to(tl.int8, bitcast=True)], tl.float16, True, 4
+            )
+        if acc is not None:
+            acc = acc.reshape(4, 8, M // 64, 2, N).permute(2, 0, 3, 1, 4).reshape(M, N)
+        acc = _dot(a.to(tl.float16), b, acc, MODE, FP8, transpose)
+        acc = acc.reshape(M // 64, 4, 2, 8, N).permute(1, 3, 0, 2, 4).reshape(M, N)
+    else:
+        acc = _dot(tl.trans(a.to(tl.float16)), b, acc, MODE, FP8, transpose)
     return acc
 
 
@@ -411,6 +443,8 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
         # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
         room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
         config["warps"] = min([config["warps"], *room])
+        if gpu.arch.startswith("gfx") and any(columns < 16 for _, columns in needs.dots):
+            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
         smaller = dict(config)
         if config["stages"] > 2:
             smaller["stages"] -= 1
@@ -624,7 +658,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
             {
                 "L": L, "H": H, "D": D, "SPLIT_T": SPLIT_T, "BLOCK_HD": BLOCK_HD,
                 "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
-                "FP8": _gpu.fp8, "OVERLAP": _gpu.overlaps
+                "FP8": _gpu.fp8, "OVERLAP": _gpu.overlaps, "SHUFFLE": _gpu.arch in ("sm90", "cpu")
             },
             modes=(DOT_SCORE, DOT),
             programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,

@@ -237,6 +237,8 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
         # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
         room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
         config["warps"] = min([config["warps"], *room])
+        if gpu.arch.startswith("gfx") and any(columns < 16 for _, columns in needs.dots):
+            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
         smaller = dict(config)
         if config["stages"] > 2:
             smaller["stages"] -= 1

@@ -45,7 +45,7 @@ class Draft:
         self.random = random.Random(seed)
         self.sizes, self.sources, self.declarations = {}, [], []
         self.lines, self.axes, self.values, self.tmps = [], [], [], []
-        self.unbounded = set()  # the axes with loaded bounds, which no var may lie along
+        self.unbounded = set()  # the loops with loaded bounds, which no var may lie along
         self.counts = {}
         self.narrow = self.pick(None, None, None, None, "f16", "bf16", "fp8")
         self.generic = self.narrow in ("f16", "bf16") and self.chance(0.4)
@@ -131,11 +131,14 @@ class Draft:
             text += self.tiling()
             text += f" split {self.pick('auto', 2, 4)}" if reduced and self.chance(0.3) else ""
         axis = Loop(self.fresh("a"), size, "axis")
-        if "[" in text:
-            self.unbounded.add(axis.name)
+        self.note_range(axis, text)
         self.lines.append(f"axis {axis.name} in {text}")
         self.axes.append(axis)
         return axis
+
+    def note_range(self, loop, text):
+        if "[" in text or self.unbounded.intersection(text.split()):
+            self.unbounded.add(loop.name)
 
     def name_value(self, text, kind, scope):
         name = self.fresh("v")

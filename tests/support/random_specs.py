@@ -100,7 +100,8 @@ class _Kernel:
         else:
             text, size = draft.range(self.scope if draft.chance(0.3) else [], most)
         self.programs *= max(1, draft.sizes[size] // (4 if tiled else 1))
-        return f"{self.enter('p', size, 'parallel').name} in {text}{by}"
+        draft.note_range(loop := self.enter("p", size, "parallel"), text)
+        return f"{loop.name} in {text}{by}"
 
     def positions(self, most):
         draft, value = self.draft, self.scope[0]

@@ -94,6 +94,9 @@ class Forms:
             args = tuple(
                 x if x.dtype == "f32" or self._is_constant(x) else self._tensor(x) for x in args
             )
+        if op in ("min", "max") and value.dtype == "f32":
+            # Helion tests the first for NaN, which Triton's interpreter gets wrong for a scalar.
+            args = tuple(sorted(args, key=lambda x: not x.lanes))
         first, *others = args
         if all(map(self.is_number, args)):
             exact = all(arg.dtype != "f32" for arg in args)

@@ -217,10 +217,13 @@ class Printer(ABC):
         mode = self.symbols.mode(self.plan.modes[dot.product])
         extra = [self.symbols.fp8()] if self.symbols.uses_fp8 else []
         if len(dot.lanes) == 2:
-            flips = "a" * (a.lanes[0] is dot.lane) + "b" * (b.lanes[1] is dot.lane)
+            flips = "a" * (a.lanes[0] is dot.lane and not dot.shuffled)
+            flips += "b" * (b.lanes[1] is dot.lane)
+            extra += [self.symbols.extra("SHUFFLE")] if dot.shuffled else []
             extra += [f'transpose="{flips}"'] if flips else []
             operands = [self.code(a), self.code(b), self.code(start[0]) if start else "None"]
-            return Code(f"_dot({', '.join(map(str, [*operands, mode, *extra]))})")
+            function = "_shuffled_dot" if dot.shuffled else "_dot"
+            return Code(f"{function}({', '.join(map(str, [*operands, mode, *extra]))})")
         depth = (dot.lane,)
         merged = [self._merged(a, batch, rows, depth), self._merged(b, batch, depth, columns)]
         total = self._merged(start[0], batch, rows, columns) if start else "None"

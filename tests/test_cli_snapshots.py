@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from codegen import driver
 from codegen.tuning import records
 from tests.support import ROOT
 from tests.support.command import SCALE, gencode, project  # noqa: F401
@@ -78,6 +79,10 @@ def test_messages(code):
         Path(name).write_text(text)
     done = gencode()
     assert (done.code, done.err) == (int(code.startswith("E")), SHOWN[code])
+
+
+def test_the_remedy_for_an_unbounded_var_works():
+    assert driver.build(UNBOUNDED.replace("in n[b]", "in min(n[b], N)")).warnings == ()
 
 
 def test_every_listed_code_has_a_snapshot():

@@ -6,7 +6,6 @@ import random
 import pytest
 
 from codegen import driver
-from codegen.diagnostics import SpecError
 from codegen.ir import tile
 from codegen.ir.bounds import at_most
 from codegen.ir.build import apply, const
@@ -84,28 +83,6 @@ def test_loads_are_issued_before_the_products_that_do_not_need_them():
     steps = body(kernels("deltanet_o")["chunk_o"])
     before = tuple(itertools.takewhile(lambda step: not step.body, steps))
     assert tensors(before) == ["g", "g", "v"]
-
-
-def test_a_var_along_an_axis_without_a_bound_is_refused():
-    text = """op carry {
-      in x: f32[C, N]
-      in n: i32[B]
-      out y: f32[B, N]
-      kernel walk {
-        parallel b in B {
-          axis t in n[b]
-          var s = 0
-          for c in C {
-            s = s * 0.5 + x[c, t]
-          }
-          y[b, t] = s
-        }
-      }
-    }"""
-    with pytest.raises(SpecError) as refusal:
-        driver.build(text)
-    assert [(d.code, d.span.line) for d in refusal.value.diagnostics] == [("E901", 7)]
-    assert driver.build(text.replace("in n[b]", "in min(n[b], N)")).warnings == ()
 
 
 @pytest.mark.parametrize("index", "em")

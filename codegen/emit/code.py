@@ -68,6 +68,15 @@ INFIX = {
     "eq": "{0} == {1}",
     "ne": "{0} != {1}",
 }
+# All of them, as Python spells them on plain numbers. So does a spec.
+OPERATORS = INFIX | {
+    "floordiv": "{0} // {1}",
+    "mod": "{0} % {1}",
+    "pow": "{0} ** {1}",
+    "and": "{0} and {1}",
+    "or": "{0} or {1}",
+    "not": "not {0}",
+}
 
 
 def fill(form: str, *args: Code | str) -> Code:

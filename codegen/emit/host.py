@@ -1,6 +1,6 @@
 """Prints the expressions that Python evaluates at the call: shapes, defaults and conditions."""
 
-from codegen.emit.code import INFIX, Code, fill, group, number
+from codegen.emit.code import OPERATORS, Code, fill, group, number
 from codegen.emit.names import Names
 from codegen.ir.maths import Apply, Cast, Const, Expr, Symbol, Tensor, TypeIs
 from codegen.ir.types import Type
@@ -16,13 +16,7 @@ TORCH_TYPES = {
     "bool": "torch.bool",
 }
 
-_FORMS = INFIX | {
-    "floordiv": "{0} // {1}",
-    "mod": "{0} % {1}",
-    "pow": "{0} ** {1}",
-    "and": "{0} and {1}",
-    "or": "{0} or {1}",
-    "not": "not {0}",
+_FORMS = OPERATORS | {
     "abs": "abs({0})",
     "min": "min({0}, {1})",
     "max": "max({0}, {1})",

@@ -35,7 +35,7 @@ def tidy(source: str) -> str:
     text = re.sub(r"\n\n\n\n+", "\n\n\n", text)
     text = re.sub(r"(\n(?:import|from) .*)\n\n\n(?=import |from |\w+ = )", r"\1\n\n", text)
     if any(part.ambiguous for part in live):
-        text = text.replace("\n\n", "\n# ruff: noqa: E741\n\n", 1)
+        text = text.replace("\n\n", "\n# ruff: noqa: E741, RUF100\n\n", 1)
     return text.rstrip() + "\n"
 
 

@@ -3,26 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from codegen.emit.code import INFIX, Code, fill, number
+from codegen.emit.code import OPERATORS, Code, fill, number
 from codegen.ir import maths
 from codegen.ir.maths import Expr, For, Index, Kernel, Let, Statement, Store, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, nodes, ordered, roots, statements
 
-_FORMS = INFIX | {
-    "floordiv": "{0} // {1}",
-    "mod": "{0} % {1}",
-    "pow": "{0} ** {1}",
-    "and": "{0} and {1}",
-    "or": "{0} or {1}",
-    "not": "not {0}",
-}
 _SHORT = 40  # a value that is used twice gets a line of its own if it is longer
 _LONG = 160
 
 
 def applied(op: str, args: list[Code]) -> Code:
-    return fill(_FORMS[op], *args) if op in _FORMS else Code(f"{op}({listed(args)})")
+    return fill(OPERATORS[op], *args) if op in OPERATORS else Code(f"{op}({listed(args)})")
 
 
 def listed(items: Iterable[object]) -> str:

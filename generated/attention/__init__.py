@@ -33,10 +33,6 @@ def _load(device):
     kind = device.type
     if kind in ("cpu", "meta"):
         from .reference import attention as function
-    elif kind == "cuda" and not torch.version.hip:
-        from .triton_kernel import attention as function
-    elif kind == "cuda":
-        from .triton_kernel import attention as function
     else:
         from .triton_kernel import attention as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)

@@ -37,8 +37,6 @@ def _load(device):
         from .reference import deltanet_h as function
     elif kind == "cuda" and not torch.version.hip:
         from .helion_kernel import deltanet_h as function
-    elif kind == "cuda":
-        from .triton_kernel import deltanet_h as function
     else:
         from .triton_kernel import deltanet_h as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)

@@ -39,8 +39,6 @@ def _load(device):
         from .reference import deltanet_o as function
     elif kind == "cuda" and not torch.version.hip:
         from .helion_kernel import deltanet_o as function
-    elif kind == "cuda":
-        from .triton_kernel import deltanet_o as function
     else:
         from .triton_kernel import deltanet_o as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)

@@ -40,8 +40,6 @@ def _load(device):
         from .reference import lora as function
     elif kind == "cuda" and not torch.version.hip:
         from .helion_kernel import lora as function
-    elif kind == "cuda":
-        from .triton_kernel import lora as function
     else:
         from .triton_kernel import lora as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)

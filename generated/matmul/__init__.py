@@ -34,8 +34,6 @@ def _load(device):
         from .reference import matmul as function
     elif kind == "cuda" and not torch.version.hip:
         from .helion_kernel import matmul as function
-    elif kind == "cuda":
-        from .triton_kernel import matmul as function
     else:
         from .triton_kernel import matmul as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)

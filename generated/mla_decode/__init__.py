@@ -39,7 +39,7 @@ def _load(device):
         from .reference import mla_decode as function
     elif kind == "cuda" and not torch.version.hip:
         from .helion_kernel import mla_decode as function
-    elif kind == "cuda":
+    elif kind == "cuda" and torch.version.hip:
         from .aiter_kernel import mla_decode as function
     else:
         from .triton_kernel import mla_decode as function

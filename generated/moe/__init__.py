@@ -56,7 +56,7 @@ def _load(device):
         from .reference import moe as function
     elif kind == "cuda" and not torch.version.hip:
         from .helion_kernel import moe as function
-    elif kind == "cuda":
+    elif kind == "cuda" and torch.version.hip:
         from .aiter_kernel import moe as function
     else:
         from .triton_kernel import moe as function

@@ -34,9 +34,7 @@ def _load(device):
     kind = device.type
     if kind in ("cpu", "meta"):
         from .reference import rmsnorm as function
-    elif kind == "cuda" and not torch.version.hip:
-        from .triton_kernel import rmsnorm as function
-    elif kind == "cuda":
+    elif kind == "cuda" and torch.version.hip:
         from .aiter_kernel import rmsnorm as function
     else:
         from .triton_kernel import rmsnorm as function

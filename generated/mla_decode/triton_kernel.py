@@ -451,20 +451,20 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
 
 _TUNED = [
     ("NVIDIA H100 80GB HBM3", "sm90", (16, 576), (4, 4096), False, {
-        "attend": {"stages": 3, "tile c": 64, "tile part": 32, "warps": 1},
-        "attend_parts": {"persistent": 0, "split t": 32, "stages": 4, "tile t": 32, "warps": 4},
+        "attend": {"stages": 4, "tile c": 32, "tile part": 32, "warps": 1},
+        "attend_parts": {"persistent": 0, "split t": 32, "stages": 3, "tile t": 64, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (16, 576), (4, 32768), False, {
         "attend": {"stages": 4, "tile c": 32, "tile part": 32, "warps": 1},
         "attend_parts": {"persistent": 0, "split t": 32, "stages": 3, "tile t": 64, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (16, 576), (32, 32768), False, {
-        "attend": {"stages": 4, "tile c": 512, "tile part": 2, "warps": 4},
+        "attend": {"stages": 3, "tile c": 512, "tile part": 4, "warps": 4},
         "attend_parts": {"persistent": 0, "split t": 4, "stages": 3, "tile t": 64, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (16, 576), (32, 262144), False, {
         "attend": {"stages": 3, "tile c": 512, "tile part": 8, "warps": 4},
-        "attend_parts": {"persistent": 0, "split t": 8, "stages": 3, "tile t": 64, "warps": 4},
+        "attend_parts": {"persistent": 0, "split t": 4, "stages": 3, "tile t": 64, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (16, 576), (64, 65536), False, {
         "attend": {"stages": 3, "tile c": 512, "tile part": 2, "warps": 4},

@@ -10,6 +10,7 @@ from codegen import driver
 from codegen.harness.offline import TARGETS, compile_all
 from codegen.harness.warm import Job
 from tests.support import ROOT, SPECS
+from tests.support.calling import example
 
 NAMES = sorted(path.stem for path in SPECS.glob("*.kdsl"))
 PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("helion", "sm90")]
@@ -39,7 +40,7 @@ def test_it_compiles_and_fits(outcomes, name, backend, arch):
 
 
 def test_wide_loads_survive_a_list_of_weights_and_a_size_of_one():
-    lora, chunks = (driver.build_file(SPECS / f"{name}.kdsl") for name in ("lora", "deltanet_o"))
+    lora, chunks = (driver.build(example(name)) for name in ("lora", "deltanet_o"))
     as_lists = """
 _call_stacked = _call
 _table = lambda tensors, base: (tensors[0].new_empty(len(tensors), dtype=torch.int64), 16)
@@ -51,7 +52,8 @@ def _call(*args):
         Job.of(chunks.op, chunks.op.benches[0], chunks.files["helion_kernel.py"]),
     ]
     listed, single = compile_all([(job, TARGETS["sm90"]) for job in jobs])
-    assert "ld.global.b16" not in listed[-1].assembly and "cp.async.ca" not in single[0].assembly
+    assert "ld.global.b16" not in listed[-1].assembly
+    assert "cp.async.ca" not in single[0].assembly  # the copy of under 16 bytes
 
 
 def test_the_kernels_around_aiter_compile(tmp_path):

@@ -125,6 +125,8 @@ class Expressions:
             loop = draft.pick(*scope)
             if found := self.earlier({"integer"}, scope):
                 return found
+            if draft.chance(0.25):
+                return self.integer_pair(scope, 0)
             if draft.chance(0.5):
                 return draft.integers(self.leaf_loops(scope), draft.pick(-5, 0), 6)
             return draft.pick(loop.name, loop.name, loop.size, "3")
@@ -142,7 +144,10 @@ class Expressions:
             return self.rank(draft.pick("argmax", "argtop"), scope, depth)
         if kind == "scan" and (axes := [loop for loop in scope if loop.role == "axis"]):
             return f"cumsum({draft.pick(*axes).name}: {self.integer(scope, depth - 1)})"
-        return draft.pick(*_INTEGER).format(*(self.integer(scope, depth - 1) for _ in range(2)))
+        return self.integer_pair(scope, depth - 1)
+
+    def integer_pair(self, scope, depth):
+        return self.draft.pick(*_INTEGER).format(*(self.integer(scope, depth) for _ in range(2)))
 
     def rank(self, op, scope, depth):
         axis, inner = self.over(scope)

@@ -38,3 +38,15 @@ def test_a_bf16_product_in_a_loop_with_a_loaded_bound():
     y = torch.empty_like(x, dtype=torch.float32)
     repeated_square[(1,)](x, torch.tensor([3], dtype=torch.int32, device=DEVICE), y)
     torch.testing.assert_close(y, torch.tanh(3 * x.float() @ x.float()), atol=1e-4, rtol=1e-4)
+
+
+@triton.jit
+def both(x, y, limit):
+    at = tl.arange(0, 4)
+    tl.store(y + at, (at > 0) & (tl.load(x) < limit))
+
+
+def test_a_comparison_of_floats_is_a_mask():
+    y = torch.empty(4, dtype=torch.bool, device=DEVICE)
+    both[(1,)](torch.ones(1, device=DEVICE), y, 1.5)
+    assert y.tolist() == [False, True, True, True]

@@ -191,6 +191,27 @@ def test_two_ragged_tiles_of_one_size_keep_their_own_masks(backend):
 
 
 @every_backend
+def test_a_loaded_subscript_between_tiles(backend):
+    text = """op between {
+      in  x: f32[A, P, M, N]
+      in  ids: i32[P]
+      in  lengths: i32[G]
+      out y: f32[P, M, N]
+      kernel all {
+        parallel g in G, p in positions(ids, g) {
+          axis m in M by 4
+          axis n in N by 4
+          axis a in lengths[g] by 4
+          y[p, m, n] = sum(a: x[a, p, m, n])
+        }
+      }
+    }"""
+    x = whole_numbers(5, 2, 6, 3)
+    y = function(text, backend)(x, ints([1, 0]), ints([5, 2]))
+    expect(y, torch.stack([x[:2, 0].sum(0), x[:, 1].sum(0)]))
+
+
+@every_backend
 def test_a_window_slides_with_each_row_and_not_with_its_tile(backend):
     x = whole_numbers(37, 3)
     behind, ahead, mean = function(WINDOWS, backend)(x)

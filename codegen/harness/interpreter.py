@@ -1,7 +1,8 @@
 """Repairs the parts of Triton 3.6's interpreter that give other results than a GPU.
 
-It misrounds to bf16 and fp8, multiplies bf16 matrices as integers, cannot loop to a loaded bound
-on recent NumPy, and lacks libdevice. Arithmetic on bf16 stays wrong: kernels compute in f32.
+It misrounds to bf16 and fp8, multiplies bf16 matrices as integers, gives a comparison its operands'
+type, cannot loop to a loaded bound on recent NumPy, and lacks libdevice. Arithmetic on bf16 stays
+wrong: kernels compute in f32.
 """
 
 from collections.abc import Callable
@@ -21,13 +22,14 @@ _PACKED = {
     "fp8e5": (torch.float8_e5m2, torch.uint8),
 }
 _LIBDEVICE = ("erf", "exp", "exp2", "log", "log1p", "log2", "rsqrt", "sqrt", "tanh")
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
 def patch() -> None:
     """Call it once, with TRITON_INTERPRET=1 set before Triton was imported."""
     builder = interpreter.InterpreterBuilder
     plain_cast, plain_dot = builder.cast_impl, builder.create_dot
-    plain_methods = interpreter._patch_lang_tensor
+    plain_binary, plain_methods = builder.binary_op, interpreter._patch_lang_tensor
 
     def cast(self: Any, value: Any, target: Any, *_rounding: Any) -> Any:
         if target.scalar.name in _PACKED:
@@ -37,12 +39,17 @@ def patch() -> None:
     def dot(self: Any, left: Any, right: Any, *options: Any) -> Any:
         return plain_dot(self, _unpack(left), _unpack(right), *options)
 
+    def binary(self: Any, left: Any, right: Any, op: Any) -> Any:
+        if op in _COMPARISONS:
+            return interpreter.TensorHandle(op(left.data, right.data), tl.int1)
+        return plain_binary(self, left, right, op)
+
     def methods(tensor_class: Any, scope: Any) -> None:
         plain_methods(tensor_class, scope)
         scope.set_attr(tensor_class, "__index__", lambda self: int(self.handle.data.item()))
 
     builder.cast_impl = builder.create_fp_to_fp = cast
-    builder.create_dot = dot
+    builder.create_dot, builder.binary_op = dot, binary
     interpreter._patch_lang_tensor = methods
     for name in _LIBDEVICE:
         setattr(libdevice, name, _elementwise(getattr(torch, name)))

@@ -150,7 +150,7 @@ def _flat_tensors(body: tuple[Step, ...], forms: Forms) -> frozenset[Tensor]:
         # Vectors are an outer product only if no scalar tensor stands among them.
         plain = outer and (ranks == [0] or set(ranks) <= {1})
         kinds = [bool(x.lanes) for x in access.subscripts if not forms.is_number(x)]
-        trailing = any(kinds) and not kinds[-1]  # a scalar tensor after the last vector
+        trailing = kinds != sorted(kinds)  # a scalar tensor after a vector
         # Helion rewrites `tile.index + n`, and then misplaces it beside another vector.
         shifted = sum(ranks) > 1 and any(lane in tiled for x in tensors for lane in x.lanes)
         if not plain or trailing or shifted or access.tensor.listed or access in added:

@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from multiprocessing.connection import Connection
-from unittest import mock
 
 import torch
 
@@ -151,14 +150,9 @@ class _Bench:
         inputs = self._inputs(column, dict(self._checker.inputs))
         call = self._call(column, inputs)
         call()
+        lookup = partial(_module(column.text)._launcher, *(inputs[x.name] for x in self.op.inputs))
         whole = timing.host_us(call) if self.device.type == "cuda" else _wall_us(call, 1)
-        # What is left of a call that neither allocates nor launches.
-        module = _module(column.text)
-        with (
-            mock.patch.object(module, "_allocate", lambda *_: None),
-            mock.patch.object(module._Launch, "__call__", lambda *_: None),
-        ):
-            dispatch = min(_wall_us(call, _LOOKUPS) for _ in range(5))
+        dispatch = min(_wall_us(lookup, _LOOKUPS) for _ in range(5))
         return Cell(True, whole, extra={"dispatch": round(dispatch, 3)})
 
     def _time(self, call: timing.Call, graph: bool) -> float:

@@ -72,10 +72,6 @@ def _tf32(x):
     return nudged
 
 
-def _native_tf32(x):
-    return hl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], torch.float32, True, 1)
-
-
 def _dot(a, b, acc, MODE, transpose=""):
     """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
     if MODE == "f16":
@@ -84,8 +80,6 @@ def _dot(a, b, acc, MODE, transpose=""):
         a, b = a.to(torch.bfloat16), b.to(torch.bfloat16)
     elif MODE == "tf32":
         a, b = _tf32(a.to(torch.float32)), _tf32(b.to(torch.float32))
-    elif MODE == "tf32_native":
-        a, b = _native_tf32(a.to(torch.float32)), _native_tf32(b.to(torch.float32))
     else:
         a, b = a.to(torch.float32), b.to(torch.float32)
     if transpose == "a" or transpose == "ab":
@@ -152,8 +146,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def since_hopper(self):
-        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
+    def overlaps(self):
+        """Whether a kernel's launch can overlap the end of the kernel before it."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -185,7 +179,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return mode
 
 
 class _Tile(typing.NamedTuple):
@@ -390,17 +384,13 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
-    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address a tensor."""
+    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (stride * tensor.element_size() for stride in outer)
+    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
-
-
-def _is_aligned(tensor):
-    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -445,7 +435,6 @@ _LAUNCHERS = {}
 
 
 _COMPILED = {}
-_ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
 
 
 def _bind(launch, shape, tensors):
@@ -461,14 +450,14 @@ def _bind(launch, shape, tensors):
         constants[name] for name in inspect.signature(launch.kernel).parameters if name in constants
     ]
     plain = all(tensor.numel() and not layout.flat for tensor, layout in pairs)
-    # The copy engine is compiled in, so every tensor that it might load has to suit it.
-    copies = (
-        config.get("tma") and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
-    )
     compiled = {}
 
     def start(tensors, scalars):
-        tma = copies and all(map(_is_aligned, tensors))
+        # The copy engine is compiled in, so every tensor that it might load has to suit it.
+        tma = (
+            config.get("tma")
+            and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
+        )
         variant = (tma,)
         if not plain:
             groups = list(map(_arguments, tensors, launch.layouts))
@@ -485,7 +474,7 @@ def _bind(launch, shape, tensors):
 def _inner_strides(tensor, layout):
     """The strides that a kernel compiles in. One that varies is 0, which Helion cannot fix either."""
     known = zip(tensor.shape, tensor.stride(), _steady(tensor, layout), strict=True)
-    strides = [_ANY_STRIDE if size == 1 else stride * steady for size, stride, steady in known]
+    strides = [1 if size == 1 else stride * steady for size, stride, steady in known]
     return tuple(strides[max(layout.dynamic, default=0) :]) if tensor.numel() else (0,)
 
 
@@ -522,8 +511,7 @@ def _compile(launch, shape, index, tma, args, fixed):
         }
     if rank > 1:
         settings["loop_orders"] = [order]
-    modes = [mode.removesuffix("_native") for mode in shape.modes]
-    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in modes), "ieee")
+    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in shape.modes), "ieee")
     fixed += tuple(
         x for arg in args if isinstance(arg, tuple) for x in arg if not isinstance(x, int)
     )
@@ -548,8 +536,7 @@ def _example(arg):
     if 1 not in arg.shape:
         return arg.detach()
     strides = [
-        _ANY_STRIDE if size == 1 else stride for size,
-        stride in zip(arg.shape, arg.stride(), strict=True)
+        1 if size == 1 else stride for size, stride in zip(arg.shape, arg.stride(), strict=True)
     ]
     room = arg.detach() if sum(strides) < _span(arg) else arg.new_empty(sum(strides) + 1)
     return room.as_strided([2] * arg.ndim, strides)
@@ -628,9 +615,7 @@ def _prepare(k, w, u, g):
         return h, v_new
 
     _run.launches = _launches
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.device = _device.index if _device.type == "cuda" else None
     return _run
 
 

@@ -229,8 +229,6 @@ def _at(tensor, index):
     for dim in tl.static_range(len(index)):
         if dim == 0 and tensor[1] is not None:
             pointer = tl.cast(tl.load(tensor[1] + index[0]) * tensor[3], pointer.dtype)
-            if len(pointer.shape) == 0:  # the cast forgets the alignment, which wide loads need
-                pointer = tl.multiple_of(pointer, tensor[3])
         else:
             pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
     return pointer
@@ -297,7 +295,7 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
     if a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
+        acc = tl.dot(a, b, acc, input_precision=MODE)
     else:
         acc = tl.dot(a, b, acc)
     return acc
@@ -398,8 +396,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def since_hopper(self):
-        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
+    def overlaps(self):
+        """Whether a kernel's launch can overlap the end of the kernel before it."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -431,7 +429,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return mode
 
 
 class _Tile(typing.NamedTuple):
@@ -554,12 +552,12 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
 _TUNED = [
     ("NVIDIA H100 80GB HBM3", "sm90", (4096, 32, 16, 4096, "bf16"), (8192,), False, {
         "expand": {
-            "group": 8, "persistent": 0, "stages": 3, "tile m": 128, "tile n": 256, "tma": 0,
-            "warps": 8
+            "group": 8, "persistent": 0, "stages": 3, "tile m": 128, "tile n": 256,
+            "tile owner": 32, "tma": 0, "warps": 8
         },
         "shrink": {
-            "persistent": 0, "stages": 3, "tile d": 128, "tile m": 64, "tile r": 16, "tma": 0,
-            "warps": 4
+            "persistent": 0, "stages": 3, "tile d": 128, "tile m": 64, "tile owner": 32,
+            "tile r": 16, "tma": 0, "warps": 4
         },
         "sort_adapter": {"stages": 2, "tile flat": 8192, "warps": 8},
     }),
@@ -611,17 +609,13 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
-    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address a tensor."""
+    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (stride * tensor.element_size() for stride in outer)
+    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
-
-
-def _is_aligned(tensor):
-    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _alike(tensors):
@@ -712,7 +706,7 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    if launch.gpu.since_hopper:
+    if launch.gpu.overlaps:
         options["launch_pdl"] = True
     kernel = launch.kernel[(shape.programs,)]
     if config.get("persistent"):
@@ -721,19 +715,12 @@ def _bind(launch, shape, tensors):
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
-    fits = {
-        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-        for at, block in shape.blocks.items()
-    }
     unblocked = [None] * len(shape.blocks)
 
     def start(tensors, scalars):
         blocks = unblocked
         if config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None for at,
-                block in shape.blocks.items()
-            ]
+            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
         kernel(
             *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
         )
@@ -741,10 +728,12 @@ def _bind(launch, shape, tensors):
     return start
 
 
-def _blocks(tensor, block):
-    from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block, gpu):
+    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
+        from triton.tools.tensor_descriptor import TensorDescriptor
 
-    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
+        return TensorDescriptor.from_tensor(tensor, list(block))
+    return None
 
 
 def _argument(tensor, tail):
@@ -758,7 +747,7 @@ def _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper},
+            {"BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.overlaps},
             programs=A,
             plain=BLOCK_FLAT,
         )
@@ -783,7 +772,7 @@ def _shrink_launch(_gpu, _record, M, D, A, R, N, X):
             {
                 "D": D, "A": A, "R": R, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper
+                "OVERLAP": _gpu.overlaps
             },
             modes=(DOT,),
             programs=M // BLOCK_M + A,
@@ -823,7 +812,7 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X):
             {
                 "A": A, "R": R, "N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=(M // BLOCK_M + A) * _cdiv(N, BLOCK_N),
@@ -895,9 +884,7 @@ def _prepare(x, adapter, down, up, y):
         _launches["expand"]((up, y, low, adapter_order, adapter_starts, adapter_counts), (scale,))
 
     _run.launches = _launches
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.device = _device.index if _device.type == "cuda" else None
     return _run
 
 

@@ -491,8 +491,6 @@ def _at(tensor, index):
     for dim in tl.static_range(len(index)):
         if dim == 0 and tensor[1] is not None:
             pointer = tl.cast(tl.load(tensor[1] + index[0]) * tensor[3], pointer.dtype)
-            if len(pointer.shape) == 0:  # the cast forgets the alignment, which wide loads need
-                pointer = tl.multiple_of(pointer, tensor[3])
         else:
             pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
     return pointer
@@ -557,7 +555,7 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
     if a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
+        acc = tl.dot(a, b, acc, input_precision=MODE)
     else:
         acc = tl.dot(a, b, acc)
     return acc
@@ -651,8 +649,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def since_hopper(self):
-        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
+    def overlaps(self):
+        """Whether a kernel's launch can overlap the end of the kernel before it."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -684,7 +682,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return mode
 
 
 class _Tile(typing.NamedTuple):
@@ -812,11 +810,11 @@ _TUNED = [
         },
         "expert_down": {
             "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
-            "tma": 1, "warps": 8
+            "tile owner": 8, "tma": 1, "warps": 8
         },
         "expert_up": {
             "group": 32, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tma": 1, "warps": 8
+            "tile owner": 4, "tma": 1, "warps": 8
         },
         "route": {"persistent": 0, "stages": 4, "tile d": 256, "tile m": 16, "tma": 0, "warps": 4},
         "shared_up": {
@@ -832,11 +830,11 @@ _TUNED = [
         },
         "expert_down": {
             "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
-            "tma": 0, "warps": 8
+            "tile owner": 8, "tma": 0, "warps": 8
         },
         "expert_up": {
             "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tma": 1, "warps": 8
+            "tile owner": 16, "tma": 1, "warps": 8
         },
         "route": {"persistent": 0, "stages": 4, "tile d": 128, "tile m": 64, "tma": 0, "warps": 4},
         "shared_up": {
@@ -893,17 +891,13 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
-    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address a tensor."""
+    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (stride * tensor.element_size() for stride in outer)
+    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
-
-
-def _is_aligned(tensor):
-    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _alike(tensors):
@@ -994,7 +988,7 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    if launch.gpu.since_hopper:
+    if launch.gpu.overlaps:
         options["launch_pdl"] = True
     kernel = launch.kernel[(shape.programs,)]
     if config.get("persistent"):
@@ -1003,19 +997,12 @@ def _bind(launch, shape, tensors):
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
-    fits = {
-        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-        for at, block in shape.blocks.items()
-    }
     unblocked = [None] * len(shape.blocks)
 
     def start(tensors, scalars):
         blocks = unblocked
         if config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None for at,
-                block in shape.blocks.items()
-            ]
+            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
         kernel(
             *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
         )
@@ -1023,10 +1010,12 @@ def _bind(launch, shape, tensors):
     return start
 
 
-def _blocks(tensor, block):
-    from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block, gpu):
+    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
+        from triton.tools.tensor_descriptor import TensorDescriptor
 
-    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
+        return TensorDescriptor.from_tensor(tensor, list(block))
+    return None
 
 
 def _argument(tensor, tail):
@@ -1045,7 +1034,7 @@ def _route_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
-                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.overlaps
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M),
@@ -1074,7 +1063,7 @@ def _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper},
+            {"TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.overlaps},
             programs=E,
             plain=BLOCK_FLAT,
         )
@@ -1099,7 +1088,7 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S):
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
@@ -1141,7 +1130,7 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S):
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
@@ -1181,7 +1170,7 @@ def _shared_up_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
-                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "DOT": DOT, "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F),
@@ -1216,8 +1205,7 @@ def _combine_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "TOP": TOP, "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "GROUP": _config["group"]
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
@@ -1252,7 +1240,7 @@ def _combine_rest_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
-                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "DOT": DOT, "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
@@ -1371,9 +1359,7 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         return y
 
     _run.launches = _launches
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.device = _device.index if _device.type == "cuda" else None
     return _run
 
 

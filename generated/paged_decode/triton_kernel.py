@@ -179,7 +179,7 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
     if a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
+        acc = tl.dot(a, b, acc, input_precision=MODE)
     else:
         acc = tl.dot(a, b, acc)
     return acc
@@ -247,8 +247,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def since_hopper(self):
-        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
+    def overlaps(self):
+        """Whether a kernel's launch can overlap the end of the kernel before it."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -280,7 +280,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return mode
 
 
 class _Tile(typing.NamedTuple):
@@ -453,17 +453,13 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
-    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address a tensor."""
+    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (stride * tensor.element_size() for stride in outer)
+    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
-
-
-def _is_aligned(tensor):
-    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -530,7 +526,7 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    if launch.gpu.since_hopper:
+    if launch.gpu.overlaps:
         options["launch_pdl"] = True
     kernel = launch.kernel[(shape.programs,)]
     if config.get("persistent"):
@@ -539,19 +535,12 @@ def _bind(launch, shape, tensors):
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
-    fits = {
-        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-        for at, block in shape.blocks.items()
-    }
     unblocked = [None] * len(shape.blocks)
 
     def start(tensors, scalars):
         blocks = unblocked
         if config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None for at,
-                block in shape.blocks.items()
-            ]
+            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
         kernel(
             *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
         )
@@ -559,10 +548,12 @@ def _bind(launch, shape, tensors):
     return start
 
 
-def _blocks(tensor, block):
-    from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block, gpu):
+    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
+        from triton.tools.tensor_descriptor import TensorDescriptor
 
-    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
+        return TensorDescriptor.from_tensor(tensor, list(block))
+    return None
 
 
 def _argument(tensor, tail):
@@ -579,7 +570,7 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "DOT": DOT, "OVERLAP": _gpu.overlaps
             },
             modes=(DOT,),
             programs=B * KH * _cdiv(H // KH, BLOCK_G) * SPLIT_T,
@@ -614,7 +605,7 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T):
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
+                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.overlaps
             },
             programs=B * KH * (H // KH) * _cdiv(D, BLOCK_D),
             plain=BLOCK_PART * BLOCK_D,
@@ -680,9 +671,7 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
         return o
 
     _run.launches = _launches
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.device = _device.index if _device.type == "cuda" else None
     return _run
 
 

@@ -113,8 +113,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def since_hopper(self):
-        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
+    def overlaps(self):
+        """Whether a kernel's launch can overlap the end of the kernel before it."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -304,17 +304,13 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
-    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address a tensor."""
+    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (stride * tensor.element_size() for stride in outer)
+    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
-
-
-def _is_aligned(tensor):
-    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -388,19 +384,12 @@ def _bind(launch, shape, tensors):
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
-    fits = {
-        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-        for at, block in shape.blocks.items()
-    }
     unblocked = [None] * len(shape.blocks)
 
     def start(tensors, scalars):
         blocks = unblocked
         if config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None for at,
-                block in shape.blocks.items()
-            ]
+            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
         kernel(
             *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
         )
@@ -408,10 +397,12 @@ def _bind(launch, shape, tensors):
     return start
 
 
-def _blocks(tensor, block):
-    from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block, gpu):
+    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
+        from triton.tools.tensor_descriptor import TensorDescriptor
 
-    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
+        return TensorDescriptor.from_tensor(tensor, list(block))
+    return None
 
 
 def _argument(tensor, tail):
@@ -471,9 +462,7 @@ def _prepare(x, weight):
         return y
 
     _run.launches = _launches
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.device = _device.index if _device.type == "cuda" else None
     return _run
 
 

@@ -7,11 +7,13 @@ import contextlib
 import copy
 import importlib.metadata
 import math
+import statistics
 import time
 import warnings
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from multiprocessing.connection import Connection
+from unittest import mock
 
 import torch
 
@@ -150,22 +152,38 @@ class _Bench:
         inputs = self._inputs(column, dict(self._checker.inputs))
         call = self._call(column, inputs)
         call()
-        lookup = partial(_module(column.text)._launcher, *(inputs[x.name] for x in self.op.inputs))
-        whole = timing.host_us(call) if self.device.type == "cuda" else _wall_us(call, 1)
-        dispatch = min(_wall_us(lookup, _LOOKUPS) for _ in range(5))
+        whole = timing.host_us(call) if self.device.type == "cuda" else _wall_us(call)
+        with mock.patch.object(_module(column.text), "_allocate", _stop):
+            dispatch = statistics.median(_until_stopped_us(call) for _ in range(_LOOKUPS))
         return Cell(True, whole, extra={"dispatch": round(dispatch, 3)})
 
     def _time(self, call: timing.Call, graph: bool) -> float:
         if self.device.type != "cuda":
-            return _wall_us(call, 1)
+            return _wall_us(call)
         return round(timing.graph_us(call) if graph else timing.eager_us(call), 3)
 
 
-def _wall_us(call: timing.Call, count: int) -> float:
+class _Stopped(Exception):
+    """Holds the time at which a call had passed its checks, and began to allocate."""
+
+
+def _stop(*allocation: object) -> None:
+    raise _Stopped(time.perf_counter())
+
+
+def _until_stopped_us(call: timing.Call) -> float:
     start = time.perf_counter()
-    for _ in range(count):
+    try:
         call()
-    return (time.perf_counter() - start) / count * 1e6
+    except _Stopped as stopped:
+        return float(stopped.args[0] - start) * 1e6
+    raise RuntimeError("the call allocates nothing")
+
+
+def _wall_us(call: timing.Call) -> float:
+    start = time.perf_counter()
+    call()
+    return (time.perf_counter() - start) * 1e6
 
 
 def _error(report: Report) -> float | None:

@@ -9,6 +9,7 @@ from codegen.ir.derived import WORKER, Dot, Product
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, roots
+from codegen.lower.accumulators import shield
 from codegen.lower.hazards import overwritten, read_copies
 from codegen.lower.prefetch import prefetch
 from codegen.lower.program import lower
@@ -70,7 +71,7 @@ def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
                 tensor, name=tensor_name(op, f"{tensor.name}_before"), role="tmp"
             )
         kernel = read_copies(kernel, copies)
-    program = prefetch(program)
+    program = shield(prefetch(program))
     modes = {dot.product: mode_of(dot.product) for dot in find(Dot, *roots(kernel))}
     part = next((index for index in kernel.parallel if index.split), None)
     knobs = _knobs(kernel, layout, program, part)

@@ -10,6 +10,7 @@ from codegen import driver
 from codegen.harness.offline import TARGETS, compile_all
 from codegen.harness.warm import Job
 from tests.support import ROOT, SPECS
+from tests.support.calling import example
 
 NAMES = sorted(path.stem for path in SPECS.glob("*.kdsl"))
 PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("helion", "sm90")]
@@ -36,6 +37,23 @@ def test_it_compiles_and_fits(outcomes, name, backend, arch):
     assert not isinstance(kernels, str), kernels
     assert kernels and all(kernel.shared <= TARGETS[arch].shared for kernel in kernels)
     assert all(arch.replace("sm", "sm_") in kernel.assembly for kernel in kernels)
+
+
+def test_wide_loads_survive_a_list_of_weights_and_a_size_of_one():
+    lora, chunks = (driver.build(example(name)) for name in ("lora", "deltanet_o"))
+    as_lists = """
+_call_stacked = _call
+_table = lambda tensors, base: (tensors[0].new_empty(len(tensors), dtype=torch.int64), 16)
+def _call(*args):
+    return _call_stacked(*(list(x) if getattr(x, "ndim", 0) == 3 else x for x in args))
+"""
+    jobs = [
+        Job.of(lora.op, lora.op.benches[0], lora.files["triton_kernel.py"] + as_lists),
+        Job.of(chunks.op, chunks.op.benches[0], chunks.files["helion_kernel.py"]),
+    ]
+    listed, single = compile_all([(job, TARGETS["sm90"]) for job in jobs])
+    assert "ld.global.b16" not in listed[-1].assembly
+    assert "cp.async.ca" not in single[0].assembly  # the copy of under 16 bytes
 
 
 def test_the_kernels_around_aiter_compile(tmp_path):

@@ -13,6 +13,7 @@ from codegen.lower.masks import Masks
 from codegen.lower.naming import name_values
 from codegen.lower.reductions import Reductions
 from codegen.lower.scopes import Scope
+from codegen.plan.grid import grid_order
 from codegen.plan.layout import Layout
 from codegen.plan.tiles import Tile
 
@@ -41,7 +42,7 @@ class _Lowering(Reductions):
     def program(self) -> tile.Program:
         kernel, root = self._kernel, self.scopes.current
         shared = [index for index in kernel.parallel if self.layout.kind(index) == "shared"]
-        grid = [index for index in kernel.parallel if self.layout.kind(index) == "grid"]
+        grid = grid_order(kernel, self.layout)
         root.counters = {i: self.new_counter(i) for i in grid + [WORKER] * bool(shared)}
         counters = tuple(root.counters.values())
         if kernel.guard is None:

@@ -21,6 +21,8 @@ _RANGES: dict[str, Sequence[Value]] = {
     "persistent": (0, 1, 2),
 }
 _COUNTS = tuple(2**n for n in range(12))
+_LONGEST_DOT = 256  # along any of its tiles
+_ONE_STEP = 128  # a plain loop this short is one element for each thread
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,13 @@ def _is_at_stake(plan: KernelPlan, name: str, case: Case) -> bool:
 
 def _sizes(tile: Tile, case: Case) -> list[int]:
     extent = evaluate(tile.extent, case.sizes) if tile.extent else None
-    most = max(tile.most, 256) if extent is None else min(max(tile.most, 256), 2 * int(extent) - 1)
+    if tile.kind == "looped" and tile.most > _LONGEST_DOT and 0 < (extent or 0) <= _ONE_STEP:
+        return []  # the heuristic takes it whole, and only noise could seem faster
+    most = (
+        max(tile.most, _LONGEST_DOT)
+        if extent is None
+        else min(max(tile.most, _LONGEST_DOT), 2 * int(extent) - 1)
+    )
     return [
         size for size in (2**n for n in range(15)) if tile.least <= size <= max(most, tile.least)
     ]

@@ -113,6 +113,7 @@ def _compile(bench: _Bench, module: Any, trial: Trial) -> tuple[Configs, dict[st
 
     module._tuned = lambda *sizes: trial.configs
     module._LAUNCHERS.clear()
+    module._recent = None
     tensors = [
         x for x, p in zip(bench.arguments, bench.op.params, strict=True) if p in bench.op.inputs
     ]

@@ -23,12 +23,12 @@ def _chunk_o_kernel(
             v.stride(1), v.stride(2), v.stride(3), h.stride(1), h.stride(2), h.stride(3),
             h.stride(4), g.stride(1), g.stride(2), o.stride(1), o.stride(2), o.stride(3)
         ))
-    for b_tile, hd_tile, c_tile, n in hl.tile(
-        [B, H, (T + C - 1) // C, V], block_size=[1, 1, 1, BLOCK_N]
+    for b_tile, c_tile, hd_tile, n in hl.tile(
+        [B, (T + C - 1) // C, H, V], block_size=[1, 1, 1, BLOCK_N]
     ):
         b = b_tile.begin
-        hd = hd_tile.begin
         c = c_tile.begin
+        hd = hd_tile.begin
         i_first = c * C
         i = i_first + hl.arange(64)
         i_end = min(i_first + C, T)
@@ -68,6 +68,17 @@ def _tf32(x):
     return nudged
 
 
+def _native_tf32(x):
+    return hl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], torch.float32, True, 1)
+
+
+def _halves(x):
+    """Two bf16 tiles that sum to x, but for its last 7 bits."""
+    # Rounded as an integer: a cast there and back would go singly, at an eighth of the rate.
+    high = ((x.view(torch.int32) + 0x8000) & -0x10000).view(torch.float32)
+    return high.to(torch.bfloat16), (x - high).to(torch.bfloat16)
+
+
 def _dot(a, b, acc, MODE, transpose=""):
     """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
     if MODE == "f16":
@@ -76,6 +87,8 @@ def _dot(a, b, acc, MODE, transpose=""):
         a, b = a.to(torch.bfloat16), b.to(torch.bfloat16)
     elif MODE == "tf32":
         a, b = _tf32(a.to(torch.float32)), _tf32(b.to(torch.float32))
+    elif MODE == "tf32_native":
+        a, b = _native_tf32(a.to(torch.float32)), _native_tf32(b.to(torch.float32))
     else:
         a, b = a.to(torch.float32), b.to(torch.float32)
     if transpose == "a" or transpose == "ab":
@@ -83,9 +96,8 @@ def _dot(a, b, acc, MODE, transpose=""):
     if transpose == "b" or transpose == "ab":
         b = b.T
     if MODE == "bf16x3":
-        a_high, b_high = a.to(torch.bfloat16), b.to(torch.bfloat16)
-        a_low = (a - a_high.to(torch.float32)).to(torch.bfloat16)
-        b_low = (b - b_high.to(torch.float32)).to(torch.bfloat16)
+        a_high, a_low = _halves(a)
+        b_high, b_low = _halves(b)
         acc = hl.dot(a_low, b_high, acc=acc, out_dtype=torch.float32)
         acc = hl.dot(a_high, b_low, acc=acc, out_dtype=torch.float32)
         acc = hl.dot(a_high, b_high, acc=acc, out_dtype=torch.float32)
@@ -156,8 +168,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -189,7 +201,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -414,13 +426,17 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
+
+
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -461,10 +477,21 @@ def _allocate(name, shape, dtype, device, zeroed):
     return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _COMPILED = {}
+_ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
 
 
 def _bind(launch, shape, tensors):
@@ -480,14 +507,14 @@ def _bind(launch, shape, tensors):
         constants[name] for name in inspect.signature(launch.kernel).parameters if name in constants
     ]
     plain = all(tensor.numel() and not layout.flat for tensor, layout in pairs)
+    # The copy engine is compiled in, so every tensor that it might load has to suit it.
+    copies = (
+        config.get("tma") and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
+    )
     compiled = {}
 
     def start(tensors, scalars):
-        # The copy engine is compiled in, so every tensor that it might load has to suit it.
-        tma = (
-            config.get("tma")
-            and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
-        )
+        tma = copies and all(map(_is_aligned, tensors))
         variant = (tma,)
         if not plain:
             groups = list(map(_arguments, tensors, launch.layouts))
@@ -504,7 +531,7 @@ def _bind(launch, shape, tensors):
 def _inner_strides(tensor, layout):
     """The strides that a kernel compiles in. One that varies is 0, which Helion cannot fix either."""
     known = zip(tensor.shape, tensor.stride(), _steady(tensor, layout), strict=True)
-    strides = [1 if size == 1 else stride * steady for size, stride, steady in known]
+    strides = [_ANY_STRIDE if size == 1 else stride * steady for size, stride, steady in known]
     return tuple(strides[max(layout.dynamic, default=0) :]) if tensor.numel() else (0,)
 
 
@@ -541,7 +568,8 @@ def _compile(launch, shape, index, tma, args, fixed):
         }
     if rank > 1:
         settings["loop_orders"] = [order]
-    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in shape.modes), "ieee")
+    modes = [mode.removesuffix("_native") for mode in shape.modes]
+    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in modes), "ieee")
     fixed += tuple(
         x for arg in args if isinstance(arg, tuple) for x in arg if not isinstance(x, int)
     )
@@ -566,7 +594,8 @@ def _example(arg):
     if 1 not in arg.shape:
         return arg.detach()
     strides = [
-        1 if size == 1 else stride for size, stride in zip(arg.shape, arg.stride(), strict=True)
+        _ANY_STRIDE if size == 1 else stride for size,
+        stride in zip(arg.shape, arg.stride(), strict=True)
     ]
     room = arg.detach() if sum(strides) < _span(arg) else arg.new_empty(sum(strides) + 1)
     return room.as_strided([2] * arg.ndim, strides)
@@ -586,7 +615,7 @@ def _chunk_o_launch(_gpu, _record, C, B, T, H, K, V, X):
                 "DOT": DOT
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, C) * _cdiv(V, BLOCK_N),
+            programs=B * _cdiv(T, C) * H * _cdiv(V, BLOCK_N),
             held=4096 + BLOCK_N * 64,
             dots=((64, 64), (64, BLOCK_N)),
             staged=64 * BLOCK_D * X.itemsize
@@ -614,6 +643,7 @@ def _chunk_o_launch(_gpu, _record, C, B, T, H, K, V, X):
 
 def _prepare(q, k, v, h, g):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (q, k, v, h, g)
     _check_rank("q", q, 4)
     _check_rank("k", k, 4)
     _check_rank("v", v, 4)
@@ -645,7 +675,10 @@ def _prepare(q, k, v, h, g):
         return o
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -670,7 +703,18 @@ def _launcher(q, k, v, h, g):
 
 
 def _call(q, k, v, h, g, scale):
-    _run = _launcher(q, k, v, h, g)
+    global _recent
+    _run = _recent
+    try:
+        _nested = q.is_nested or k.is_nested or v.is_nested or h.is_nested or g.is_nested
+        _same = not _nested and _run.fits(q, k, v, h, g)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(q, k, v, h, g)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(q, k, v, h, g)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(q, k, v, h, g, scale)
     with torch.cuda.device(_run.device):

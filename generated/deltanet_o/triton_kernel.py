@@ -20,10 +20,10 @@ def _chunk_o_kernel(
     n_start = pid % tl.cdiv(V, BLOCK_N) * BLOCK_N
     n = n_start + tl.arange(0, BLOCK_N)
     pid //= tl.cdiv(V, BLOCK_N)
-    c = pid % tl.cdiv(T, C)
-    pid //= tl.cdiv(T, C)
     hd = pid % H
     pid //= H
+    c = pid % tl.cdiv(T, C)
+    pid //= tl.cdiv(T, C)
     b = pid
     i_first = c * C
     i_start = i_first
@@ -130,6 +130,19 @@ def _tf32(x):
 
 
 @triton.jit
+def _native_tf32(x):
+    return tl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def _halves(x):
+    """Two bf16 tiles that sum to x, but for its last 7 bits."""
+    # Rounded as an integer: a cast there and back would go singly, at an eighth of the rate.
+    high = ((x.to(tl.int32, bitcast=True) + 0x8000) & -0x10000).to(tl.float32, bitcast=True)
+    return high.to(tl.bfloat16), (x - high).to(tl.bfloat16)
+
+
+@triton.jit
 def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
     if MODE == "f16":
@@ -138,6 +151,8 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
         a, b = a.to(tl.bfloat16), b.to(tl.bfloat16)
     elif MODE == "tf32":
         a, b = _tf32(a.to(tl.float32)), _tf32(b.to(tl.float32))
+    elif MODE == "tf32_native":
+        a, b = _native_tf32(a.to(tl.float32)), _native_tf32(b.to(tl.float32))
     else:
         a, b = a.to(tl.float32), b.to(tl.float32)
     if transpose == "a" or transpose == "ab":
@@ -145,14 +160,13 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
     if MODE == "bf16x3":
-        a_high, b_high = a.to(tl.bfloat16), b.to(tl.bfloat16)
-        a_low = (a - a_high.to(tl.float32)).to(tl.bfloat16)
-        b_low = (b - b_high.to(tl.float32)).to(tl.bfloat16)
+        a_high, a_low = _halves(a)
+        b_high, b_low = _halves(b)
         acc = tl.dot(a_low, b_high, acc)
         acc = tl.dot(a_high, b_low, acc)
         acc = tl.dot(a_high, b_high, acc)
     elif a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision=MODE)
+        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
     else:
         acc = tl.dot(a, b, acc)
     return acc
@@ -220,8 +234,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -253,7 +267,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -478,13 +492,17 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
+
+
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -525,7 +543,17 @@ def _allocate(name, shape, dtype, device, zeroed):
     return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _TYPES = {
@@ -551,32 +579,45 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    kernel = launch.kernel[(shape.programs,)]
+    kernel, grid = launch.kernel, (shape.programs, 1, 1)
     if config.get("persistent"):
-        resident = min(config["persistent"] * launch.gpu.sms, shape.programs)
-        kernel = launch.options["persistent"][(resident,)]
+        kernel = launch.options["persistent"]
+        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
+    fits = {
+        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
+        for at, block in shape.blocks.items()
+    }
     unblocked = [None] * len(shape.blocks)
+    compiled = None
 
     def start(tensors, scalars):
+        nonlocal compiled
         blocks = unblocked
         if config.get("tma"):
-            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
-        kernel(
-            *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
-        )
+            blocks = [
+                _blocks(tensors[at], block) if fits[at] else None for at,
+                block in shape.blocks.items()
+            ]
+        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
+        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
+        if usual and compiled:
+            compiled[grid](*args)
+        elif usual:
+            compiled = kernel[grid](*args, **options)
+        else:
+            kernel[grid](*args, **options)
 
     return start
 
 
-def _blocks(tensor, block, gpu):
-    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
-        from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block):
+    from triton.tools.tensor_descriptor import TensorDescriptor
 
-        return TensorDescriptor.from_tensor(tensor, list(block))
-    return None
+    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
 
 
 def _argument(tensor, tail):
@@ -597,7 +638,7 @@ def _chunk_o_launch(_gpu, _record, C, B, T, H, K, V, X):
                 "DOT": DOT
             },
             modes=(DOT,),
-            programs=B * H * _cdiv(T, C) * _cdiv(V, BLOCK_N),
+            programs=B * _cdiv(T, C) * H * _cdiv(V, BLOCK_N),
             held=4096 + BLOCK_N * 64,
             dots=((64, 64), (64, BLOCK_N)),
             staged=64 * BLOCK_D * X.itemsize
@@ -627,6 +668,7 @@ def _chunk_o_launch(_gpu, _record, C, B, T, H, K, V, X):
 
 def _prepare(q, k, v, h, g):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (q, k, v, h, g)
     _check_rank("q", q, 4)
     _check_rank("k", k, 4)
     _check_rank("v", v, 4)
@@ -658,7 +700,10 @@ def _prepare(q, k, v, h, g):
         return o
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -683,7 +728,18 @@ def _launcher(q, k, v, h, g):
 
 
 def _call(q, k, v, h, g, scale):
-    _run = _launcher(q, k, v, h, g)
+    global _recent
+    _run = _recent
+    try:
+        _nested = q.is_nested or k.is_nested or v.is_nested or h.is_nested or g.is_nested
+        _same = not _nested and _run.fits(q, k, v, h, g)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(q, k, v, h, g)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(q, k, v, h, g)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(q, k, v, h, g, scale)
     with torch.cuda.device(_run.device):

@@ -336,8 +336,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -369,7 +369,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -492,12 +492,12 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
 _TUNED = [
     ("NVIDIA H100 80GB HBM3", "sm90", (4096, 32, 16, 4096, "bf16"), (8192,), False, {
         "expand": {
-            "group": 8, "persistent": 0, "stages": 3, "tile m": 128, "tile n": 256,
-            "tile owner": 32, "tma": 0, "warps": 8
+            "group": 8, "persistent": 0, "stages": 3, "tile m": 128, "tile n": 256, "tma": 0,
+            "warps": 8
         },
         "shrink": {
-            "persistent": 0, "stages": 3, "tile d": 128, "tile m": 64, "tile owner": 32,
-            "tile r": 16, "tma": 0, "warps": 4
+            "persistent": 0, "stages": 3, "tile d": 128, "tile m": 64, "tile r": 16, "tma": 0,
+            "warps": 4
         },
         "sort_adapter": {"stages": 3, "tile flat": 8192, "warps": 8},
     }),
@@ -549,20 +549,22 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
 
 
-def _alike(tensors):
-    """A list whose tensors share their strides, which is how kernels read it."""
-    if isinstance(tensors, torch.Tensor) or len({t.stride() for t in tensors}) == 1:
-        return tensors
-    return [tensor.contiguous() for tensor in tensors]
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
+
+
+def _is_mixed(tensors):
+    """Whether the tensors of a list differ in their strides. Kernels take one set for all."""
+    return isinstance(tensors, (list, tuple)) and len({t.stride() for t in tensors}) > 1
 
 
 def _stacked(tensors):
@@ -620,10 +622,35 @@ def _signature(tensors):
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    if any(isinstance(x, (list, tuple)) for x in arguments):
+        forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
+        fits = _guard(*_members(arguments, forms))
+        return lambda *later: (tensors := _members(later, forms)) and fits(*tensors)
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def _members(arguments, forms):
+    """All the tensors in one list. None unless each argument has its form: a type and a length."""
+    tensors = []
+    for argument, (kind, count) in zip(arguments, forms, strict=True):
+        if type(argument) is not kind or count and len(argument) != count:
+            return None
+        tensors += argument if count else [argument]
+    return None if any(x.is_nested for x in tensors) else tensors
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _COMPILED = {}
+_ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
 
 
 def _bind(launch, shape, tensors):
@@ -639,14 +666,14 @@ def _bind(launch, shape, tensors):
         constants[name] for name in inspect.signature(launch.kernel).parameters if name in constants
     ]
     plain = all(tensor.numel() and not layout.flat for tensor, layout in pairs)
+    # The copy engine is compiled in, so every tensor that it might load has to suit it.
+    copies = (
+        config.get("tma") and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
+    )
     compiled = {}
 
     def start(tensors, scalars):
-        # The copy engine is compiled in, so every tensor that it might load has to suit it.
-        tma = (
-            config.get("tma")
-            and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
-        )
+        tma = copies and all(map(_is_aligned, tensors))
         variant = (tma,)
         if not plain:
             groups = list(map(_arguments, tensors, launch.layouts))
@@ -663,7 +690,7 @@ def _bind(launch, shape, tensors):
 def _inner_strides(tensor, layout):
     """The strides that a kernel compiles in. One that varies is 0, which Helion cannot fix either."""
     known = zip(tensor.shape, tensor.stride(), _steady(tensor, layout), strict=True)
-    strides = [1 if size == 1 else stride * steady for size, stride, steady in known]
+    strides = [_ANY_STRIDE if size == 1 else stride * steady for size, stride, steady in known]
     return tuple(strides[max(layout.dynamic, default=0) :]) if tensor.numel() else (0,)
 
 
@@ -708,7 +735,8 @@ def _compile(launch, shape, index, tma, args, fixed):
         }
     if rank > 1:
         settings["loop_orders"] = [order]
-    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in shape.modes), "ieee")
+    modes = [mode.removesuffix("_native") for mode in shape.modes]
+    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in modes), "ieee")
     fixed += tuple(
         x for arg in args if isinstance(arg, tuple) for x in arg if not isinstance(x, int)
     )
@@ -733,7 +761,8 @@ def _example(arg):
     if 1 not in arg.shape:
         return arg.detach()
     strides = [
-        1 if size == 1 else stride for size, stride in zip(arg.shape, arg.stride(), strict=True)
+        _ANY_STRIDE if size == 1 else stride for size,
+        stride in zip(arg.shape, arg.stride(), strict=True)
     ]
     room = arg.detach() if sum(strides) < _span(arg) else arg.new_empty(sum(strides) + 1)
     return room.as_strided([2] * arg.ndim, strides)
@@ -840,6 +869,7 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X):
 
 def _prepare(x, adapter, down, up, y):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (x, adapter, down, up, y)
     _check_rank("x", x, 2)
     _check_rank("adapter", adapter, 1)
     down = _check_listed("down", down, 3)
@@ -857,6 +887,8 @@ def _prepare(x, adapter, down, up, y):
     _check("down", down, (A, D, R), (X,), _device)
     _check("up", up, (A, R, N), (X,), _device)
     _check("y", y, (M, N), (X,), _device)
+    _down_mixed = _is_mixed(_given[2])
+    _up_mixed = _is_mixed(_given[3])
     _scale_default = 1.0
     _gpu = _describe(_device)
     _record = _tuned(_gpu, (D, A, R, N, _TYPE_NAMES[X]), (M,))
@@ -868,8 +900,10 @@ def _prepare(x, adapter, down, up, y):
     def _run(x, adapter, down, up, y, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         _check_apart("y", y, {"x": x, "adapter": adapter, "down": down, "up": up})
-        down = _alike(down)
-        up = _alike(up)
+        if _down_mixed:
+            down = [_tensor.contiguous() for _tensor in down]
+        if _up_mixed:
+            up = [_tensor.contiguous() for _tensor in up]
         low = _allocate("low", (M, R), X, _device, False)
         adapter_order = _allocate("adapter_order", (M,), torch.int32, _device, False)
         adapter_starts = _allocate("adapter_starts", (A,), torch.int32, _device, False)
@@ -879,7 +913,10 @@ def _prepare(x, adapter, down, up, y):
         _launches["expand"]((up, y, low, adapter_order, adapter_starts, adapter_counts), (scale,))
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -904,7 +941,21 @@ def _launcher(x, adapter, down, up, y):
 
 
 def _call(x, adapter, down, up, y, scale):
-    _run = _launcher(x, adapter, down, up, y)
+    global _recent
+    _run = _recent
+    try:
+        _nested = (
+            x.is_nested or adapter.is_nested or getattr(down, "is_nested", False)
+            or getattr(up, "is_nested", False) or y.is_nested
+        )
+        _same = not _nested and _run.fits(x, adapter, down, up, y)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(x, adapter, down, up, y)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(x, adapter, down, up, y)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(x, adapter, down, up, y, scale)
     with torch.cuda.device(_run.device):

@@ -229,6 +229,8 @@ def _at(tensor, index):
     for dim in tl.static_range(len(index)):
         if dim == 0 and tensor[1] is not None:
             pointer = tl.cast(tl.load(tensor[1] + index[0]) * tensor[3], pointer.dtype)
+            if len(pointer.shape) == 0:  # the cast forgets the alignment, which wide loads need
+                pointer = tl.multiple_of(pointer, tensor[3])
         else:
             pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
     return pointer
@@ -295,7 +297,7 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
     if a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision=MODE)
+        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
     else:
         acc = tl.dot(a, b, acc)
     return acc
@@ -396,8 +398,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -429,7 +431,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -552,12 +554,12 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
 _TUNED = [
     ("NVIDIA H100 80GB HBM3", "sm90", (4096, 32, 16, 4096, "bf16"), (8192,), False, {
         "expand": {
-            "group": 8, "persistent": 0, "stages": 3, "tile m": 128, "tile n": 256,
-            "tile owner": 32, "tma": 0, "warps": 8
+            "group": 8, "persistent": 0, "stages": 3, "tile m": 128, "tile n": 256, "tma": 0,
+            "warps": 8
         },
         "shrink": {
-            "persistent": 0, "stages": 3, "tile d": 128, "tile m": 64, "tile owner": 32,
-            "tile r": 16, "tma": 0, "warps": 4
+            "persistent": 0, "stages": 3, "tile d": 128, "tile m": 64, "tile r": 16, "tma": 0,
+            "warps": 4
         },
         "sort_adapter": {"stages": 2, "tile flat": 8192, "warps": 8},
     }),
@@ -609,20 +611,22 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
 
 
-def _alike(tensors):
-    """A list whose tensors share their strides, which is how kernels read it."""
-    if isinstance(tensors, torch.Tensor) or len({t.stride() for t in tensors}) == 1:
-        return tensors
-    return [tensor.contiguous() for tensor in tensors]
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
+
+
+def _is_mixed(tensors):
+    """Whether the tensors of a list differ in their strides. Kernels take one set for all."""
+    return isinstance(tensors, (list, tuple)) and len({t.stride() for t in tensors}) > 1
 
 
 def _stacked(tensors):
@@ -680,7 +684,31 @@ def _signature(tensors):
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    if any(isinstance(x, (list, tuple)) for x in arguments):
+        forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
+        fits = _guard(*_members(arguments, forms))
+        return lambda *later: (tensors := _members(later, forms)) and fits(*tensors)
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def _members(arguments, forms):
+    """All the tensors in one list. None unless each argument has its form: a type and a length."""
+    tensors = []
+    for argument, (kind, count) in zip(arguments, forms, strict=True):
+        if type(argument) is not kind or count and len(argument) != count:
+            return None
+        tensors += argument if count else [argument]
+    return None if any(x.is_nested for x in tensors) else tensors
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _TYPES = {
@@ -706,34 +734,47 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    if launch.gpu.overlaps:
+    if launch.gpu.since_hopper:
         options["launch_pdl"] = True
-    kernel = launch.kernel[(shape.programs,)]
+    kernel, grid = launch.kernel, (shape.programs, 1, 1)
     if config.get("persistent"):
-        resident = min(config["persistent"] * launch.gpu.sms, shape.programs)
-        kernel = launch.options["persistent"][(resident,)]
+        kernel = launch.options["persistent"]
+        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
+    fits = {
+        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
+        for at, block in shape.blocks.items()
+    }
     unblocked = [None] * len(shape.blocks)
+    compiled = None
 
     def start(tensors, scalars):
+        nonlocal compiled
         blocks = unblocked
         if config.get("tma"):
-            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
-        kernel(
-            *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
-        )
+            blocks = [
+                _blocks(tensors[at], block) if fits[at] else None for at,
+                block in shape.blocks.items()
+            ]
+        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
+        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
+        if usual and compiled:
+            compiled[grid](*args)
+        elif usual:
+            compiled = kernel[grid](*args, **options)
+        else:
+            kernel[grid](*args, **options)
 
     return start
 
 
-def _blocks(tensor, block, gpu):
-    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
-        from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block):
+    from triton.tools.tensor_descriptor import TensorDescriptor
 
-        return TensorDescriptor.from_tensor(tensor, list(block))
-    return None
+    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
 
 
 def _argument(tensor, tail):
@@ -747,7 +788,7 @@ def _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.overlaps},
+            {"BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper},
             programs=A,
             plain=BLOCK_FLAT,
         )
@@ -772,7 +813,7 @@ def _shrink_launch(_gpu, _record, M, D, A, R, N, X):
             {
                 "D": D, "A": A, "R": R, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.overlaps
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=M // BLOCK_M + A,
@@ -812,7 +853,7 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X):
             {
                 "A": A, "R": R, "N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=(M // BLOCK_M + A) * _cdiv(N, BLOCK_N),
@@ -845,6 +886,7 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X):
 
 def _prepare(x, adapter, down, up, y):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (x, adapter, down, up, y)
     _check_rank("x", x, 2)
     _check_rank("adapter", adapter, 1)
     down = _check_listed("down", down, 3)
@@ -862,6 +904,8 @@ def _prepare(x, adapter, down, up, y):
     _check("down", down, (A, D, R), (X,), _device)
     _check("up", up, (A, R, N), (X,), _device)
     _check("y", y, (M, N), (X,), _device)
+    _down_mixed = _is_mixed(_given[2])
+    _up_mixed = _is_mixed(_given[3])
     _scale_default = 1.0
     _gpu = _describe(_device)
     _record = _tuned(_gpu, (D, A, R, N, _TYPE_NAMES[X]), (M,))
@@ -873,8 +917,10 @@ def _prepare(x, adapter, down, up, y):
     def _run(x, adapter, down, up, y, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         _check_apart("y", y, {"x": x, "adapter": adapter, "down": down, "up": up})
-        down = _alike(down)
-        up = _alike(up)
+        if _down_mixed:
+            down = [_tensor.contiguous() for _tensor in down]
+        if _up_mixed:
+            up = [_tensor.contiguous() for _tensor in up]
         low = _allocate("low", (M, R), X, _device, False)
         adapter_order = _allocate("adapter_order", (M,), torch.int32, _device, False)
         adapter_starts = _allocate("adapter_starts", (A,), torch.int32, _device, False)
@@ -884,7 +930,10 @@ def _prepare(x, adapter, down, up, y):
         _launches["expand"]((up, y, low, adapter_order, adapter_starts, adapter_counts), (scale,))
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -909,7 +958,21 @@ def _launcher(x, adapter, down, up, y):
 
 
 def _call(x, adapter, down, up, y, scale):
-    _run = _launcher(x, adapter, down, up, y)
+    global _recent
+    _run = _recent
+    try:
+        _nested = (
+            x.is_nested or adapter.is_nested or getattr(down, "is_nested", False)
+            or getattr(up, "is_nested", False) or y.is_nested
+        )
+        _same = not _nested and _run.fits(x, adapter, down, up, y)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(x, adapter, down, up, y)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(x, adapter, down, up, y)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(x, adapter, down, up, y, scale)
     with torch.cuda.device(_run.device):

@@ -198,7 +198,7 @@ def _dot(a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, transpose: tl.constex
         part = tl.dot(a, b, None)
         acc = part if acc is None else acc + part
     elif a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision=MODE)
+        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
     else:
         acc = tl.dot(a, b, acc)
     return acc
@@ -300,8 +300,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -338,7 +338,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -539,13 +539,17 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
+
+
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -586,7 +590,17 @@ def _allocate(name, shape, dtype, device, zeroed):
     return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _TYPES = {
@@ -612,34 +626,47 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    if launch.gpu.overlaps:
+    if launch.gpu.since_hopper:
         options["launch_pdl"] = True
-    kernel = launch.kernel[(shape.programs,)]
+    kernel, grid = launch.kernel, (shape.programs, 1, 1)
     if config.get("persistent"):
-        resident = min(config["persistent"] * launch.gpu.sms, shape.programs)
-        kernel = launch.options["persistent"][(resident,)]
+        kernel = launch.options["persistent"]
+        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
+    fits = {
+        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
+        for at, block in shape.blocks.items()
+    }
     unblocked = [None] * len(shape.blocks)
+    compiled = None
 
     def start(tensors, scalars):
+        nonlocal compiled
         blocks = unblocked
         if config.get("tma"):
-            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
-        kernel(
-            *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
-        )
+            blocks = [
+                _blocks(tensors[at], block) if fits[at] else None for at,
+                block in shape.blocks.items()
+            ]
+        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
+        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
+        if usual and compiled:
+            compiled[grid](*args)
+        elif usual:
+            compiled = kernel[grid](*args, **options)
+        else:
+            kernel[grid](*args, **options)
 
     return start
 
 
-def _blocks(tensor, block, gpu):
-    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
-        from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block):
+    from triton.tools.tensor_descriptor import TensorDescriptor
 
-        return TensorDescriptor.from_tensor(tensor, list(block))
-    return None
+    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
 
 
 def _argument(tensor, tail):
@@ -658,7 +685,8 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
             {
                 "L": L, "H": H, "D": D, "SPLIT_T": SPLIT_T, "BLOCK_HD": BLOCK_HD,
                 "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
-                "FP8": _gpu.fp8, "OVERLAP": _gpu.overlaps, "SHUFFLE": _gpu.arch in ("sm90", "cpu")
+                "FP8": _gpu.fp8, "OVERLAP": _gpu.since_hopper,
+                "SHUFFLE": _gpu.arch in ("sm90", "cpu")
             },
             modes=(DOT_SCORE, DOT),
             programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,
@@ -694,7 +722,7 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T):
         return _Shape(
             {
                 "L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.overlaps
+                "OVERLAP": _gpu.since_hopper
             },
             programs=B * H * _cdiv(L, BLOCK_C),
             plain=BLOCK_PART * BLOCK_C,
@@ -712,6 +740,7 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T):
 
 def _prepare(q, kv, kv_scale, kv_indptr):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (q, kv, kv_scale, kv_indptr)
     _check_rank("q", q, 3)
     _check_rank("kv", kv, 3)
     _check_rank("kv_scale", kv_scale, 1)
@@ -769,7 +798,10 @@ def _prepare(q, kv, kv_scale, kv_indptr):
         return o
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -793,7 +825,18 @@ def _launcher(q, kv, kv_scale, kv_indptr):
 
 
 def _call(q, kv, kv_scale, kv_indptr, scale):
-    _run = _launcher(q, kv, kv_scale, kv_indptr)
+    global _recent
+    _run = _recent
+    try:
+        _nested = q.is_nested or kv.is_nested or kv_scale.is_nested or kv_indptr.is_nested
+        _same = not _nested and _run.fits(q, kv, kv_scale, kv_indptr)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(q, kv, kv_scale, kv_indptr)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(q, kv, kv_scale, kv_indptr)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(q, kv, kv_scale, kv_indptr, scale)
     with torch.cuda.device(_run.device):

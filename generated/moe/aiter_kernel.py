@@ -46,7 +46,7 @@ def _route_kernel(
             (e_start, d_start)
         )
         dot_d = _dot(x_tile, router_tile, dot_d, DOT, transpose="b")
-    value = dot_d.to(tl.float16)
+    value = (dot_d + 0.0).to(tl.float16)
     masked = tl.where(e_ok[None, :], value.to(tl.float32), float("-inf"))
     max_e = tl.max(masked, 1)
     sum_e = tl.sum(
@@ -212,8 +212,8 @@ def _expert_up_kernel(
             dot_d = _dot(x_tile, w_gate_tile, dot_d, DOT)
             dot_d_2 = _dot(x_tile, w_up_tile, dot_d_2, DOT)
         hidden_tile = (
-            _silu(dot_d.to(tl.float16).to(tl.float32)).to(tl.float16).to(tl.float32)
-            * dot_d_2.to(tl.float16).to(tl.float32)
+            _silu((dot_d + 0.0).to(tl.float16).to(tl.float32)).to(tl.float16).to(tl.float32)
+            * (dot_d_2 + 0.0).to(tl.float16).to(tl.float32)
         )
         s = position % TOP
         tl.store(
@@ -305,11 +305,11 @@ def _expert_down_kernel(
             )
             dot_f = _dot(hidden_tile, w_down_tile, dot_f, DOT)
         weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_hidden, 0.0)
+        routed_tile = (
+            (dot_f + 0.0).to(tl.float16).to(tl.float32) * weight_tile.to(tl.float32)[:, None]
+        )
         tl.store(
-            _at(routed, (m[:, None], s[:, None], d[None, :])),
-            (
-                dot_f.to(tl.float16).to(tl.float32) * weight_tile.to(tl.float32)[:, None]
-            ).to(tl.float16),
+            _at(routed, (m[:, None], s[:, None], d[None, :])), routed_tile.to(tl.float16),
             m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
         )
 
@@ -364,8 +364,8 @@ def _shared_up_kernel(
         dot_d = _dot(x_tile, s_gate_tile, dot_d, DOT)
         dot_d_2 = _dot(x_tile, s_up_tile, dot_d_2, DOT)
     shared_tile = (
-        _silu(dot_d.to(tl.float16).to(tl.float32)).to(tl.float16).to(tl.float32)
-        * dot_d_2.to(tl.float16).to(tl.float32)
+        _silu((dot_d + 0.0).to(tl.float16).to(tl.float32)).to(tl.float16).to(tl.float32)
+        * (dot_d_2 + 0.0).to(tl.float16).to(tl.float32)
     )
     tl.store(
         _at(shared, (m[:, None], f[None, :])), shared_tile.to(tl.float16),
@@ -491,6 +491,8 @@ def _at(tensor, index):
     for dim in tl.static_range(len(index)):
         if dim == 0 and tensor[1] is not None:
             pointer = tl.cast(tl.load(tensor[1] + index[0]) * tensor[3], pointer.dtype)
+            if len(pointer.shape) == 0:  # the cast forgets the alignment, which wide loads need
+                pointer = tl.multiple_of(pointer, tensor[3])
         else:
             pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
     return pointer
@@ -555,7 +557,7 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
     if a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision=MODE)
+        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
     else:
         acc = tl.dot(a, b, acc)
     return acc
@@ -649,8 +651,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -682,7 +684,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -810,11 +812,11 @@ _TUNED = [
         },
         "expert_down": {
             "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
-            "tile owner": 8, "tma": 1, "warps": 8
+            "tma": 1, "warps": 8
         },
         "expert_up": {
             "group": 32, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tile owner": 4, "tma": 1, "warps": 8
+            "tma": 1, "warps": 8
         },
         "route": {"persistent": 0, "stages": 4, "tile d": 256, "tile m": 16, "tma": 0, "warps": 4},
         "shared_up": {
@@ -830,11 +832,11 @@ _TUNED = [
         },
         "expert_down": {
             "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
-            "tile owner": 8, "tma": 0, "warps": 8
+            "tma": 0, "warps": 8
         },
         "expert_up": {
             "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tile owner": 16, "tma": 1, "warps": 8
+            "tma": 1, "warps": 8
         },
         "route": {"persistent": 0, "stages": 4, "tile d": 128, "tile m": 64, "tma": 0, "warps": 4},
         "shared_up": {
@@ -891,20 +893,22 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
 
 
-def _alike(tensors):
-    """A list whose tensors share their strides, which is how kernels read it."""
-    if isinstance(tensors, torch.Tensor) or len({t.stride() for t in tensors}) == 1:
-        return tensors
-    return [tensor.contiguous() for tensor in tensors]
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
+
+
+def _is_mixed(tensors):
+    """Whether the tensors of a list differ in their strides. Kernels take one set for all."""
+    return isinstance(tensors, (list, tuple)) and len({t.stride() for t in tensors}) > 1
 
 
 def _stacked(tensors):
@@ -962,7 +966,31 @@ def _signature(tensors):
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    if any(isinstance(x, (list, tuple)) for x in arguments):
+        forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
+        fits = _guard(*_members(arguments, forms))
+        return lambda *later: (tensors := _members(later, forms)) and fits(*tensors)
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def _members(arguments, forms):
+    """All the tensors in one list. None unless each argument has its form: a type and a length."""
+    tensors = []
+    for argument, (kind, count) in zip(arguments, forms, strict=True):
+        if type(argument) is not kind or count and len(argument) != count:
+            return None
+        tensors += argument if count else [argument]
+    return None if any(x.is_nested for x in tensors) else tensors
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _TYPES = {
@@ -988,34 +1016,47 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    if launch.gpu.overlaps:
+    if launch.gpu.since_hopper:
         options["launch_pdl"] = True
-    kernel = launch.kernel[(shape.programs,)]
+    kernel, grid = launch.kernel, (shape.programs, 1, 1)
     if config.get("persistent"):
-        resident = min(config["persistent"] * launch.gpu.sms, shape.programs)
-        kernel = launch.options["persistent"][(resident,)]
+        kernel = launch.options["persistent"]
+        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
+    fits = {
+        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
+        for at, block in shape.blocks.items()
+    }
     unblocked = [None] * len(shape.blocks)
+    compiled = None
 
     def start(tensors, scalars):
+        nonlocal compiled
         blocks = unblocked
         if config.get("tma"):
-            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
-        kernel(
-            *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
-        )
+            blocks = [
+                _blocks(tensors[at], block) if fits[at] else None for at,
+                block in shape.blocks.items()
+            ]
+        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
+        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
+        if usual and compiled:
+            compiled[grid](*args)
+        elif usual:
+            compiled = kernel[grid](*args, **options)
+        else:
+            kernel[grid](*args, **options)
 
     return start
 
 
-def _blocks(tensor, block, gpu):
-    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
-        from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block):
+    from triton.tools.tensor_descriptor import TensorDescriptor
 
-        return TensorDescriptor.from_tensor(tensor, list(block))
-    return None
+    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
 
 
 def _argument(tensor, tail):
@@ -1034,7 +1075,7 @@ def _route_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
-                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.overlaps
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M),
@@ -1063,7 +1104,7 @@ def _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.overlaps},
+            {"TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper},
             programs=E,
             plain=BLOCK_FLAT,
         )
@@ -1088,7 +1129,7 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S):
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
@@ -1130,7 +1171,7 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S):
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
@@ -1170,7 +1211,7 @@ def _shared_up_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
-                "DOT": DOT, "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F),
@@ -1205,7 +1246,8 @@ def _combine_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "TOP": TOP, "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
@@ -1240,7 +1282,7 @@ def _combine_rest_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
-                "DOT": DOT, "OVERLAP": _gpu.overlaps, "GROUP": _config["group"]
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
             },
             modes=(DOT,),
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
@@ -1268,6 +1310,7 @@ def _combine_rest_launch(_gpu, _record, TOP, M, D, E, F, S):
 
 def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     _check_rank("x", x, 2)
     _check_rank("router", router, 2)
     w_gate = _check_listed("w_gate", w_gate, 3)
@@ -1293,6 +1336,9 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
     _check("s_up", s_up, (D, S), (torch.float16,), _device)
     _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _w_gate_mixed = _is_mixed(_given[2])
+    _w_up_mixed = _is_mixed(_given[3])
+    _w_down_mixed = _is_mixed(_given[4])
 
     _gpu = _describe(_device)
     _record = _tuned(_gpu, (D, E, F, S), (M,))
@@ -1322,9 +1368,12 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     )
 
     def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-        w_gate = _alike(w_gate)
-        w_up = _alike(w_up)
-        w_down = _alike(w_down)
+        if _w_gate_mixed:
+            w_gate = [_tensor.contiguous() for _tensor in w_gate]
+        if _w_up_mixed:
+            w_up = [_tensor.contiguous() for _tensor in w_up]
+        if _w_down_mixed:
+            w_down = [_tensor.contiguous() for _tensor in w_down]
         if _use_aiter(_refusal or _unprepared(2, w_down, w_gate, w_up)):
             y = _allocate("y", (M, D), torch.float16, _device, False)
             expert = _allocate("expert", (M, TOP), torch.int32, _device, False)
@@ -1359,7 +1408,10 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         return y
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -1387,7 +1439,22 @@ def _launcher(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 
 
 def _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    _run = _launcher(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    global _recent
+    _run = _recent
+    try:
+        _nested = (
+            x.is_nested or router.is_nested or getattr(w_gate, "is_nested", False)
+            or getattr(w_up, "is_nested", False) or getattr(w_down, "is_nested", False)
+            or s_gate.is_nested or s_up.is_nested or s_down.is_nested
+        )
+        _same = not _nested and _run.fits(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     with torch.cuda.device(_run.device):

@@ -32,7 +32,7 @@ def _route_kernel(
             x_tile = x[m, d]
             router_tile = hl.load(router, [e, d], extra_mask=e_ok[:, None])
             dot_d = _dot(x_tile, router_tile, dot_d, DOT, transpose="b")
-        value = dot_d.to(torch.float16)
+        value = (dot_d + 0.0).to(torch.float16)
         masked = torch.where(e_ok[None, :], value.to(torch.float32), float("-inf"))
         max_e = torch.amax(masked, 1)
         sum_e = torch.sum(
@@ -223,8 +223,10 @@ def _expert_up_kernel(
                 dot_d = _dot(x_tile, w_gate_tile, dot_d, DOT)
                 dot_d_2 = _dot(x_tile, w_up_tile, dot_d_2, DOT)
             hidden_tile = (
-                _silu(dot_d.to(torch.float16).to(torch.float32)).to(torch.float16).to(torch.float32)
-                * dot_d_2.to(torch.float16).to(torch.float32)
+                _silu(
+                    (dot_d + 0.0).to(torch.float16).to(torch.float32)
+                ).to(torch.float16).to(torch.float32)
+                * (dot_d_2 + 0.0).to(torch.float16).to(torch.float32)
             )
             s = position % TOP
             hl.store(
@@ -329,7 +331,8 @@ def _expert_down_kernel(
                 extra_mask=m_row_ok & in_hidden
             )
             routed_tile = (
-                dot_f.to(torch.float16).to(torch.float32) * weight_tile.to(torch.float32)[:, None]
+                (dot_f + 0.0).to(torch.float16).to(torch.float32)
+                * weight_tile.to(torch.float32)[:, None]
             )
             hl.store(
                 routed,
@@ -362,10 +365,13 @@ def _shared_up_kernel(
             s_up_tile = s_up[d, f]
             dot_d = _dot(x_tile, s_gate_tile, dot_d, DOT)
             dot_d_2 = _dot(x_tile, s_up_tile, dot_d_2, DOT)
-        shared[m, f] = (
-            _silu(dot_d.to(torch.float16).to(torch.float32)).to(torch.float16).to(torch.float32)
-            * dot_d_2.to(torch.float16).to(torch.float32)
-        ).to(torch.float16)
+        shared_tile = (
+            _silu(
+                (dot_d + 0.0).to(torch.float16).to(torch.float32)
+            ).to(torch.float16).to(torch.float32)
+            * (dot_d_2 + 0.0).to(torch.float16).to(torch.float32)
+        )
+        shared[m, f] = shared_tile.to(torch.float16)
 
 
 def _combine_kernel(
@@ -491,8 +497,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -524,7 +530,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -652,11 +658,11 @@ _TUNED = [
         },
         "expert_down": {
             "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
-            "tile owner": 16, "tma": 0, "warps": 8
+            "tma": 0, "warps": 8
         },
         "expert_up": {
             "group": 32, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tile owner": 8, "tma": 1, "warps": 8
+            "tma": 1, "warps": 8
         },
         "route": {"persistent": 0, "stages": 4, "tile d": 256, "tile m": 16, "tma": 0, "warps": 4},
         "shared_up": {
@@ -672,11 +678,11 @@ _TUNED = [
         },
         "expert_down": {
             "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
-            "tile owner": 8, "tma": 0, "warps": 8
+            "tma": 0, "warps": 8
         },
         "expert_up": {
             "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tile owner": 32, "tma": 0, "warps": 8
+            "tma": 0, "warps": 8
         },
         "route": {"persistent": 0, "stages": 3, "tile d": 256, "tile m": 32, "tma": 0, "warps": 4},
         "shared_up": {
@@ -733,20 +739,22 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
 
 
-def _alike(tensors):
-    """A list whose tensors share their strides, which is how kernels read it."""
-    if isinstance(tensors, torch.Tensor) or len({t.stride() for t in tensors}) == 1:
-        return tensors
-    return [tensor.contiguous() for tensor in tensors]
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
+
+
+def _is_mixed(tensors):
+    """Whether the tensors of a list differ in their strides. Kernels take one set for all."""
+    return isinstance(tensors, (list, tuple)) and len({t.stride() for t in tensors}) > 1
 
 
 def _stacked(tensors):
@@ -804,10 +812,35 @@ def _signature(tensors):
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    if any(isinstance(x, (list, tuple)) for x in arguments):
+        forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
+        fits = _guard(*_members(arguments, forms))
+        return lambda *later: (tensors := _members(later, forms)) and fits(*tensors)
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def _members(arguments, forms):
+    """All the tensors in one list. None unless each argument has its form: a type and a length."""
+    tensors = []
+    for argument, (kind, count) in zip(arguments, forms, strict=True):
+        if type(argument) is not kind or count and len(argument) != count:
+            return None
+        tensors += argument if count else [argument]
+    return None if any(x.is_nested for x in tensors) else tensors
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _COMPILED = {}
+_ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
 
 
 def _bind(launch, shape, tensors):
@@ -823,14 +856,14 @@ def _bind(launch, shape, tensors):
         constants[name] for name in inspect.signature(launch.kernel).parameters if name in constants
     ]
     plain = all(tensor.numel() and not layout.flat for tensor, layout in pairs)
+    # The copy engine is compiled in, so every tensor that it might load has to suit it.
+    copies = (
+        config.get("tma") and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
+    )
     compiled = {}
 
     def start(tensors, scalars):
-        # The copy engine is compiled in, so every tensor that it might load has to suit it.
-        tma = (
-            config.get("tma")
-            and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
-        )
+        tma = copies and all(map(_is_aligned, tensors))
         variant = (tma,)
         if not plain:
             groups = list(map(_arguments, tensors, launch.layouts))
@@ -847,7 +880,7 @@ def _bind(launch, shape, tensors):
 def _inner_strides(tensor, layout):
     """The strides that a kernel compiles in. One that varies is 0, which Helion cannot fix either."""
     known = zip(tensor.shape, tensor.stride(), _steady(tensor, layout), strict=True)
-    strides = [1 if size == 1 else stride * steady for size, stride, steady in known]
+    strides = [_ANY_STRIDE if size == 1 else stride * steady for size, stride, steady in known]
     return tuple(strides[max(layout.dynamic, default=0) :]) if tensor.numel() else (0,)
 
 
@@ -892,7 +925,8 @@ def _compile(launch, shape, index, tma, args, fixed):
         }
     if rank > 1:
         settings["loop_orders"] = [order]
-    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in shape.modes), "ieee")
+    modes = [mode.removesuffix("_native") for mode in shape.modes]
+    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in modes), "ieee")
     fixed += tuple(
         x for arg in args if isinstance(arg, tuple) for x in arg if not isinstance(x, int)
     )
@@ -917,7 +951,8 @@ def _example(arg):
     if 1 not in arg.shape:
         return arg.detach()
     strides = [
-        1 if size == 1 else stride for size, stride in zip(arg.shape, arg.stride(), strict=True)
+        _ANY_STRIDE if size == 1 else stride for size,
+        stride in zip(arg.shape, arg.stride(), strict=True)
     ]
     room = arg.detach() if sum(strides) < _span(arg) else arg.new_empty(sum(strides) + 1)
     return room.as_strided([2] * arg.ndim, strides)
@@ -1120,6 +1155,7 @@ def _combine_launch(_gpu, _record, TOP, M, D, E, F, S):
 
 def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     _check_rank("x", x, 2)
     _check_rank("router", router, 2)
     w_gate = _check_listed("w_gate", w_gate, 3)
@@ -1145,6 +1181,9 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
     _check("s_up", s_up, (D, S), (torch.float16,), _device)
     _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _w_gate_mixed = _is_mixed(_given[2])
+    _w_up_mixed = _is_mixed(_given[3])
+    _w_down_mixed = _is_mixed(_given[4])
 
     _gpu = _describe(_device)
     _record = _tuned(_gpu, (D, E, F, S), (M,))
@@ -1157,9 +1196,12 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _launches["combine"] = _combine_launch(_gpu, _record, TOP, M, D, E, F, S)
 
     def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-        w_gate = _alike(w_gate)
-        w_up = _alike(w_up)
-        w_down = _alike(w_down)
+        if _w_gate_mixed:
+            w_gate = [_tensor.contiguous() for _tensor in w_gate]
+        if _w_up_mixed:
+            w_up = [_tensor.contiguous() for _tensor in w_up]
+        if _w_down_mixed:
+            w_down = [_tensor.contiguous() for _tensor in w_down]
         y = _allocate("y", (M, D), torch.float16, _device, False)
         expert = _allocate("expert", (M, TOP), torch.int32, _device, False)
         weight = _allocate("weight", (M, TOP), torch.float16, _device, False)
@@ -1182,7 +1224,10 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         return y
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -1210,7 +1255,22 @@ def _launcher(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 
 
 def _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    _run = _launcher(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    global _recent
+    _run = _recent
+    try:
+        _nested = (
+            x.is_nested or router.is_nested or getattr(w_gate, "is_nested", False)
+            or getattr(w_up, "is_nested", False) or getattr(w_down, "is_nested", False)
+            or s_gate.is_nested or s_up.is_nested or s_down.is_nested
+        )
+        _same = not _nested and _run.fits(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     with torch.cuda.device(_run.device):

@@ -231,8 +231,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -264,7 +264,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return mode
+    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -437,13 +437,17 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
+
+
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -484,10 +488,21 @@ def _allocate(name, shape, dtype, device, zeroed):
     return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _COMPILED = {}
+_ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
 
 
 def _bind(launch, shape, tensors):
@@ -503,14 +518,14 @@ def _bind(launch, shape, tensors):
         constants[name] for name in inspect.signature(launch.kernel).parameters if name in constants
     ]
     plain = all(tensor.numel() and not layout.flat for tensor, layout in pairs)
+    # The copy engine is compiled in, so every tensor that it might load has to suit it.
+    copies = (
+        config.get("tma") and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
+    )
     compiled = {}
 
     def start(tensors, scalars):
-        # The copy engine is compiled in, so every tensor that it might load has to suit it.
-        tma = (
-            config.get("tma")
-            and all(_copyable(t, launch.gpu) and 1 not in t.shape for t in tensors)
-        )
+        tma = copies and all(map(_is_aligned, tensors))
         variant = (tma,)
         if not plain:
             groups = list(map(_arguments, tensors, launch.layouts))
@@ -527,7 +542,7 @@ def _bind(launch, shape, tensors):
 def _inner_strides(tensor, layout):
     """The strides that a kernel compiles in. One that varies is 0, which Helion cannot fix either."""
     known = zip(tensor.shape, tensor.stride(), _steady(tensor, layout), strict=True)
-    strides = [1 if size == 1 else stride * steady for size, stride, steady in known]
+    strides = [_ANY_STRIDE if size == 1 else stride * steady for size, stride, steady in known]
     return tuple(strides[max(layout.dynamic, default=0) :]) if tensor.numel() else (0,)
 
 
@@ -564,7 +579,8 @@ def _compile(launch, shape, index, tma, args, fixed):
         }
     if rank > 1:
         settings["loop_orders"] = [order]
-    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in shape.modes), "ieee")
+    modes = [mode.removesuffix("_native") for mode in shape.modes]
+    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in modes), "ieee")
     fixed += tuple(
         x for arg in args if isinstance(arg, tuple) for x in arg if not isinstance(x, int)
     )
@@ -589,7 +605,8 @@ def _example(arg):
     if 1 not in arg.shape:
         return arg.detach()
     strides = [
-        1 if size == 1 else stride for size, stride in zip(arg.shape, arg.stride(), strict=True)
+        _ANY_STRIDE if size == 1 else stride for size,
+        stride in zip(arg.shape, arg.stride(), strict=True)
     ]
     room = arg.detach() if sum(strides) < _span(arg) else arg.new_empty(sum(strides) + 1)
     return room.as_strided([2] * arg.ndim, strides)
@@ -661,6 +678,7 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T):
 
 def _prepare(q, k_cache, v_cache, pages, lengths):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (q, k_cache, v_cache, pages, lengths)
     _check_rank("q", q, 3)
     _check_rank("k_cache", k_cache, 4)
     _check_rank("v_cache", v_cache, 4)
@@ -709,7 +727,10 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
         return o
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -734,7 +755,21 @@ def _launcher(q, k_cache, v_cache, pages, lengths):
 
 
 def _call(q, k_cache, v_cache, pages, lengths, scale):
-    _run = _launcher(q, k_cache, v_cache, pages, lengths)
+    global _recent
+    _run = _recent
+    try:
+        _nested = (
+            q.is_nested or k_cache.is_nested or v_cache.is_nested or pages.is_nested
+            or lengths.is_nested
+        )
+        _same = not _nested and _run.fits(q, k_cache, v_cache, pages, lengths)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(q, k_cache, v_cache, pages, lengths)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(q, k_cache, v_cache, pages, lengths)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(q, k_cache, v_cache, pages, lengths, scale)
     with torch.cuda.device(_run.device):

@@ -106,8 +106,8 @@ class _Gpu(typing.NamedTuple):
         return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
 
     @property
-    def overlaps(self):
-        """Whether a kernel's launch can overlap the end of the kernel before it."""
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
         return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
 
 
@@ -297,13 +297,17 @@ def _is_wide(tensors):
 
 
 def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address a tensor."""
-    if not isinstance(tensor, torch.Tensor) or gpu.arch.startswith(("sm7", "sm8", "gfx")):
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
         return False
     *outer, inner = tensor.stride()
-    steps = (tensor.data_ptr(), *(stride * tensor.element_size() for stride in outer))
+    steps = (stride * tensor.element_size() for stride in outer)
     sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
     return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
+
+
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
 
 
 def _stacked(tensors):
@@ -344,7 +348,17 @@ def _allocate(name, shape, dtype, device, zeroed):
     return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
 
 
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
 _LAUNCHERS = {}
+_recent = None  # the launcher of the last call
 
 
 _TYPES = {
@@ -370,32 +384,45 @@ def _bind(launch, shape, tensors):
             *(tl.constexpr(s) if steady else s for s, steady in strides)
         ))
     options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    kernel = launch.kernel[(shape.programs,)]
+    kernel, grid = launch.kernel, (shape.programs, 1, 1)
     if config.get("persistent"):
-        resident = min(config["persistent"] * launch.gpu.sms, shape.programs)
-        kernel = launch.options["persistent"][(resident,)]
+        kernel = launch.options["persistent"]
+        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
         constants.append(shape.programs)
     elif "persistent" in config:
         constants.append(None)
+    fits = {
+        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
+        for at, block in shape.blocks.items()
+    }
     unblocked = [None] * len(shape.blocks)
+    compiled = None
 
     def start(tensors, scalars):
+        nonlocal compiled
         blocks = unblocked
         if config.get("tma"):
-            blocks = [_blocks(tensors[at], block, launch.gpu) for at, block in shape.blocks.items()]
-        kernel(
-            *map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants, **options
-        )
+            blocks = [
+                _blocks(tensors[at], block) if fits[at] else None for at,
+                block in shape.blocks.items()
+            ]
+        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
+        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
+        if usual and compiled:
+            compiled[grid](*args)
+        elif usual:
+            compiled = kernel[grid](*args, **options)
+        else:
+            kernel[grid](*args, **options)
 
     return start
 
 
-def _blocks(tensor, block, gpu):
-    if _copyable(tensor, gpu) and block[-1] * tensor.element_size() >= 16:
-        from triton.tools.tensor_descriptor import TensorDescriptor
+def _blocks(tensor, block):
+    from triton.tools.tensor_descriptor import TensorDescriptor
 
-        return TensorDescriptor.from_tensor(tensor, list(block))
-    return None
+    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
 
 
 def _argument(tensor, tail):
@@ -424,6 +451,7 @@ def _normalise_launch(_gpu, _record, M, N, X):
 
 def _prepare(x, weight):
     """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    _given = (x, weight)
     _check_rank("x", x, 2)
     _check_rank("weight", weight, 1)
     M = x.shape[0]
@@ -445,7 +473,10 @@ def _prepare(x, weight):
         return y
 
     _run.launches = _launches
-    _run.device = _device.index if _device.type == "cuda" else None
+    _run.fits = _guard(*_given)
+    _run.device = (
+        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
+    )
     return _run
 
 
@@ -467,7 +498,18 @@ def _launcher(x, weight):
 
 
 def _call(x, weight, eps):
-    _run = _launcher(x, weight)
+    global _recent
+    _run = _recent
+    try:
+        _nested = x.is_nested or weight.is_nested
+        _same = not _nested and _run.fits(x, weight)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher(x, weight)
+        if _run is _recent:  # the guard sees more than we need, such as inference mode
+            _run.fits = _guard(x, weight)
+        _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
         return _run(x, weight, eps)
     with torch.cuda.device(_run.device):

@@ -162,7 +162,7 @@ def _constants(symbols: Symbols) -> list[tuple[str, str]]:
         *symbols.types.values(),
         *symbols.modes.values(),
     ]
-    extras = {"FP8": "_gpu.fp8", "OVERLAP": "_gpu.overlaps", "GROUP": '_config["group"]'}
+    extras = {"FP8": "_gpu.fp8", "OVERLAP": "_gpu.since_hopper", "GROUP": '_config["group"]'}
     extras["SHUFFLE"] = '_gpu.arch in ("sm90", "cpu")'
     return [(name, name) for name in same] + [
         (symbols.extras[usual], value) for usual, value in extras.items() if usual in symbols.extras

@@ -13,6 +13,7 @@ from codegen.lower.accumulators import shield
 from codegen.lower.hazards import overwritten, read_copies
 from codegen.lower.prefetch import prefetch
 from codegen.lower.program import lower
+from codegen.lower.renumber import mark_renumbering
 from codegen.passes import PASSES
 from codegen.passes.common import tensor_name
 from codegen.plan.backend import Choice, choose_backends
@@ -38,6 +39,10 @@ class KernelPlan:
     knobs: tuple[str, ...]  # what a config sets besides the tiles and the precision
     precisions: dict[str, tuple[str, ...]]  # the lines that rule its products
     pins: list[Pin]
+
+    def may_use(self, product: Product, mode: str) -> bool:
+        """Whether the `precision` line that rules a product allows a mode."""
+        return mode in self.precisions.get(product.precision or "", ())
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
                 tensor, name=tensor_name(op, f"{tensor.name}_before"), role="tmp"
             )
         kernel = read_copies(kernel, copies)
-    program = shield(prefetch(program))
+    program = mark_renumbering(shield(prefetch(program)))
     modes = {dot.product: mode_of(dot.product) for dot in find(Dot, *roots(kernel))}
     part = next((index for index in kernel.parallel if index.split), None)
     knobs = _knobs(kernel, layout, program, part)

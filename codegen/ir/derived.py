@@ -74,6 +74,18 @@ class InFp8(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Even(Expr):
+    """Whether `size` is a multiple of `tile`. It is compiled in, even for a dynamic size."""
+
+    size: Expr
+    tile: Expr
+
+    @cached_property
+    def sized(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
 class TileStart(Expr):
     """The first value of an index in its current tile."""
 

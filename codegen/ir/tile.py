@@ -43,8 +43,21 @@ class Param(Value):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class IsFp8(Value):
+class Flag(Value):
+    """A condition that the launcher decides, and that the kernel is compiled for."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IsFp8(Flag):
     product: Product
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IsEven(Flag):
+    """Whether `size` is a multiple of `tile`."""
+
+    size: Expr
+    tile: Expr
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,12 +104,14 @@ class Matmul(Value):
     """args[0] times args[1], summed over `lane`, plus args[2] if there is one.
 
     Its lanes are those of both operands, then those of the first, then those of the second. If it
-    is `shuffled`, args[0] is fp8 that has yet to be transposed, and widened to f16.
+    is `shuffled`, args[0] is fp8 that has yet to be transposed, and widened to f16. `renumber`
+    names the lanes whose order matters in tf32: "k" for the summed one, "n" for the columns.
     """
 
     lane: Lane
     product: Product
     shuffled: bool = False
+    renumber: str = ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from codegen.ir.bounds import at_most, below, length, simplify
+from codegen.ir.bounds import at_most, below, length, linear, simplify
 from codegen.ir.build import apply, chain, known
-from codegen.ir.derived import Across, TileStart, drivers, label, lanes
+from codegen.ir.derived import Across, Even, TileStart, drivers, label, lanes
 from codegen.ir.maths import Apply, Expr, Index, Symbol
 from codegen.ir.walk import find, flatten, nodes, ordered, rewriter
 from codegen.plan.tiles import Tile
@@ -44,6 +44,8 @@ class Masks:
         whole = tile.kind == "resident" and not lanes(index.lo) | lanes(index.hi)
         if whole and at_most(apply("add", index.lo, size), index.hi):
             return None
+        if whole and (end := _chunked(index, size)):
+            return apply("or", inside, Even("bool", end, size))
         if not index.fixed or any(s.kind == "dynamic" for s in find(Symbol, index)):
             return inside
         # The second test is a constant when the kernel is compiled, and then removes the mask.
@@ -115,6 +117,16 @@ def guards(subscript: Expr, safe: Expr, size: Expr) -> list[Expr]:
     ends = [] if at_most(0, subscript) else [apply("ge", safe, 0)]
     ends += [] if below(subscript, size) else [apply("lt", safe, size)]
     return [chain("and", ends, True)] if ends else []
+
+
+def _chunked(index: Index, size: Expr) -> Expr | None:
+    """The length that an index's range is one chunk of, if only the last chunk can be short."""
+    step, full = known(size), apply("add", index.lo, size)
+    ends = [end for end in flatten("min", index.hi) if not at_most(full, end)]
+    if not step or len(ends) != 1 or not ends[0].sized or index.fixed:
+        return None
+    aligned = all(times % int(step) == 0 for times in linear(index.lo).values())
+    return ends[0] if aligned and below(index.lo, ends[0]) else None
 
 
 def _slopes(node: Expr, rising: bool = True) -> dict[Index, bool] | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from codegen.ir import maths, tile
 from codegen.ir.bounds import at_most
 from codegen.ir.build import Operand, apply, chain, convert, known
-from codegen.ir.derived import Across, InFp8, TileStart, is_lane, label, lanes
+from codegen.ir.derived import Across, Even, InFp8, TileStart, is_lane, label, lanes
 from codegen.ir.maths import Apply, Cast, Const, Expr, Index, Let, Load, Over, State, Symbol
 from codegen.ir.tile import Counter, Lane, Lanes, Value, Variable
 from codegen.ir.types import TYPES, Compute, Type
@@ -105,6 +105,8 @@ class Values(ABC):
                 return tile.Param(dtype=node.dtype, symbol=node)
             case InFp8(product=product):
                 return tile.IsFp8(dtype="bool", product=product)
+            case Even(size=size, tile=by):
+                return tile.IsEven(dtype="bool", size=size, tile=by)
             case Index():
                 counter = self.counter(node)
                 return self._widen(counter.values or counter.start)

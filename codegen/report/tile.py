@@ -80,6 +80,8 @@ class _Printer:
                 return Code(str(value.value), number(value.value).level)
             case tile.Param():
                 return Code(expression(value.symbol))
+            case tile.IsEven():
+                return Code(f"even({expression(value.size)}, {expression(value.tile)})")
             case tile.Elementwise():
                 return applied(value.op, args)
             case tile.Convert():

@@ -16,7 +16,7 @@ import triton
 def _chunk_h_kernel(
     k, k_strides, w, u, g, h, v_new, B, T, C: hl.constexpr, H: hl.constexpr, K: hl.constexpr,
     V: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, STEADY: hl.constexpr
+    DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -34,7 +34,7 @@ def _chunk_h_kernel(
             t_first = c * C
             t = t_first + hl.arange(64)
             end = min(t_first + C, T)
-            t_ok = t < end
+            t_ok = (t < end) | EVEN
             u_tile = hl.load(u, [b, t, hd, n], extra_mask=t_ok[:, None])
             w_tile = hl.load(w, [b, t, hd, d], extra_mask=t_ok[:, None] & d_ok[None, :])
             last = g[b, end - 1, hd]
@@ -52,7 +52,7 @@ def _chunk_h_kernel(
                 t_ok[:, None], fresh * torch.exp2((last - g_tile) * 1.4426950408889634)[:, None],
                 0.0
             )
-            state = _dot(k_tile, value_2, value, DOT)
+            state = _renumbered_dot(k_tile, value_2, value, DOT, "k")
 
 
 def _offset(strides, index):
@@ -107,6 +107,35 @@ def _dot(a, b, acc, MODE, transpose=""):
         acc = hl.dot(a_high, b_high, acc=acc, out_dtype=torch.float32)
     else:
         acc = hl.dot(a, b, acc=acc, out_dtype=torch.float32)
+    return acc
+
+
+def _renumbered_dot(a, b, acc, MODE, lanes, transpose=""):
+    """acc + a @ b, for operands that Hopper must rearrange if it multiplies them in tf32.
+
+    The terms ("k") or the columns ("n") are renumbered, which is free, so that this takes no
+    shuffles and meets no conflicts in shared memory.
+    """
+    K = b.shape[1] if transpose == "b" or transpose == "ab" else b.shape[0]
+    N = b.shape[0] if transpose == "b" or transpose == "ab" else b.shape[1]
+    if N >= 16 and (MODE == "tf32_native" or _INTERPRETED and MODE == "tf32"):
+        if transpose == "a" or transpose == "ab":
+            a = a.T
+        if transpose == "b" or transpose == "ab":
+            b = b.T
+        M = a.shape[0]
+        if lanes != "n":  # a thread takes terms i and i + 4 of each 8
+            a = a.reshape(M, K // 8, 4, 2).permute(0, 1, 3, 2).reshape(M, K)
+            b = b.reshape(K // 8, 4, 2, N).permute(0, 2, 1, 3).reshape(K, N)
+        if lanes != "k" and N >= 32:  # a thread has loaded 4 neighbouring columns
+            b = b.reshape(K, N // 4, 4).permute(0, 2, 1).reshape(K, N)
+            if acc is not None:
+                acc = acc.reshape(M, N // 4, 4).permute(0, 2, 1).reshape(M, N)
+            acc = _dot(a, b, acc, MODE).reshape(M, 4, N // 4).permute(0, 2, 1).reshape(M, N)
+        else:
+            acc = _dot(a, b, acc, MODE)
+    else:
+        acc = _dot(a, b, acc, MODE, transpose)
     return acc
 
 
@@ -582,7 +611,7 @@ def _chunk_h_launch(_gpu, _record, C, B, T, H, K, V, X):
         return _Shape(
             {
                 "C": C, "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "X": X,
-                "DOT": DOT
+                "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_N),

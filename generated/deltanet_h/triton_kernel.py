@@ -13,7 +13,7 @@ import triton.language as tl
 def _chunk_h_kernel(
     k, w, u, g, h, v_new, u_blocks, w_blocks, k_blocks, T, C: tl.constexpr, H: tl.constexpr,
     K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr
 ):
     pid = tl.program_id(0).to(INDEX)
     n_start = pid % tl.cdiv(V, BLOCK_N) * BLOCK_N
@@ -32,7 +32,7 @@ def _chunk_h_kernel(
         t_start = t_first
         t = t_start + tl.arange(0, 64)
         end = tl.minimum(t_first + C, T)
-        t_ok = t < end
+        t_ok = (t < end) | EVEN
         u_tile = _load(
             u, (b, t[:, None], hd, n[None, :]), t_ok[:, None] & n_ok[None, :], u_blocks,
             (b, t_start, hd, n_start)
@@ -59,7 +59,7 @@ def _chunk_h_kernel(
         value_2 = tl.where(
             t_ok[:, None], fresh * tl.exp2((last - g_tile) * 1.4426950408889634)[:, None], 0.0
         )
-        state = _dot(k_tile, value_2, value, DOT)
+        state = _renumbered_dot(k_tile, value_2, value, DOT, "k")
 
 
 @triton.jit
@@ -143,6 +143,38 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
         acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
     else:
         acc = tl.dot(a, b, acc)
+    return acc
+
+
+@triton.jit
+def _renumbered_dot(
+    a, b, acc, MODE: tl.constexpr, lanes: tl.constexpr, transpose: tl.constexpr = _NO_TEXT
+):
+    """acc + a @ b, for operands that Hopper must rearrange if it multiplies them in tf32.
+
+    The terms ("k") or the columns ("n") are renumbered, which is free, so that this takes no
+    shuffles and meets no conflicts in shared memory.
+    """
+    K: tl.constexpr = b.shape[1] if transpose == "b" or transpose == "ab" else b.shape[0]
+    N: tl.constexpr = b.shape[0] if transpose == "b" or transpose == "ab" else b.shape[1]
+    if N >= 16 and (MODE == "tf32_native" or _INTERPRETED and MODE == "tf32"):
+        if transpose == "a" or transpose == "ab":
+            a = tl.trans(a)
+        if transpose == "b" or transpose == "ab":
+            b = tl.trans(b)
+        M: tl.constexpr = a.shape[0]
+        if lanes != "n":  # a thread takes terms i and i + 4 of each 8
+            a = a.reshape(M, K // 8, 4, 2).permute(0, 1, 3, 2).reshape(M, K)
+            b = b.reshape(K // 8, 4, 2, N).permute(0, 2, 1, 3).reshape(K, N)
+        if lanes != "k" and N >= 32:  # a thread has loaded 4 neighbouring columns
+            b = b.reshape(K, N // 4, 4).permute(0, 2, 1).reshape(K, N)
+            if acc is not None:
+                acc = acc.reshape(M, N // 4, 4).permute(0, 2, 1).reshape(M, N)
+            acc = _dot(a, b, acc, MODE).reshape(M, 4, N // 4).permute(0, 2, 1).reshape(M, N)
+        else:
+            acc = _dot(a, b, acc, MODE)
+    else:
+        acc = _dot(a, b, acc, MODE, transpose)
     return acc
 
 
@@ -575,7 +607,7 @@ def _chunk_h_launch(_gpu, _record, C, B, T, H, K, V, X):
         return _Shape(
             {
                 "C": C, "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "X": X,
-                "DOT": DOT
+                "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_N),

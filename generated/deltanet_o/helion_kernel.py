@@ -15,7 +15,7 @@ import triton
 def _chunk_o_kernel(
     q, k, v, h, g, o, scale, B, T, C: hl.constexpr, H: hl.constexpr, K: hl.constexpr,
     V: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, STEADY: hl.constexpr
+    DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -32,10 +32,10 @@ def _chunk_o_kernel(
         i_first = c * C
         i = i_first + hl.arange(64)
         i_end = min(i_first + C, T)
-        i_ok = i < i_end
+        i_ok = (i < i_end) | EVEN
         g_tile = hl.load(g, [b, i, hd], extra_mask=i_ok)
         j = i_first + hl.arange(64)
-        j_ok = j < i_end
+        j_ok = (j < i_end) | EVEN
         g_tile_2 = hl.load(g, [b, j, hd], extra_mask=j_ok)
         v_tile = hl.load(v, [b, j, hd, n], extra_mask=j_ok[:, None])
         score = hl.zeros([64, 64], torch.float32)
@@ -45,13 +45,15 @@ def _chunk_o_kernel(
             k_tile = hl.load(k, [b, j, hd, d], extra_mask=j_ok[:, None])
             h_tile = h[b, c, hd, d, n]
             score = _dot(q_tile, k_tile, score, DOT, transpose="b")
-            dot_d = _dot(q_tile, h_tile, dot_d, DOT)
+            dot_d = _renumbered_dot(q_tile, h_tile, dot_d, DOT, "n")
         carried = dot_d * torch.exp2(g_tile * 1.4426950408889634)[:, None]
         decayed = torch.where(
             i[:, None] >= j[None, :],
             score * torch.exp2((g_tile[:, None] - g_tile_2[None, :]) * 1.4426950408889634), 0.0
         )
-        local = _dot(torch.where(j_ok[None, :], decayed, 0.0), v_tile, carried, DOT)
+        local = _renumbered_dot(
+            torch.where(j_ok[None, :], decayed, 0.0), v_tile, carried, DOT, "kn"
+        )
         hl.store(o, [b, i, hd, n], (local * scale).to(X), extra_mask=i_ok[:, None])
 
 
@@ -103,6 +105,35 @@ def _dot(a, b, acc, MODE, transpose=""):
         acc = hl.dot(a_high, b_high, acc=acc, out_dtype=torch.float32)
     else:
         acc = hl.dot(a, b, acc=acc, out_dtype=torch.float32)
+    return acc
+
+
+def _renumbered_dot(a, b, acc, MODE, lanes, transpose=""):
+    """acc + a @ b, for operands that Hopper must rearrange if it multiplies them in tf32.
+
+    The terms ("k") or the columns ("n") are renumbered, which is free, so that this takes no
+    shuffles and meets no conflicts in shared memory.
+    """
+    K = b.shape[1] if transpose == "b" or transpose == "ab" else b.shape[0]
+    N = b.shape[0] if transpose == "b" or transpose == "ab" else b.shape[1]
+    if N >= 16 and (MODE == "tf32_native" or _INTERPRETED and MODE == "tf32"):
+        if transpose == "a" or transpose == "ab":
+            a = a.T
+        if transpose == "b" or transpose == "ab":
+            b = b.T
+        M = a.shape[0]
+        if lanes != "n":  # a thread takes terms i and i + 4 of each 8
+            a = a.reshape(M, K // 8, 4, 2).permute(0, 1, 3, 2).reshape(M, K)
+            b = b.reshape(K // 8, 4, 2, N).permute(0, 2, 1, 3).reshape(K, N)
+        if lanes != "k" and N >= 32:  # a thread has loaded 4 neighbouring columns
+            b = b.reshape(K, N // 4, 4).permute(0, 2, 1).reshape(K, N)
+            if acc is not None:
+                acc = acc.reshape(M, N // 4, 4).permute(0, 2, 1).reshape(M, N)
+            acc = _dot(a, b, acc, MODE).reshape(M, 4, N // 4).permute(0, 2, 1).reshape(M, N)
+        else:
+            acc = _dot(a, b, acc, MODE)
+    else:
+        acc = _dot(a, b, acc, MODE, transpose)
     return acc
 
 
@@ -612,7 +643,7 @@ def _chunk_o_launch(_gpu, _record, C, B, T, H, K, V, X):
         return _Shape(
             {
                 "C": C, "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "X": X,
-                "DOT": DOT
+                "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
             programs=B * _cdiv(T, C) * H * _cdiv(V, BLOCK_N),

@@ -14,7 +14,7 @@ import triton.language as tl
 def _chunk_o_kernel(
     q, k, v, h, g, o, q_blocks, k_blocks, h_blocks, scale, T, C: tl.constexpr, H: tl.constexpr,
     K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, turn
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, turn
 ):
     pid = _program(turn).to(INDEX)
     n_start = pid % tl.cdiv(V, BLOCK_N) * BLOCK_N
@@ -29,11 +29,11 @@ def _chunk_o_kernel(
     i_start = i_first
     i = i_start + tl.arange(0, 64)
     i_end = tl.minimum(i_first + C, T)
-    i_ok = i < i_end
+    i_ok = (i < i_end) | EVEN
     g_tile = tl.load(_at(g, (b, i, hd)), i_ok, 0.0)
     j_start = i_first
     j = j_start + tl.arange(0, 64)
-    j_ok = j < i_end
+    j_ok = (j < i_end) | EVEN
     g_tile_2 = tl.load(_at(g, (b, j, hd)), j_ok, 0.0)
     n_ok = (n < V) | (V % BLOCK_N == 0)
     v_tile = tl.load(_at(v, (b, j[:, None], hd, n[None, :])), j_ok[:, None] & n_ok[None, :], 0.0)
@@ -56,13 +56,13 @@ def _chunk_o_kernel(
             (b, c, hd, d_start, n_start)
         )
         score = _dot(q_tile, k_tile, score, DOT, transpose="b")
-        dot_d = _dot(q_tile, h_tile, dot_d, DOT)
+        dot_d = _renumbered_dot(q_tile, h_tile, dot_d, DOT, "n")
     carried = dot_d * tl.exp2(g_tile * 1.4426950408889634)[:, None]
     decayed = tl.where(
         i[:, None] >= j[None, :],
         score * tl.exp2((g_tile[:, None] - g_tile_2[None, :]) * 1.4426950408889634), 0.0
     )
-    local = _dot(tl.where(j_ok[None, :], decayed, 0.0), v_tile, carried, DOT)
+    local = _renumbered_dot(tl.where(j_ok[None, :], decayed, 0.0), v_tile, carried, DOT, "kn")
     tl.store(
         _at(o, (b, i[:, None], hd, n[None, :])), (local * scale).to(X),
         i_ok[:, None] & n_ok[None, :]
@@ -73,12 +73,12 @@ def _chunk_o_kernel(
 def _chunk_o_persistent(
     q, k, v, h, g, o, q_blocks, k_blocks, h_blocks, scale, T, C: tl.constexpr, H: tl.constexpr,
     K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, _programs
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _chunk_o_kernel(
             q, k, v, h, g, o, q_blocks, k_blocks, h_blocks, scale, T, C, H, K, V, BLOCK_D, BLOCK_N,
-            X, DOT, INDEX, _turn
+            X, DOT, EVEN, INDEX, _turn
         )
 
 
@@ -169,6 +169,38 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
         acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
     else:
         acc = tl.dot(a, b, acc)
+    return acc
+
+
+@triton.jit
+def _renumbered_dot(
+    a, b, acc, MODE: tl.constexpr, lanes: tl.constexpr, transpose: tl.constexpr = _NO_TEXT
+):
+    """acc + a @ b, for operands that Hopper must rearrange if it multiplies them in tf32.
+
+    The terms ("k") or the columns ("n") are renumbered, which is free, so that this takes no
+    shuffles and meets no conflicts in shared memory.
+    """
+    K: tl.constexpr = b.shape[1] if transpose == "b" or transpose == "ab" else b.shape[0]
+    N: tl.constexpr = b.shape[0] if transpose == "b" or transpose == "ab" else b.shape[1]
+    if N >= 16 and (MODE == "tf32_native" or _INTERPRETED and MODE == "tf32"):
+        if transpose == "a" or transpose == "ab":
+            a = tl.trans(a)
+        if transpose == "b" or transpose == "ab":
+            b = tl.trans(b)
+        M: tl.constexpr = a.shape[0]
+        if lanes != "n":  # a thread takes terms i and i + 4 of each 8
+            a = a.reshape(M, K // 8, 4, 2).permute(0, 1, 3, 2).reshape(M, K)
+            b = b.reshape(K // 8, 4, 2, N).permute(0, 2, 1, 3).reshape(K, N)
+        if lanes != "k" and N >= 32:  # a thread has loaded 4 neighbouring columns
+            b = b.reshape(K, N // 4, 4).permute(0, 2, 1).reshape(K, N)
+            if acc is not None:
+                acc = acc.reshape(M, N // 4, 4).permute(0, 2, 1).reshape(M, N)
+            acc = _dot(a, b, acc, MODE).reshape(M, 4, N // 4).permute(0, 2, 1).reshape(M, N)
+        else:
+            acc = _dot(a, b, acc, MODE)
+    else:
+        acc = _dot(a, b, acc, MODE, transpose)
     return acc
 
 
@@ -635,7 +667,7 @@ def _chunk_o_launch(_gpu, _record, C, B, T, H, K, V, X):
         return _Shape(
             {
                 "C": C, "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "X": X,
-                "DOT": DOT
+                "DOT": DOT, "EVEN": T % 64 == 0
             },
             modes=(DOT,),
             programs=B * _cdiv(T, C) * H * _cdiv(V, BLOCK_N),

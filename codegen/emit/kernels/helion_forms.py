@@ -35,14 +35,14 @@ class Forms:
         """Whether a value is a Python number, perhaps symbolic, and not a tensor."""
         if isinstance(value, Elementwise):
             return all(map(self.is_number, value.args))
-        return isinstance(value, tile.Literal | tile.Param | tile.IsFp8) or value in self._numbers
+        return isinstance(value, tile.Literal | tile.Param | tile.Flag) or value in self._numbers
 
     def _is_constant(self, value: Value) -> bool:
         if isinstance(value, tile.Param):
             return value.symbol.kind not in ("scalar", "dynamic")
         if isinstance(value, Elementwise):
             return all(map(self._is_constant, value.args))
-        return isinstance(value, tile.Literal | tile.IsFp8) or value in self._constants
+        return isinstance(value, tile.Literal | tile.Flag) or value in self._constants
 
     def _has_offset_type(self, value: Value) -> bool:
         """Whether an integer is sure to be 64 bits wide when offsets are."""

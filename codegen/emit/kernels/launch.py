@@ -164,8 +164,10 @@ def _constants(symbols: Symbols) -> list[tuple[str, str]]:
     ]
     extras = {"FP8": "_gpu.fp8", "OVERLAP": "_gpu.since_hopper", "GROUP": '_config["group"]'}
     extras["SHUFFLE"] = '_gpu.arch in ("sm90", "cpu")'
-    return [(name, name) for name in same] + [
-        (symbols.extras[usual], value) for usual, value in extras.items() if usual in symbols.extras
+    return [
+        *((name, name) for name in same),
+        *((name, symbols.code(test).text) for test, name in symbols.evens.items()),
+        *((symbols.extras[usual], x) for usual, x in extras.items() if usual in symbols.extras),
     ]
 
 

@@ -140,6 +140,8 @@ class Printer(ABC):
                 return self.param(symbol)
             case tile.IsFp8(product=product):
                 return fill('{0} == "fp8"', self.symbols.mode(self.plan.modes[product]))
+            case tile.IsEven():
+                return Code(self.symbols.even(value.size, value.tile))
             case Variable():
                 return Code(self.name(value))
             case tile.Elementwise(op=op, args=args):
@@ -219,10 +221,13 @@ class Printer(ABC):
         if len(dot.lanes) == 2:
             flips = "a" * (a.lanes[0] is dot.lane and not dot.shuffled)
             flips += "b" * (b.lanes[1] is dot.lane)
-            extra += [self.symbols.extra("SHUFFLE")] if dot.shuffled else []
+            function = "_dot"
+            if dot.shuffled:
+                function, extra = "_shuffled_dot", [*extra, self.symbols.extra("SHUFFLE")]
+            elif dot.renumber and self.plan.may_use(dot.product, "tf32"):
+                function, extra = "_renumbered_dot", [*extra, f'"{dot.renumber}"']
             extra += [f'transpose="{flips}"'] if flips else []
             operands = [self.code(a), self.code(b), self.code(start[0]) if start else "None"]
-            function = "_shuffled_dot" if dot.shuffled else "_dot"
             return Code(f"{function}({', '.join(map(str, [*operands, mode, *extra]))})")
         depth = (dot.lane,)
         merged = [self._merged(a, batch, rows, depth), self._merged(b, batch, depth, columns)]

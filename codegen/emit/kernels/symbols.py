@@ -7,6 +7,7 @@ from codegen.emit.code import Code, fill, number
 from codegen.emit.host import Host
 from codegen.emit.names import Names
 from codegen.ir.bounds import at_most
+from codegen.ir.build import apply
 from codegen.ir.maths import Apply, Const, Expr, Symbol
 from codegen.ir.types import Type
 from codegen.plan.precision import Mode
@@ -32,6 +33,7 @@ class Symbols(Host):
         self.types: dict[Type, str] = {}
         self.derived: dict[Expr, str] = {}
         self.modes: dict[Mode, str] = {}
+        self.evens: dict[Expr, str] = {}  # conditions on sizes that are compiled in
         self.extras: dict[str, str] = {}  # INDEX, FP8 and the like, by their usual name
         self._declared = [
             x.name for xs in (plan.op.params, plan.op.consts, plan.op.sizes) for x in xs
@@ -75,6 +77,12 @@ class Symbols(Host):
             self.modes[mode] = self.scope.fresh(f"DOT{suffix}".upper())
         return self.modes[mode]
 
+    def even(self, size: Expr, tile: Expr) -> str:
+        test = apply("eq", apply("mod", size, tile), 0)
+        if test not in self.evens:
+            self.evens[test] = self.scope.fresh("EVEN")
+        return self.evens[test]
+
     def extra(self, name: str) -> str:
         if name not in self.extras:
             self.extras[name] = self.scope.fresh(name)
@@ -99,6 +107,7 @@ class Symbols(Host):
             *self.ordered("const", "size", "config"),
             *self.types.values(),
             *self.modes.values(),
+            *self.evens.values(),
         ]
         runtime = [*self.ordered("scalar", "dynamic"), *self.derived.values()]
         return runtime, fixed + sorted(self.extras.values())

@@ -39,6 +39,18 @@ def test_it_compiles_and_fits(outcomes, name, backend, arch):
     assert all(arch.replace("sm", "sm_") in kernel.assembly for kernel in kernels)
 
 
+@pytest.mark.xdist_group("offline")
+@pytest.mark.parametrize("backend", ["triton", "helion"])
+def test_rounding_a_sum_does_not_serialise_its_loop(outcomes, backend, tmp_path):
+    import triton
+
+    (kernel,) = (x for x in outcomes["moe", backend, "sm90"] if x.kernel == "expert_up")
+    (tmp_path / "kernel.ptx").write_text(kernel.assembly)
+    command = [triton.knobs.nvidia.ptxas.path, "-v", "--gpu-name=sm_90a", "kernel.ptx"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "wgmma" in kernel.assembly and "are serialized" not in report.stderr
+
+
 def test_wide_loads_survive_a_list_of_weights_and_a_size_of_one():
     lora, chunks = (driver.build(example(name)) for name in ("lora", "deltanet_o"))
     as_lists = """

@@ -85,6 +85,20 @@ def test_loads_are_issued_before_the_products_that_do_not_need_them():
     assert tensors(before) == ["g", "g", "v"]
 
 
+def test_a_recurrence_reads_each_operand_where_its_product_needs_it():
+    (loop,) = loops(kernels("deltanet_h")["chunk_h"])
+    first = itertools.takewhile(lambda step: not tile.values_in(tile.Matmul, (step,)), loop.body)
+    assert set(tensors(tuple(first))) & {"w", "k"} == {"w"}
+
+
+@pytest.mark.parametrize(
+    "spec, order", [("deltanet_o", ["b", "c", "hd", "n"]), ("attention", ["b", "hd", "i"])]
+)
+def test_the_grid_follows_memory(spec, order):
+    (kernel,) = kernels(spec).values()
+    assert [counter.index.name for counter in kernel.program.grid] == order
+
+
 @pytest.mark.parametrize("index", "em")
 def test_grouped_positions_and_their_id_keep_their_bounds(index):
     text = """op grouped {

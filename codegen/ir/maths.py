@@ -292,7 +292,10 @@ class Positions:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One `parallel` block. Passes may set `guard`: a program where it is false does nothing."""
+    """One `parallel` block. Passes may set `guard`: a program where it is false does nothing.
+
+    If the call knows the guard to be false, the kernel is not launched.
+    """
 
     name: str
     parallel: tuple[Index, ...]

@@ -23,6 +23,8 @@ def plan_detour(plan: Plan, calls: Sequence[Call]) -> Detour:
     whole, steps = plan, list[Step]()
     replaced = {call.kernel: call for call in calls}
     for kernel in plan.kernels:
+        if kernel.part and kernel.kernel.origin in replaced:
+            continue
         call = replaced.pop(kernel.kernel.name, None)
         steps.append(call or kernel)
         if call and call.rest:

@@ -14,6 +14,7 @@ def shield(program: tile.Program) -> tile.Program:
     Without that, ptxas moves the rounding into the loop, and then waits for each instruction
     before it starts the next (its warning C7514). Requires a program that has not been tidied.
     """
+    sources: dict[Value, Value]
     sources = {s.target: s.args[0] for s in tile.steps(program.body) if isinstance(s, Assign)}
     loops = (step for step in tile.steps(program.body) if isinstance(step, Loop))
     assigns = (step for loop in loops for step in loop.body if isinstance(step, Assign))

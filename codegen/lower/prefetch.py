@@ -31,13 +31,21 @@ def _block(body: tuple[Step, ...], operands: set[Value]) -> tuple[Step, ...]:
     done: list[Step] = []
     stretch: list[Step] = []
     for step in body:
-        step = replace(step, body=_block(step.body, operands))
+        step = replace(step, body=_block(step.body, _wanted_early(step, operands)))
         if step.body and not _is_short(step):
             done += [*_loads_first(stretch, operands), step]
             stretch = []
         else:
             stretch.append(step)
     return (*done, *_loads_first(stretch, operands))
+
+
+def _wanted_early(step: Step, operands: set[Value]) -> set[Value]:
+    """A recurrence has its tiles in shared memory, and reading a later dot's delays the first."""
+    if not (isinstance(step, Loop) and step.recurrence):
+        return operands
+    first = next(at for at, inner in enumerate(step.body) if tile.values_in(Matmul, (inner,)))
+    return _operands(step.body[: first + 1])
 
 
 def _is_short(step: Step) -> bool:

@@ -45,7 +45,7 @@ class _Lowering(Reductions):
         grid = grid_order(kernel, self.layout)
         root.counters = {i: self.new_counter(i) for i in grid + [WORKER] * bool(shared)}
         counters = tuple(root.counters.values())
-        if kernel.guard is None:
+        if kernel.guard is None or kernel.guard.sized:
             self._share(shared)
         else:
             condition = self.value(kernel.guard)

@@ -43,16 +43,21 @@ def split(op: Op) -> Op:
 
     A reduction stays whole if its result has no fixed place: when it varies with a `for` index,
     a `var`, tiled `positions` or an index with loaded bounds, or holds a `cumsum` along its axis.
+    Where the call chooses a single part, that part stores the results and no merge is launched.
     """
     kernels: list[Kernel] = []
     for whole in op.kernels:
-        rest = whole
+        rest, stages = whole, []
         while ready := _ready(rest):
             name = unused(f"{whole.name}_parts", (k.name for k in [*op.kernels, *kernels]))
-            stage = _Stage(op, rest, name, ready)
-            op, rest = stage.op, stage.rest
-            kernels.append(replace(stage.kernel, origin=whole.name))
-        kernels.append(rest if rest is whole else _spread(rest))
+            stages.append(_Stage(op, rest, name, ready))
+            op, rest = stages[-1].op, stages[-1].rest
+            kernels.append(stages[-1].kernel)
+        if stages and _only_merges(rest):
+            rest = _spread(rest)
+            if len(stages) == 1 and stages[0].can_finish():
+                kernels[-1], rest = stages[0].finishing(), replace(rest, guard=stages[0].several)
+        kernels.append(rest)
     return replace(op, kernels=tuple(kernels))
 
 
@@ -104,7 +109,34 @@ class _Stage:
         lets = [s for s in statements(whole.body) if isinstance(s, Let)]
         body: list[Statement] = [replace(let, value=self._narrow(let.value)) for let in lets]
         body += [Let("share", share), *self._stores.values()]
-        self.kernel = Kernel(name, parallel, tuple(body), comment=whole.comment, span=whole.span)
+        self.kernel = Kernel(
+            name, parallel, tuple(body), comment=whole.comment, span=whole.span, origin=whole.name
+        )
+        self.several = apply("gt", self._count, 1)
+
+    def can_finish(self) -> bool:
+        """Whether a single part could make the stores of the whole kernel, at no cost to many."""
+        whole, written = self._whole, list(stores(self._whole))
+        return (
+            self._axis.split == "auto"
+            and whole.guard is None
+            and self.kernel.parallel[:-1] == whole.parallel
+            and self._axis not in find(Index, *roots(self.rest))
+            and not any(store.add or store.tensor in reads(whole) for store in written)
+        )
+
+    def finishing(self) -> Kernel:
+        """`kernel`, but storing the final results in place of its own if it is the only part."""
+        alone = apply("eq", self._count, 1)
+        shares = rewriter(given={node: store.value for node, store in self._stores.items()})
+        final = [
+            replace(store, when=apply("and", store.when, alone) if store.when else alone)
+            for store in stores(map_kernel(self._whole, shares))
+        ]
+        body = (
+            replace(x, when=self.several) if isinstance(x, Store) else x for x in self.kernel.body
+        )
+        return replace(self.kernel, body=(*body, *final))
 
     def _narrow(self, node: Expr) -> Expr:
         return substitute(node, self._axis, self._own)
@@ -133,16 +165,18 @@ class _Stage:
         return load(self._stores[node].tensor, *at[:outer], self._parts, *at[outer:])
 
 
-def _spread(kernel: Kernel) -> Kernel:
-    """Gives a kernel that only merges its own tiles: it has far less to do than the parts had."""
+def _only_merges(kernel: Kernel) -> bool:
     reduced = {node.axis for node in find(Over, *roots(kernel))}
     tensors = [*reads(kernel), *(store.tensor for store in stores(kernel))]
-    if (
-        not all(isinstance(axis.hi, Symbol) and axis.hi.kind == "config" for axis in reduced)
-        or any(isinstance(statement, For) for statement in kernel.body)
-        or len(set(tensors)) < len(tensors)  # the order of its accesses matters
-    ):
-        return kernel
+    return (
+        all(isinstance(axis.hi, Symbol) and axis.hi.kind == "config" for axis in reduced)
+        and not any(isinstance(statement, For) for statement in kernel.body)
+        and len(set(tensors)) == len(tensors)  # or the order of its accesses matters
+    )
+
+
+def _spread(kernel: Kernel) -> Kernel:
+    """Gives a kernel that only merges its own tiles: it has far less to do than the parts had."""
     stored = [frozenset().union(*(s.free for s in store.subscripts)) for store in stores(kernel)]
     promoted = [i for i in ordered(frozenset.intersection(*stored)) if i.role == "axis" and i.fixed]
 

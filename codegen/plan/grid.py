@@ -15,7 +15,8 @@ def grid_order(kernel: Kernel, layout: Layout) -> list[Index]:
 
     An index that some tile does not depend on stays put: its neighbours share that tile in L2.
     """
-    addresses = [access.subscripts for access in [*find(Load, *roots(kernel)), *stores(kernel)]]
+    addresses = [load.subscripts for load in find(Load, *roots(kernel))]
+    addresses += [store.subscripts for store in stores(kernel)]
     tiles = [address for address in addresses if any(map(lanes, address))]
 
     def overtakes(index: Index, before: Index) -> bool:

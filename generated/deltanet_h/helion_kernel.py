@@ -33,19 +33,19 @@ def _chunk_h_kernel(
             t = t_first + hl.arange(64)
             end = min(t_first + C, T)
             t_ok = (t < end) | EVEN
-            u_tile = hl.load(u, [b, t, hd, n], extra_mask=t_ok[:, None])
             w_tile = hl.load(w, [b, t, hd, d], extra_mask=t_ok[:, None] & d_ok[None, :])
             last = g[b, end - 1, hd]
-            k_tile = hl.load(
-                k, [_offset(k_strides, (b, t[None, :], hd, d[:, None]))],
-                extra_mask=t_ok[None, :] & d_ok[:, None]
-            )
             g_tile = hl.load(g, [b, t, hd], extra_mask=t_ok)
             hl.store(h, [b, c, hd, d, n], state.to(X), extra_mask=d_ok[:, None])
+            u_tile = hl.load(u, [b, t, hd, n], extra_mask=t_ok[:, None])
             dot_d = _dot(w_tile, torch.where(d_ok[:, None], state, 0.0), None, DOT)
             fresh = u_tile.to(torch.float32) - dot_d
             hl.store(v_new, [b, t, hd, n], fresh.to(X), extra_mask=t_ok[:, None])
             value = state * torch.exp2(last * 1.4426950408889634)
+            k_tile = hl.load(
+                k, [_offset(k_strides, (b, t[None, :], hd, d[:, None]))],
+                extra_mask=t_ok[None, :] & d_ok[:, None]
+            )
             value_2 = torch.where(
                 t_ok[:, None], fresh * torch.exp2((last - g_tile) * 1.4426950408889634)[:, None],
                 0.0
@@ -74,11 +74,17 @@ def _native_tf32(x):
     return hl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], torch.float32, True, 1)
 
 
-def _halves(x):
-    """Two bf16 tiles that sum to x, but for its last 7 bits."""
-    # Rounded as an integer: a cast there and back would go singly, at an eighth of the rate.
-    high = ((x.view(torch.int32) + 0x8000) & -0x10000).view(torch.float32)
-    return high.to(torch.bfloat16), (x - high).to(torch.bfloat16)
+def _halves(x, MODE):
+    """Two bf16 tiles whose sum has the first 16 bits of x."""
+    high = x.to(torch.bfloat16)
+    if MODE == "bf16x3_native":  # two at a time: a plain cast there and back goes singly, and slowly
+        wide = hl.inline_asm_elementwise(
+            "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;", "=r,=r,r", [high], torch.float32,
+            True, 2
+        )
+    else:
+        wide = high.to(torch.float32)
+    return high, (x - wide).to(torch.bfloat16)
 
 
 def _dot(a, b, acc, MODE, transpose=""):
@@ -97,9 +103,9 @@ def _dot(a, b, acc, MODE, transpose=""):
         a = a.T
     if transpose == "b" or transpose == "ab":
         b = b.T
-    if MODE == "bf16x3":
-        a_high, a_low = _halves(a)
-        b_high, b_low = _halves(b)
+    if MODE == "bf16x3" or MODE == "bf16x3_native":
+        a_high, a_low = _halves(a, MODE)
+        b_high, b_low = _halves(b, MODE)
         acc = hl.dot(a_low, b_high, acc=acc, out_dtype=torch.float32)
         acc = hl.dot(a_high, b_low, acc=acc, out_dtype=torch.float32)
         acc = hl.dot(a_high, b_high, acc=acc, out_dtype=torch.float32)
@@ -218,7 +224,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -451,12 +457,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -615,8 +622,8 @@ def _chunk_h_launch(_gpu, _record, C, B, T, H, K, V, X):
             programs=B * H * _cdiv(V, BLOCK_N),
             held=BLOCK_N * 64 + BLOCK_N * BLOCK_D,
             dots=((64, BLOCK_N), (BLOCK_D, BLOCK_N)),
-            staged=BLOCK_N * 64 * X.itemsize
-            + BLOCK_D * 64 * X.itemsize
+            staged=BLOCK_D * 64 * X.itemsize
+            + BLOCK_N * 64 * X.itemsize
             + BLOCK_D * 64 * X.itemsize,
         )
 

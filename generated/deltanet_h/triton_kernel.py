@@ -11,7 +11,7 @@ import triton.language as tl
 
 @triton.jit
 def _chunk_h_kernel(
-    k, w, u, g, h, v_new, u_blocks, w_blocks, k_blocks, T, C: tl.constexpr, H: tl.constexpr,
+    k, w, u, g, h, v_new, w_blocks, u_blocks, k_blocks, T, C: tl.constexpr, H: tl.constexpr,
     K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr
 ):
@@ -33,22 +33,18 @@ def _chunk_h_kernel(
         t = t_start + tl.arange(0, 64)
         end = tl.minimum(t_first + C, T)
         t_ok = (t < end) | EVEN
-        u_tile = _load(
-            u, (b, t[:, None], hd, n[None, :]), t_ok[:, None] & n_ok[None, :], u_blocks,
-            (b, t_start, hd, n_start)
-        )
         w_tile = _load(
             w, (b, t[:, None], hd, d[None, :]), t_ok[:, None] & d_ok[None, :], w_blocks,
             (b, t_start, hd, d_start)
         )
         last = tl.load(_at(g, (b, end - 1, hd)))
-        k_tile = _load(
-            k, (b, t[None, :], hd, d[:, None]), t_ok[None, :] & d_ok[:, None], k_blocks,
-            (b, t_start, hd, d_start), TRANSPOSE=True
-        )
         g_tile = tl.load(_at(g, (b, t, hd)), t_ok, 0.0)
         tl.store(
             _at(h, (b, c, hd, d[:, None], n[None, :])), state.to(X), d_ok[:, None] & n_ok[None, :]
+        )
+        u_tile = _load(
+            u, (b, t[:, None], hd, n[None, :]), t_ok[:, None] & n_ok[None, :], u_blocks,
+            (b, t_start, hd, n_start)
         )
         dot_d = _dot(w_tile, tl.where(d_ok[:, None], state, 0.0), None, DOT)
         fresh = u_tile.to(tl.float32) - dot_d
@@ -56,6 +52,10 @@ def _chunk_h_kernel(
             _at(v_new, (b, t[:, None], hd, n[None, :])), fresh.to(X), t_ok[:, None] & n_ok[None, :]
         )
         value = state * tl.exp2(last * 1.4426950408889634)
+        k_tile = _load(
+            k, (b, t[None, :], hd, d[:, None]), t_ok[None, :] & d_ok[:, None], k_blocks,
+            (b, t_start, hd, d_start), TRANSPOSE=True
+        )
         value_2 = tl.where(
             t_ok[:, None], fresh * tl.exp2((last - g_tile) * 1.4426950408889634)[:, None], 0.0
         )
@@ -109,11 +109,17 @@ def _native_tf32(x):
 
 
 @triton.jit
-def _halves(x):
-    """Two bf16 tiles that sum to x, but for its last 7 bits."""
-    # Rounded as an integer: a cast there and back would go singly, at an eighth of the rate.
-    high = ((x.to(tl.int32, bitcast=True) + 0x8000) & -0x10000).to(tl.float32, bitcast=True)
-    return high.to(tl.bfloat16), (x - high).to(tl.bfloat16)
+def _halves(x, MODE: tl.constexpr):
+    """Two bf16 tiles whose sum has the first 16 bits of x."""
+    high = x.to(tl.bfloat16)
+    if MODE == "bf16x3_native":  # two at a time: a plain cast there and back goes singly, and slowly
+        wide = tl.inline_asm_elementwise(
+            "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;", "=r,=r,r", [high], tl.float32, True,
+            2
+        )
+    else:
+        wide = high.to(tl.float32)
+    return high, (x - wide).to(tl.bfloat16)
 
 
 @triton.jit
@@ -133,9 +139,9 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
         a = tl.trans(a)
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
-    if MODE == "bf16x3":
-        a_high, a_low = _halves(a)
-        b_high, b_low = _halves(b)
+    if MODE == "bf16x3" or MODE == "bf16x3_native":
+        a_high, a_low = _halves(a, MODE)
+        b_high, b_low = _halves(b, MODE)
         acc = tl.dot(a_low, b_high, acc)
         acc = tl.dot(a_high, b_low, acc)
         acc = tl.dot(a_high, b_high, acc)
@@ -259,7 +265,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -492,12 +498,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -613,10 +620,10 @@ def _chunk_h_launch(_gpu, _record, C, B, T, H, K, V, X):
             programs=B * H * _cdiv(V, BLOCK_N),
             held=BLOCK_N * 64 + BLOCK_N * BLOCK_D,
             dots=((64, BLOCK_N), (BLOCK_D, BLOCK_N)),
-            staged=BLOCK_N * 64 * X.itemsize
-            + BLOCK_D * 64 * X.itemsize
+            staged=BLOCK_D * 64 * X.itemsize
+            + BLOCK_N * 64 * X.itemsize
             + BLOCK_D * 64 * X.itemsize,
-            blocks={2: (1, 64, 1, BLOCK_N), 1: (1, 64, 1, BLOCK_D), 0: (1, 64, 1, BLOCK_D)},
+            blocks={1: (1, 64, 1, BLOCK_D), 2: (1, 64, 1, BLOCK_N), 0: (1, 64, 1, BLOCK_D)},
         )
 
     _tiles = {

@@ -74,11 +74,17 @@ def _native_tf32(x):
     return hl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], torch.float32, True, 1)
 
 
-def _halves(x):
-    """Two bf16 tiles that sum to x, but for its last 7 bits."""
-    # Rounded as an integer: a cast there and back would go singly, at an eighth of the rate.
-    high = ((x.view(torch.int32) + 0x8000) & -0x10000).view(torch.float32)
-    return high.to(torch.bfloat16), (x - high).to(torch.bfloat16)
+def _halves(x, MODE):
+    """Two bf16 tiles whose sum has the first 16 bits of x."""
+    high = x.to(torch.bfloat16)
+    if MODE == "bf16x3_native":  # two at a time: a plain cast there and back goes singly, and slowly
+        wide = hl.inline_asm_elementwise(
+            "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;", "=r,=r,r", [high], torch.float32,
+            True, 2
+        )
+    else:
+        wide = high.to(torch.float32)
+    return high, (x - wide).to(torch.bfloat16)
 
 
 def _dot(a, b, acc, MODE, transpose=""):
@@ -97,9 +103,9 @@ def _dot(a, b, acc, MODE, transpose=""):
         a = a.T
     if transpose == "b" or transpose == "ab":
         b = b.T
-    if MODE == "bf16x3":
-        a_high, a_low = _halves(a)
-        b_high, b_low = _halves(b)
+    if MODE == "bf16x3" or MODE == "bf16x3_native":
+        a_high, a_low = _halves(a, MODE)
+        b_high, b_low = _halves(b, MODE)
         acc = hl.dot(a_low, b_high, acc=acc, out_dtype=torch.float32)
         acc = hl.dot(a_high, b_low, acc=acc, out_dtype=torch.float32)
         acc = hl.dot(a_high, b_high, acc=acc, out_dtype=torch.float32)
@@ -232,7 +238,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -485,12 +491,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:

@@ -135,11 +135,17 @@ def _native_tf32(x):
 
 
 @triton.jit
-def _halves(x):
-    """Two bf16 tiles that sum to x, but for its last 7 bits."""
-    # Rounded as an integer: a cast there and back would go singly, at an eighth of the rate.
-    high = ((x.to(tl.int32, bitcast=True) + 0x8000) & -0x10000).to(tl.float32, bitcast=True)
-    return high.to(tl.bfloat16), (x - high).to(tl.bfloat16)
+def _halves(x, MODE: tl.constexpr):
+    """Two bf16 tiles whose sum has the first 16 bits of x."""
+    high = x.to(tl.bfloat16)
+    if MODE == "bf16x3_native":  # two at a time: a plain cast there and back goes singly, and slowly
+        wide = tl.inline_asm_elementwise(
+            "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;", "=r,=r,r", [high], tl.float32, True,
+            2
+        )
+    else:
+        wide = high.to(tl.float32)
+    return high, (x - wide).to(tl.bfloat16)
 
 
 @triton.jit
@@ -159,9 +165,9 @@ def _dot(a, b, acc, MODE: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
         a = tl.trans(a)
     if transpose == "b" or transpose == "ab":
         b = tl.trans(b)
-    if MODE == "bf16x3":
-        a_high, a_low = _halves(a)
-        b_high, b_low = _halves(b)
+    if MODE == "bf16x3" or MODE == "bf16x3_native":
+        a_high, a_low = _halves(a, MODE)
+        b_high, b_low = _halves(b, MODE)
         acc = tl.dot(a_low, b_high, acc)
         acc = tl.dot(a_high, b_low, acc)
         acc = tl.dot(a_high, b_high, acc)
@@ -299,7 +305,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -552,12 +558,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:

@@ -431,7 +431,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -655,12 +655,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:

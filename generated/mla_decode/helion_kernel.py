@@ -13,18 +13,19 @@ import triton
 
 
 def _attend_parts_kernel(
-    q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, B, N, L: hl.constexpr,
-    H: hl.constexpr, D: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_HD: hl.constexpr,
-    BLOCK_R: hl.constexpr, BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr, DOT: hl.constexpr,
-    FP8: hl.constexpr, INDEX: hl.constexpr, SHUFFLE: hl.constexpr, STEADY: hl.constexpr
+    q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, B, N,
+    L: hl.constexpr, H: hl.constexpr, D: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_HD: hl.constexpr, BLOCK_R: hl.constexpr, BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr,
+    DOT: hl.constexpr, FP8: hl.constexpr, INDEX: hl.constexpr, SHUFFLE: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             q.stride(0), q.stride(1), q.stride(2), kv.stride(0), kv.stride(1), kv.stride(2),
-            kv_scale.stride(0), kv_indptr.stride(0), attend_sum.stride(0), attend_sum.stride(1),
-            attend_sum.stride(2), attend_sum.stride(3), attend_max.stride(0), attend_max.stride(1),
-            attend_max.stride(2), attend_sum_2.stride(0), attend_sum_2.stride(1),
-            attend_sum_2.stride(2)
+            kv_scale.stride(0), kv_indptr.stride(0), o.stride(0), o.stride(1), o.stride(2),
+            attend_sum.stride(0), attend_sum.stride(1), attend_sum.stride(2), attend_sum.stride(3),
+            attend_max.stride(0), attend_max.stride(1), attend_max.stride(2),
+            attend_sum_2.stride(0), attend_sum_2.stride(1), attend_sum_2.stride(2)
         ))
     for b_tile, hd, part_tile in hl.tile([B, H, SPLIT_T], block_size=[1, BLOCK_HD, 1]):
         b = b_tile.begin
@@ -88,9 +89,20 @@ def _attend_parts_kernel(
                 kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
             )
             sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-        attend_sum[b, hd, part, c] = attend_sum_tile.T
-        attend_max[b, hd, part] = max_t
-        attend_sum_2[b, hd, part] = torch.sum(sum_t_terms, 0)
+        sum_t = torch.sum(sum_t_terms, 0)
+        hl.store(
+            attend_sum, [b, hd, part, c], attend_sum_tile.T,
+            extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        hl.store(attend_max, [b, hd, part], max_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool))
+        hl.store(
+            attend_sum_2, [b, hd, part], sum_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
+        hl.store(
+            o, [b, hd, c], o_tile.to(torch.bfloat16).T,
+            extra_mask=hl.full([], SPLIT_T == 1, torch.bool)
+        )
 
 
 # Merges the parts.
@@ -294,7 +306,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -523,12 +535,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -703,7 +716,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
     )
     _layouts = (
         _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,))
+        _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _attend_parts_kernel, _gpu, _choices, _shape, (B, N), _layouts, rank=3, steady="STEADY",
@@ -717,7 +730,7 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T):
         BLOCK_C = _config["tile c"]
         return _Shape(
             {"L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART},
-            programs=B * H * _cdiv(L, BLOCK_C),
+            programs=B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0,
             plain=BLOCK_PART * BLOCK_C,
         )
 
@@ -764,7 +777,7 @@ def _prepare(q, kv, kv_scale, kv_indptr):
         attend_max = _allocate("attend_max", (B, H, SPLIT_T), torch.float32, _device, False)
         attend_sum_2 = _allocate("attend_sum_2", (B, H, SPLIT_T), torch.float32, _device, False)
         _launches["attend_parts"](
-            (q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2), (scale,)
+            (q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
         _launches["attend"]((kv_scale, o, attend_sum, attend_max, attend_sum_2), ())
         return o

@@ -21,7 +21,7 @@ import triton.language as tl
 
 @triton.jit
 def _attend_parts_kernel(
-    q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
+    q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
     H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_HD: tl.constexpr,
     BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr, DOT: tl.constexpr,
     FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, turn
@@ -80,24 +80,30 @@ def _attend_parts_kernel(
             kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
         )
         sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+    sum_t = tl.sum(sum_t_terms, 0)
     tl.store(
         _at(attend_sum, (b, hd[:, None], part, c[None, :])), tl.trans(attend_sum_tile),
-        hd_ok[:, None]
+        hd_ok[:, None] & (SPLIT_T > 1)
     )
-    tl.store(_at(attend_max, (b, hd, part)), max_t, hd_ok)
-    tl.store(_at(attend_sum_2, (b, hd, part)), tl.sum(sum_t_terms, 0), hd_ok)
+    tl.store(_at(attend_max, (b, hd, part)), max_t, hd_ok & (SPLIT_T > 1))
+    tl.store(_at(attend_sum_2, (b, hd, part)), sum_t, hd_ok & (SPLIT_T > 1))
+    o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
+    tl.store(
+        _at(o, (b, hd[:, None], c[None, :])), tl.trans(o_tile.to(tl.bfloat16)),
+        hd_ok[:, None] & (SPLIT_T == 1)
+    )
 
 
 @triton.jit
 def _attend_parts_persistent(
-    q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
+    q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
     H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_HD: tl.constexpr,
     BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr, DOT: tl.constexpr,
     FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _attend_parts_kernel(
-            q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2, scale, N, L, H, D,
+            q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, N, L, H, D,
             SPLIT_T, BLOCK_HD, BLOCK_R, BLOCK_T, DOT_SCORE, DOT, FP8, INDEX, OVERLAP, SHUFFLE, _turn
         )
 
@@ -338,7 +344,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -567,12 +573,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -707,7 +714,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
     )
     _layouts = (
         _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,))
+        _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _attend_parts_kernel, _gpu, _choices, _shape, (N,), _layouts, index="INDEX",
@@ -724,7 +731,7 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T):
                 "L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART,
                 "OVERLAP": _gpu.since_hopper
             },
-            programs=B * H * _cdiv(L, BLOCK_C),
+            programs=B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0,
             plain=BLOCK_PART * BLOCK_C,
         )
 
@@ -792,7 +799,7 @@ def _prepare(q, kv, kv_scale, kv_indptr):
         attend_max = _allocate("attend_max", (B, H, SPLIT_T), torch.float32, _device, False)
         attend_sum_2 = _allocate("attend_sum_2", (B, H, SPLIT_T), torch.float32, _device, False)
         _launches["attend_parts"](
-            (q, kv, kv_scale, kv_indptr, attend_sum, attend_max, attend_sum_2), (scale,)
+            (q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
         _launches["attend"]((kv_scale, o, attend_sum, attend_max, attend_sum_2), ())
         return o

@@ -13,18 +13,19 @@ import triton
 
 
 def _attend_parts_kernel(
-    q, q_strides, k_cache, k_cache_strides, v_cache, v_cache_strides, pages, lengths, attend_sum,
-    attend_max, attend_sum_2, scale, B, P, W, H: hl.constexpr, D: hl.constexpr, S: hl.constexpr,
-    KH: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_G: hl.constexpr,
-    BLOCK_T: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    q, q_strides, k_cache, k_cache_strides, v_cache, v_cache_strides, pages, lengths, o, o_strides,
+    attend_sum, attend_max, attend_sum_2, scale, B, P, W, H: hl.constexpr, D: hl.constexpr,
+    S: hl.constexpr, KH: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_G: hl.constexpr, BLOCK_T: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             q.stride(0), k_cache.stride(0), v_cache.stride(0), pages.stride(1), lengths.stride(0),
-            attend_sum.stride(0), attend_sum.stride(1), attend_sum.stride(2), attend_sum.stride(3),
-            attend_sum.stride(4), attend_max.stride(0), attend_max.stride(1), attend_max.stride(2),
-            attend_max.stride(3), attend_sum_2.stride(0), attend_sum_2.stride(1),
-            attend_sum_2.stride(2), attend_sum_2.stride(3)
+            o.stride(0), attend_sum.stride(0), attend_sum.stride(1), attend_sum.stride(2),
+            attend_sum.stride(3), attend_sum.stride(4), attend_max.stride(0), attend_max.stride(1),
+            attend_max.stride(2), attend_max.stride(3), attend_sum_2.stride(0),
+            attend_sum_2.stride(1), attend_sum_2.stride(2), attend_sum_2.stride(3)
         ))
     for b_tile, kh_tile, g, part_tile in hl.tile(
         [B, KH, H // KH, SPLIT_T], block_size=[1, 1, BLOCK_G, 1]
@@ -37,9 +38,10 @@ def _attend_parts_kernel(
         d = hl.arange(BLOCK_D)
         g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
         d_ok = (d < D) | (D == BLOCK_D)
+        in_q = hd < H
         q_tile = hl.load(
             q, [_offset(q_strides, (b, hd[:, None], d[None, :]))],
-            extra_mask=g_ok[:, None] & d_ok[None, :] & (hd < H)[:, None]
+            extra_mask=g_ok[:, None] & d_ok[None, :] & in_q[:, None]
         )
         max_t = hl.full([g], float("-inf"), torch.float32)
         attend_sum_tile = hl.zeros([BLOCK_D, g], torch.float32)
@@ -96,9 +98,25 @@ def _attend_parts_kernel(
                 v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
             )
             sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-        hl.store(attend_sum, [b, kh, g, part, d], attend_sum_tile.T, extra_mask=d_ok[None, :])
-        attend_max[b, kh, g, part] = max_t
-        attend_sum_2[b, kh, g, part] = torch.sum(sum_t_terms, 0)
+        sum_t = torch.sum(sum_t_terms, 0)
+        hl.store(
+            attend_sum, [b, kh, g, part, d], attend_sum_tile.T,
+            extra_mask=d_ok[None, :] & hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        hl.store(
+            attend_max, [b, kh, g, part], max_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        hl.store(
+            attend_sum_2, [b, kh, g, part], sum_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+        hl.store(
+            o, [_offset(o_strides, (b, hd[:, None], d[None, :]))], o_tile.to(X).T,
+            extra_mask=g_ok[:, None]
+            & d_ok[None, :]
+            & in_q[:, None]
+            & hl.full([], SPLIT_T == 1, torch.bool)
+        )
 
 
 # Merges the parts.
@@ -264,7 +282,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -465,12 +483,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -622,7 +641,7 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "DOT": DOT
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT
             },
             modes=(DOT,),
             programs=B * KH * _cdiv(H // KH, BLOCK_G) * SPLIT_T,
@@ -642,7 +661,8 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
     )
     _layouts = (
         _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,)),
+        _Layout((0,))
     )
     return _Launch(
         _attend_parts_kernel, _gpu, _choices, _shape, (B, P, W), _layouts, rank=4, steady="STEADY",
@@ -659,7 +679,7 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T):
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
                 "BLOCK_PART": BLOCK_PART, "X": X
             },
-            programs=B * KH * (H // KH) * _cdiv(D, BLOCK_D),
+            programs=B * KH * (H // KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
             plain=BLOCK_PART * BLOCK_D,
         )
 
@@ -721,7 +741,7 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
             "attend_sum_2", (B, KH, H // KH, SPLIT_T), torch.float32, _device, False
         )
         _launches["attend_parts"](
-            (q, k_cache, v_cache, pages, lengths, attend_sum, attend_max, attend_sum_2), (scale,)
+            (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
         _launches["attend"]((o, attend_sum, attend_max, attend_sum_2), ())
         return o

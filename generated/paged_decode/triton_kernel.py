@@ -12,10 +12,10 @@ import triton.language as tl
 
 @triton.jit
 def _attend_parts_kernel(
-    q, k_cache, v_cache, pages, lengths, attend_sum, attend_max, attend_sum_2, scale, P, W,
+    q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P, W,
     H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
     pid = _program(turn).to(INDEX)
@@ -31,8 +31,9 @@ def _attend_parts_kernel(
     d = tl.arange(0, BLOCK_D)
     g_ok = (g < H // KH) | (H // KH % BLOCK_G == 0)
     d_ok = (d < D) | (D == BLOCK_D)
+    in_q = hd < H
     q_tile = tl.load(
-        _at(q, (b, hd[:, None], d[None, :])), g_ok[:, None] & d_ok[None, :] & (hd < H)[:, None], 0.0
+        _at(q, (b, hd[:, None], d[None, :])), g_ok[:, None] & d_ok[None, :] & in_q[:, None], 0.0
     )
     max_t = tl.full((BLOCK_G,), float("-inf"), tl.float32)
     attend_sum_tile = tl.zeros((BLOCK_D, BLOCK_G), tl.float32)
@@ -69,25 +70,31 @@ def _attend_parts_kernel(
             v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
         )
         sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+    sum_t = tl.sum(sum_t_terms, 0)
     tl.store(
         _at(attend_sum, (b, kh, g[:, None], part, d[None, :])), tl.trans(attend_sum_tile),
-        g_ok[:, None] & d_ok[None, :]
+        g_ok[:, None] & d_ok[None, :] & (SPLIT_T > 1)
     )
-    tl.store(_at(attend_max, (b, kh, g, part)), max_t, g_ok)
-    tl.store(_at(attend_sum_2, (b, kh, g, part)), tl.sum(sum_t_terms, 0), g_ok)
+    tl.store(_at(attend_max, (b, kh, g, part)), max_t, g_ok & (SPLIT_T > 1))
+    tl.store(_at(attend_sum_2, (b, kh, g, part)), sum_t, g_ok & (SPLIT_T > 1))
+    o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+    tl.store(
+        _at(o, (b, hd[:, None], d[None, :])), tl.trans(o_tile.to(X)),
+        g_ok[:, None] & d_ok[None, :] & in_q[:, None] & (SPLIT_T == 1)
+    )
 
 
 @triton.jit
 def _attend_parts_persistent(
-    q, k_cache, v_cache, pages, lengths, attend_sum, attend_max, attend_sum_2, scale, P, W,
+    q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P, W,
     H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _attend_parts_kernel(
-            q, k_cache, v_cache, pages, lengths, attend_sum, attend_max, attend_sum_2, scale, P, W,
-            H, D, S, KH, SPLIT_T, BLOCK_D, BLOCK_G, BLOCK_T, DOT, INDEX, OVERLAP, _turn
+            q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P,
+            W, H, D, S, KH, SPLIT_T, BLOCK_D, BLOCK_G, BLOCK_T, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -280,7 +287,7 @@ def _mode(gpu, default, wanted="tf32x3", scaled=False):
         return {
             "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
         }.get(mode, mode)
-    return "tf32_native" if mode == "tf32" and gpu.since_hopper else mode
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
 
 
 class _Tile(typing.NamedTuple):
@@ -481,12 +488,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -597,7 +605,8 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=B * KH * _cdiv(H // KH, BLOCK_G) * SPLIT_T,
@@ -617,7 +626,7 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
     )
     _layouts = (
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
         _attend_parts_kernel, _gpu, _choices, _shape, (P, W), _layouts, index="INDEX",
@@ -634,7 +643,7 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T):
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
                 "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
             },
-            programs=B * KH * (H // KH) * _cdiv(D, BLOCK_D),
+            programs=B * KH * (H // KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
             plain=BLOCK_PART * BLOCK_D,
         )
 
@@ -693,7 +702,7 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
             "attend_sum_2", (B, KH, H // KH, SPLIT_T), torch.float32, _device, False
         )
         _launches["attend_parts"](
-            (q, k_cache, v_cache, pages, lengths, attend_sum, attend_max, attend_sum_2), (scale,)
+            (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
         _launches["attend"]((o, attend_sum, attend_max, attend_sum_2), ())
         return o

@@ -332,12 +332,13 @@ class _Launch:
         self.sizes, self.layouts, self.options = sizes, layouts, options
         self.config = next(choices)
         self.start = None
+        self.idle = not shape(self.config).programs
 
     def __call__(self, tensors, scalars):
         if self.start:
             return self.start(tensors, scalars)
-        while (shape := self.shape(self.config)).programs:
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+        while not self.idle:
+            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:

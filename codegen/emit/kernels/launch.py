@@ -186,10 +186,13 @@ def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
         apply("cdiv", length(c.index), c.lane.size) if c.lane else length(c.index)
         for c in plan.program.grid
     ]
+    programs, guard = chain("mul", counts, 1), plan.kernel.guard
+    if guard and guard.sized:
+        programs = apply("where", guard, programs, 0)
     needs = plan.footprint
     plain = [elements(shape).text for shape in needs.plain]
     estimates = {
-        "programs": symbols.code(chain("mul", counts, 1)).text,
+        "programs": symbols.code(programs).text,
         "held": " + ".join(elements(shape).text for shape in needs.held),
         "dots": group([f"({elements(m)}, {elements(n)})" for m, n in needs.dots])
         * bool(needs.dots),

@@ -74,11 +74,12 @@ def values(kind, text):
 
 
 @kernel_backends
-@pytest.mark.parametrize("columns", [8, 16, 32, 64])
-def test_renumbered_products_keep_their_terms_and_columns(backend, columns):
-    text = with_line(TURNED, f"schedule multiply {{ tile n = {columns} }}")
-    assert {dot.renumber for dot in values(tile.Matmul, text)} == {"k", "kn"}
-    shapes = (40, 70), (40, 32), (32, 50), (50, 40)
+@pytest.mark.parametrize("columns, tma", [(8, 1), (16, 1), (32, 0), (64, 1)])
+def test_renumbered_products_keep_their_terms_and_columns(backend, columns, tma):
+    text = with_line(TURNED, f"schedule multiply {{ tile n = {columns}, tma = {tma} }}")
+    kinds = {(x.chained, bool(x.along_rows), x.along_columns) for x in values(tile.Matmul, text)}
+    assert kinds == {(False, True, True), (True, False, True), (False, True, False)}
+    shapes = (40, 72), (40, 32), (32, 52), (52, 40)
     a, b, c, d = (whole_numbers(*shape, seed=n) for n, shape in enumerate(shapes))
     want = a.double().T @ b.double() @ c.double() + a.double().T @ d.double().T
     expect(function(text, backend)(a, b, c, d), want)

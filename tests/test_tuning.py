@@ -132,6 +132,28 @@ def test_only_checked_configs_are_saved_beside_other_gpus_entries(tmp_path):
     assert c.unique().tolist() == [33]
 
 
+def test_a_search_cut_short_never_replaces_a_record_that_it_has_not_tried(tmp_path):
+    path, record = tmp_path / "product.kdsl", tmp_path / "product.tune.json"
+    path.write_text(SPEC)
+
+    heuristic = {"multiply": chosen(driver.build(SPEC), 64)}
+
+    def search_through(*times):
+        tuning = search.Tuning(path, ["triton"])
+        (problem,) = tuning.problems
+        for microseconds in times:
+            configs = problem.propose([]).configs or heuristic
+            problem.record(Outcome(configs, microseconds, accepted=True))
+        return tuning.save()
+
+    assert search_through(9, 5)
+    before = record.read_text()
+    assert not search_through(9)
+    assert record.read_text() == before
+    assert search_through(9, 5)
+    assert record.read_text() == before
+
+
 @pytest.mark.gpu
 def test_ctrl_c_keeps_what_was_found(tmp_path, monkeypatch):
     path = tmp_path / "product.kdsl"

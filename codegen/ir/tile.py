@@ -104,14 +104,18 @@ class Matmul(Value):
     """args[0] times args[1], summed over `lane`, plus args[2] if there is one.
 
     Its lanes are those of both operands, then those of the first, then those of the second. If it
-    is `shuffled`, args[0] is fp8 that has yet to be transposed, and widened to f16. `renumber`
-    names the lanes whose order matters in tf32: "k" for the summed one, "n" for the columns.
+    is `shuffled`, args[0] is fp8 that has yet to be transposed, and widened to f16.
     """
 
     lane: Lane
     product: Product
     shuffled: bool = False
-    renumber: str = ""
+    # Where its operands come from, as far as tf32 instructions need them rearranged.
+    chained: bool = False  # the first comes from another dot
+    along_rows: Tensor | None = (
+        None  # the first is a tile of this, whose memory runs along the rows
+    )
+    along_columns: bool = False  # the second is loaded, and its memory runs along the columns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

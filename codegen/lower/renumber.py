@@ -22,9 +22,13 @@ def mark_renumbering(program: tile.Program) -> tile.Program:
             return dot
         rows, columns = dot.lanes
         a, b = (list(_origins(operand, sources)) for operand in dot.args[:2])
-        depth = any(isinstance(x, Matmul) or _runs_along(x, rows) for x in a)
-        width = bool(b) and all(_runs_along(x, columns) for x in b)
-        return replace(dot, renumber="k" * depth + "n" * width)
+        turned = (x.tensor for x in a if isinstance(x, Access) and _runs_along(x, rows))
+        return replace(
+            dot,
+            chained=any(isinstance(x, Matmul) for x in a),
+            along_rows=next(turned, None),
+            along_columns=bool(b) and all(_runs_along(x, columns) for x in b),
+        )
 
     return replace(program, body=tile.map_steps(program.body, mark))
 

@@ -25,6 +25,7 @@ class Problem:
     backend: str
     space: Space
     seeds: list[Configs] = field(default_factory=list)  # what an earlier run found
+    recorded: bool = False  # the first seed is the entry that this search will replace
     best: Outcome | None = None
     outcomes: list[Outcome] = field(default_factory=list)  # the heuristic's first
     started: int = 0
@@ -35,11 +36,21 @@ class Problem:
     def to_beat(self) -> float:
         return self.best.microseconds or math.inf if self.best else math.inf
 
+    @property
+    def has_baselines(self) -> bool:
+        """Whether the heuristic's config and the recorded one are done. No budget cuts them off."""
+        if len(self.outcomes) != 1 or not self.recorded or not self.outcomes[0].microseconds:
+            return bool(self.outcomes)
+        first = self.outcomes[0].configs
+        return self.space.restrict(self.seeds[0], first) == first
+
     def propose(self, siblings: Iterable["Problem"]) -> Trial | None:
-        """The next candidate. None until the first is done, and when nothing new can be found."""
+        """The next candidate. None while a baseline runs, and when nothing new can be found."""
         if not self.started:
             self.started = 1
             return self.first
+        if not self.has_baselines and self.started > len(self.outcomes):
+            return None
         for configs in self._candidates(siblings):
             if _key(configs) not in self._seen:
                 self._seen.add(_key(configs))

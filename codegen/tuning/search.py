@@ -61,12 +61,14 @@ class Tuning:
             subject = Subject(path, text, build.files["reference.py"], bench)
             seeds = [x for x in earlier if (x.sizes, x.types) == (case.sizes, case.types)]
             for backend in [name for name in PRINTERS if name in (backends or PRINTERS)]:
-                seeds.sort(key=lambda entry: entry.backend != backend)
+                seeds.sort(key=lambda x: (x.backend != backend, x.gpu != self.gpu.name))
+                recorded = any((x.backend, x.gpu) == (backend, self.gpu.name) for x in seeds)
+                earlier_configs = [x.configs for x in seeds]
                 for kernels in units(self.plan):
                     names = tuple(kernel.kernel.name for kernel in kernels)
                     first = Trial(subject, build.files[f"{backend}_kernel.py"], names, {})
                     space = space_of(kernels, case, self.gpu.arch)
-                    self.problems.append(Problem(first, backend, space, [x.configs for x in seeds]))
+                    self.problems.append(Problem(first, backend, space, earlier_configs, recorded))
         self._owners: dict[int, Problem] = {}
 
     def _entries(self) -> list[records.Entry]:
@@ -81,14 +83,14 @@ class Tuning:
         return max(1, min(len(os.sched_getaffinity(0)), int(fitting)))
 
     def search(self, workers: Workers, budget: float) -> None:
-        """The budget does not cut short the first candidate of any case."""
+        """The budget does not cut short the baselines of any case."""
         start = time.monotonic()
         form = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
         with tqdm(desc=self.op.name, total=budget, bar_format=form, disable=None) as bar:
             while (now := time.monotonic() - start) < budget or not all(
-                p.outcomes for p in self.problems
+                p.has_baselines for p in self.problems
             ):
-                workers.assign(partial(self._choose, only_first=now >= budget))
+                workers.assign(partial(self._choose, only_baselines=now >= budget))
                 if not workers.busy:
                     break
                 for trial, result in workers.poll(lambda trial: self._owners[id(trial)].to_beat):
@@ -98,7 +100,7 @@ class Tuning:
                 bar.n = min(now, budget)
                 bar.set_postfix(tried=sum(len(problem.outcomes) for problem in self.problems))
 
-    def _choose(self, last: Trial | None, only_first: bool) -> Trial | None:
+    def _choose(self, last: Trial | None, only_baselines: bool) -> Trial | None:
         """Shares trials out by the time at stake, and spares a worker new inputs where it can."""
         totals: Counter[tuple[Subject, str]] = Counter()
         for problem in (problem for problem in self.problems if problem.best):
@@ -118,7 +120,8 @@ class Tuning:
                 for p in self.problems
                 if p is not problem and p.first.kernels == problem.first.kernels
             )
-            if not (only_first and problem.started) and (trial := problem.propose(siblings)):
+            done = only_baselines and problem.has_baselines
+            if not done and (trial := problem.propose(siblings)):
                 self._owners[id(trial)] = problem
                 return trial
         return None
@@ -144,6 +147,9 @@ class Tuning:
         if failed := next((problem for problem in problems if not problem.best), None):
             reason = failed.outcomes[0].problem if failed.outcomes else "not reached"
             print(f"{where}: no config; {reason}")
+            return None
+        if not all(problem.has_baselines for problem in problems):
+            print(f"{where}: stopped before the recorded config was tried, so that one stays")
             return None
         configs: dict[str, dict[str, int | str]] = {}
         for problem in problems:

@@ -314,6 +314,10 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
     if any("16" in mode for mode in shape(config).modes):
         tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
         config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
+    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
+        config["tma"] = int(
+            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
+        )
     free = [knob for knob in tiles if knob not in pins]
     _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
     needs = shape(config)

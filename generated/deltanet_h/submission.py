@@ -52,7 +52,7 @@ def _chunk_h_kernel(
                 t_ok[:, None], fresh * torch.exp2((last - g_tile) * 1.4426950408889634)[:, None],
                 0.0
             )
-            state = _renumbered_dot(k_tile, value_2, value, DOT, "k")
+            state = _dot(k_tile, value_2, value, DOT)
 
 
 def _offset(strides, index):
@@ -113,35 +113,6 @@ def _dot(a, b, acc, MODE, transpose=""):
         acc = hl.dot(a_high, b_high, acc=acc, out_dtype=torch.float32)
     else:
         acc = hl.dot(a, b, acc=acc, out_dtype=torch.float32)
-    return acc
-
-
-def _renumbered_dot(a, b, acc, MODE, lanes, transpose=""):
-    """acc + a @ b, for operands that Hopper must rearrange if it multiplies them in tf32.
-
-    The terms ("k") or the columns ("n") are renumbered, which is free, so that this takes no
-    shuffles and meets no conflicts in shared memory.
-    """
-    K = b.shape[1] if transpose == "b" or transpose == "ab" else b.shape[0]
-    N = b.shape[0] if transpose == "b" or transpose == "ab" else b.shape[1]
-    if N >= 16 and (MODE == "tf32_native" or _INTERPRETED and MODE == "tf32"):
-        if transpose == "a" or transpose == "ab":
-            a = a.T
-        if transpose == "b" or transpose == "ab":
-            b = b.T
-        M = a.shape[0]
-        if lanes != "n":  # a thread takes terms i and i + 4 of each 8
-            a = a.reshape(M, K // 8, 4, 2).permute(0, 1, 3, 2).reshape(M, K)
-            b = b.reshape(K // 8, 4, 2, N).permute(0, 2, 1, 3).reshape(K, N)
-        if lanes != "k" and N >= 32:  # a thread has loaded 4 neighbouring columns
-            b = b.reshape(K, N // 4, 4).permute(0, 2, 1).reshape(K, N)
-            if acc is not None:
-                acc = acc.reshape(M, N // 4, 4).permute(0, 2, 1).reshape(M, N)
-            acc = _dot(a, b, acc, MODE).reshape(M, 4, N // 4).permute(0, 2, 1).reshape(M, N)
-        else:
-            acc = _dot(a, b, acc, MODE)
-    else:
-        acc = _dot(a, b, acc, MODE, transpose)
     return acc
 
 
@@ -320,6 +291,10 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
     if any("16" in mode for mode in shape(config).modes):
         tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
         config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
+    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
+        config["tma"] = int(
+            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
+        )
     free = [knob for knob in tiles if knob not in pins]
     _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
     needs = shape(config)
@@ -366,13 +341,13 @@ _TUNED = [
         "chunk_h": {"stages": 3, "tile n": 64, "tma": 0, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (1, 64, 64, "f32"), (1, 64), True, {
-        "chunk_h": {"precision dot": "tf32", "stages": 3, "tma": 1},
+        "chunk_h": {"precision dot": "tf32", "stages": 3, "tma": 0},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (3, 64, 64, "f32"), (2, 512), True, {
         "chunk_h": {"precision dot": "tf32", "stages": 3, "tile n": 8, "tma": 0, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (3, 64, 64, "f32"), (2, 1024), True, {
-        "chunk_h": {"precision dot": "tf32", "stages": 3, "tile n": 8, "tma": 0, "warps": 4},
+        "chunk_h": {"precision dot": "tf32", "stages": 4, "tile n": 8, "tma": 1, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (4, 100, 100, "f32"), (3, 1024), True, {
         "chunk_h": {"precision dot": "tf32", "stages": 3, "tile n": 16, "tma": 1, "warps": 4},
@@ -381,7 +356,7 @@ _TUNED = [
         "chunk_h": {"precision dot": "tf32", "stages": 5, "tile n": 16, "tma": 0, "warps": 4},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (16, 128, 128, "f32"), (4, 4096), True, {
-        "chunk_h": {"precision dot": "tf32", "stages": 3, "tile n": 32, "tma": 1, "warps": 8},
+        "chunk_h": {"precision dot": "tf32", "stages": 3, "tile n": 64, "tma": 1, "warps": 8},
     }),
 ]
 
@@ -637,7 +612,7 @@ def _chunk_h_launch(_gpu, _record, C, B, T, H, K, V, X):
     if B * H == 1:
         _pins |= {"tile n": 8, "warps": 4}
     _choices = _configs(
-        _gpu, _tiles, _shape, {"precision dot": "bf16x3", "stages": 4, "tma": 0}, _pins
+        _gpu, _tiles, _shape, {"precision dot": "bf16x3", "stages": 4, "tma": "if padded"}, _pins
     )
     _layouts = (
         _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),

@@ -47,14 +47,14 @@ def _chunk_o_kernel(
             k_tile = hl.load(k, [b, j, hd, d], extra_mask=j_ok[:, None])
             h_tile = h[b, c, hd, d, n]
             score = _dot(q_tile, k_tile, score, DOT, transpose="b")
-            dot_d = _renumbered_dot(q_tile, h_tile, dot_d, DOT, "n")
+            dot_d = _renumbered_dot(q_tile, h_tile, dot_d, DOT, terms=False, columns=True)
         carried = dot_d * torch.exp2(g_tile * 1.4426950408889634)[:, None]
         decayed = torch.where(
             i[:, None] >= j[None, :],
             score * torch.exp2((g_tile[:, None] - g_tile_2[None, :]) * 1.4426950408889634), 0.0
         )
         local = _renumbered_dot(
-            torch.where(j_ok[None, :], decayed, 0.0), v_tile, carried, DOT, "kn"
+            torch.where(j_ok[None, :], decayed, 0.0), v_tile, carried, DOT, terms=True, columns=True
         )
         hl.store(o, [b, i, hd, n], (local * scale).to(X), extra_mask=i_ok[:, None])
 
@@ -116,11 +116,11 @@ def _dot(a, b, acc, MODE, transpose=""):
     return acc
 
 
-def _renumbered_dot(a, b, acc, MODE, lanes, transpose=""):
+def _renumbered_dot(a, b, acc, MODE, terms, columns, transpose=""):
     """acc + a @ b, for operands that Hopper must rearrange if it multiplies them in tf32.
 
-    The terms ("k") or the columns ("n") are renumbered, which is free, so that this takes no
-    shuffles and meets no conflicts in shared memory.
+    The `terms` or the `columns` are renumbered, which is free, so that this takes no shuffles and
+    meets no conflicts in shared memory.
     """
     K = b.shape[1] if transpose == "b" or transpose == "ab" else b.shape[0]
     N = b.shape[0] if transpose == "b" or transpose == "ab" else b.shape[1]
@@ -130,10 +130,10 @@ def _renumbered_dot(a, b, acc, MODE, lanes, transpose=""):
         if transpose == "b" or transpose == "ab":
             b = b.T
         M = a.shape[0]
-        if lanes != "n":  # a thread takes terms i and i + 4 of each 8
+        if terms:  # a thread takes terms i and i + 4 of each 8
             a = a.reshape(M, K // 8, 4, 2).permute(0, 1, 3, 2).reshape(M, K)
             b = b.reshape(K // 8, 4, 2, N).permute(0, 2, 1, 3).reshape(K, N)
-        if lanes != "k" and N >= 32:  # a thread has loaded 4 neighbouring columns
+        if columns and N >= 32:  # a thread has loaded 4 neighbouring columns
             b = b.reshape(K, N // 4, 4).permute(0, 2, 1).reshape(K, N)
             if acc is not None:
                 acc = acc.reshape(M, N // 4, 4).permute(0, 2, 1).reshape(M, N)
@@ -334,6 +334,10 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
     if any("16" in mode for mode in shape(config).modes):
         tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
         config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
+    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
+        config["tma"] = int(
+            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
+        )
     free = [knob for knob in tiles if knob not in pins]
     _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
     needs = shape(config)
@@ -383,26 +387,26 @@ _TUNED = [
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (1, 64, 64, "f32"), (1, 64), True, {
         "chunk_o": {
-            "persistent": 0, "precision dot": "tf32", "stages": 4, "tile d": 16, "tile n": 16,
-            "tma": 0, "warps": 4
+            "persistent": 0, "precision dot": "tf32", "stages": 5, "tile d": 32, "tile n": 16,
+            "tma": 1, "warps": 4
         },
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (3, 64, 64, "f32"), (2, 512), True, {
         "chunk_o": {
-            "persistent": 0, "precision dot": "tf32", "stages": 4, "tile d": 32, "tile n": 32,
+            "persistent": 0, "precision dot": "tf32", "stages": 2, "tile d": 64, "tile n": 32,
             "tma": 0, "warps": 4
         },
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (3, 64, 64, "f32"), (2, 1024), True, {
         "chunk_o": {
-            "persistent": 0, "precision dot": "tf32", "stages": 6, "tile d": 64, "tile n": 16,
-            "tma": 1, "warps": 4
+            "persistent": 0, "precision dot": "tf32", "stages": 4, "tile d": 32, "tile n": 64,
+            "tma": 0, "warps": 4
         },
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (4, 100, 100, "f32"), (3, 1024), False, {
         "chunk_o": {
             "persistent": 0, "precision dot": "bf16x3", "stages": 3, "tile d": 16, "tile n": 128,
-            "tma": 0, "warps": 4
+            "tma": 1, "warps": 4
         },
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (8, 64, 64, "f32"), (4, 2048), False, {
@@ -411,9 +415,9 @@ _TUNED = [
             "tma": 0, "warps": 4
         },
     }),
-    ("NVIDIA H100 80GB HBM3", "sm90", (16, 128, 128, "f32"), (4, 4096), False, {
+    ("NVIDIA H100 80GB HBM3", "sm90", (16, 128, 128, "f32"), (4, 4096), True, {
         "chunk_o": {
-            "persistent": 0, "precision dot": "bf16x3", "stages": 4, "tile d": 32, "tile n": 64,
+            "persistent": 0, "precision dot": "tf32", "stages": 5, "tile d": 32, "tile n": 64,
             "tma": 0, "warps": 4
         },
     }),

@@ -624,6 +624,10 @@ def _configs(gpu, tiles, shape, defaults, pins, fill=None):
     if any("16" in mode for mode in shape(config).modes):
         tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
         config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
+    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
+        config["tma"] = int(
+            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
+        )
     free = [knob for knob in tiles if knob not in pins]
     _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
     needs = shape(config)
@@ -658,35 +662,35 @@ _TUNED = [
         },
         "expert_down": {
             "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
-            "tma": 0, "warps": 8
+            "tma": 1, "warps": 8
         },
         "expert_up": {
             "group": 32, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
             "tma": 1, "warps": 8
         },
-        "route": {"persistent": 0, "stages": 4, "tile d": 256, "tile m": 16, "tma": 0, "warps": 4},
+        "route": {"persistent": 0, "stages": 3, "tile d": 256, "tile m": 16, "tma": 0, "warps": 4},
         "shared_up": {
-            "group": 16, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 64, "tile m": 128,
+            "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
             "tma": 0, "warps": 8
         },
         "sort_expert": {"stages": 3, "tile flat": 8192, "warps": 8},
     }),
     ("NVIDIA H100 80GB HBM3", "sm90", (7168, 32, 2048, 2048), (8192,), False, {
         "combine": {
-            "group": 16, "persistent": 0, "stages": 3, "tile d": 256, "tile f": 64, "tile m": 128,
+            "group": 8, "persistent": 0, "stages": 3, "tile d": 256, "tile f": 64, "tile m": 128,
             "tma": 0, "warps": 8
         },
         "expert_down": {
-            "group": 16, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
+            "group": 8, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
             "tma": 0, "warps": 8
         },
         "expert_up": {
-            "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tma": 0, "warps": 8
+            "group": 16, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
+            "tma": 1, "warps": 8
         },
         "route": {"persistent": 0, "stages": 3, "tile d": 256, "tile m": 32, "tma": 0, "warps": 4},
         "shared_up": {
-            "group": 32, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 64, "tile m": 128,
+            "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
             "tma": 0, "warps": 8
         },
         "sort_expert": {"stages": 3, "tile flat": 8192, "warps": 8},

@@ -18,7 +18,8 @@ from codegen.plan.schedules import Config, Pin
 from codegen.plan.tiles import CHAINED_COLUMNS, Tile
 from codegen.planner import KernelPlan, split_knob
 
-_DEFAULTS = {"group": 8, "tma": 0, "persistent": 0}
+_DEFAULTS: Config = {"stages": 3, "group": 8, "tma": 0, "persistent": 0}
+_IN_RECURRENCE: Config = {"stages": 4, "tma": "if padded"}
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,7 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         comment=plan.kernel.comment,
         source=source,
         tiles=[(knob, _tile(tile, symbols)) for knob, tile in tiles.items()],
-        defaults=defaults
-        | _stages(plan)
-        | {knob: n for knob, n in _DEFAULTS.items() if knob in plan.knobs},
+        defaults=defaults | _launch_options(plan),
         given=given,
         pins=[(_condition(pin, symbols), pin.config) for pin in plan.pins],
         fill=_fill(plan, symbols),
@@ -99,10 +98,11 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
     )
 
 
-def _stages(plan: KernelPlan) -> Config:
+def _launch_options(plan: KernelPlan) -> Config:
     """A recurrence has no other work to hide its loads behind, so it runs further ahead."""
     loops = (step for step in steps(plan.program.body) if isinstance(step, Loop))
-    return {"stages": 4 if any(loop.recurrence for loop in loops) else 3}
+    options = _DEFAULTS | (_IN_RECURRENCE if any(loop.recurrence for loop in loops) else {})
+    return {knob: value for knob, value in options.items() if knob in plan.knobs}
 
 
 def _tile(tile: Tile, symbols: Symbols) -> str:

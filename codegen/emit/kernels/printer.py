@@ -224,8 +224,8 @@ class Printer(ABC):
             function = "_dot"
             if dot.shuffled:
                 function, extra = "_shuffled_dot", [*extra, self.symbols.extra("SHUFFLE")]
-            elif dot.renumber and self.plan.may_use(dot.product, "tf32"):
-                function, extra = "_renumbered_dot", [*extra, f'"{dot.renumber}"']
+            elif renumbered := self._renumbered(dot):
+                function, extra = "_renumbered_dot", [*extra, *renumbered]
             extra += [f'transpose="{flips}"'] if flips else []
             operands = [self.code(a), self.code(b), self.code(start[0]) if start else "None"]
             return Code(f"{function}({', '.join(map(str, [*operands, mode, *extra]))})")
@@ -236,6 +236,20 @@ class Printer(ABC):
         if max(map(len, (batch, rows, columns))) == 1:
             return code
         return fill("{0}.reshape({1})", code, group([self.width((lane,)) for lane in dot.lanes]))
+
+    def _renumbered(self, dot: tile.Matmul) -> list[str]:
+        """The arguments of `_renumbered_dot`, if it can pay.
+
+        Triton lays a tile out in shared memory to suit the dot, but the copy engine has one layout.
+        """
+        terms = "True" if dot.chained else dot.along_rows and self.is_copied(dot.along_rows)
+        if not ((terms or dot.along_columns) and self.plan.may_use(dot.product, "tf32")):
+            return []
+        return [f"terms={terms or False}", f"columns={dot.along_columns}"]
+
+    def is_copied(self, tensor: Tensor) -> str | None:
+        """The test that the copy engine (TMA) loads a tensor, where a kernel can know."""
+        return None
 
     def _merged(self, value: Value, *groups: Lanes) -> Code:
         """A value with one dimension for each group of lanes that is not empty."""

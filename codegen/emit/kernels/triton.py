@@ -8,7 +8,7 @@ from codegen.emit.kernels.symbols import Symbols
 from codegen.ir import tile
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, known
-from codegen.ir.maths import Symbol
+from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.tile import Access, Counter, Lanes, Value
 from codegen.lower.tidy import tidy
 from codegen.plan.footprint import block_shape, blocks
@@ -142,6 +142,9 @@ class TritonPrinter(Printer):
                 blocks += ", TRANSPOSE=True" * flipped
                 return Code(f"_load({self._address(access)}, {self.mask(access)}, {blocks})")
         return super().code(value)
+
+    def is_copied(self, tensor: Tensor) -> str | None:
+        return f"{self._blocks[tensor][0]} is not None" if tensor in self._blocks else None
 
     def form(self, value: Value, op: str) -> str:
         needs_tensor = op in ("log1p", "tanh", "softplus", "sortable") and not value.lanes

@@ -765,13 +765,13 @@ _TUNED = [
             "tma": 1, "warps": 8
         },
         "expert_up": {
-            "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tma": 0, "warps": 8
+            "group": 32, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
+            "tma": 1, "warps": 8
         },
-        "route": {"persistent": 0, "stages": 3, "tile d": 256, "tile m": 16, "tma": 0, "warps": 4},
+        "route": {"persistent": 0, "stages": 4, "tile d": 256, "tile m": 16, "tma": 0, "warps": 2},
         "shared_up": {
-            "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tma": 0, "warps": 8
+            "group": 8, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
+            "tma": 1, "warps": 8
         },
         "sort_expert": {"stages": 3, "tile flat": 8192, "warps": 8},
     }),
@@ -781,17 +781,17 @@ _TUNED = [
             "tma": 1, "warps": 8
         },
         "expert_down": {
-            "group": 8, "persistent": 0, "stages": 4, "tile d": 256, "tile f": 64, "tile m": 128,
+            "group": 16, "persistent": 0, "stages": 5, "tile d": 256, "tile f": 32, "tile m": 128,
             "tma": 0, "warps": 8
         },
         "expert_up": {
-            "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
+            "group": 16, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
             "tma": 1, "warps": 8
         },
         "route": {"persistent": 0, "stages": 4, "tile d": 128, "tile m": 64, "tma": 0, "warps": 4},
         "shared_up": {
-            "group": 8, "persistent": 0, "stages": 3, "tile d": 64, "tile f": 128, "tile m": 128,
-            "tma": 0, "warps": 8
+            "group": 8, "persistent": 0, "stages": 4, "tile d": 64, "tile f": 128, "tile m": 128,
+            "tma": 1, "warps": 8
         },
         "sort_expert": {"stages": 3, "tile flat": 8192, "warps": 8},
     }),

@@ -175,3 +175,26 @@ def test_a_hint_that_cannot_be_followed_gets_a_located_warning(text, start):
 
 def test_a_schedule_that_is_followed_gets_no_warning():
     assert not driver.build(with_settings("schedule multiply { tile n = 32, warps = 8 }")).warnings
+
+
+def test_the_heuristic_grows_no_loop_into_a_tile_that_cannot_be_held():
+    text = """
+op deep {
+  dynamic L
+  in  x: f32[M, K, L]
+  in  w: f32[K, N]
+  out y: f32[M, N]
+  kernel all {
+    parallel m in M by auto, n in N by auto {
+      axis k in K by auto
+      axis l in L by auto
+      y[m, n] = sum(k: max(l: x[m, k, l]) * w[k, n])
+    }
+  }
+}
+"""
+    x, w = whole_numbers(16, 16, 256), whole_numbers(16, 16, seed=1)
+    module = fresh_module(text, "triton")
+    expect(module.deep(x, w), x.amax(2) @ w)
+    launch = launches(module)[0]["all"]
+    assert launch.shape(launch.config).plain <= 8192

@@ -506,7 +506,8 @@ def _heuristic(gpu, tiles, shape, config, free, fill):
         while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
             pass
         while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
-            if shape(config | {knob: config[knob] * 2}).held > shape(config).held:
+            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
+            if grown.held > now.held or grown.plain > max(now.plain, 8192):
                 break
             config[knob] *= 2
 

@@ -54,8 +54,6 @@ def _load(device):
     kind = device.type
     if kind in ("cpu", "meta"):
         from .reference import moe as function
-    elif kind == "cuda" and not torch.version.hip:
-        from .helion_kernel import moe as function
     elif kind == "cuda" and torch.version.hip:
         from .aiter_kernel import moe as function
     else:

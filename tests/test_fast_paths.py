@@ -5,6 +5,7 @@ import torch
 
 from codegen import driver
 from codegen.ir import tile
+from tests.support import DEVICE
 from tests.support.calling import (
     edited,
     example,
@@ -16,6 +17,7 @@ from tests.support.calling import (
     kernel_backends,
     launches,
     whole_numbers,
+    with_line,
 )
 
 TURNED = """
@@ -62,10 +64,6 @@ op rows {
   }
 }
 """
-
-
-def with_line(text, line):
-    return text.rstrip().removesuffix("}") + f"  {line}\n}}\n"
 
 
 def values(kind, text):
@@ -129,7 +127,7 @@ def test_a_single_part_needs_no_merge(backend, parts, started):
 @kernel_backends
 def test_a_repeated_call_still_sees_what_changed(backend):
     run = fresh_module(CHUNKS, backend).chunks
-    line = torch.arange(65.0, device=full((), 0).device)
+    line = torch.arange(65.0, device=DEVICE)
     for x in line[:32], line[:32], line[1:33], line[:64:2], line[:32]:
         expect(run(x), (x + 1).view(2, 16).sum(1))
         with torch.inference_mode():

@@ -12,6 +12,7 @@ from codegen.harness.checker import Checker
 from codegen.harness.inputs import SampleError, make_inputs
 from codegen.harness.tolerance import DEFAULTS, EXACT, Limits, limits_for, share
 from tests.support import DEVICE, generate
+from tests.support.calling import with_line
 
 DOUBLE = """op f {
   in x: f32[M]
@@ -69,10 +70,6 @@ def built(text, **bodies):
     return SimpleNamespace(op=op, files={"reference.py": reference, **files})
 
 
-def with_line(line, text=DOUBLE):
-    return text.replace("  test", f"  {line}\n  test")
-
-
 def test_one_checker_serves_many_modules():
     one = checker(DOUBLE)
     bodies = [GOOD, GOOD.replace("* 2", "* 2.01"), GOOD]
@@ -92,12 +89,12 @@ def test_elements_that_the_spec_never_stores_are_ignored():
 
 
 def test_a_tolerance_that_zeros_would_pass_fails():
-    report = check(with_line("tolerance abs = 100, norm = 1"), GOOD)
+    report = check(with_line(DOUBLE, "tolerance abs = 100, norm = 1"), GOOD)
     assert "too loose" in report.problems[0]
 
 
 def test_the_norm_catches_what_each_element_hides():
-    report = check(with_line("tolerance abs = 100"), GOOD.replace("* 2", "* 2.1"))
+    report = check(with_line(DOUBLE, "tolerance abs = 100"), GOOD.replace("* 2", "* 2.1"))
     assert "relative L2" in report.problems[0]
 
 
@@ -133,7 +130,7 @@ def test_a_tie_of_loaded_values_has_one_right_answer():
 
 def test_the_first_tolerance_that_applies_wins_and_the_type_fills_it_in():
     op, _ = read_op(
-        with_line("tolerance abs = 1 when M > 100\ntolerance rel = 2\ntolerance abs = 3")
+        with_line(DOUBLE, "tolerance abs = 1 when M > 100\ntolerance rel = 2\ntolerance abs = 3")
     )
     default, y = DEFAULTS["f32"], op.outputs[0]
     assert limits_for(op, op.tests[0], y) == Limits(default.abs, 2, default.norm)
@@ -149,7 +146,7 @@ def test_integers_are_exact_and_nans_must_match():
 
 def sampled(tmp_path, source, text=DOUBLE):
     (tmp_path / "s.py").write_text(source)
-    op, _ = read_op(with_line('sample "s.py"', text))
+    op, _ = read_op(with_line(text, 'sample "s.py"'))
     return make_inputs(op, op.tests[0], tmp_path / "f.kdsl", DEVICE)
 
 

@@ -112,9 +112,7 @@ class Matmul(Value):
     shuffled: bool = False
     # Where its operands come from, as far as tf32 instructions need them rearranged.
     chained: bool = False  # the first comes from another dot
-    along_rows: Tensor | None = (
-        None  # the first is a tile of this, whose memory runs along the rows
-    )
+    along_rows: Tensor | None = None  # the first is a tile of this, and runs along the rows
     along_columns: bool = False  # the second is loaded, and its memory runs along the columns
 
 

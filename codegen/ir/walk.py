@@ -82,6 +82,12 @@ def reads(kernel: Kernel) -> list[Tensor]:
     return list(dict.fromkeys([*loaded, *(positions.ids for positions in kernel.positions)]))
 
 
+def addresses(kernel: Kernel) -> list[tuple[Expr, ...]]:
+    """The subscripts of each load and each store."""
+    loaded = [load.subscripts for load in find(Load, *roots(kernel))]
+    return loaded + [store.subscripts for store in stores(kernel)]
+
+
 def writes(kernel: Kernel) -> list[Tensor]:
     return list(dict.fromkeys(store.tensor for store in stores(kernel)))
 

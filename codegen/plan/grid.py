@@ -1,13 +1,9 @@
 """Orders a kernel's grid, so that programs which run together touch neighbouring memory."""
 
-from collections.abc import Sequence
-
 from codegen.ir.derived import is_lane, lanes
-from codegen.ir.maths import Expr, Index, Kernel, Load
-from codegen.ir.walk import find, roots, stores
+from codegen.ir.maths import Expr, Index, Kernel
+from codegen.ir.walk import addresses, find
 from codegen.plan.layout import Layout
-
-Address = Sequence[Expr]
 
 
 def grid_order(kernel: Kernel, layout: Layout) -> list[Index]:
@@ -15,9 +11,7 @@ def grid_order(kernel: Kernel, layout: Layout) -> list[Index]:
 
     An index that some tile does not depend on stays put: its neighbours share that tile in L2.
     """
-    addresses = [load.subscripts for load in find(Load, *roots(kernel))]
-    addresses += [store.subscripts for store in stores(kernel)]
-    tiles = [address for address in addresses if any(map(lanes, address))]
+    tiles = [address for address in addresses(kernel) if any(map(lanes, address))]
 
     def overtakes(index: Index, before: Index) -> bool:
         if not tiles or any(is_lane(i) or i in layout.heaviest_last for i in (index, before)):
@@ -34,6 +28,6 @@ def grid_order(kernel: Kernel, layout: Layout) -> list[Index]:
     return grid
 
 
-def _dimensions(address: Address, index: Index) -> list[int]:
+def _dimensions(address: tuple[Expr, ...], index: Index) -> list[int]:
     """Those whose subscript depends on an index, if only through a range."""
     return [dim for dim, subscript in enumerate(address) if index in find(Index, subscript)]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
 from codegen.ir.derived import Dot, is_lane, label, lanes, tile_size
-from codegen.ir.maths import Expr, Index, Kernel, Load
+from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.types import BYTES
-from codegen.ir.walk import find, nodes, roots, stores
+from codegen.ir.walk import addresses, find, nodes, roots, stores
 from codegen.plan.layout import Kind, Layout
 
 _SMALLEST = 2  # Helion gives tiles of one element another shape
@@ -47,9 +47,7 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
     """A Tile for each lane, by its label."""
     top = roots(kernel)
     limits = [limit for dot in find(Dot, *top) for limit in _limits(dot, layout)]
-    addresses = [load.subscripts for load in find(Load, *top)]
-    addresses += [store.subscripts for store in stores(kernel)]
-    contiguous = _contiguous(addresses)
+    contiguous = _contiguous(kernel)
     chained = {label(index) for dot in find(Dot, *top) for index in _chained(dot, layout)}
     # Triton 3.6 crashes for gfx950 on a narrower store of 16-bit values that came from a dot.
     halves = [s for s in stores(kernel) if limits and {"f16", "bf16"} & set(s.tensor.type.options)]
@@ -72,9 +70,9 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
     return tiles
 
 
-def _contiguous(addresses: list[tuple[Expr, ...]]) -> set[str]:
+def _contiguous(kernel: Kernel) -> set[str]:
     """The indices that memory runs along in the largest accesses, which decide the speed."""
-    spans = {address: frozenset().union(*map(lanes, address)) for address in addresses}
+    spans = {address: frozenset().union(*map(lanes, address)) for address in addresses(kernel)}
     largest = (a for a, span in spans.items() if not any(span < other for other in spans.values()))
     return {label(index) for address in largest for at in address[-1:] for index in at.free}
 

@@ -27,6 +27,11 @@ def edited(text, old, new):
     return text.replace(old, new)
 
 
+def with_line(text, line):
+    """A spec with one more declaration, at its end."""
+    return text.rstrip().removesuffix("}") + f"  {line}\n}}\n"
+
+
 def fresh_module(text, backend, **consts):
     """A generated file that has compiled nothing yet. It allocates junk, as a busy GPU would."""
     module = modules.load(_generate(text, backend, tuple(consts.items()))[1])

@@ -8,6 +8,7 @@ import torch
 from codegen.harness import offline
 from codegen.harness.warm import Job
 from codegen.ir.op import Case
+from codegen.ir.targets import TARGETS
 from tests import oracles
 from tests.support import DEVICE, generate
 from tests.support.calling import (
@@ -85,7 +86,7 @@ def test_a_flavour_that_the_device_lacks_is_refused(backend):
 def test_an_fnuz_cache_compiles_for_gfx942():
     op, text = generate(MLA, "triton")
     job = Job.of(op, Case({"B": 1, "N": 1, "H": 16, "D": WIDTH}, {}, {}), text)
-    (kernels,) = offline.compile_all([(job, offline.TARGETS["gfx942"])])
+    (kernels,) = offline.compile_all([(job, TARGETS["gfx942"])])
     assert not isinstance(kernels, str), kernels
     assert "v_mfma" in kernels[0].assembly
 

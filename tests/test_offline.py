@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from codegen import driver
-from codegen.harness.offline import TARGETS, compile_all
+from codegen.harness.offline import compile_all
 from codegen.harness.warm import Job
+from codegen.ir.targets import TARGETS
 from tests.support import ROOT, SPECS
 from tests.support.calling import example
 

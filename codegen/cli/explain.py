@@ -9,9 +9,8 @@ from codegen.cli.errors import RUN_EXTRA, UsageError, missing_libraries
 from codegen.driver import Build
 from codegen.ir.cost import op_cost
 from codegen.ir.op import BACKENDS, Case, Op
+from codegen.ir.targets import TARGETS
 from codegen.report import facts, passes, text
-
-_ARCHS = {"nvidia": ("sm80", "sm90", "sm100"), "amd": ("gfx942", "gfx950"), "generic": ()}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--arch",
         dest="archs",
-        choices=[arch for archs in _ARCHS.values() for arch in archs],
+        choices=list(TARGETS),
         action="append",
         help="compile for this GPU only; may be repeated",
     )
@@ -66,8 +65,8 @@ def _case(op: Op, number: int | None) -> Case | None:
 
 
 def _resources(build: Build, case: Case | None, options: argparse.Namespace) -> facts.Facts:
-    targets = [options.target] if options.target else list(_ARCHS)
-    archs = list(dict.fromkeys(options.archs or (a for t in targets for a in _ARCHS[t])))
+    usual = (t.arch for t in TARGETS.values() if t.explained and options.target in (None, t.vendor))
+    archs = list(dict.fromkeys(options.archs or usual))
     if options.no_compile:
         skipped = "--no-compile was given"
     elif not archs:

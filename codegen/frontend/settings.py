@@ -8,7 +8,8 @@ from codegen.frontend import constants, expressions, syntax
 from codegen.frontend.choices import is_one_of, once_each
 from codegen.frontend.codes import Code
 from codegen.frontend.context import SCHEDULE, TOLERANCE, Context
-from codegen.ir.op import ARCHS, BACKENDS, MODES, Precision, Schedule, Tolerance
+from codegen.ir.op import BACKENDS, MODES, Precision, Schedule, Tolerance
+from codegen.ir.targets import TARGETS
 
 OPTIONS = ("warps", "stages", "group", "tma", "persistent", "programs")
 
@@ -88,7 +89,7 @@ def schedules(spec: syntax.Spec, context: Context) -> tuple[Schedule, ...]:
         if line.kernel.text not in indices:
             context.globals.unknown(line.kernel, indices, "name one of the op's kernels")
         if line.arch:
-            is_one_of(line.arch, ARCHS, "a known GPU", context.report)
+            is_one_of(line.arch, tuple(TARGETS), "a known GPU", context.report)
         for kind in filter(None, (setting.kind for setting in line.settings)):
             is_one_of(kind, _PINS, "a choice for an index", context.report)
         names = indices.get(line.kernel.text)

@@ -22,27 +22,7 @@ import torch
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
 from codegen.harness.warm import Job
-
-
-@dataclass(frozen=True)
-class Target:
-    arch: str
-    sms: int
-    shared: int  # bytes for one program
-    name: str = ""
-
-
-TARGETS = {
-    target.arch: target
-    for target in (
-        Target("sm80", 108, 166912),
-        Target("sm89", 128, 101376),
-        Target("sm90", 132, 232448, "NVIDIA H100 80GB HBM3"),
-        Target("sm100", 148, 232448),
-        Target("gfx942", 304, 65536),
-        Target("gfx950", 256, 163840),
-    )
-}
+from codegen.ir.targets import Target
 
 
 @dataclass(frozen=True)
@@ -112,8 +92,8 @@ def compile_job(
 def _driver(target: Target) -> SimpleNamespace:
     from triton.backends.compiler import GPUTarget
 
-    amd = target.arch.startswith("gfx")
-    gpu = GPUTarget("hip", target.arch, 64) if amd else GPUTarget("cuda", int(target.arch[2:]), 32)
+    backend = {"amd": ("hip", target.arch), "nvidia": ("cuda", target.generation)}[target.vendor]
+    gpu = GPUTarget(*backend, target.warp)
     return SimpleNamespace(
         get_current_target=lambda: gpu,
         get_current_device=lambda: target.arch,

@@ -10,6 +10,7 @@ from functools import cache
 import torch
 
 from codegen.ir.cost import Cost
+from codegen.ir.targets import TARGETS
 
 Call = Callable[[], object]
 
@@ -32,14 +33,12 @@ class Roofline:
         return cost.bytes / self.bandwidth >= cost.flops / self.compute
 
 
-_KNOWN = {"NVIDIA H100 80GB HBM3": Roofline(3.0e6, 790e6)}
-
-
 @cache
 def roofline() -> Roofline:
     """Of the current GPU: known figures, or else those of a large copy and a large product."""
-    if known := _KNOWN.get(torch.cuda.get_device_name()):
-        return known
+    for target in TARGETS.values():
+        if target.peak and target.name == torch.cuda.get_device_name():
+            return Roofline(*target.peak)
     size = 8192
     source = torch.randn(size, size, device="cuda", dtype=torch.float16)
     copy, product = graph_us(source.clone), graph_us(lambda: source @ source)

@@ -6,6 +6,7 @@ from codegen.driver import Build
 from codegen.harness import offline
 from codegen.harness.warm import Job
 from codegen.ir.op import Case
+from codegen.ir.targets import TARGETS
 from codegen.report.facts import Facts
 
 
@@ -13,15 +14,15 @@ def compile_for(build: Build, case: Case, archs: Sequence[str]) -> list[Facts]:
     """Compiles the planner's choice for each architecture, with the config of a real call."""
     backends = [_backend(build, arch) for arch in archs]
     work = [
-        (Job.of(build.op, case, build.files[f"{backend}_kernel.py"]), offline.TARGETS[arch])
+        (Job.of(build.op, case, build.files[f"{backend}_kernel.py"]), TARGETS[arch])
         for arch, backend in zip(archs, backends, strict=True)
     ]
     return [
         {
             "arch": arch,
             "backend": backend,
-            "shared_limit": offline.TARGETS[arch].shared,
-            "spill_unit": "registers" if arch.startswith("gfx") else "bytes",
+            "shared_limit": TARGETS[arch].shared,
+            "spill_unit": "registers" if TARGETS[arch].vendor == "amd" else "bytes",
             "problem": outcome.strip() if isinstance(outcome, str) else None,
             "kernels": [] if isinstance(outcome, str) else list(map(_usage, outcome)),
         }
@@ -31,7 +32,7 @@ def compile_for(build: Build, case: Case, archs: Sequence[str]) -> list[Facts]:
 
 def _backend(build: Build, arch: str) -> str:
     """A library's kernels cannot be compiled here, so our own Triton stands in for them."""
-    backend = build.plan.choices["amd" if arch.startswith("gfx") else "nvidia"].backend
+    backend = build.plan.choices[TARGETS[arch].vendor].backend
     return backend if backend == "helion" else "triton"
 
 

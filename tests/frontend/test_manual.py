@@ -8,7 +8,8 @@ import pytest
 from codegen.frontend import limits, read_op
 from codegen.frontend.builtins import CALLABLE, CONSTANTS
 from codegen.frontend.settings import OPTIONS
-from codegen.ir.op import ARCHS, MODES
+from codegen.ir.op import MODES
+from codegen.ir.targets import TARGETS
 from tests.frontend.support import KEYWORDS, ROOT
 
 MANUAL = (ROOT / "docs" / "language.md").read_text(encoding="utf-8")
@@ -23,7 +24,7 @@ def test_an_example_is_accepted_without_warnings(text):
 
 def test_the_manual_names_every_word():
     named = set(re.findall(r"\w+", MANUAL))
-    assert {*KEYWORDS, *CALLABLE, *CONSTANTS, *OPTIONS, *ARCHS, *MODES} - named == set()
+    assert {*KEYWORDS, *CALLABLE, *CONSTANTS, *OPTIONS, *TARGETS, *MODES} - named == set()
 
 
 def test_the_manual_states_the_limits():

@@ -1,0 +1,69 @@
+"""The GPUs that the compiler knows. Generated files carry a printed copy of what they need."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Vendor = Literal["nvidia", "amd"]
+Trait = Literal[
+    "tf32",  # its matrix units take tf32
+    "tf32x3",  # and Triton builds an f32 product from three of those
+    "native_rounding",  # one instruction rounds to tf32, and bf16 widens in pairs
+    "overlap",  # a launch may overlap the end of the kernel before it
+    "tma",  # it has a copy engine
+    "any_fp8",  # it reads the flavour of fp8 that it does not compute in
+    "slow_fp8_transpose",  # it loads a transposed fp8 operand a byte at a time
+    "no_narrow_pipeline",  # Triton 3.6 crashes in pipelining a dot under 16 columns
+]
+
+
+@dataclass(frozen=True)
+class Target:
+    """An architecture, with the figures of one GPU that has it."""
+
+    arch: str
+    vendor: Vendor
+    generation: int  # orders a vendor's architectures; on NVIDIA, the compute capability
+    sms: int
+    shared: int  # bytes for one program
+    fp8: str | None  # the torch dtype that it computes in
+    traits: tuple[Trait, ...]
+    explained: bool = False  # `gencode explain` compiles for it unasked
+    name: str = ""  # of the GPU, as its driver gives it
+    peak: tuple[float, float] | None = None  # its bytes, and 16-bit matrix flops, a microsecond
+
+    @property
+    def warp(self) -> int:
+        """The threads of a warp."""
+        return 64 if self.vendor == "amd" else 32
+
+
+_FN, _FNUZ = "float8_e4m3fn", "float8_e4m3fnuz"
+_AMPERE: tuple[Trait, ...] = ("tf32", "tf32x3")
+_HOPPER: tuple[Trait, ...] = (*_AMPERE, "native_rounding", "overlap", "tma")
+_CDNA: tuple[Trait, ...] = ("any_fp8", "no_narrow_pipeline")
+
+TARGETS = {
+    target.arch: target
+    for target in (
+        Target("sm80", "nvidia", 80, 108, 166912, None, _AMPERE, explained=True),
+        Target("sm86", "nvidia", 86, 84, 101376, None, _AMPERE),
+        Target("sm89", "nvidia", 89, 128, 101376, _FN, _AMPERE),
+        Target(
+            "sm90",
+            "nvidia",
+            90,
+            132,
+            232448,
+            _FN,
+            (*_HOPPER, "slow_fp8_transpose"),
+            explained=True,
+            name="NVIDIA H100 80GB HBM3",
+            peak=(3.0e6, 790e6),
+        ),
+        Target("sm100", "nvidia", 100, 148, 232448, _FN, _HOPPER, explained=True),
+        Target("sm120", "nvidia", 120, 170, 101376, _FN, _HOPPER),
+        Target("gfx90a", "amd", 0x90A, 104, 65536, None, _CDNA),
+        Target("gfx942", "amd", 0x942, 304, 65536, _FNUZ, (*_CDNA, "tf32"), explained=True),
+        Target("gfx950", "amd", 0x950, 256, 163840, _FN, _CDNA, explained=True),
+    )
+}

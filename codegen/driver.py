@@ -18,8 +18,8 @@ from codegen.library.calls import find_calls
 from codegen.library.detour import plan_detour
 from codegen.plan.backend import choose_backends, unmet_backends
 from codegen.planner import Plan, make_plan
-from codegen.tuning import records
-from codegen.tuning.usable import usable
+from codegen.records import format as records
+from codegen.records.usable import usable
 
 _RECURSION = 20_000  # lowering recurses on expressions, whose depth the checker limits
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from codegen import driver
-from codegen.tuning import records
+from codegen.records import format as records
 from tests.support import ROOT
 from tests.support.command import SCALE, gencode, project  # noqa: F401
 

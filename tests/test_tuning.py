@@ -9,7 +9,8 @@ import torch
 from codegen import driver
 from codegen.diagnostics import SpecError
 from codegen.harness import modules
-from codegen.tuning import records, search
+from codegen.records import format as records
+from codegen.tuning import search
 from codegen.tuning.problem import Problem
 from codegen.tuning.space import Space
 from codegen.tuning.trial import Outcome, attempt

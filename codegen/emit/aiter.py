@@ -18,7 +18,7 @@ from codegen.library.detour import Detour
 from codegen.library.patterns import Pattern
 from codegen.library.unify import View
 from codegen.planner import Plan
-from codegen.tuning.records import Entry
+from codegen.records.format import Entry
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,12 @@ from codegen.harness import device as devices
 from codegen.harness import modules
 from codegen.harness.inputs import label
 from codegen.ir.cost import op_cost
-from codegen.tuning import records
+from codegen.records import format as records
+from codegen.records.fingerprint import fingerprint
+from codegen.records.usable import usable
 from codegen.tuning.problem import Problem
 from codegen.tuning.space import space_of, units
 from codegen.tuning.trial import Outcome, Subject, Trial, attempt
-from codegen.tuning.usable import usable
 from codegen.tuning.workers import Failure, Workers
 
 _WORKER_BYTES = 2**31  # a context, besides the tensors
@@ -160,7 +161,7 @@ class Tuning:
         before = sum(problem.outcomes[0].microseconds or math.nan for problem in problems)
         wrong = sum(bool(x.problem and x.microseconds) for x in tried)
         print(f"{where}: {total:.1f} us, from {before:.1f}; {len(tried)} tried, {wrong} wrong")
-        maths = records.fingerprint(self.op)
+        maths = fingerprint(self.op)
         sizes, types = dict(case.sizes), dict(case.types)
         return records.Entry(
             self.gpu.name, self.gpu.arch, backend, sizes, types, maths, configs, round(total, 2)

@@ -14,7 +14,7 @@ from codegen.emit.names import Names, safe
 from codegen.ir.maths import Symbol
 from codegen.ir.op import Op
 from codegen.planner import KernelPlan, Plan, split_knob
-from codegen.tuning.records import Entry
+from codegen.records.format import Entry
 
 PRINTERS: dict[str, Callable[[KernelPlan, Symbols], Printer]] = {
     "helion": HelionPrinter,

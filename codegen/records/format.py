@@ -1,15 +1,12 @@
 """The `.tune.json` format: the configs that were measured fastest, by GPU, back end and sizes."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.diagnostics import Diagnostic, SpecError
-from codegen.ir.maths import Expr, For, Index, Statement, Store, Symbol, Tensor
 from codegen.ir.op import Op
-from codegen.ir.walk import expressions, nodes, roots, statements
 
 VERSION = 1
 
@@ -74,38 +71,3 @@ def dump(entries: Iterable[Entry]) -> str:
         rows = [{k: v for k, v in vars(e).items() if k not in ("gpu", "arch")} for e in mine]
         gpus[gpu] = {"arch": mine[0].arch, "entries": rows}
     return json.dumps({"version": VERSION, "gpus": gpus}, indent=1, sort_keys=True) + "\n"
-
-
-def fingerprint(op: Op) -> str:
-    """Changes with the maths, the types and the consts; not with comments, tiles or schedules.
-
-    Records store it, so what goes into it is part of their format.
-    """
-    lines = [f"{type.name} {type.options}" for type in op.types]
-    for kernel in op.kernels:
-        effects = [s for s in statements(kernel.body) if isinstance(s, Store | For)]
-        shapes = [size for s in effects if isinstance(s, Store) for size in s.tensor.shape]
-        numbers = {node: n for n, node in enumerate(nodes(*roots(kernel), *shapes))}
-        lines += [kernel.name, *(f"positions {p.ids.name}" for p in kernel.positions)]
-        lines += [f"{_word(node)} {[numbers[x] for x in node.operands]}" for node in numbers]
-        lines += [f"{_effect(s)} {[numbers[x] for x in expressions(s)]}" for s in effects]
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
-
-
-def _word(node: Expr) -> str:
-    if isinstance(node, Index):
-        return f"{node.role} {node.name}"
-    if isinstance(node, Symbol):
-        return f"{node.name} {node.value}"
-    part = next(node.parts[k] for k in ("op", "tensor", "type", "name", "value") if k in node.parts)
-    return (
-        f"{part.name} {part.type.name}"
-        if isinstance(part, Tensor)
-        else str(getattr(part, "name", part))
-    )
-
-
-def _effect(statement: Statement) -> str:
-    if isinstance(statement, Store):
-        return f"{statement.tensor.name} {statement.tensor.type.name} {statement.add}"
-    return "for"

@@ -4,7 +4,8 @@ from codegen.diagnostics import Diagnostic
 from codegen.ir.op import Op
 from codegen.plan.schedules import choosable
 from codegen.planner import KernelPlan, Plan
-from codegen.tuning.records import Entry, fingerprint
+from codegen.records.fingerprint import fingerprint
+from codegen.records.format import Entry
 
 _POWERS_OF_TWO = {1 << n for n in range(21)}
 

@@ -1,0 +1,1 @@
+"""What each release accepted and gave, kept unchanged under its number."""

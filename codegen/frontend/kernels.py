@@ -11,6 +11,7 @@ from codegen.frontend.ranges import Indices, axes_of
 from codegen.frontend.report import listing
 from codegen.frontend.scope import Entry
 from codegen.frontend.variables import Assumptions
+from codegen.ir import build
 from codegen.ir.maths import Carry, Expr, For, Index, Kernel, Let, State, Statement, Store, Tensor
 
 
@@ -68,13 +69,15 @@ class _Pass:
         self._accesses += [
             Access(found.ids, found.indices, found.indices[0].span) for found in indices.positions
         ]
+        body = self._body(block.body, context)
         kernel = Kernel(
             node.name.text,
             tuple(parallel),
-            self._body(block.body, context),
+            body,
             tuple(indices.positions),
             comment="\n".join(filter(None, [node.comment, block.comment])),
             span=node.span,
+            sites=tuple((build.load(x.tensor, *x.subscripts), x.span) for x in self._accesses),
         )
         return CheckedKernel(kernel, indices, self._accesses)
 

@@ -305,3 +305,5 @@ class Kernel:
     comment: str = ""
     span: Span = Span()
     origin: str | None = None  # for a kernel that a pass made, the one whose `schedule` it follows
+    # Each element that the spec reads or stores to, and where it says so. Passes leave these alone.
+    sites: tuple[tuple[Load, Span], ...] = field(default=(), compare=False)

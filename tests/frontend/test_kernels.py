@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from codegen.frontend import read_op
-from codegen.ir.maths import For, Index, Reduce, State
+from codegen.ir.maths import For, Index, Load, Reduce, State
 from codegen.ir.walk import find, roots, statements
 from tests.frontend.support import SPECS, codes, read, spec
 
@@ -139,3 +139,15 @@ def test_races(head, body, expected):
 )
 def test_reads_of_an_inout(body, expected):
     assert codes(spec(body + "\ny[i] = 0", "const C = 8\ninout s: f32[M, N]")) == expected
+
+
+def test_sites_say_where_each_element_is_read_or_stored_to():
+    body = "a = x[p[i], 0]\ny[p[i]] = a + x[p[i], 0]"
+    (kernel,) = read(body, "in p: i32[M]").kernels
+    places = [(load.tensor.name, span.line, span.column) for load, span in kernel.sites]
+    assert sorted(places) == [
+        *[("p", 7, 7), ("p", 8, 3), ("p", 8, 17)],
+        *[("x", 7, 5), ("x", 8, 15), ("y", 8, 1)],
+    ]
+    assert set(find(Load, *roots(kernel))) <= {load for load, _ in kernel.sites}
+    assert kernel == replace(kernel, sites=())

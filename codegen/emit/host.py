@@ -3,18 +3,9 @@
 from codegen.emit.code import OPERATORS, Code, fill, group, number
 from codegen.emit.names import Names
 from codegen.ir.maths import Apply, Cast, Const, Expr, Symbol, Tensor, TypeIs
-from codegen.ir.types import Type
+from codegen.ir.types import STORED, Type
 
-TORCH_TYPES = {
-    "f32": "torch.float32",
-    "f16": "torch.float16",
-    "bf16": "torch.bfloat16",
-    "i8": "torch.int8",
-    "u8": "torch.uint8",
-    "i32": "torch.int32",
-    "i64": "torch.int64",
-    "bool": "torch.bool",
-}
+TORCH_TYPES = {name: f"torch.{row.torch}" for name, row in STORED.items() if row.torch}
 
 _FORMS = OPERATORS | {
     "abs": "abs({0})",

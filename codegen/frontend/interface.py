@@ -16,7 +16,7 @@ from codegen.frontend.scope import Kind
 from codegen.ir import build
 from codegen.ir.maths import Expr, Number, Symbol, Tensor
 from codegen.ir.op import Binding, Op, Require, Scalar
-from codegen.ir.types import FLOATS, TYPES, Type
+from codegen.ir.types import STORED, TYPES, Type
 
 Role = Literal["in", "inout", "out", "tmp"]
 
@@ -130,7 +130,7 @@ def _generic(line: syntax.Generic, context: Context) -> Type | None:
     if not (entry and expressions.complete(stored)):
         return None
     options = tuple(dict.fromkeys(type.name for type in stored))
-    if len({option in FLOATS for option in options}) > 1:
+    if len({STORED[option].is_float for option in options}) > 1:
         message = f"`{line.name.text}` has both float and integer options"
         context.report.add(Code.MIXED_GENERIC, line.span, message, "keep those of one kind")
         return None

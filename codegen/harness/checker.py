@@ -12,9 +12,10 @@ import torch
 from codegen.harness import prepared
 from codegen.harness.inputs import arguments
 from codegen.harness.stages import Contents, Stages, State
-from codegen.harness.tolerance import Limits, distance, element_shares, limits_for, share
+from codegen.harness.tolerance import distance, element_shares, limits_for, share
 from codegen.ir.maths import Kernel, Tensor
 from codegen.ir.op import Case, Op
+from codegen.ir.types import Limits
 from codegen.ir.walk import reads, writes
 
 Results = dict[str, torch.Tensor]

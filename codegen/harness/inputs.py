@@ -11,21 +11,12 @@ from codegen.harness import modules
 from codegen.ir.cost import shape_of
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op, Scalar
+from codegen.ir.types import STORED
 
 # By name: tensors, lists of tensors and numbers. A scalar that takes its default is absent.
 Inputs = dict[str, Any]
 
 FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
-_DTYPES = {
-    "f32": torch.float32,
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-    "i32": torch.int32,
-    "i64": torch.int64,
-    "bool": torch.bool,
-}
 
 
 class SampleError(Exception):
@@ -58,8 +49,9 @@ def arguments(op: Op, inputs: Mapping[str, Any]) -> list[Any]:
 
 def torch_dtype(type_name: str, device: torch.device) -> torch.dtype:
     """A stored type, with fp8 in the device's flavour."""
-    if type_name != "fp8":
-        return _DTYPES[type_name]
+    if name := STORED[type_name].torch:
+        dtype: torch.dtype = getattr(torch, name)
+        return dtype
     amd = device.type == "cuda" and torch.version.hip is not None
     fnuz = amd and torch.cuda.get_device_properties(device).gcnArchName.startswith("gfx942")
     return FP8[fnuz]

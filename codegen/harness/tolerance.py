@@ -1,32 +1,15 @@
 """How far a result may be from the reference, and how much of that allowance it uses."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
+from codegen.ir.types import STORED, Limits
 
-
-@dataclass(frozen=True)
-class Limits:
-    """Each element within `abs + rel * |reference|`, and the whole within `norm` in relative L2."""
-
-    abs: float
-    rel: float
-    norm: float
-
-
-# A few units in the last place for the 16-bit types, whose products also round their operands,
-# and one for fp8. f32 leaves room for long sums, and in `norm` for a spec that asks for tf32.
-DEFAULTS = {
-    "f32": Limits(abs=1e-4, rel=1e-4, norm=1e-3),
-    "f16": Limits(abs=4e-3, rel=4e-3, norm=3e-3),
-    "bf16": Limits(abs=3e-2, rel=2e-2, norm=1e-2),
-    "fp8": Limits(abs=2e-2, rel=0.13, norm=5e-2),
-}
+DEFAULTS = {name: row.tolerance for name, row in STORED.items() if row.tolerance}
 EXACT = Limits(0, 0, 0)
 
 

@@ -17,7 +17,6 @@ from codegen.ir.walk import ordered, rewriter
 
 Linear = dict[Expr | None, Fraction]  # coefficients by term; None is the constant term
 _STEPS = 400
-_STORED = {("u8",): (0, 255), ("i8",): (-128, 127)}
 
 
 def at_most(a: Operand, b: Operand) -> bool:
@@ -133,8 +132,8 @@ def _limits(term: Expr, upper: bool) -> list[list[Linear]]:
             return [[{None: Fraction(kind == "config")}]]
         case Cast(value=value) if value.dtype == "bool":
             return [[{None: Fraction(upper)}]]
-        case Load(tensor=tensor) if tensor.type.options in _STORED:
-            return [[{None: Fraction(_STORED[tensor.type.options][upper])}]]
+        case Load(tensor=tensor) if term.dtype == "i32" and tensor.type.values.stop <= 2**16:
+            return [[{None: Fraction(tensor.type.values[-1 if upper else 0])}]]
         case Reduce(op="sum", body=body) | Across(op="max", value=body) if not upper:
             return [[{}]] if _nonnegative(body) else []
         case Reduce(op="sum", body=body, axis=axis) if axis.fixed and at_most(body, 1):

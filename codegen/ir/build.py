@@ -18,10 +18,9 @@ from codegen.ir.maths import (
     Tensor,
 )
 from codegen.ir.operators import OPERATORS
-from codegen.ir.types import TYPES, Compute, Type
+from codegen.ir.types import TYPES, WIDENING, Compute, Type
 
 Operand = Expr | Number
-_WIDENING: tuple[Compute, ...] = ("bool", "i32", "i64", "f32")
 _LARGEST_INTEGER_POWER = 64
 
 
@@ -46,7 +45,7 @@ def convert(node: Expr, dtype: Compute) -> Expr:
         return apply("ne", node, 0)
     if isinstance(node, Const) and dtype == "f32":
         return const(float(node.value))
-    if isinstance(node, Const) and _WIDENING.index(node.dtype) < _WIDENING.index(dtype):
+    if isinstance(node, Const) and WIDENING.index(node.dtype) < WIDENING.index(dtype):
         return Const(dtype, int(node.value))
     return Cast(dtype, TYPES[dtype], node)
 
@@ -60,7 +59,7 @@ def cast(type: Type, node: Expr) -> Expr:
 
 def common(nodes: Iterable[Expr], least: Compute = "i32") -> Compute:
     """The narrowest type that holds all of `nodes`."""
-    return max([least, *(node.dtype for node in nodes)], key=_WIDENING.index)
+    return max([least, *(node.dtype for node in nodes)], key=WIDENING.index)
 
 
 def apply(op: str, *operands: Operand) -> Expr:

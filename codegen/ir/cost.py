@@ -13,7 +13,7 @@ from codegen.ir import build
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Apply, Expr, Index, Kernel, Load, Reduce, Store, Tensor
 from codegen.ir.op import Case, Op
-from codegen.ir.types import BYTES
+from codegen.ir.types import STORED
 from codegen.ir.walk import find, flatten, rewriter, roots, stores
 
 _SAMPLES = 32
@@ -52,7 +52,7 @@ def _traffic(counters: list["_Counter"], tensors: Iterable[Tensor], case: Case) 
         size = math.prod(shape_of(tensor, case))
         for kind in (Load, Store):
             touched = sum(counter.touched(tensor, kind) for counter in counters)
-            total += min(size, touched) * BYTES[tensor.type.resolve(case.types)]
+            total += min(size, touched) * STORED[tensor.type.resolve(case.types)].bytes
     return round(total)
 
 

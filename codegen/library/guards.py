@@ -7,14 +7,13 @@ from codegen.ir.build import apply, chain
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Expr, Load, Rank, Tensor, TypeIs
 from codegen.ir.op import Op, Require
-from codegen.ir.types import Type
+from codegen.ir.types import STORED, Type
 from codegen.ir.walk import expressions, find, nodes, rewriter, roots, statements, stores
 from codegen.library.normal import to_expr
 from codegen.library.patterns import result_of
 from codegen.library.search import Found
 from codegen.library.wording import show
 
-_BITS = {"fp8": 4, "bf16": 8, "f16": 11, "f32": 24}  # of the significand
 _MOST_TYPE_CASES = 256
 
 
@@ -82,7 +81,7 @@ def _type_problems(
         chosen[wanted.type.name] = given
     result, notes = result_type(found).resolve(case), found.reading.notes
     for type in notes.roundings:
-        if _BITS[type.resolve(case)] < _BITS[result]:
+        if _bits(type.resolve(case)) < _bits(result):
             yield f"the spec rounds to {type.resolve(case)}, which a call in {result} would not"
     lines = set().union(*notes.precisions.values())
     for line in op.precisions:
@@ -90,12 +89,15 @@ def _type_problems(
             yield f"`precision {line.name} = ieee` forbids it to multiply in {result}"
     finer: set[Tensor] = set()
     for tensor, through in reached:
-        if _BITS.get(tensor.type.resolve(case), 64) > _BITS[result] and (
-            not through or through & finer
-        ):
+        if _bits(tensor.type.resolve(case)) > _bits(result) and (not through or through & finer):
             finer.add(tensor)
             if tensor.role != "tmp":
                 yield f"it rounds to {result}, and `{tensor.name}` is {tensor.type.resolve(case)}"
+
+
+def _bits(type: str) -> int:
+    """Of the significand. An integer counts as finer than any float."""
+    return STORED[type].significand or 64
 
 
 def _reached(op: Op, found: Found) -> Iterator[tuple[Tensor, set[Tensor]]]:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.tile import Assign, Convert, Loop, Matmul, Value
 
-_HALVES = {"f16", "bf16"}
-
 
 def shield(program: tile.Program) -> tile.Program:
     """Adds 0 to a loop's accumulator before it is rounded to 16 bits and widened again.
@@ -29,7 +27,7 @@ def shield(program: tile.Program) -> tile.Program:
         if not isinstance(step, Assign) or step.target not in widened:
             return replace(step, body=tuple(map(shielded, step.body)))
         match step.args[0]:
-            case Convert(type=type, args=(total,)) as cast if type and _HALVES & set(type.options):
+            case Convert(type=type, args=(total,)) as cast if type and type.may_be_half:
                 if total in accumulators:
                     return replace(step, args=(replace(cast, args=(_plus_zero(total),)),))
         return step

@@ -8,7 +8,7 @@ from codegen.ir.build import apply, cast, const, convert, known, reduce
 from codegen.ir.derived import Dot, InFp8, Product, Weight, drivers, lanes, weight_of
 from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Load, Over, Reduce
 from codegen.ir.op import Op
-from codegen.ir.types import BYTES, TYPES, Type
+from codegen.ir.types import STORED, TYPES, Type
 from codegen.ir.typical import typical_tile
 from codegen.ir.walk import find, map_kernel, nodes, ordered, rewriter, roots
 from codegen.passes.common import Factor, factors, product
@@ -41,7 +41,7 @@ def stored_type(node: Expr) -> Type | None:
 
 def _narrow(node: Load | Cast) -> bool:
     type = node.tensor.type if isinstance(node, Load) else node.type
-    return type.generic or BYTES[type.name] < 4
+    return type.generic or STORED[type.name].bytes < 4
 
 
 class _Contraction:

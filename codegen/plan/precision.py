@@ -5,7 +5,7 @@ from itertools import product as cartesian
 
 from codegen.ir.derived import Product
 from codegen.ir.op import Op
-from codegen.ir.types import FLOATS, Type
+from codegen.ir.types import STORED, Type
 
 EXACT = "tf32x3"  # f32 accuracy on the matrix units
 
@@ -42,7 +42,7 @@ def allowed(op: Op, name: str | None) -> tuple[str, ...]:
 def _default(left: str | None, right: str | None) -> str:
     if left == right and left:
         return left
-    stored = {side for side in (left, right) if side in FLOATS}
+    stored = {side for side in (left, right) if side and STORED[side].is_float}
     if stored == {"fp8"}:
         return "bf16"  # a computed value may not fit the range of f16
     stored -= {"fp8"}

@@ -6,7 +6,6 @@ from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
 from codegen.ir.derived import Dot, is_lane, label, lanes, tile_size
 from codegen.ir.maths import Expr, Index, Kernel
-from codegen.ir.types import BYTES
 from codegen.ir.walk import addresses, find, nodes, roots, stores
 from codegen.plan.layout import Kind, Layout
 
@@ -50,7 +49,7 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
     contiguous = _contiguous(kernel)
     chained = {label(index) for dot in find(Dot, *top) for index in _chained(dot, layout)}
     # Triton 3.6 crashes for gfx950 on a narrower store of 16-bit values that came from a dot.
-    halves = [s for s in stores(kernel) if limits and {"f16", "bf16"} & set(s.tensor.type.options)]
+    halves = [s for s in stores(kernel) if limits and s.tensor.type.may_be_half]
     packed = {label(index) for store in halves for index in lanes(store.subscripts[-1])}
     tiles = {}
     for name, placement in layout.placements.items():
@@ -93,7 +92,7 @@ def _chained(dot: Dot, layout: Layout) -> tuple[Index, ...]:
 def _limits(dot: Dot, layout: Layout) -> list[tuple[Index, int, int]]:
     rows, columns = layout.sides(dot)
     types = [type for type in (dot.product.left, dot.product.right) if type]
-    bytewide = len(types) == 2 and all(any(BYTES[o] == 1 for o in type.options) for type in types)
+    bytewide = len(types) == 2 and all(any(row.bytes == 1 for row in type.stored) for type in types)
     limits = [(dot.axis, _BYTE_DEPTH if bytewide or dot.product.scaled else _DEPTH, 64)]
     # Helion pads a narrower tile itself, which it can do only in a plain 2-D product.
     narrowest = _COLUMNS if len(lanes(dot)) == 2 else _ROWS

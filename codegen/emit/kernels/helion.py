@@ -1,6 +1,7 @@
 """Spells a program in Helion."""
 
 from codegen.emit.code import Code, fill, group
+from codegen.emit.host import TORCH_TYPES
 from codegen.emit.kernels.helion_forms import Forms
 from codegen.emit.kernels.printer import COMMON_FORMS, Printer, Source
 from codegen.emit.kernels.symbols import Symbols
@@ -17,7 +18,7 @@ _ON_NUMBERS = {"min": "min({0}, {1})", "max": "max({0}, {1})"}
 
 
 class HelionPrinter(Printer):
-    library, constexpr, bool_name = "torch", "hl.constexpr", "bool"
+    constexpr, dtypes = "hl.constexpr", TORCH_TYPES
     forms = (
         COMMON_FORMS
         | {name: f"torch.{name}({{0}})" for name in _FUNCTIONS.split()}

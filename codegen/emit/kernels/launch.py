@@ -10,7 +10,7 @@ from codegen.ir.build import apply, chain
 from codegen.ir.derived import PROGRAMS, label
 from codegen.ir.maths import Expr, Index, Load, Symbol, Tensor, TypeIs
 from codegen.ir.tile import Loop, steps
-from codegen.ir.types import BYTES, Type
+from codegen.ir.types import STORED, Type
 from codegen.ir.walk import find, roots
 from codegen.plan.footprint import Shape
 from codegen.plan.precision import Mode
@@ -177,7 +177,7 @@ def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
 
     def in_bytes(tiles: tuple[tuple[Shape, Type], ...]) -> str:
         widths = (
-            f"{symbols.names[t.name]}.itemsize" if t.generic else str(BYTES[t.name])
+            f"{symbols.names[t.name]}.itemsize" if t.generic else str(STORED[t.name].bytes)
             for _, t in tiles
         )
         return " + ".join(f"{elements(s)} * {w}" for (s, _), w in zip(tiles, widths, strict=True))

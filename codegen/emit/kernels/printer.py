@@ -23,15 +23,6 @@ COMMON_FORMS = (
     | {op: f"_{op}({{0}}{', {1}' * (op in _ARITY)})" for op in _HELPERS.split()}
     | {"and": "{0} & {1}", "or": "{0} | {1}", "quotient": "{0} // {1}", "remainder": "{0} % {1}"}
 )
-TYPE_NAMES = {
-    "f32": "float32",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "i8": "int8",
-    "u8": "uint8",
-    "i32": "int32",
-    "i64": "int64",
-}
 
 
 @dataclass(frozen=True)
@@ -48,9 +39,8 @@ class Source:
 
 class Printer(ABC):
     forms: Mapping[str, str]
-    library: str  # the module that holds the dtypes
+    dtypes: Mapping[str, str]  # by our name
     constexpr: str
-    bool_name: str
     block_scoped = False
 
     def __init__(self, plan: KernelPlan, symbols: Symbols, program: Program) -> None:
@@ -185,8 +175,7 @@ class Printer(ABC):
     def dtype(self, type: Type | str) -> str:
         if isinstance(type, Type) and (type.generic or type.name == "fp8"):
             return self.symbols.type(type)
-        name = type.name if isinstance(type, Type) else type
-        return f"{self.library}.{TYPE_NAMES.get(name, self.bool_name)}"
+        return self.dtypes[type.name if isinstance(type, Type) else type]
 
     def aligned(self, value: Value, lanes: Lanes) -> Code:
         """A value with its lanes in this order, and a dimension of 1 for each that it lacks."""

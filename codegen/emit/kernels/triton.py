@@ -10,6 +10,7 @@ from codegen.ir.bounds import length
 from codegen.ir.build import apply, known
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.tile import Access, Counter, Lanes, Value
+from codegen.ir.types import STORED
 from codegen.lower.tidy import tidy
 from codegen.plan.footprint import block_shape, blocks
 from codegen.planner import KernelPlan
@@ -18,7 +19,8 @@ _FUNCTIONS = "exp2 log log2 rsqrt abs floor sin cos erf sigmoid"
 
 
 class TritonPrinter(Printer):
-    library, constexpr, bool_name = "tl", "tl.constexpr", "int1"
+    constexpr = "tl.constexpr"
+    dtypes = {name: f"tl.{row.triton}" for name, row in STORED.items() if row.triton}
     block_scoped = True
     forms = (
         COMMON_FORMS

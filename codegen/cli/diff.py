@@ -8,6 +8,7 @@ from codegen.cli import revisions, terminal
 from codegen.cli import specs as loading
 from codegen.cli.errors import UsageError, require_libraries
 from codegen.driver import Build
+from codegen.ir.backends import BACKENDS
 from codegen.report import changes, text
 
 
@@ -63,5 +64,5 @@ def _print_changes(old: Build, new: Build) -> None:
 
 def _kernel_files(old: Build, new: Build, backends: list[str] | None) -> list[str]:
     if backends:
-        return [f"{backend}_kernel.py" for backend in dict.fromkeys(backends)]
-    return [name for name in new.files | old.files if name.endswith("_kernel.py")]
+        return [BACKENDS[backend].filename for backend in dict.fromkeys(backends)]
+    return [x.filename for x in BACKENDS.values() if x.filename in new.files | old.files]

@@ -7,8 +7,9 @@ from pathlib import Path
 from codegen.cli import specs as loading
 from codegen.cli.errors import RUN_EXTRA, UsageError, missing_libraries
 from codegen.driver import Build
+from codegen.ir.backends import SERVED
 from codegen.ir.cost import op_cost
-from codegen.ir.op import BACKENDS, Case, Op
+from codegen.ir.op import Case, Op
 from codegen.ir.targets import TARGETS
 from codegen.report import facts, passes, text
 
@@ -16,7 +17,7 @@ from codegen.report import facts, passes, text
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("spec", metavar="SPEC", type=Path, help="a .kdsl file")
     loading.add_build_options(parser)
-    parser.add_argument("--target", choices=list(BACKENDS), help="explain this target only")
+    parser.add_argument("--target", choices=list(SERVED), help="explain this target only")
     parser.add_argument(
         "--arch",
         dest="archs",

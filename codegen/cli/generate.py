@@ -9,7 +9,7 @@ from codegen.cli import specs as loading
 from codegen.cli import terminal
 from codegen.cli.errors import Failure
 from codegen.cli.specs import Spec
-from codegen.ir.op import BACKENDS
+from codegen.ir.backends import SERVED
 
 _FOREIGN = "gencode did not write this file, and will not replace it: move it, or use --out"
 
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     loading.add_build_options(parser)
     parser.add_argument(
-        "--target", choices=list(BACKENDS), help="print the plan for this target only"
+        "--target", choices=list(SERVED), help="print the plan for this target only"
     )
     for flag, text in (
         ("--check", "write nothing; name stale, missing and orphaned files"),

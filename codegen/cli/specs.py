@@ -12,6 +12,7 @@ from codegen.diagnostics import Diagnostic, SpecError, render
 from codegen.emit.names import public
 from codegen.emit.template_errors import TemplateError
 from codegen.emit.templates import Templates
+from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
 
 SPEC_FOLDER = Path("spec")
@@ -53,7 +54,7 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend",
         dest="backends",
-        choices=("helion", "triton", "aiter"),
+        choices=list(BACKENDS),
         action="append",
         help="use only this back end; may be repeated",
     )
@@ -151,5 +152,5 @@ def _rendered(diagnostics: Iterable[Diagnostic], path: Path, label: str) -> str:
 def check_backends(specs: Iterable[Spec], backends: Sequence[str] | None) -> None:
     for spec in specs:
         for backend in backends or ():
-            if f"{backend}_kernel.py" not in spec.build.files:
+            if BACKENDS[backend].filename not in spec.build.files:
                 raise UsageError(f"--backend {backend}: {spec.path} has no such kernel file")

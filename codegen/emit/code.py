@@ -54,30 +54,6 @@ _LEVELS: Mapping[type, Level] = {
     **dict.fromkeys([ast.USub, ast.Invert], Level.SIGN),
 }
 
-# The operators that Python, torch, Triton and Helion all spell alike.
-INFIX = {
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "div": "{0} / {1}",
-    "neg": "-{0}",
-    "lt": "{0} < {1}",
-    "le": "{0} <= {1}",
-    "gt": "{0} > {1}",
-    "ge": "{0} >= {1}",
-    "eq": "{0} == {1}",
-    "ne": "{0} != {1}",
-}
-# All of them, as Python spells them on plain numbers. So does a spec.
-OPERATORS = INFIX | {
-    "floordiv": "{0} // {1}",
-    "mod": "{0} % {1}",
-    "pow": "{0} ** {1}",
-    "and": "{0} and {1}",
-    "or": "{0} or {1}",
-    "not": "not {0}",
-}
-
 
 def fill(form: str, *args: Code | str) -> Code:
     """Puts operands into a form such as `{0} + {1}` or `tl.exp({0})`. A string is an atom."""

@@ -1,19 +1,14 @@
 """Prints the expressions that Python evaluates at the call: shapes, defaults and conditions."""
 
-from codegen.emit.code import OPERATORS, Code, fill, group, number
+from codegen.emit.code import Code, fill, group, number
 from codegen.emit.names import Names
 from codegen.ir.maths import Apply, Cast, Const, Expr, Symbol, Tensor, TypeIs
+from codegen.ir.operators import spellings
 from codegen.ir.types import STORED, Type
 
 TORCH_TYPES = {name: f"torch.{row.torch}" for name, row in STORED.items() if row.torch}
 
-_FORMS = OPERATORS | {
-    "abs": "abs({0})",
-    "min": "min({0}, {1})",
-    "max": "max({0}, {1})",
-    "cdiv": "_cdiv({0}, {1})",
-    "where": "{1} if {0} else {2}",
-}
+_FORMS = spellings(lambda row: row.python)
 # Python raises where these give inf or NaN, so they go through torch.
 _RAISING = {"div", "floordiv", "mod", "pow"}
 _TORCH_NAMES = {"floordiv": "floor_divide", "mod": "remainder"}

@@ -4,7 +4,7 @@ from typing import TypeGuard, TypeVar
 
 from codegen.diagnostics import Span
 from codegen.frontend import limits, syntax
-from codegen.frontend.builtins import AXIS_FUNCTIONS, CALLABLE, CONSTANTS, over_axis
+from codegen.frontend.builtins import CALLABLE, CONSTANTS, over_axis, usage
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
 from codegen.frontend.measure import value_at
@@ -12,16 +12,11 @@ from codegen.frontend.report import count, listing, suggest
 from codegen.frontend.scope import Entry
 from codegen.ir import build
 from codegen.ir.maths import Const, Expr, Index, Load, Tensor, TypeIs
-from codegen.ir.operators import FUNCTIONS
+from codegen.ir.operators import AXIS_FUNCTIONS, BINARY, FUNCTIONS, UNSIGNED
 from codegen.ir.types import TYPES, Type
 
 Item = TypeVar("Item")
 
-_BINARY = {
-    **{"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod", "**": "pow"},
-    **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
-    **{"and": "and", "or": "or"},
-}
 _ROUNDS_TO_F32_INF = 2.0**128 - 2.0**103
 
 
@@ -127,7 +122,7 @@ def _name(node: syntax.Name, context: Context) -> Expr | None:
 def _apply(op: str, args: list[Expr | None], span: Span, context: Context) -> Expr | None:
     if not complete(args):
         return None
-    if op in ("floordiv", "mod", "cdiv", "div") and build.known(args[1]) == 0:
+    if op in (*UNSIGNED, "div") and build.known(args[1]) == 0:
         # In a kernel, `where` may guard a const that is 0, and a float quotient is inf or NaN.
         literal = op != "div" and isinstance(args[1], Const)
         if literal or context.place.on_host:
@@ -160,7 +155,7 @@ def _binary(node: syntax.Binary, context: Context, nesting: int) -> Expr | None:
     result = value(chain[-1].left, context, nesting)
     for link in reversed(chain):
         right = value(link.right, context, nesting)
-        result = _apply(_BINARY[link.op], [result, right], link.span, context)
+        result = _apply(BINARY[link.op], [result, right], link.span, context)
     return result
 
 
@@ -172,9 +167,9 @@ def _comparison(node: syntax.Comparison, context: Context, nesting: int) -> Expr
                 test = type_option(entry, other, context)
                 return test if node.ops == ("==",) else _apply("not", [test], node.span, context)
     args = [value(arg, context, nesting) for arg in node.args]
-    result = _apply(_BINARY[node.ops[0]], args[:2], node.span, context)
+    result = _apply(BINARY[node.ops[0]], args[:2], node.span, context)
     for k, op in enumerate(node.ops[1:], 1):
-        link = _apply(_BINARY[op], args[k : k + 2], node.span, context)
+        link = _apply(BINARY[op], args[k : k + 2], node.span, context)
         result = _apply("and", [result, link], node.span, context)
     return result
 
@@ -232,7 +227,7 @@ def _takes(node: syntax.Call, arity: int, context: Context) -> bool:
         message = f"`{name}` takes {count(arity, 'argument')}, and is given {len(node.args)}"
         remedy = f"write `{name}({', '.join('_' * arity)})`"
         if name in AXIS_FUNCTIONS and not context.scope.get(name):
-            remedy += f", or over an axis `{AXIS_FUNCTIONS[name].form}`"
+            remedy += f", or over an axis `{usage(name)}`"
     else:
         return True
     context.report.add(Code.WRONG_ARGUMENTS, node.span, message, remedy)
@@ -266,7 +261,7 @@ def _axis_call(node: syntax.Call, context: Context, nesting: int) -> Expr | None
             f"`{name}` takes {'its axes' if function.several_axes else 'one axis'}, a colon and "
             f"{count(function.arguments, 'argument')}"
         )
-        context.report.add(Code.WRONG_ARGUMENTS, node.span, message, f"write `{function.form}`")
+        context.report.add(Code.WRONG_ARGUMENTS, node.span, message, f"write `{usage(name)}`")
         return None
     if not (complete(axes) and complete(args)):
         return None

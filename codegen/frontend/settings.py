@@ -8,7 +8,8 @@ from codegen.frontend import constants, expressions, syntax
 from codegen.frontend.choices import is_one_of, once_each
 from codegen.frontend.codes import Code
 from codegen.frontend.context import SCHEDULE, TOLERANCE, Context
-from codegen.ir.op import BACKENDS, MODES, Precision, Schedule, Tolerance
+from codegen.ir.backends import SERVED
+from codegen.ir.op import MODES, Precision, Schedule, Tolerance
 from codegen.ir.targets import TARGETS
 
 OPTIONS = ("warps", "stages", "group", "tma", "persistent", "programs")
@@ -76,8 +77,8 @@ def backends(spec: syntax.Spec, context: Context) -> dict[str, str]:
     found = {}
     for line in once_each(((x.target, x) for x in spec.all(syntax.Backend)), context.report):
         target = line.target.text
-        if is_one_of(line.target, BACKENDS, "a target", context.report):
-            is_one_of(line.backend, BACKENDS[target], f"a back end for {target}", context.report)
+        if is_one_of(line.target, SERVED, "a target", context.report):
+            is_one_of(line.backend, SERVED[target], f"a back end for {target}", context.report)
             found[target] = line.backend.text
     return found
 

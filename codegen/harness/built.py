@@ -5,9 +5,8 @@ from typing import Protocol
 
 import torch
 
+from codegen.ir.backends import BACKENDS, PRINTED
 from codegen.ir.op import Op
-
-BACKENDS = ("helion", "triton")
 
 
 class Built(Protocol):
@@ -21,8 +20,8 @@ class Built(Protocol):
 def kernel_files(build: Built, backends: Sequence[str] | None = None) -> dict[str, str]:
     """The text of each back end's file. By default aiter's is among them on an AMD GPU."""
     on_amd = torch.version.hip and torch.cuda.is_available()
-    usual = [*BACKENDS, *["aiter"] * bool(on_amd and "aiter_kernel.py" in build.files)]
-    return {backend: build.files[f"{backend}_kernel.py"] for backend in backends or usual}
+    usual = [*PRINTED, *["aiter"] * bool(on_amd and BACKENDS["aiter"].filename in build.files)]
+    return {backend: build.files[BACKENDS[backend].filename] for backend in backends or usual}
 
 
 def summarise(error: BaseException) -> str:

@@ -9,7 +9,6 @@ from codegen.ir.maths import Expr, Kernel, Symbol, Tensor
 from codegen.ir.types import Type
 
 MODES = ("ieee", "tf32x3", "bf16x3", "tf32", "f16", "bf16", "fp8")
-BACKENDS = {"nvidia": ("helion", "triton"), "amd": ("aiter", "triton"), "generic": ("triton",)}
 FORBIDDEN = re.compile("stream", re.IGNORECASE)  # anywhere in a leaderboard's submission
 
 

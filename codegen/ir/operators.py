@@ -1,23 +1,44 @@
-"""The elementwise operators: how each is typed, and its value on Python numbers."""
+"""The builtins: how each is typed, its value on Python numbers, and how each printer spells it."""
 
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+Typing = Literal["number", "float", "compare", "logic", "select"]
+
+
+def _unevaluated(*args: object) -> None:
+    """The value of an operator that only kernels compute."""
 
 
 @dataclass(frozen=True)
 class Operator:
-    """`typing` says what the operands are converted to, and what comes out.
+    """An elementwise operator. A spelling is a form such as `tl.exp({0})`.
 
-    number: their common type, and the same out. float: f32 in and out. compare: their common
-    type in, bool out. logic: bool in and out. select: a bool, then two of a common type.
+    `typing` says what the operands are converted to, and what comes out. number: their common
+    type, and the same out. float: f32 in and out. compare: their common type in, bool out.
+    logic: bool in and out. select: a bool, then two of a common type.
     """
 
     arity: int
-    typing: Literal["number", "float", "compare", "logic", "select"]
-    evaluate: Callable[..., Any]
+    typing: Typing
+    evaluate: Callable[..., Any] = _unevaluated
+    symbol: str | None = None  # in a spec, unless it is called by its name
+    python: str | None = None  # on plain numbers; without one, the host asks torch
+    torch: str | None = None  # in the reference
+    triton: str | None = None  # without these two, `expand` spells it in other operators
+    helion: str | None = None
+
+
+@dataclass(frozen=True)
+class AxisFunction:
+    """A builtin that takes axes before a colon. The reference has a helper of the same name."""
+
+    kind: Literal["reduce", "scan", "rank"]
+    arguments: int = 1
+    several_axes: bool = False
 
 
 def _total(function: Callable[..., float]) -> Callable[..., float]:
@@ -47,9 +68,9 @@ def _round(x: Any) -> Any:
 
 
 def _floordiv(a: Any, b: Any) -> Any:
-    if isinstance(a, float):
-        return _floor(_divide(a, b))
-    return a // b if b else 0
+    if b:
+        return a // b
+    return _divide(a, b) if isinstance(a, float) else 0
 
 
 def _mod(a: Any, b: Any) -> Any:
@@ -69,45 +90,154 @@ def _logarithm(function: Callable[[float], float], pole: float) -> Callable[[flo
 _exp = _total(math.exp)
 _sqrt = _total(math.sqrt)
 
-OPERATORS = {
-    "add": Operator(2, "number", operator.add),
-    "sub": Operator(2, "number", operator.sub),
-    "mul": Operator(2, "number", operator.mul),
-    "div": Operator(2, "float", _divide),
-    "floordiv": Operator(2, "number", _floordiv),
-    "mod": Operator(2, "number", _mod),
-    "pow": Operator(2, "number", _power),
-    "neg": Operator(1, "number", operator.neg),
-    **{op: Operator(2, "compare", getattr(operator, op)) for op in ("lt", "le", "gt", "ge")},
-    **{op: Operator(2, "compare", getattr(operator, op)) for op in ("eq", "ne")},
-    "and": Operator(2, "logic", operator.and_),
-    "or": Operator(2, "logic", operator.or_),
-    "not": Operator(1, "logic", operator.not_),
+
+def _infix(symbol: str, typing: Typing, evaluate: Callable[..., Any]) -> Operator:
+    """An operator that Python, torch, Triton and Helion all spell as a spec does."""
+    form = f"{{0}} {symbol} {{1}}"
+    return Operator(2, typing, evaluate, symbol, form, form, form, form)
+
+
+def _logic(word: str, sign: str, evaluate: Callable[..., Any]) -> Operator:
+    return replace(_infix(sign, "logic", evaluate), symbol=word, python=f"{{0}} {word} {{1}}")
+
+
+def _function(name: str, evaluate: Callable[..., Any], **others: Any) -> Operator:
+    """A function of one float that each library has under this name, but for `others`."""
+    torch = f"torch.{name}({{0}})"
+    usual = Operator(1, "float", evaluate, torch=torch, triton=f"tl.{name}({{0}})", helion=torch)
+    return replace(usual, **others)
+
+
+def _in_kernels(form: str) -> dict[str, Any]:
+    return {"triton": form, "helion": form}
+
+
+def _extreme(name: str, evaluate: Callable[..., Any]) -> Operator:
+    torch, triton = (f"{library}.{name}imum({{0}}, {{1}})" for library in ("torch", "tl"))
+    return Operator(2, "number", evaluate, None, f"{name}({{0}}, {{1}})", torch, triton, torch)
+
+
+def _rounding(symbol: str | None, evaluate: Callable[..., Any], **forms: str) -> Operator:
+    """A division that rounds. Its spellings in kernels are for integers, and a divisor not 0."""
+    return Operator(2, "number", evaluate, symbol, **forms)
+
+
+_SYMBOLIC = {
+    "add": _infix("+", "number", operator.add),
+    "sub": _infix("-", "number", operator.sub),
+    "mul": _infix("*", "number", operator.mul),
+    "div": _infix("/", "float", _divide),
+    "floordiv": _rounding(
+        "//",
+        _floordiv,
+        python="{0} // {1}",
+        torch="_floordiv({0}, {1})",
+        triton="_floordiv({0}, {1})",
+        helion="{0} // {1}",
+    ),
+    "mod": _rounding(
+        "%",
+        _mod,
+        python="{0} % {1}",
+        torch="_mod({0}, {1})",
+        triton="_mod({0}, {1})",
+        helion="{0} % {1}",
+    ),
+    "pow": replace(_infix("**", "number", _power), **_in_kernels("_pow({0}, {1})")),
+    "neg": Operator(1, "number", operator.neg, "-", "-{0}", "-{0}", "-{0}", "-{0}"),
+    "lt": _infix("<", "compare", operator.lt),
+    "le": _infix("<=", "compare", operator.le),
+    "gt": _infix(">", "compare", operator.gt),
+    "ge": _infix(">=", "compare", operator.ge),
+    "eq": _infix("==", "compare", operator.eq),
+    "ne": _infix("!=", "compare", operator.ne),
+    "and": _logic("and", "&", operator.and_),
+    "or": _logic("or", "|", operator.or_),
+    "not": Operator(1, "logic", operator.not_, "not", "not {0}", "~{0}", "{0} == 0", "~{0}"),
 }
 
 # What a spec can call by name.
 FUNCTIONS = {
-    "exp": Operator(1, "float", _exp),
-    "exp2": Operator(1, "float", _total(math.exp2)),
-    "log": Operator(1, "float", _logarithm(math.log, 0)),
-    "log2": Operator(1, "float", _logarithm(math.log2, 0)),
-    "log1p": Operator(1, "float", _logarithm(math.log1p, -1)),
-    "sqrt": Operator(1, "float", _sqrt),
-    "rsqrt": Operator(1, "float", lambda x: _divide(1.0, _sqrt(x))),
-    "abs": Operator(1, "number", abs),
-    "floor": Operator(1, "number", _floor),
-    "round": Operator(1, "number", _round),
-    "sin": Operator(1, "float", _total(math.sin)),
-    "cos": Operator(1, "float", _total(math.cos)),
-    "tanh": Operator(1, "float", math.tanh),
-    "erf": Operator(1, "float", math.erf),
-    "sigmoid": Operator(1, "float", lambda x: 1 / (1 + _exp(-x))),
-    "silu": Operator(1, "float", lambda x: x / (1 + _exp(-x))),
-    "softplus": Operator(1, "float", lambda x: max(x, 0.0) + math.log1p(_exp(-abs(x)))),
-    "min": Operator(2, "number", min),
-    "max": Operator(2, "number", max),
-    "cdiv": Operator(2, "number", lambda a, b: -_floordiv(-a, b)),
-    "where": Operator(3, "select", lambda condition, a, b: a if condition else b),
+    "exp": _function("exp", _exp, triton=None, helion=None),
+    "exp2": _function("exp2", _total(math.exp2)),
+    "log": _function("log", _logarithm(math.log, 0)),
+    "log2": _function("log2", _logarithm(math.log2, 0)),
+    "log1p": _function("log1p", _logarithm(math.log1p, -1), triton="libdevice.log1p({0})"),
+    "sqrt": _function("sqrt", _sqrt, triton="tl.sqrt_rn({0})"),
+    "rsqrt": _function("rsqrt", lambda x: _divide(1.0, _sqrt(x))),
+    "abs": _function("abs", abs, typing="number", python="abs({0})"),
+    "floor": _function("floor", _floor, typing="number", helion="_floor({0})"),
+    "round": _function("round", _round, typing="number", **_in_kernels("_round({0})")),
+    "sin": _function("sin", _total(math.sin)),
+    "cos": _function("cos", _total(math.cos)),
+    "tanh": _function("tanh", math.tanh, triton="libdevice.tanh({0})"),
+    "erf": _function("erf", math.erf),
+    "sigmoid": _function("sigmoid", lambda x: 1 / (1 + _exp(-x))),
+    "silu": _function(
+        "nn.functional.silu", lambda x: x / (1 + _exp(-x)), **_in_kernels("_silu({0})")
+    ),
+    "softplus": _function(
+        "softplus",
+        lambda x: max(x, 0.0) + math.log1p(_exp(-abs(x))),
+        torch="_softplus({0})",
+        **_in_kernels("_softplus({0})"),
+    ),
+    "min": _extreme("min", min),
+    "max": _extreme("max", max),
+    "cdiv": _rounding(
+        None,
+        lambda a, b: -_floordiv(-a, b),
+        python="_cdiv({0}, {1})",
+        torch="-_floordiv(-{0}, {1})",
+        triton="-_floordiv(-{0}, {1})",
+        helion="-(-{0} // {1})",
+    ),
+    "where": Operator(
+        3,
+        "select",
+        lambda condition, a, b: a if condition else b,
+        python="{1} if {0} else {2}",
+        torch="_where({0}, {1}, {2})",
+        triton="tl.where({0}, {1}, {2})",
+        helion="torch.where({0}, {1}, {2})",
+    ),
 }
 
-OPERATORS |= FUNCTIONS
+# What only passes and lowering make. A name that starts with `_` is a function of the run time.
+_INTERNAL = {
+    # Triton's own division truncates, which is the same only when nothing is negative.
+    "quotient": Operator(2, "number", **_in_kernels("{0} // {1}")),
+    "remainder": Operator(2, "number", **_in_kernels("{0} % {1}")),
+    "ceil_quotient": Operator(
+        2, "number", triton="tl.cdiv({0}, {1})", helion="({0} + {1} - 1) // {1}"
+    ),
+    "exact_div": Operator(2, "float", **_in_kernels("_exact_div({0}, {1})")),
+    "float_mod": Operator(2, "float", **_in_kernels("_float_mod({0}, {1})")),
+    "sortable": Operator(1, "float", **_in_kernels("_sortable({0})")),
+    "unsortable": Operator(1, "number", **_in_kernels("_unsortable({0})")),
+    "key": Operator(2, "number", **_in_kernels("_key({0}, {1})")),
+    "key_high": Operator(1, "number", **_in_kernels("_key_high({0})")),
+    "key_position": Operator(1, "number", **_in_kernels("_key_position({0})")),
+}
+# The divisions, each with its form for operands that are not negative.
+UNSIGNED = {"floordiv": "quotient", "mod": "remainder", "cdiv": "ceil_quotient"}
+
+OPERATORS = _SYMBOLIC | FUNCTIONS | _INTERNAL
+BINARY = {row.symbol: name for name, row in _SYMBOLIC.items() if row.arity == 2}
+
+AXIS_FUNCTIONS = {
+    "sum": AxisFunction("reduce", several_axes=True),
+    "max": AxisFunction("reduce", several_axes=True),
+    "min": AxisFunction("reduce", several_axes=True),
+    "logsumexp": AxisFunction("reduce"),
+    "argmax": AxisFunction("rank"),
+    "softmax": AxisFunction("scan"),
+    "cumsum": AxisFunction("scan"),
+    "top": AxisFunction("rank", arguments=2),
+    "argtop": AxisFunction("rank", arguments=2),
+}
+
+
+def spellings(column: Callable[[Operator], str | None]) -> dict[str, str]:
+    """The forms that one printer has, by operator."""
+    return {name: form for name, row in OPERATORS.items() if (form := column(row))}

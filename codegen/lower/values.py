@@ -9,6 +9,7 @@ from codegen.ir.bounds import at_most
 from codegen.ir.build import Operand, apply, chain, convert, known
 from codegen.ir.derived import Across, Even, InFp8, TileStart, is_lane, label, lanes
 from codegen.ir.maths import Apply, Cast, Const, Expr, Index, Let, Load, Over, State, Symbol
+from codegen.ir.operators import UNSIGNED
 from codegen.ir.tile import Counter, Lane, Lanes, Value, Variable
 from codegen.ir.types import TYPES, Compute, Type
 from codegen.ir.walk import find, ordered
@@ -16,7 +17,6 @@ from codegen.lower.masks import Masks, guards
 from codegen.lower.scopes import Scopes, state_key
 from codegen.plan.layout import Layout
 
-_UNSIGNED = {"floordiv": "quotient", "mod": "remainder", "cdiv": "ceil_quotient"}
 _LONGEST_REPEATED = 3  # nodes in a constant that is spelled out at each use
 
 
@@ -126,8 +126,8 @@ class Values(ABC):
                     type=None,
                 )
             case Apply(op=op, args=args):
-                if op in _UNSIGNED and all(at_most(0, arg) for arg in args):
-                    op = _UNSIGNED[op]
+                if op in UNSIGNED and all(at_most(0, arg) for arg in args):
+                    op = UNSIGNED[op]
                 args = tuple(map(_as_mask, args)) if op in ("and", "or", "not") else args
                 return self.elementwise(op, node.dtype, *map(self.value, args))
             case Across(op=op, value=inner):

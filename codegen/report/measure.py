@@ -11,11 +11,12 @@ import torch
 from codegen.driver import Build
 from codegen.harness import device as devices
 from codegen.harness import modules, timing
-from codegen.harness.built import BACKENDS, summarise
+from codegen.harness.built import summarise
 from codegen.harness.checker import Results
 from codegen.harness.inputs import arguments, label
 from codegen.harness.tolerance import distance
 from codegen.harness.verify import checker_for
+from codegen.ir.backends import BACKENDS, PRINTED
 from codegen.ir.op import Case
 
 Version = tuple[Build, Path]  # the path is where its `sample` is looked for
@@ -41,7 +42,7 @@ def run(old: Version, new: Version, backends: Sequence[str] | None = None) -> bo
     print(f"on {devices.describe(device)}, with each error as a share of its tolerance{timed}")
     width, passed = max(len(label(case)) for case, _ in cases), True
     for case, timing_too in cases:
-        for backend in backends or BACKENDS:
+        for backend in backends or PRINTED:
             before, after = (_run(*x, backend, case, device, timing_too) for x in (old, new))
             parts = [f"error {before.error} -> {after.error}", *_moved(before, after)]
             if before.us and after.us:
@@ -55,7 +56,7 @@ def run(old: Version, new: Version, backends: Sequence[str] | None = None) -> bo
 def _run(
     build: Build, path: Path, backend: str, case: Case, device: torch.device, timed: bool
 ) -> _Run:
-    op, text = build.op, build.files.get(f"{backend}_kernel.py")
+    op, text = build.op, build.files.get(BACKENDS[backend].filename)
     if text is None or any(size.name not in case.sizes for size in op.sizes):
         return _Run("(cannot run this case)")
     try:

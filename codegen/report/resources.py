@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from codegen.driver import Build
 from codegen.harness import offline
 from codegen.harness.warm import Job
+from codegen.ir.backends import BACKENDS
 from codegen.ir.op import Case
 from codegen.ir.targets import TARGETS
 from codegen.report.facts import Facts
@@ -14,7 +15,7 @@ def compile_for(build: Build, case: Case, archs: Sequence[str]) -> list[Facts]:
     """Compiles the planner's choice for each architecture, with the config of a real call."""
     backends = [_backend(build, arch) for arch in archs]
     work = [
-        (Job.of(build.op, case, build.files[f"{backend}_kernel.py"]), TARGETS[arch])
+        (Job.of(build.op, case, build.files[BACKENDS[backend].filename]), TARGETS[arch])
         for arch, backend in zip(archs, backends, strict=True)
     ]
     return [
@@ -32,8 +33,7 @@ def compile_for(build: Build, case: Case, archs: Sequence[str]) -> list[Facts]:
 
 def _backend(build: Build, arch: str) -> str:
     """A library's kernels cannot be compiled here, so our own Triton stands in for them."""
-    backend = build.plan.choices[TARGETS[arch].vendor].backend
-    return backend if backend == "helion" else "triton"
+    return BACKENDS[build.plan.choices[TARGETS[arch].vendor].backend].kernels
 
 
 def _usage(compiled: offline.Compiled) -> Facts:

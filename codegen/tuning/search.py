@@ -13,10 +13,10 @@ import torch
 from tqdm import tqdm
 
 from codegen import driver, output
-from codegen.emit.kernels.files import PRINTERS
 from codegen.harness import device as devices
 from codegen.harness import modules
 from codegen.harness.inputs import label
+from codegen.ir.backends import BACKENDS, PRINTED
 from codegen.ir.cost import op_cost
 from codegen.records import format as records
 from codegen.records.fingerprint import fingerprint
@@ -61,13 +61,13 @@ class Tuning:
         for bench, case in enumerate(self.op.benches):
             subject = Subject(path, text, build.files["reference.py"], bench)
             seeds = [x for x in earlier if (x.sizes, x.types) == (case.sizes, case.types)]
-            for backend in [name for name in PRINTERS if name in (backends or PRINTERS)]:
+            for backend in [name for name in PRINTED if name in (backends or PRINTED)]:
                 seeds.sort(key=lambda x: (x.backend != backend, x.gpu != self.gpu.name))
                 recorded = any((x.backend, x.gpu) == (backend, self.gpu.name) for x in seeds)
                 earlier_configs = [x.configs for x in seeds]
                 for kernels in units(self.plan):
                     names = tuple(kernel.kernel.name for kernel in kernels)
-                    first = Trial(subject, build.files[f"{backend}_kernel.py"], names, {})
+                    first = Trial(subject, build.files[BACKENDS[backend].filename], names, {})
                     space = space_of(kernels, case, self.gpu.arch)
                     self.problems.append(Problem(first, backend, space, earlier_configs, recorded))
         self._owners: dict[int, Problem] = {}

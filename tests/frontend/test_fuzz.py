@@ -8,8 +8,9 @@ import pytest
 
 from codegen.diagnostics import SpecError, render, split_lines
 from codegen.frontend import read_op
-from codegen.frontend.builtins import AXIS_FUNCTIONS, CALLABLE
+from codegen.frontend.builtins import CALLABLE
 from codegen.ir.maths import Index
+from codegen.ir.operators import AXIS_FUNCTIONS
 from codegen.ir.walk import find, map_kernel, rewriter, roots
 from tests.frontend.support import ROOT, SPECS, spec
 

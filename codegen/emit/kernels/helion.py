@@ -3,44 +3,31 @@
 from codegen.emit.code import Code, fill, group
 from codegen.emit.host import TORCH_TYPES
 from codegen.emit.kernels.helion_forms import Forms
-from codegen.emit.kernels.printer import COMMON_FORMS, Printer, Source
+from codegen.emit.kernels.printer import Printer, Source
 from codegen.emit.kernels.symbols import Symbols
 from codegen.ir import tile
 from codegen.ir.build import known
 from codegen.ir.maths import Symbol, Tensor
+from codegen.ir.operators import OPERATORS, spellings
 from codegen.ir.tile import Access, Counter, Lane, Lanes, Value
 from codegen.ir.walk import find
 from codegen.lower.tidy import tidy
 from codegen.planner import KernelPlan
 
-_FUNCTIONS = "exp2 log log2 log1p sqrt rsqrt abs sin cos tanh erf sigmoid"
-_ON_NUMBERS = {"min": "min({0}, {1})", "max": "max({0}, {1})"}
+_ON_NUMBERS = {op: str(OPERATORS[op].python) for op in ("min", "max")}
 
 
 class HelionPrinter(Printer):
     constexpr, dtypes = "hl.constexpr", TORCH_TYPES
-    forms = (
-        COMMON_FORMS
-        | {name: f"torch.{name}({{0}})" for name in _FUNCTIONS.split()}
-        | {
-            "floor": "_floor({0})",
-            "not": "~{0}",
-            "min": "torch.minimum({0}, {1})",
-            "max": "torch.maximum({0}, {1})",
-            "where": "torch.where({0}, {1}, {2})",
-            "ceil_quotient": "({0} + {1} - 1) // {1}",
-            "floordiv": "{0} // {1}",
-            "mod": "{0} % {1}",
-            "cdiv": "-(-{0} // {1})",
-            "fold_sum": "torch.sum({0}, {1})",
-            "fold_max": "torch.amax({0}, {1})",
-            "fold_min": "torch.amin({0}, {1})",
-            "fold_cumsum": "torch.cumsum({0}, {1})",
-            "iota": "hl.arange({0})",
-            "transpose": "{0}.T",
-            "permute": "{0}.permute({1})",
-        }
-    )
+    forms = spellings(lambda row: row.helion) | {
+        "fold_sum": "torch.sum({0}, {1})",
+        "fold_max": "torch.amax({0}, {1})",
+        "fold_min": "torch.amin({0}, {1})",
+        "fold_cumsum": "torch.cumsum({0}, {1})",
+        "iota": "hl.arange({0})",
+        "transpose": "{0}.T",
+        "permute": "{0}.permute({1})",
+    }
 
     def __init__(self, plan: KernelPlan, symbols: Symbols) -> None:
         self._forms = Forms(plan.program)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from codegen.emit.code import INFIX, Code, fill, group, number
+from codegen.emit.code import Code, fill, group, number
 from codegen.emit.kernels.symbols import Symbols
 from codegen.emit.templates import comments
 from codegen.ir import tile
@@ -12,17 +12,6 @@ from codegen.ir.maths import Expr, Symbol, Tensor
 from codegen.ir.tile import Access, Lane, Lanes, Program, Step, Value, Variable
 from codegen.ir.types import Type
 from codegen.planner import KernelPlan
-
-# Functions of `device.jinja`, which every back end defines from the one text.
-_HELPERS = (
-    "exact_div float_mod pow round silu softplus sortable unsortable key key_high key_position"
-)
-_ARITY = {"exact_div": 2, "float_mod": 2, "pow": 2, "key": 2}
-COMMON_FORMS = (
-    INFIX
-    | {op: f"_{op}({{0}}{', {1}' * (op in _ARITY)})" for op in _HELPERS.split()}
-    | {"and": "{0} & {1}", "or": "{0} | {1}", "quotient": "{0} // {1}", "remainder": "{0} % {1}"}
-)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from codegen.emit.names import Names
 from codegen.ir.bounds import at_most
 from codegen.ir.build import apply
 from codegen.ir.maths import Apply, Const, Expr, Symbol
+from codegen.ir.operators import UNSIGNED
 from codegen.ir.types import Type
 from codegen.plan.precision import Mode
 from codegen.planner import KernelPlan, Plan
 
 _ORDER = ("scalar", "dynamic", "const", "size", "config")
-_UNSIGNED = {"floordiv": "quotient", "mod": "remainder", "cdiv": "ceil_quotient"}
 
 
 class Symbols(Host):
@@ -61,9 +61,9 @@ class Symbols(Host):
             case Symbol():
                 return Code(self.symbol(node))
             case Apply(op=op, args=args, dtype="i32") if op in ("add", "sub", "mul") or (
-                op in _UNSIGNED and all(at_most(0, arg) for arg in args)
+                op in UNSIGNED and all(at_most(0, arg) for arg in args)
             ):
-                return fill(forms[_UNSIGNED.get(op, op)], *(self.in_kernel(x, forms) for x in args))
+                return fill(forms[UNSIGNED.get(op, op)], *(self.in_kernel(x, forms) for x in args))
         if node not in self.derived:
             self.derived[node] = self.scope.fresh("bound")
         return Code(self.derived[node])

@@ -3,19 +3,18 @@
 from dataclasses import replace
 
 from codegen.emit.code import Code, fill, group
-from codegen.emit.kernels.printer import COMMON_FORMS, Printer, Source
+from codegen.emit.kernels.printer import Printer, Source
 from codegen.emit.kernels.symbols import Symbols
 from codegen.ir import tile
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, known
 from codegen.ir.maths import Symbol, Tensor
+from codegen.ir.operators import spellings
 from codegen.ir.tile import Access, Counter, Lanes, Value
 from codegen.ir.types import STORED
 from codegen.lower.tidy import tidy
 from codegen.plan.footprint import block_shape, blocks
 from codegen.planner import KernelPlan
-
-_FUNCTIONS = "exp2 log log2 rsqrt abs floor sin cos erf sigmoid"
 
 
 class TritonPrinter(Printer):
@@ -23,21 +22,9 @@ class TritonPrinter(Printer):
     dtypes = {name: f"tl.{row.triton}" for name, row in STORED.items() if row.triton}
     block_scoped = True
     forms = (
-        COMMON_FORMS
-        | {name: f"tl.{name}({{0}})" for name in _FUNCTIONS.split()}
-        | {name: f"libdevice.{name}({{0}})" for name in ("log1p", "tanh")}
+        spellings(lambda row: row.triton)
         | {f"fold_{op}": f"tl.{op}({{0}}, {{1}})" for op in ("sum", "max", "min", "cumsum")}
         | {
-            "sqrt": "tl.sqrt_rn({0})",
-            "not": "{0} == 0",
-            "min": "tl.minimum({0}, {1})",
-            "max": "tl.maximum({0}, {1})",
-            "where": "tl.where({0}, {1}, {2})",
-            # Triton's own division truncates, which is the same only when nothing is negative.
-            "ceil_quotient": "tl.cdiv({0}, {1})",
-            "floordiv": "_floordiv({0}, {1})",
-            "mod": "_mod({0}, {1})",
-            "cdiv": "-_floordiv(-{0}, {1})",
             "iota": "tl.arange(0, {0})",
             "transpose": "tl.trans({0})",
             "permute": "tl.permute({0}, {1})",

@@ -3,32 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from codegen.emit.code import INFIX, Code, fill
+from codegen.emit.code import Code, fill
 from codegen.emit.host import Host
 from codegen.emit.names import Names
 from codegen.emit.reference.layout import Layout, is_number
 from codegen.emit.reference.products import as_product
 from codegen.ir.build import known
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Rank
+from codegen.ir.operators import OPERATORS, spellings
 from codegen.ir.walk import find
 
-_PLAIN = "exp exp2 log log2 log1p sqrt rsqrt abs floor round sin cos tanh erf sigmoid"
-_FORMS = {
-    **INFIX,
-    **{op: f"torch.{op}({{0}})" for op in _PLAIN.split()},
-    "floordiv": "_floordiv({0}, {1})",
-    "mod": "{0} % {1}",
-    "cdiv": "-_floordiv(-{0}, {1})",
-    "pow": "{0} ** {1}",
-    "and": "{0} & {1}",
-    "or": "{0} | {1}",
-    "not": "~{0}",
-    "silu": "torch.nn.functional.silu({0})",
-    "softplus": "_softplus({0})",
-    "min": "torch.minimum({0}, {1})",
-    "max": "torch.maximum({0}, {1})",
-    "where": "_where({0}, {1}, {2})",
-}
+_FORMS = spellings(lambda row: row.torch)
 _NEED_TENSORS = {"min", "max"}
 _EMPTY = {
     ("max", "i32"): "-(2**31)",
@@ -126,10 +111,8 @@ def _form(node: Apply) -> str:
     """Integer division by what may be 0 goes through a helper, since torch would raise."""
     if node.op == "mod" and node.dtype == "f32":
         return "torch.remainder(_tensor({0}), {1})"
-    if node.op == "floordiv" and node.dtype != "f32" and known(node.args[1]):
-        return "{0} // {1}"
-    if node.op == "mod" and not known(node.args[1]):
-        return "_mod({0}, {1})"
+    if node.op in ("floordiv", "mod") and node.dtype != "f32" and known(node.args[1]):
+        return f"{{0}} {OPERATORS[node.op].symbol} {{1}}"
     return _FORMS[node.op]
 
 

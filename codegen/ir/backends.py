@@ -1,0 +1,44 @@
+"""The back ends, and the kinds of device that each can serve."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    serves: tuple[str, ...]
+    kernels: str  # the back end whose printer spells its own kernels
+
+    @property
+    def filename(self) -> str:
+        return f"{self.name}_kernel.py"
+
+    @property
+    def template(self) -> str:
+        return f"{self.filename}.jinja"
+
+    @property
+    def is_library(self) -> bool:
+        """Whether it calls a vendor's kernels, and so has a file only where a pattern matches."""
+        return self.kernels != self.name
+
+
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        Backend("helion", ("nvidia",), "helion"),
+        Backend("triton", ("nvidia", "amd", "generic"), "triton"),
+        Backend("aiter", ("amd",), "triton"),
+    )
+}
+# Those that every op has.
+PRINTED = tuple(name for name, backend in BACKENDS.items() if not backend.is_library)
+# For each kind of device, the back ends that a spec may ask for, the most specialised first.
+SERVED = {
+    device: tuple(
+        backend.name
+        for backend in sorted(BACKENDS.values(), key=lambda backend: len(backend.serves))
+        if device in backend.serves
+    )
+    for device in BACKENDS["triton"].serves
+}

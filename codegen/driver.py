@@ -40,7 +40,9 @@ def build(
     tuning: str | None = None,
 ) -> Build:
     """Compiles a spec, with the text of its tuning record if it has one. Raises SpecError."""
-    return _finish(*read_op(text, overrides), templates, tuning)
+    op, warnings = read_op(text, overrides)
+    record = records.Record.empty() if tuning is None else records.parse(tuning, op)
+    return _finish(op, warnings, templates, record)
 
 
 def build_file(
@@ -48,19 +50,17 @@ def build_file(
 ) -> Build:
     """Compiles a spec with the tuning record that stands beside it."""
     op, warnings = read_op(path.read_text(encoding="utf-8-sig"), overrides)
-    record = records.path_for(path, op)
-    tuning = record.read_text(encoding="utf-8-sig") if record.exists() else None
-    return _finish(op, warnings, templates, tuning)
+    return _finish(op, warnings, templates, records.read(path, op))
 
 
 def _finish(
-    op: Op, warnings: list[Diagnostic], templates: Templates | None, tuning: str | None
+    op: Op, warnings: list[Diagnostic], templates: Templates | None, record: records.Record
 ) -> Build:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     templates = templates or Templates()
     calls, offer = find_calls(op, templates.folders)
     plan = replace(make_plan(op), choices=choose_backends(op, offer))
-    entries, stale = usable(op, plan, [] if tuning is None else records.parse(tuning, op))
+    entries, stale = usable(op, plan, record)
     files = {"reference.py": reference.render(op, templates)}
     contexts = {backend: context(op, plan, backend, entries) for backend in PRINTERS}
     if calls:

@@ -127,12 +127,17 @@ def test_warnings_are_printed_and_do_not_fail():
     assert done.code == 0 and "first.kdsl:11:3: warning W901" in done.err
 
 
-@pytest.mark.parametrize("path", [SPEC, Path("spec/scale.tune.json")])
-def test_a_file_that_is_not_utf8_is_named(path):
+@pytest.mark.parametrize(
+    "path, words",
+    [
+        (SPEC, "first.kdsl:2: error: this is not UTF-8"),
+        (Path("spec/scale.tune.json"), "scale.tune.json cannot be read: line 2 is not UTF-8"),
+    ],
+)
+def test_a_file_that_is_not_utf8_is_named(path, words):
     path.write_bytes(b"\n# caf\xe9\n")
     done = gencode()
-    assert done.code == 1 and ":2: error: this is not UTF-8" in done.err
-    assert ("tuning record" in done.err) == (path != SPEC)
+    assert done.code == 1 and words in done.err
 
 
 @pytest.mark.parametrize(

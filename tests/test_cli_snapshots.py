@@ -33,7 +33,7 @@ FILES = {
     "E902": {"spec/scale.tune.json": '{"version": 1}'},
     "E903": {"templates/aiter/mine/pattern.toml": "call ="},
     "W901": {"spec/first.kdsl": SCALE.replace("  test", "  schedule apply { tma = 1 }\n  test")},
-    "W902": {"spec/scale.tune.json": records.dump([ENTRY])},
+    "W902": {"spec/scale.tune.json": records.Record.empty().dump([ENTRY])},
 }
 SHOWN = {
     "E901": """\
@@ -43,10 +43,11 @@ spec/first.kdsl:7:12: error E901: the var `s` lies along `t`, whose length has n
    = a var is held whole: cap the range, as in `min(n, 256)`, or make the index `parallel`
 """,
     "E902": """\
-spec/first.kdsl:1:4: error E902: scale.tune.json cannot be read: the key 'gpus' is missing
+spec/first.kdsl:1:4: error E902: scale.tune.json cannot be read: \
+the record lacks the key "gpus"
  1 | op scale {
    |    ^^^^^
-   = restore the file, or delete it and run `gencode tune` again
+   = correct or restore the file, or delete it and run `gencode tune` again
 """,
     "E903": """\
 spec/first.kdsl:1:1: error E903: the pattern aiter/mine/pattern.toml cannot be used: \
@@ -63,7 +64,7 @@ spec/first.kdsl:11:3: warning W901: `tma` is ignored: kernel `apply` has no such
 """,
     "W902": """\
 spec/first.kdsl:1:4: warning W902: 1 of the 1 entries in scale.tune.json are ignored: \
-the maths, or the choices that the spec allows, changed after they were tuned
+"maths" is not the spec's: its values, types or consts changed after they were tuned
  1 | op scale {
    |    ^^^^^
    = run `gencode tune` again

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from codegen import driver
-from codegen.diagnostics import SpecError
 from codegen.harness import modules
 from codegen.records import format as records
 from codegen.tuning import search
@@ -46,7 +45,7 @@ def chosen(build, m, k=32, arch="sm90"):
 def test_a_first_version_record_opens_whole():
     build = driver.build(SPEC, tuning=VERSION_1)
     assert build.warnings == ()
-    assert json.loads(records.dump(records.parse(VERSION_1, build.op))) == json.loads(VERSION_1)
+    assert records.parse(VERSION_1, build.op).dump([]) == VERSION_1
     assert chosen(build, 64)["warps"] == 2
 
 
@@ -78,16 +77,6 @@ def test_entries_for_other_maths_are_ignored_with_a_warning(old, new, stale):
     build = driver.build(SPEC.replace(old, new), tuning=VERSION_1)
     assert [warning.code for warning in build.warnings] == ["W902"] * stale
     assert ('"tf32"' in build.files["triton_kernel.py"].partition("_TUNED = ")[2][:900]) != stale
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["", "[]", '{"version": 2}', '{"version": 1}', VERSION_1.replace('"warps": 2', '"warps": "x"')],
-)
-def test_a_broken_record_is_a_located_error(text):
-    with pytest.raises(SpecError) as refusal:
-        driver.build(SPEC, tuning=text)
-    assert [d.code for d in refusal.value.diagnostics] == ["E902"]
 
 
 def test_the_search_walks_to_the_best_config_that_passes():

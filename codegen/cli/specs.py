@@ -134,8 +134,6 @@ def _compile(
         raise Failure(str(error)) from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        if path.is_file() and not path.read_bytes().endswith(error.object):
-            label = f"{label}'s tuning record"
         raise Failure(f"{label}:{line}: error: this is not UTF-8; save it as UTF-8") from error
     except OSError as error:
         raise Failure(f"{error.filename}: error: cannot read it: {error.strerror}") from error

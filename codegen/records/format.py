@@ -1,14 +1,35 @@
-"""The `.tune.json` format: the configs that were measured fastest, by GPU, back end and sizes."""
+"""The `.tune.json` format: the configs that were measured fastest, by GPU, back end and sizes.
+
+This checks a record's structure. Whether its values make sense is for `usable`.
+"""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from codegen.diagnostics import Diagnostic, SpecError
 from codegen.ir.op import Op
 
 VERSION = 1
+
+_DEPTH = 32
+_DIGITS = 100
+_SHOWN = 60  # characters of a value, in a message
+_RECORD_KEYS = {"gpus": dict, "version": object}
+_GPU_KEYS = {"arch": str, "entries": list}
+_ENTRY_KEYS = {
+    "backend": str,
+    "configs": dict,
+    "maths": str,
+    "microseconds": object,
+    "sizes": dict,
+    "types": dict,
+}
+_KINDS = {dict: "an object", list: "a list", str: "a string", int: "a whole number"}
+_TOO_DEEP = f"its brackets nest more than {_DEPTH} deep"
 
 
 @dataclass(frozen=True)
@@ -24,50 +45,153 @@ class Entry:
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.gpu, self.backend, sorted(self.types.items()), sorted(self.sizes.items())
+        """Equal for two entries of the same case."""
+        types, sizes = sorted(self.types.items()), sorted(self.sizes.items())
+        return self.gpu, self.backend, tuple(types), tuple(sizes)
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that a file holds, whether or not it applies to the op. Each object's keys are sorted."""
+
+    document: dict[str, Any]
+
+    @classmethod
+    def empty(cls) -> "Record":
+        return cls({"gpus": {}, "version": VERSION})
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(gpu=name, arch=gpu["arch"], **entry)
+            for name, gpu in self.document["gpus"].items()
+            for entry in gpu["entries"]
+        ]
+
+    @property
+    def unknown_keys(self) -> list[str]:
+        """Those outside the entries, where they do no harm."""
+        keys = [key for key in self.document if key not in _RECORD_KEYS]
+        keys += [x for gpu in self.document["gpus"].values() for x in gpu if x not in _GPU_KEYS]
+        return list(dict.fromkeys(keys))
+
+    def dump(self, measured: Iterable[Entry]) -> str:
+        """The file, with these entries in the place of those for the same cases."""
+        latest = {entry.key: entry for entry in measured}
+        entries = [*(entry for entry in self.entries if entry.key not in latest), *latest.values()]
+        gpus = {name: gpu | {"entries": []} for name, gpu in self.document["gpus"].items()}
+        for entry in latest.values():
+            gpus[entry.gpu] = gpus.get(entry.gpu, {"entries": []}) | {"arch": entry.arch}
+        for entry in sorted(entries, key=lambda entry: entry.key):
+            gpus[entry.gpu]["entries"].append({key: getattr(entry, key) for key in _ENTRY_KEYS})
+        return json.dumps(self.document | {"gpus": gpus}, indent=1, sort_keys=True) + "\n"
+
+
+class _Fault(Exception):
+    """What is wrong with a record, in its own terms."""
+
+
+def name_for(op: Op) -> str:
+    return f"{op.name}.tune.json"
 
 
 def path_for(spec: Path, op: Op) -> Path:
-    return spec.with_name(f"{op.name}.tune.json")
+    return spec.with_name(name_for(op))
 
 
-def parse(text: str, op: Op) -> list[Entry]:
-    """Every entry of a record, whether or not it still applies to `op`."""
+def read(spec: Path, op: Op) -> Record:
+    """The record beside a spec, which is empty if there is no file."""
+    path = path_for(spec, op)
+    return parse(path.read_bytes(), op) if path.exists() else Record.empty()
+
+
+def parse(text: str | bytes, op: Op) -> Record:
     try:
-        record = json.loads(text)
-        if record["version"] != VERSION:
-            raise ValueError(
-                f"it has version {record['version']}, and this gencode reads {VERSION}"
-            )
-        return [
-            _checked(Entry(gpu=gpu, arch=found["arch"], **entry))
-            for gpu, found in record["gpus"].items()
-            for entry in found["entries"]
-        ]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        problem = f"the key {error} is missing" if isinstance(error, KeyError) else error
-        message = f"{op.name}.tune.json cannot be read: {problem}"
-        remedy = "restore the file, or delete it and run `gencode tune` again"
-        raise SpecError([Diagnostic("E902", message, op.span, remedy)]) from error
+        return Record(_checked(_load(text)))
+    except _Fault as fault:
+        message = f"{name_for(op)} cannot be read: {fault}"
+        remedy = "correct or restore the file, or delete it and run `gencode tune` again"
+        raise SpecError([Diagnostic("E902", message, op.span, remedy)]) from None
 
 
-def _checked(entry: Entry) -> Entry:
-    texts = [entry.arch, entry.backend, entry.maths, *entry.types.values()]
-    numbers = list(entry.sizes.values())
-    for config in entry.configs.values():
-        for knob, value in config.items():
-            (texts if knob.startswith("precision ") else numbers).append(value)  # type: ignore[arg-type]
-    if not all(isinstance(x, str) for x in texts) or not all(type(x) is int for x in numbers):
-        raise ValueError("an entry holds a value of the wrong type")
-    return entry
+def shown(value: object) -> str:
+    """A value as the record spells it, safe and short enough for a message."""
+    text = json.dumps(value)
+    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 
-def dump(entries: Iterable[Entry]) -> str:
-    """A record of these entries. Of two for the same case, the later one stays."""
-    gpus: dict[str, dict[str, object]] = {}
-    latest = {repr(entry.key): entry for entry in entries}.values()
-    for gpu in sorted({entry.gpu for entry in latest}):
-        mine = sorted((entry for entry in latest if entry.gpu == gpu), key=lambda entry: entry.key)
-        rows = [{k: v for k, v in vars(e).items() if k not in ("gpu", "arch")} for e in mine]
-        gpus[gpu] = {"arch": mine[0].arch, "entries": rows}
-    return json.dumps({"version": VERSION, "gpus": gpus}, indent=1, sort_keys=True) + "\n"
+def _load(text: str | bytes) -> Any:
+    text = text.removeprefix("\ufeff") if isinstance(text, str) else text
+    try:
+        document = json.loads(text, object_pairs_hook=_sorted_object, parse_int=_integer)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise _Fault(f"it is not JSON at {place}" if error.doc.strip() else "it is empty") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _Fault(f"line {line} is not UTF-8") from None
+    except RecursionError:
+        raise _Fault(_TOO_DEEP) from None
+    _check_depth(document, _DEPTH)
+    return document
+
+
+def _sorted_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise _Fault(f"an object has the key {shown(key)} twice")
+    return dict(sorted(pairs))
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > _DIGITS:
+        raise _Fault(f"a number has more than {_DIGITS} digits")
+    return int(digits)
+
+
+def _check_depth(value: object, room: int) -> None:
+    if isinstance(value, dict | list):
+        if not room:
+            raise _Fault(_TOO_DEEP)
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, room - 1)
+
+
+def _checked(document: Any) -> Any:
+    _expect(document, dict, "the record")
+    if (version := document.get("version", VERSION)) != VERSION:
+        raise _Fault(f"it has version {shown(version)}, and this gencode reads {VERSION}")
+    _check_keys(document, _RECORD_KEYS, "the record")
+    for name, gpu in document["gpus"].items():
+        _check_keys(gpu, _GPU_KEYS, f"the GPU {shown(name)}")
+        for number, entry in enumerate(gpu["entries"], 1):
+            _check_entry(entry, f"entry {number} of {shown(name)}")
+    return document
+
+
+def _check_entry(entry: Any, place: str) -> None:
+    _expect(entry, dict, place)
+    if extra := [key for key in entry if key not in _ENTRY_KEYS]:
+        keys = ", ".join(_ENTRY_KEYS)
+        raise _Fault(f"{place} has the key {shown(extra[0])}, and an entry's keys are {keys}")
+    _check_keys(entry, _ENTRY_KEYS, place)
+    for key, kind in ("sizes", int), ("types", str), ("configs", dict):
+        for name, value in entry[key].items():
+            _expect(value, kind, f'{shown(name)} in the "{key}" of {place}')
+    for config in entry["configs"].values():
+        for choice, value in config.items():
+            kind = str if choice.startswith("precision ") else int
+            _expect(value, kind, f'{shown(choice)} in the "configs" of {place}')
+
+
+def _check_keys(value: Any, kinds: dict[str, type], place: str) -> None:
+    _expect(value, dict, place)
+    for key, kind in kinds.items():
+        if key not in value:
+            raise _Fault(f'{place} lacks the key "{key}"')
+        _expect(value[key], kind, f'"{key}" in {place}')
+
+
+def _expect(value: object, kind: type, place: str) -> None:
+    if kind is not object and type(value) is not kind:
+        raise _Fault(f"{place} must be {_KINDS[kind]}, and is {shown(value)}")

@@ -1,49 +1,133 @@
-"""Picks out the entries of a record that still apply to a spec."""
+"""Picks out the entries of a record that apply to a spec, and says why the others do not."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from codegen.diagnostics import Diagnostic
-from codegen.ir.op import Op
+from codegen.ir.op import BACKENDS, Op
+from codegen.ir.targets import TARGETS
 from codegen.plan.schedules import choosable
 from codegen.planner import KernelPlan, Plan
 from codegen.records.fingerprint import fingerprint
-from codegen.records.format import Entry
+from codegen.records.format import Entry, Record, name_for, shown
 
-_POWERS_OF_TWO = {1 << n for n in range(21)}
-
-
-def usable(op: Op, plan: Plan, entries: list[Entry]) -> tuple[list[Entry], list[Diagnostic]]:
-    """The entries to generate with, and a warning if there are others."""
-    maths = fingerprint(op)
-    kept = [entry for entry in entries if entry.maths == maths and _fits(op, plan, entry)]
-    if len(kept) == len(entries):
-        return kept, []
-    message = (
-        f"{len(entries) - len(kept)} of the {len(entries)} entries in {op.name}.tune.json are "
-        "ignored: the maths, or the choices that the spec allows, changed after they were tuned"
-    )
-    return kept, [Diagnostic("W902", message, op.span, "run `gencode tune` again")]
+_TUNED_BACKENDS = sorted({name for names in BACKENDS.values() for name in names} - {"aiter"})
+# Tuning runs on any GPU, so these are all that exist, and any of the latest generations.
+_ARCH = re.compile(r"sm(7[025]|8[06-9]|90|1\d\d)|gfx(90[068ac]|94[0-2]|950|1\d\d[\da-f])|cpu|xpu")
+_STALE = '"maths" is not the spec\'s: its values, types or consts changed after they were tuned'
+_MOST_WARNINGS = 10
 
 
-def _fits(op: Op, plan: Plan, entry: Entry) -> bool:
-    kernels = {kernel.kernel.name: kernel for kernel in plan.kernels}
-    return (
-        entry.sizes.keys() == {size.name for size in op.sizes}
-        and entry.types.keys() == {type.name for type in op.types}
-        and entry.configs.keys() <= kernels.keys()
-        and all(
-            _allows(kernels[name], knob, value)
-            for name, config in entry.configs.items()
-            for knob, value in config.items()
+class _Values(NamedTuple):
+    allowed: Collection[object]
+    phrase: str
+
+
+def _one_of(allowed: Collection[object]) -> _Values:
+    return _Values(allowed, " or ".join(map(shown, allowed)))
+
+
+def _between(least: int, most: int) -> _Values:
+    return _Values(range(least, most + 1), f"from {least} to {most}")
+
+
+def _powers(least: int, most: int) -> _Values:
+    allowed = [1 << n for n in range(most.bit_length()) if least <= 1 << n]
+    return _Values(allowed, f"a power of two from {least} to {most}")
+
+
+_SIZES = _between(0, 2**63 - 1)
+_COUNTS = _powers(1, 2**16)  # of programs
+_OPTIONS = {
+    "warps": _powers(1, 32),
+    "stages": _between(1, 16),
+    "group": _between(1, 2**16),
+    "tma": _one_of((0, 1)),
+    "persistent": _one_of((0, 1, 2, 4, 8, 16, 32)),
+}
+_WIDE_WARPS = {"warps": _powers(1, 16)}  # a program has 1024 threads at most, and these take 64
+
+
+def usable(op: Op, plan: Plan, record: Record) -> tuple[list[Entry], list[Diagnostic]]:
+    """The entries to generate with, in the order of their keys, and warnings of all the rest."""
+    maths, entries = fingerprint(op), record.entries
+    kept: dict[object, Entry] = {}
+    places: dict[str, list[str]] = defaultdict(list)  # of the entries that a reason rules out
+    numbers: Counter[str] = Counter()
+    for entry in entries:
+        numbers[entry.gpu] += 1
+        reason = next(_faults(op, plan, maths, entry), None)
+        if reason is None and entry.key in kept:
+            reason = 'an earlier entry has the same "backend", "sizes" and "types"'
+        if reason:
+            places[reason].append(f"entry {numbers[entry.gpu]} of {shown(entry.gpu)}")
+        else:
+            kept[entry.key] = entry
+    found = [
+        (
+            f"{len(where)} of the {len(entries)} entries in {name_for(op)} are ignored: {reason}",
+            "run `gencode tune` again" if reason == _STALE else f"correct or delete {where[0]}",
         )
-    )
+        for reason, where in places.items()
+    ]
+    found += [
+        (f"the key {shown(key)} in {name_for(op)} is ignored", "correct or delete it")
+        for key in record.unknown_keys
+    ]
+    if len(found) > _MOST_WARNINGS:
+        message = f"{name_for(op)} has {len(found) - _MOST_WARNINGS} more faults"
+        found[_MOST_WARNINGS:] = [(message, "correct those above, then run again")]
+    warnings = [Diagnostic("W902", message, op.span, remedy) for message, remedy in found]
+    return sorted(kept.values(), key=lambda entry: entry.key), warnings
 
 
-def _allows(kernel: KernelPlan, knob: str, value: int | str) -> bool:
-    kind, _, name = knob.partition(" ")
-    if isinstance(value, str):
-        return value in kernel.precisions.get(name, ())
-    if kind == "tile":
-        tile = choosable(kernel.tiles).get(name)
-        return tile is not None and value in _POWERS_OF_TWO and value >= tile.least
-    if kind in ("split", "warps", "programs") or kind == "persistent" and value:
-        return knob in kernel.knobs and value in _POWERS_OF_TWO
-    return knob in kernel.knobs and value >= (kind in ("stages", "group"))
+def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
+    """Only the first is sure to be true."""
+    if not entry.gpu.strip() or not entry.gpu.isprintable():
+        yield f'"gpus" has {shown(entry.gpu)}, which names no GPU'
+    if entry.arch not in TARGETS and not (entry.arch.isascii() and _ARCH.fullmatch(entry.arch)):
+        yield _wrong('"arch"', entry.arch, 'an architecture, such as "sm90" or "gfx942"')
+    if entry.backend not in _TUNED_BACKENDS:
+        yield _wrong('"backend"', entry.backend, _one_of(_TUNED_BACKENDS).phrase)
+    if type(entry.microseconds) not in (int, float) or not 0 <= entry.microseconds < math.inf:
+        yield _wrong('"microseconds"', entry.microseconds, "a time")
+    if entry.maths != maths:
+        yield _STALE
+    sizes = {size.name: _SIZES for size in op.sizes}
+    types = {type.name: _one_of(type.options) for type in op.types}
+    for field, given, wanted in ('"sizes"', entry.sizes, sizes), ('"types"', entry.types, types):
+        yield from _misfits(field, given, wanted)
+        yield from (f"{field} lacks {shown(name)}" for name in wanted if name not in given)
+    kernels = {kernel.kernel.name: kernel for kernel in plan.kernels}
+    for name, config in entry.configs.items():
+        if name not in kernels:
+            yield f'"configs" has {shown(name)}, and the spec has no such kernel'
+        else:
+            choices = _choices(kernels[name], entry.arch)
+            yield from _misfits(f"the config of {shown(name)}", config, choices)
+
+
+def _choices(kernel: KernelPlan, arch: str) -> dict[str, _Values]:
+    """What a config may set. The bounds are well past what the search tries."""
+    options = _OPTIONS | (_WIDE_WARPS if arch.startswith("gfx9") else {})
+    choices = {knob: options.get(knob, _COUNTS) for knob in kernel.knobs}
+    for name, tile in choosable(kernel.tiles).items():
+        choices[f"tile {name}"] = _powers(tile.least, 4 * max(tile.most, 256))
+    return choices | {f"precision {name}": _one_of(x) for name, x in kernel.precisions.items()}
+
+
+def _misfits(
+    field: str, given: Mapping[str, object], wanted: Mapping[str, _Values]
+) -> Iterator[str]:
+    for name, value in given.items():
+        if name not in wanted:
+            yield f"{field} has {shown(name)}, which the spec does not"
+        elif value not in wanted[name].allowed:
+            yield _wrong(f"{shown(name)} in {field}", value, wanted[name].phrase)
+
+
+def _wrong(field: str, value: object, wanted: str) -> str:
+    return f"{field} is {shown(value)}, and must be {wanted}"

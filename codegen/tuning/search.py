@@ -51,12 +51,11 @@ class Tuning:
     def __init__(self, path: Path, backends: Sequence[str] | None = None) -> None:
         text = path.read_text(encoding="utf-8-sig")
         build = driver.build(text)
-        self.op, self.plan, self.record = build.op, build.plan, records.path_for(path, build.op)
+        self.op, self.plan, self.path = build.op, build.plan, path
         device = devices.prepare()
         self.gpu = modules.load(build.files["triton_kernel.py"])._describe(device)
-        earlier = [
-            x for x in usable(self.op, self.plan, self._entries())[0] if x.arch == self.gpu.arch
-        ]
+        entries, _ = usable(self.op, self.plan, records.read(path, self.op))
+        earlier = [x for x in entries if x.arch == self.gpu.arch]
         self.problems: list[Problem] = []
         for bench, case in enumerate(self.op.benches):
             subject = Subject(path, text, build.files["reference.py"], bench)
@@ -71,11 +70,6 @@ class Tuning:
                     space = space_of(kernels, case, self.gpu.arch)
                     self.problems.append(Problem(first, backend, space, earlier_configs, recorded))
         self._owners: dict[int, Problem] = {}
-
-    def _entries(self) -> list[records.Entry]:
-        if not self.record.exists():
-            return []
-        return records.parse(self.record.read_text(encoding="utf-8-sig"), self.op)
 
     def worker_count(self) -> int:
         """One for each core, as far as the GPU has memory for their tensors."""
@@ -135,9 +129,10 @@ class Tuning:
         found = {key: self._entry(*key, problems) for key, problems in cases.items()}
         entries = [entry for entry in found.values() if entry]
         if entries:
-            text = records.dump([*self._entries(), *entries])
-            output.apply([output.Change(self.record, "stale", "", text)])
-            print(f"wrote {self.record}")
+            path = records.path_for(self.path, self.op)
+            text = records.read(self.path, self.op).dump(entries)
+            output.apply([output.Change(path, "stale", "", text)])
+            print(f"wrote {path}")
         self._advise(entries)
         return len(entries) == len(found)
 

@@ -110,3 +110,13 @@ def test_diff_against_a_revision_and_run():
     assert gencode("diff", SPEC, "--rev", "absent").code == 2
     Path("spec/later.kdsl").write_text(SCALE)
     assert "not in that revision" in gencode("diff", "spec/later.kdsl", "--rev", "HEAD").err
+
+
+def test_only_explain_shows_a_near_miss_of_an_aiter_call():
+    norm = "axis k in N\ny[m, n] = tanh(x[m, n]) * rsqrt(sum(k: x[m, k] ** 2))"
+    text = SCALE.replace("y[m, n] = x[m, n] * FACTOR", norm)
+    Path("spec/first.kdsl").write_text(text.replace("  test", "  backend amd = aiter\n  test"))
+    done = gencode()
+    assert "triton (no part of the op matches an aiter call)" in done.out
+    assert "W901" in done.err and "rms_norm" not in done.out + done.err
+    assert "not aiter's rms_norm" in gencode("explain", "spec/first.kdsl", "--no-compile").out

@@ -96,4 +96,4 @@ def _print_plan(spec: Spec, folder: Path, changes: list[output.Change], target: 
     print(f"{spec.path} -> {folder}/: {'wrote ' + ', '.join(written) if written else 'unchanged'}")
     for name, choice in spec.build.plan.choices.items():
         if target in (None, name):
-            print(f"  {name + ':':8} {choice.backend} ({choice.reason})")
+            print(f"  {name + ':':8} {choice.backend} ({choice.brief or choice.reason})")

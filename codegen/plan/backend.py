@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from codegen.diagnostics import Diagnostic
 from codegen.ir.op import Op
 
+_UNMATCHED = "no part of the op matches an aiter call"
+
 
 @dataclass(frozen=True)
 class Choice:
     backend: str
     reason: str
+    brief: str | None = None  # where only `explain` gives the whole reason
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,10 @@ class Offer:
 def choose_backends(op: Op, offer: Offer | None = None) -> dict[str, Choice]:
     """A choice for each target. Without an offer, aiter is left out."""
     offer = offer or Offer()
+    brief = None if offer.matched else _UNMATCHED
     choices = {
         "nvidia": Choice("helion", "it is the default on NVIDIA"),
-        "amd": Choice("aiter" if offer.matched else "triton", offer.reason),
+        "amd": Choice("aiter" if offer.matched else "triton", offer.reason, brief),
         "generic": Choice("triton", "it runs on any vendor's GPU"),
     }
     for target, backend in op.backends.items():
@@ -47,5 +51,5 @@ def choose_backends(op: Op, offer: Offer | None = None) -> dict[str, Choice]:
 
 def unmet_backends(op: Op, offer: Offer) -> Iterator[Diagnostic]:
     if op.backends.get("amd") == "aiter" and not offer.matched:
-        message = f"`backend amd = aiter` is ignored: {offer.reason}"
-        yield Diagnostic("W901", message, op.span, "remove the line, or see docs/backends.md")
+        message = f"`backend amd = aiter` is ignored: {_UNMATCHED}"
+        yield Diagnostic("W901", message, op.span, "remove the line, or ask `gencode explain` why")

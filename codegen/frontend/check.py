@@ -12,6 +12,7 @@ from codegen.frontend.dataflow import check_dataflow
 from codegen.frontend.interface import argument_tensors, check_interface
 from codegen.frontend.kernels import check_kernel
 from codegen.frontend.leaderboard import leaderboard
+from codegen.frontend.powers import check_powers
 from codegen.frontend.report import Report
 from codegen.ir.maths import Kernel, Number
 from codegen.ir.op import Op
@@ -64,6 +65,7 @@ def _kernels(spec: syntax.Spec, op: Op, context: Context) -> tuple[Kernel, ...]:
         flow.append((node, checked.accesses if checked else []))
         if checked:
             check_accesses(checked.accesses, checked.indices, report)
+            check_powers(checked.kernel, context.powers, report)
             kernels.append(checked.kernel)
             order += len(checked.indices.by_order)
     check_dataflow(flow, op.tensors, report)

@@ -67,3 +67,4 @@ class Code(Enum):
     # Warnings
     IDLE_PRECISION = "W001"
     UNREAD_TMP = "W002"
+    FLOAT_POWER = "W003"

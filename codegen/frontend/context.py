@@ -10,7 +10,7 @@ from codegen.frontend.measure import Gauge
 from codegen.frontend.report import Report
 from codegen.frontend.scope import Entry, Kind, Scope
 from codegen.frontend.syntax import Name
-from codegen.ir.maths import Load
+from codegen.ir.maths import Expr, Load
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ KERNEL = Place("a kernel", "", (*_SCALARS, "tensor", "index", "value", "var"), o
 
 @dataclass(frozen=True)
 class Context:
-    """`reads` gathers the loads that are written out, and `sums` the `precision` lines used."""
+    """`reads` gathers the loads that are written out, and `sums` the `precision` lines used.
+
+    `powers` gathers the powers of two integers that are floats.
+    """
 
     report: Report
     gauge: Gauge
@@ -53,6 +56,7 @@ class Context:
     precision: str | None = None
     reads: list[tuple[Load, Span]] = field(default_factory=list)
     sums: set[str] = field(default_factory=set)
+    powers: dict[Expr, Span] = field(default_factory=dict)
 
     @classmethod
     def of_op(cls, report: Report) -> Context:

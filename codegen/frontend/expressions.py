@@ -7,6 +7,7 @@ from codegen.frontend import limits, syntax
 from codegen.frontend.builtins import CALLABLE, CONSTANTS, over_axis, usage
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
+from codegen.frontend.foreign import function_hint, possible_typos
 from codegen.frontend.measure import value_at
 from codegen.frontend.report import count, listing, suggest
 from codegen.frontend.scope import Entry
@@ -105,7 +106,7 @@ def _name(node: syntax.Name, context: Context) -> Expr | None:
     if entry is None and name in CONSTANTS:
         return build.const(CONSTANTS[name])
     if entry is None:
-        scope.unknown(node, [*scope.names(*context.place.kinds), *CONSTANTS])
+        scope.unknown(node, [*scope.names(*context.place.kinds), *possible_typos(name, CONSTANTS)])
     elif entry.kind == "def":
         scope.wrong_kind(node, entry, "a value", f"call it: `{name}(...)`")
     elif entry.kind == "type":
@@ -128,16 +129,21 @@ def _apply(op: str, args: list[Expr | None], span: Span, context: Context) -> Ex
         if literal or context.place.on_host:
             context.report.add(Code.ZERO_DIVISOR, span, "division by zero", "change the divisor")
             return None
-    result = build.apply(op, *(_power_operands(*args) if op == "pow" else args))
+    result = _power(args[0], args[1], span, context) if op == "pow" else build.apply(op, *args)
     return context.gauge.admit(result, span)
 
 
-def _power_operands(base: Expr, exponent: Expr) -> tuple[Expr, Expr]:
+def _power(base: Expr, exponent: Expr, span: Span, context: Context) -> Expr:
     """Works out an exponent made of consts, so that `2 ** (BITS - 1)` is an integer."""
-    if "f32" in (base.dtype, exponent.dtype) or not exponent.on_host or not exponent.operands:
-        return base, exponent
-    number = value_at(exponent)
-    return base, exponent if number is None or abs(number) >= 2**31 else build.const(number)
+    if "f32" in (base.dtype, exponent.dtype):
+        return build.apply("pow", base, exponent)
+    number = value_at(exponent) if exponent.on_host else None
+    if exponent.operands and number is not None and abs(number) < 2**31:
+        exponent = build.const(number)
+    result = build.apply("pow", base, exponent)
+    if result.dtype == "f32" and (number is None or number >= 0):
+        context.powers.setdefault(result, span)
+    return result
 
 
 def _unary(node: syntax.Unary, context: Context, nesting: int) -> Expr | None:
@@ -211,7 +217,9 @@ def _call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
         if _takes(node, FUNCTIONS[name].arity, context):
             return _apply(name, args, node.span, context)
     elif entry is None:
-        context.scope.unknown(node.name, [*context.scope.names("def", "type"), *CALLABLE])
+        hint = function_hint(name)
+        builtins = [] if hint else possible_typos(name, CALLABLE)
+        context.scope.unknown(node.name, [*context.scope.names("def", "type"), *builtins], hint)
     return None
 
 

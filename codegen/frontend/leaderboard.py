@@ -117,7 +117,7 @@ class _Checker:
             self._bad(node.span, f"this must be {what}", "see the declarations")
             return None
         value = expressions.value(node, self._context.at(LEADERBOARD))
-        if value and wrapper and not value.dtype.startswith("i"):
+        if value and wrapper and value.dtype not in ("i32", "i64"):
             self._bad(node.span, "`arange` takes an integer", "give it a length, such as `B + 1`")
         return Item(path, value, counted=bool(wrapper)) if value else None
 

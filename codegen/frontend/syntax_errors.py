@@ -4,6 +4,7 @@ from lark import Token
 
 from codegen.diagnostics import Span
 from codegen.frontend.codes import Code
+from codegen.frontend.foreign import operator_hint
 from codegen.frontend.layout import span_of
 from codegen.frontend.report import listing, prose, suggest
 
@@ -59,17 +60,6 @@ _TERMINALS = {
     "NEWLINE": "the end of the line",
     "$END": "the end of the file",
 }
-_INSTEAD = {
-    "&": "write `and`",
-    "!": "write `not`, or `!=`",
-    "^": "write a power with `**`",
-    ";": "put each statement on a line of its own",
-    "@": "write a matrix product as `sum(k: a[m, k] * b[k, n])`",
-    "?": "write `where(condition, a, b)`",
-    "'": "write a string between double quotes",
-    '"': "close the string on the same line",
-    "\\": "to continue a line, put the expression in `( )`",
-}
 _KEYWORD_OF = {"CONST": "a declaration", "VAR": "a statement", "NUMBER": "an expression"}
 
 
@@ -80,11 +70,11 @@ def describe(
 
     `unclosed` is how many more `{` than `}` the file has.
     """
-    token, first = line[fault], line[0]
+    token, first, hint = line[fault], line[0], operator_hint(line, fault)
     if token.type == "BROKEN":
         shown = f"`{token}`" if token.isprintable() else f"U+{ord(token):04X}"
-        remedy = _INSTEAD.get(token, "outside comments and strings, a spec is plain ASCII")
-        remedy = "remove it" if token.isascii() and token not in _INSTEAD else remedy
+        remedy = hint or "outside comments and strings, a spec is plain ASCII"
+        remedy = "it means nothing in a spec" if token.isascii() and not hint else remedy
         return Code.STRAY_CHARACTER, span_of(token), f"unexpected character {shown}", remedy
     word = _reserved_as_name(line, fault, accepted)
     if word:
@@ -95,6 +85,8 @@ def describe(
     if unclosed:
         more, fewer = ("{", "}") if unclosed > 0 else ("}", "{")
         remedy = f"the file has {abs(unclosed)} more `{more}` than `{fewer}`"
+    elif hint and accepted & {"NUMBER", "TIMES"}:  # in an expression
+        remedy = hint
     else:
         remedy = _remedy(first, token, accepted)
     return Code.SYNTAX, span_of(token), message, remedy

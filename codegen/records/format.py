@@ -5,7 +5,7 @@ This checks a record's structure. Whether its values make sense is for `usable`.
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -184,7 +184,7 @@ def _check_entry(entry: Any, place: str) -> None:
             _expect(value, kind, f'{shown(choice)} in the "configs" of {place}')
 
 
-def _check_keys(value: Any, kinds: dict[str, type], place: str) -> None:
+def _check_keys(value: Any, kinds: Mapping[str, type], place: str) -> None:
     _expect(value, dict, place)
     for key, kind in kinds.items():
         if key not in value:

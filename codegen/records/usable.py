@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from codegen.diagnostics import Diagnostic
-from codegen.ir.op import BACKENDS, Op
+from codegen.ir.backends import PRINTED
+from codegen.ir.op import Op
 from codegen.ir.targets import TARGETS
 from codegen.plan.schedules import choosable
 from codegen.planner import KernelPlan, Plan
 from codegen.records.fingerprint import fingerprint
 from codegen.records.format import Entry, Record, name_for, shown
 
-_TUNED_BACKENDS = sorted({name for names in BACKENDS.values() for name in names} - {"aiter"})
 # Tuning runs on any GPU, so these are all that exist, and any of the latest generations.
 _ARCH = re.compile(r"sm(7[025]|8[06-9]|90|1\d\d)|gfx(90[068ac]|94[0-2]|950|1\d\d[\da-f])|cpu|xpu")
 _STALE = '"maths" is not the spec\'s: its values, types or consts changed after they were tuned'
@@ -90,8 +90,8 @@ def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
         yield f'"gpus" has {shown(entry.gpu)}, which names no GPU'
     if entry.arch not in TARGETS and not (entry.arch.isascii() and _ARCH.fullmatch(entry.arch)):
         yield _wrong('"arch"', entry.arch, 'an architecture, such as "sm90" or "gfx942"')
-    if entry.backend not in _TUNED_BACKENDS:
-        yield _wrong('"backend"', entry.backend, _one_of(_TUNED_BACKENDS).phrase)
+    if entry.backend not in PRINTED:
+        yield _wrong('"backend"', entry.backend, _one_of(PRINTED).phrase)
     if type(entry.microseconds) not in (int, float) or not 0 <= entry.microseconds < math.inf:
         yield _wrong('"microseconds"', entry.microseconds, "a time")
     if entry.maths != maths:

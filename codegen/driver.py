@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.diagnostics import Diagnostic
@@ -12,12 +12,10 @@ from codegen.emit.kernels.files import PRINTERS, context
 from codegen.emit.names import Names
 from codegen.emit.templates import Templates
 from codegen.frontend import read_op
+from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
 from codegen.ir.op import Op
-from codegen.library.calls import find_calls
-from codegen.library.detour import plan_detour
-from codegen.plan.backend import choose_backends, unmet_backends
-from codegen.planner import Plan, make_plan
+from codegen.planner import Plan, Trace, board_backend, make_plan, untraced
 from codegen.records import format as records
 from codegen.records.usable import usable
 
@@ -38,11 +36,12 @@ def build(
     overrides: Mapping[str, Number] | None = None,
     templates: Templates | None = None,
     tuning: str | None = None,
+    trace: Trace = untraced,
 ) -> Build:
     """Compiles a spec, with the text of its tuning record if it has one. Raises SpecError."""
     op, warnings = read_op(text, overrides)
     record = records.Record.empty() if tuning is None else records.parse(tuning, op)
-    return _finish(op, warnings, templates, record)
+    return _finish(op, warnings, templates, record, trace)
 
 
 def build_file(
@@ -50,29 +49,32 @@ def build_file(
 ) -> Build:
     """Compiles a spec with the tuning record that stands beside it."""
     op, warnings = read_op(path.read_text(encoding="utf-8-sig"), overrides)
-    return _finish(op, warnings, templates, records.read(path, op))
+    return _finish(op, warnings, templates, records.read(path, op), untraced)
 
 
 def _finish(
-    op: Op, warnings: list[Diagnostic], templates: Templates | None, record: records.Record
+    op: Op,
+    warnings: list[Diagnostic],
+    templates: Templates | None,
+    record: records.Record,
+    trace: Trace,
 ) -> Build:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     templates = templates or Templates()
-    calls, offer = find_calls(op, templates.folders)
-    plan = replace(make_plan(op), choices=choose_backends(op, offer))
+    plan = make_plan(op, trace, templates.folders)
     entries, stale = usable(op, plan, record)
     files = {"reference.py": reference.render(op, templates)}
     contexts = {backend: context(op, plan, backend, entries) for backend in PRINTERS}
-    if calls:
-        contexts["aiter"] = aiter.context(op, plan, plan_detour(plan, calls), entries)
+    if plan.detour:
+        contexts["aiter"] = aiter.context(op, plan, plan.detour, entries)
     for backend, parts in contexts.items():
-        files[f"{backend}_kernel.py"] = templates.render(f"{backend}_kernel.py.jinja", **parts)
+        files[BACKENDS[backend].filename] = templates.render(BACKENDS[backend].template, **parts)
     if op.leaderboard:
-        backend = submission.backend_for(op.leaderboard, plan.choices, calls)
+        backend = board_backend(op.leaderboard, plan)
         files["submission.py"] = submission.render(op, backend, contexts[backend], templates)
     interface = describe(op, Names.of(op))
-    route = contexts["aiter"]["route"] if calls else None
+    route = contexts["aiter"]["route"] if plan.detour else None
     files["__init__.py"] = templates.render(
         "__init__.py.jinja", op=interface, choices=plan.choices, route=route
     )
-    return Build(op, plan, files, (*warnings, *plan.warnings, *unmet_backends(op, offer), *stale))
+    return Build(op, plan, files, (*warnings, *plan.warnings, *stale))

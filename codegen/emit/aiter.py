@@ -14,10 +14,10 @@ from codegen.ir.build import chain, convert, known
 from codegen.ir.maths import Const, Expr
 from codegen.ir.op import Op, Schedule
 from codegen.library.calls import Call
-from codegen.library.detour import Detour
 from codegen.library.patterns import Pattern
 from codegen.library.unify import View
 from codegen.planner import Plan
+from codegen.planner.plans import Detour
 from codegen.records.format import Entry
 
 

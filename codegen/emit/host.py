@@ -31,7 +31,7 @@ class Host:
             case TypeIs(type=type, option=option):
                 return fill("{0} == {1}", self.names[type.name], TORCH_TYPES[option])
             case Cast(dtype=dtype, type=type, value=value) if type.options == (dtype,):
-                if dtype == "f32" or value.dtype.startswith("i"):
+                if dtype == "f32" or value.dtype in ("i32", "i64"):
                     return self.code(value)
                 return fill("int({0})", self.code(value))
             case Cast(type=type, value=value):

@@ -13,17 +13,9 @@ from codegen.emit.templates import Templates
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Expr, Tensor
 from codegen.ir.op import FORBIDDEN, Item, Leaderboard, Op
-from codegen.library.calls import Call
-from codegen.plan.backend import Choice
 
 # What the board's scanner looks for, and only a spec's comments could bring in.
 _SUSPECT = re.compile(r"(?i)(?<=\bsys)\.(?=argv)|(?<=pip) +(?=install)|(?<=__ma)(?=in__)")
-
-
-def backend_for(board: Leaderboard, choices: Mapping[str, Choice], calls: Sequence[Call]) -> str:
-    """A board rewrites its inputs between calls, so nothing can be prepared ahead."""
-    backend = choices[board.target].backend
-    return "triton" if backend == "aiter" and any(c.pattern.prepared for c in calls) else backend
 
 
 def render(op: Op, backend: str, context: Mapping[str, Any], templates: Templates) -> str:

@@ -115,7 +115,7 @@ def _height(node: Expr) -> int:
 def _loosen(index: Index, end: str) -> Expr:
     """One bound of an index, as some lane of the tiles that it varies with has it."""
     others: dict[Expr, Expr] = {
-        d: replace(d, name=f"{d.name}#{index.name}{end}") for d in drivers(index)
+        d: replace(d, variant=f"{d.variant} {end} of {index.full_name}") for d in drivers(index)
     }
     return rewriter(given=others)(getattr(index, end))
 

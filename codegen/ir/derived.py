@@ -1,9 +1,9 @@
 """Math IR nodes that no spec can write: passes derive them."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from codegen.ir.knobs import Knob, numbered
 from codegen.ir.maths import Apply, Const, Expr, Index, Over, Symbol
 from codegen.ir.types import Type
 from codegen.ir.walk import nodes
@@ -19,9 +19,7 @@ class Weight(Over):
 
     scale: Expr
 
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return self.body.free | {self.axis} | self.axis.range_free
+    keeps_axis = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +27,6 @@ class Nth(Over):
     """The `rank`-th largest of distinct rank keys, or `NO_KEY` if there is none."""
 
     rank: Expr
-
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return self.body.free - {self.axis} | self.axis.range_free | self.rank.free
 
 
 NO_KEY = -(2**63)
@@ -56,10 +50,7 @@ class Dot(Over):
     start: Expr
     product: Product
 
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        summed = (self.body.free | self.right.free) - {self.axis}
-        return summed | self.axis.range_free | self.start.free
+    scoped = ("body", "right")
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,19 +129,34 @@ def weight_of(node: Over) -> Weight | None:
 
 
 def label(index: Index) -> str:
-    """How schedules and tuning records name an index. Passes mark the names they make with `#`."""
-    return re.sub("#[a-z]+$", "", index.name)
+    """How plans and tuning records name an index, and its variants with it."""
+    return numbered(index.name, index.namesake)
 
 
-def tile_size(index: Index) -> Symbol:
-    return Symbol("i32", f"tile {label(index)}", "config")
+def identifier(index: Index) -> str:
+    """A name for an index's values in generated code."""
+    namesake = str(index.namesake) if index.namesake > 1 else ""
+    return "_".join(filter(None, [index.name, namesake, index.variant]))
 
 
-def part_count(kernel: str, index: Index) -> Symbol:
+@dataclass(frozen=True, eq=False)
+class Setting(Symbol):
+    """The number that a config gives a knob."""
+
+    knob: Knob = Knob("programs")
+
+
+def tile_size(index: Index) -> Setting:
+    knob = Knob("tile", index.name, index.namesake)
+    return Setting("i32", knob.key, "config", knob=knob)
+
+
+def part_count(kernel: str, index: Index) -> Setting:
     """The number of programs that share a split axis. Later kernels read it too."""
-    return Symbol("i32", f"split {label(index)} of {kernel}", "config")
+    knob = Knob("split", index.name, index.namesake)
+    return Setting("i32", f"{knob.key} of {kernel}", "config", knob=knob)
 
 
 # The programs that share a `parallel` range which the call does not know, and which one this is.
-PROGRAMS = Symbol("i32", "programs", "config")
+PROGRAMS = Setting("i32", "programs", "config", knob=Knob("programs"))
 WORKER = Index("i32", "worker", "parallel", -1, Const("i32", 0), PROGRAMS)

@@ -6,12 +6,13 @@ Build them with `codegen.ir.build`, which inserts the casts that make operand ty
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from typing import Any, ClassVar, Literal
 from weakref import WeakValueDictionary
 
 from codegen.diagnostics import Span
+from codegen.ir.knobs import numbered
 from codegen.ir.types import Compute, Type
 
 Number = bool | int | float
@@ -35,7 +36,7 @@ class Expr(metaclass=_Interned):
     @property
     def parts(self) -> dict[str, object]:
         """The node's fields, by name."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return {name: getattr(self, name) for name in _names(type(self))}
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -59,6 +60,11 @@ class Expr(metaclass=_Interned):
         if isinstance(self, Symbol):
             return self.kind != "scalar"
         return self.on_host and all(operand.sized for operand in self.operands)
+
+
+@cache
+def _names(kind: Any) -> tuple[str, ...]:
+    return tuple(part.name for part in fields(kind))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +94,11 @@ class TypeIs(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Index(Expr):
-    """A loop index or an axis, over `lo .. hi`. `order` is its place among the op's indices."""
+    """A loop index or an axis, over `lo .. hi`. `order` is its place among the op's indices.
+
+    Passes tell apart the indices that share a name with `namesake`, and mark one that they derive
+    from another with a `variant`. That one has the tile size of the other.
+    """
 
     name: str
     role: Literal["parallel", "for", "axis"]
@@ -98,10 +108,16 @@ class Index(Expr):
     by: Tiling = None
     split: Tiling = None
     span: Span = Span()
+    namesake: int = 1
+    variant: str = ""
 
     @property
     def operands(self) -> tuple[Expr, ...]:
         return self.lo, self.hi
+
+    @property
+    def full_name(self) -> str:
+        return numbered(self.name, self.namesake) + (self.variant and f"#{self.variant}")
 
     @cached_property
     def free(self) -> frozenset[Index]:
@@ -170,11 +186,18 @@ class Cast(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Over(Expr):
-    """An operation that reads `body` at every value of `axis`."""
+    """An operation that reads `body` at every value of `axis`.
+
+    The axis is bound in the fields that `scoped` names. In any other it means what it does around
+    the node, and so it does in the result of one that `keeps_axis`.
+    """
 
     op: str
     axis: Index
     body: Expr
+
+    scoped: ClassVar[tuple[str, ...]] = ("body",)
+    keeps_axis: ClassVar[bool] = False
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -182,7 +205,15 @@ class Over(Expr):
 
     @cached_property
     def free(self) -> frozenset[Index]:
-        return self.body.free - {self.axis} | self.axis.range_free
+        inner = frozenset().union(*(getattr(self, name).free for name in self.scoped))
+        kept = self.axis.free if self.keeps_axis else frozenset()
+        return (inner - {self.axis}).union(kept, *(x.free for x in self.outer))
+
+    @property
+    def outer(self) -> tuple[Expr, ...]:
+        """What it evaluates outside the scope of its axis, the bounds included."""
+        others = (x for name, x in self.parts.items() if name not in ("axis", *self.scoped))
+        return *self.axis.operands, *(x for x in others if isinstance(x, Expr))
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,9 +227,7 @@ class Reduce(Over):
 class Scan(Over):
     """`softmax` or `cumsum`, which keep their axis."""
 
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return self.body.free | {self.axis} | self.axis.range_free
+    keeps_axis = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,10 +235,6 @@ class Rank(Over):
     """`top`, always a float, or `argtop`, a value of the axis. `argmax` is `argtop` at rank 0."""
 
     rank: Expr
-
-    @cached_property
-    def free(self) -> frozenset[Index]:
-        return self.body.free - {self.axis} | self.axis.range_free | self.rank.free
 
 
 @dataclass(frozen=True, eq=False)

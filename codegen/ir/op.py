@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from codegen.diagnostics import Span
+from codegen.ir.knobs import Knob
 from codegen.ir.maths import Expr, Kernel, Symbol, Tensor
 from codegen.ir.types import Type
 
@@ -83,6 +84,13 @@ class Schedule:
     splits: Mapping[str, int] = field(default_factory=dict)
     options: Mapping[str, int] = field(default_factory=dict)
     span: Span = Span()
+
+    @property
+    def values(self) -> dict[str, int]:
+        """All of them, by the words that the line uses."""
+        tiles = {Knob("tile", name).written: size for name, size in self.tiles.items()}
+        splits = {Knob("split", name).written: count for name, count in self.splits.items()}
+        return {**tiles, **splits, **self.options}
 
 
 @dataclass(frozen=True)

@@ -238,6 +238,11 @@ AXIS_FUNCTIONS = {
 }
 
 
+def is_internal(op: str) -> bool:
+    """Whether only passes make an operator, which then types it itself."""
+    return op in _INTERNAL
+
+
 def spellings(column: Callable[[Operator], str | None]) -> dict[str, str]:
     """The forms that one printer has, by operator."""
     return {name: form for name, row in OPERATORS.items() if (form := column(row))}

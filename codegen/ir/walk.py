@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
+from itertools import count
 from typing import Any, TypeVar, cast
 
 from codegen.ir.maths import (
@@ -13,6 +15,7 @@ from codegen.ir.maths import (
     Kernel,
     Let,
     Load,
+    Over,
     Positions,
     State,
     Statement,
@@ -26,7 +29,7 @@ Rewrite = Callable[[Expr], Expr]
 
 def ordered(indices: Iterable[Index]) -> tuple[Index, ...]:
     """Indices as they were declared. Sets of nodes have no stable order of their own."""
-    return tuple(sorted(indices, key=lambda index: (index.order, index.name)))
+    return tuple(sorted(indices, key=lambda index: (index.order, index.full_name)))
 
 
 def nodes(*roots: Expr, enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
@@ -132,10 +135,49 @@ def rewriter(
 
 
 def substitute(root: Expr, index: Index, value: Expr) -> Expr:
-    """`root` with `value` in place of `index` wherever no reduction binds it."""
-    inside = nodes(root, enter=lambda node: index in node.free)
-    kept = {node: node for node in inside if index not in node.free}
-    return rewriter(given=kept | {index: value})(root)
+    """`root` with `value` wherever `index` is free. Nothing is captured.
+
+    An axis that would bind part of `value` is renamed. A scan along `index` runs along `value`
+    instead, which must then be an axis.
+    """
+    brought = _reach(value)
+
+    @cache
+    def visit(node: Expr) -> Expr:
+        if node is index:
+            return value
+        if index not in _reach(node):
+            return node
+        if isinstance(node, Over) and node.axis is index and not node.keeps_axis:
+            return _changed(node, visit, in_scope=False)
+        if isinstance(node, Over) and node.axis in brought:
+            assert not node.keeps_axis, f"a scan would capture {node.axis.name}"
+            return visit(_renamed(node, {*brought, *find(Index, node)}))
+        return rebuild(node, tuple(map(visit, node.operands)))
+
+    return visit(root)
+
+
+def _reach(node: Expr) -> frozenset[Index]:
+    """The indices that a value varies with, directly or through ranges."""
+    return node.free.union(*(_reach(end) for index in node.free for end in index.operands))
+
+
+def _renamed(node: Over, taken: set[Index]) -> Over:
+    """The same operation, over a copy of its axis."""
+    copies = (replace(node.axis, variant=f"inner{n or ''}") for n in count())
+    fresh = next(axis for axis in copies if axis not in taken)
+    return _changed(node, lambda x: substitute(x, node.axis, fresh), in_scope=True)
+
+
+def _changed(node: Over, change: Rewrite, in_scope: bool) -> Over:
+    """Rewrites either the axis and what it is bound in, or the other operands."""
+    changes: dict[str, Any] = {
+        name: change(part)
+        for name, part in node.parts.items()
+        if isinstance(part, Expr) and (name in ("axis", *node.scoped)) == in_scope
+    }
+    return replace(node, **changes)
 
 
 def map_body(body: Iterable[Statement], rewrite: Rewrite) -> tuple[Statement, ...]:

@@ -155,7 +155,7 @@ def _splits(op: Op, index: Index) -> Iterator[tuple[Schedule, int]]:
     if isinstance(index.split, int):
         yield Schedule(kernel.name), index.split
     for line in op.schedules:
-        if line.kernel == kernel.name and (count := line.splits.get(index.name.partition("#")[0])):
+        if line.kernel == kernel.name and (count := line.splits.get(index.name)):
             yield line, count
 
 

@@ -113,7 +113,7 @@ class Normaliser:
             case "silu":
                 return algebra.multiply(first, algebra.atom("sigmoid", first))
             case "gt" | "ge":
-                return algebra.atom(op.replace("g", "l"), last, first)
+                return algebra.atom("lt" if op == "gt" else "le", last, first)
         return algebra.atom(op, *(sorted(args, key=_serial) if op in _COMMUTATIVE else args))
 
     def _is_empty_unless(self, test: Expr, value: Term, scope: Scope) -> bool:

@@ -27,7 +27,7 @@ def show(term: Term, depth: int = 3) -> str:
         case "mul":
             return _product(term, depth)
         case "var":
-            return str(term.data.name.partition("#")[0])
+            return str(term.data.name)
         case "host":
             return _host(term.data)
     args = [show(arg, depth - 1) if depth > 1 or arg.on_host else _brief(arg) for arg in term.args]

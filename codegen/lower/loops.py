@@ -29,7 +29,7 @@ class Loops(Values):
             yield scope
         step = tile.Loop(counter=counter, args=args, body=tuple(scope.body), comment=comment)
         values, inner = [known(bound) for bound in bounds], list(tile.steps(step.body))
-        if index.name.endswith("#each") and None not in values and not any(s.body for s in inner):
+        if index.variant == "each" and None not in values and not any(s.body for s in inner):
             step = replace(step, unrolled=0 < (values[1] or 0) - (values[0] or 0) <= _MOST_UNROLLED)
         simple = not any(s.body or isinstance(s, tile.Write) and s.fenced for s in inner)
         if scope.states and simple and tile.values_in(tile.Matmul, step.body):

@@ -281,7 +281,7 @@ class Reductions(Loops):
         if axis not in scope.counters:
             # An inner loop stands between this and the axis, so no total can be kept for it.
             hi = apply("min", axis.hi, TileStart(axis.dtype, axis))
-            earlier = replace(axis, name=f"{label(axis)}#earlier", hi=hi)
+            earlier = replace(axis, variant="earlier", hi=hi)
             before = self.value(reduce("sum", earlier, substitute(node.body, axis, earlier)))
             return self.elementwise("add", node.dtype, local, before)
         if node not in scope.totals:

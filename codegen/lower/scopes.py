@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from codegen.ir.derived import Nth, Weight
-from codegen.ir.maths import Expr, Index, Over, Scan, State
+from codegen.ir.maths import Expr, Index, Over, State
 from codegen.ir.tile import Counter, Step, Value, Variable
 from codegen.ir.walk import nodes
 from codegen.plan.layout import Layout
@@ -20,7 +19,7 @@ def state_key(state: State, final: bool | None = None) -> StateKey:
 
 def _binds(node: Over) -> bool:
     """Whether a node walks its axis itself. A sum over a `parallel` index is of one tile."""
-    return not isinstance(node, Scan | Weight) and node.axis.role != "parallel"
+    return not node.keeps_axis and node.axis.role != "parallel"
 
 
 @dataclass(eq=False)
@@ -94,8 +93,7 @@ class Scopes:
                 known[node] = frozenset([state_key(node), *node.along])
             elif isinstance(node, Over) and _binds(node):
                 inner = frozenset().union(*(known[x] for x in node.operands)) - {node.axis}
-                outer = known[node.rank] if isinstance(node, Nth) else frozenset()
-                known[node] = inner | outer | known[node.axis.lo] | known[node.axis.hi]
+                known[node] = inner.union(*(known[x] for x in node.outer))
             else:
                 known[node] = frozenset().union(*(known[x] for x in node.operands))
         return known[root]

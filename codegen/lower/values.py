@@ -7,7 +7,7 @@ from dataclasses import replace
 from codegen.ir import maths, tile
 from codegen.ir.bounds import at_most
 from codegen.ir.build import Operand, apply, chain, convert, known
-from codegen.ir.derived import Across, Even, InFp8, TileStart, is_lane, label, lanes
+from codegen.ir.derived import Across, Even, InFp8, TileStart, identifier, is_lane, label, lanes
 from codegen.ir.maths import Apply, Cast, Const, Expr, Index, Let, Load, Over, State, Symbol
 from codegen.ir.operators import UNSIGNED
 from codegen.ir.tile import Counter, Lane, Lanes, Value, Variable
@@ -181,7 +181,7 @@ class Values(ABC):
         return tile.Fold(dtype=value.dtype, lanes=left, args=(value,), op=op, lane=lane)
 
     def new_counter(self, index: Index) -> Counter:
-        name = index.name.replace("#", "_")
+        name = identifier(index)
         if not is_lane(index):
             return Counter(index, Variable(dtype=index.dtype, hint=name, named=True))
         lane = Lane(index, self.masks.size(index))
@@ -224,7 +224,7 @@ class Values(ABC):
         test = self.masks.within(index) if is_lane(index) and not self._interior(index) else None
         if test:
             self.hull(index)
-            self.hints[test] = f"{index.name.replace('#', '_')}_ok"
+            self.hints[test] = f"{identifier(index)}_ok"
         return [test] if test else []
 
     def varying(self, index: Index) -> list[Expr]:

@@ -22,10 +22,10 @@ def canonicalise(op: Op) -> Op:
 
 def _distinct_indices(kernel: Kernel) -> Kernel:
     seen: Counter[str] = Counter()
-    names = {}
+    namesakes = {}
     for index in ordered(find(Index, *roots(kernel))):
         seen[index.name] += 1
-        names[index.order] = index.name + (f"#{seen[index.name]}" if seen[index.name] > 1 else "")
+        namesakes[index.order] = seen[index.name]
 
     # A var's axes are held whole, which a range that spans a tile of other ranges might not allow.
     carried = (axis for state in find(State, *roots(kernel)) for axis in state.along)
@@ -39,7 +39,7 @@ def _distinct_indices(kernel: Kernel) -> Kernel:
             return node
         untiled = node.role == "parallel" and (node.by == 1 or node.order in driving)
         by = None if untiled else node.by or ("auto" if node.split else None)
-        return replace(node, name=names[node.order], by=by)
+        return replace(node, namesake=namesakes[node.order], by=by)
 
     return map_kernel(kernel, rewriter(rename))
 

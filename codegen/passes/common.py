@@ -28,7 +28,7 @@ def tensor_name(op: Op, wanted: str) -> str:
 
 
 def index_name(kernel: Kernel, wanted: str) -> str:
-    return unused(wanted, (index.name.partition("#")[0] for index in find(Index, *roots(kernel))))
+    return unused(wanted, (index.name for index in find(Index, *roots(kernel))))
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> K
     start = load(sort.starts, at)
     first = apply("add", start, apply("mul", apply("sub", slot, first_slot(at)), tile))
     end = apply("min", apply("add", first, tile), apply("add", start, load(sort.counts, at)))
-    row = replace(head, name=f"{head.name}#row", lo=first, hi=end)
+    row = replace(head, variant="row", lo=first, hi=end)
     position = apply("max", load(sort.order, row if head.by else first), 0)
     values: dict[Expr, Expr] = {group: at if known(group.lo) == 0 else apply("add", at, group.lo)}
     values |= zip(found.indices, _unflatten(position, found.ids), strict=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from codegen.ir.derived import Dot, label, lanes, weight_of
+from codegen.ir.derived import Dot, lanes, weight_of
 from codegen.ir.maths import Expr, Index, Kernel, Over, Reduce, State
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, rewriter, roots, substitute
@@ -26,7 +26,7 @@ def _kernel(kernel: Kernel) -> Kernel:
             return node
         if tiled and not _are_batched(tiled, axis):
             return node
-        serial: Index = replace(axis, name=f"{label(axis)}#each", role="for")
+        serial: Index = replace(axis, variant="each", role="for")
         return replace(node, axis=serial, body=substitute(node.body, axis, serial))
 
     return map_kernel(kernel, rewriter(rule)) if results else kernel

@@ -34,9 +34,8 @@ class Offer:
         return f"no part of the op resembles an aiter call{tried}"
 
 
-def choose_backends(op: Op, offer: Offer | None = None) -> dict[str, Choice]:
-    """A choice for each target. Without an offer, aiter is left out."""
-    offer = offer or Offer()
+def choose_backends(op: Op, offer: Offer) -> dict[str, Choice]:
+    """A choice for each kind of device."""
     brief = None if offer.matched else _UNMATCHED
     choices = {
         "nvidia": Choice("helion", "it is the default on NVIDIA"),

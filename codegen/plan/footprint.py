@@ -54,7 +54,7 @@ def block_shape(access: Access) -> Shape:
 
 
 def _key(lanes: Lanes) -> frozenset[str]:
-    return frozenset(lane.index.name for lane in lanes)
+    return frozenset(lane.index.full_name for lane in lanes)
 
 
 def _shape(lanes: Lanes) -> Shape:

@@ -44,7 +44,7 @@ class Layout:
         return "looped" if index.role == "for" else self.placements[label(index)].kind
 
     def in_order(self, indices: frozenset[Index]) -> tuple[Index, ...]:
-        return tuple(sorted(indices, key=lambda i: (self.ranks[label(i)], i.name)))
+        return tuple(sorted(indices, key=lambda i: (self.ranks[label(i)], i.full_name)))
 
     def sides(self, dot: Dot) -> tuple[Expr, Expr]:
         """A dot's operands, the one that gives the rows first."""

@@ -1,23 +1,28 @@
 """Turns `schedule` lines into pinned choices, and warns of hints that cannot be followed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from codegen.diagnostics import Diagnostic, Span
-from codegen.ir.derived import label
-from codegen.ir.maths import Expr, Index, Kernel, Symbol
+from codegen.ir.derived import Setting, label
+from codegen.ir.knobs import Knob
+from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.op import Op, Schedule
 from codegen.ir.walk import find, roots
 from codegen.plan.tiles import Tile
 
-Config = dict[str, int | str]  # by the words of a schedule, as in "tile n" or "warps"
+Config = dict[str, int | str]  # by a knob's key
 
 
 @dataclass(frozen=True)
 class Pin:
     arch: str | None
     when: Expr | None
-    config: Config
+    values: Mapping[Knob, int]
+
+    @property
+    def config(self) -> Config:
+        return {knob.key: value for knob, value in self.values.items()}
 
 
 def follows(kernel: Kernel) -> str:
@@ -25,39 +30,38 @@ def follows(kernel: Kernel) -> str:
     return kernel.name if kernel.origin is None else kernel.origin
 
 
-def choosable(tiles: Mapping[str, Tile]) -> dict[str, Tile]:
-    return {n: t for n, t in tiles.items() if isinstance(t.size, Symbol) and t.kind != "resident"}
+def choosable(tiles: Mapping[str, Tile]) -> dict[Knob, Tile]:
+    sizes = ((tile.size, tile) for tile in tiles.values() if tile.kind != "resident")
+    return {size.knob: tile for size, tile in sizes if isinstance(size, Setting)}
 
 
-def pins(op: Op, kernel: Kernel, tiles: Mapping[str, Tile], knobs: tuple[str, ...]) -> list[Pin]:
-    """`knobs` are the other choices that the kernel has, such as "split t" and "warps"."""
+def pins(op: Op, kernel: Kernel, tiles: Mapping[str, Tile], options: Iterable[Knob]) -> list[Pin]:
+    """`options` are the choices that the kernel has besides its tiles."""
+    least = {knob: tile.least for knob, tile in choosable(tiles).items()}
+    knobs = [*least, *options]
     found = []
     for line in (line for line in op.schedules if line.kernel == follows(kernel)):
-        config: Config = {}
-        for name, tile in choosable(tiles).items():
-            if size := line.tiles.get(name.partition("#")[0]):
-                config[f"tile {name}"] = max(size, tile.least)
-        others = {f"split {name}": count for name, count in line.splits.items()} | dict(
-            line.options
-        )
-        config |= {knob: value for knob, value in others.items() if knob in knobs}
-        found += [Pin(line.arch, line.when, config)] if config else []
+        values = {
+            knob: max(value, least.get(knob, 0))
+            for written, value in line.values.items()
+            for knob in knobs
+            if knob.written == written
+        }
+        found += [Pin(line.arch, line.when, values)] if values else []
     return found
 
 
-def unfollowed(line: Schedule, configs: list[Config]) -> Iterator[Diagnostic]:
-    """`configs` holds what the line pins in each kernel that follows it."""
-    wanted = {f"tile {name}": size for name, size in line.tiles.items()}
-    wanted |= {f"split {name}": count for name, count in line.splits.items()} | dict(line.options)
-    for knob, value in wanted.items():
-        got = [v for c in configs for key, v in c.items() if key.partition("#")[0] == knob]
+def unfollowed(line: Schedule, followed: list[Pin]) -> Iterator[Diagnostic]:
+    """`followed` holds what the line pins in each kernel that follows it."""
+    for written, value in line.values.items():
+        got = [v for pin in followed for knob, v in pin.values.items() if knob.written == written]
         if not got:
-            message = f"`{knob}` is ignored: kernel `{line.kernel}` has no such choice"
+            message = f"`{written}` is ignored: kernel `{line.kernel}` has no such choice"
             yield _warning(
                 message, line.span, "run `gencode explain` to see the choices that it has"
             )
         elif value not in got:
-            yield _raised(f"{knob} = {value}", got[0], line.span)
+            yield _raised(f"{written} = {value}", got[0], line.span)
 
 
 def ignored_hints(written: Kernel, tiles: list[Tile], splits: set[str]) -> Iterator[Diagnostic]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
-from codegen.ir.derived import Dot, is_lane, label, lanes, tile_size
+from codegen.ir.derived import Dot, Setting, is_lane, label, lanes, tile_size
 from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.walk import addresses, find, nodes, roots, stores
 from codegen.plan.layout import Kind, Layout
@@ -79,7 +79,7 @@ def _contiguous(kernel: Kernel) -> set[str]:
 def _configured(extent: Expr | None, index: Index) -> bool:
     """Whether an extent depends on choices of the index's own kernel, which are still open."""
     inside = [] if extent is None or index.fixed else nodes(extent)
-    return any(getattr(node, "kind", None) == "config" for node in inside)
+    return any(isinstance(node, Setting) for node in inside)
 
 
 def _chained(dot: Dot, layout: Layout) -> tuple[Index, ...]:

@@ -113,9 +113,9 @@ def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
 def _choices(kernel: KernelPlan, arch: str) -> dict[str, _Values]:
     """What a config may set. The bounds are well past what the search tries."""
     options = _OPTIONS | (_WIDE_WARPS if arch.startswith("gfx9") else {})
-    choices = {knob: options.get(knob, _COUNTS) for knob in kernel.knobs}
-    for name, tile in choosable(kernel.tiles).items():
-        choices[f"tile {name}"] = _powers(tile.least, 4 * max(tile.most, 256))
+    choices = {knob.key: options.get(knob.kind, _COUNTS) for knob in kernel.options}
+    for knob, tile in choosable(kernel.tiles).items():
+        choices[knob.key] = _powers(tile.least, 4 * max(tile.most, 256))
     return choices | {f"precision {name}": _one_of(x) for name, x in kernel.precisions.items()}
 
 

@@ -105,9 +105,7 @@ def _tiles(build: Build) -> Items:
 def _schedule(line: Schedule) -> tuple[str, str]:
     head = f"schedule {line.kernel}" + (f" on {line.arch}" if line.arch else "")
     head += f" when {expression(line.when)}" if line.when else ""
-    pins = {f"tile {name}": size for name, size in line.tiles.items()}
-    pins |= {f"split {name}": count for name, count in line.splits.items()}
-    return head, f"{{ {assignments({**pins, **line.options})} }}"
+    return head, f"{{ {assignments(line.values)} }}"
 
 
 def _backends(build: Build) -> Items:

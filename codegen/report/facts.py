@@ -35,7 +35,7 @@ def settings(case: Case) -> dict[str, object]:
 
 def _kernel(op: Op, plan: KernelPlan) -> Facts:
     printer = BriefPrinter(plan.kernel)
-    tiles = [f"tile {name.partition('#')[0]}" for name in choosable(plan.tiles)]
+    tiles = [knob.written for knob in choosable(plan.tiles)]
     scheduled = any(kernel.name == follows(plan.kernel) for kernel in op.kernels)
     return {
         "name": plan.kernel.name,
@@ -55,7 +55,7 @@ def _kernel(op: Op, plan: KernelPlan) -> Facts:
         ],
         "copies": [tensor.name for tensor in plan.copies],
         "schedule": follows(plan.kernel) if scheduled else None,
-        "choices": [*dict.fromkeys(tiles), *plan.knobs],
+        "choices": [*dict.fromkeys(tiles), *(knob.key for knob in plan.options)],
         "pins": [
             {"arch": pin.arch, "when": pin.when and expression(pin.when), "config": pin.config}
             for pin in plan.pins
@@ -79,7 +79,7 @@ def _tile(plan: KernelPlan, name: str) -> str:
     sizes = plan.tiles.get(name)
     if sizes is None:
         return "1"
-    if name in choosable(plan.tiles):
+    if sizes in choosable(plan.tiles).values():
         return str(sizes.given or f"{sizes.least} to {sizes.most}")
     size = expression(sizes.size)
     return size if size.isdigit() else "whole"

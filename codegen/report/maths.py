@@ -70,8 +70,8 @@ class Printer:
             case maths.Const(value=value):
                 return Code(str(value), number(value).level)
             case maths.Symbol(name=name):
-                return Code(f"<{name}>" if " " in name else name)
-            case Index(name=name) | maths.State(name=name):
+                return Code(f"<{name}>" if node.kind == "config" else name)
+            case Index(full_name=name) | maths.State(name=name):
                 return Code(name)
             case maths.TypeIs():
                 return fill("{0} == {1}", node.type.name, node.option)
@@ -144,14 +144,14 @@ class KernelPrinter(Printer):
     def _declare(self, index: Index) -> None:
         lo, hi = self.code(index.lo).text, self.code(index.hi).text
         extent = hi if lo == "0" else f"{lo} .. {hi}"
-        self._add(f"{index.role} {index.name} in {extent}{hints(index) * self._with_hints}")
+        self._add(f"{index.role} {index.full_name} in {extent}{hints(index) * self._with_hints}")
 
     def _header(self, kernel: Kernel) -> None:
         axes = ordered(index for index in find(Index, *roots(kernel)) if index.role == "axis")
         for index in kernel.parallel:
             self._declare(index)
         for group in kernel.positions:
-            names = listed(index.name for index in group.indices)
+            names = listed(index.full_name for index in group.indices)
             self._add(f"({names}) in positions({group.ids.name}, {self.code(group.value)})")
         if kernel.guard:
             self._add(f"only when {self.code(kernel.guard)}")

@@ -7,7 +7,7 @@ from codegen.report import maths, tile
 
 def stages(op: Op) -> dict[str, list[str]]:
     """The lines of the Math IR after the checker and each pass, then those of the Tile IR."""
-    found = {"check": maths.op_lines(op)}
+    found: dict[str, list[str]] = {}
 
     def trace(name: str, rewritten: Op) -> None:
         while name in found:

@@ -21,7 +21,7 @@ def guards(program: Program) -> list[tuple[str, list[str]]]:
     steps = list(tile.steps(program.body))
     stored = {step.args[0] for step in steps if isinstance(step, tile.Write)}
     counters = [*program.grid, *(step.counter for step in steps if isinstance(step, tile.Loop))]
-    indices = {x: c.index.name for c in counters for x in (c.start, c.values) if x}
+    indices = {x: c.index.full_name for c in counters for x in (c.start, c.values) if x}
     printer = _Summary({s.target: s.args[0] for s in steps if isinstance(s, tile.Assign)}, indices)
     found = {}
     for access in tile.values_in(Access, program.body):
@@ -56,7 +56,7 @@ class _Printer:
         args = [self.code(arg) for arg in step.args]
         match step:
             case tile.Assign(target=target):
-                lanes = listed(lane.index.name for lane in target.lanes)
+                lanes = listed(lane.index.full_name for lane in target.lanes)
                 return f"{self._name(target)}{f'{{{lanes}}}' if lanes else ''} = {args[0]}"
             case tile.Write(add=add, fenced=fenced):
                 return f"{'fence; ' * fenced}{args[0]} {'+=' if add else '='} {args[1]}"
@@ -87,12 +87,12 @@ class _Printer:
             case tile.Convert():
                 return Code(f"{value.type.name if value.type else 'offset'}({args[0]})")
             case tile.Fold():
-                return Code(f"{value.op}({value.lane.index.name}: {args[0]})")
+                return Code(f"{value.op}({value.lane.index.full_name}: {args[0]})")
             case tile.Matmul():
-                return Code(f"dot({value.lane.index.name}: {listed(args)})")
+                return Code(f"dot({value.lane.index.full_name}: {listed(args)})")
             case tile.Iota():
                 return Code(f"iota({expression(value.lanes[0].size)})")
-        lanes = listed(lane.index.name for lane in value.lanes)
+        lanes = listed(lane.index.full_name for lane in value.lanes)
         return Code(f"{type(value).__name__.lower()}{{{lanes}}}({listed(args)})")
 
 

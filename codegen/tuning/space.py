@@ -8,7 +8,7 @@ from codegen.ir.evaluate import evaluate
 from codegen.ir.op import Case
 from codegen.plan.schedules import Config, choosable
 from codegen.plan.tiles import Tile
-from codegen.planner import KernelPlan, Plan, split_knob
+from codegen.planner import KernelPlan, Plan
 
 Configs = dict[str, Config]  # by kernel
 Value = int | str
@@ -30,6 +30,7 @@ class Space:
     """The open choices of some kernels that are timed together, each with its values in order."""
 
     choices: dict[tuple[str, str], Sequence[Value]]
+    tiles: frozenset[str] = frozenset()  # the choices that are tile sizes
 
     def restrict(self, configs: Configs, base: Configs) -> Configs:
         """`base`, with those values of `configs` that this space allows."""
@@ -45,7 +46,7 @@ class Space:
         for kernel, knob in self.choices:
             yield from self._steps(configs, kernel, knob, (1, -1))
         for kernel, knob in self.choices:
-            for step in (1, -1) if knob.startswith("tile ") else ():
+            for step in (1, -1) if knob in self.tiles else ():
                 for moved in self._steps(configs, kernel, knob, (step,)):
                     yield from self._steps(moved, kernel, "warps", (step,))
                     yield from self._steps(moved, kernel, "stages", (-step,))
@@ -88,17 +89,17 @@ def space_of(kernels: Sequence[KernelPlan], case: Case, arch: str) -> Space:
             if _is_at_stake(plan, name, case):
                 knobs[f"precision {name}"] = modes
         tiles = choosable(plan.tiles).items()
-        knobs |= {f"tile {name}": _sizes(tile, case) for name, tile in tiles if not tile.given}
-        knobs |= {knob: _RANGES.get(knob, _COUNTS) for knob in plan.knobs}
-        if plan.part and plan.part.split != "auto":
-            del knobs[split_knob(plan.part)]
+        knobs |= {knob.key: _sizes(tile, case) for knob, tile in tiles if not tile.given}
+        knobs |= {knob.key: _RANGES.get(knob.kind, _COUNTS) for knob in plan.options}
+        if plan.part and plan.parts and plan.part.split != "auto":
+            del knobs[plan.parts.knob.key]
         for pin in plan.pins:
             if pin.arch in (None, arch) and (
                 not pin.when or evaluate(pin.when, case.sizes, case.types)
             ):
                 knobs = {knob: values for knob, values in knobs.items() if knob not in pin.config}
         choices |= {(plan.kernel.name, k): values for k, values in knobs.items() if len(values) > 1}
-    return Space(choices)
+    return Space(choices, frozenset(knob.key for x in kernels for knob in choosable(x.tiles)))
 
 
 def _is_at_stake(plan: KernelPlan, name: str, case: Case) -> bool:

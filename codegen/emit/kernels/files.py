@@ -1,6 +1,5 @@
 """Puts a back end's file together."""
 
-import re
 from collections.abc import Callable
 
 from codegen.emit.host import Host
@@ -8,12 +7,11 @@ from codegen.emit.interface import describe
 from codegen.emit.kernels.helion import HelionPrinter
 from codegen.emit.kernels.launch import describe_launch
 from codegen.emit.kernels.printer import Printer
-from codegen.emit.kernels.symbols import Symbols, reachable_modes
+from codegen.emit.kernels.symbols import Symbols, constant_name, reachable_modes
 from codegen.emit.kernels.triton import TritonPrinter
 from codegen.emit.names import Names, safe
-from codegen.ir.maths import Symbol
 from codegen.ir.op import Op
-from codegen.planner import KernelPlan, Plan, split_knob
+from codegen.planner import KernelPlan, Plan
 from codegen.records.format import Entry
 
 PRINTERS: dict[str, Callable[[KernelPlan, Symbols], Printer]] = {
@@ -32,11 +30,7 @@ def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict
     ]
     for name in dict.fromkeys(tensor.name for tensor in made):
         names.declare(name)
-    shared = {
-        kernel.part.hi: names.fresh(re.sub(r"\W", "_", split_knob(kernel.part)).upper())
-        for kernel in plan.kernels
-        if kernel.part and isinstance(kernel.part.hi, Symbol)
-    }
+    shared = {k.parts: names.fresh(constant_name(k.parts)) for k in plan.kernels if k.parts}
     launches = []
     for kernel in plan.kernels:
         symbols = Symbols(plan, kernel, names, shared)

@@ -7,7 +7,7 @@ from codegen.emit.kernels.printer import Source
 from codegen.emit.kernels.symbols import Symbols
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, chain
-from codegen.ir.derived import PROGRAMS, label
+from codegen.ir.derived import PROGRAMS, Setting
 from codegen.ir.maths import Expr, Index, Load, Symbol, Tensor, TypeIs
 from codegen.ir.tile import Loop, steps
 from codegen.ir.types import STORED, Type
@@ -16,7 +16,7 @@ from codegen.plan.footprint import Shape
 from codegen.plan.precision import Mode
 from codegen.plan.schedules import Config, Pin
 from codegen.plan.tiles import CHAINED_COLUMNS, Tile
-from codegen.planner import KernelPlan, split_knob
+from codegen.planner import KernelPlan
 
 _DEFAULTS: Config = {"stages": 3, "group": 8, "tma": 0, "persistent": 0}
 _IN_RECURRENCE: Config = {"stages": 4, "tma": "if padded"}
@@ -51,7 +51,7 @@ class Launch:
 
 
 def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launch:
-    names, part = symbols.names, plan.part
+    names, part, parts = symbols.names, plan.part, plan.parts
     estimates = _estimates(plan, symbols)
     if source.blocks:
         shapes = (
@@ -59,10 +59,10 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
             for tensor, shape in source.blocks.items()
         )
         estimates.append(("blocks", f"{{{', '.join(shapes)}}}"))
-    tiles = {f"tile {name}": t for name, t in plan.tiles.items() if isinstance(t.size, Symbol)}
+    tiles = {t.size.knob.key: t for t in plan.tiles.values() if isinstance(t.size, Setting)}
     given: Config = {knob: tile.given for knob, tile in tiles.items() if tile.given}
-    if part and isinstance(part.split, int):
-        given[split_knob(part)] = part.split
+    if part and parts and isinstance(part.split, int):
+        given[parts.knob.key] = part.split
     defaults: Config = {f"precision {name}": modes[0] for name, modes in plan.precisions.items()}
     scalars = [s for s in symbols.symbols if s.kind == "scalar"]
     return Launch(
@@ -94,7 +94,7 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
             for name in symbols.ordered("scalar")
         ],
         copies=[(names[copy.name], names[tensor.name]) for tensor, copy in plan.copies.items()],
-        shares=(symbols.code(part.hi).text, split_knob(part)) if part else None,
+        shares=(symbols.code(parts).text, parts.knob.key) if parts else None,
     )
 
 
@@ -121,25 +121,24 @@ def _condition(pin: Pin, symbols: Symbols) -> str:
 def _fill(plan: KernelPlan, symbols: Symbols) -> tuple[str, str] | None:
     if "programs" in plan.knobs:
         return "programs", "None"
-    if plan.part is None:
+    if plan.parts is None:
         return None
-    knob = split_knob(plan.part)
+    knob = plan.parts.knob
     loads = find(Load, *roots(plan.kernel))
     sizes = [
         size
         for load in loads
         for at, size in zip(load.subscripts, load.tensor.shape, strict=True)
-        if isinstance(at, Index) and f"split {label(at)}" == knob
+        if isinstance(at, Index) and (at.name, at.namesake) == (knob.subject, knob.namesake)
     ]
-    return knob, symbols.code(sizes[0]).text if sizes else "None"
+    return knob.key, symbols.code(sizes[0]).text if sizes else "None"
 
 
 def _settings(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
-    knobs = {t.size: f"tile {name}" for name, t in plan.tiles.items() if isinstance(t.size, Symbol)}
-    knobs |= {PROGRAMS: "programs"} if "programs" in plan.knobs else {}
-    if plan.part and isinstance(plan.part.hi, Symbol):
-        knobs[plan.part.hi] = split_knob(plan.part)
-    settings = [(symbols.config(symbol), f'_config["{knob}"]') for symbol, knob in knobs.items()]
+    sizes = [tile.size for tile in plan.tiles.values()]
+    sizes += [PROGRAMS] * ("programs" in plan.knobs)
+    chosen = [x for x in (*sizes, plan.parts) if isinstance(x, Setting)]
+    settings = [(symbols.config(x), f'_config["{x.knob.key}"]') for x in chosen]
     return settings + [(name, _mode(mode, symbols)) for mode, name in symbols.modes.items()]
 
 

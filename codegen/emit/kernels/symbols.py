@@ -1,6 +1,5 @@
 """Names the sizes, types and choices that a kernel uses, and remembers which it did use."""
 
-import re
 from collections.abc import Mapping
 
 from codegen.emit.code import Code, fill, number
@@ -8,6 +7,7 @@ from codegen.emit.host import Host
 from codegen.emit.names import Names
 from codegen.ir.bounds import at_most
 from codegen.ir.build import apply
+from codegen.ir.derived import Setting
 from codegen.ir.maths import Apply, Const, Expr, Symbol
 from codegen.ir.operators import UNSIGNED
 from codegen.ir.types import Type
@@ -21,14 +21,14 @@ class Symbols(Host):
     """`names` is the op's scope, and `shared` the split counts, which several kernels read."""
 
     def __init__(
-        self, plan: Plan, kernel: KernelPlan, names: Names, shared: Mapping[Symbol, str]
+        self, plan: Plan, kernel: KernelPlan, names: Names, shared: Mapping[Setting, str]
     ) -> None:
         super().__init__(names)
         self.scope = names.child()
         self.tensors = [*plan.op.tensors, *kernel.copies.values()]
         self.in_sequence = len(plan.kernels) > 1
         self.uses_fp8 = may_use_fp8(plan)
-        self.configs: dict[Symbol, str] = dict(shared)
+        self.configs: dict[Setting, str] = dict(shared)
         self.symbols: dict[Symbol, str] = {}
         self.types: dict[Type, str] = {}
         self.derived: dict[Expr, str] = {}
@@ -39,16 +39,14 @@ class Symbols(Host):
             x.name for xs in (plan.op.params, plan.op.consts, plan.op.sizes) for x in xs
         ]
 
-    def config(self, symbol: Symbol) -> str:
+    def config(self, symbol: Setting) -> str:
         if symbol not in self.configs:
-            wanted = re.sub(r"\W", "_", symbol.name.replace("tile", "BLOCK", 1)).upper()
-            self.configs[symbol] = self.scope.fresh(wanted)
+            self.configs[symbol] = self.scope.fresh(constant_name(symbol))
         return self.configs[symbol]
 
     def code(self, node: Expr) -> Code:
         """An expression as the launcher evaluates it."""
-        is_config = isinstance(node, Symbol) and node.kind == "config"
-        return Code(self.config(node)) if is_config else super().code(node)  # type: ignore[arg-type]
+        return Code(self.config(node)) if isinstance(node, Setting) else super().code(node)
 
     def symbol(self, symbol: Symbol) -> str:
         return self.symbols.setdefault(symbol, self.code(symbol).text)
@@ -111,6 +109,12 @@ class Symbols(Host):
         ]
         runtime = [*self.ordered("scalar", "dynamic"), *self.derived.values()]
         return runtime, fixed + sorted(self.extras.values())
+
+
+def constant_name(setting: Setting) -> str:
+    knob = setting.knob
+    words = ["block" if knob.kind == "tile" else knob.kind, knob.subject]
+    return "_".join(filter(None, [*words, str(knob.namesake) * (knob.namesake > 1)])).upper()
 
 
 def reachable_modes(plan: Plan) -> set[str]:

@@ -8,6 +8,7 @@ from codegen.emit.kernels.symbols import Symbols
 from codegen.ir import tile
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, known
+from codegen.ir.derived import identifier
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.operators import spellings
 from codegen.ir.tile import Access, Counter, Lanes, Value
@@ -73,7 +74,7 @@ class TritonPrinter(Printer):
         rest = Code(pid)
         if "group" in self.plan.knobs:
             pair, grid = grid[-2:], grid[:-2]
-            places = [self.local(f"{counter.index.name}_tile") for counter in pair]
+            places = [self.local(f"{identifier(counter.index)}_tile") for counter in pair]
             sizes = f"{self._count(pair[0])}, {self._count(pair[1])}, {self.symbols.extra('GROUP')}"
             self.line(f"{pid}, {', '.join(places)} = _grouped({pid}, {sizes})")
             for counter, place in zip(pair, places, strict=True):

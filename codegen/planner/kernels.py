@@ -1,11 +1,12 @@
-"""From a checked op to a finished plan: the passes, the layout of each kernel, and its program."""
+"""Runs the passes, then lays out and lowers each kernel."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
-from codegen.ir.derived import WORKER, Dot, Product
+from codegen.ir.derived import PROGRAMS, WORKER, Dot, Setting
+from codegen.ir.knobs import Knob
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, roots
@@ -16,51 +17,29 @@ from codegen.lower.program import lower
 from codegen.lower.renumber import mark_renumbering
 from codegen.passes import PASSES
 from codegen.passes.common import tensor_name
-from codegen.plan.backend import Choice, choose_backends
-from codegen.plan.footprint import Footprint, blocks, footprint
+from codegen.plan.footprint import blocks, footprint
 from codegen.plan.layout import Layout, lay_out
-from codegen.plan.precision import Mode, allowed, mode_of
-from codegen.plan.schedules import Pin, follows, ignored_hints, pins, unfollowed
-from codegen.plan.tiles import Tile, plan_tiles
+from codegen.plan.precision import allowed, mode_of
+from codegen.plan.schedules import follows, ignored_hints, pins, unfollowed
+from codegen.plan.tiles import plan_tiles
+from codegen.planner.plans import KernelPlan, Plan
 
 Trace = Callable[[str, Op], None]
 
 
-@dataclass(frozen=True)
-class KernelPlan:
-    kernel: Kernel
-    layout: Layout
-    tiles: dict[str, Tile]
-    modes: dict[Product, Mode]
-    program: tile.Program
-    footprint: Footprint
-    copies: dict[Tensor, Tensor]  # `inout` tensors that it reads from a copy, with the copies
-    part: Index | None  # the grid index that counts the parts of a split axis
-    knobs: tuple[str, ...]  # what a config sets besides the tiles and the precision
-    precisions: dict[str, tuple[str, ...]]  # the lines that rule its products
-    pins: list[Pin]
-
-    def may_use(self, product: Product, mode: str) -> bool:
-        """Whether the `precision` line that rules a product allows a mode."""
-        return mode in self.precisions.get(product.precision or "", ())
+def untraced(step: str, op: Op) -> None:
+    """The trace that looks at nothing."""
 
 
-@dataclass(frozen=True)
-class Plan:
-    op: Op  # after the passes, with the tensors and kernels that they added
-    kernels: tuple[KernelPlan, ...]
-    choices: dict[str, Choice]  # by target
-    warnings: tuple[Diagnostic, ...]
-
-
-def make_plan(written: Op, trace: Trace = lambda name, op: None) -> Plan:
+def plan_kernels(written: Op, trace: Trace = untraced) -> Plan:
+    trace("check", written)
     op = written
     for rewrite in PASSES:
         op = rewrite(op)
         trace(rewrite.__name__, op)
     kernels = tuple(_plan_kernel(op, kernel) for kernel in op.kernels)
     warnings = tuple(dict.fromkeys(_warnings(written, kernels)))
-    return Plan(op, kernels, choose_backends(written), warnings)
+    return Plan(op, kernels, warnings)
 
 
 def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
@@ -79,9 +58,9 @@ def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
     program = mark_renumbering(shield(prefetch(program)))
     modes = {dot.product: mode_of(dot.product) for dot in find(Dot, *roots(kernel))}
     part = next((index for index in kernel.parallel if index.split), None)
-    knobs = _knobs(kernel, layout, program, part)
+    options = _options(kernel, layout, program, part)
     precisions = {m.precision: allowed(op, m.precision) for m in modes.values() if m.precision}
-    pinned = pins(op, kernel, tiles, knobs)
+    pinned = pins(op, kernel, tiles, options)
     return KernelPlan(
         kernel,
         layout,
@@ -91,37 +70,33 @@ def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
         footprint(program),
         copies,
         part,
-        knobs,
+        options,
         precisions,
         pinned,
     )
 
 
-def _knobs(
+def _options(
     kernel: Kernel, layout: Layout, program: tile.Program, part: Index | None
-) -> tuple[str, ...]:
-    knobs = ["warps", "stages"]
-    if part:
-        knobs.append(split_knob(part))
+) -> tuple[Knob, ...]:
+    knobs = [Knob("warps"), Knob("stages")]
+    if part and isinstance(part.hi, Setting):
+        knobs.append(part.hi.knob)
     if blocks(program):
-        knobs.append("tma")
+        knobs.append(Knob("tma"))
     loops = [step for step in tile.steps(program.body) if isinstance(step, tile.Loop)]
     if any(tile.values_in(tile.Matmul, loop.body) and not loop.recurrence for loop in loops):
-        knobs.append("persistent")
+        knobs.append(Knob("persistent"))
     if program.grid and program.grid[-1].index is WORKER:
-        knobs.append("programs")
+        knobs.append(PROGRAMS.knob)
     elif (
         len(program.grid) > 1
         and program.grid[-1].lane
         and tile.values_in(tile.Matmul, program.body)
     ):
         rows = program.grid[-2].lane or "single" in map(layout.kind, kernel.parallel)
-        knobs += ["group"] if rows else []
+        knobs += [Knob("group")] if rows else []
     return tuple(knobs)
-
-
-def split_knob(part: Index) -> str:
-    return getattr(part.hi, "name", "").partition(" of ")[0]
 
 
 def _warnings(written: Op, kernels: tuple[KernelPlan, ...]) -> list[Diagnostic]:
@@ -129,12 +104,10 @@ def _warnings(written: Op, kernels: tuple[KernelPlan, ...]) -> list[Diagnostic]:
     for kernel in written.kernels:
         made = [plan for plan in kernels if follows(plan.kernel) == kernel.name]
         tiles = [tile for plan in made for tile in plan.tiles.values()]
-        splits = {
-            split_knob(p.part).removeprefix("split ").partition("#")[0] for p in made if p.part
-        }
+        splits = {plan.parts.knob.subject for plan in made if plan.parts}
         warnings += ignored_hints(kernel, tiles, splits)
         for line in (line for line in written.schedules if line.kernel == kernel.name):
             alone = replace(written, schedules=(line,))
-            found = [pin.config for p in made for pin in pins(alone, p.kernel, p.tiles, p.knobs)]
+            found = [pin for p in made for pin in pins(alone, p.kernel, p.tiles, p.options)]
             warnings += unfollowed(line, found)
     return warnings

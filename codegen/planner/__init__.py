@@ -1,0 +1,34 @@
+"""From a checked op to a finished plan: its kernels, the library's calls, and the back ends."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from codegen.ir.backends import BACKENDS
+from codegen.ir.op import Leaderboard, Op
+from codegen.library.calls import find_calls
+from codegen.plan.backend import choose_backends, unmet_backends
+from codegen.planner.detour import plan_detour
+from codegen.planner.kernels import Trace, plan_kernels, untraced
+from codegen.planner.plans import KernelPlan, Plan
+
+__all__ = ["KernelPlan", "Plan", "Trace", "board_backend", "make_plan", "untraced"]
+
+
+def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()) -> Plan:
+    """`trace` sees the op as written and after each pass. `folders` hold the library's patterns."""
+    calls, offer = find_calls(written, folders)
+    plan = plan_kernels(written, trace)
+    plan = replace(
+        plan,
+        choices=choose_backends(written, offer),
+        warnings=(*plan.warnings, *unmet_backends(written, offer)),
+    )
+    return replace(plan, detour=plan_detour(plan, calls)) if calls else plan
+
+
+def board_backend(board: Leaderboard, plan: Plan) -> str:
+    """A board rewrites its inputs between calls, so nothing can be prepared ahead."""
+    backend = BACKENDS[plan.choices[board.target].backend]
+    prepares = plan.detour and any(call.pattern.prepared for call in plan.detour.calls)
+    return backend.kernels if prepares else backend.name

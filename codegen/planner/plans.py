@@ -1,0 +1,69 @@
+"""What the planner decides. The printers lay it out, and decide nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from codegen.diagnostics import Diagnostic
+from codegen.ir import tile
+from codegen.ir.derived import Product, Setting
+from codegen.ir.knobs import Knob
+from codegen.ir.maths import Index, Kernel, Tensor
+from codegen.ir.op import Op
+from codegen.library.calls import Call
+from codegen.plan.backend import Choice
+from codegen.plan.footprint import Footprint
+from codegen.plan.layout import Layout
+from codegen.plan.precision import Mode
+from codegen.plan.schedules import Pin, choosable
+from codegen.plan.tiles import Tile
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    kernel: Kernel
+    layout: Layout
+    tiles: dict[str, Tile]
+    modes: dict[Product, Mode]
+    program: tile.Program
+    footprint: Footprint
+    copies: dict[Tensor, Tensor]  # `inout` tensors that it reads from a copy, with the copies
+    part: Index | None  # the grid index that counts the parts of a split axis
+    options: tuple[Knob, ...]  # what a config sets besides the tiles and the precision
+    precisions: dict[str, tuple[str, ...]]  # the lines that rule its products
+    pins: list[Pin]
+
+    @cached_property
+    def knobs(self) -> dict[str, Knob]:
+        """All that a config may set, by key."""
+        precisions = (Knob("precision", name) for name in self.precisions)
+        return {knob.key: knob for knob in (*precisions, *choosable(self.tiles), *self.options)}
+
+    @property
+    def parts(self) -> Setting | None:
+        """The number of programs that share its split axis."""
+        return self.part.hi if self.part and isinstance(self.part.hi, Setting) else None
+
+    def may_use(self, product: Product, mode: str) -> bool:
+        """Whether the `precision` line that rules a product allows a mode."""
+        return mode in self.precisions.get(product.precision or "", ())
+
+
+@dataclass(frozen=True)
+class Plan:
+    op: Op  # after the passes, with the tensors and kernels that they added
+    kernels: tuple[KernelPlan, ...]
+    warnings: tuple[Diagnostic, ...]
+    choices: dict[str, Choice] = field(default_factory=dict)  # by kind of device
+    detour: Detour | None = None
+
+
+@dataclass(frozen=True)
+class Detour:
+    """The way through an op that takes the library's calls."""
+
+    plan: Plan  # every kernel of the op, then those that only the detour runs
+    steps: tuple[KernelPlan | Call, ...]
+    tensors: tuple[Tensor, ...]  # that the steps need to find allocated
+    calls: tuple[Call, ...]

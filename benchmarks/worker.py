@@ -13,7 +13,6 @@ import warnings
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from multiprocessing.connection import Connection
-from unittest import mock
 
 import torch
 
@@ -153,7 +152,7 @@ class _Bench:
         call = self._call(column, inputs)
         call()
         whole = timing.host_us(call) if self.device.type == "cuda" else _wall_us(call)
-        with mock.patch.object(_module(column.text), "_allocate", _stop):
+        with modules.allocating(_module(column.text), _stop):
             dispatch = statistics.median(_until_stopped_us(call) for _ in range(_LOOKUPS))
         return Cell(True, whole, extra={"dispatch": round(dispatch, 3)})
 

@@ -54,7 +54,7 @@ def test_copied_templates_give_the_same_files_and_edits_survive():
 )
 def test_a_fault_in_a_macro_names_its_template_and_line(fault, message):
     lines = (ROOT / "templates" / "call.jinja").read_text().split("\n")
-    at = lines.index("def _check_rank(name, tensor, rank):")
+    at = lines.index("{% macro helpers() %}") + 1
     write("templates/call.jinja", "\n".join([*lines[:at], fault, *lines[at:]]))
     done = gencode()
     assert done.code == 1 and not REFERENCE.exists()

@@ -46,6 +46,11 @@ BEST = """op f {
 def stand_in(body):
     return (
         "import torch\n"
+        "from codegen.runtime.replacing import _replacing\n"
+        "class __gencode__:\n"
+        "    launches = None\n"
+        "    def using(allocate):\n"
+        "        return _replacing(globals(), {'_allocate': allocate})\n"
         "def _allocate(name, shape, dtype, device, zeroed):\n"
         "    return torch.zeros(shape, dtype=dtype, device=device)\n"
         "def f(x):\n"

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 
-from codegen.harness import prepared
+from codegen.harness import modules, prepared
 from codegen.harness.inputs import arguments
 from codegen.harness.stages import Contents, Stages, State
 from codegen.harness.tolerance import distance, element_shares, limits_for, share
@@ -65,7 +64,7 @@ class Checker:
             made[name] = torch.empty(shape, dtype=dtype, device=device).fill_(filler)
             return made[name]
 
-        with mock.patch.object(module, "_allocate", allocate, create=True):
+        with modules.allocating(module, allocate):
             returned = self.call(prepared.entry(module, self.op))
         return made | returned
 

@@ -19,10 +19,6 @@ def prepare() -> torch.device:
     if "triton" in sys.modules and not interpreting:
         raise RuntimeError("there is no GPU: set TRITON_INTERPRET=1 before importing triton")
     os.environ["TRITON_INTERPRET"] = "1"
-
-    from codegen.harness import interpreter
-
-    interpreter.patch()
     return torch.device("cpu")
 
 

@@ -12,11 +12,10 @@ from codegen.ir.cost import shape_of
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op, Scalar
 from codegen.ir.types import STORED
+from codegen.runtime.targets import _FP8, _fp8
 
 # By name: tensors, lists of tensors and numbers. A scalar that takes its default is absent.
 Inputs = dict[str, Any]
-
-FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
 class SampleError(Exception):
@@ -52,9 +51,7 @@ def torch_dtype(type_name: str, device: torch.device) -> torch.dtype:
     if name := STORED[type_name].torch:
         dtype: torch.dtype = getattr(torch, name)
         return dtype
-    amd = device.type == "cuda" and torch.version.hip is not None
-    fnuz = amd and torch.cuda.get_device_properties(device).gcnArchName.startswith("gfx942")
-    return FP8[fnuz]
+    return _fp8(device)
 
 
 def label(case: Case) -> str:
@@ -110,10 +107,10 @@ def _cast(
         raise SampleError(f"the sample's {name} is not a tensor: {error}") from error
     if value.shape != shape:
         raise SampleError(f"the sample's {name} has shape {tuple(value.shape)}, not {shape}")
-    if dtype not in FP8:
+    if dtype not in _FP8:
         return value.to(dtype)
     largest = torch.finfo(dtype).max
-    return value if value.dtype in FP8 else value.float().clamp(-largest, largest).to(dtype)
+    return value if value.dtype in _FP8 else value.float().clamp(-largest, largest).to(dtype)
 
 
 def _number(scalar: Scalar, given: Any) -> bool | int | float:

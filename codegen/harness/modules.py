@@ -7,12 +7,14 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from codegen.emit.names import public
+from codegen.emit.runtime import CONTROLS
 
 _serial = itertools.count()
 
@@ -47,6 +49,17 @@ def entry(module: ModuleType, op_name: str) -> Callable[..., Any]:
     """The function that a generated file defines for its op."""
     function: Callable[..., Any] = getattr(module, public(op_name))
     return function
+
+
+def controls(module: ModuleType) -> Any:
+    """A generated file's interface for the tuner and the harness: see docs/runtime.md."""
+    return vars(module)[CONTROLS]
+
+
+def allocating(module: ModuleType, allocate: Callable[..., Any]) -> AbstractContextManager[None]:
+    """A context in which a kernel file makes its tensors with `allocate`. Others are left alone."""
+    has_kernels = hasattr(vars(module).get(CONTROLS), "launches")
+    return controls(module).using(allocate=allocate) if has_kernels else nullcontext()
 
 
 @cache

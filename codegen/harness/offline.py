@@ -61,28 +61,28 @@ def compile_job(
     """Makes the call on tensors without memory. `record` stands in for the tuned configs."""
     import triton
 
-    module: Any = modules.load(job.text)
-    gpu = module._Gpu(target.name, target.arch, target.sms, target.shared)
-    module._describe = lambda device: gpu
-    module._fp8 = lambda device: gpu.fp8 or torch.float8_e4m3fn
-    module._check_apart = lambda *tensors: None  # without memory, all are at address 0
-    if record is not None:
-        module._tuned = lambda *sizes: record
+    module = modules.load(job.text)
+    controls, gpu = modules.controls(module), (target.name, target.arch, target.sms, target.shared)
 
     def tensor(shape: tuple[int, ...], name: str) -> torch.Tensor:
-        dtype = module._fp8(None) if name == "fp8" else torch_dtype(name, torch.device("cpu"))
+        own = name == "fp8" and target.fp8
+        dtype = getattr(torch, own) if own else torch_dtype(name, torch.device("cpu"))
         # Helion cannot lower reductions of meta tensors. Memory that is never touched is free.
         return torch.empty(shape, dtype=dtype, device="cpu" if "helion" in vars(module) else "meta")
 
     binaries: list[Any] = []
+    arguments = [tensor(*x) if isinstance(x, tuple) else x for x in job.arguments]
     triton.runtime.driver.set_active(_driver(target))
     run = partial(_compile_only, triton.JITFunction.run, target, binaries)
-    with mock.patch.object(
-        triton.JITFunction, "run", lambda *args, **options: run(*args, **options)
+    with (
+        controls.using(gpu=gpu, configs=record),
+        mock.patch.object(
+            triton.JITFunction, "run", lambda *args, **options: run(*args, **options)
+        ),
     ):
-        module._call(*(tensor(*x) if isinstance(x, tuple) else x for x in job.arguments))
-    (launcher,) = module._LAUNCHERS.values()
-    started = [(name, launch) for name, launch in launcher.launches.items() if launch.start]
+        modules.entry(module, job.op_name)(*arguments)
+        launches = controls.launches(*(x for x in arguments if isinstance(x, torch.Tensor)))
+    started = [(name, launch) for name, launch in launches.items() if launch.start]
     return [
         Compiled(name, launch.config, binary.metadata.shared, *usage(binary))
         for (name, launch), binary in zip(started, binaries, strict=True)

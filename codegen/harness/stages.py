@@ -5,12 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 
 from codegen.emit.names import Names
-from codegen.emit.reference import function_name
 from codegen.harness import modules
 from codegen.harness.inputs import arguments
 from codegen.harness.tolerance import DEFAULTS
@@ -38,18 +36,19 @@ class Stages:
 
     def __init__(self, op: Op, case: Case, text: str, inputs: Mapping[str, Any]) -> None:
         self._op, self._case, self._names = op, case, Names.of(op)
-        self._module = modules.load(text)
+        module = modules.load(text)
+        self._controls = modules.controls(module)
         self._calls: dict[str, dict[str, Any]] = {}
         recorders = {
-            name: partial(self._record, name, getattr(self._module, name))
-            for name in map(function_name, op.kernels)
+            kernel.name: partial(self._record, kernel.name, self._controls.kernel(kernel.name))
+            for kernel in op.kernels
         }
-        with mock.patch.dict(vars(self._module), recorders):
-            modules.entry(self._module, op.name)(*arguments(op, inputs))
+        with self._controls.using(kernels=recorders):
+            modules.entry(module, op.name)(*arguments(op, inputs))
         self.start: State = {}
         for kernel in op.kernels:
             for tensor in writes(kernel):
-                values = self._calls[function_name(kernel)][self._names[tensor.name]]
+                values = self._calls[kernel.name][self._names[tensor.name]]
                 whole = tensor.zeroed or tensor.role == "inout"
                 stored = None if whole else torch.zeros_like(values, dtype=torch.bool)
                 self.start[tensor.name] = Contents(values, stored)
@@ -61,24 +60,20 @@ class Stages:
         """What `kernel` writes. With `shift`, an `argtop` takes that neighbour in a near tie."""
         written = {tensor.name: _clone(state[tensor.name]) for tensor in writes(kernel)}
         current = {self._names[name]: x.values for name, x in (state | written).items()}
-        call = {k: current.get(k, v) for k, v in self._calls[function_name(kernel)].items()}
+        call = {k: current.get(k, v) for k, v in self._calls[kernel.name].items()}
         masks = {id(x.values): x.stored for x in written.values()}
-        array = self._module._Array
-        plain_write = array._write
 
-        def write(target: Any, index: Any, value: torch.Tensor, add: bool) -> None:
-            plain_write(target, index, value, add)
-            if (mask := masks[id(target.tensor)]) is not None and value.numel():
+        def mark(tensor: torch.Tensor, index: Any) -> None:
+            if (mask := masks[id(tensor)]) is not None:
                 mask[index] = True
 
-        hooks = {"_argtop": self._shifted(shift, self.tie_margin(kernel))} if shift else {}
+        rerank = partial(_shifted, shift, self.tie_margin(kernel)) if shift else None
         with (
-            mock.patch.object(array, "_write", write),
-            mock.patch.dict(vars(self._module), hooks),
+            self._controls.using(written=mark, rerank=rerank),
             next(iter(written.values())).values.device if written else torch.device("cpu"),
             torch.no_grad(),
         ):
-            getattr(self._module, function_name(kernel))(**call)
+            self._controls.kernel(kernel.name)(**call)
         return written
 
     def tie_margin(self, kernel: Kernel) -> float:
@@ -93,21 +88,18 @@ class Stages:
         margin = 2 * max(DEFAULTS[name].rel for name in names & DEFAULTS.keys())
         return min(_WIDEST_TIE, max(margin, _NARROWED_PRODUCT if self._op.precisions else 0))
 
-    def _shifted(self, shift: int, margin: float) -> Callable[..., torch.Tensor]:
-        module, plain = self._module, self._module._argtop
 
-        def argtop(axis: Any, x: Any, rank: Any) -> Any:
-            if not module._tensor(x).is_floating_point():
-                return plain(axis, x, rank)
-            here, there = (module._ranked(axis, x, rank + n) for n in (0, shift))
-            sizes = module._pad(axis, x, 0).nan_to_num(0, 0, 0).abs()
-            total = sizes.sum(axis.along, keepdim=True)
-            scale = torch.maximum(here[0].abs(), total / axis.length.clamp(min=1))
-            gap = (here[0] - there[0]).abs()
-            near = here[2] & there[2] & gap.isfinite() & (gap <= margin * scale)
-            return plain(axis, x, rank + shift * near)
-
-        return argtop
+def _shifted(
+    shift: int, margin: float, rank: Any, ranked: Callable[[Any], Any], x: torch.Tensor, axis: Any
+) -> Any:
+    """The rank `shift` further on, wherever its value is within `margin` of this one's."""
+    if not x.is_floating_point():
+        return rank
+    (here, _, exists), (there, _, also) = ranked(rank), ranked(rank + shift)
+    total = x.nan_to_num(0, 0, 0).abs().sum(axis.along, keepdim=True)
+    scale = torch.maximum(here.abs(), total / axis.length.clamp(min=1))
+    gap = (here - there).abs()
+    return rank + shift * (exists & also & gap.isfinite() & (gap <= margin * scale))
 
 
 def _clone(contents: Contents) -> Contents:

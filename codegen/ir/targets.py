@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Vendor = Literal["nvidia", "amd"]
+Vendor = Literal["nvidia", "amd", "generic"]
 Trait = Literal[
     "tf32",  # its matrix units take tf32
     "tf32x3",  # and Triton builds an f32 product from three of those
@@ -13,6 +13,8 @@ Trait = Literal[
     "any_fp8",  # it reads the flavour of fp8 that it does not compute in
     "slow_fp8_transpose",  # it loads a transposed fp8 operand a byte at a time
     "no_narrow_pipeline",  # Triton 3.6 crashes in pipelining a dot under 16 columns
+    "two_stages",  # a loop is best run two stages deep
+    "thread_limit",  # a grid has fewer than 2**32 threads
 ]
 
 
@@ -37,10 +39,11 @@ class Target:
         return 64 if self.vendor == "amd" else 32
 
 
-_FN, _FNUZ = "float8_e4m3fn", "float8_e4m3fnuz"
+FP8_FLAVOURS = {"float8_e4m3fn": "float8e4nv", "float8_e4m3fnuz": "float8e4b8"}  # torch: Triton
+_FN, _FNUZ = FP8_FLAVOURS
 _AMPERE: tuple[Trait, ...] = ("tf32", "tf32x3")
 _HOPPER: tuple[Trait, ...] = (*_AMPERE, "native_rounding", "overlap", "tma")
-_CDNA: tuple[Trait, ...] = ("any_fp8", "no_narrow_pipeline")
+_CDNA: tuple[Trait, ...] = ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
 
 TARGETS = {
     target.arch: target
@@ -67,3 +70,9 @@ TARGETS = {
         Target("gfx950", "amd", 0x950, 256, 163840, _FN, _CDNA, explained=True),
     )
 }
+
+# What a call assumes in Triton's interpreter, and on a device of another maker.
+STAND_INS = (
+    Target("cpu", "generic", 0, 4, 1 << 20, _FN, (*_AMPERE, "tma", "slow_fp8_transpose")),
+    Target("other", "generic", 0, 64, 1 << 16, _FN, (*_AMPERE, "tma")),
+)

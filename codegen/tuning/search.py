@@ -53,7 +53,7 @@ class Tuning:
         build = driver.build(text)
         self.op, self.plan, self.path = build.op, build.plan, path
         device = devices.prepare()
-        self.gpu = modules.load(build.files["triton_kernel.py"])._describe(device)
+        self.gpu = modules.controls(modules.load(build.files["triton_kernel.py"])).gpu(device)
         entries, _ = usable(self.op, self.plan, records.read(path, self.op))
         earlier = [x for x in entries if x.arch == self.gpu.arch]
         self.problems: list[Problem] = []
@@ -169,9 +169,8 @@ class Tuning:
             for key, t in times.items()
             if key[0] == "helion" and ("triton", *key[1:]) in times
         ]
-        on_helion = (
-            self.gpu.arch.startswith("sm") and self.plan.choices["nvidia"].backend == "helion"
-        )
+        on_nvidia = devices.prepare().type == "cuda" and not torch.version.hip
+        on_helion = on_nvidia and self.plan.choices["nvidia"].backend == "helion"
         if on_helion and gains and (gain := statistics.geometric_mean(gains)) > _CLEAR_GAIN:
             print(
                 f"Triton measured {gain:.2f}x as fast as Helion: consider `backend nvidia = triton`"

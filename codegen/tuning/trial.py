@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -89,15 +90,16 @@ def attempt(trial: Trial, take_turn: Callable[[], float], end_turn: Callable[[],
         _release()
         end_turn()
     bench, module = _benches[trial.subject], _load(trial.source)
-    try:
-        configs, launches = _compile(bench, module, trial)
-    except _Pruned as reason:
-        return Outcome(trial.configs, problem=str(reason))
-    best = take_turn()
-    try:
-        return _measure(bench, module, configs, launches, best)
-    finally:
-        _release()
+    with modules.controls(module).using(configs=trial.configs):
+        try:
+            configs, launches = _compile(bench, module, trial)
+        except _Pruned as reason:
+            return Outcome(trial.configs, problem=str(reason))
+        best = take_turn()
+        try:
+            return _measure(bench, module, configs, launches, best)
+        finally:
+            _release()
 
 
 def _release() -> None:
@@ -111,13 +113,11 @@ def _compile(bench: _Bench, module: Any, trial: Trial) -> tuple[Configs, dict[st
     """Compiles the candidate's kernels without running any."""
     import triton
 
-    module._tuned = lambda *sizes: trial.configs
-    module._LAUNCHERS.clear()
-    module._recent = None
     tensors = [
         x for x, p in zip(bench.arguments, bench.op.params, strict=True) if p in bench.op.inputs
     ]
-    launches = {name: module._launcher(*tensors).launches[name] for name in trial.kernels}
+    planned = modules.controls(module).launches(*tensors)
+    launches = {name: planned[name] for name in trial.kernels}
     gpu, run = next(iter(launches.values())).gpu, triton.JITFunction.run
     for launch in launches.values() if trial.configs else ():
         shape, config = launch.shape(launch.config), launch.config
@@ -139,26 +139,27 @@ def _compile(bench: _Bench, module: Any, trial: Trial) -> tuple[Configs, dict[st
         return binary
 
     with mock.patch.object(triton.JITFunction, "run", compile_only):
-        module._call(*bench.arguments)
+        modules.entry(module, bench.op.name)(*bench.arguments)
     return {name: dict(launch.config) for name, launch in launches.items()}, launches
 
 
 def _measure(
     bench: _Bench, module: Any, configs: Configs, launches: dict[str, Any], best: float
 ) -> Outcome:
-    calls, launch_type = [], type(next(iter(launches.values())))
-    start = launch_type.__call__
+    calls = []
 
-    def record(launch: Any, *args: Any) -> None:
-        calls.extend([(launch, args)] if launch in launches.values() else [])
-        start(launch, *args)
+    def record(start: Callable[..., None], *args: Any) -> None:
+        calls.append((start, args))
+        start(*args)
 
-    with mock.patch.object(launch_type, "__call__", record):
-        module._call(*bench.arguments)
+    with ExitStack() as stack:
+        for launch in (launch for launch in launches.values() if launch.start):
+            stack.enter_context(mock.patch.object(launch, "start", partial(record, launch.start)))
+        modules.entry(module, bench.op.name)(*bench.arguments)
 
     def replay() -> None:
-        for launch, args in calls:
-            launch(*args)
+        for start, args in calls:
+            start(*args)
 
     microseconds = _time(replay, 0.014)
     if microseconds < best * _WORTH_CHECKING:

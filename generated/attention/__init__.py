@@ -39,9 +39,15 @@ def _load(device):
     return _FUNCTIONS[device]
 
 
+# ================== Run-time code. The op's own kernels and launches are above. ===================
+
+
 def _check_rank(name, tensor, rank):
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, not a {kind} one")
     if tensor.ndim != rank:
         raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
 
@@ -53,6 +59,53 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _gradient_sources(tensors):
+    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
+    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    if dual or sources and torch._C._are_functorch_transforms_active():
+        _refuse_gradient(tensors)
+    return sources
+
+
+def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
+        "detach its arguments, or call it under torch.no_grad()"
+    )
+
+
+class _NoBackward(torch.autograd.Function):
+    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
+
+    @staticmethod
+    def forward(ctx, run, *sources):
+        ctx.shapes = [source.shape for source in sources]
+        return run()
+
+    @staticmethod
+    def backward(ctx, *gradients):
+        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
+        return None, *(never.expand(shape) for shape in ctx.shapes)
+
+
+def _register(stem, schema, real, fake, autograd=None):
+    """Defines an operator under a name of its own, even beside a copy of this file."""
+    name, count = stem, 1
+    while hasattr(torch.ops.gencode, name):
+        count += 1
+        name = f"{stem}_{count}"
+    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"gencode::{name}", "default", real)
+    torch.library.register_fake(f"gencode::{name}", fake)
+    if autograd:
+        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+    return getattr(torch.ops.gencode, name).default
+
+
+_OP_NAME = "attention"
 
 
 def _is_watched(q, k, v):
@@ -95,50 +148,6 @@ def _operator_autograd(q, k, v):
 
     _sources = _gradient_sources([q, k, v])
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
-
-
-def _gradient_sources(tensors):
-    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
-    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
-    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
-    if dual or sources and torch._C._are_functorch_transforms_active():
-        _refuse_gradient(tensors)
-    return sources
-
-
-def _refuse_gradient(tensors):
-    raise NotImplementedError(
-        "attention has no backward pass, so no gradient can go through it: "
-        "detach its arguments, or call it under torch.no_grad()"
-    )
-
-
-class _NoBackward(torch.autograd.Function):
-    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
-
-    @staticmethod
-    def forward(ctx, run, *sources):
-        ctx.shapes = [source.shape for source in sources]
-        return run()
-
-    @staticmethod
-    def backward(ctx, *gradients):
-        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
-        return None, *(never.expand(shape) for shape in ctx.shapes)
-
-
-def _register(stem, schema, real, fake, autograd=None):
-    """Defines an operator under a name of its own, even beside a copy of this file."""
-    name, count = stem, 1
-    while hasattr(torch.ops.gencode, name):
-        count += 1
-        name = f"{stem}_{count}"
-    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(f"gencode::{name}", "default", real)
-    torch.library.register_fake(f"gencode::{name}", fake)
-    if autograd:
-        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
-    return getattr(torch.ops.gencode, name).default
 
 
 _OPERATOR = _register(

@@ -5,6 +5,8 @@ Each index is an integer tensor along a dimension of its own, so values broadcas
 the spec. Parallel iterations are computed together, in blocks that fit in memory.
 """
 
+import contextlib
+import functools
 import math
 import numbers
 
@@ -90,77 +92,7 @@ def _run(x, adapter, down, up, y, scale):
         _kernel_expand(adapter, up, y, low, M, A, R, N, scale)
 
 
-_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
-
-
-def _check_rank(name, tensor, rank):
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.ndim != rank:
-        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
-
-
-def _check_listed(name, tensors, rank):
-    """Checks a stacked tensor or a list of its slices, and returns a view of its shape."""
-    if not isinstance(tensors, (list, tuple)):
-        _check_rank(name, tensors, rank)
-        return tensors
-    if not tensors:
-        raise ValueError(f"{name} is an empty list, which has no shape: pass an empty tensor")
-    first = tensors[0]
-    for i, tensor in enumerate(tensors):
-        _check_rank(f"{name}[{i}]", tensor, rank - 1)
-        _check(f"{name}[{i}]", tensor, tuple(first.shape), (first.dtype,), first.device)
-    return first.expand(len(tensors), *first.shape)
-
-
-def _check(name, tensor, shape, dtypes, device):
-    if tensor.dtype not in dtypes:
-        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
-    if tensor.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
-    if tensor.device != device:
-        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
-
-
-def _check_number(name, value, kind):
-    if isinstance(value, (int, kind)):
-        return kind(value)
-    if isinstance(value, numbers.Real if kind is float else numbers.Integral):
-        return kind(value)
-    raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
-
-
-def _reach(tensor, below=float("inf")):
-    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
-    item = tensor.element_size()
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
-
-
-def _overlap(a, b):
-    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
-    gap = b.data_ptr() - a.data_ptr()
-    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)):
-        return False
-    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
-    for period in strides:
-        repeats = all(stride % period == 0 for stride in strides if stride >= period)
-        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
-            return False
-    return True
-
-
-def _check_apart(name, tensor, others):
-    if (
-        tensor.numel()
-        and any(n > 1 and not s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
-    ):
-        raise ValueError(f"{name} is updated in place, so it cannot be an expanded view")
-    for other_name, other in others.items():
-        for part in other if isinstance(other, (list, tuple)) else [other]:
-            if _overlap(tensor, part):
-                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+# ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
 _BLOCK = 2**25
@@ -348,22 +280,101 @@ def _dot_by_steps(axis, left, right):
     return sum(torch.where(step < axis.length, a * b, 0) for step, (a, b) in enumerate(pairs))
 
 
-def _is_watched(x, adapter, down, up, y):
-    """Whether a tracer or autograd has to see the call."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
-        return True
+def _check_rank(name, tensor, rank):
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, not a {kind} one")
+    if tensor.ndim != rank:
+        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
+
+
+def _check_listed(name, tensors, rank):
+    """Checks a stacked tensor or a list of its slices, and returns a view of its shape."""
+    if not isinstance(tensors, (list, tuple)):
+        _check_rank(name, tensors, rank)
+        return tensors
+    if not tensors:
+        raise ValueError(f"{name} is an empty list, which has no shape: pass an empty tensor")
+    first = tensors[0]
+    for i, tensor in enumerate(tensors):
+        _check_rank(f"{name}[{i}]", tensor, rank - 1)
+        _check(f"{name}[{i}]", tensor, tuple(first.shape), (first.dtype,), first.device)
+    return first.expand(len(tensors), *first.shape)
+
+
+def _check(name, tensor, shape, dtypes, device):
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _check_number(name, value, kind):
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
     try:
-        if (
-            torch.is_grad_enabled()
-            and (
-                x.requires_grad or adapter.requires_grad or _any_requires_grad(down)
-                or _any_requires_grad(up) or y.requires_grad
-            )
-        ):
-            return True
-    except AttributeError:
-        return False  # not tensors: the checks will say which
-    return torch.autograd.forward_ad._current_level >= 0
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _overlap(a, b):
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape, strides):
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at, gap, least):
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name, tensor, others):
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in other if isinstance(other, (list, tuple)) else [other]:
+            if _overlap(tensor, part):
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
+_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
 def _any_requires_grad(tensors):
@@ -392,8 +403,109 @@ def _from_list(tensors, rank):
 
 
 def _to_scalar(name, value, kind):
-    plain = value is None or isinstance(value, (int, float, torch.SymInt, torch.SymFloat))
-    return value if plain else _check_number(name, value, kind)
+    plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
+    fits = isinstance(value, int) and -(2**63) <= value < 2**63
+    return value if plain or fits else _check_number(name, value, kind)
+
+
+def _gradient_sources(tensors):
+    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
+    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    if dual or sources and torch._C._are_functorch_transforms_active():
+        _refuse_gradient(tensors)
+    return sources
+
+
+def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
+        "detach its arguments, or call it under torch.no_grad()"
+    )
+
+
+class _NoBackward(torch.autograd.Function):
+    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
+
+    @staticmethod
+    def forward(ctx, run, *sources):
+        ctx.shapes = [source.shape for source in sources]
+        return run()
+
+    @staticmethod
+    def backward(ctx, *gradients):
+        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
+        return None, *(never.expand(shape) for shape in ctx.shapes)
+
+
+def _register(stem, schema, real, fake, autograd=None):
+    """Defines an operator under a name of its own, even beside a copy of this file."""
+    name, count = stem, 1
+    while hasattr(torch.ops.gencode, name):
+        count += 1
+        name = f"{stem}_{count}"
+    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"gencode::{name}", "default", real)
+    torch.library.register_fake(f"gencode::{name}", fake)
+    if autograd:
+        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+    return getattr(torch.ops.gencode, name).default
+
+
+@contextlib.contextmanager
+def _replacing(scope, parts):
+    """Calls find a part by its name, so it costs them nothing that it can be replaced."""
+    before = {name: scope[name] for name in parts if name in scope}
+    scope.update({name: parts[name] for name in before})
+    try:
+        yield
+    finally:
+        scope.update(before)
+
+
+class _Controls:
+    """What gencode's harness may do to this file."""
+
+    def kernel(self, name):
+        return globals()[f"_kernel_{name}"]
+
+    def using(self, kernels=None, written=None, rerank=None):
+        """A context with other kernels, a witness of each store, or other ranks for `argtop`."""
+        parts = {f"_kernel_{name}": x for name, x in (kernels or {}).items()}
+        if written:
+
+            class Watched(_Array):
+                def _write(self, index, value, add):
+                    super()._write(index, value, add)
+                    if value.numel():
+                        written(self.tensor, index)
+
+            parts["_Array"] = Watched
+        return _replacing(globals(), parts)
+
+
+__gencode__ = _Controls()
+
+
+_OP_NAME = "lora"
+
+
+def _is_watched(x, adapter, down, up, y):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or adapter.requires_grad or _any_requires_grad(down)
+                or _any_requires_grad(up) or y.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
 
 
 def _call_operator(x, adapter, down, up, y, scale):
@@ -441,50 +553,6 @@ def _operator_autograd(x, adapter, down, up, y, scale=None):
     if _sources and y.is_floating_point():
         y.copy_(_NoBackward.apply(y.clone, *_sources))
     _forward()
-
-
-def _gradient_sources(tensors):
-    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
-    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
-    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
-    if dual or sources and torch._C._are_functorch_transforms_active():
-        _refuse_gradient(tensors)
-    return sources
-
-
-def _refuse_gradient(tensors):
-    raise NotImplementedError(
-        "lora has no backward pass, so no gradient can go through it: "
-        "detach its arguments, or call it under torch.no_grad()"
-    )
-
-
-class _NoBackward(torch.autograd.Function):
-    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
-
-    @staticmethod
-    def forward(ctx, run, *sources):
-        ctx.shapes = [source.shape for source in sources]
-        return run()
-
-    @staticmethod
-    def backward(ctx, *gradients):
-        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
-        return None, *(never.expand(shape) for shape in ctx.shapes)
-
-
-def _register(stem, schema, real, fake, autograd=None):
-    """Defines an operator under a name of its own, even beside a copy of this file."""
-    name, count = stem, 1
-    while hasattr(torch.ops.gencode, name):
-        count += 1
-        name = f"{stem}_{count}"
-    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(f"gencode::{name}", "default", real)
-    torch.library.register_fake(f"gencode::{name}", fake)
-    if autograd:
-        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
-    return getattr(torch.ops.gencode, name).default
 
 
 _OPERATOR = _register(

@@ -154,321 +154,7 @@ def _attend_kernel(
     tl.store(_at(o, (b, hd, c)), o_tile.to(tl.bfloat16), c_ok)
 
 
-@triton.jit
-def _at(tensor, index):
-    """Pointers to elements. A kernel takes a tensor as (pointer, table, needs 64 bits, *strides)."""
-    pointer = tensor[0]
-    for dim in tl.static_range(len(index)):
-        pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
-    return pointer
-
-
-@triton.jit
-def _follow(OVERLAP: tl.constexpr):
-    """Waits for the kernel before, whose end this one's launch may overlap."""
-    if OVERLAP:
-        tl.extra.cuda.gdc_wait()
-
-
-@triton.jit
-def _program(turn):
-    """The number of this program, or under a persistent grid, of the one that it stands in for."""
-    return tl.program_id(0) if turn is None else turn
-
-
-_NO_TEXT = tl.constexpr("")
-
-
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
-
-
-@triton.jit
-def _dot(a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
-    """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
-    if MODE == "f16":
-        a, b = a.to(tl.float16), b.to(tl.float16)
-    elif MODE == "bf16":
-        a, b = a.to(tl.bfloat16), b.to(tl.bfloat16)
-    elif MODE == "fp8":
-        a, b = _as_fp8(a, FP8), _as_fp8(b, FP8)
-        if a.dtype != b.dtype:
-            a, b = a.to(tl.float16), b.to(tl.float16)
-    else:
-        a, b = a.to(tl.float32), b.to(tl.float32)
-    if transpose == "a" or transpose == "ab":
-        a = tl.trans(a)
-    if transpose == "b" or transpose == "ab":
-        b = tl.trans(b)
-    if MODE == "fp8":
-        # Hopper's fp8 instruction sums in fewer bits than f32, so it is given one tile at a time.
-        part = tl.dot(a, b, None)
-        acc = part if acc is None else acc + part
-    elif a.dtype == tl.float32:
-        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
-    else:
-        acc = tl.dot(a, b, acc)
-    return acc
-
-
-@triton.jit
-def _shuffled_dot(
-    a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, SHUFFLE: tl.constexpr,
-    transpose: tl.constexpr = _NO_TEXT
-):
-    """acc + a.T @ b, for an fp8 `a` that is widened to f16.
-
-    Hopper cannot transpose bytes as it loads them, and would fetch them singly. So the rows are
-    renumbered, which is free, until those that one thread holds are neighbours in memory.
-    """
-    if SHUFFLE and a.shape[1] >= 128:
-        K: tl.constexpr = a.shape[0]
-        M: tl.constexpr = a.shape[1]
-        N: tl.constexpr = b.shape[0] if transpose == "b" else b.shape[1]
-        # An instruction's 64 rows are 4 warps of 8 lanes, and each lane has 2 of them.
-        a = a.reshape(K, 4, 8, M // 64, 2).permute(3, 1, 4, 2, 0).reshape(M, K)
-        if not _INTERPRETED:  # four at a time: Triton's own conversion takes the bytes apart
-            a = tl.inline_asm_elementwise(
-                "{ .reg .b16 low, high; mov.b32 {low, high}, $2; "
-                "cvt.rn.f16x2.e4m3x2 $0, low; cvt.rn.f16x2.e4m3x2 $1, high; }",
-                "=r,=r,r", [a.to(tl.int8, bitcast=True)], tl.float16, True, 4
-            )
-        if acc is not None:
-            acc = acc.reshape(4, 8, M // 64, 2, N).permute(2, 0, 3, 1, 4).reshape(M, N)
-        acc = _dot(a.to(tl.float16), b, acc, MODE, FP8, transpose)
-        acc = acc.reshape(M // 64, 4, 2, 8, N).permute(1, 3, 0, 2, 4).reshape(M, N)
-    else:
-        acc = _dot(tl.trans(a.to(tl.float16)), b, acc, MODE, FP8, transpose)
-    return acc
-
-
-@triton.jit
-def _as_fp8(x, FP8: tl.constexpr):
-    if x.dtype.primitive_bitwidth // 8 > 1:
-        x = x.to(tl.float32).to(FP8)
-    return x
-
-
-_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
-
-
-def _cdiv(a, b):
-    return -(-a // b)
-
-
-def _real(function, *args):
-    """Float arithmetic that gives inf or NaN where Python's would raise."""
-    function = getattr(torch, function, None) or getattr(torch.nn.functional, function)
-    return function(*(torch.tensor(x, dtype=torch.float64, device="cpu") for x in args)).item()
-
-
-def _check_rank(name, tensor, rank):
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.ndim != rank:
-        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
-
-
-def _check(name, tensor, shape, dtypes, device):
-    if tensor.dtype not in dtypes:
-        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
-    if tensor.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
-    if tensor.device != device:
-        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
-
-
-def _check_number(name, value, kind):
-    if isinstance(value, (int, kind)):
-        return kind(value)
-    if isinstance(value, numbers.Real if kind is float else numbers.Integral):
-        return kind(value)
-    raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
-
-
-def _reach(tensor, below=float("inf")):
-    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
-    item = tensor.element_size()
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
-
-
-class _Gpu(typing.NamedTuple):
-    name: str
-    arch: str
-    sms: int
-    shared: int  # the bytes of shared memory that one program may use
-
-    @property
-    def fp8(self):
-        """The flavour that it computes in, if it has one."""
-        if self.arch in ("sm70", "sm75", "sm80", "sm86", "sm87", "gfx908", "gfx90a"):
-            return None
-        return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
-
-    @property
-    def since_hopper(self):
-        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
-        return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
-
-
-def _describe(device):
-    if triton.knobs.runtime.interpret:
-        return _Gpu("interpreter", "cpu", 4, 1 << 20)
-    if device.type in ("cpu", "meta"):
-        raise ValueError(f"the tensors are on {device}: use a GPU, or set TRITON_INTERPRET=1")
-    gpu = torch.get_device_module(device).get_device_properties(device)
-    if device.type != "cuda":
-        return _Gpu(gpu.name, device.type, 64, 1 << 16)
-    if torch.version.hip:
-        arch = gpu.gcnArchName.partition(":")[0]
-        return _Gpu(
-            gpu.name, arch, gpu.multi_processor_count, 163840 if arch == "gfx950" else 65536
-        )
-    arch = f"sm{gpu.major}{gpu.minor}"
-    return _Gpu(gpu.name, arch, gpu.multi_processor_count, gpu.shared_memory_per_block_optin)
-
-
-def _check_fp8(name, dtype, gpu):
-    if dtype in _FP8 and (not gpu.fp8 or dtype != gpu.fp8 and not gpu.arch.startswith("gfx")):
-        raise TypeError(f"{name} is {dtype}, which {gpu.arch} lacks")
-
-
-def _mode(gpu, default, wanted="tf32x3", scaled=False):
-    """What a product is multiplied as. A GPU that lacks a mode uses a more exact one."""
-    if wanted == "fp8":
-        if scaled and gpu.fp8:
-            return "fp8"
-        wanted = "tf32x3"
-    mode = wanted if default == "f32" or wanted == "ieee" and default != "i8" else default
-    if gpu.arch.startswith("gfx"):
-        return {
-            "tf32x3": "ieee", "tf32": "tf32" if gpu.arch == "gfx942" else "bf16x3"
-        }.get(mode, mode)
-    return f"{mode}_native" if mode in ("tf32", "bf16x3") and gpu.since_hopper else mode
-
-
-class _Tile(typing.NamedTuple):
-    role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
-    extent: int | None
-    least: int
-    most: int
-    wide: bool = False  # memory runs along it
-    least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
-
-    @property
-    def largest(self):
-        size = self.most if self.extent is None else max(_power_of_two(self.extent), self.least)
-        return size if self.role == "whole" else min(size, self.most)
-
-
-class _Shape(typing.NamedTuple):
-    """What follows from a config: the kernel's constants, and estimates of what it needs."""
-
-    constants: dict
-    modes: tuple = ()
-    programs: int = 1
-    held: int = 0  # elements of dot results
-    dots: tuple = ()  # the rows and columns of each product
-    plain: int = 0  # elements of the largest other tile
-    staged: int = 0  # bytes of shared memory for each stage of a loop
-    shared: int = 0  # and bytes besides
-    # What the copy engine may load, by the tensor's place among the arguments.
-    blocks: dict = {}  # noqa: RUF012
-
-
-def _power_of_two(n):
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def _halve(config, tiles, knobs):
-    """Halves the largest of these tiles that can be. Returns whether one could."""
-    knobs = [k for k in knobs if tiles[k].role != "whole" and config[k] > tiles[k].least]
-    if knobs:
-        config[max(knobs, key=lambda k: config[k] / (8 if tiles[k].wide else 1))] //= 2
-    return bool(knobs)
-
-
-def _heuristic(gpu, tiles, shape, config, free, fill):
-    """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
-    grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
-    narrow = _is_narrow(shape(config))
-    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
-    while shape(config).held > room and _halve(config, tiles, grid or free):
-        pass
-    # A loop along memory is best taken in few steps, so the other tiles give way to it.
-    along = any(tiles[k].wide for k in loops)
-    first = [k for k in free if not (along and tiles[k].wide)]
-    while shape(config).plain > (4096 if grid and not along else 8192) and (
-        _halve(config, tiles, first) or _halve(config, tiles, free)
-    ):
-        pass
-    if fill:
-        knob, work = fill
-        programs = max(shape(config).programs, 1)
-        wanted = gpu.sms * (1.5 if shape(config).held else 4)
-        count = _power_of_two(math.ceil(wanted / programs))
-        if work is not None:  # a part is worth its merge only if it has a few tiles to walk
-            tiles_in_all = work // config[knob.replace("split", "tile", 1)]
-            count = min(count, _power_of_two(tiles_in_all))
-            count //= 2 if count > 1 and tiles_in_all < 8 * count * programs else 1
-        config[knob] = count
-    while shape(config).programs * 2 <= gpu.sms and _halve(config, tiles, grid):
-        pass
-    for knob in loops if shape(config).held else ():
-        # Each step of a loop of dots should load some 32 KB.
-        while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
-            pass
-        while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
-            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
-            if grown.held > now.held or grown.plain > max(now.plain, 8192):
-                break
-            config[knob] *= 2
-
-
-def _is_narrow(shape):
-    """Whether every product goes straight from shared memory to the matrix units."""
-    return all(mode in ("f16", "bf16", "fp8", "i8") for mode in shape.modes)
-
-
-def _configs(gpu, tiles, shape, defaults, pins, fill=None):
-    """The config of choice, then ever smaller ones, less those that cannot fit."""
-    config = defaults | ({"stages": 2} if gpu.arch.startswith("gfx") else {})
-    config |= (
-        {knob: tile.largest for knob, tile in tiles.items()} | ({fill[0]: 1} if fill else {}) | pins
-    )
-    if any("16" in mode for mode in shape(config).modes):
-        tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
-        config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
-    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
-        config["tma"] = int(
-            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
-        )
-    free = [knob for knob in tiles if knob not in pins]
-    _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
-    needs = shape(config)
-    config.setdefault("warps", 8 if needs.held > 16384 or needs.plain > 4096 else 4)
-    loops = [knob for knob in tiles if tiles[knob].role == "loop"]
-    trusted = "stages" in pins  # it was asked for or measured, so try it whatever the estimate
-    while True:
-        needs = shape(config)
-        # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
-        room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
-        config["warps"] = min([config["warps"], *room])
-        if gpu.arch.startswith("gfx") and any(columns < 16 for _, columns in needs.dots):
-            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
-        smaller = dict(config)
-        if config["stages"] > 2:
-            smaller["stages"] -= 1
-        elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
-            smaller["stages"] = 1
-        buffers = config["stages"] - (not _is_narrow(needs))
-        if trusted or smaller == config or needs.staged * buffers + needs.shared <= gpu.shared:
-            yield config
-        if smaller == config:
-            return
-        config, trusted = smaller, False
-
-
+# GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
 _TUNED = [
     ("NVIDIA H100 80GB HBM3", "sm90", (16, 576), (4, 4096), False, {
         "attend": {"stages": 4, "tile c": 32, "tile part": 32, "warps": 1},
@@ -505,186 +191,6 @@ _TUNED = [
 ]
 
 
-def _tuned(gpu, fixed, dynamic):
-    """The measured configs nearest to these sizes, by kernel.
-
-    An entry applies on its own architecture, to the same compiled code, within a factor of 4 in
-    each dynamic size. One that rounds more than the spec's first mode applies to no larger size.
-    """
-    found = []
-    for name, arch, their_fixed, sizes, rounder, configs in _TUNED:
-        ratios = [max(a, 1) / max(b, 1) for a, b in zip(dynamic, sizes, strict=True)]
-        near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
-        if arch == gpu.arch and their_fixed == fixed and near:
-            found.append(((name != gpu.name, sum(abs(math.log(r)) for r in ratios)), configs))
-    return min(found, key=lambda entry: entry[0])[1] if found else {}
-
-
-class _Layout(typing.NamedTuple):
-    """How a kernel takes a tensor."""
-
-    dynamic: tuple  # the dimensions whose sizes may vary between calls
-    flat: bool = False
-    listed: bool = False
-
-
-def _steady(tensor, layout):
-    """For each stride, whether it stays the same as the dynamic sizes change."""
-    limit = min(
-        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
-    )
-    return [
-        stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
-        for dim, stride in enumerate(tensor.stride())
-    ]
-
-
-def _span(tensor):
-    """The elements from the first of a tensor to its last."""
-    return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
-
-
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
-
-
-def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
-    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
-        return False
-    *outer, inner = tensor.stride()
-    steps = (stride * tensor.element_size() for stride in outer)
-    sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
-    return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
-
-
-def _is_aligned(tensor):
-    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
-
-
-def _stacked(tensors):
-    """A tensor, or a view with the shape of a list and the strides within its tensors."""
-    if isinstance(tensors, torch.Tensor):
-        return tensors
-    return tensors[0].expand(len(tensors), *tensors[0].shape)
-
-
-class _Launch:
-    """A kernel, with the first of its configs that the GPU has room for."""
-
-    def __init__(self, kernel, gpu, choices, shape, sizes, layouts, **options):
-        self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
-        self.sizes, self.layouts, self.options = sizes, layouts, options
-        self.config = next(choices)
-        self.start = None
-        self.idle = not shape(self.config).programs
-
-    def __call__(self, tensors, scalars):
-        if self.start:
-            return self.start(tensors, scalars)
-        while not self.idle:
-            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
-            try:
-                start(tensors, scalars)
-            except triton.OutOfResources as error:
-                smaller = next(self.choices, None)
-                if smaller is None:
-                    advice = "no config fits this GPU: give the kernel's long axes a `by`"
-                    raise RuntimeError(advice) from error
-                self.config = smaller
-            else:
-                self.start = start
-                break
-
-
-def _allocate(name, shape, dtype, device, zeroed):
-    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
-
-
-def _guard(*arguments):
-    """A quick test that later arguments have these shapes, strides, types and devices.
-
-    A nested tensor must never reach it, since that would abort the process.
-    """
-    guards = torch._C._dynamo.guards.TensorGuards
-    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-
-
-_LAUNCHERS = {}
-_recent = None  # the launcher of the last call
-
-
-_TYPES = {
-    torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16,
-    torch.int8: tl.int8, torch.uint8: tl.uint8, torch.int32: tl.int32, torch.int64: tl.int64,
-    torch.float8_e4m3fn: tl.float8e4nv, torch.float8_e4m3fnuz: tl.float8e4b8,
-}
-
-
-def _bind(launch, shape, tensors):
-    """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
-    named = shape.constants | {launch.options.get("index"): index}
-    named[launch.options.get("stages")] = config["stages"]
-    constants = [
-        _TYPES.get(named[name], named[name]) for name in launch.kernel.arg_names if name in named
-    ]
-    tails = []
-    for tensor, layout in zip(tensors, launch.layouts, strict=True):
-        strides = zip(tensor.stride(), _steady(tensor, layout), strict=True)
-        tails.append((
-            tl.constexpr(index == tl.int64),
-            *(tl.constexpr(s) if steady else s for s, steady in strides)
-        ))
-    options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    if launch.gpu.since_hopper:
-        options["launch_pdl"] = True
-    kernel, grid = launch.kernel, (shape.programs, 1, 1)
-    if config.get("persistent"):
-        kernel = launch.options["persistent"]
-        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
-        constants.append(shape.programs)
-    elif "persistent" in config:
-        constants.append(None)
-    fits = {
-        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-        for at, block in shape.blocks.items()
-    }
-    unblocked = [None] * len(shape.blocks)
-    compiled = None
-
-    def start(tensors, scalars):
-        nonlocal compiled
-        blocks = unblocked
-        if config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None for at,
-                block in shape.blocks.items()
-            ]
-        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
-        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
-        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
-        if usual and compiled:
-            compiled[grid](*args)
-        elif usual:
-            compiled = kernel[grid](*args, **options)
-        else:
-            kernel[grid](*args, **options)
-
-    return start
-
-
-def _blocks(tensor, block):
-    from triton.tools.tensor_descriptor import TensorDescriptor
-
-    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
-
-
-def _argument(tensor, tail):
-    return tensor, None, *tail
-
-
 def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
     def _shape(_config):
         BLOCK_HD = _config["tile hd"]
@@ -698,7 +204,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
                 "L": L, "H": H, "D": D, "SPLIT_T": SPLIT_T, "BLOCK_HD": BLOCK_HD,
                 "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
                 "FP8": _gpu.fp8, "OVERLAP": _gpu.since_hopper,
-                "SHUFFLE": _gpu.arch in ("sm90", "cpu")
+                "SHUFFLE": _has(_gpu, "slow_fp8_transpose")
             },
             modes=(DOT_SCORE, DOT),
             programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,
@@ -828,8 +334,8 @@ def _launcher(q, kv, kv_scale, kv_indptr):
         return _LAUNCHERS[_key]
     except KeyError:
         pass
-    except (AttributeError, TypeError):
-        _key = None  # not tensors: the checks will say which
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
     if len(_LAUNCHERS) >= 1024:
         _LAUNCHERS.clear()
     _LAUNCHERS[_key] = _prepare(q, kv, kv_scale, kv_indptr)
@@ -846,6 +352,11 @@ def _call(q, kv, kv_scale, kv_indptr, scale):
         _same = False
     if not _same:
         _run = _launcher(q, kv, kv_scale, kv_indptr)
+        if _any_lazy(q, kv, kv_scale, kv_indptr):
+            _given = {
+                "q": q, "kv": kv, "kv_scale": kv_scale, "kv_indptr": kv_indptr, "scale": scale
+            }
+            return _call_resolved(_call, _given)
         if _run is _recent:  # the guard sees more than we need, such as inference mode
             _run.fits = _guard(q, kv, kv_scale, kv_indptr)
         _recent = _run
@@ -1119,6 +630,591 @@ def custom_kernel(data):
     return mla_decode(
         q=data[0], kv=data[1]["fp8"][0], kv_scale=data[1]["fp8"][1], kv_indptr=data[3]
     )
+
+
+# ================== Run-time code. The op's own kernels and launches are above. ===================
+
+
+@triton.jit
+def _at(tensor, index):
+    """Pointers to elements. A tensor comes as (pointer, table, needs 64 bits, *strides)."""
+    pointer = tensor[0]
+    for dim in tl.static_range(len(index)):
+        pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
+    return pointer
+
+
+@triton.jit
+def _follow(OVERLAP: tl.constexpr):
+    """Waits for the kernel before, whose end this one's launch may overlap."""
+    if OVERLAP:
+        tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
+def _program(turn):
+    """The number of this program, or under a persistent grid, of the one that it stands in for."""
+    return tl.program_id(0) if turn is None else turn
+
+
+_NO_TEXT = tl.constexpr("")
+
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def _dot(a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, transpose: tl.constexpr = _NO_TEXT):
+    """acc + a @ b, with the operands rounded as MODE says and the sum kept wide."""
+    if MODE == "f16":
+        a, b = a.to(tl.float16), b.to(tl.float16)
+    elif MODE == "bf16":
+        a, b = a.to(tl.bfloat16), b.to(tl.bfloat16)
+    elif MODE == "fp8":
+        a, b = _as_fp8(a, FP8), _as_fp8(b, FP8)
+        if a.dtype != b.dtype:
+            a, b = a.to(tl.float16), b.to(tl.float16)
+    else:
+        a, b = a.to(tl.float32), b.to(tl.float32)
+    if transpose == "a" or transpose == "ab":
+        a = tl.trans(a)
+    if transpose == "b" or transpose == "ab":
+        b = tl.trans(b)
+    if MODE == "fp8":
+        # Hopper's fp8 instruction sums in fewer bits than f32, so it is given one tile at a time.
+        part = tl.dot(a, b, None)
+        acc = part if acc is None else acc + part
+    elif a.dtype == tl.float32:
+        acc = tl.dot(a, b, acc, input_precision="tf32" if MODE == "tf32_native" else MODE)
+    else:
+        acc = tl.dot(a, b, acc)
+    return acc
+
+
+@triton.jit
+def _shuffled_dot(
+    a, b, acc, MODE: tl.constexpr, FP8: tl.constexpr, SHUFFLE: tl.constexpr,
+    transpose: tl.constexpr = _NO_TEXT
+):
+    """acc + a.T @ b, for an fp8 `a` that is widened to f16.
+
+    Hopper cannot transpose bytes as it loads them, and would fetch them singly. So the rows are
+    renumbered, which is free, until those that one thread holds are neighbours in memory.
+    """
+    if SHUFFLE and a.shape[1] >= 128:
+        K: tl.constexpr = a.shape[0]
+        M: tl.constexpr = a.shape[1]
+        N: tl.constexpr = b.shape[0] if transpose == "b" else b.shape[1]
+        # An instruction's 64 rows are 4 warps of 8 lanes, and each lane has 2 of them.
+        a = a.reshape(K, 4, 8, M // 64, 2).permute(3, 1, 4, 2, 0).reshape(M, K)
+        if not _INTERPRETED:  # four at a time: Triton's own conversion takes the bytes apart
+            a = tl.inline_asm_elementwise(
+                "{ .reg .b16 low, high; mov.b32 {low, high}, $2; "
+                "cvt.rn.f16x2.e4m3x2 $0, low; cvt.rn.f16x2.e4m3x2 $1, high; }",
+                "=r,=r,r",
+                [a.to(tl.int8, bitcast=True)],
+                tl.float16,
+                True,
+                4,
+            )
+        if acc is not None:
+            acc = acc.reshape(4, 8, M // 64, 2, N).permute(2, 0, 3, 1, 4).reshape(M, N)
+        acc = _dot(a.to(tl.float16), b, acc, MODE, FP8, transpose)
+        acc = acc.reshape(M // 64, 4, 2, 8, N).permute(1, 3, 0, 2, 4).reshape(M, N)
+    else:
+        acc = _dot(tl.trans(a.to(tl.float16)), b, acc, MODE, FP8, transpose)
+    return acc
+
+
+@triton.jit
+def _as_fp8(x, FP8: tl.constexpr):
+    if x.dtype.primitive_bitwidth // 8 > 1:
+        x = x.to(tl.float32).to(FP8)
+    return x
+
+
+_TYPES = {
+    torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16,
+    torch.int8: tl.int8, torch.uint8: tl.uint8, torch.int32: tl.int32, torch.int64: tl.int64,
+    torch.bool: tl.int1, torch.float8_e4m3fn: tl.float8e4nv, torch.float8_e4m3fnuz: tl.float8e4b8
+}
+
+
+def _bind(launch, shape, tensors):
+    """The function that launches a kernel on tensors laid out like these."""
+    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    named = shape.constants | {launch.options.get("index"): index}
+    named[launch.options.get("stages")] = config["stages"]
+    constants = [
+        _TYPES.get(named[name], named[name]) for name in launch.kernel.arg_names if name in named
+    ]
+    tails = []
+    for tensor, layout in zip(tensors, launch.layouts, strict=True):
+        strides = zip(tensor.stride(), _steady(tensor, layout), strict=True)
+        tails.append(
+            (
+                tl.constexpr(index == tl.int64),
+                *(tl.constexpr(s) if steady else s for s, steady in strides),
+            )
+        )
+    options = {
+        "num_warps": config["warps"],
+        "num_stages": config["stages"],
+        "enable_fp_fusion": True,
+    }
+    if _has(launch.gpu, "overlap"):
+        options["launch_pdl"] = True
+    kernel, grid = launch.kernel, (shape.programs, 1, 1)
+    if config.get("persistent"):
+        kernel = launch.options["persistent"]
+        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
+        constants.append(shape.programs)
+    elif "persistent" in config:
+        constants.append(None)
+    unblocked = [None] * len(shape.blocks)
+    compiled = None
+
+    def start(tensors, scalars):
+        nonlocal compiled
+        blocks = unblocked
+        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
+        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
+        if usual and compiled:
+            compiled[grid](*args)
+        elif usual:
+            compiled = kernel[grid](*args, **options)
+        else:
+            kernel[grid](*args, **options)
+
+    return start
+
+
+def _argument(tensor, tail):
+    return tensor, None, *tail
+
+
+class _Layout(typing.NamedTuple):
+    """How a kernel takes a tensor."""
+
+    dynamic: tuple[int, ...]  # the dimensions whose sizes may vary between calls
+    flat: bool = False
+    listed: bool = False
+
+
+def _steady(tensor, layout):
+    """For each stride, whether it stays the same as the dynamic sizes change."""
+    limit = min(
+        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
+    )
+    return [
+        stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
+        for dim, stride in enumerate(tensor.stride())
+    ]
+
+
+def _span(tensor):
+    """The elements from the first of a tensor to its last."""
+    return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
+
+
+def _is_wide(tensors):
+    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
+    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+
+
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
+
+
+def _stacked(tensors):
+    """A tensor, or a view with the shape of a list and the strides within its tensors."""
+    if isinstance(tensors, torch.Tensor):
+        return tensors
+    return tensors[0].expand(len(tensors), *tensors[0].shape)
+
+
+class _Launch:
+    """A kernel, with the first of its configs that the GPU has room for."""
+
+    def __init__(self, kernel, gpu, choices, shape, sizes, layouts, **options):
+        self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
+        self.sizes, self.layouts, self.options = sizes, layouts, options
+        self.config = next(choices)
+        self.start = None
+        self.idle = not shape(self.config).programs
+
+    def __call__(self, tensors, scalars):
+        if self.start:
+            return self.start(tensors, scalars)
+        while not self.idle:
+            shape = self.shape(self.config)
+            if not self.config.get("persistent"):
+                _check_grid(self.gpu, shape.programs, self.config["warps"])
+            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            try:
+                start(tensors, scalars)
+            except triton.OutOfResources as error:
+                smaller = next(self.choices, None)
+                if smaller is None:
+                    advice = "no config fits this GPU: give the kernel's long axes a `by`"
+                    raise RuntimeError(advice) from error
+                self.config = smaller
+            else:
+                self.start = start
+                break
+
+
+def _allocate(name, shape, dtype, device, zeroed):
+    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+
+
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
+        return lambda *later: False
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+_LAUNCHERS = {}
+
+
+_recent = None  # the launcher of the last call
+
+
+class _Tile(typing.NamedTuple):
+    role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
+    extent: int | None
+    least: int
+    most: int
+    wide: bool = False  # memory runs along it
+    least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
+
+    @property
+    def largest(self):
+        size = self.most if self.extent is None else max(_power_of_two(self.extent), self.least)
+        return size if self.role == "whole" else min(size, self.most)
+
+
+class _Shape(typing.NamedTuple):
+    """What follows from a config: the kernel's constants, and estimates of what it needs."""
+
+    constants: dict[str, typing.Any]
+    modes: tuple[str, ...] = ()
+    programs: int = 1
+    held: int = 0  # elements of dot results
+    dots: tuple[tuple[int, int], ...] = ()  # the rows and columns of each product
+    plain: int = 0  # elements of the largest other tile
+    staged: int = 0  # bytes of shared memory for each stage of a loop
+    shared: int = 0  # and bytes besides
+    # What the copy engine may load, by the tensor's place among the arguments.
+    blocks: dict[int, tuple[int, ...]] = {}  # noqa: RUF012
+
+
+def _power_of_two(n):
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def _halve(config, tiles, knobs):
+    """Halves the largest of these tiles that can be. Returns whether one could."""
+    knobs = [k for k in knobs if tiles[k].role != "whole" and config[k] > tiles[k].least]
+    if knobs:
+        config[max(knobs, key=lambda k: config[k] / (8 if tiles[k].wide else 1))] //= 2
+    return bool(knobs)
+
+
+def _heuristic(gpu, tiles, shape, config, free, fill):
+    """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
+    grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
+    narrow = _is_narrow(shape(config))
+    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
+    while shape(config).held > room and _halve(config, tiles, grid or free):
+        pass
+    # A loop along memory is best taken in few steps, so the other tiles give way to it.
+    along = any(tiles[k].wide for k in loops)
+    first = [k for k in free if not (along and tiles[k].wide)]
+    while shape(config).plain > (4096 if grid and not along else 8192) and (
+        _halve(config, tiles, first) or _halve(config, tiles, free)
+    ):
+        pass
+    if fill:
+        knob, work = fill
+        programs = max(shape(config).programs, 1)
+        wanted = gpu.sms * (1.5 if shape(config).held else 4)
+        count = _power_of_two(math.ceil(wanted / programs))
+        if work is not None:  # a part is worth its merge only if it has a few tiles to walk
+            tiles_in_all = work // config[knob.replace("split", "tile", 1)]
+            count = min(count, _power_of_two(tiles_in_all))
+            count //= 2 if count > 1 and tiles_in_all < 8 * count * programs else 1
+        config[knob] = count
+    while shape(config).programs * 2 <= gpu.sms and _halve(config, tiles, grid):
+        pass
+    for knob in loops if shape(config).held else ():
+        # Each step of a loop of dots should load some 32 KB.
+        while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
+            pass
+        while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
+            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
+            if grown.held > now.held or grown.plain > max(now.plain, 8192):
+                break
+            config[knob] *= 2
+
+
+def _is_narrow(shape):
+    """Whether every product goes straight from shared memory to the matrix units."""
+    return all(mode in ("f16", "bf16", "fp8", "i8") for mode in shape.modes)
+
+
+def _configs(gpu, tiles, shape, defaults, pins, fill=None):
+    """The config of choice, then ever smaller ones, less those that cannot fit."""
+    config = defaults | ({"stages": 2} if _has(gpu, "two_stages") else {})
+    config |= (
+        {knob: tile.largest for knob, tile in tiles.items()} | ({fill[0]: 1} if fill else {}) | pins
+    )
+    if any("16" in mode for mode in shape(config).modes):
+        tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
+        config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
+    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
+        config["tma"] = int(
+            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
+        )
+    free = [knob for knob in tiles if knob not in pins]
+    _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
+    needs = shape(config)
+    config.setdefault("warps", 8 if needs.held > 16384 or needs.plain > 4096 else 4)
+    loops = [knob for knob in tiles if tiles[knob].role == "loop"]
+    trusted = "stages" in pins  # it was asked for or measured, so try it whatever the estimate
+    while True:
+        needs = shape(config)
+        # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
+        room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
+        config["warps"] = min([config["warps"], *room])
+        if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in needs.dots):
+            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
+        smaller = dict(config)
+        if config["stages"] > 2:
+            smaller["stages"] -= 1
+        elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
+            smaller["stages"] = 1
+        buffers = config["stages"] - (not _is_narrow(needs))
+        if trusted or smaller == config or needs.staged * buffers + needs.shared <= gpu.shared:
+            yield config
+        if smaller == config:
+            return
+        config, trusted = smaller, False
+
+
+def _tuned(gpu, fixed, dynamic):
+    """The measured configs nearest to these sizes, by kernel.
+
+    An entry applies on its own architecture, to the same compiled code, within a factor of 4 in
+    each dynamic size. One that rounds more than the spec's first mode applies to no larger size.
+    """
+    found = []
+    for name, arch, their_fixed, sizes, rounder, configs in _TUNED:
+        ratios = [max(a, 1) / max(b, 1) for a, b in zip(dynamic, sizes, strict=True)]
+        near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
+        if arch == gpu.arch and their_fixed == fixed and near:
+            found.append(((name != gpu.name, sum(abs(math.log(r)) for r in ratios)), configs))
+    return min(found, key=lambda entry: entry[0])[1] if found else {}
+
+
+class _Gpu(typing.NamedTuple):
+    name: str
+    arch: str
+    sms: int
+    shared: int  # the bytes of shared memory that one program may use
+
+    @property
+    def fp8(self):
+        """The flavour that it computes in, if it has one."""
+        return _target(self.arch).fp8
+
+    @property
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it."""
+        return _has(self, "overlap")
+
+
+def _has(gpu, trait):
+    return trait in _target(gpu.arch).traits
+
+
+def _describe(device):
+    if triton.knobs.runtime.interpret:
+        return _Gpu("interpreter", "cpu", 4, _target("cpu").shared)
+    if device.type in ("cpu", "meta"):
+        raise ValueError(f"the tensors are on {device}: use a GPU, or set TRITON_INTERPRET=1")
+    gpu = torch.get_device_module(device).get_device_properties(device)
+    if device.type != "cuda":
+        return _Gpu(gpu.name, device.type, 64, _target(device.type).shared)
+    if torch.version.hip:
+        arch = gpu.gcnArchName.partition(":")[0]
+        like = _nearest("amd", int(arch[3:], 16))._replace(shared=_target("other").shared)
+        shared = _TARGETS.setdefault(arch, like).shared
+    else:
+        arch, shared = f"sm{gpu.major}{gpu.minor}", gpu.shared_memory_per_block_optin
+        _TARGETS.setdefault(arch, _nearest("nvidia", 10 * gpu.major + gpu.minor))
+    return _Gpu(gpu.name, arch, gpu.multi_processor_count, shared)
+
+
+def _check_fp8(name, dtype, gpu):
+    if dtype in _FP8 and (not gpu.fp8 or dtype != gpu.fp8 and not _has(gpu, "any_fp8")):
+        raise TypeError(f"{name} is {dtype}, which {gpu.arch} lacks")
+
+
+def _mode(gpu, default, wanted="tf32x3", scaled=False):
+    """What a product is multiplied as. A GPU that lacks a mode uses a more exact one."""
+    if wanted == "fp8":
+        if scaled and gpu.fp8:
+            return "fp8"
+        wanted = "tf32x3"
+    mode = wanted if default == "f32" or wanted == "ieee" and default != "i8" else default
+    if mode in ("tf32", "tf32x3") and not _has(gpu, mode):
+        return "bf16x3" if mode == "tf32" else "ieee"
+    return f"{mode}_native" if mode in ("tf32", "bf16x3") and _has(gpu, "native_rounding") else mode
+
+
+def _check_grid(gpu, programs, warps):
+    most = 2**31 - 1
+    if _has(gpu, "thread_limit"):
+        most = (2**32 - 1) // (warps * _target(gpu.arch).warp)
+    if programs > most:
+        advice = "give a `parallel` index a larger `by`, or split the call"
+        raise ValueError(f"{gpu.arch} launches at most {most} programs, not {programs}: {advice}")
+
+
+def _cdiv(a, b):
+    return -(-a // b)
+
+
+def _real(function, *args):
+    """Float arithmetic that gives inf or NaN where Python's would raise."""
+    function = getattr(torch, function, None) or getattr(torch.nn.functional, function)
+    return function(*(torch.tensor(x, dtype=torch.float64, device="cpu") for x in args)).item()
+
+
+def _check_rank(name, tensor, rank):
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, not a {kind} one")
+    if tensor.ndim != rank:
+        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
+
+
+def _check(name, tensor, shape, dtypes, device):
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _check_number(name, value, kind):
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _any_lazy(*arguments):
+    """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
+    for x in arguments:
+        if x.is_neg() or x._is_zerotensor():
+            return True
+    return False
+
+
+def _resolved(x):
+    if not isinstance(x, torch.Tensor):
+        return x
+    return torch.zeros_like(x) if x._is_zerotensor() else x.resolve_neg()
+
+
+def _call_resolved(call, given, updated=()):
+    """Calls with plain tensors in the place of lazy ones. Those named in `updated` are `inout`."""
+    plain = {name: _resolved(x) for name, x in given.items()}
+    results = call(*plain.values())
+    return results
+
+
+class _Target(typing.NamedTuple):
+    vendor: str
+    generation: int
+    shared: int  # the bytes of shared memory that one program may use
+    warp: int
+    fp8: torch.dtype | None  # the flavour that it computes in
+    traits: tuple[str, ...]
+
+
+_TARGETS = {
+    "sm80": _Target("nvidia", 80, 166912, 32, None, ("tf32", "tf32x3")),
+    "sm86": _Target("nvidia", 86, 101376, 32, None, ("tf32", "tf32x3")),
+    "sm89": _Target("nvidia", 89, 101376, 32, torch.float8_e4m3fn, ("tf32", "tf32x3")),
+    "sm90": _Target(
+        "nvidia", 90, 232448, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "slow_fp8_transpose")
+    ),
+    "sm100": _Target(
+        "nvidia", 100, 232448, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+    ),
+    "sm120": _Target(
+        "nvidia", 120, 101376, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+    ),
+    "gfx90a": _Target(
+        "amd", 2314, 65536, 64, None,
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+    ),
+    "gfx942": _Target(
+        "amd", 2370, 65536, 64, torch.float8_e4m3fnuz,
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit", "tf32")
+    ),
+    "gfx950": _Target(
+        "amd", 2384, 163840, 64, torch.float8_e4m3fn,
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+    ),
+    "cpu": _Target(
+        "generic", 0, 1048576, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "tma", "slow_fp8_transpose")
+    ),
+    "other": _Target("generic", 0, 65536, 32, torch.float8_e4m3fn, ("tf32", "tf32x3", "tma")),
+}
+
+
+_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+
+
+def _target(arch):
+    return _TARGETS.get(arch) or _TARGETS["other"]
+
+
+def _nearest(vendor, generation):
+    """What stands in for a GPU that the table lacks: the last before it, or else the first."""
+    known = [target for target in _TARGETS.values() if target.vendor == vendor]
+    return [known[0], *(target for target in known if target.generation <= generation)][-1]
 
 
 # ruff: noqa: EXE001, EXE005

@@ -33,11 +33,6 @@ def prepare(w_gate, w_up, w_down):
     return w_gate, w_up, w_down
 
 
-def _is_on_gpu(weights):
-    first = weights[0] if isinstance(weights, (list, tuple)) and weights else weights
-    return isinstance(first, torch.Tensor) and first.is_cuda
-
-
 def _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _first = x
     _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
@@ -62,9 +57,20 @@ def _load(device):
     return _FUNCTIONS[device]
 
 
+# ================== Run-time code. The op's own kernels and launches are above. ===================
+
+
+def _is_on_gpu(weights):
+    first = weights[0] if isinstance(weights, (list, tuple)) and weights else weights
+    return isinstance(first, torch.Tensor) and first.is_cuda
+
+
 def _check_rank(name, tensor, rank):
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, not a {kind} one")
     if tensor.ndim != rank:
         raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
 
@@ -92,25 +98,6 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
-def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    """Whether a tracer or autograd has to see the call."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
-        return True
-    try:
-        if (
-            torch.is_grad_enabled()
-            and (
-                x.requires_grad or router.requires_grad or _any_requires_grad(w_gate)
-                or _any_requires_grad(w_up) or _any_requires_grad(w_down) or s_gate.requires_grad
-                or s_up.requires_grad or s_down.requires_grad
-            )
-        ):
-            return True
-    except AttributeError:
-        return False  # not tensors: the checks will say which
-    return torch.autograd.forward_ad._current_level >= 0
-
-
 def _any_requires_grad(tensors):
     listed = isinstance(tensors, (list, tuple))
     return any(tensor.requires_grad for tensor in tensors) if listed else tensors.requires_grad
@@ -128,6 +115,72 @@ def _to_list(name, tensors, rank):
 
 def _from_list(tensors, rank):
     return tensors[0] if len(tensors) == 1 and tensors[0].ndim == rank else tensors
+
+
+def _gradient_sources(tensors):
+    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
+    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    if dual or sources and torch._C._are_functorch_transforms_active():
+        _refuse_gradient(tensors)
+    return sources
+
+
+def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
+        "detach its arguments, or call it under torch.no_grad()"
+    )
+
+
+class _NoBackward(torch.autograd.Function):
+    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
+
+    @staticmethod
+    def forward(ctx, run, *sources):
+        ctx.shapes = [source.shape for source in sources]
+        return run()
+
+    @staticmethod
+    def backward(ctx, *gradients):
+        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
+        return None, *(never.expand(shape) for shape in ctx.shapes)
+
+
+def _register(stem, schema, real, fake, autograd=None):
+    """Defines an operator under a name of its own, even beside a copy of this file."""
+    name, count = stem, 1
+    while hasattr(torch.ops.gencode, name):
+        count += 1
+        name = f"{stem}_{count}"
+    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"gencode::{name}", "default", real)
+    torch.library.register_fake(f"gencode::{name}", fake)
+    if autograd:
+        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+    return getattr(torch.ops.gencode, name).default
+
+
+_OP_NAME = "moe"
+
+
+def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or router.requires_grad or _any_requires_grad(w_gate)
+                or _any_requires_grad(w_up) or _any_requires_grad(w_down) or s_gate.requires_grad
+                or s_up.requires_grad or s_down.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
 
 
 def _call_operator(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
@@ -184,50 +237,6 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 
     _sources = _gradient_sources([x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down])
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
-
-
-def _gradient_sources(tensors):
-    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
-    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
-    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
-    if dual or sources and torch._C._are_functorch_transforms_active():
-        _refuse_gradient(tensors)
-    return sources
-
-
-def _refuse_gradient(tensors):
-    raise NotImplementedError(
-        "moe has no backward pass, so no gradient can go through it: "
-        "detach its arguments, or call it under torch.no_grad()"
-    )
-
-
-class _NoBackward(torch.autograd.Function):
-    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
-
-    @staticmethod
-    def forward(ctx, run, *sources):
-        ctx.shapes = [source.shape for source in sources]
-        return run()
-
-    @staticmethod
-    def backward(ctx, *gradients):
-        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
-        return None, *(never.expand(shape) for shape in ctx.shapes)
-
-
-def _register(stem, schema, real, fake, autograd=None):
-    """Defines an operator under a name of its own, even beside a copy of this file."""
-    name, count = stem, 1
-    while hasattr(torch.ops.gencode, name):
-        count += 1
-        name = f"{stem}_{count}"
-    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(f"gencode::{name}", "default", real)
-    torch.library.register_fake(f"gencode::{name}", fake)
-    if autograd:
-        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
-    return getattr(torch.ops.gencode, name).default
 
 
 _OPERATOR = _register(

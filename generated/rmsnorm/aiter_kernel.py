@@ -4,6 +4,7 @@
 The kernels come first, then their helpers, then the code that calls them, then the calls to aiter.
 """
 
+import contextlib
 import functools
 import importlib.machinery
 import importlib.util
@@ -48,398 +49,12 @@ def _normalise_kernel(
         )
 
 
-@triton.jit
-def _at(tensor, index):
-    """Pointers to elements. A kernel takes a tensor as (pointer, table, needs 64 bits, *strides)."""
-    pointer = tensor[0]
-    for dim in tl.static_range(len(index)):
-        pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
-    return pointer
-
-
-def _cdiv(a, b):
-    return -(-a // b)
-
-
-def _check_rank(name, tensor, rank):
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.ndim != rank:
-        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
-
-
-def _check(name, tensor, shape, dtypes, device):
-    if tensor.dtype not in dtypes:
-        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
-    if tensor.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
-    if tensor.device != device:
-        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
-
-
-def _check_number(name, value, kind):
-    if isinstance(value, (int, kind)):
-        return kind(value)
-    if isinstance(value, numbers.Real if kind is float else numbers.Integral):
-        return kind(value)
-    raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
-
-
-def _reach(tensor, below=float("inf")):
-    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
-    item = tensor.element_size()
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
-
-
-_TYPE_NAMES = {
-    torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.int8: "i8",
-    torch.uint8: "u8", torch.int32: "i32", torch.int64: "i64", torch.bool: "bool",
-    torch.float8_e4m3fn: "fp8", torch.float8_e4m3fnuz: "fp8",
-}
-
-
-class _Gpu(typing.NamedTuple):
-    name: str
-    arch: str
-    sms: int
-    shared: int  # the bytes of shared memory that one program may use
-
-    @property
-    def fp8(self):
-        """The flavour that it computes in, if it has one."""
-        if self.arch in ("sm70", "sm75", "sm80", "sm86", "sm87", "gfx908", "gfx90a"):
-            return None
-        return torch.float8_e4m3fnuz if self.arch == "gfx942" else torch.float8_e4m3fn
-
-    @property
-    def since_hopper(self):
-        """Such a GPU can overlap a launch with the kernel before it, and can round to tf32."""
-        return self.arch.startswith("sm") and int(self.arch[2:]) >= 90
-
-
-def _describe(device):
-    if triton.knobs.runtime.interpret:
-        return _Gpu("interpreter", "cpu", 4, 1 << 20)
-    if device.type in ("cpu", "meta"):
-        raise ValueError(f"the tensors are on {device}: use a GPU, or set TRITON_INTERPRET=1")
-    gpu = torch.get_device_module(device).get_device_properties(device)
-    if device.type != "cuda":
-        return _Gpu(gpu.name, device.type, 64, 1 << 16)
-    if torch.version.hip:
-        arch = gpu.gcnArchName.partition(":")[0]
-        return _Gpu(
-            gpu.name, arch, gpu.multi_processor_count, 163840 if arch == "gfx950" else 65536
-        )
-    arch = f"sm{gpu.major}{gpu.minor}"
-    return _Gpu(gpu.name, arch, gpu.multi_processor_count, gpu.shared_memory_per_block_optin)
-
-
-class _Tile(typing.NamedTuple):
-    role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
-    extent: int | None
-    least: int
-    most: int
-    wide: bool = False  # memory runs along it
-    least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
-
-    @property
-    def largest(self):
-        size = self.most if self.extent is None else max(_power_of_two(self.extent), self.least)
-        return size if self.role == "whole" else min(size, self.most)
-
-
-class _Shape(typing.NamedTuple):
-    """What follows from a config: the kernel's constants, and estimates of what it needs."""
-
-    constants: dict
-    modes: tuple = ()
-    programs: int = 1
-    held: int = 0  # elements of dot results
-    dots: tuple = ()  # the rows and columns of each product
-    plain: int = 0  # elements of the largest other tile
-    staged: int = 0  # bytes of shared memory for each stage of a loop
-    shared: int = 0  # and bytes besides
-    # What the copy engine may load, by the tensor's place among the arguments.
-    blocks: dict = {}  # noqa: RUF012
-
-
-def _power_of_two(n):
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def _halve(config, tiles, knobs):
-    """Halves the largest of these tiles that can be. Returns whether one could."""
-    knobs = [k for k in knobs if tiles[k].role != "whole" and config[k] > tiles[k].least]
-    if knobs:
-        config[max(knobs, key=lambda k: config[k] / (8 if tiles[k].wide else 1))] //= 2
-    return bool(knobs)
-
-
-def _heuristic(gpu, tiles, shape, config, free, fill):
-    """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
-    grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
-    narrow = _is_narrow(shape(config))
-    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
-    while shape(config).held > room and _halve(config, tiles, grid or free):
-        pass
-    # A loop along memory is best taken in few steps, so the other tiles give way to it.
-    along = any(tiles[k].wide for k in loops)
-    first = [k for k in free if not (along and tiles[k].wide)]
-    while shape(config).plain > (4096 if grid and not along else 8192) and (
-        _halve(config, tiles, first) or _halve(config, tiles, free)
-    ):
-        pass
-    if fill:
-        knob, work = fill
-        programs = max(shape(config).programs, 1)
-        wanted = gpu.sms * (1.5 if shape(config).held else 4)
-        count = _power_of_two(math.ceil(wanted / programs))
-        if work is not None:  # a part is worth its merge only if it has a few tiles to walk
-            tiles_in_all = work // config[knob.replace("split", "tile", 1)]
-            count = min(count, _power_of_two(tiles_in_all))
-            count //= 2 if count > 1 and tiles_in_all < 8 * count * programs else 1
-        config[knob] = count
-    while shape(config).programs * 2 <= gpu.sms and _halve(config, tiles, grid):
-        pass
-    for knob in loops if shape(config).held else ():
-        # Each step of a loop of dots should load some 32 KB.
-        while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
-            pass
-        while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
-            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
-            if grown.held > now.held or grown.plain > max(now.plain, 8192):
-                break
-            config[knob] *= 2
-
-
-def _is_narrow(shape):
-    """Whether every product goes straight from shared memory to the matrix units."""
-    return all(mode in ("f16", "bf16", "fp8", "i8") for mode in shape.modes)
-
-
-def _configs(gpu, tiles, shape, defaults, pins, fill=None):
-    """The config of choice, then ever smaller ones, less those that cannot fit."""
-    config = defaults | ({"stages": 2} if gpu.arch.startswith("gfx") else {})
-    config |= (
-        {knob: tile.largest for knob, tile in tiles.items()} | ({fill[0]: 1} if fill else {}) | pins
-    )
-    if any("16" in mode for mode in shape(config).modes):
-        tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
-        config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
-    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
-        config["tma"] = int(
-            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
-        )
-    free = [knob for knob in tiles if knob not in pins]
-    _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
-    needs = shape(config)
-    config.setdefault("warps", 8 if needs.held > 16384 or needs.plain > 4096 else 4)
-    loops = [knob for knob in tiles if tiles[knob].role == "loop"]
-    trusted = "stages" in pins  # it was asked for or measured, so try it whatever the estimate
-    while True:
-        needs = shape(config)
-        # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
-        room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
-        config["warps"] = min([config["warps"], *room])
-        if gpu.arch.startswith("gfx") and any(columns < 16 for _, columns in needs.dots):
-            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
-        smaller = dict(config)
-        if config["stages"] > 2:
-            smaller["stages"] -= 1
-        elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
-            smaller["stages"] = 1
-        buffers = config["stages"] - (not _is_narrow(needs))
-        if trusted or smaller == config or needs.staged * buffers + needs.shared <= gpu.shared:
-            yield config
-        if smaller == config:
-            return
-        config, trusted = smaller, False
-
-
+# GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
 _TUNED = [
     ("NVIDIA H100 80GB HBM3", "sm90", (4096, "bf16"), (16384,), False, {
         "normalise": {"stages": 2, "tile m": 8, "tile n": 4096, "warps": 8},
     }),
 ]
-
-
-def _tuned(gpu, fixed, dynamic):
-    """The measured configs nearest to these sizes, by kernel.
-
-    An entry applies on its own architecture, to the same compiled code, within a factor of 4 in
-    each dynamic size. One that rounds more than the spec's first mode applies to no larger size.
-    """
-    found = []
-    for name, arch, their_fixed, sizes, rounder, configs in _TUNED:
-        ratios = [max(a, 1) / max(b, 1) for a, b in zip(dynamic, sizes, strict=True)]
-        near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
-        if arch == gpu.arch and their_fixed == fixed and near:
-            found.append(((name != gpu.name, sum(abs(math.log(r)) for r in ratios)), configs))
-    return min(found, key=lambda entry: entry[0])[1] if found else {}
-
-
-class _Layout(typing.NamedTuple):
-    """How a kernel takes a tensor."""
-
-    dynamic: tuple  # the dimensions whose sizes may vary between calls
-    flat: bool = False
-    listed: bool = False
-
-
-def _steady(tensor, layout):
-    """For each stride, whether it stays the same as the dynamic sizes change."""
-    limit = min(
-        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
-    )
-    return [
-        stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
-        for dim, stride in enumerate(tensor.stride())
-    ]
-
-
-def _span(tensor):
-    """The elements from the first of a tensor to its last."""
-    return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
-
-
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
-
-
-def _copyable(tensor, gpu):
-    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
-    if gpu.arch.startswith(("sm7", "sm8", "gfx")):
-        return False
-    *outer, inner = tensor.stride()
-    steps = (stride * tensor.element_size() for stride in outer)
-    sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
-    return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
-
-
-def _is_aligned(tensor):
-    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
-
-
-def _stacked(tensors):
-    """A tensor, or a view with the shape of a list and the strides within its tensors."""
-    if isinstance(tensors, torch.Tensor):
-        return tensors
-    return tensors[0].expand(len(tensors), *tensors[0].shape)
-
-
-class _Launch:
-    """A kernel, with the first of its configs that the GPU has room for."""
-
-    def __init__(self, kernel, gpu, choices, shape, sizes, layouts, **options):
-        self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
-        self.sizes, self.layouts, self.options = sizes, layouts, options
-        self.config = next(choices)
-        self.start = None
-        self.idle = not shape(self.config).programs
-
-    def __call__(self, tensors, scalars):
-        if self.start:
-            return self.start(tensors, scalars)
-        while not self.idle:
-            start = _bind(self, self.shape(self.config), [_stacked(tensor) for tensor in tensors])
-            try:
-                start(tensors, scalars)
-            except triton.OutOfResources as error:
-                smaller = next(self.choices, None)
-                if smaller is None:
-                    advice = "no config fits this GPU: give the kernel's long axes a `by`"
-                    raise RuntimeError(advice) from error
-                self.config = smaller
-            else:
-                self.start = start
-                break
-
-
-def _allocate(name, shape, dtype, device, zeroed):
-    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
-
-
-def _guard(*arguments):
-    """A quick test that later arguments have these shapes, strides, types and devices.
-
-    A nested tensor must never reach it, since that would abort the process.
-    """
-    guards = torch._C._dynamo.guards.TensorGuards
-    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-
-
-_LAUNCHERS = {}
-_recent = None  # the launcher of the last call
-
-
-_TYPES = {
-    torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16,
-    torch.int8: tl.int8, torch.uint8: tl.uint8, torch.int32: tl.int32, torch.int64: tl.int64,
-    torch.float8_e4m3fn: tl.float8e4nv, torch.float8_e4m3fnuz: tl.float8e4b8,
-}
-
-
-def _bind(launch, shape, tensors):
-    """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
-    named = shape.constants | {launch.options.get("index"): index}
-    named[launch.options.get("stages")] = config["stages"]
-    constants = [
-        _TYPES.get(named[name], named[name]) for name in launch.kernel.arg_names if name in named
-    ]
-    tails = []
-    for tensor, layout in zip(tensors, launch.layouts, strict=True):
-        strides = zip(tensor.stride(), _steady(tensor, layout), strict=True)
-        tails.append((
-            tl.constexpr(index == tl.int64),
-            *(tl.constexpr(s) if steady else s for s, steady in strides)
-        ))
-    options = {"num_warps": config["warps"], "num_stages": config["stages"]}
-    kernel, grid = launch.kernel, (shape.programs, 1, 1)
-    if config.get("persistent"):
-        kernel = launch.options["persistent"]
-        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
-        constants.append(shape.programs)
-    elif "persistent" in config:
-        constants.append(None)
-    fits = {
-        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-        for at, block in shape.blocks.items()
-    }
-    unblocked = [None] * len(shape.blocks)
-    compiled = None
-
-    def start(tensors, scalars):
-        nonlocal compiled
-        blocks = unblocked
-        if config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None for at,
-                block in shape.blocks.items()
-            ]
-        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
-        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
-        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
-        if usual and compiled:
-            compiled[grid](*args)
-        elif usual:
-            compiled = kernel[grid](*args, **options)
-        else:
-            kernel[grid](*args, **options)
-
-    return start
-
-
-def _blocks(tensor, block):
-    from triton.tools.tensor_descriptor import TensorDescriptor
-
-    return TensorDescriptor.from_tensor(tensor, list(block)) if _is_aligned(tensor) else None
-
-
-def _argument(tensor, tail):
-    return tensor, None, *tail
 
 
 def _normalise_launch(_gpu, _record, M, N, X):
@@ -512,8 +127,8 @@ def _launcher(x, weight):
         return _LAUNCHERS[_key]
     except KeyError:
         pass
-    except (AttributeError, TypeError):
-        _key = None  # not tensors: the checks will say which
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
     if len(_LAUNCHERS) >= 1024:
         _LAUNCHERS.clear()
     _LAUNCHERS[_key] = _prepare(x, weight)
@@ -530,6 +145,9 @@ def _call(x, weight, eps):
         _same = False
     if not _same:
         _run = _launcher(x, weight)
+        if _any_lazy(x, weight):
+            _given = {"x": x, "weight": weight, "eps": eps}
+            return _call_resolved(_call, _given)
         if _run is _recent:  # the guard sees more than we need, such as inference mode
             _run.fits = _guard(x, weight)
         _recent = _run
@@ -553,6 +171,645 @@ def rmsnorm(x, weight, eps=None):
     return _call(x, weight, eps)
 
 
+# ================== Run-time code. The op's own kernels and launches are above. ===================
+
+
+@triton.jit
+def _at(tensor, index):
+    """Pointers to elements. A tensor comes as (pointer, table, needs 64 bits, *strides)."""
+    pointer = tensor[0]
+    for dim in tl.static_range(len(index)):
+        pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
+    return pointer
+
+
+_TYPES = {
+    torch.float32: tl.float32, torch.float16: tl.float16, torch.bfloat16: tl.bfloat16,
+    torch.int8: tl.int8, torch.uint8: tl.uint8, torch.int32: tl.int32, torch.int64: tl.int64,
+    torch.bool: tl.int1, torch.float8_e4m3fn: tl.float8e4nv, torch.float8_e4m3fnuz: tl.float8e4b8
+}
+
+
+def _bind(launch, shape, tensors):
+    """The function that launches a kernel on tensors laid out like these."""
+    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    named = shape.constants | {launch.options.get("index"): index}
+    named[launch.options.get("stages")] = config["stages"]
+    constants = [
+        _TYPES.get(named[name], named[name]) for name in launch.kernel.arg_names if name in named
+    ]
+    tails = []
+    for tensor, layout in zip(tensors, launch.layouts, strict=True):
+        strides = zip(tensor.stride(), _steady(tensor, layout), strict=True)
+        tails.append(
+            (
+                tl.constexpr(index == tl.int64),
+                *(tl.constexpr(s) if steady else s for s, steady in strides),
+            )
+        )
+    options = {
+        "num_warps": config["warps"],
+        "num_stages": config["stages"],
+        "enable_fp_fusion": True,
+    }
+    kernel, grid = launch.kernel, (shape.programs, 1, 1)
+    if config.get("persistent"):
+        kernel = launch.options["persistent"]
+        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
+        constants.append(shape.programs)
+    elif "persistent" in config:
+        constants.append(None)
+    unblocked = [None] * len(shape.blocks)
+    compiled = None
+
+    def start(tensors, scalars):
+        nonlocal compiled
+        blocks = unblocked
+        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
+        usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
+        if usual and compiled:
+            compiled[grid](*args)
+        elif usual:
+            compiled = kernel[grid](*args, **options)
+        else:
+            kernel[grid](*args, **options)
+
+    return start
+
+
+def _argument(tensor, tail):
+    return tensor, None, *tail
+
+
+class _Layout(typing.NamedTuple):
+    """How a kernel takes a tensor."""
+
+    dynamic: tuple[int, ...]  # the dimensions whose sizes may vary between calls
+    flat: bool = False
+    listed: bool = False
+
+
+def _steady(tensor, layout):
+    """For each stride, whether it stays the same as the dynamic sizes change."""
+    limit = min(
+        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
+    )
+    return [
+        stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
+        for dim, stride in enumerate(tensor.stride())
+    ]
+
+
+def _span(tensor):
+    """The elements from the first of a tensor to its last."""
+    return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
+
+
+def _is_wide(tensors):
+    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
+    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+
+
+def _is_aligned(tensor):
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
+
+
+def _stacked(tensors):
+    """A tensor, or a view with the shape of a list and the strides within its tensors."""
+    if isinstance(tensors, torch.Tensor):
+        return tensors
+    return tensors[0].expand(len(tensors), *tensors[0].shape)
+
+
+class _Launch:
+    """A kernel, with the first of its configs that the GPU has room for."""
+
+    def __init__(self, kernel, gpu, choices, shape, sizes, layouts, **options):
+        self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
+        self.sizes, self.layouts, self.options = sizes, layouts, options
+        self.config = next(choices)
+        self.start = None
+        self.idle = not shape(self.config).programs
+        if triton.knobs.runtime.interpret:
+            _repair_interpreter()
+
+    def __call__(self, tensors, scalars):
+        if self.start:
+            return self.start(tensors, scalars)
+        while not self.idle:
+            shape = self.shape(self.config)
+            if not self.config.get("persistent"):
+                _check_grid(self.gpu, shape.programs, self.config["warps"])
+            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            try:
+                start(tensors, scalars)
+            except triton.OutOfResources as error:
+                smaller = next(self.choices, None)
+                if smaller is None:
+                    advice = "no config fits this GPU: give the kernel's long axes a `by`"
+                    raise RuntimeError(advice) from error
+                self.config = smaller
+            else:
+                self.start = start
+                break
+
+
+def _allocate(name, shape, dtype, device, zeroed):
+    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+
+
+def _guard(*arguments):
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
+        return lambda *later: False
+    guards = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+_LAUNCHERS = {}
+
+
+_recent = None  # the launcher of the last call
+
+
+class _Tile(typing.NamedTuple):
+    role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
+    extent: int | None
+    least: int
+    most: int
+    wide: bool = False  # memory runs along it
+    least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
+
+    @property
+    def largest(self):
+        size = self.most if self.extent is None else max(_power_of_two(self.extent), self.least)
+        return size if self.role == "whole" else min(size, self.most)
+
+
+class _Shape(typing.NamedTuple):
+    """What follows from a config: the kernel's constants, and estimates of what it needs."""
+
+    constants: dict[str, typing.Any]
+    modes: tuple[str, ...] = ()
+    programs: int = 1
+    held: int = 0  # elements of dot results
+    dots: tuple[tuple[int, int], ...] = ()  # the rows and columns of each product
+    plain: int = 0  # elements of the largest other tile
+    staged: int = 0  # bytes of shared memory for each stage of a loop
+    shared: int = 0  # and bytes besides
+    # What the copy engine may load, by the tensor's place among the arguments.
+    blocks: dict[int, tuple[int, ...]] = {}  # noqa: RUF012
+
+
+def _power_of_two(n):
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def _halve(config, tiles, knobs):
+    """Halves the largest of these tiles that can be. Returns whether one could."""
+    knobs = [k for k in knobs if tiles[k].role != "whole" and config[k] > tiles[k].least]
+    if knobs:
+        config[max(knobs, key=lambda k: config[k] / (8 if tiles[k].wide else 1))] //= 2
+    return bool(knobs)
+
+
+def _heuristic(gpu, tiles, shape, config, free, fill):
+    """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
+    grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
+    narrow = _is_narrow(shape(config))
+    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
+    while shape(config).held > room and _halve(config, tiles, grid or free):
+        pass
+    # A loop along memory is best taken in few steps, so the other tiles give way to it.
+    along = any(tiles[k].wide for k in loops)
+    first = [k for k in free if not (along and tiles[k].wide)]
+    while shape(config).plain > (4096 if grid and not along else 8192) and (
+        _halve(config, tiles, first) or _halve(config, tiles, free)
+    ):
+        pass
+    if fill:
+        knob, work = fill
+        programs = max(shape(config).programs, 1)
+        wanted = gpu.sms * (1.5 if shape(config).held else 4)
+        count = _power_of_two(math.ceil(wanted / programs))
+        if work is not None:  # a part is worth its merge only if it has a few tiles to walk
+            tiles_in_all = work // config[knob.replace("split", "tile", 1)]
+            count = min(count, _power_of_two(tiles_in_all))
+            count //= 2 if count > 1 and tiles_in_all < 8 * count * programs else 1
+        config[knob] = count
+    while shape(config).programs * 2 <= gpu.sms and _halve(config, tiles, grid):
+        pass
+    for knob in loops if shape(config).held else ():
+        # Each step of a loop of dots should load some 32 KB.
+        while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
+            pass
+        while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
+            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
+            if grown.held > now.held or grown.plain > max(now.plain, 8192):
+                break
+            config[knob] *= 2
+
+
+def _is_narrow(shape):
+    """Whether every product goes straight from shared memory to the matrix units."""
+    return all(mode in ("f16", "bf16", "fp8", "i8") for mode in shape.modes)
+
+
+def _configs(gpu, tiles, shape, defaults, pins, fill=None):
+    """The config of choice, then ever smaller ones, less those that cannot fit."""
+    config = defaults | ({"stages": 2} if _has(gpu, "two_stages") else {})
+    config |= (
+        {knob: tile.largest for knob, tile in tiles.items()} | ({fill[0]: 1} if fill else {}) | pins
+    )
+    if any("16" in mode for mode in shape(config).modes):
+        tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
+        config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
+    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
+        config["tma"] = int(
+            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
+        )
+    free = [knob for knob in tiles if knob not in pins]
+    _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
+    needs = shape(config)
+    config.setdefault("warps", 8 if needs.held > 16384 or needs.plain > 4096 else 4)
+    loops = [knob for knob in tiles if tiles[knob].role == "loop"]
+    trusted = "stages" in pins  # it was asked for or measured, so try it whatever the estimate
+    while True:
+        needs = shape(config)
+        # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
+        room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
+        config["warps"] = min([config["warps"], *room])
+        if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in needs.dots):
+            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
+        smaller = dict(config)
+        if config["stages"] > 2:
+            smaller["stages"] -= 1
+        elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
+            smaller["stages"] = 1
+        buffers = config["stages"] - (not _is_narrow(needs))
+        if trusted or smaller == config or needs.staged * buffers + needs.shared <= gpu.shared:
+            yield config
+        if smaller == config:
+            return
+        config, trusted = smaller, False
+
+
+def _tuned(gpu, fixed, dynamic):
+    """The measured configs nearest to these sizes, by kernel.
+
+    An entry applies on its own architecture, to the same compiled code, within a factor of 4 in
+    each dynamic size. One that rounds more than the spec's first mode applies to no larger size.
+    """
+    found = []
+    for name, arch, their_fixed, sizes, rounder, configs in _TUNED:
+        ratios = [max(a, 1) / max(b, 1) for a, b in zip(dynamic, sizes, strict=True)]
+        near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
+        if arch == gpu.arch and their_fixed == fixed and near:
+            found.append(((name != gpu.name, sum(abs(math.log(r)) for r in ratios)), configs))
+    return min(found, key=lambda entry: entry[0])[1] if found else {}
+
+
+class _Gpu(typing.NamedTuple):
+    name: str
+    arch: str
+    sms: int
+    shared: int  # the bytes of shared memory that one program may use
+
+    @property
+    def fp8(self):
+        """The flavour that it computes in, if it has one."""
+        return _target(self.arch).fp8
+
+    @property
+    def since_hopper(self):
+        """Such a GPU can overlap a launch with the kernel before it."""
+        return _has(self, "overlap")
+
+
+def _has(gpu, trait):
+    return trait in _target(gpu.arch).traits
+
+
+def _describe(device):
+    if triton.knobs.runtime.interpret:
+        return _Gpu("interpreter", "cpu", 4, _target("cpu").shared)
+    if device.type in ("cpu", "meta"):
+        raise ValueError(f"the tensors are on {device}: use a GPU, or set TRITON_INTERPRET=1")
+    gpu = torch.get_device_module(device).get_device_properties(device)
+    if device.type != "cuda":
+        return _Gpu(gpu.name, device.type, 64, _target(device.type).shared)
+    if torch.version.hip:
+        arch = gpu.gcnArchName.partition(":")[0]
+        like = _nearest("amd", int(arch[3:], 16))._replace(shared=_target("other").shared)
+        shared = _TARGETS.setdefault(arch, like).shared
+    else:
+        arch, shared = f"sm{gpu.major}{gpu.minor}", gpu.shared_memory_per_block_optin
+        _TARGETS.setdefault(arch, _nearest("nvidia", 10 * gpu.major + gpu.minor))
+    return _Gpu(gpu.name, arch, gpu.multi_processor_count, shared)
+
+
+def _check_grid(gpu, programs, warps):
+    most = 2**31 - 1
+    if _has(gpu, "thread_limit"):
+        most = (2**32 - 1) // (warps * _target(gpu.arch).warp)
+    if programs > most:
+        advice = "give a `parallel` index a larger `by`, or split the call"
+        raise ValueError(f"{gpu.arch} launches at most {most} programs, not {programs}: {advice}")
+
+
+def _cdiv(a, b):
+    return -(-a // b)
+
+
+def _check_rank(name, tensor, rank):
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, not a {kind} one")
+    if tensor.ndim != rank:
+        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
+
+
+def _check(name, tensor, shape, dtypes, device):
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _check_number(name, value, kind):
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _any_lazy(*arguments):
+    """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
+    for x in arguments:
+        if x.is_neg() or x._is_zerotensor():
+            return True
+    return False
+
+
+def _resolved(x):
+    if not isinstance(x, torch.Tensor):
+        return x
+    return torch.zeros_like(x) if x._is_zerotensor() else x.resolve_neg()
+
+
+def _call_resolved(call, given, updated=()):
+    """Calls with plain tensors in the place of lazy ones. Those named in `updated` are `inout`."""
+    plain = {name: _resolved(x) for name, x in given.items()}
+    results = call(*plain.values())
+    return results
+
+
+class _Target(typing.NamedTuple):
+    vendor: str
+    generation: int
+    shared: int  # the bytes of shared memory that one program may use
+    warp: int
+    fp8: torch.dtype | None  # the flavour that it computes in
+    traits: tuple[str, ...]
+
+
+_TARGETS = {
+    "sm80": _Target("nvidia", 80, 166912, 32, None, ("tf32", "tf32x3")),
+    "sm86": _Target("nvidia", 86, 101376, 32, None, ("tf32", "tf32x3")),
+    "sm89": _Target("nvidia", 89, 101376, 32, torch.float8_e4m3fn, ("tf32", "tf32x3")),
+    "sm90": _Target(
+        "nvidia", 90, 232448, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "slow_fp8_transpose")
+    ),
+    "sm100": _Target(
+        "nvidia", 100, 232448, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+    ),
+    "sm120": _Target(
+        "nvidia", 120, 101376, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+    ),
+    "gfx90a": _Target(
+        "amd", 2314, 65536, 64, None,
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+    ),
+    "gfx942": _Target(
+        "amd", 2370, 65536, 64, torch.float8_e4m3fnuz,
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit", "tf32")
+    ),
+    "gfx950": _Target(
+        "amd", 2384, 163840, 64, torch.float8_e4m3fn,
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+    ),
+    "cpu": _Target(
+        "generic", 0, 1048576, 32, torch.float8_e4m3fn,
+        ("tf32", "tf32x3", "tma", "slow_fp8_transpose")
+    ),
+    "other": _Target("generic", 0, 65536, 32, torch.float8_e4m3fn, ("tf32", "tf32x3", "tma")),
+}
+
+
+_TYPE_NAMES = {
+    torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16", torch.int8: "i8",
+    torch.uint8: "u8", torch.int32: "i32", torch.int64: "i64", torch.bool: "bool",
+    torch.float8_e4m3fn: "fp8", torch.float8_e4m3fnuz: "fp8"
+}
+
+
+def _target(arch):
+    return _TARGETS.get(arch) or _TARGETS["other"]
+
+
+def _nearest(vendor, generation):
+    """What stands in for a GPU that the table lacks: the last before it, or else the first."""
+    known = [target for target in _TARGETS.values() if target.vendor == vendor]
+    return [known[0], *(target for target in known if target.generation <= generation)][-1]
+
+
+def _to_scalar(name, value, kind):
+    plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
+    fits = isinstance(value, int) and -(2**63) <= value < 2**63
+    return value if plain or fits else _check_number(name, value, kind)
+
+
+def _gradient_sources(tensors):
+    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
+    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    if dual or sources and torch._C._are_functorch_transforms_active():
+        _refuse_gradient(tensors)
+    return sources
+
+
+def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
+        "detach its arguments, or call it under torch.no_grad()"
+    )
+
+
+class _NoBackward(torch.autograd.Function):
+    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
+
+    @staticmethod
+    def forward(ctx, run, *sources):
+        ctx.shapes = [source.shape for source in sources]
+        return run()
+
+    @staticmethod
+    def backward(ctx, *gradients):
+        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
+        return None, *(never.expand(shape) for shape in ctx.shapes)
+
+
+def _register(stem, schema, real, fake, autograd=None):
+    """Defines an operator under a name of its own, even beside a copy of this file."""
+    name, count = stem, 1
+    while hasattr(torch.ops.gencode, name):
+        count += 1
+        name = f"{stem}_{count}"
+    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"gencode::{name}", "default", real)
+    torch.library.register_fake(f"gencode::{name}", fake)
+    if autograd:
+        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+    return getattr(torch.ops.gencode, name).default
+
+
+@contextlib.contextmanager
+def _replacing(scope, parts):
+    """Calls find a part by its name, so it costs them nothing that it can be replaced."""
+    before = {name: scope[name] for name in parts if name in scope}
+    scope.update({name: parts[name] for name in before})
+    try:
+        yield
+    finally:
+        scope.update(before)
+
+
+def _repair_interpreter():
+    """Triton's interpreter misrounds to bf16 and fp8, multiplies bf16 matrices as integers, gives
+    a comparison its operands' type, cannot loop to a loaded bound on recent NumPy, and lacks
+    libdevice. Arithmetic on bf16 stays wrong: kernels compute in f32.
+    """
+    import triton.language as tl
+    from triton.language.extra import libdevice
+    from triton.runtime import interpreter
+
+    for name in ("erf", "exp", "exp2", "fmod", "log", "log1p", "log2", "rsqrt", "sqrt", "tanh"):
+        setattr(libdevice, name, _interpreted(getattr(torch, name)))
+    builder = interpreter.InterpreterBuilder
+    if hasattr(builder, "repaired"):
+        return
+    plain_cast, plain_dot = builder.cast_impl, builder.create_dot
+    plain_binary, plain_methods = builder.binary_op, interpreter._patch_lang_tensor
+    comparisons = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
+    # The types that NumPy lacks, which the interpreter holds as unsigned integers.
+    packed = {
+        "bf16": torch.bfloat16,
+        "fp8e4nv": torch.float8_e4m3fn,
+        "fp8e4b8": torch.float8_e4m3fnuz,
+        "fp8e5": torch.float8_e5m2,
+    }
+
+    def unpack(value):
+        if value.dtype.scalar.name not in packed:
+            return value
+        values = torch.tensor(value.data, device="cpu").view(packed[value.dtype.scalar.name])
+        return interpreter.TensorHandle(values.float().numpy(), tl.float32)
+
+    def cast(self, value, target, *rounding):
+        if target.scalar.name not in packed:
+            return plain_cast(self, unpack(value), target)
+        dtype, values = packed[target.scalar.name], torch.tensor(unpack(value).data, device="cpu")
+        if dtype.itemsize == 1:
+            values = values.float().clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
+        bits = values.to(dtype).view(torch.uint8 if dtype.itemsize == 1 else torch.uint16)
+        return interpreter.TensorHandle(bits.numpy(), target.scalar)
+
+    def dot(self, left, right, *options):
+        return plain_dot(self, unpack(left), unpack(right), *options)
+
+    def binary(self, left, right, op):
+        if op.__name__ in comparisons:
+            return interpreter.TensorHandle(op(left.data, right.data), tl.int1)
+        return plain_binary(self, left, right, op)
+
+    def methods(tensor_class, scope):
+        plain_methods(tensor_class, scope)
+        scope.set_attr(tensor_class, "__index__", lambda self: int(self.handle.data.item()))
+
+    builder.cast_impl = builder.create_fp_to_fp = cast
+    builder.create_dot, builder.binary_op, builder.repaired = dot, binary, True
+    interpreter._patch_lang_tensor = methods
+
+
+def _interpreted(function):
+    """A function of torch's, on the interpreter's tensors."""
+    import triton.language as tl
+    from triton.runtime import interpreter
+
+    def apply(*args):
+        data = function(*(torch.tensor(x.handle.data, device="cpu") for x in args)).numpy()
+        dtype, shaped = args[0].handle.dtype, any(x.type.is_block() for x in args)
+        kind = tl.block_type(dtype, list(data.shape)) if shaped else dtype
+        return tl.tensor(interpreter.TensorHandle(data, dtype), kind)
+
+    return apply
+
+
+class _Controls:
+    """What gencode's tuner and harness may do to this file."""
+
+    def gpu(self, device):
+        return _describe(device)
+
+    def launches(self, *tensors):
+        """The launches of a call on these tensors, by kernel."""
+        return _launcher(*tensors).launches
+
+    def using(self, gpu=None, configs=None, allocate=None):
+        """A context in which calls take these for the GPU, the tuned configs and the allocator."""
+        parts = {"_allocate": allocate} if allocate else {}
+        if gpu:
+            other = _Gpu(*gpu)
+            parts["_describe"] = lambda device: other
+            parts["_fp8"] = lambda device: other.fp8 or torch.float8_e4m3fn
+        if configs is not None:
+            parts["_tuned"] = lambda *sizes: configs
+        if gpu or configs is not None:
+            parts |= {"_LAUNCHERS": {}, "_recent": None}
+        return _replacing(globals(), parts)
+
+
+__gencode__ = _Controls()
+
+
+_OP_NAME = "rmsnorm"
+
+
 def _is_watched(x, weight):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
@@ -563,11 +820,6 @@ def _is_watched(x, weight):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
-
-
-def _to_scalar(name, value, kind):
-    plain = value is None or isinstance(value, (int, float, torch.SymInt, torch.SymFloat))
-    return value if plain else _check_number(name, value, kind)
 
 
 def _call_operator(x, weight, eps):
@@ -599,50 +851,6 @@ def _operator_autograd(x, weight, eps=None):
 
     _sources = _gradient_sources([x, weight])
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
-
-
-def _gradient_sources(tensors):
-    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
-    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
-    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
-    if dual or sources and torch._C._are_functorch_transforms_active():
-        _refuse_gradient(tensors)
-    return sources
-
-
-def _refuse_gradient(tensors):
-    raise NotImplementedError(
-        "rmsnorm has no backward pass, so no gradient can go through it: "
-        "detach its arguments, or call it under torch.no_grad()"
-    )
-
-
-class _NoBackward(torch.autograd.Function):
-    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
-
-    @staticmethod
-    def forward(ctx, run, *sources):
-        ctx.shapes = [source.shape for source in sources]
-        return run()
-
-    @staticmethod
-    def backward(ctx, *gradients):
-        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
-        return None, *(never.expand(shape) for shape in ctx.shapes)
-
-
-def _register(stem, schema, real, fake, autograd=None):
-    """Defines an operator under a name of its own, even beside a copy of this file."""
-    name, count = stem, 1
-    while hasattr(torch.ops.gencode, name):
-        count += 1
-        name = f"{stem}_{count}"
-    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(f"gencode::{name}", "default", real)
-    torch.library.register_fake(f"gencode::{name}", fake)
-    if autograd:
-        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
-    return getattr(torch.ops.gencode, name).default
 
 
 _OPERATOR = _register(

@@ -5,6 +5,7 @@ Each index is an integer tensor along a dimension of its own, so values broadcas
 the spec. Parallel iterations are computed together, in blocks that fit in memory.
 """
 
+import contextlib
 import math
 import numbers
 
@@ -56,31 +57,7 @@ def _run(x, weight, eps):
     return y
 
 
-_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
-
-
-def _check_rank(name, tensor, rank):
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.ndim != rank:
-        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
-
-
-def _check(name, tensor, shape, dtypes, device):
-    if tensor.dtype not in dtypes:
-        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
-    if tensor.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
-    if tensor.device != device:
-        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
-
-
-def _check_number(name, value, kind):
-    if isinstance(value, (int, kind)):
-        return kind(value)
-    if isinstance(value, numbers.Real if kind is float else numbers.Integral):
-        return kind(value)
-    raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+# ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
 _BLOCK = 2**25
@@ -235,6 +212,130 @@ def _sum(axis, x):
     return _pad(axis, x, 0).sum(axis.along, keepdim=True)
 
 
+def _check_rank(name, tensor, rank):
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, not a {kind} one")
+    if tensor.ndim != rank:
+        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
+
+
+def _check(name, tensor, shape, dtypes, device):
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _check_number(name, value, kind):
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
+_FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+
+
+def _to_scalar(name, value, kind):
+    plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
+    fits = isinstance(value, int) and -(2**63) <= value < 2**63
+    return value if plain or fits else _check_number(name, value, kind)
+
+
+def _gradient_sources(tensors):
+    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
+    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    if dual or sources and torch._C._are_functorch_transforms_active():
+        _refuse_gradient(tensors)
+    return sources
+
+
+def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
+        "detach its arguments, or call it under torch.no_grad()"
+    )
+
+
+class _NoBackward(torch.autograd.Function):
+    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
+
+    @staticmethod
+    def forward(ctx, run, *sources):
+        ctx.shapes = [source.shape for source in sources]
+        return run()
+
+    @staticmethod
+    def backward(ctx, *gradients):
+        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
+        return None, *(never.expand(shape) for shape in ctx.shapes)
+
+
+def _register(stem, schema, real, fake, autograd=None):
+    """Defines an operator under a name of its own, even beside a copy of this file."""
+    name, count = stem, 1
+    while hasattr(torch.ops.gencode, name):
+        count += 1
+        name = f"{stem}_{count}"
+    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"gencode::{name}", "default", real)
+    torch.library.register_fake(f"gencode::{name}", fake)
+    if autograd:
+        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+    return getattr(torch.ops.gencode, name).default
+
+
+@contextlib.contextmanager
+def _replacing(scope, parts):
+    """Calls find a part by its name, so it costs them nothing that it can be replaced."""
+    before = {name: scope[name] for name in parts if name in scope}
+    scope.update({name: parts[name] for name in before})
+    try:
+        yield
+    finally:
+        scope.update(before)
+
+
+class _Controls:
+    """What gencode's harness may do to this file."""
+
+    def kernel(self, name):
+        return globals()[f"_kernel_{name}"]
+
+    def using(self, kernels=None, written=None, rerank=None):
+        """A context with other kernels, a witness of each store, or other ranks for `argtop`."""
+        parts = {f"_kernel_{name}": x for name, x in (kernels or {}).items()}
+        if written:
+
+            class Watched(_Array):
+                def _write(self, index, value, add):
+                    super()._write(index, value, add)
+                    if value.numel():
+                        written(self.tensor, index)
+
+            parts["_Array"] = Watched
+        return _replacing(globals(), parts)
+
+
+__gencode__ = _Controls()
+
+
+_OP_NAME = "rmsnorm"
+
+
 def _is_watched(x, weight):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
@@ -245,11 +346,6 @@ def _is_watched(x, weight):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
-
-
-def _to_scalar(name, value, kind):
-    plain = value is None or isinstance(value, (int, float, torch.SymInt, torch.SymFloat))
-    return value if plain else _check_number(name, value, kind)
 
 
 def _call_operator(x, weight, eps):
@@ -281,50 +377,6 @@ def _operator_autograd(x, weight, eps=None):
 
     _sources = _gradient_sources([x, weight])
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
-
-
-def _gradient_sources(tensors):
-    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
-    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
-    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
-    if dual or sources and torch._C._are_functorch_transforms_active():
-        _refuse_gradient(tensors)
-    return sources
-
-
-def _refuse_gradient(tensors):
-    raise NotImplementedError(
-        "rmsnorm has no backward pass, so no gradient can go through it: "
-        "detach its arguments, or call it under torch.no_grad()"
-    )
-
-
-class _NoBackward(torch.autograd.Function):
-    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
-
-    @staticmethod
-    def forward(ctx, run, *sources):
-        ctx.shapes = [source.shape for source in sources]
-        return run()
-
-    @staticmethod
-    def backward(ctx, *gradients):
-        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
-        return None, *(never.expand(shape) for shape in ctx.shapes)
-
-
-def _register(stem, schema, real, fake, autograd=None):
-    """Defines an operator under a name of its own, even beside a copy of this file."""
-    name, count = stem, 1
-    while hasattr(torch.ops.gencode, name):
-        count += 1
-        name = f"{stem}_{count}"
-    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
-    torch.library.impl(f"gencode::{name}", "default", real)
-    torch.library.register_fake(f"gencode::{name}", fake)
-    if autograd:
-        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
-    return getattr(torch.ops.gencode, name).default
 
 
 _OPERATOR = _register(

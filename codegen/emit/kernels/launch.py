@@ -162,7 +162,7 @@ def _constants(symbols: Symbols) -> list[tuple[str, str]]:
         *symbols.modes.values(),
     ]
     extras = {"FP8": "_gpu.fp8", "OVERLAP": "_gpu.since_hopper", "GROUP": '_config["group"]'}
-    extras["SHUFFLE"] = '_gpu.arch in ("sm90", "cpu")'
+    extras["SHUFFLE"] = '_has(_gpu, "slow_fp8_transpose")'
     return [
         *((name, name) for name in same),
         *((name, symbols.code(test).text) for test, name in symbols.evens.items()),

@@ -1,4 +1,4 @@
-"""What the harness repairs in Triton's interpreter. On a GPU the same must hold by itself."""
+"""What generated files repair in Triton's interpreter. On a GPU the same must hold by itself."""
 
 import pytest
 import torch
@@ -6,7 +6,14 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from codegen.runtime.interpreter import _repair_interpreter
 from tests.support import DEVICE
+
+
+@pytest.fixture(autouse=True)
+def repaired():
+    if DEVICE.type == "cpu":
+        _repair_interpreter()
 
 
 @triton.jit

@@ -1,0 +1,29 @@
+"""What templates have had to learn since the first release.
+
+A template says that it can express a feature with the comment `{# supports: NAME #}`. Where an op
+needs one that an edited copy lacks, rendering fails with an error that names the copy.
+"""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Feature:
+    what: str  # as the user knows it
+    templates: tuple[str, ...]  # those that have to express it
+
+
+FEATURES: dict[str, Feature] = {}
+
+
+def supported(source: str) -> set[str]:
+    lists = re.findall(r"\{#-?\s*supports:([\w\s,]*?)-?#\}", source)
+    return {name for names in lists for name in re.findall(r"\w+", names)}
+
+
+def problem(name: str, template: str) -> str:
+    return (
+        f"this template cannot express {FEATURES[name].what}: delete it, or carry your edits "
+        f"over to today's {template}, which `gencode new --templates` copies out"
+    )

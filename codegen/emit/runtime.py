@@ -1,0 +1,120 @@
+"""The run-time code that each kind of file is linked against, read from `codegen/runtime`."""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from codegen.emit.parts import rows
+from codegen.emit.specialise import Dialect, specialise
+from codegen.runtime import printed
+
+FOLDER = Path(printed.__file__).parent
+CONTROLS = "__gencode__"
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Of a generated file. It holds its run-time code in the order of these modules."""
+
+    modules: tuple[str, ...]
+    dialect: str | None = None  # the template that spells device functions
+    controlled: str | None = None  # a file that uses this name gets `__gencode__`
+
+
+_CALL = ("checks", "memory", "targets", "operators", "replacing")
+_DEVICE = ("dots", "elementwise")
+_HOST = ("launch", "configs", "gpu", *_CALL, "submission", "interpreter", "controls")
+_TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
+_HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
+
+# By the template that lays the file out. A submission is of the kind of its back end's file.
+KINDS = {
+    "__init__.py.jinja": Kind(("package", *_CALL)),
+    "reference.py.jinja": Kind(("arrays", "folds", *_CALL, "reference_controls"), None, "_Array"),
+    "triton_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", "_Launch"),
+    "helion_kernel.py.jinja": Kind(_HELION, "helion_dialect.jinja", "_Launch"),
+    "aiter_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", "_Launch"),
+}
+
+
+def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
+    """The values of `runtime/facts.py` that follow from what a template is given."""
+    op, launches = context["op"], context.get("launches", ())
+    return {
+        "_OP_NAME": op.name,
+        "_HAS_LISTS": any(x.listed for x in op.tensors),
+        "_HAS_INOUT": any(x.inout for x in op.tensors),
+        "_HAS_BLOCKS": any(launch.source.blocks for launch in launches),
+        "_IN_SEQUENCE": len(launches) > 1,
+        "_IS_SUBMISSION": "board" in context,
+        "_MODES": tuple(sorted(context.get("modes", ()))),
+    }
+
+
+@dataclass(frozen=True)
+class Module:
+    definitions: dict[str, str] = field(default_factory=dict)  # with the comments above them
+    imports: dict[str, list[str]] = field(default_factory=dict)  # by the name that they bind
+
+
+@cache
+def module(name: str) -> Module:
+    source = (FOLDER / f"{name}.py").read_text(encoding="utf-8")
+    lines, found = source.splitlines(keepends=True), Module()
+    for node in ast.parse(source).body:
+        match node:
+            case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+                origin = f"from {node.module} " if isinstance(node, ast.ImportFrom) else ""
+                for alias in aliases if not origin.startswith("from codegen") else ():
+                    bound = alias.asname or alias.name.partition(".")[0]
+                    line = f"{origin}import {ast.unparse(alias)}\n"
+                    found.imports.setdefault(bound, []).append(line)
+            case (
+                ast.FunctionDef(name=defined)
+                | ast.ClassDef(name=defined)
+                | ast.Assign(targets=[ast.Name(id=defined)])
+                | ast.AnnAssign(target=ast.Name(id=defined), value=ast.expr())
+            ) if defined.startswith("_"):
+                start, stop = rows(node).start, rows(node).stop
+                while lines[start - 1].startswith("#"):
+                    start -= 1
+                found.definitions[defined] = "".join(lines[start:stop])
+    return found
+
+
+class Runtime:
+    """The definitions that one file can draw on."""
+
+    def __init__(self, kind: Kind, facts: Mapping[str, Any], dialect: Dialect | None) -> None:
+        self.kind, self.facts, self._dialect = kind, dict(facts), dialect
+        self._homes = {name: m for m in map(module, kind.modules) for name in m.definitions}
+
+    @property
+    def names(self) -> list[str]:
+        """In the order in which a file holds them."""
+        return [*self._homes, *self.facts]
+
+    def text(self, name: str) -> str:
+        if name in self.facts:
+            return f"{name} = {printed.literal(self.facts[name])}\n"
+        if name in printed.TABLES:
+            return f"{name} = {printed.TABLES[name]()}\n"
+        source = self._homes[name].definitions[name]
+        facts = {fact: value for fact, value in self.facts.items() if fact in source}
+        if not re.search(r"\bd\.", source):
+            return _plain(source, repr(facts))
+        absent = () if "fp8" in self.facts["_MODES"] else ("FP8",)
+        return specialise(source, facts, self._dialect, absent * (name != "_as_fp8"))
+
+    def imports(self, name: str) -> Mapping[str, list[str]]:
+        """Those of the module that defines a name."""
+        return self._homes[name].imports if name in self._homes else {}
+
+
+@lru_cache(maxsize=1024)
+def _plain(source: str, facts: str) -> str:
+    return specialise(source, ast.literal_eval(facts), None)

@@ -1,0 +1,172 @@
+"""The reference's tensors, and its arithmetic on their elements."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from codegen.runtime.targets import _FP8
+
+Value = torch.Tensor | float  # a number stands for a tensor without dimensions
+Index = tuple[torch.Tensor, ...]
+
+_BLOCK = 2**25
+
+
+class _Blocks:
+    """The product of some ranges, a block at a time. The first range lies along `dim`."""
+
+    def __init__(self, dim: int, *ranges: Any) -> None:
+        self.dim = dim
+        self.waiting = [ranges] if all(map(len, ranges)) else []
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        while self.waiting:
+            self.block = self.waiting.pop()
+            lengths = [len(part) for part in self.block]
+            if max(lengths) > _BLOCK:
+                self._halve(lengths.index(max(lengths)))
+            else:
+                yield [self._index(part, self.dim + n) for n, part in enumerate(self.block)]
+
+    def split(self, *shapes: Sequence[torch.Tensor | int]) -> bool:
+        """Halves the block if one of `shapes`, each a list of indices and lengths, is too big."""
+        for shape in shapes:
+            indices = [x for x in shape if isinstance(x, torch.Tensor) and len(x) > 1]
+            size = math.prod(len(x) if isinstance(x, torch.Tensor) else x for x in shape)
+            if indices and size > _BLOCK:
+                self._halve(-indices[0].ndim - self.dim)
+                return True
+        return False
+
+    def _halve(self, n: int) -> None:
+        part = self.block[n]
+        for half in part[len(part) // 2 :], part[: len(part) // 2]:
+            self.waiting.append((*self.block[:n], half, *self.block[n + 1 :]))
+
+    def _index(self, part: range | torch.Tensor, dim: int) -> torch.Tensor | list[torch.Tensor]:
+        if isinstance(part, range):
+            return _lay(torch.arange(part.start, part.stop), dim)
+        return [_lay(column, dim) for column in part.T]
+
+
+class _Array:
+    """A tensor as the language sees it: loads widen, stores round, and outside it all is 0."""
+
+    def __init__(self, tensor: torch.Tensor, snapshot: bool = False) -> None:
+        self.tensor = tensor
+        self.source = tensor.clone() if snapshot else tensor
+
+    def __getitem__(self, subscripts: Value | tuple[Value, ...]) -> torch.Tensor:
+        index, inside = self._locate(subscripts)
+        if not self.source.numel():
+            return _widen(self.source.new_zeros(inside.shape))
+        found = _widen(_bits(self.source)[index].view(self.source.dtype))
+        return torch.where(inside, found, torch.zeros((), dtype=found.dtype))
+
+    def __setitem__(self, subscripts: Value | tuple[Value, ...], value: Value) -> None:
+        self.store(subscripts, value)
+
+    def store(
+        self, subscripts: Value | tuple[Value, ...], value: Value, when: torch.Tensor | bool = True
+    ) -> None:
+        index, value = self._select(subscripts, _round(value, self.tensor.dtype), when, ())
+        self._write(index, value, add=False)
+
+    def add(
+        self,
+        subscripts: Value | tuple[Value, ...],
+        value: Value,
+        over: Index,
+        when: torch.Tensor | bool = True,
+    ) -> None:
+        """Adds once for each value of the indices in `over`."""
+        value = _tensor(value).to(_widen(self.tensor.new_zeros(())).dtype)
+        self._write(*self._select(subscripts, value, when, over), add=True)
+
+    def _locate(self, subscripts: Value | tuple[Value, ...]) -> tuple[Index, torch.Tensor]:
+        subscripts = subscripts if isinstance(subscripts, tuple) else (subscripts,)
+        index, inside = [], _tensor(True)
+        for at, size in zip(map(_tensor, subscripts), self.tensor.shape, strict=True):
+            index.append(at.clamp(0, size - 1))
+            inside = inside & (at >= 0) & (at < size)
+        return tuple(index), inside
+
+    def _select(
+        self,
+        subscripts: Value | tuple[Value, ...],
+        value: torch.Tensor,
+        when: torch.Tensor | bool,
+        over: Index,
+    ) -> tuple[Index, torch.Tensor]:
+        index, inside = self._locate(subscripts)
+        keep, *parts = torch.broadcast_tensors(inside & when, _bits(value), *index, *over)
+        parts = parts[: 1 + len(index)]
+        if not (keep.ndim and keep.all()):
+            parts = [part[keep] for part in parts]
+        return tuple(parts[1:]), parts[0]
+
+    def _write(self, index: Index, value: torch.Tensor, add: bool) -> None:
+        tensor = self.tensor
+        if not value.numel():
+            return
+        if not index:
+            tensor, index = tensor[None], (torch.zeros_like(value, dtype=torch.int64),)
+        if add:
+            tensor.copy_(_widen(tensor).index_put_(index, value, accumulate=True))
+        else:
+            _bits(tensor)[index] = value
+
+
+def _tensor(x: Value) -> torch.Tensor:
+    if isinstance(x, torch.Tensor):
+        return x
+    return torch.full((), x, dtype=torch.float64 if isinstance(x, float) else None)
+
+
+def _bits(x: torch.Tensor) -> torch.Tensor:
+    """fp8 as bytes, since few operations take it."""
+    return x.view(torch.uint8) if x.dtype in _FP8 else x
+
+
+def _widen(x: torch.Tensor) -> torch.Tensor:
+    if x.is_floating_point():
+        return (x.float() if x.dtype in _FP8 else x).double()
+    return x if x.dtype == torch.bool else x.long()
+
+
+def _round(x: Value, dtype: torch.dtype) -> torch.Tensor:
+    x = _tensor(x)
+    if dtype in _FP8:
+        return x.float().clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max).to(dtype)
+    if dtype.is_floating_point:
+        return x.float().to(dtype)
+    return x != 0 if dtype == torch.bool else x.long().to(dtype)
+
+
+def _cast(x: Value, dtype: torch.dtype) -> torch.Tensor:
+    return _widen(_round(x, dtype))
+
+
+def _where(condition: Value, a: Value, b: Value) -> torch.Tensor:
+    return torch.where(_tensor(condition), _tensor(a), _tensor(b))
+
+
+def _floordiv(a: Value, b: Value) -> torch.Tensor:
+    a, b = _tensor(a), _tensor(b)
+    if a.is_floating_point():
+        return torch.floor(a / b)
+    return torch.where(b == 0, 0, a // torch.where(b == 0, 1, b))
+
+
+def _mod(a: Value, b: Value) -> torch.Tensor:
+    return _tensor(a) % torch.where(_tensor(b) == 0, 1, b)
+
+
+def _softplus(x: torch.Tensor) -> torch.Tensor:
+    return x.clamp(min=0) + torch.log1p(torch.exp(-x.abs()))
+
+
+def _lay(vector: torch.Tensor, dim: int) -> torch.Tensor:
+    return vector.reshape(-1, *[1] * (-dim - 1))

@@ -1,0 +1,72 @@
+"""Checks on a call's arguments, and the arithmetic on its sizes."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+Listed = torch.Tensor | list[torch.Tensor] | tuple[torch.Tensor, ...]
+
+
+def _cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _real(function: Any, *args: float) -> Any:
+    """Float arithmetic that gives inf or NaN where Python's would raise."""
+    function = getattr(torch, function, None) or getattr(torch.nn.functional, function)
+    return function(*(torch.tensor(x, dtype=torch.float64, device="cpu") for x in args)).item()
+
+
+def _check_rank(name: str, tensor: object, rank: int) -> None:
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, not a {kind} one")
+    if tensor.ndim != rank:
+        raise ValueError(f"{name} must have {rank} dimensions, not shape {tuple(tensor.shape)}")
+
+
+def _check_listed(name: str, tensors: Listed, rank: int) -> torch.Tensor:
+    """Checks a stacked tensor or a list of its slices, and returns a view of its shape."""
+    if not isinstance(tensors, (list, tuple)):
+        _check_rank(name, tensors, rank)
+        return tensors
+    if not tensors:
+        raise ValueError(f"{name} is an empty list, which has no shape: pass an empty tensor")
+    first = tensors[0]
+    for i, tensor in enumerate(tensors):
+        _check_rank(f"{name}[{i}]", tensor, rank - 1)
+        _check(f"{name}[{i}]", tensor, tuple(first.shape), (first.dtype,), first.device)
+    return first.expand(len(tensors), *first.shape)
+
+
+def _check(
+    name: str,
+    tensor: torch.Tensor,
+    shape: tuple[int, ...],
+    dtypes: Sequence[torch.dtype],
+    device: torch.device,
+) -> None:
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
+    if tensor.device != device:
+        raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _check_number(name: str, value: Any, kind: type[Any]) -> Any:
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value

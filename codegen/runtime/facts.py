@@ -1,0 +1,14 @@
+"""What the linker knows of the file that it completes. A test of these is decided as it links.
+
+The values here hold when the run-time code is imported as it stands, with every branch in place.
+"""
+
+_HAS_LISTS = True  # a tensor may be given as a list of its slices
+_HAS_INOUT = True
+_HAS_BLOCKS = True  # the copy engine may load a tile
+_IN_SEQUENCE = True  # there are several kernels
+_IS_SUBMISSION = False
+_MODES: tuple[str, ...] = ("f16", "bf16", "i8", "fp8", "tf32", "bf16x3")  # of its products
+_USED: tuple[str, ...] = ("_argtop",)  # the run-time names that the templates' own code reads
+_LACKING: dict[str, str] = {}  # features that an edited template cannot express, and the error
+_OP_NAME = "op"

@@ -1,0 +1,123 @@
+"""The reference's ranges, and its reductions along them."""
+
+import math
+from typing import Any
+
+import torch
+
+from codegen.runtime.arrays import Value, _lay, _tensor, _widen
+
+Axis = Any  # the tensor of an axis's values, with the attributes that `_axis` gives it
+
+
+def _each(values: range | torch.Tensor) -> torch.Tensor:
+    """A range, or positions, one at a time."""
+    if isinstance(values, range):
+        return torch.arange(values.start, max(values.start, values.stop))
+    return values
+
+
+def _positions(ids: torch.Tensor, value: Value) -> torch.Tensor:
+    return (_widen(ids) == _tensor(value).reshape(())).nonzero()
+
+
+def _longest(lo: torch.Tensor | int, hi: torch.Tensor | int) -> int:
+    length = hi - lo
+    return max(1, int(length.max()) if isinstance(length, torch.Tensor) else length)
+
+
+def _axis(dim: int, lo: torch.Tensor | int, hi: torch.Tensor | int) -> Axis:
+    """`lo .. hi` along `dim`. Ranges are padded to one length, and `live` tells what is real."""
+    steps = _lay(torch.arange(_longest(lo, hi)), dim)
+    axis: Axis = lo + steps
+    axis.along, axis.steps, axis.lo, axis.length = dim, steps, lo, _tensor(hi - lo)
+    axis.live = bool(axis.length.min() == len(steps)) or steps < axis.length
+    return axis
+
+
+def _spread(axis: Axis, x: Value) -> torch.Tensor:
+    """`x` at every step of the axis, even if it does not vary with it."""
+    return torch.broadcast_tensors(_tensor(x), axis.steps)[0]  # type: ignore[no-any-return]
+
+
+def _pad(axis: Axis, x: Value, neutral: float) -> torch.Tensor:
+    x = _spread(axis, x)
+    return x if axis.live is True else torch.where(axis.live, x, neutral)
+
+
+def _sum(axis: Axis, x: Value) -> torch.Tensor:
+    return _pad(axis, x, 0).sum(axis.along, keepdim=True)
+
+
+def _dot(axis: Axis, left: Value, right: Value, scale: Value | None = None) -> Any:
+    """The sum of left * right * scale, where `scale` does not vary with the axis."""
+    if scale is not None:
+        return torch.where(axis.length > 0, _dot(axis, left, right) * scale, 0)
+    left, right = _pad(axis, left, 0), _spread(axis, right)
+    if torch.broadcast_tensors(right, _tensor(axis.live))[0].numel() == right.numel():
+        right = _pad(axis, right, 0)
+    elif not right.isfinite().all():
+        return _dot_by_steps(axis, left, right)  # 0 * NaN would leak out of the padding
+    dtype = left.dtype
+    if dtype == torch.int64 and len(axis.steps) * _peak(left) * _peak(right) >= 2**53:
+        return _dot_by_steps(axis, left, right)  # float64 would not be exact
+    left, right = (x.double().movedim(axis.along, -1) for x in (left, right))
+    total = torch.einsum("...k,...k->...", left, right)
+    return total.unsqueeze(axis.along).to(dtype)
+
+
+def _peak(x: torch.Tensor) -> int:
+    return int(x.abs().max())
+
+
+def _dot_by_steps(axis: Axis, left: torch.Tensor, right: torch.Tensor) -> Any:
+    pairs = zip(left.split(1, axis.along), right.split(1, axis.along), strict=True)
+    return sum(torch.where(step < axis.length, a * b, 0) for step, (a, b) in enumerate(pairs))
+
+
+def _max(axis: Axis, x: Value, empty: float = -math.inf) -> torch.Tensor:
+    return _pad(axis, x, empty).amax(axis.along, keepdim=True)
+
+
+def _min(axis: Axis, x: Value, empty: float = math.inf) -> torch.Tensor:
+    return _pad(axis, x, empty).amin(axis.along, keepdim=True)
+
+
+def _logsumexp(axis: Axis, x: Value) -> torch.Tensor:
+    return _pad(axis, x, -math.inf).logsumexp(axis.along, keepdim=True)
+
+
+def _softmax(axis: Axis, x: Value) -> torch.Tensor:
+    x = _pad(axis, x, -math.inf)
+    peak = x.amax(axis.along, keepdim=True)
+    weight = torch.exp(x - peak)
+    return torch.where(peak == -math.inf, 0, weight / weight.sum(axis.along, keepdim=True))
+
+
+def _cumsum(axis: Axis, x: Value) -> torch.Tensor:
+    return _pad(axis, x, 0).cumsum(axis.along)
+
+
+def _ranked(axis: Axis, x: Value, rank: Value) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The value and the step at a rank, and whether the rank exists."""
+    x, rank = _pad(axis, x, 0), _tensor(rank)
+    key = torch.where(x.isnan(), 0, x + 0)  # adding 0 makes -0.0 tie with 0.0
+    order = key.argsort(dim=axis.along, descending=True, stable=True)
+    tier = _pad(axis, x.isnan().long(), 2)  # numbers, then NaNs, then padding
+    order = order.gather(
+        axis.along, tier.gather(axis.along, order).argsort(dim=axis.along, stable=True)
+    )
+    ndim = max(x.ndim, rank.ndim)
+    x, order, at = (y[(None,) * (ndim - y.ndim)] for y in (x, order, rank))
+    step = order.take_along_dim(at.clamp(0, len(axis.steps) - 1), axis.along)
+    return x.take_along_dim(step, axis.along), step, (rank >= 0) & (rank < axis.length)
+
+
+def _top(axis: Axis, x: Value, rank: Value) -> torch.Tensor:
+    value, _, exists = _ranked(axis, x, rank)
+    return torch.where(exists, value.double(), -math.inf)
+
+
+def _argtop(axis: Axis, x: Value, rank: Value) -> torch.Tensor:
+    _, step, exists = _ranked(axis, x, rank)
+    return torch.where(exists, axis.lo + step, -1)

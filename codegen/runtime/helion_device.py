@@ -1,0 +1,15 @@
+"""The functions that only Helion kernels call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+
+def _offset(strides: Sequence[int], index: Sequence[torch.Tensor | int]) -> Any:
+    return sum(i * stride for i, stride in zip(index, strides, strict=True))
+
+
+def _floor(x: torch.Tensor) -> torch.Tensor:
+    whole = x.to(torch.int64).to(x.dtype)
+    return torch.where(torch.abs(x) < 2.0**52, torch.where(whole > x, whole - 1, whole), x)

@@ -1,0 +1,152 @@
+"""Compiles and launches a Helion kernel."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import helion
+import helion.language as hl
+import torch
+
+from codegen.runtime.configs import _Shape
+from codegen.runtime.facts import _HAS_LISTS
+from codegen.runtime.launch import (
+    Start,
+    _copyable,
+    _is_aligned,
+    _is_wide,
+    _Launch,
+    _Layout,
+    _span,
+    _stacked,
+    _steady,
+    _table,
+)
+
+_COMPILED: dict[object, Any] = {}
+_ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
+
+
+def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
+    """The function that launches a kernel on tensors laid out like these."""
+    config, index = launch.config, torch.int64 if _is_wide(tensors) else torch.int32
+    pairs = list(zip(tensors, launch.layouts, strict=True))
+    strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]
+    steady = all(map(all, strides))
+    named = shape.constants | {launch.options["steady"]: steady}
+    if "index" in launch.options:
+        named[launch.options["index"]] = index
+    constants = [
+        named[name] for name in inspect.signature(launch.kernel).parameters if name in named
+    ]
+    plain = all(tensor.numel() and not layout.flat for tensor, layout in pairs)
+    # The copy engine is compiled in, so every tensor that it might load has to suit it.
+    copies = config.get("tma") and all(
+        _copyable(t, launch.gpu) and 1 not in t.shape for t in tensors
+    )
+    compiled = {}
+
+    def start(tensors: Sequence[Any], scalars: Sequence[float]) -> None:
+        tma = copies and all(map(_is_aligned, tensors))
+        variant: tuple[Any, ...] = (tma,)
+        if not plain:
+            groups = list(map(_arguments, tensors, launch.layouts))
+            tensors = [argument for group in groups for argument in group]
+            variant += tuple(group[1][0] for group in groups if len(group) > 2)
+        args = (*tensors, *scalars, *launch.sizes, *constants)
+        if variant not in compiled:
+            compiled[variant] = _compile(launch, shape, index, tma, args, (*constants, *strides))
+        compiled[variant](*args)
+
+    return start
+
+
+def _inner_strides(tensor: torch.Tensor, layout: _Layout) -> tuple[int, ...]:
+    """The strides that are compiled in. One that varies is 0: Helion cannot fix it either."""
+    known = zip(tensor.shape, tensor.stride(), _steady(tensor, layout), strict=True)
+    strides = [_ANY_STRIDE if size == 1 else stride * steady for size, stride, steady in known]
+    return tuple(strides[max(layout.dynamic, default=0) :]) if tensor.numel() else (0,)
+
+
+def _arguments(tensor: Any, layout: _Layout) -> tuple[Any, ...]:
+    """What a kernel takes for one tensor. A flat one is a line of elements, and its strides."""
+    whole = _stacked(tensor)
+    if not whole.numel():
+        # Masked atomics add 0 to the first element, so there has to be one.
+        tensor = whole = whole.new_empty([2] * whole.ndim)
+    if not layout.flat:
+        return (whole,)
+    known = zip(whole.stride(), _steady(whole, layout), strict=True)
+    strides = tuple(hl.constexpr(stride) if steady else stride for stride, steady in known)
+    line = whole.as_strided((_span(whole),), (1,))
+    if _HAS_LISTS and layout.listed and isinstance(tensor, torch.Tensor):
+        return line, strides, line.new_empty(2, dtype=torch.int64), hl.constexpr(False)
+    if _HAS_LISTS and layout.listed:
+        table, unit = _table(tensor, whole.data_ptr())
+        return (
+            line,
+            (hl.constexpr(unit // whole.element_size()), *strides[1:]),
+            table,
+            hl.constexpr(True),
+        )
+    return line, strides
+
+
+def _compile(
+    launch: _Launch,
+    shape: _Shape,
+    index: torch.dtype,
+    tma: bool | None,
+    args: tuple[Any, ...],
+    fixed: tuple[Any, ...],
+) -> Any:
+    """Compiles with a fixed config, once for all sizes: nothing is ever tuned at a call."""
+    config, rank = launch.config, launch.options["rank"]
+    order = list(reversed(range(rank)))  # Helion's first dimension varies fastest
+    settings = {"num_warps": config["warps"], "num_stages": config["stages"]}
+    if config.get("group", 1) > 1:
+        order[:2] = order[1::-1]
+        settings["l2_groupings"] = [config["group"]]
+    if "recurrences" in launch.options:
+        stages = [config["stages"] * flag for flag in launch.options["recurrences"]]
+        settings["range_num_stages"] = [0, *stages]
+    if tma:
+        settings["indexing"] = "tensor_descriptor"
+    if config.get("persistent") and args[0].is_cuda:
+        settings |= {
+            "pid_type": "persistent_interleaved",
+            "num_sm_multiplier": config["persistent"],
+        }
+    if rank > 1:
+        settings["loop_orders"] = [order]
+    modes = [mode.removesuffix("_native") for mode in shape.modes]
+    precision = next((mode for mode in ("ieee", "tf32x3", "tf32") if mode in modes), "ieee")
+    fixed += tuple(
+        x for arg in args if isinstance(arg, tuple) for x in arg if not isinstance(x, int)
+    )
+    key = launch.kernel, repr(settings), index, precision, *fixed
+    if key not in _COMPILED:
+        _COMPILED[key] = helion.kernel(
+            launch.kernel,
+            config=helion.Config(**settings),
+            static_shapes=False,
+            index_dtype=index,
+            dot_precision=precision,
+        )
+    kernel = _COMPILED[key]
+    return kernel.bind(tuple(map(_example, args))).compile_config(kernel.configs[0])
+
+
+def _example(arg: Any) -> Any:
+    """A stand-in to compile with. Helion would take two arguments that are one tensor for the
+    same from then on, and would drop the masks along a dimension of size 1."""
+    if not isinstance(arg, torch.Tensor):
+        return arg
+    if 1 not in arg.shape:
+        return arg.detach()
+    strides = [
+        _ANY_STRIDE if size == 1 else stride
+        for size, stride in zip(arg.shape, arg.stride(), strict=True)
+    ]
+    room = arg.detach() if sum(strides) < _span(arg) else arg.new_empty(sum(strides) + 1)
+    return room.as_strided([2] * arg.ndim, strides)

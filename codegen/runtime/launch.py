@@ -1,0 +1,172 @@
+"""What both back ends need to launch a kernel, and to know a call that they have seen."""
+
+import math
+import typing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+import triton
+
+from codegen.runtime.checks import Listed
+from codegen.runtime.configs import Config, _Shape
+from codegen.runtime.facts import _HAS_LISTS, _IS_SUBMISSION
+from codegen.runtime.gpu import _check_grid, _Gpu, _has
+from codegen.runtime.interpreter import _repair_interpreter
+from codegen.runtime.memory import _any_lazy, _reach
+
+Start = Callable[[Sequence[Any], Sequence[Any]], None]  # takes the tensors and the scalars
+
+if typing.TYPE_CHECKING:
+
+    def _bind(launch: "_Launch", shape: _Shape, tensors: list[torch.Tensor]) -> Start:
+        """Each back end's module defines it."""
+
+
+class _Layout(typing.NamedTuple):
+    """How a kernel takes a tensor."""
+
+    dynamic: tuple[int, ...]  # the dimensions whose sizes may vary between calls
+    flat: bool = False
+    listed: bool = False
+
+
+def _steady(tensor: torch.Tensor, layout: _Layout) -> list[bool]:
+    """For each stride, whether it stays the same as the dynamic sizes change."""
+    limit = min(
+        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
+    )
+    return [
+        stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
+        for dim, stride in enumerate(tensor.stride())
+    ]
+
+
+def _span(tensor: torch.Tensor) -> int:
+    """The elements from the first of a tensor to its last."""
+    return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
+
+
+def _is_wide(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
+    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+
+
+def _copyable(tensor: torch.Tensor, gpu: _Gpu) -> bool:
+    """Whether the copy engine (TMA) can address aligned tensors that are laid out like this one."""
+    if not _has(gpu, "tma"):
+        return False
+    *outer, inner = tensor.stride()
+    steps = (stride * tensor.element_size() for stride in outer)
+    sized = min(tensor.shape) > 0 and max(tensor.shape) < 2**31
+    return sized and inner == 1 and all(outer) and not any(step % 16 for step in steps)
+
+
+def _is_aligned(tensor: Listed) -> bool:
+    return isinstance(tensor, torch.Tensor) and not tensor.data_ptr() % 16
+
+
+def _is_mixed(tensors: Listed) -> bool:
+    """Whether the tensors of a list differ in their strides. Kernels take one set for all."""
+    return isinstance(tensors, (list, tuple)) and len({t.stride() for t in tensors}) > 1
+
+
+def _stacked(tensors: Listed) -> torch.Tensor:
+    """A tensor, or a view with the shape of a list and the strides within its tensors."""
+    if isinstance(tensors, torch.Tensor):
+        return tensors
+    return tensors[0].expand(len(tensors), *tensors[0].shape)
+
+
+def _table(tensors: Sequence[torch.Tensor], base: int) -> tuple[torch.Tensor, int]:
+    """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
+    starts = [tensor.data_ptr() - base for tensor in tensors]
+    unit = 16 if all(start % 16 == 0 for start in starts) else tensors[0].element_size()
+    device = tensors[0].device
+    table = torch.tensor(
+        [start // unit for start in starts], device="cpu", pin_memory=device.type == "cuda"
+    )
+    return table.to(device, non_blocking=True), unit
+
+
+class _Launch:
+    """A kernel, with the first of its configs that the GPU has room for."""
+
+    def __init__(
+        self,
+        kernel: Any,
+        gpu: _Gpu,
+        choices: Iterator[Config],
+        shape: Callable[[Config], _Shape],
+        sizes: tuple[int, ...],
+        layouts: tuple[_Layout, ...],
+        **options: Any,
+    ) -> None:
+        self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
+        self.sizes, self.layouts, self.options = sizes, layouts, options
+        self.config = next(choices)
+        self.start: Start | None = None
+        self.idle = not shape(self.config).programs
+        if not _IS_SUBMISSION and triton.knobs.runtime.interpret:
+            _repair_interpreter()
+
+    def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> None:
+        if self.start:
+            return self.start(tensors, scalars)
+        while not self.idle:
+            shape = self.shape(self.config)
+            if not self.config.get("persistent"):
+                _check_grid(self.gpu, shape.programs, self.config["warps"])
+            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            try:
+                start(tensors, scalars)
+            except triton.OutOfResources as error:
+                smaller = next(self.choices, None)
+                if smaller is None:
+                    advice = "no config fits this GPU: give the kernel's long axes a `by`"
+                    raise RuntimeError(advice) from error
+                self.config = smaller
+            else:
+                self.start = start
+                break
+
+
+def _allocate(
+    name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, zeroed: bool
+) -> torch.Tensor:
+    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+
+
+def _signature(tensors: Listed) -> tuple[object, ...]:
+    if isinstance(tensors, (list, tuple)):
+        return tuple((t.shape, t.stride(), t.dtype, t.device) for t in tensors)
+    return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
+
+
+def _guard(*arguments: Any) -> Callable[..., object]:
+    """A quick test that later arguments have these shapes, strides, types and devices.
+
+    A nested tensor must never reach it, since that would abort the process.
+    """
+    if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
+        return lambda *later: False
+    if _HAS_LISTS and any(isinstance(x, (list, tuple)) for x in arguments):
+        forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
+        fits = _guard(*_members(arguments, forms))
+        return lambda *later: (tensors := _members(later, forms)) and fits(*tensors)
+    guards: Any = torch._C._dynamo.guards.TensorGuards
+    return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[no-any-return]
+
+
+def _members(arguments: Sequence[Any], forms: Sequence[tuple[Any, int | None]]) -> Any:
+    """All the tensors in one list. None unless each argument has its form: a type and a length."""
+    tensors: list[torch.Tensor] = []
+    for argument, (kind, count) in zip(arguments, forms, strict=True):
+        if type(argument) is not kind or count and len(argument) != count:
+            return None
+        tensors += argument if count else [argument]
+    return None if any(x.is_nested for x in tensors) else tensors
+
+
+_LAUNCHERS: dict[object, Callable[..., Any]] = {}
+_recent = None  # the launcher of the last call

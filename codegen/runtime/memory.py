@@ -1,0 +1,96 @@
+"""What a tensor's memory holds, and whether it is shared."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from codegen.runtime.checks import Listed
+from codegen.runtime.facts import _HAS_INOUT, _HAS_LISTS
+
+
+def _reach(tensor: torch.Tensor, below: float = math.inf) -> int:
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at: int, gap: int, least: int) -> bool:
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name: str, tensor: torch.Tensor, others: Mapping[str, Listed]) -> None:
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in other if _HAS_LISTS and isinstance(other, (list, tuple)) else [other]:
+            if _overlap(tensor, part):  # type: ignore[arg-type]
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
+def _any_lazy(*arguments: Any) -> bool:
+    """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
+    for x in arguments:
+        if _HAS_LISTS and isinstance(x, (list, tuple)):
+            if _any_lazy(*x):
+                return True
+        elif x.is_neg() or x._is_zerotensor():
+            return True
+    return False
+
+
+def _resolved(x: Any) -> Any:
+    if _HAS_LISTS and isinstance(x, (list, tuple)):
+        return list(map(_resolved, x))
+    if not isinstance(x, torch.Tensor):
+        return x
+    return torch.zeros_like(x) if x._is_zerotensor() else x.resolve_neg()
+
+
+def _call_resolved(
+    call: Callable[..., Any], given: Mapping[str, Any], updated: Sequence[str] = ()
+) -> Any:
+    """Calls with plain tensors in the place of lazy ones. Those named in `updated` are `inout`."""
+    if _HAS_INOUT:
+        tensors = {k: x for k, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
+        for name in updated:
+            if given[name]._is_zerotensor():
+                raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
+            _check_apart(name, given[name], {k: x for k, x in tensors.items() if k != name})
+    plain = {name: _resolved(x) for name, x in given.items()}
+    results = call(*plain.values())
+    if _HAS_INOUT:
+        for name in updated:
+            if given[name].is_neg():
+                given[name].detach().copy_(plain[name])
+    return results

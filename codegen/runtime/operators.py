@@ -1,0 +1,95 @@
+"""Makes an op a `torch.library` operator, which torch.compile and autograd can see."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from codegen.runtime.checks import Listed, _check_number, _check_rank
+from codegen.runtime.facts import _OP_NAME
+
+if TYPE_CHECKING:
+
+    def _BACKWARD(gradients: list[torch.Tensor]) -> torch.Tensor:
+        """The templates define it: an operator that calls `_refuse_gradient`."""
+
+
+def _any_requires_grad(tensors: Any) -> Any:
+    listed = isinstance(tensors, (list, tuple))
+    return any(tensor.requires_grad for tensor in tensors) if listed else tensors.requires_grad
+
+
+def _mark_changed(tensor: object) -> None:
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _to_list(name: str, tensors: Listed, rank: int) -> list[torch.Tensor]:
+    """The operator takes a stacked tensor as a list of one, and knows it by its rank."""
+    if not isinstance(tensors, (list, tuple)):
+        _check_rank(name, tensors, rank)
+        return [tensors]
+    for i, tensor in enumerate(tensors):
+        _check_rank(f"{name}[{i}]", tensor, rank - 1)
+    return list(tensors)
+
+
+def _from_list(tensors: list[torch.Tensor], rank: int) -> Listed:
+    return tensors[0] if len(tensors) == 1 and tensors[0].ndim == rank else tensors
+
+
+def _to_scalar(name: str, value: Any, kind: type[Any]) -> Any:
+    plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
+    fits = isinstance(value, int) and -(2**63) <= value < 2**63
+    return value if plain or fits else _check_number(name, value, kind)
+
+
+def _gradient_sources(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
+    dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    if dual or sources and torch._C._are_functorch_transforms_active():
+        _refuse_gradient(tensors)
+    return sources
+
+
+def _refuse_gradient(tensors: Sequence[torch.Tensor]) -> None:
+    raise NotImplementedError(
+        f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
+        "detach its arguments, or call it under torch.no_grad()"
+    )
+
+
+class _NoBackward(torch.autograd.Function):
+    """Its backward raises from an operator, since torch.compile traces it ahead of time."""
+
+    @staticmethod
+    def forward(ctx: Any, run: Callable[[], Any], *sources: torch.Tensor) -> Any:
+        ctx.shapes = [source.shape for source in sources]
+        return run()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
+        never = _BACKWARD([gradient for gradient in gradients if gradient is not None])
+        return None, *(never.expand(shape) for shape in ctx.shapes)
+
+
+def _register(
+    stem: str,
+    schema: str,
+    real: Callable[..., Any],
+    fake: Callable[..., Any],
+    autograd: Callable[..., Any] | None = None,
+) -> Any:
+    """Defines an operator under a name of its own, even beside a copy of this file."""
+    name, count = stem, 1
+    while hasattr(torch.ops.gencode, name):
+        count += 1
+        name = f"{stem}_{count}"
+    torch.library.define(f"gencode::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"gencode::{name}", "default", real)
+    torch.library.register_fake(f"gencode::{name}", fake)
+    if autograd:
+        torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+    return getattr(torch.ops.gencode, name).default

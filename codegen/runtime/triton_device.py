@@ -1,0 +1,83 @@
+"""The functions that only Triton kernels call."""
+
+from typing import Any
+
+import triton.language as tl
+
+from codegen.runtime import dialect as d
+from codegen.runtime.facts import _HAS_LISTS
+
+
+@d.jit
+def _at(tensor: tuple[Any, ...], index: tuple[d.Tile, ...]) -> Any:
+    """Pointers to elements. A tensor comes as (pointer, table, needs 64 bits, *strides)."""
+    pointer = tensor[0]
+    for dim in tl.static_range(len(index)):
+        if _HAS_LISTS and dim == 0 and tensor[1] is not None:
+            pointer = tl.cast(tl.load(tensor[1] + index[0]) * tensor[3], pointer.dtype)
+            if len(pointer.shape) == 0:  # the cast forgets the alignment, which wide loads need
+                pointer = tl.multiple_of(pointer, tensor[3])
+        else:
+            pointer += tl.cast(index[dim], tl.int64 if tensor[2] else tl.int32) * tensor[3 + dim]
+    return pointer
+
+
+@d.jit
+def _load(
+    tensor: tuple[Any, ...],
+    index: tuple[d.Tile, ...],
+    mask: d.Tile | None,
+    blocks: Any,
+    corner: tuple[d.Tile, ...],
+    TRANSPOSE: d.Constant = False,
+) -> Any:
+    """A tile that is a plain rectangle: by the copy engine (TMA) if the launch gave `blocks`."""
+    pointers = _at(tensor, index)
+    if blocks is None:
+        tile = tl.load(pointers) if mask is None else tl.load(pointers, mask, 0.0)
+    else:
+        tile = blocks.load([tl.cast(start, tl.int32) for start in corner])
+        if TRANSPOSE:
+            tile = tl.trans(tile.reshape(pointers.shape[1], pointers.shape[0]))
+        else:
+            tile = tile.reshape(pointers.shape)
+    return tile
+
+
+@d.jit
+def _follow(OVERLAP: d.Constant) -> None:
+    """Waits for the kernel before, whose end this one's launch may overlap."""
+    if OVERLAP:
+        tl.extra.cuda.gdc_wait()
+
+
+@d.jit
+def _program(turn: d.Tile | None) -> Any:
+    """The number of this program, or under a persistent grid, of the one that it stands in for."""
+    return tl.program_id(0) if turn is None else turn
+
+
+@d.jit
+def _grouped(
+    pid: d.Tile, rows: int, columns: int, GROUP: d.Constant
+) -> tuple[d.Tile, d.Tile, d.Tile]:
+    """Walks a grid of tiles in bands of GROUP rows, so that neighbours share what is in L2."""
+    place = pid % (rows * columns)
+    first = place // (GROUP * columns) * GROUP
+    height = tl.minimum(rows - first, GROUP)
+    place %= GROUP * columns
+    return pid // (rows * columns), first + place % height, place // height
+
+
+@d.jit
+def _floordiv(a: d.Tile, b: d.Tile) -> d.Tile:
+    rest = a % b
+    return d.where((rest != 0) & ((rest < 0) != (b < 0)), a // b - 1, a // b)
+
+
+@d.jit
+def _mod(a: d.Tile, b: d.Tile) -> d.Tile:
+    return a - _floordiv(a, b) * b
+
+
+_NO_TEXT = tl.constexpr("")

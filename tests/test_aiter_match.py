@@ -13,7 +13,7 @@ from codegen.frontend import read_op
 from codegen.library import patterns
 from codegen.library.calls import find_calls
 from tests.aiter_double import spec
-from tests.support.trials import trial
+from tests.support.fuzz.cases import case_for
 
 SCORE = "sum(c: q[b, hd, c] * kv[t, 0, c]) + sum(r: q[b, hd, r] * kv[t, 0, r])"
 LOGITS = "score * kv_scale[0] * scale"
@@ -250,5 +250,5 @@ def test_random_specs_never_match_or_crash_the_matcher():
     eager = [replace(pattern, needs=()) for pattern in patterns.find_patterns([PACKAGED])]
     with mock.patch("codegen.library.calls.find_patterns", return_value=eager):
         for seed in range(25):
-            calls, offer = match(trial(seed).spec.text)
+            calls, offer = match(case_for(seed).text)
             assert not calls and offer.refused.keys() == set(CALLS.values())

@@ -153,3 +153,11 @@ def test_a_repeated_call_still_sees_each_member_of_a_list(backend):
     run(x, ints([0, 1]), list(down), list(up), torch.zeros_like(x))
     with pytest.raises(ValueError, match="must have shape"):
         run(x, ints([0, 1]), [*down, up[0]], [up[1]], torch.zeros_like(x))
+
+
+@pytest.mark.parametrize("persistent, group", [(1, 1), (2, 4)])
+def test_persistent_programs_cover_every_tile(persistent, group):
+    knobs = f"tile m = 16, tile n = 16, persistent = {persistent}, group = {group}"
+    text = with_line(example("matmul"), f"schedule multiply {{ {knobs} }}")
+    a, b = whole_numbers(40, 20), whole_numbers(20, 50, seed=1)
+    expect(function(text, "triton")(a, b), a.double() @ b.double())

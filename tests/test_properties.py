@@ -1,43 +1,107 @@
-"""Random specs give the scalar interpreter's results on every back end.
+"""Random specs give the scalar interpreter's results on every back end. See docs/testing.md."""
 
-GENCODE_SEEDS selects other seeds than the quick set, as in `GENCODE_SEEDS=7,100-399`.
-"""
-
-import os
+from collections import Counter
+from dataclasses import replace
+from functools import cache
 
 import pytest
 
-from codegen.harness import modules
-from tests.support import KERNEL_BACKENDS, compile_text, generate
-from tests.support.trials import trial
+from tests.support import BACKENDS
+from tests.support.calling import edited
+from tests.support.fuzz import command
+from tests.support.fuzz.cases import Case, case_for, shrink
+from tests.support.fuzz.features import FEATURES, features, knobs
+from tests.support.fuzz.trials import Trial, faults
+
+pytestmark = pytest.mark.xdist_group("properties")  # one worker builds each spec once
+
+SEEDS = range(50)
+ON_HELION = SEEDS[::10]  # it takes ten times as long
+KNOBS = ("tile", "split", "warps", "stages", "group", "tma", "persistent", "programs", "precision")
+
+_AWAITED = (
+    *("a softmax scaled by a size", "an inout stored over and over", "positions of an inout"),
+    *("a large coefficient", "a product of sizes and indices", "a divisor that may be 0"),
+)
+
+trial = cache(lambda seed: Trial(case_for(seed)))
+knobs_run = cache(lambda seed, backend: knobs(trial(seed).check(backend)))
 
 
-def seeds(quick):
-    spans = (part.split("-") for part in os.environ.get("GENCODE_SEEDS", quick).split(","))
-    return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)]
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_spec(seed):
+    print(f"{case_for(seed)}\nTo make it small: python -m tests.support.fuzz shrink {seed}")
+    trial(seed).check("reference")
+    knobs_run(seed, "triton")
+    if seed in ON_HELION:
+        trial(seed).check("helion")
 
 
-@pytest.mark.parametrize("seed", seeds("0-99"))
-def test_reference(seed):
-    print(trial(seed))
-    op, source = generate(trial(seed).spec.text, "reference")
-    module = modules.load(source)
-    if seed % 3 == 0:
-        module._BLOCK = 64  # many blocks, as at real sizes
-    trial(seed).check(modules.entry(module, op.name), exact=True)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1000, 1200))
+def test_more_random_specs(seed):
+    assert faults(case_for(seed), BACKENDS) == {}
 
 
-@pytest.mark.parametrize("backend", KERNEL_BACKENDS)
-@pytest.mark.parametrize("seed", seeds("0-29"))
-def test_kernels(seed, backend):
-    print(trial(seed))
-    trial(seed).check(compile_text(trial(seed).spec.text, backend))
+def test_the_specs_reach_every_feature_and_fast_path():
+    """The few that are rare are sought among further seeds, and run too."""
+    missing = {name for name in FEATURES if name not in _AWAITED}
+    for seed in range(200):
+        if missing and (found := missing & features(trial(seed))):
+            knobs_run(seed, "triton")
+            missing -= found
+    assert missing == set()
 
 
-def test_random_specs_cover_the_language():
-    text = "".join(trial(seed).spec.text for seed in range(100))
-    constructs = (
-        "positions( logsumexp( softmax( cumsum( argmax( argtop( top( where( cdiv( += split when "
-        "inout tmp var for dynamic precision def fp8 bf16 bool i64 ]["
-    )
-    assert [word for word in constructs.split() if word not in text] == []
+def test_every_knob_runs_with_several_values():
+    values = Counter(knob for knob, _ in set().union(*(knobs_run(x, "triton") for x in SEEDS)))
+    assert [knob for knob in KNOBS if values[knob] < 2] == []
+
+
+def test_most_results_are_varied_enough_to_show_a_fault():
+    assert sum(len(trial(seed).values()) >= 4 for seed in SEEDS) > len(SEEDS) * 2 // 3
+
+
+DOUBLE = Case(
+    """op double {
+  in x: f16[N]
+  out y: f16[N]
+  kernel k {
+    parallel n in N {
+      y[n] = x[n] * 2
+    }
+  }
+}
+""",
+    calls=[{"N": 9}],
+    fills={"x": ["grid"]},
+)
+
+
+@pytest.mark.parametrize("backend", ["reference", "triton"])
+@pytest.mark.parametrize("wrong", ["x[n] * 2.002", "where(n < 8, x[n] * 2, 9)", "inf - inf"])
+def test_a_wrong_kernel_is_caught(backend, wrong):
+    right = Trial(DOUBLE)
+    right.check(backend)
+    right.build = Trial(
+        replace(DOUBLE, text=edited(DOUBLE.text, "x[n] * 2", wrong), calls=[])
+    ).build
+    with pytest.raises(AssertionError, match="differ"):
+        right.check(backend)
+
+
+def test_a_failure_shrinks():
+    seed = max(SEEDS, key=lambda x: ("cumsum" in case_for(x).text, len(case_for(x).text)))
+    small = shrink(seed, lambda case: "cumsum" in case.text, seconds=60)
+    assert "cumsum" in small.text and len(small.text) < len(case_for(seed).text) / 2
+
+
+@pytest.mark.slow
+def test_the_long_run_saves_a_failure_and_goes_on(tmp_path, monkeypatch, capsys):
+    broken = replace(DOUBLE, text=edited(DOUBLE.text, "x[n]", "z[n]"))
+    monkeypatch.setattr(command, "case_for", [broken, DOUBLE, DOUBLE].__getitem__)
+    assert command.main(["run", "0-2", "--jobs=1", "--helion-every=3", f"--out={tmp_path}"]) == 1
+    assert "2 distinct specs (3 on reference, 3 on triton, 1 on helion)" in capsys.readouterr().out
+    assert [Case.loads(path.read_text()) for path in tmp_path.glob("*.json")] == [broken]
+    assert command.main(["replay", str(tmp_path / "0.json")]) == 1
+    assert "`z`" in capsys.readouterr().out

@@ -9,7 +9,7 @@ import torch
 
 from codegen.harness import modules
 from tests.support import DEVICE, ROOT, SPECS, compile_text, generate
-from tests.support.random_specs import random_spec
+from tests.support.fuzz.cases import case_for
 
 NAN, INF = math.nan, math.inf
 
@@ -131,7 +131,7 @@ def test_the_file_keeps_names_and_comments():
 
 def test_the_files_pass_ruff(tmp_path):
     for seed in range(40):
-        (tmp_path / f"r{seed}.py").write_text(generate(random_spec(seed).text, "reference")[1])
+        (tmp_path / f"r{seed}.py").write_text(generate(case_for(seed).text, "reference")[1])
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "E4,E7,F,I,B"]
     result = subprocess.run([*command, tmp_path], capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stdout

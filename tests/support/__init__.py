@@ -1,28 +1,43 @@
 """What the tests share: the device, and specs compiled to functions."""
 
+import gc
+from functools import cache
 from pathlib import Path
 
+from codegen import driver
 from codegen.emit import reference
 from codegen.emit.templates import Templates
 from codegen.frontend import read_op
 from codegen.harness import device, modules
+from codegen.ir.verify import Verifier
 
 DEVICE = device.prepare()
+if DEVICE.type == "cpu":
+    from tests.support import shortcuts
+
+    shortcuts.take()
+gc.freeze()  # or each collection walks all of torch
 ROOT = Path(__file__).parents[2]
 SPECS = ROOT / "spec"
 KERNEL_BACKENDS = ("triton", "helion")
 BACKENDS = ("reference", *KERNEL_BACKENDS)
 
 
+_templates = cache(Templates)
+
+
+def build(text, overrides=None):
+    """Compiles a spec, and verifies its IR after every pass."""
+    return driver.build(text, overrides=overrides, templates=_templates(), trace=Verifier())
+
+
 def generate(text, backend, overrides=None):
     """The op, and the text of one back end's file."""
     if backend == "reference":
         op, _ = read_op(text, overrides)
-        return op, reference.render(op, Templates())
-    from codegen import driver
-
-    build = driver.build(text, overrides=overrides)
-    return build.op, build.files[f"{backend}_kernel.py"]
+        return op, reference.render(op, _templates())
+    built = build(text, overrides)
+    return built.op, built.files[f"{backend}_kernel.py"]
 
 
 def compile_text(text, backend, overrides=None):

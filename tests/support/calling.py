@@ -32,11 +32,15 @@ def with_line(text, line):
     return text.rstrip().removesuffix("}") + f"  {line}\n}}\n"
 
 
-def fresh_module(text, backend, **consts):
+def load(source):
     """A generated file that has compiled nothing yet. It allocates junk, as a busy GPU would."""
-    module = modules.load(_generate(text, backend, tuple(consts.items()))[1])
+    module = modules.load(source)
     module._allocate = _allocate_junk
     return module
+
+
+def fresh_module(text, backend, **consts):
+    return load(_generate(text, backend, tuple(consts.items()))[1])
 
 
 @cache

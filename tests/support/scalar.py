@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import struct
 from dataclasses import dataclass, field
 
@@ -19,13 +20,46 @@ from codegen.ir.maths import (
     Store,
     Symbol,
 )
-from codegen.ir.operators import OPERATORS
 from codegen.ir.walk import ordered, statements
 
 # Significant bits, the exponent of the smallest normal number, and the largest number.
 _FORMATS = {"f16": (11, -14, 65504.0), "bf16": (8, -126, 255 * 2.0**120), "fp8": (4, -6, 448.0)}
 _INTEGERS = {"i8": (-128, 8), "u8": (0, 8), "i32": (-(2**31), 32), "i64": (-(2**63), 64)}
-_exp, _log = OPERATORS["exp"].evaluate, OPERATORS["log"].evaluate
+
+
+def _exp(x):
+    return math.inf if x > 709 else math.exp(x)
+
+
+def _sigmoid(x):
+    return 1 / (1 + _exp(-x))
+
+
+_PLAIN = "add sub mul neg pow lt le gt ge eq ne"
+_MATHS = "exp2 log log2 log1p sqrt sin cos tanh erf"
+# Right on the values that random specs give them, where no function meets a pole.
+_OPERATORS = {
+    **{name: getattr(operator, name) for name in _PLAIN.split()},
+    **{name: getattr(math, name) for name in _MATHS.split()},
+    "div": operator.truediv,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+    "cdiv": lambda a, b: -(-a // b) if b else 0,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.not_,
+    "exp": _exp,
+    "rsqrt": lambda x: x**-0.5,
+    "abs": abs,
+    "floor": lambda x: type(x)(math.floor(x)),
+    "round": lambda x: type(x)(round(x)),
+    "sigmoid": _sigmoid,
+    "silu": lambda x: x * _sigmoid(x),
+    "softplus": lambda x: max(x, 0.0) + math.log1p(_exp(-abs(x))),
+    "min": min,
+    "max": max,
+    "where": lambda condition, a, b: a if condition else b,
+}
 
 
 @dataclass
@@ -35,9 +69,10 @@ class Array:
     shape: tuple
     elements: dict
     read: set = field(default_factory=set)
+    unrounded: dict = field(default_factory=dict)  # the values that were stored
 
     def holds(self, at):
-        return all(0 <= i < n for i, n in zip(at, self.shape, strict=True))
+        return min(at) >= 0 and all(map(operator.lt, at, self.shape))
 
 
 def subscripts(shape):
@@ -62,8 +97,15 @@ def round_to(type_name, x):
     return x
 
 
-def interpret(op, numbers, types, inputs):
-    """Every tensor as an Array. `numbers` holds sizes and scalars, and `inputs` Arrays by name."""
+def shape_of(tensor, sizes):
+    return tuple(_Kernel(sizes, {}, {}, ()).value(size, {}) for size in tensor.shape)
+
+
+def interpret(op, numbers, types, inputs, blur=None):
+    """Every tensor as an Array. `numbers` holds sizes and scalars, and `inputs` Arrays by name.
+
+    `blur` gives a factor for each term of a float sum, to find out how much its rounding matters.
+    """
     arrays, numbers = dict(inputs), dict(numbers)
     host = _Kernel(numbers, types, {}, ())
     for scalar in op.scalars:
@@ -71,18 +113,18 @@ def interpret(op, numbers, types, inputs):
             numbers[scalar.name] = host.value(scalar.default, {})
     for tensor in op.tensors:
         if tensor.role in ("out", "tmp"):
-            shape = tuple(host.value(size, {}) for size in tensor.shape)
+            shape = shape_of(tensor, numbers)
             zero = round_to(tensor.type.resolve(types), 0)
             filled = subscripts(shape) if tensor.zeroed else ()
             arrays[tensor.name] = Array(shape, dict.fromkeys(filled, zero))
     for kernel in op.kernels:
-        _Kernel(numbers, types, arrays, kernel.body).run(kernel)
+        _Kernel(numbers, types, arrays, kernel.body, blur).run(kernel)
     return arrays
 
 
 class _Kernel:
-    def __init__(self, numbers, types, arrays, body):
-        self.numbers, self.types, self.arrays = numbers, types, arrays
+    def __init__(self, numbers, types, arrays, body, blur=None):
+        self.numbers, self.types, self.arrays, self.blur = numbers, types, arrays, blur
         self.before = {name: dict(array.elements) for name, array in arrays.items()}
         loops = [statement for statement in statements(body) if isinstance(statement, For)]
         self.carries = {(c.state.name, loop.index): c for loop in loops for c in loop.carries}
@@ -127,32 +169,34 @@ class _Kernel:
             if store.add:
                 array.read.add(at)
                 value += array.elements[at]
+            array.unrounded[at] = value
             array.elements[at] = round_to(store.tensor.type.resolve(self.types), value)
 
     def value(self, node, env):
-        key = node, *(env[index] for index in node.free)
+        if type(node) is Index:
+            return env[node]
+        key = node, *map(env.__getitem__, node.free)
         if key not in self.memo:
             self.memo[key] = self.compute(node, env)
         return self.memo[key]
 
     def compute(self, node, env):
         match node:
+            case Apply():
+                result = _OPERATORS[node.op](*[self.value(x, env) for x in node.args])
+                return round_to("i64", result) if node.dtype in _INTEGERS else result
+            case Load():
+                return self.load(node, tuple([self.value(at, env) for at in node.subscripts]))
             case Const():
-                return node.value
+                return round_to("f32", node.value) if node.dtype == "f32" else node.value
             case Symbol():
                 return self.numbers[node.name] if node.value is None else node.value
-            case Index():
-                return env[node]
-            case Load():
-                return self.load(node, tuple(self.value(at, env) for at in node.subscripts))
-            case Apply():
-                return OPERATORS[node.op].evaluate(*(self.value(x, env) for x in node.args))
             case Cast():
                 return round_to(node.type.resolve(self.types), self.value(node.value, env))
             case State():
                 return self.state(node, env)
         span = self.range(node.axis, env)
-        xs = [self.value(node.body, {**env, node.axis: i}) for i in span]
+        xs = self.terms(node, span, env)
         match node:
             case Reduce():
                 return _reduce(node.op, xs, node.dtype)
@@ -160,6 +204,14 @@ class _Kernel:
                 return _scan(node.op, xs, env[node.axis] - span.start)
             case Rank():
                 return _rank(node.op, xs, span, self.value(node.rank, env))
+
+    def terms(self, node, span, env):
+        key = node, span, *(env[index] for index in node.body.free if index is not node.axis)
+        if key not in self.memo:
+            xs = [self.value(node.body, {**env, node.axis: i}) for i in span]
+            blurred = self.blur and (node.op, node.dtype) == ("sum", "f32")
+            self.memo[key] = [x * self.blur() for x in xs] if blurred else xs
+        return self.memo[key]
 
     def load(self, node, at):
         array = self.arrays[node.tensor.name]
@@ -185,7 +237,7 @@ def _reduce(op, xs, dtype):
     peak = max(xs, default=-limit)
     if op == "max" or math.isinf(peak):
         return peak
-    return peak + _log(sum(_exp(x - peak) for x in xs))
+    return peak + math.log(sum(_exp(x - peak) for x in xs))
 
 
 def _scan(op, xs, place):

@@ -68,7 +68,7 @@ class TritonPrinter(Printer):
             return
         pid = self.local("pid")
         if "persistent" in self.plan.knobs:
-            self.line(f"{pid} = _program({self._turn}).to({self.symbols.index()})")
+            self.line(f"{pid} = tl.cast(_program({self._turn}), {self.symbols.index()})")
         else:
             self.line(f"{pid} = tl.program_id(0).to({self.symbols.index()})")
         rest = Code(pid)

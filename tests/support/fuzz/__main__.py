@@ -1,0 +1,5 @@
+import sys
+
+from tests.support.fuzz.command import main
+
+sys.exit(main())

@@ -1,0 +1,174 @@
+"""Runs a case on random inputs, and holds each back end to the scalar interpreter."""
+
+import math
+import random
+import re
+import sys
+import traceback
+from functools import cached_property
+
+import torch
+
+from codegen.harness import modules
+from codegen.harness.inputs import torch_dtype
+from tests.support import DEVICE, build
+from tests.support.calling import load
+from tests.support.scalar import Array, interpret, round_to, shape_of, subscripts
+
+# What f32 and the GPU's functions may cost, over 1 + a result's largest value.
+_NOISE = {"reference": 1e-6, "triton": 1e-4, "helion": 1e-4}
+# What a term of a sum may lose, if the spec names this type or mode.
+_ROUNDING = {"bf16x3": 2**-15, "tf32": 2**-10, "f16": 2**-10, "bf16": 2**-7, "fp8": 2**-7}
+_SCALED_FP8, _F32 = 2**-3, 2**-21
+_MARGIN = 3
+
+
+def faults(case, backends):
+    """What went wrong, by back end. The generator and the compiler are to blame for the rest."""
+    try:
+        trial = Trial(case)
+    except Exception as error:
+        return {"compiler": _describe(error)}
+    found = {}
+    for backend in backends:
+        try:
+            trial.check(backend)
+        except Exception as error:
+            found[backend] = _describe(error)
+    return found
+
+
+def _describe(error):
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {place.name}: {str(error)[-1500:]}"
+
+
+class Trial:
+    def __init__(self, case):
+        self.case, self.build = case, build(case.text)
+        self.calls = [_Call(case, self.build.op, sizes) for sizes in case.calls]
+
+    def values(self):
+        arrays = (call.after[x.name] for call in self.calls for x in call.results)
+        return {value for array in arrays for value in array.elements.values()}
+
+    def check(self, backend):
+        """Raises unless the back end gives the interpreter's results. Returns its module."""
+        name = "reference.py" if backend == "reference" else f"{backend}_kernel.py"
+        module = load(self.build.files[name])
+        if self.case.small_blocks:
+            module._BLOCK = 64
+        try:
+            for call in self.calls:
+                call.check(modules.entry(module, self.build.op.name), backend)
+        finally:
+            del sys.modules[module.__name__]
+        return module
+
+
+class _Call:
+    def __init__(self, case, op, sizes):
+        self.case, self.op, self.numbers = case, op, sizes | case.scalars
+        rng = random.Random(case.data)
+        self.before = {
+            x.name: _fill(shape_of(x, sizes), rng, *case.fills[x.name]) for x in op.inputs
+        }
+        self.results = [x for x in op.tensors if x.role in ("out", "inout")]
+        self.after = self._interpret()
+
+    def _interpret(self, blur=None):
+        inputs = {name: Array(x.shape, dict(x.elements)) for name, x in self.before.items()}
+        return interpret(self.op, self.numbers, self.case.types, inputs, blur)
+
+    @cached_property
+    def _blurred(self):
+        """The results when every term of every sum is off by as much as rounding may make it."""
+        words = re.findall(r"\w+", self.case.text)
+        step = max(_ROUNDING.get(word, _F32) for word in words)
+        step = _SCALED_FP8 if "dot = fp8" in self.case.text else step
+        rng = random.Random(0)
+        blurs = [lambda: 1 + step, *[lambda: 1 + rng.choice((step, -step))] * 3]
+        return [self._interpret(blur) for blur in blurs]
+
+    def check(self, function, backend):
+        layouts = random.Random(self.case.data)
+        given = {tensor.name: self._argument(tensor, layouts) for tensor in self.op.inputs}
+        returned = function(**given, **self.case.scalars)
+        outputs = returned if isinstance(returned, tuple) else [returned]
+        got = given | {x.name: y for x, y in zip(self.op.outputs, outputs, strict=False)}
+        for tensor in self.results:
+            self._compare(tensor, got[tensor.name], backend)
+
+    def _argument(self, tensor, rng):
+        array = self.before[tensor.name]
+        dtype = torch_dtype(tensor.type.resolve(self.case.types), DEVICE)
+        poison = self.case.poisoned and dtype.is_floating_point and tensor.role == "in"
+        read = self.after[tensor.name].read
+        values = [math.nan if poison and at not in read else x for at, x in array.elements.items()]
+        dense = torch.tensor(values, dtype=torch.float64).reshape(array.shape).to(dtype)
+        kinds = ["contiguous"] * 2 + ["permuted", "gaps"] * self.case.strided
+        kind, layout = rng.choice(kinds), rng.random()
+        if tensor.listed and len(dense) and rng.random() < 0.7:
+            return [_lay_out(part, kind, random.Random(layout)) for part in dense]
+        return _lay_out(dense, kind, random.Random(layout))
+
+    def _compare(self, tensor, got, backend):
+        """An element must be the rounding of something near its true value."""
+        want, type_name = self.after[tensor.name], tensor.type.resolve(self.case.types)
+        assert (got.shape, got.dtype) == (want.shape, torch_dtype(type_name, DEVICE))
+        flat = (got.float() if got.is_floating_point() else got).flatten().tolist()
+        found = dict(zip(subscripts(want.shape), flat, strict=True))
+        wrong = [at for at, x in want.elements.items() if found[at] != x]
+
+        def beyond(slack):
+            ends = ((at, want.unrounded.get(at, want.elements[at])) for at in wrong)
+            return [
+                at
+                for at, x in ends
+                if not round_to(type_name, x - slack) <= found[at] <= round_to(type_name, x + slack)
+            ]
+
+        if wrong and got.is_floating_point():
+            sizes = (abs(x) for x in want.elements.values() if math.isfinite(x))
+            noise = _NOISE[backend] * (1 + max(sizes, default=0))
+            wrong = beyond(noise)
+            if wrong and backend != "reference":
+                wrong = beyond(noise + _MARGIN * self._spread(tensor.name))
+        shown = (
+            f"{tensor.name}{list(at)} is {found[at]}, not {want.elements[at]}" for at in wrong[:4]
+        )
+        assert not wrong, f"{len(wrong)} of {len(want.elements)} differ: {'; '.join(shown)}"
+
+    def _spread(self, name):
+        true = self.after[name].unrounded
+        gaps = (abs(x - true[at]) for run in self._blurred for at, x in run[name].unrounded.items())
+        return max(filter(math.isfinite, gaps), default=0)
+
+
+def _fill(shape, rng, fill, *limits):
+    count = math.prod(shape)
+    if fill == "grid":
+        values = [n / 4 for n in rng.choices(range(-8, 9), k=count)]
+    elif fill == "flags":
+        values = [rng.random() < 0.6 for _ in range(count)]
+    elif fill == "shuffle":
+        values = rng.sample(range(1, count + 1), count)
+    else:
+        values = [rng.randint(*limits) for _ in range(count)]
+        values = sorted(values) if fill == "offsets" else values
+    return Array(shape, dict(zip(subscripts(shape), values, strict=True)))
+
+
+def _lay_out(dense, kind, rng):
+    """The tensor on the device: contiguous, with its dimensions permuted, or with gaps."""
+    order = list(range(dense.ndim))
+    if kind == "permuted":
+        rng.shuffle(order)
+    strides, step = [0] * dense.ndim, rng.choice([1, 2]) if kind == "gaps" else 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step *= max(1, dense.shape[dim]) + (rng.choice([0, 3]) if kind == "gaps" else 0)
+    offset = rng.choice([0, 1]) if kind == "gaps" else 0
+    filler = math.nan if dense.is_floating_point() else 77
+    buffer = torch.full((step + offset,), filler, device=DEVICE).to(dense.dtype)
+    return buffer.as_strided(dense.shape, strides, offset).copy_(dense)

@@ -16,7 +16,7 @@ def _attend_kernel(
     BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     INDEX: tl.constexpr, turn
 ):
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     i_start = (tl.cdiv(T, BLOCK_I) - 1 - pid % tl.cdiv(T, BLOCK_I)) * BLOCK_I
     i = i_start + tl.arange(0, BLOCK_I)
     pid //= tl.cdiv(T, BLOCK_I)

@@ -17,7 +17,7 @@ def _chunk_o_kernel(
     K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, turn
 ):
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     n_start = pid % tl.cdiv(V, BLOCK_N) * BLOCK_N
     n = n_start + tl.arange(0, BLOCK_N)
     pid //= tl.cdiv(V, BLOCK_N)

@@ -59,7 +59,7 @@ def _shrink_kernel(
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     slot = pid
     sum_owner = tl.zeros((), tl.int32)
     mask = A % BLOCK_OWNER == 0
@@ -144,7 +144,7 @@ def _expand_kernel(
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     pid, slot_tile, n_tile = _grouped(pid, M // BLOCK_M + A, tl.cdiv(N, BLOCK_N), GROUP)
     slot = slot_tile
     n_start = n_tile * BLOCK_N

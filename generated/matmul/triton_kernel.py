@@ -16,7 +16,7 @@ def _multiply_kernel(
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, turn
 ):
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     pid, m_tile, n_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N), GROUP)
     m_start = m_tile * BLOCK_M
     m = m_start + tl.arange(0, BLOCK_M)

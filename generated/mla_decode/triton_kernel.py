@@ -19,7 +19,7 @@ def _attend_parts_kernel(
     FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     part = pid % SPLIT_T
     pid //= SPLIT_T
     hd = pid % tl.cdiv(H, BLOCK_HD) * BLOCK_HD + tl.arange(0, BLOCK_HD)

@@ -17,7 +17,7 @@ def _route_kernel(
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     m_start = pid * BLOCK_M
     m = m_start + tl.arange(0, BLOCK_M)
     limit = tl.full((BLOCK_M,), 9223372036854775807, tl.int64)
@@ -141,7 +141,7 @@ def _expert_up_kernel(
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
     slot = slot_tile
     f_start = f_tile * BLOCK_F
@@ -239,7 +239,7 @@ def _expert_down_kernel(
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
     slot = slot_tile
     d_start = d_tile * BLOCK_D
@@ -330,7 +330,7 @@ def _shared_up_kernel(
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
     m_start = m_tile * BLOCK_M
     m = m_start + tl.arange(0, BLOCK_M)
@@ -387,7 +387,7 @@ def _combine_kernel(
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
     m_start = m_tile * BLOCK_M
     m = m_start + tl.arange(0, BLOCK_M)

@@ -19,7 +19,7 @@ def _attend_parts_kernel(
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     _follow(OVERLAP)
-    pid = _program(turn).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     part = pid % SPLIT_T
     pid //= SPLIT_T
     g = pid % tl.cdiv(H // KH, BLOCK_G) * BLOCK_G + tl.arange(0, BLOCK_G)

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from codegen.passes import PASSES
+from codegen.report import text as report
+from tests.releases.surface import key_paths
+from tests.releases.test_surface import THEN
 from tests.support import SPECS
 from tests.support.command import SCALE, gencode, project  # noqa: F401
 
@@ -50,7 +53,9 @@ def test_explain_gives_the_plan_as_json_and_as_text():
 
 def test_explain_compiles_without_a_gpu_and_says_who_lacks_fp8():
     SPEC.write_text(PRODUCT.replace("  bench", "  backend nvidia = triton\n  bench"))
-    rows = gencode("explain", SPEC, "--arch", "sm80", "--arch", "gfx942").out.splitlines()
+    facts = json.loads(gencode("explain", SPEC, "--json", "--arch", "sm80", "--arch", "gfx942").out)
+    assert set(THEN["explain compiled"]) <= set(key_paths(facts))
+    rows = report.resources(facts["resources"]).splitlines()
     assert rows[-2].split()[0] == "sm80" and "which sm80 lacks" in rows[-2]
     assert rows[-1].split()[:3] == ["gfx942", "triton", "multiply"] and "of 64 KiB" in rows[-1]
 

@@ -32,17 +32,17 @@ def flags(command):
 def explain_keys(*words):
     with redirect_stdout(io.StringIO()) as out:
         assert main(["explain", "--json", *map(str, words)]) == 0
-    return set(_paths(json.loads(out.getvalue()), ""))
+    return set(key_paths(json.loads(out.getvalue())))
 
 
-def _paths(value, path):
+def key_paths(value, path=""):
     if isinstance(value, dict):
         for key, item in value.items():
             yield f"{path}.{key}"
-            yield from _paths(item, f"{path}.{key}")
+            yield from key_paths(item, f"{path}.{key}")
     elif isinstance(value, list):
         for item in value:
-            yield from _paths(item, f"{path}[]")
+            yield from key_paths(item, f"{path}[]")
 
 
 def api():

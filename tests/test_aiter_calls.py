@@ -136,6 +136,13 @@ def test_rms_norm(aiter, dtype):
     assert aiter.last("rms_norm").epsilon == 0.5
 
 
+def test_16_bit_rows_of_an_odd_width_run_in_triton(aiter):
+    given = normal(7, 769), normal(769)
+    with pytest.warns(UserWarning, match="odd width"):
+        torch.testing.assert_close(load(NORM).rmsnorm(*given), reference(NORM)(*given))
+    assert not aiter.calls
+
+
 def test_calls_stand_between_triton_kernels(aiter):
     text = """op twice {
       in  x, r: f32[B, T, N]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from codegen.harness import modules
-from tests.aiter_double import build, installed, load, spec
+from tests.aiter_double import BOARD, build, installed, load, spec
 from tests.support import DEVICE
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs its Triton kernels")
@@ -183,13 +183,19 @@ def test_what_aiter_cannot_take_runs_in_triton_with_one_warning(reason, arch, si
     assert not aiter.calls and sum("Triton kernels" in str(x.message) for x in caught) == 1
 
 
-def test_a_cache_past_4_gib_stays_away_from_aiter_on_gfx942():
-    q, kv = (torch.empty(n, 16, 576, device="meta") for n in (1, 466_034))
-    with installed("gfx942"):
-        module = load(PACKED, "gfx942")
-        aiter, kv = module._find_aiter("gfx942", 4), kv.to(FP8["gfx942"])
-        assert "4 GiB" in module._mla_decode_refusal(aiter, q, kv, quantise=True)
-        assert not module._mla_decode_refusal(aiter, q, kv[1:], quantise=True)
+@pytest.mark.parametrize("release", [BOARD, (0, 1, 15)], ids=str)
+def test_an_older_aiter_takes_the_call_and_its_splits(release):
+    text = spec("mla_decode", ("  precision", "schedule attend { split t = 4 }\nprecision"))
+    with installed(release=release) as aiter:
+        check(text, *inputs(2), ints([0, 9, 40]))
+    assert aiter.last("get_mla_metadata_v1").max_split_per_batch == 4
+    assert aiter.last("mla_decode_fwd")
+
+
+def test_an_aiter_that_is_too_old_runs_triton_with_a_reason():
+    with installed(release=(0, 1, 9)) as aiter, pytest.warns(UserWarning, match="v0.1.10.post2"):
+        check(PACKED, *inputs(1, rows=8), ints([0, 8]))
+    assert not aiter.calls
 
 
 def test_empty_tensors_stay_away_from_aiter_in_silence(aiter):

@@ -13,7 +13,7 @@ from codegen import driver
 from codegen.harness import board, modules
 from codegen.harness.inputs import arguments, make_inputs
 from codegen.ir.op import Case
-from tests.aiter_double import installed
+from tests.aiter_double import BOARD, installed
 from tests.frontend.support import codes
 from tests.support import DEVICE, SPECS
 
@@ -64,6 +64,7 @@ def obey_the_rules(text):
     returned = [node.value for node in ast.walk(tree) if isinstance(node, ast.Return)]
     assert len(text.encode()) < 10**6
     assert not re.search(r"stream|sys\.argv|pip +install|__main__|autotune|codegen", text.lower())
+    assert not re.search(r"import_module|__import__|\b(eval|exec)\(", text)
     assert not [
         x for x in returned if isinstance(x, ast.Subscript) and "cache" in ast.unparse(x).lower()
     ]
@@ -117,10 +118,11 @@ def test_deltanet_in_a_cuda_graph(name, shape):
     torch.testing.assert_close(got, want, atol=1e-3, rtol=1e-3)
 
 
-def test_mla_calls_aiter():
+@pytest.mark.parametrize("release", [BOARD, (0, 1, 20)], ids=["the board's", "the latest"])
+def test_mla_calls_aiter(release):
     (inputs, want), module = sample("mla_decode", MLA), submission("mla_decode")
     module._describe = lambda device: module._Gpu("stand-in", "gfx950", 4, 65536)
-    with installed() as aiter:
+    with installed(release=release) as aiter:
         first, second = (module.custom_kernel(mla_data(inputs)) for _ in range(2))
     torch.testing.assert_close(second, want, atol=0.1, rtol=0.1)
     assert aiter.last("mla_decode_fwd").o is second and first.data_ptr() != second.data_ptr()

@@ -30,6 +30,8 @@ _DEVICE = ("dots", "elementwise")
 _HOST = ("launch", "configs", "gpu", *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
 _HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
+_PATTERNS = ("aiter_mla", "aiter_mla_kernels", "aiter_moe", "aiter_norm")
+_AITER = ("aiter_library", *_PATTERNS, "aiter_weights")
 
 # By the template that lays the file out. A submission is of the kind of its back end's file.
 KINDS = {
@@ -37,7 +39,7 @@ KINDS = {
     "reference.py.jinja": Kind(("arrays", "folds", *_CALL, "reference_controls"), None, "_Array"),
     "triton_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", "_Launch"),
     "helion_kernel.py.jinja": Kind(_HELION, "helion_dialect.jinja", "_Launch"),
-    "aiter_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", "_Launch"),
+    "aiter_kernel.py.jinja": Kind((*_AITER, *_TRITON), "triton_dialect.jinja", "_Launch"),
 }
 
 
@@ -46,6 +48,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
     op, launches = context["op"], context.get("launches", ())
     return {
         "_OP_NAME": op.name,
+        "_PREPARE": route.prepare if (route := context.get("route")) else "",
         "_HAS_LISTS": any(x.listed for x in op.tensors),
         "_HAS_INOUT": any(x.inout for x in op.tensors),
         "_HAS_BLOCKS": any(launch.source.blocks for launch in launches),

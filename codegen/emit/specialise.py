@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 _Edit = tuple[int, int, str]  # the text that replaces a stretch
 _STEP = 4
-_TYPING_COMMENT = re.compile(r" *# type: ignore.*")
+_TYPING_COMMENT = re.compile(r" *# (type: ignore|fmt: skip).*")
 
 
 class Dialect(Protocol):

@@ -33,7 +33,7 @@ class Pattern:
     def forms(self) -> Iterator[Op]:
         """The ways to write it, one for each .kdsl file. Each is parsed when it is reached."""
         for path in sorted(self.folder.glob("*.kdsl")):
-            yield _form(path.read_text(encoding="utf-8"), f"{self.name}/{path.name}")
+            yield _form(path.read_text(encoding="utf-8-sig"), f"{self.name}/{path.name}")
 
 
 def find_patterns(folders: Iterable[Path]) -> list[Pattern]:
@@ -51,7 +51,7 @@ def result_of(form: Op) -> Store:
 
 def _pattern(path: Path) -> Pattern:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         fields = {key: tuple(x) if isinstance(x, list) else x for key, x in table.items()}
         return Pattern(path.parent, **fields)  # type: ignore[arg-type]
     except (tomllib.TOMLDecodeError, TypeError) as error:

@@ -12,3 +12,4 @@ _MODES: tuple[str, ...] = ("f16", "bf16", "i8", "fp8", "tf32", "bf16x3")  # of i
 _USED: tuple[str, ...] = ("_argtop",)  # the run-time names that the templates' own code reads
 _LACKING: dict[str, str] = {}  # features that an edited template cannot express, and the error
 _OP_NAME = "op"
+_PREPARE = "prepare"  # the function that lays weights out for aiter

@@ -11,6 +11,7 @@ from codegen.harness import modules
 from tests.support import SPECS
 
 build = cache(driver.build)
+BOARD = (0, 1, 10, 3, 78)  # commit f3be04a, which the MLA leaderboard runs
 
 
 def spec(name, *changes):
@@ -45,11 +46,12 @@ def importing(folder):
 
 
 @contextmanager
-def installed(arch="gfx950"):
-    """Gives the stand-in's record of calls."""
+def installed(arch="gfx950", release=(0, 1, 20)):
+    """Gives the stand-in's record of calls. `release` counts a `.post2` as a fourth number."""
     with importing(Path(__file__).parent):
-        from aiter import double
+        from aiter import double, older
 
+        older.become(release)
         double.gpu.arch, double.gpu.units = arch, 304 if arch == "gfx942" else 256
         yield double
 

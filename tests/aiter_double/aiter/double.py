@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 gpu = SimpleNamespace(arch="gfx950", units=256)
+library = SimpleNamespace(sizes_by_cap=True)  # whether `max_split_per_batch` enlarges a buffer
 calls = []  # of (name, arguments)
 plans = {}  # by the address of the work_meta_data that they were written to
 

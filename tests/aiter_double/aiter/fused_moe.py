@@ -24,6 +24,7 @@ def fused_moe(
     need_tensor("hidden_states", x, [tokens, hidden], dtypes.fp16, dtypes.bf16)
     need_tensor("w1", w1, [experts, 2 * width, hidden], x.dtype)
     need_tensor("w2", w2, [experts, hidden, width], x.dtype)
+    need(w1.numel() * w1.element_size() < 2**32, "weights of 4 GiB are reported to abort it")
     need_tensor("topk_weight", topk_weight, [tokens, top], dtypes.fp32)
     need_tensor("topk_ids", topk_ids, [tokens, top], torch.int32)
     need(((topk_ids >= 0) & (topk_ids < experts)).all(), "an expert does not exist")

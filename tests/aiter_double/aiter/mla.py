@@ -29,6 +29,7 @@ def mla_decode_fwd(
     need_tensor("o", o, [tokens, heads, 512], dtypes.bf16)
     need_tensor("kv_indices", kv_indices, [kv_indices.numel()], torch.int32)
     need_tensor("kv_last_page_lens", kv_last_page_lens, [batch], torch.int32)
+    need(kv_buffer.numel() * kv_buffer.element_size() < 2**32, "offsets have 32 bits")
     need((page_size, nhead_kv) == (1, 1) and logit_cap <= 0, "unsupported")
     need(
         not return_lse and g_kv_indptr is None and (cp_world_size, cp_rank) == (1, 0), "unportable"
@@ -36,8 +37,6 @@ def mla_decode_fwd(
     need(work_meta_data is not None and num_kv_splits_indptr is None, "not persistent")
     leaves = (gpu.arch, kv_buffer.dtype, heads) == ("gfx950", dtypes.bf16, 16) and batch >= 32
     need(not leaves or num_kv_splits is not None, "this would leave persistent mode")
-    narrow = gpu.arch == "gfx942" and q.dtype == dtypes.fp8
-    need(not narrow or kv_buffer.numel() < 2**32, "offsets have 32 bits")
 
     plan = plans.get(work_meta_data.data_ptr())
     need(plan is not None, "the work buffers were never filled")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import torch
 
 from .. import dtypes
-from ..double import gpu, need, need_tensor, plans, record
+from ..double import gpu, library, need, need_tensor, plans, record
 
 BUFFERS = (
     "work_meta_data",
@@ -19,7 +19,7 @@ def _forms(batch, queries, heads, splits):
     """For the fast planner, the only one that is safe at every length on both GPUs."""
     tiles = 1 if heads == 16 and queries <= 4 else -(-heads * queries // 16)
     partials = min(batch + gpu.units - 1, 2 * (gpu.units - 1)) * tiles
-    if splits > 0:
+    if splits > 0 and library.sizes_by_cap:
         partials = max(partials, batch * tiles + min(gpu.units, splits * batch))
     shapes = gpu.units + 1, ((batch + gpu.units - 1) * tiles, 8), batch * tiles + 1
     shapes += (batch * tiles, 2), partials

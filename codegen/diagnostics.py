@@ -26,6 +26,10 @@ class Diagnostic:
     span: Span
     remedy: str
 
+    @property
+    def is_error(self) -> bool:
+        return not self.code.startswith("W")
+
 
 class SpecError(Exception):
     """A spec cannot be compiled. Holds every problem that was found."""
@@ -43,7 +47,7 @@ def split_lines(text: str) -> list[str]:
 def render(diagnostic: Diagnostic, source_text: str, filename: str) -> str:
     """A diagnostic as the user sees it: place, code, message, excerpt and remedy."""
     span = diagnostic.span
-    severity = "warning" if diagnostic.code.startswith("W") else "error"
+    severity = "error" if diagnostic.is_error else "warning"
     place = f"{filename}:{span.line}:{span.column}"
     rows = [f"{place}: {severity} {diagnostic.code}: {diagnostic.message}"]
     lines, gutter = split_lines(source_text), " " * len(str(span.line))

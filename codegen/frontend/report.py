@@ -28,16 +28,17 @@ class Report:
         key = (span, code.value, message)
         if key in self._found:
             return
-        if code.value.startswith("E"):
+        diagnostic = Diagnostic(code.value, message, span, remedy)
+        if diagnostic.is_error:
             if self._errors == limits.ERRORS:
                 message = f"checking stopped after {limits.ERRORS} errors"
                 self.stop(Code.TOO_MANY_ERRORS, span, message, "fix those, then run again")
             self._errors += 1
-        self._found[key] = Diagnostic(code.value, message, span, remedy)
+        self._found[key] = diagnostic
 
     def stop(self, code: Code, span: Span, message: str, remedy: str) -> NoReturn:
         """Notes a problem that nothing can be checked past, and raises with all the errors."""
-        raise SpecError([*self._sorted("E"), Diagnostic(code.value, message, span, remedy)])
+        raise SpecError([*self._sorted(errors=True), Diagnostic(code.value, message, span, remedy)])
 
     def spend(self, steps: int, span: Span) -> None:
         """Counts work, which defs and vars can make far greater than the text."""
@@ -58,11 +59,11 @@ class Report:
     def finish(self) -> list[Diagnostic]:
         """Raises if there are errors, and otherwise gives the warnings."""
         if self._errors:
-            raise SpecError(self._sorted("E"))
-        return self._sorted("W")
+            raise SpecError(self._sorted(errors=True))
+        return self._sorted(errors=False)
 
-    def _sorted(self, severity: str) -> list[Diagnostic]:
-        found = (d for d in self._found.values() if d.code.startswith(severity))
+    def _sorted(self, *, errors: bool) -> list[Diagnostic]:
+        found = (d for d in self._found.values() if d.is_error == errors)
         return sorted(found, key=lambda d: (d.span.line, d.span.column, d.code))
 
 

@@ -42,13 +42,12 @@ def _powers(least: int, most: int) -> _Values:
 _SIZES = _between(0, 2**63 - 1)
 _COUNTS = _powers(1, 2**16)  # of programs
 _OPTIONS = {
-    "warps": _powers(1, 32),
     "stages": _between(1, 16),
     "group": _between(1, 2**16),
     "tma": _one_of((0, 1)),
     "persistent": _one_of((0, 1, 2, 4, 8, 16, 32)),
 }
-_WIDE_WARPS = {"warps": _powers(1, 16)}  # a program has 1024 threads at most, and these take 64
+_THREADS = 1024  # in a program, at most
 
 
 def usable(op: Op, plan: Plan, record: Record) -> tuple[list[Entry], list[Diagnostic]]:
@@ -112,11 +111,17 @@ def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
 
 def _choices(kernel: KernelPlan, arch: str) -> dict[str, _Values]:
     """What a config may set. The bounds are well past what the search tries."""
-    options = _OPTIONS | (_WIDE_WARPS if arch.startswith("gfx9") else {})
-    choices = {knob.key: options.get(knob.kind, _COUNTS) for knob in kernel.options}
-    for knob, tile in choosable(kernel.tiles).items():
-        choices[knob.key] = _powers(tile.least, 4 * max(tile.most, 256))
-    return choices | {f"precision {name}": _one_of(x) for name, x in kernel.precisions.items()}
+    warp = TARGETS[arch].warp if arch in TARGETS else 32
+    options, tiles = _OPTIONS | {"warps": _powers(1, _THREADS // warp)}, choosable(kernel.tiles)
+    choices = {}
+    for key, knob in kernel.knobs.items():
+        if knob.kind == "precision":
+            choices[key] = _one_of(kernel.precisions[knob.subject])
+        elif knob.kind == "tile":
+            choices[key] = _powers(tiles[knob].least, 4 * max(tiles[knob].most, 256))
+        else:
+            choices[key] = options.get(knob.kind, _COUNTS)
+    return choices
 
 
 def _misfits(

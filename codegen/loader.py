@@ -11,12 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from codegen.emit.names import public
+from codegen.emit.names import safe
 
 
 def import_op(name: str, files: Mapping[str, str]) -> Callable[..., Any]:
     """The same files give the same function, and so share its compiled kernels."""
-    return _import(public(name), tuple(files.items()))
+    return _import(safe(name), tuple(files.items()))
 
 
 @cache

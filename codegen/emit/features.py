@@ -14,7 +14,11 @@ class Feature:
     templates: tuple[str, ...]  # those that have to express it
 
 
-FEATURES: dict[str, Feature] = {}
+FEATURES = {
+    "lazy_tensors": Feature(
+        "a call on a lazily negated tensor or a zero tensor", ("launch.jinja",)
+    ),
+}
 
 
 def supported(source: str) -> set[str]:

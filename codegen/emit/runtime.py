@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -53,6 +54,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_HAS_INOUT": any(x.inout for x in op.tensors),
         "_HAS_BLOCKS": any(launch.source.blocks for launch in launches),
         "_IN_SEQUENCE": len(launches) > 1,
+        "_CALLS_LIBRARY": bool(context.get("route")),
         "_IS_SUBMISSION": "board" in context,
         "_MODES": tuple(sorted(context.get("modes", ()))),
     }
@@ -107,6 +109,8 @@ class Runtime:
         if name in printed.TABLES:
             return f"{name} = {printed.TABLES[name]()}\n"
         source = self._homes[name].definitions[name]
+        if taken := self._taken(name):
+            source = re.sub(rf"(?<![\w.]){taken}\.(?=\w)", f"_{taken}.", source)
         facts = {fact: value for fact, value in self.facts.items() if fact in source}
         if not re.search(r"\bd\.", source):
             return _plain(source, repr(facts))
@@ -115,7 +119,15 @@ class Runtime:
 
     def imports(self, name: str) -> Mapping[str, list[str]]:
         """Those of the module that defines a name."""
-        return self._homes[name].imports if name in self._homes else {}
+        found = self._homes[name].imports if name in self._homes else {}
+        taken = self._taken(name)
+        return found | {f"_{taken}": [f"import {taken} as _{taken}\n"]} if taken else found
+
+    def _taken(self, name: str) -> str | None:
+        """A standard module that has the op's name, under which callers must find the op."""
+        op, home = self.facts["_OP_NAME"], self._homes.get(name)
+        plain = home and home.imports.get(op) == [f"import {op}\n"]
+        return op if plain and op in sys.stdlib_module_names else None
 
 
 @lru_cache(maxsize=1024)

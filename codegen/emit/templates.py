@@ -81,20 +81,22 @@ class Templates:
         # Without the header, the next run would refuse to replace the file.
         return text if has_header(text) else re.sub(r"^(#!.*\n)*", rf"\g<0>{HEADER}\n", text)
 
+    def dialect(self, name: str) -> Dialect:
+        return Dialect(*(self._environment.get_template(x).module for x in (name, _OURS + name)))
+
     def _link(self, source: str, kind: Kind, facts: Mapping[str, object]) -> str:
         if kind.dialect is None:
             return link(source, Runtime(kind, facts, None))
         with _located():
-            mine, packaged = map(
-                self._environment.get_template, (kind.dialect, _OURS + kind.dialect)
-            )
+            dialect = self.dialect(kind.dialect)
             try:
-                return link(source, Runtime(kind, facts, Dialect(mine.module, packaged.module)))
+                return link(source, Runtime(kind, facts, dialect))
             except SyntaxError as error:
+                path = self._environment.get_template(kind.dialect).filename
                 problem = (
                     f"this renders invalid Python ({error.msg}): `{(error.text or '').strip()}`"
                 )
-                raise template_errors.TemplateError(f"{mine.filename}: error: {problem}") from error
+                raise template_errors.TemplateError(f"{path}: error: {problem}") from error
 
     def _lacking(self) -> dict[str, str]:
         """The error for each feature that a template in use cannot express."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from codegen.emit.names import public
+from codegen.emit.names import safe
 from codegen.emit.runtime import CONTROLS
 
 _serial = itertools.count()
@@ -47,18 +47,21 @@ def load_file(path: Path) -> ModuleType:
 
 def entry(module: ModuleType, op_name: str) -> Callable[..., Any]:
     """The function that a generated file defines for its op."""
-    function: Callable[..., Any] = getattr(module, public(op_name))
+    function: Callable[..., Any] = getattr(module, safe(op_name))
     return function
 
 
 def controls(module: ModuleType) -> Any:
-    """A generated file's interface for the tuner and the harness: see docs/runtime.md."""
-    return vars(module)[CONTROLS]
+    """A generated file's interface for the tuner and the harness: see docs/runtime.md.
+
+    A submission has none.
+    """
+    return vars(module).get(CONTROLS)
 
 
 def allocating(module: ModuleType, allocate: Callable[..., Any]) -> AbstractContextManager[None]:
     """A context in which a kernel file makes its tensors with `allocate`. Others are left alone."""
-    has_kernels = hasattr(vars(module).get(CONTROLS), "launches")
+    has_kernels = hasattr(controls(module), "launches")
     return controls(module).using(allocate=allocate) if has_kernels else nullcontext()
 
 

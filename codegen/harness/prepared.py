@@ -12,7 +12,7 @@ from codegen.ir.op import Op
 
 def entry(module: ModuleType, op: Op) -> Callable[..., Any]:
     """The op's function in any generated file. Weights pass through `prepare`, if it has one."""
-    function, prepare = modules.entry(module, op.name), getattr(module, "_with_packs", None)
+    function, prepare = modules.entry(module, op.name), _ask(module, "prepare")
     if prepare is None:
         return function
     names, wanted = Names.of(op), inspect.signature(prepare).parameters
@@ -32,4 +32,10 @@ def entry(module: ModuleType, op: Op) -> Callable[..., Any]:
 
 def refusals(module: ModuleType) -> list[str]:
     """Why the calls so far did not reach aiter."""
-    return sorted(getattr(module, "_WARNED", set()) - {getattr(module, "_EMPTY", "")})
+    return _ask(module, "refusals") or []
+
+
+def _ask(module: ModuleType, question: str) -> Any:
+    """Only the controls of a file that calls a library have an answer."""
+    method = getattr(modules.controls(module), question, None)
+    return method() if method else None

@@ -8,6 +8,7 @@ import torch
 
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config
+from codegen.runtime.facts import _CALLS_LIBRARY
 from codegen.runtime.gpu import _describe, _Gpu
 from codegen.runtime.replacing import _replacing
 
@@ -26,6 +27,16 @@ class _Controls:
     def launches(self, *tensors: Listed) -> Any:
         """The launches of a call on these tensors, by kernel."""
         return _launcher(*tensors).launches
+
+    if _CALLS_LIBRARY:
+
+        def prepare(self) -> Any:
+            """The function that lays out the weights, if there is one."""
+            return globals().get("_with_packs")
+
+        def refusals(self) -> list[str]:
+            """Why the calls so far did not reach the library."""
+            return sorted(globals()["_WARNED"] - {globals()["_EMPTY"]})
 
     def using(
         self,

@@ -7,6 +7,7 @@ _HAS_LISTS = True  # a tensor may be given as a list of its slices
 _HAS_INOUT = True
 _HAS_BLOCKS = True  # the copy engine may load a tile
 _IN_SEQUENCE = True  # there are several kernels
+_CALLS_LIBRARY = True  # such as aiter
 _IS_SUBMISSION = False
 _MODES: tuple[str, ...] = ("f16", "bf16", "i8", "fp8", "tf32", "bf16x3")  # of its products
 _USED: tuple[str, ...] = ("_argtop",)  # the run-time names that the templates' own code reads

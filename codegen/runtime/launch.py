@@ -10,7 +10,7 @@ import triton
 
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.facts import _HAS_LISTS, _IS_SUBMISSION
+from codegen.runtime.facts import _HAS_LISTS, _IS_SUBMISSION, _LACKING
 from codegen.runtime.gpu import _check_grid, _Gpu, _has
 from codegen.runtime.interpreter import _repair_interpreter
 from codegen.runtime.memory import _any_lazy, _reach
@@ -111,6 +111,8 @@ class _Launch:
             _repair_interpreter()
 
     def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> None:
+        if "lazy_tensors" in _LACKING and _any_lazy(*tensors):
+            raise RuntimeError(_LACKING["lazy_tensors"])
         if self.start:
             return self.start(tensors, scalars)
         while not self.idle:

@@ -49,6 +49,8 @@ def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 
 
 def _check_apart(name: str, tensor: torch.Tensor, others: Mapping[str, Listed]) -> None:
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
@@ -84,8 +86,6 @@ def _call_resolved(
     if _HAS_INOUT:
         tensors = {k: x for k, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
         for name in updated:
-            if given[name]._is_zerotensor():
-                raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
             _check_apart(name, given[name], {k: x for k, x in tensors.items() if k != name})
     plain = {name: _resolved(x) for name, x in given.items()}
     results = call(*plain.values())

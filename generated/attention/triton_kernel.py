@@ -759,7 +759,8 @@ def _target(arch):
 def _nearest(vendor, generation):
     """What stands in for a GPU that the table lacks: the last before it, or else the first."""
     known = [target for target in _TARGETS.values() if target.vendor == vendor]
-    return [known[0], *(target for target in known if target.generation <= generation)][-1]
+    earlier = (target for target in known if target.generation <= generation)
+    return max(earlier, key=lambda target: target.generation, default=known[0])
 
 
 def _gradient_sources(tensors):
@@ -897,6 +898,7 @@ class _Controls:
     def launches(self, *tensors):
         """The launches of a call on these tensors, by kernel."""
         return _launcher(*tensors).launches
+
 
     def using(self, gpu=None, configs=None, allocate=None):
         """A context in which calls take these for the GPU, the tuned configs and the allocator."""

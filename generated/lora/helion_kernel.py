@@ -1027,6 +1027,8 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
@@ -1059,8 +1061,6 @@ def _call_resolved(call, given, updated=()):
     """Calls with plain tensors in the place of lazy ones. Those named in `updated` are `inout`."""
     tensors = {k: x for k, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
     for name in updated:
-        if given[name]._is_zerotensor():
-            raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
         _check_apart(name, given[name], {k: x for k, x in tensors.items() if k != name})
     plain = {name: _resolved(x) for name, x in given.items()}
     results = call(*plain.values())
@@ -1129,7 +1129,8 @@ def _target(arch):
 def _nearest(vendor, generation):
     """What stands in for a GPU that the table lacks: the last before it, or else the first."""
     known = [target for target in _TARGETS.values() if target.vendor == vendor]
-    return [known[0], *(target for target in known if target.generation <= generation)][-1]
+    earlier = (target for target in known if target.generation <= generation)
+    return max(earlier, key=lambda target: target.generation, default=known[0])
 
 
 def _any_requires_grad(tensors):
@@ -1298,6 +1299,7 @@ class _Controls:
     def launches(self, *tensors):
         """The launches of a call on these tensors, by kernel."""
         return _launcher(*tensors).launches
+
 
     def using(self, gpu=None, configs=None, allocate=None):
         """A context in which calls take these for the GPU, the tuned configs and the allocator."""

@@ -365,6 +365,8 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")

@@ -1495,7 +1495,8 @@ def _target(arch):
 def _nearest(vendor, generation):
     """What stands in for a GPU that the table lacks: the last before it, or else the first."""
     known = [target for target in _TARGETS.values() if target.vendor == vendor]
-    return [known[0], *(target for target in known if target.generation <= generation)][-1]
+    earlier = (target for target in known if target.generation <= generation)
+    return max(earlier, key=lambda target: target.generation, default=known[0])
 
 
 def _check_const(table, key, value):

@@ -11,6 +11,7 @@ import torch
 import triton
 
 from codegen.harness import modules, offline
+from codegen.ir.targets import TARGETS
 
 
 def meta(*shape, dtype=torch.int32):
@@ -29,7 +30,7 @@ def main(path):
 
     triton.JITFunction.run = compile_only
     for arch, fp8 in ("gfx942", torch.float8_e4m3fnuz), ("gfx950", torch.float8_e4m3fn):
-        triton.runtime.driver.set_active(offline._driver(offline.TARGETS[arch]))
+        triton.runtime.driver.set_active(offline._driver(TARGETS[arch]))
         package.dtypes.fp8, q = fp8, meta(4, 16, 576, dtype=torch.bfloat16)
         for kv, paging in (
             (meta(64, 576, dtype=fp8), {"indptr": meta(5)}),

@@ -1,6 +1,5 @@
 """The compiler from top to bottom: read, plan, emit."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +17,6 @@ from codegen.ir.op import Op
 from codegen.planner import Plan, Trace, board_backend, make_plan, untraced
 from codegen.records import format as records
 from codegen.records.usable import usable
-
-_RECURSION = 20_000  # lowering recurses on expressions, whose depth the checker limits
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,6 @@ def _finish(
     record: records.Record,
     trace: Trace,
 ) -> Build:
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     templates = templates or Templates()
     plan = make_plan(op, trace, templates.folders)
     entries, stale = usable(op, plan, record)

@@ -8,6 +8,7 @@ from enum import IntEnum
 from functools import cache
 
 from codegen.ir.maths import Number
+from codegen.ir.operators import OPERATORS
 
 
 class Level(IntEnum):
@@ -60,6 +61,14 @@ def fill(form: str, *args: Code | str) -> Code:
     level, needs = _analyse(form, len(args))
     codes = (arg if isinstance(arg, Code) else Code(arg) for arg in args)
     return Code(form.format(*(code.at(n) for code, n in zip(codes, needs, strict=True))), level)
+
+
+def applied(op: str, args: list[Code]) -> Code:
+    """An operator as a spec spells it."""
+    row = OPERATORS[op]
+    if row.symbol and row.python:
+        return fill(row.python, *args)
+    return Code(f"{op}({', '.join(map(str, args))})")
 
 
 def number(value: Number) -> Code:

@@ -1,7 +1,8 @@
 """Prints the expressions that Python evaluates at the call: shapes, defaults and conditions."""
 
-from codegen.emit.code import Code, fill, group, number
+from codegen.emit.code import Code, applied, fill, group, number
 from codegen.emit.names import Names
+from codegen.ir.bounds import may_be_zero
 from codegen.ir.maths import Apply, Cast, Const, Expr, Symbol, Tensor, TypeIs
 from codegen.ir.operators import spellings
 from codegen.ir.types import STORED, Type
@@ -12,6 +13,14 @@ _FORMS = spellings(lambda row: row.python)
 # Python raises where these give inf or NaN, so they go through torch.
 _RAISING = {"div", "floordiv", "mod", "pow"}
 _TORCH_NAMES = {"floordiv": "floor_divide", "mod": "remainder"}
+_BY_ANY = {"floordiv": "_divide({0}, {1})", "mod": "_modulo({0}, {1})"}  # these take a divisor of 0
+
+
+def is_real(node: Expr) -> bool:
+    """Whether the host has torch work an operator out, which gives a float."""
+    if not isinstance(node, Apply):
+        return False
+    return node.op not in _FORMS or node.dtype == "f32" and node.op in _RAISING
 
 
 class Host:
@@ -31,6 +40,8 @@ class Host:
             case TypeIs(type=type, option=option):
                 return fill("{0} == {1}", self.names[type.name], TORCH_TYPES[option])
             case Cast(dtype=dtype, type=type, value=value) if type.options == (dtype,):
+                if dtype == value.dtype == "i32":
+                    return fill("({0} + 2**31) % 2**32 - 2**31", self.code(value))
                 if dtype == "f32" or value.dtype in ("i32", "i64"):
                     return self.code(value)
                 return fill("int({0})", self.code(value))
@@ -38,10 +49,20 @@ class Host:
                 return fill("torch.tensor({0}).to({1}).item()", self.code(value), self.dtype(type))
             case Apply(op=op, args=args):
                 codes = [self.code(arg) for arg in args]
-                if op in _FORMS and not (node.dtype == "f32" and op in _RAISING):
+                if op == "cdiv" and node.dtype == "f32":
+                    return fill('-_real("floor_divide", -{0}, {1})', *codes)
+                if op in _BY_ANY and node.dtype != "f32" and may_be_zero(args[1]):
+                    return fill(_BY_ANY[op], *codes)
+                if not is_real(node):
                     return fill(_FORMS[op], *codes)
                 return Code(f'_real("{_TORCH_NAMES.get(op, op)}", {", ".join(map(str, codes))})')
         raise AssertionError(f"{node} is not known at the call")
+
+    def written(self, node: Expr) -> Code:
+        """For a reader: as a spec has it."""
+        if not isinstance(node, Apply):
+            return self.code(node)
+        return applied(node.op, [self.written(arg) for arg in node.args])
 
     def shape(self, tensor: Tensor) -> str:
         return group([self.code(size).text for size in tensor.shape])

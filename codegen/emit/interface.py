@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from codegen.emit.code import group, number
 from codegen.emit.host import TORCH_TYPES, Host
 from codegen.emit.names import Names, public, safe
+from codegen.ir.limits import limits
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.op import Op, Scalar
 from codegen.ir.types import Type
@@ -56,7 +57,7 @@ class Interface:
 def describe(op: Op, names: Names) -> Interface:
     """The view that `call.jinja` lays out."""
     host = Host(names)
-    publics = _public_names(op)
+    publics, requires = _public_names(op), (*op.requires, *limits(op))
     bound: dict[Type, str] = {}
     arguments = []
     for param in op.params:
@@ -88,11 +89,11 @@ def describe(op: Op, names: Names) -> Interface:
             if b.offset > 0
         ],
         requires=[
-            (host.code(r.condition).text, repr(f"{op.name} requires {r.text}")) for r in op.requires
+            (host.code(r.condition).text, repr(f"{op.name} requires {r.text}")) for r in requires
         ],
         scalar_conditions=[
             host.code(r.condition).text
-            for r in op.requires
+            for r in requires
             if any(symbol.kind == "scalar" for symbol in find(Symbol, r.condition))
         ],
     )
@@ -121,7 +122,7 @@ def _allowed(type: Type) -> str:
 
 
 def _tensor(tensor: Tensor, public_name: str, host: Host, dtypes: str) -> Argument:
-    sizes = [host.code(size).text.replace("_cdiv(", "cdiv(") for size in tensor.shape]
+    sizes = [host.written(size).text for size in tensor.shape]
     first = f"[{sizes.pop(0)}]" if tensor.listed else ""
     return Argument(
         public=public_name,

@@ -52,6 +52,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_PREPARE": route.prepare if (route := context.get("route")) else "",
         "_HAS_LISTS": any(x.listed for x in op.tensors),
         "_HAS_INOUT": any(x.inout for x in op.tensors),
+        "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
         "_HAS_BLOCKS": any(launch.source.blocks for launch in launches),
         "_IN_SEQUENCE": len(launches) > 1,
         "_CALLS_LIBRARY": bool(context.get("route")),

@@ -1,5 +1,6 @@
 """Reads a spec: text to syntax tree to Math IR. Every fault in a spec's text is found here."""
 
+import sys
 from collections.abc import Mapping
 
 from codegen.diagnostics import Diagnostic
@@ -7,6 +8,8 @@ from codegen.frontend.check import check
 from codegen.frontend.parser import parse
 from codegen.frontend.report import Report
 from codegen.ir.op import Op
+
+_RECURSION = 20_000  # analyses and lowering recurse on expressions, whose depth is limited here
 
 
 def read_op(
@@ -16,6 +19,7 @@ def read_op(
 
     `overrides` replaces the values of consts; a name that is not one of this op's is ignored.
     """
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     report = Report()
     op = check(parse(text, report), overrides or {}, report)
     return op, report.finish()

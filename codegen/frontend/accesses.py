@@ -6,9 +6,9 @@ from typing import Literal
 
 from codegen.diagnostics import Span
 from codegen.frontend.codes import Code
-from codegen.frontend.polynomial import Polynomial, polynomial
 from codegen.frontend.ranges import Indices
 from codegen.frontend.report import Report, listing
+from codegen.ir.algebra import Form, polynomial
 from codegen.ir.maths import Expr, Index, Tensor
 from codegen.ir.walk import flatten, ordered
 
@@ -102,10 +102,10 @@ def _carrying_loop(read: Access, store: Access) -> Index | None:
 def _advances(subscript: Expr, loop: Index) -> bool:
     """Whether no two iterations of `loop` give the subscript the same value."""
 
-    def varying(value: Polynomial) -> set[Expr]:
+    def varying(value: Form) -> set[Expr]:
         return {
             unknown
-            for unknown in value.unknowns
+            for unknown in value.atoms
             if any(index.order >= loop.order or index.role == "axis" for index in unknown.free)
         }
 

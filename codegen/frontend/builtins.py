@@ -8,6 +8,7 @@ from codegen.frontend.context import Context
 from codegen.ir import build
 from codegen.ir.maths import Expr, Index, Number
 from codegen.ir.operators import AXIS_FUNCTIONS, FUNCTIONS
+from codegen.ir.ranges import is_data, wrapped
 from codegen.ir.types import TYPES
 
 CONSTANTS: dict[str, Number] = {"inf": math.inf, "true": True, "false": False}
@@ -39,4 +40,5 @@ def _ranked(call: syntax.Call, axis: Index, args: list[Expr], context: Context) 
         remedy = "cast the value with `i32(...)` or `f32(...)`"
         context.report.add(Code.WIDE_RANKING, call.args[0].span, message, remedy)
         return None
+    body = wrapped(body) if body.dtype == "i32" and is_data(body) else body
     return build.rank("top" if op == "top" else "argtop", axis, body, rank)

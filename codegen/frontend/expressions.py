@@ -14,6 +14,7 @@ from codegen.frontend.scope import Entry
 from codegen.ir import build
 from codegen.ir.maths import Const, Expr, Index, Load, Tensor, TypeIs
 from codegen.ir.operators import AXIS_FUNCTIONS, BINARY, FUNCTIONS, UNSIGNED
+from codegen.ir.ranges import wrapped
 from codegen.ir.types import TYPES, Type
 
 Item = TypeVar("Item")
@@ -256,7 +257,7 @@ def _cast(node: syntax.Call, type: Type, operand: Expr, context: Context) -> Exp
     if context.place.on_host and type.options != (type.compute,):
         context.refuse(node.span, f"a cast to `{type.name}`")
         return None
-    return build.cast(type, operand)
+    return wrapped(operand) if type.name == operand.dtype == "i32" else build.cast(type, operand)
 
 
 def _axis_call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:

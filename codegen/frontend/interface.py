@@ -10,10 +10,10 @@ from codegen.frontend.constants import in_range
 from codegen.frontend.context import DEFAULT, REQUIRE, SHAPE, Context
 from codegen.frontend.definitions import define
 from codegen.frontend.measure import value_at
-from codegen.frontend.polynomial import polynomial
 from codegen.frontend.report import listing, suggest
 from codegen.frontend.scope import Kind
 from codegen.ir import build
+from codegen.ir.algebra import polynomial
 from codegen.ir.maths import Expr, Number, Symbol, Tensor
 from codegen.ir.op import Binding, Op, Require, Scalar
 from codegen.ir.types import STORED, TYPES, Type
@@ -90,7 +90,7 @@ def _bind_sizes(spec: syntax.Spec, inputs: list[Tensor], context: Context) -> tu
     found: dict[str, Binding] = {}
     for tensor in inputs:
         for dim, extent in enumerate(map(polynomial, tensor.shape)):
-            for size in extent.unknowns:
+            for size in extent.atoms:
                 offset = (extent - polynomial(size)).constant
                 if isinstance(size, Symbol) and offset is not None:
                     earlier = found.get(size.name)

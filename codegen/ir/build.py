@@ -57,6 +57,11 @@ def cast(type: Type, node: Expr) -> Expr:
     return Cast(type.compute, type, convert(node, "f32") if type.compute == "f32" else node)
 
 
+def whole_number(node: Expr) -> Expr:
+    """An i64 as an i32, which only a cast or a store wraps."""
+    return Apply("i32", "same", (node,))
+
+
 def common(nodes: Iterable[Expr], least: Compute = "i32") -> Compute:
     """The narrowest type that holds all of `nodes`."""
     return max([least, *(node.dtype for node in nodes)], key=WIDENING.index)

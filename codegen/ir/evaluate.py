@@ -35,5 +35,7 @@ def _value(
         case Cast(dtype=dtype, type=type), [int() | float() as x] if type.options == (dtype,):
             if dtype == "f32":
                 return float(x)
+            if dtype == "i32" and isinstance(x, int):
+                return (x + 2**31) % 2**32 - 2**31
             return int(x) if math.isfinite(x) else None
     return None

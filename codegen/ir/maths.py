@@ -110,6 +110,7 @@ class Index(Expr):
     span: Span = Span()
     namesake: int = 1
     variant: str = ""
+    aligned: bool = False  # `lo` is a multiple of its tile size, unless the range is empty
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -146,6 +147,7 @@ class Tensor:
     listed: bool = False
     comment: str = field(default="", compare=False)
     span: Span = field(default=Span(), compare=False)
+    most: Expr | None = None  # of a pass's own tensor: its elements lie from 0 to this
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,6 +331,7 @@ class Kernel:
     guard: Expr | None = None
     comment: str = ""
     span: Span = Span()
+    filters: tuple[Expr, ...] = ()  # what its stores test, in the place of `positions`
     origin: str | None = None  # for a kernel that a pass made, the one whose `schedule` it follows
     # Each element that the spec reads or stores to, and where it says so. Passes leave these alone.
     sites: tuple[tuple[Load, Span], ...] = field(default=(), compare=False)

@@ -211,7 +211,10 @@ _INTERNAL = {
     "ceil_quotient": Operator(
         2, "number", triton="tl.cdiv({0}, {1})", helion="({0} + {1} - 1) // {1}"
     ),
+    # An i32 is a whole number, so this takes one from an i64 without wrapping it.
+    "same": Operator(1, "number", **_in_kernels("{0}")),
     "exact_div": Operator(2, "float", **_in_kernels("_exact_div({0}, {1})")),
+    "float_floordiv": Operator(2, "float", **_in_kernels("_float_floordiv({0}, {1})")),
     "float_mod": Operator(2, "float", **_in_kernels("_float_mod({0}, {1})")),
     "sortable": Operator(1, "float", **_in_kernels("_sortable({0})")),
     "unsortable": Operator(1, "number", **_in_kernels("_unsortable({0})")),

@@ -128,6 +128,7 @@ class Access(Value):
     tensor: Tensor
     bounds: tuple[Lane | None, ...]
     corner: tuple[Value, ...] = ()
+    indices: frozenset[Index] = frozenset()  # that its address moves with
 
     @property
     def subscripts(self) -> tuple[Value, ...]:
@@ -197,6 +198,7 @@ class Program:
 
     grid: tuple[Counter, ...]
     body: tuple[Step, ...]
+    reach: Expr | None = None  # besides its tensors, what the type of offsets must hold
 
 
 Kind = TypeVar("Kind", bound=Value)

@@ -140,13 +140,13 @@ def substitute(root: Expr, index: Index, value: Expr) -> Expr:
     An axis that would bind part of `value` is renamed. A scan along `index` runs along `value`
     instead, which must then be an axis.
     """
-    brought = _reach(value)
+    brought = reached(value)
 
     @cache
     def visit(node: Expr) -> Expr:
         if node is index:
             return value
-        if index not in _reach(node):
+        if index not in reached(node):
             return node
         if isinstance(node, Over) and node.axis is index and not node.keeps_axis:
             return _changed(node, visit, in_scope=False)
@@ -158,9 +158,9 @@ def substitute(root: Expr, index: Index, value: Expr) -> Expr:
     return visit(root)
 
 
-def _reach(node: Expr) -> frozenset[Index]:
+def reached(node: Expr) -> frozenset[Index]:
     """The indices that a value varies with, directly or through ranges."""
-    return node.free.union(*(_reach(end) for index in node.free for end in index.operands))
+    return node.free.union(*(reached(end) for index in node.free for end in index.operands))
 
 
 def _renamed(node: Over, taken: set[Index]) -> Over:
@@ -219,4 +219,5 @@ def map_kernel(kernel: Kernel, rewrite: Rewrite) -> Kernel:
             Positions(indices(p.indices), p.ids, rewrite(p.value)) for p in kernel.positions
         ),
         guard=kernel.guard and rewrite(kernel.guard),
+        filters=tuple(map(rewrite, kernel.filters)),
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from codegen.ir.bounds import linear
+from codegen.ir.algebra import linear
 from codegen.ir.build import known
 from codegen.ir.maths import Expr, For, Index, Kernel, Rank, Store, Tensor
 from codegen.ir.op import Op

@@ -10,7 +10,7 @@ from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Reduce, Scan, Tenso
 from codegen.ir.types import Type
 from codegen.ir.walk import ordered
 from codegen.library.definitions import Definition, is_unit
-from codegen.library.terms import Algebra, Term
+from codegen.library.terms import Algebra, Term, serial
 
 Scope = Mapping[Index, Term]
 
@@ -114,7 +114,7 @@ class Normaliser:
                 return algebra.multiply(first, algebra.atom("sigmoid", first))
             case "gt" | "ge":
                 return algebra.atom("lt" if op == "gt" else "le", last, first)
-        return algebra.atom(op, *(sorted(args, key=_serial) if op in _COMMUTATIVE else args))
+        return algebra.atom(op, *(sorted(args, key=serial) if op in _COMMUTATIVE else args))
 
     def _is_empty_unless(self, test: Expr, value: Term, scope: Scope) -> bool:
         """Whether `value` is a multiple of a sum that has no terms where `test` fails."""
@@ -211,10 +211,6 @@ def to_expr(value: Term) -> Expr:
     total = chain("add", (product(mul) for mul in value.args if mul.args), 0)
     offset = sum(mul.data for mul in value.args if not mul.args)
     return apply("add" if offset > 0 else "sub", total, abs(offset)) if offset else total
-
-
-def _serial(term: Term) -> int:
-    return term.serial
 
 
 def _loads(total: Term) -> set[object]:

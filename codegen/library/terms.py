@@ -11,6 +11,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from codegen.ir.algebra import Polynomial
+
 _MOST_PRODUCTS = 24
 _MOST_FACTORS = 24
 
@@ -32,9 +34,14 @@ class Term:
     on_host: bool
 
     @property
+    def form(self) -> Polynomial[Term]:
+        """A value, to calculate with."""
+        return Polynomial.of((mul.args, mul.data) for mul in self.args)
+
+    @property
     def constant(self) -> float | None:
         """The number that a value is, if it is one."""
-        return None if any(mul.args for mul in self.args) else sum(mul.data for mul in self.args)
+        return self.form.constant
 
     @property
     def alone(self) -> Term | None:
@@ -42,6 +49,10 @@ class Term:
         if len(self.args) == 1 and self.args[0].data == 1 and len(self.args[0].args) == 1:
             return self.args[0].args[0]
         return None
+
+
+def serial(term: Term) -> int:
+    return term.serial
 
 
 def atoms(root: Term) -> Iterator[Term]:
@@ -66,33 +77,31 @@ class Algebra:
     def _make(
         self, kind: str, args: Iterable[Term], data: Hashable = None, bound: Term | None = None
     ) -> Term:
-        args, serial = tuple(args), len(self._terms)
-        key = (kind, args, data, bound) if kind != "var" else serial
+        args, place = tuple(args), len(self._terms)
+        key = (kind, args, data, bound) if kind != "var" else place
         if key not in self._terms:
-            free = frozenset([serial] if kind == "var" else []).union(*(a.free for a in args))
+            free = frozenset([place] if kind == "var" else []).union(*(a.free for a in args))
             free -= bound.free if bound else set()
             on_host = kind in ("add", "mul", "reciprocal", "host") and all(a.on_host for a in args)
-            self._terms[key] = Term(kind, args, data, bound, serial, free, on_host)
+            self._terms[key] = Term(kind, args, data, bound, place, free, on_host)
         return self._terms[key]
 
-    def _collect(self, products: Iterable[tuple[float, Iterable[Term]]]) -> Term:
-        totals: dict[tuple[Term, ...], float] = {}
-        for coefficient, factors in products:
-            key = tuple(sorted(factors, key=lambda term: term.serial))
-            totals[key] = totals.get(key, 0) + coefficient
-            if len(key) > _MOST_FACTORS or not abs(totals[key]) < 2**63:
-                raise TooLarge
-        muls = [self._make("mul", k, int(c) if c == int(c) else c) for k, c in totals.items() if c]
-        if len(muls) > _MOST_PRODUCTS:
+    def _value(self, form: Polynomial[Term]) -> Term:
+        large = any(not abs(c) < 2**63 for c in form.terms.values())
+        if large or form.degree > _MOST_FACTORS or len(form.terms) > _MOST_PRODUCTS:
             raise TooLarge
-        return self._make("add", sorted(muls, key=lambda term: term.serial))
+        muls = [
+            self._make("mul", sorted(factors, key=serial), int(c) if c == int(c) else c)
+            for factors, c in form.terms.items()
+        ]
+        return self._make("add", sorted(muls, key=serial))
 
     def number(self, value: float) -> Term:
-        return self._collect([(value, ())])
+        return self._value(Polynomial.number(value))
 
     def product(self, factors: Iterable[Term], coefficient: float = 1) -> Term:
         """The value that is a product of atoms."""
-        return self._collect([(coefficient, factors)])
+        return self._value(Polynomial.of([(factors, coefficient)]))
 
     def atom(self, kind: str, *args: Term, data: Hashable = None, var: Term | None = None) -> Term:
         return self.product([self._make(kind, args, data, var)])
@@ -104,16 +113,15 @@ class Algebra:
         return var
 
     def add(self, *values: Term) -> Term:
-        return self._collect((mul.data, mul.args) for value in values for mul in value.args)
+        return self._value(sum((value.form for value in values), Polynomial.number(0)))
 
     def subtract(self, a: Term, b: Term) -> Term:
-        return self.add(a, self.multiply(b, self.number(-1)))
+        return self._value(a.form - b.form)
 
     def multiply(self, *values: Term) -> Term:
         result = self.number(1)
         for value in values:
-            pairs = ((a, b) for a in result.args for b in value.args)
-            result = self._collect((a.data * b.data, a.args + b.args) for a, b in pairs)
+            result = self._value(result.form * value.form)
         return result
 
     def reciprocal(self, value: Term) -> Term:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.maths import Expr, Kernel, Load, Tensor
 from codegen.ir.tile import Access, Loop, Step, Write
-from codegen.ir.walk import map_kernel, rewriter
+from codegen.ir.walk import find, map_kernel, rewriter, writes
 
 
 def overwritten(program: tile.Program) -> list[Tensor]:
@@ -13,6 +13,12 @@ def overwritten(program: tile.Program) -> list[Tensor]:
     found: list[Tensor] = []
     _scan(program.body, set(), [], found)
     return list(dict.fromkeys(found))
+
+
+def deciding(kernel: Kernel) -> list[Tensor]:
+    """The tensors that a kernel writes, and that also decide which of its iterations there are."""
+    loaded = [load.tensor for load in find(Load, *kernel.parallel, *kernel.filters)]
+    return [tensor for tensor in writes(kernel) if tensor in loaded]
 
 
 def read_copies(kernel: Kernel, copies: dict[Tensor, Tensor]) -> Kernel:
@@ -36,18 +42,18 @@ def _scan(
             case tile.Assign(args=(Access() as read,)):
                 if read.tensor in written or not all(_keeps_ahead(read, loop) for loop in loops):
                     found.append(read.tensor)
-            case Loop(counter=counter) if counter.index.role == "axis":
+            case Loop(counter=counter) if counter.index.role != "parallel":
                 _scan(step.body, written, [*loops, step], found)
             case _:
-                # The language keeps the iterations of `parallel` and `for` apart.
+                # The language keeps the iterations of `parallel` apart.
                 _scan(step.body, written, loops, found)
 
 
 def _keeps_ahead(read: Access, loop: Loop) -> bool:
-    """Whether each tile of a loop writes only the elements that it has itself just read."""
+    """Whether no iteration of a loop reads what an earlier one wrote."""
     targets = (step.args[0] for step in tile.steps(loop.body) if isinstance(step, Write))
-    return all(
-        target.subscripts == read.subscripts and loop.counter.values in read.subscripts
-        for target in targets
-        if isinstance(target, Access) and target.tensor == read.tensor
-    )
+    written = [x.subscripts for x in targets if isinstance(x, Access) and x.tensor == read.tensor]
+    if loop.counter.index.role == "for":
+        # The checker has seen to a read that moves with it. Any other was named before the loop.
+        return not written or loop.counter.index in read.indices
+    return all(at == read.subscripts and loop.counter.values in at for at in written)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
-from codegen.ir.bounds import at_most, below, length, linear, simplify
-from codegen.ir.build import apply, chain, known
+from codegen.ir.algebra import linear
+from codegen.ir.bounds import at_most, below, length, simplify
+from codegen.ir.build import apply, chain, convert, known
 from codegen.ir.derived import Across, Even, TileStart, drivers, label, lanes
 from codegen.ir.maths import Apply, Expr, Index, Symbol
+from codegen.ir.ranges import Width, may_wrap, width
 from codegen.ir.walk import find, flatten, nodes, ordered, rewriter
 from codegen.plan.tiles import Tile
 
@@ -19,14 +21,16 @@ class Masks:
 
     def hull(self, index: Index) -> tuple[Expr, Expr]:
         """The range that covers an index in every lane of the tiles that it varies with."""
-        return self.extreme("min", index.lo), self.extreme("max", index.hi)
+        wide = width(index) is Width.WIDE
+        return self.extreme("min", index.lo, wide), self.extreme("max", index.hi, wide)
 
-    def extreme(self, op: str, node: Expr) -> Expr:
+    def extreme(self, op: str, node: Expr, wide: bool = False) -> Expr:
         """The `min` or `max` of an integer over the real lanes of the current tiles."""
         if not lanes(node):
             return node
         slopes = _slopes(node)
         if slopes is None:
+            node = convert(node, "i64") if wide else node
             return Across(node.dtype, op, node)
         ends: dict[Expr, Expr] = {x: x for x in nodes(node) if not lanes(x)}
         for index, rising in slopes.items():
@@ -109,13 +113,11 @@ class Masks:
         return [*parts, (lo, middle, True), (middle, hi, False)]
 
 
-def guards(subscript: Expr, safe: Expr, size: Expr) -> list[Expr]:
-    """The test that keeps a subscript inside its dimension, unless it is certain to pass.
-
-    It is made on `safe`, the same subscript in a form that cannot overflow.
-    """
-    ends = [] if at_most(0, subscript) else [apply("ge", safe, 0)]
-    ends += [] if below(subscript, size) else [apply("lt", safe, size)]
+def guards(subscript: Expr, size: Expr) -> list[Expr]:
+    """The test that keeps a subscript inside its dimension, unless it is certain to pass."""
+    exact = not may_wrap(subscript)
+    ends = [] if exact and at_most(0, subscript) else [apply("ge", subscript, 0)]
+    ends += [] if exact and below(subscript, size) else [apply("lt", subscript, size)]
     return [chain("and", ends, True)] if ends else []
 
 
@@ -125,7 +127,7 @@ def _chunked(index: Index, size: Expr) -> Expr | None:
     ends = [end for end in flatten("min", index.hi) if not at_most(full, end)]
     if not step or len(ends) != 1 or not ends[0].sized or index.fixed:
         return None
-    aligned = all(times % int(step) == 0 for times in linear(index.lo).values())
+    aligned = all(times % int(step) == 0 for times in linear(index.lo).terms.values())
     return ends[0] if aligned and below(index.lo, ends[0]) else None
 
 

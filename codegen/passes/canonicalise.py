@@ -5,11 +5,13 @@ from collections import Counter
 from dataclasses import replace
 
 from codegen.ir.bounds import below, length
-from codegen.ir.build import apply, const, convert, reduce
+from codegen.ir.build import apply, const, convert, reduce, whole_number
 from codegen.ir.derived import drivers
 from codegen.ir.evaluate import evaluate
-from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, State, Symbol
+from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, State
 from codegen.ir.op import Op
+from codegen.ir.ranges import range_of
+from codegen.ir.types import TYPES, Type
 from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
 from codegen.passes.common import Factor, factors, partition, product, rewrite_op
 
@@ -48,10 +50,22 @@ def _simplify(node: Expr) -> Expr:
     match node:
         case Reduce(op="sum"):
             return _hoist(node)
+        case Reduce(op="max" | "min", dtype="i32") if not range_of(node.body).is_i32:
+            return _wide_extreme(node)
         case Apply(dtype="f32") | Cast(dtype="f32") if node.on_host:
             value = evaluate(node)
             return node if value is None else const(float(value))
     return node
+
+
+def _wide_extreme(node: Reduce) -> Expr:
+    """Its terms may lie beyond the limit of i32, which is then its value only if it has none."""
+    axis, limits = node.axis, TYPES["i32"].values
+    found: Expr = reduce(node.op, axis, convert(node.body, "i64"))
+    if not below(axis.lo, axis.hi):
+        empty = limits[0 if node.op == "max" else -1]
+        found = apply("where", apply("lt", axis.lo, axis.hi), found, empty)
+    return whole_number(found)
 
 
 def _hoist(node: Reduce) -> Expr:
@@ -74,5 +88,8 @@ def _hoist(node: Reduce) -> Expr:
 def _finite(part: Factor) -> bool:
     value = evaluate(part.value)
     if value is None:
-        return isinstance(part.value, Symbol) and not part.divides
+        match part:
+            case Factor(Cast(type=Type(name="f32"), value=inner), divides=False):
+                return inner.dtype != "f32"
+        return False
     return math.isfinite(value) and (value != 0 or not part.divides)

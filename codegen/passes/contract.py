@@ -158,6 +158,7 @@ def _can_start(dot: Dot, value: Expr) -> bool:
     """Not when `value` would drag the dot into a loop, or out of one that they could share."""
     return (
         known(dot.start) == 0
+        and (dot.dtype == "f32" or isinstance(value, Dot))  # an integer one has only 32 bits
         and lanes(value) == lanes(dot)
         and value.free <= dot.free
         and dot.axis not in value.free

@@ -26,12 +26,10 @@ def expand_node(node: Expr) -> Expr:
             return apply("exp2", apply("mul", x, _LOG2_E))
         case Apply(op="pow", args=(base, exponent)):
             return _power(base, known(exponent)) or node
-        case Apply(dtype="f32", op="floordiv", args=(a, b)):
-            return apply("floor", _exact(a, b))
+        case Apply(dtype="f32", op="floordiv" | "mod" as op):
+            return replace(node, op=f"float_{op}")
         case Apply(dtype="f32", op="cdiv", args=(a, b)):
-            return apply("neg", apply("floor", _exact(apply("neg", a), b)))
-        case Apply(dtype="f32", op="mod"):
-            return replace(node, op="float_mod")
+            return apply("neg", expand_node(apply("floordiv", apply("neg", a), b)))
         # A GPU's quotient can be an ulp short, which shows when it is rounded to an integer.
         case Apply(op="floor" | "round", args=(Apply(op="div", args=(a, b)),)):
             return replace(node, args=(_exact(a, b),))

@@ -1,12 +1,16 @@
 """Derives the one-pass softmax."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
-from codegen.ir.build import apply, const, known, reduce
+from codegen.ir.bounds import positive_sizes
+from codegen.ir.build import apply, chain, const, known, reduce
 from codegen.ir.derived import Weight
-from codegen.ir.maths import Apply, Cast, Expr, Reduce, Scan, Symbol
+from codegen.ir.maths import Apply, Cast, Expr, Kernel, Reduce, Scan, Symbol
 from codegen.ir.op import Op
-from codegen.passes.common import Factor, factors, partition, product, rewrite_op
+from codegen.ir.walk import find, map_kernel, rewriter, stores
+from codegen.passes.common import Factor, factors, partition, product
 
 
 def online(op: Op) -> Op:
@@ -15,7 +19,16 @@ def online(op: Op) -> Op:
     A softmax that is a factor of a sum over its axis becomes a Weight, and that sum takes one
     pass. Any other is computed from its maximum and total, in a second pass.
     """
-    return rewrite_op(rewrite_op(op, _one_pass), _two_passes)
+    return replace(op, kernels=tuple(map(_kernel, op.kernels)))
+
+
+def _kernel(kernel: Kernel) -> Kernel:
+    # No store is made if one of these sizes is 0.
+    covered = [frozenset().union(*(at.free for at in x.subscripts)) for x in stores(kernel)]
+    sizes = set.intersection(*(positive_sizes([*kernel.parallel, *x]) for x in covered))
+    for rule in (_one_pass, _two_passes):
+        kernel = map_kernel(kernel, rewriter(partial(rule, sizes)))
+    return kernel
 
 
 def _shifted(weight: Weight, top: Expr) -> Expr:
@@ -25,12 +38,18 @@ def _shifted(weight: Weight, top: Expr) -> Expr:
     return apply("exp", difference if unscaled else apply("mul", difference, weight.scale))
 
 
-def _weight(node: Scan | Reduce) -> Weight:
+def _weight(node: Scan | Reduce, positive: set[Expr]) -> Weight:
     """A positive factor is applied after the maximum is subtracted, which saves a multiply."""
     scale, rest = partition(factors(node.body), lambda part: _positive(part.value))
     if not scale:
         return Weight("f32", "weight", node.axis, node.body, const(1.0))
-    return Weight("f32", "weight", node.axis, product(rest, "f32"), product(scale, "f32"))
+    body, factor = product(rest, "f32"), product(scale, "f32")
+    sizes = [x for x in find(Symbol, factor) if x.value is None and x not in positive]
+    if sizes:  # where one is 0 the factor is not positive, and stays in the body
+        usual = chain("and", (apply("gt", size, 0) for size in sizes), True)
+        body = apply("mul", body, apply("where", usual, 1.0, factor))
+        factor = apply("where", usual, factor, 1.0)
+    return Weight("f32", "weight", node.axis, body, factor)
 
 
 def _positive(node: Expr) -> bool:
@@ -50,14 +69,14 @@ def _divisor(weight: Weight) -> Expr:
     return apply("where", apply("eq", total, 0.0), 1.0, total)
 
 
-def _one_pass(node: Expr) -> Expr:
+def _one_pass(positive: set[Expr], node: Expr) -> Expr:
     if not (isinstance(node, Reduce) and node.op == "sum"):
         return node
     parts = factors(node.body)
     for at, part in enumerate(parts):
         match part:
             case Factor(Scan(op="softmax", axis=node.axis) as softmax, divides=False):
-                weight = _weight(softmax)
+                weight = _weight(softmax, positive)
                 body = product([Factor(weight), *parts[:at], *parts[at + 1 :]], "f32")
                 return apply(
                     "div", reduce("sum", node.axis, body, node.precision), _divisor(weight)
@@ -65,10 +84,10 @@ def _one_pass(node: Expr) -> Expr:
     return node
 
 
-def _two_passes(node: Expr) -> Expr:
+def _two_passes(positive: set[Expr], node: Expr) -> Expr:
     if not (isinstance(node, Scan | Reduce) and node.op in ("softmax", "logsumexp")):
         return node
-    weight = _weight(node)
+    weight = _weight(node, positive)
     top = reduce("max", node.axis, weight.body)
     if node.op == "softmax":
         return apply("div", _shifted(weight, top), _divisor(weight))

@@ -56,7 +56,8 @@ def _declare(op: Op, ids: Tensor, group: Index) -> tuple[Op, _Sorted]:
         ("starts", length(group)),
         ("counts", length(group)),
     ):
-        made.append(Tensor(tensor_name(op, f"{ids.name}_{role}"), "tmp", TYPES["i32"], (size,)))
+        name = tensor_name(op, f"{ids.name}_{role}")
+        made.append(Tensor(name, "tmp", TYPES["i32"], (size,), most=_count(ids)))
         op = replace(op, tensors=(*op.tensors, made[-1]))
     return op, _Sorted(*made)
 
@@ -161,5 +162,7 @@ def _filtered(kernel: Kernel) -> Kernel:
     def untile(node: Expr) -> Expr:
         return replace(node, by=None) if isinstance(node, Index) and node.order in untiled else node
 
-    guarded = replace(kernel, body=tuple(map(guard, kernel.body)), positions=())
+    guarded = replace(
+        kernel, body=tuple(map(guard, kernel.body)), positions=(), filters=tuple(matches)
+    )
     return map_kernel(guarded, rewriter(untile))

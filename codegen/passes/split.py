@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from codegen.ir.bounds import length
-from codegen.ir.build import apply, const, known, load, reduce
+from codegen.ir.build import apply, const, known, load, reduce, whole_number
 from codegen.ir.derived import part_count, tile_size, weight_of
 from codegen.ir.maths import (
     Expr,
@@ -21,6 +21,7 @@ from codegen.ir.maths import (
     Tensor,
 )
 from codegen.ir.op import Op
+from codegen.ir.ranges import is_data, range_of
 from codegen.ir.types import TYPES
 from codegen.ir.walk import (
     find,
@@ -99,7 +100,9 @@ class _Stage:
         lo = apply("mul", self._part, share)
         lo = lo if known(axis.lo) == 0 else apply("add", axis.lo, lo)
         hi = apply("min", apply("add", lo, share), axis.hi)
-        self._own = replace(axis, lo=lo, hi=hi, split=None)
+        if aligned := known(axis.lo) == 0 and is_data(axis.hi):
+            lo = apply("min", lo, length(axis))  # which fits in as few bits as the range
+        self._own = replace(axis, lo=lo, hi=hi, split=None, aligned=aligned)
         self._stores: dict[Expr, Store] = {}
 
         merged: dict[Expr, Expr] = {node: self._merge(node) for node in ready}
@@ -158,11 +161,13 @@ class _Stage:
             sizes = [length(index) for index in along]
             name = tensor_name(self.op, f"{self._whole.name}_{node.op}")
             shape = (*sizes[:outer], self._count, *sizes[outer:])
-            tensor = Tensor(name, "tmp", TYPES[node.dtype], shape)
+            wide = node.dtype == "i32" and not range_of(node).is_i32
+            tensor = Tensor(name, "tmp", TYPES["i64" if wide else node.dtype], shape)
             self.op = replace(self.op, tensors=(*self.op.tensors, tensor))
             share = replace(node, axis=self._own, body=self._narrow(node.body))
             self._stores[node] = Store(tensor, (*at[:outer], self._part, *at[outer:]), share)
-        return load(self._stores[node].tensor, *at[:outer], self._parts, *at[outer:])
+        shares = load(self._stores[node].tensor, *at[:outer], self._parts, *at[outer:])
+        return shares if shares.dtype == node.dtype else whole_number(shares)
 
 
 def _only_merges(kernel: Kernel) -> bool:

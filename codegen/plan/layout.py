@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from codegen.diagnostics import Diagnostic, SpecError
-from codegen.ir.bounds import at_most, linear, widest
+from codegen.ir.algebra import linear
+from codegen.ir.bounds import at_most, widest
 from codegen.ir.build import apply, known
 from codegen.ir.derived import WORKER, Dot, Nth, drivers, is_lane, label, lanes, tile_size
 from codegen.ir.maths import Expr, Index, Kernel, Over, State, Symbol
@@ -63,7 +64,7 @@ def lay_out(op: Op, kernel: Kernel) -> Layout:
 
 def _growing(indices: tuple[Index, ...]) -> frozenset[Index]:
     lengths = (linear(apply("sub", index.hi, index.lo)) for index in indices)
-    terms = (term for length in lengths for term, slope in length.items() if slope > 0)
+    terms = (term for length in lengths for term in length.atoms if length.terms[term,] > 0)
     return frozenset(term for term in terms if isinstance(term, Index))
 
 

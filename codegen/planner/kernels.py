@@ -11,7 +11,7 @@ from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, roots
 from codegen.lower.accumulators import shield
-from codegen.lower.hazards import overwritten, read_copies
+from codegen.lower.hazards import deciding, overwritten, read_copies
 from codegen.lower.prefetch import prefetch
 from codegen.lower.program import lower
 from codegen.lower.renumber import mark_renumbering
@@ -44,17 +44,17 @@ def plan_kernels(written: Op, trace: Trace = untraced) -> Plan:
 
 def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
     copies: dict[Tensor, Tensor] = {}
+    unsafe = deciding(kernel)
     while True:
+        for tensor in unsafe:
+            name = tensor_name(op, f"{tensor.name}_before")
+            copies[tensor] = replace(tensor, name=name, role="tmp")
+        kernel = read_copies(kernel, copies)
         layout = lay_out(op, kernel)
         tiles = plan_tiles(kernel, layout)
         program = lower(kernel, layout, tiles)
         if not (unsafe := overwritten(program)):
             break
-        for tensor in unsafe:
-            copies[tensor] = replace(
-                tensor, name=tensor_name(op, f"{tensor.name}_before"), role="tmp"
-            )
-        kernel = read_copies(kernel, copies)
     program = mark_renumbering(shield(prefetch(program)))
     modes = {dot.product: mode_of(dot.product) for dot in find(Dot, *roots(kernel))}
     part = next((index for index in kernel.parallel if index.split), None)

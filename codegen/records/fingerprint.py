@@ -71,6 +71,9 @@ def _number(roots: list[Expr]) -> tuple[dict[Expr, int], list[_Form]]:
             stack += [node, *reversed(waiting)]
             continue
         operands = tuple(numbers[operand] for operand in form.operands)
+        if isinstance(node, maths.Cast) and node.type.name == node.value.dtype:
+            numbers[node] = operands[0]  # version 1 has no node for `i32` of an i32
+            continue
         key = (type(node), node.dtype, form.word, form.detail, operands)
         numbers[node] = distinct.setdefault(key, len(forms))
         if numbers[node] == len(forms):

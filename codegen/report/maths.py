@@ -3,22 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from codegen.emit.code import Code, fill, number
+from codegen.emit.code import Code, applied, fill, number
 from codegen.ir import maths
 from codegen.ir.maths import Expr, For, Index, Kernel, Let, Statement, Store, Tensor
 from codegen.ir.op import Op
-from codegen.ir.operators import OPERATORS
 from codegen.ir.walk import find, nodes, ordered, roots, statements
 
 _SHORT = 40  # a value that is used twice gets a line of its own if it is longer
 _LONG = 160
-
-
-def applied(op: str, args: list[Code]) -> Code:
-    row = OPERATORS.get(op)
-    if row and row.symbol and row.python:  # a spec spells these as Python does
-        return fill(row.python, *args)
-    return Code(f"{op}({listed(args)})")
 
 
 def listed(items: Iterable[object]) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from codegen.emit.code import Code, Level, number
+from codegen.emit.code import Code, Level, applied, number
 from codegen.emit.names import Names
 from codegen.ir import tile
 from codegen.ir.tile import Access, Counter, Program, Step, Value, Variable
-from codegen.report.maths import applied, expression, listed
+from codegen.report.maths import expression, listed
 
 _LONGEST_INLINED = 60
 

@@ -155,13 +155,19 @@ def _where(condition: Value, a: Value, b: Value) -> torch.Tensor:
 
 def _floordiv(a: Value, b: Value) -> torch.Tensor:
     a, b = _tensor(a), _tensor(b)
-    if a.is_floating_point():
-        return torch.floor(a / b)
+    if a.is_floating_point():  # it jumps at each multiple, so it takes the f32 that kernels have
+        return torch.floor_divide(_cast(a, torch.float32), _cast(b, torch.float32))
     return torch.where(b == 0, 0, a // torch.where(b == 0, 1, b))
 
 
 def _mod(a: Value, b: Value) -> torch.Tensor:
     return _tensor(a) % torch.where(_tensor(b) == 0, 1, b)
+
+
+def _float_remainder(a: Value, b: Value) -> torch.Tensor:
+    a, b = _cast(a, torch.float32), _cast(b, torch.float32)
+    rest = torch.fmod(a.float(), b.float()).double()
+    return torch.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
 def _softplus(x: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,15 @@ Listed = torch.Tensor | list[torch.Tensor] | tuple[torch.Tensor, ...]
 
 
 def _cdiv(a: int, b: int) -> int:
-    return -(-a // b)
+    return -(-a // b) if b else 0
+
+
+def _divide(a: int, b: int) -> int:
+    return a // b if b else 0
+
+
+def _modulo(a: int, b: int) -> int:
+    return a % b if b else 0
 
 
 def _real(function: Any, *args: float) -> Any:

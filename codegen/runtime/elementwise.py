@@ -18,10 +18,20 @@ def _exact_div(a: d.Tile, b: d.Tile) -> d.Tile:
 
 
 @d.jit
+def _float_floordiv(a: d.Tile, b: d.Tile) -> d.Tile:
+    """As in Python. In f32 the quotient could round up to the next whole number."""
+    a, b = d.cast(a, d.float64), d.cast(b, d.float64)
+    whole = d.floor(a / b)
+    whole = d.where((whole == 0) & (a * b < 0), -1.0, whole)  # b is infinite
+    return d.where(b == 0, whole, whole + (a - a)).to(d.float32)  # NaN if a is
+
+
+@d.jit
 def _float_mod(a: d.Tile, b: d.Tile) -> d.Tile:
     """The remainder with the sign of b, as in Python."""
     a, b = d.cast(a, d.float64), d.cast(b, d.float64)
-    return (a - b * d.floor(a / b)).to(d.float32)
+    rest = d.fmod(a, b)
+    return d.where(rest * b < 0, rest + b, rest).to(d.float32)
 
 
 @d.jit

@@ -29,7 +29,8 @@ _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and ke
 
 def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, torch.int64 if _is_wide(tensors) else torch.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, torch.int64 if wide else torch.int32
     pairs = list(zip(tensors, launch.layouts, strict=True))
     strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]
     steady = all(map(all, strides))

@@ -10,7 +10,7 @@ import triton
 
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.facts import _HAS_LISTS, _IS_SUBMISSION, _LACKING
+from codegen.runtime.facts import _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION, _LACKING
 from codegen.runtime.gpu import _check_grid, _Gpu, _has
 from codegen.runtime.interpreter import _repair_interpreter
 from codegen.runtime.memory import _any_lazy, _reach
@@ -47,9 +47,22 @@ def _span(tensor: torch.Tensor) -> int:
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors: Iterable[torch.Tensor], reach: int = 0) -> bool:
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
+
+
+def _bind_either(launch: "_Launch", shape: _Shape, tensors: list[torch.Tensor]) -> Start:
+    """For a kernel whose scalar arguments decide, at each call, how wide its offsets are."""
+    reach = shape.constants["_reach"]
+    starts = [
+        _bind(launch, shape._replace(constants=shape.constants | {"_reach": bound}), tensors)
+        for bound in (0, math.inf)
+    ]
+    return lambda given, scalars: starts[reach(*scalars) > _NARROW](given, scalars)
 
 
 def _copyable(tensor: torch.Tensor, gpu: _Gpu) -> bool:
@@ -119,7 +132,10 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            if _HAS_INTEGERS and callable(shape.constants.get("_reach")):
+                bind = _bind_either
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:

@@ -18,7 +18,8 @@ _TYPES: dict[Any, Any] = printed.value("_TYPES", globals())
 
 def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, tl.int64 if wide else tl.int32
     named: dict[Any, Any] = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]
     constants = [

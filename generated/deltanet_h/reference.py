@@ -264,7 +264,7 @@ def _dot_by_steps(axis, left, right):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _check_rank(name, tensor, rank):

@@ -16,6 +16,8 @@ def _chunk_h_kernel(
     K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr
 ):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
     pid = tl.program_id(0).to(INDEX)
     n_start = pid % tl.cdiv(V, BLOCK_N) * BLOCK_N
     n = n_start + tl.arange(0, BLOCK_N)
@@ -381,7 +383,8 @@ _TYPES = {
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, tl.int64 if wide else tl.int32
     named = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]
     constants = [
@@ -470,9 +473,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _copyable(tensor, gpu):
@@ -515,7 +521,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -748,7 +755,7 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _check_rank(name, tensor, rank):

@@ -238,6 +238,8 @@ def _operator_fake(x, adapter, down, up, y, scale=None):
     N = up.shape[2]
     X = x.dtype
     _device = x.device
+    if not (M <= 2146435072):
+        raise ValueError('lora requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.bfloat16, torch.float16), _device)
     _check("adapter", adapter, (M,), (torch.int32,), _device)
     _check("down", down, (A, D, R), (X,), _device)
@@ -257,7 +259,7 @@ def _operator_autograd(x, adapter, down, up, y, scale=None):
 
 
 _OPERATOR = _register(
-    "lora_04dabce6",
+    "lora_3cd023d2",
     "(Tensor x, Tensor adapter, Tensor[] down, Tensor[] up, Tensor(a5!) y, Scalar? scale=None) -> ()",
     _operator_real,
     _operator_fake,

@@ -25,37 +25,33 @@ def _sort_adapter_kernel(
             adapter_counts.stride(0)
         ))
     for a in hl.grid(A):
-        start = hl.zeros([], torch.int32)
-        count = hl.zeros([], torch.int32)
+        start = hl.zeros([], INDEX)
+        count = hl.zeros([], INDEX)
         for flat in hl.tile(M, block_size=BLOCK_FLAT):
             flat_ok = hl.tile_index(flat) < M
             adapter_tile = adapter[flat]
-            start = (
-                start
-                + torch.sum(
-                    torch.where(
-                        flat_ok, ((0 <= adapter_tile) & (adapter_tile < a)).to(torch.int32), 0
-                    ),
-                    0
-                ).to(torch.int32)
-            ).to(torch.int32)
-            match = adapter_tile == a
+            masked = torch.where(
+                flat_ok, ((0 <= adapter_tile) & (adapter_tile.to(INDEX) < a)).to(torch.int32), 0
+            )
+            start = (start + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            match = adapter_tile.to(INDEX) == a
             count = (
-                count + torch.sum(torch.where(flat_ok, match.to(torch.int32), 0), 0).to(torch.int32)
-            ).to(torch.int32)
+                count
+                + torch.sum(torch.where(flat_ok, match.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
         adapter_starts[a] = start
         adapter_counts[a] = count
-        before_flat = hl.zeros([], torch.int32)
+        before_flat = hl.zeros([], INDEX)
         for flat_2 in hl.tile(M, block_size=BLOCK_FLAT):
             flat_ok_2 = hl.tile_index(flat_2) < M
             adapter_tile_2 = adapter[flat_2]
-            match_2 = adapter_tile_2 == a
-            masked = torch.where(flat_ok_2, match_2.to(torch.int32), 0)
-            cumsum_flat = torch.cumsum(masked, 0).to(torch.int32) + before_flat
-            before_flat = (before_flat + torch.sum(masked, 0).to(torch.int32)).to(torch.int32)
+            match_2 = adapter_tile_2.to(INDEX) == a
+            masked_2 = torch.where(flat_ok_2, match_2.to(torch.int32), 0)
+            cumsum_flat = torch.cumsum(masked_2.to(INDEX), 0).to(INDEX) + before_flat
+            before_flat = (before_flat + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
             row = start + cumsum_flat - 1
             hl.store(
-                adapter_order, [row.to(INDEX)], hl.tile_index(flat_2),
+                adapter_order, [row], hl.tile_index(flat_2),
                 extra_mask=flat_ok_2 & ((row >= 0) & (row < M)) & match_2
             )
 
@@ -72,24 +68,19 @@ def _shrink_kernel(
             adapter_order.stride(0), adapter_starts.stride(0), adapter_counts.stride(0)
         ))
     for slot in hl.grid(M // BLOCK_M + A):
-        sum_owner = hl.zeros([], torch.int32)
+        sum_owner = hl.zeros([], INDEX)
         mask = A % BLOCK_OWNER == 0
         for owner in hl.tile(A, block_size=BLOCK_OWNER):
             owner_ok = (hl.tile_index(owner) < A) | mask
             adapter_starts_tile = adapter_starts[owner]
-            sum_owner = (
-                sum_owner
-                + torch.sum(
-                    torch.where(
-                        owner_ok,
-                        (
-                            adapter_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
-                        ).to(torch.int32),
-                        0
-                    ),
-                    0
-                ).to(torch.int32)
-            ).to(torch.int32)
+            masked = torch.where(
+                owner_ok,
+                (
+                    (adapter_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         a = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
         in_adapter_starts = a < A
         adapter_starts_value = hl.load(adapter_starts, [a.to(INDEX)], extra_mask=in_adapter_starts)
@@ -99,19 +90,19 @@ def _shrink_kernel(
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
-            adapter_starts_value
+            adapter_starts_value.to(INDEX)
             + hl.load(adapter_counts, [a.to(INDEX)], extra_mask=in_adapter_starts)
         )
         if first_row < end_row:
             m_row = first_row + hl.arange(BLOCK_M)
             m_row_ok = m_row < end_row
             adapter_order_tile = hl.load(
-                adapter_order, [m_row.to(INDEX)], extra_mask=m_row_ok & ((m_row >= 0) & (m_row < M))
+                adapter_order, [m_row], extra_mask=m_row_ok & ((m_row >= 0) & (m_row < M))
             )
             m = torch.maximum(adapter_order_tile, hl.zeros([], torch.int32))
             mask_2 = D % BLOCK_D == 0
-            in_x = m < M
-            index = torch.minimum(a, hl.full([], A - 1, torch.int32))
+            in_x = m.to(INDEX) < M
+            index = torch.minimum(a, hl.full([], A - 1, INDEX))
             mask_3 = R % BLOCK_R == 0
             for r in hl.tile(R, block_size=BLOCK_R):
                 low_tile = hl.zeros([BLOCK_M, r], torch.float32)
@@ -127,7 +118,7 @@ def _shrink_kernel(
                             _offset(
                                 down_strides,
                                 (
-                                    down_table[index.to(INDEX)] if down_listed else index.to(INDEX),
+                                    down_table[index] if down_listed else index,
                                     hl.tile_index(d)[:, None], hl.tile_index(r)[None, :]
                                 )
                             )
@@ -154,24 +145,19 @@ def _expand_kernel(
         ))
     for slot_tile, n in hl.tile([M // BLOCK_M + A, N], block_size=[1, BLOCK_N]):
         slot = slot_tile.begin
-        sum_owner = hl.zeros([], torch.int32)
+        sum_owner = hl.zeros([], INDEX)
         mask = A % BLOCK_OWNER == 0
         for owner in hl.tile(A, block_size=BLOCK_OWNER):
             owner_ok = (hl.tile_index(owner) < A) | mask
             adapter_starts_tile = adapter_starts[owner]
-            sum_owner = (
-                sum_owner
-                + torch.sum(
-                    torch.where(
-                        owner_ok,
-                        (
-                            adapter_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
-                        ).to(torch.int32),
-                        0
-                    ),
-                    0
-                ).to(torch.int32)
-            ).to(torch.int32)
+            masked = torch.where(
+                owner_ok,
+                (
+                    (adapter_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         a = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
         in_adapter_starts = a < A
         adapter_starts_value = hl.load(adapter_starts, [a.to(INDEX)], extra_mask=in_adapter_starts)
@@ -181,22 +167,22 @@ def _expand_kernel(
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
-            adapter_starts_value
+            adapter_starts_value.to(INDEX)
             + hl.load(adapter_counts, [a.to(INDEX)], extra_mask=in_adapter_starts)
         )
         if first_row < end_row:
             m_row = first_row + hl.arange(BLOCK_M)
             m_row_ok = m_row < end_row
             adapter_order_tile = hl.load(
-                adapter_order, [m_row.to(INDEX)], extra_mask=m_row_ok & ((m_row >= 0) & (m_row < M))
+                adapter_order, [m_row], extra_mask=m_row_ok & ((m_row >= 0) & (m_row < M))
             )
             m = torch.maximum(adapter_order_tile, hl.zeros([], torch.int32))
             n_ok = (hl.tile_index(n) < N) | (N % BLOCK_N == 0)
-            in_y = m < M
+            in_y = m.to(INDEX) < M
             y_tile = hl.load(y, [m.to(INDEX), n], extra_mask=m_row_ok[:, None] & in_y[:, None])
             dot_r = hl.zeros([BLOCK_M, n], torch.float32)
             mask_2 = R % BLOCK_R == 0
-            index = torch.minimum(a, hl.full([], A - 1, torch.int32))
+            index = torch.minimum(a, hl.full([], A - 1, INDEX))
             for r in hl.tile(R, block_size=BLOCK_R):
                 r_ok = (hl.tile_index(r) < R) | mask_2
                 low_tile = hl.load(
@@ -208,8 +194,8 @@ def _expand_kernel(
                         _offset(
                             up_strides,
                             (
-                                up_table[index.to(INDEX)] if up_listed else index.to(INDEX),
-                                hl.tile_index(r)[:, None], hl.tile_index(n)[None, :]
+                                up_table[index] if up_listed else index, hl.tile_index(r)[:, None],
+                                hl.tile_index(n)[None, :]
                             )
                         )
                     ],
@@ -243,7 +229,7 @@ def _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"A": A, "BLOCK_FLAT": BLOCK_FLAT},
+            {"A": A, "BLOCK_FLAT": BLOCK_FLAT, "_reach": M * 2 + 1},
             programs=A,
             plain=BLOCK_FLAT,
         )
@@ -270,7 +256,14 @@ def _shrink_launch(_gpu, _record, M, D, A, R, N, X):
         return _Shape(
             {
                 "D": D, "A": A, "R": R, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M,
-                "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT
+                "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
+                "_reach": max(
+                    max(
+                        _cdiv(M, BLOCK_M) + A,
+                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
+                    ),
+                    M * 2
+                )
             },
             modes=(DOT,),
             programs=M // BLOCK_M + A,
@@ -308,7 +301,14 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X):
         return _Shape(
             {
                 "A": A, "R": R, "N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
-                "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT
+                "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
+                "_reach": max(
+                    max(
+                        _cdiv(M, BLOCK_M) + A,
+                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
+                    ),
+                    M * 2
+                )
             },
             modes=(DOT,),
             programs=(M // BLOCK_M + A) * _cdiv(N, BLOCK_N),
@@ -353,6 +353,8 @@ def _prepare(x, adapter, down, up, y):
     N = up.shape[2]
     X = x.dtype
     _device = x.device
+    if not (M <= 2146435072):
+        raise ValueError('lora requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.bfloat16, torch.float16), _device)
     _check("adapter", adapter, (M,), (torch.int32,), _device)
     _check("down", down, (A, D, R), (X,), _device)
@@ -485,7 +487,8 @@ _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and ke
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, torch.int64 if _is_wide(tensors) else torch.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, torch.int64 if wide else torch.int32
     pairs = list(zip(tensors, launch.layouts, strict=True))
     strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]
     steady = all(map(all, strides))
@@ -625,9 +628,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _copyable(tensor, gpu):
@@ -686,7 +692,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -939,7 +946,7 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _check_rank(name, tensor, rank):
@@ -1368,6 +1375,8 @@ def _operator_fake(x, adapter, down, up, y, scale=None):
     N = up.shape[2]
     X = x.dtype
     _device = x.device
+    if not (M <= 2146435072):
+        raise ValueError('lora requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.bfloat16, torch.float16), _device)
     _check("adapter", adapter, (M,), (torch.int32,), _device)
     _check("down", down, (A, D, R), (X,), _device)
@@ -1387,7 +1396,7 @@ def _operator_autograd(x, adapter, down, up, y, scale=None):
 
 
 _OPERATOR = _register(
-    "lora_04dabce6",
+    "lora_3cd023d2",
     "(Tensor x, Tensor adapter, Tensor[] down, Tensor[] up, Tensor(a5!) y, Scalar? scale=None) -> ()",
     _operator_real,
     _operator_fake,

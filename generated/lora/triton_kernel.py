@@ -18,35 +18,34 @@ def _sort_adapter_kernel(
     adapter, adapter_order, adapter_starts, adapter_counts, M, BLOCK_FLAT: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
+    if INDEX == tl.int64:
+        M = tl.cast(M, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     a = pid
-    start = tl.zeros((), tl.int32)
-    count = tl.zeros((), tl.int32)
+    start = tl.zeros((), INDEX)
+    count = tl.zeros((), INDEX)
     for flat_start in range(0, M, BLOCK_FLAT):
         flat = flat_start + tl.arange(0, BLOCK_FLAT)
         flat_ok = flat < M
         adapter_tile = tl.load(_at(adapter, (flat,)), flat_ok, 0)
-        start = tl.cast(
-            start
-            + tl.sum(
-                tl.where(flat_ok, ((0 <= adapter_tile) & (adapter_tile < a)).to(tl.int32), 0), 0
-            ),
-            tl.int32
-        )
+        masked = tl.where(flat_ok, ((0 <= adapter_tile) & (adapter_tile < a)).to(tl.int32), 0)
+        start = tl.cast(start + tl.sum(masked.to(INDEX), 0), INDEX)
         match = adapter_tile == a
-        count = tl.cast(count + tl.sum(tl.where(flat_ok, match.to(tl.int32), 0), 0), tl.int32)
+        count = tl.cast(
+            count + tl.sum(tl.where(flat_ok, match.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
     tl.store(_at(adapter_starts, (a,)), start)
     tl.store(_at(adapter_counts, (a,)), count)
-    before_flat = tl.zeros((), tl.int32)
+    before_flat = tl.zeros((), INDEX)
     for flat_start in range(0, M, BLOCK_FLAT):
         flat = flat_start + tl.arange(0, BLOCK_FLAT)
         flat_ok = flat < M
         adapter_tile = tl.load(_at(adapter, (flat,)), flat_ok, 0)
         match = adapter_tile == a
         masked = tl.where(flat_ok, match.to(tl.int32), 0)
-        cumsum_flat = tl.cumsum(masked, 0) + before_flat
-        before_flat = tl.cast(before_flat + tl.sum(masked, 0), tl.int32)
+        cumsum_flat = tl.cumsum(masked.to(INDEX), 0) + before_flat
+        before_flat = tl.cast(before_flat + tl.sum(masked.to(INDEX), 0), INDEX)
         row = start + cumsum_flat - 1
         tl.store(_at(adapter_order, (row,)), flat, flat_ok & ((row >= 0) & (row < M)) & match)
 
@@ -58,26 +57,22 @@ def _shrink_kernel(
     BLOCK_OWNER: tl.constexpr, BLOCK_R: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, D, A, R = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(A, INDEX), tl.cast(R, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     slot = pid
-    sum_owner = tl.zeros((), tl.int32)
+    sum_owner = tl.zeros((), INDEX)
     mask = A % BLOCK_OWNER == 0
     for owner_start in range(0, A, BLOCK_OWNER):
         owner = owner_start + tl.arange(0, BLOCK_OWNER)
         owner_ok = (owner < A) | mask
         adapter_starts_tile = tl.load(_at(adapter_starts, (owner,)), owner_ok, 0)
-        sum_owner = tl.cast(
-            sum_owner
-            + tl.sum(
-                tl.where(
-                    owner_ok,
-                    (_floordiv(adapter_starts_tile, BLOCK_M) + owner <= slot).to(tl.int32), 0
-                ),
-                0
-            ),
-            tl.int32
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(adapter_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
         )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
     a = tl.maximum(sum_owner - 1, 0)
     in_adapter_starts = a < A
     adapter_starts_value = tl.load(_at(adapter_starts, (a,)), in_adapter_starts, 0)
@@ -86,7 +81,8 @@ def _shrink_kernel(
     )
     end_row = tl.minimum(
         first_row + BLOCK_M,
-        adapter_starts_value + tl.load(_at(adapter_counts, (a,)), in_adapter_starts, 0)
+        tl.cast(adapter_starts_value, INDEX)
+        + tl.load(_at(adapter_counts, (a,)), in_adapter_starts, 0)
     )
     if first_row < end_row:
         m_row = first_row + tl.arange(0, BLOCK_M)
@@ -143,29 +139,25 @@ def _expand_kernel(
     BLOCK_OWNER: tl.constexpr, BLOCK_R: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, A, R, N = tl.cast(M, INDEX), tl.cast(A, INDEX), tl.cast(R, INDEX), tl.cast(N, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     pid, slot_tile, n_tile = _grouped(pid, M // BLOCK_M + A, tl.cdiv(N, BLOCK_N), GROUP)
     slot = slot_tile
     n_start = n_tile * BLOCK_N
     n = n_start + tl.arange(0, BLOCK_N)
-    sum_owner = tl.zeros((), tl.int32)
+    sum_owner = tl.zeros((), INDEX)
     mask = A % BLOCK_OWNER == 0
     for owner_start in range(0, A, BLOCK_OWNER):
         owner = owner_start + tl.arange(0, BLOCK_OWNER)
         owner_ok = (owner < A) | mask
         adapter_starts_tile = tl.load(_at(adapter_starts, (owner,)), owner_ok, 0)
-        sum_owner = tl.cast(
-            sum_owner
-            + tl.sum(
-                tl.where(
-                    owner_ok,
-                    (_floordiv(adapter_starts_tile, BLOCK_M) + owner <= slot).to(tl.int32), 0
-                ),
-                0
-            ),
-            tl.int32
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(adapter_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
         )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
     a = tl.maximum(sum_owner - 1, 0)
     in_adapter_starts = a < A
     adapter_starts_value = tl.load(_at(adapter_starts, (a,)), in_adapter_starts, 0)
@@ -174,7 +166,8 @@ def _expand_kernel(
     )
     end_row = tl.minimum(
         first_row + BLOCK_M,
-        adapter_starts_value + tl.load(_at(adapter_counts, (a,)), in_adapter_starts, 0)
+        tl.cast(adapter_starts_value, INDEX)
+        + tl.load(_at(adapter_counts, (a,)), in_adapter_starts, 0)
     )
     if first_row < end_row:
         m_row = first_row + tl.arange(0, BLOCK_M)
@@ -244,7 +237,7 @@ def _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper},
+            {"BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper, "_reach": M * 2 + 1},
             programs=A,
             plain=BLOCK_FLAT,
         )
@@ -269,7 +262,14 @@ def _shrink_launch(_gpu, _record, M, D, A, R, N, X):
             {
                 "D": D, "A": A, "R": R, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    max(
+                        _cdiv(M, BLOCK_M) + A,
+                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
+                    ),
+                    M * 2
+                )
             },
             modes=(DOT,),
             programs=M // BLOCK_M + A,
@@ -309,7 +309,14 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X):
             {
                 "A": A, "R": R, "N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "_reach": max(
+                    max(
+                        _cdiv(M, BLOCK_M) + A,
+                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
+                    ),
+                    M * 2
+                )
             },
             modes=(DOT,),
             programs=(M // BLOCK_M + A) * _cdiv(N, BLOCK_N),
@@ -355,6 +362,8 @@ def _prepare(x, adapter, down, up, y):
     N = up.shape[2]
     X = x.dtype
     _device = x.device
+    if not (M <= 2146435072):
+        raise ValueError('lora requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.bfloat16, torch.float16), _device)
     _check("adapter", adapter, (M,), (torch.int32,), _device)
     _check("down", down, (A, D, R), (X,), _device)
@@ -549,7 +558,8 @@ _TYPES = {
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, tl.int64 if wide else tl.int32
     named = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]
     constants = [
@@ -643,9 +653,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _copyable(tensor, gpu):
@@ -704,7 +717,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -957,7 +971,7 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _check_rank(name, tensor, rank):
@@ -1386,6 +1400,8 @@ def _operator_fake(x, adapter, down, up, y, scale=None):
     N = up.shape[2]
     X = x.dtype
     _device = x.device
+    if not (M <= 2146435072):
+        raise ValueError('lora requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.bfloat16, torch.float16), _device)
     _check("adapter", adapter, (M,), (torch.int32,), _device)
     _check("down", down, (A, D, R), (X,), _device)
@@ -1405,7 +1421,7 @@ def _operator_autograd(x, adapter, down, up, y, scale=None):
 
 
 _OPERATOR = _register(
-    "lora_04dabce6",
+    "lora_3cd023d2",
     "(Tensor x, Tensor adapter, Tensor[] down, Tensor[] up, Tensor(a5!) y, Scalar? scale=None) -> ()",
     _operator_real,
     _operator_fake,

@@ -45,7 +45,9 @@ def _attend_parts_kernel(
         sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
         share = (
             (
-                torch.maximum(kv_indptr_value_2 - kv_indptr_value, hl.zeros([], torch.int32))
+                torch.maximum(
+                    kv_indptr_value_2.to(torch.int64) - kv_indptr_value, hl.zeros([], torch.int32)
+                )
                 + (SPLIT_T * BLOCK_T)
                 - 1
             )
@@ -53,7 +55,7 @@ def _attend_parts_kernel(
             * BLOCK_T
         )
         t_first = kv_indptr_value + hl.full([], part, INDEX) * share
-        t_end = torch.minimum(t_first + share, kv_indptr_value_2)
+        t_end = torch.minimum(t_first + share, kv_indptr_value_2).to(INDEX)
         index = torch.maximum(
             torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
         )
@@ -67,11 +69,21 @@ def _attend_parts_kernel(
         value_4 = torch.where(
             r_ok[None, :], q_tile_2.to(torch.float32) * (1.0 / value_3)[:, None], 0.0
         )
-        for t_start in hl.grid(t_first, t_end, BLOCK_T):
-            t = t_start + hl.arange(BLOCK_T)
+        t_start_first = t_first
+        for t_start_step in hl.grid(
+            0,
+            torch.maximum(
+                t_end.to(torch.int64) - t_start_first, hl.zeros([], torch.int64)
+            ).to(INDEX),
+            BLOCK_T
+        ):
+            t_step = t_start_step + hl.arange(BLOCK_T)
+            t = t_start_first + t_step.to(torch.int64)
             in_kv_2 = (t >= 0) & (t < index)
-            kv_tile = hl.load(kv, [t, 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
-            kv_tile_2 = hl.load(kv, [t, 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None])
+            kv_tile = hl.load(kv, [t.to(INDEX), 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
+            kv_tile_2 = hl.load(
+                kv, [t.to(INDEX), 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None]
+            )
             t_ok = t < t_end
             value_5 = (
                 _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
@@ -133,7 +145,8 @@ def _attend_kernel(
             shift = torch.where(new_max == float("-inf"), 0.0, new_max)
             rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
             weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
-            max_part = new_max
+            new_max_part = new_max
+            max_part = new_max_part
             attend_sum_tile = attend_sum[b, hd, part, c]
             sum_part = (
                 sum_part * rescale
@@ -430,7 +443,8 @@ _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and ke
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, torch.int64 if _is_wide(tensors) else torch.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, torch.int64 if wide else torch.int32
     pairs = list(zip(tensors, launch.layouts, strict=True))
     strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]
     steady = all(map(all, strides))
@@ -560,9 +574,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _copyable(tensor, gpu):
@@ -605,7 +622,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -843,7 +861,7 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _real(function, *args):

@@ -18,6 +18,8 @@ def _attend_parts_kernel(
     BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr, DOT: tl.constexpr,
     FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        N, H, D = tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     part = pid % SPLIT_T
@@ -38,9 +40,14 @@ def _attend_parts_kernel(
     max_t = tl.full((BLOCK_HD,), float("-inf"), tl.float32)
     attend_sum_tile = tl.zeros((512, BLOCK_HD), tl.float32)
     sum_t_terms = tl.zeros((BLOCK_T, BLOCK_HD), tl.float32)
-    share = tl.cdiv(tl.maximum(kv_indptr_value_2 - kv_indptr_value, 0), SPLIT_T * BLOCK_T) * BLOCK_T
+    share = (
+        tl.cdiv(
+            tl.maximum(tl.cast(kv_indptr_value_2, tl.int64) - kv_indptr_value, 0), SPLIT_T * BLOCK_T
+        )
+        * BLOCK_T
+    )
     t_first = kv_indptr_value + part * share
-    t_end = tl.minimum(t_first + share, kv_indptr_value_2)
+    t_end = tl.cast(tl.minimum(t_first + share, kv_indptr_value_2), INDEX)
     index = tl.maximum(tl.minimum(t_end, N), 0)
     max_c = tl.max(tl.abs(q_tile.to(tl.float32)), 1)
     value = tl.where((DOT_SCORE == "fp8") & (max_c > 1e-30), max_c / 240.0, 1.0)
@@ -48,7 +55,8 @@ def _attend_parts_kernel(
     max_r = tl.max(tl.where(r_ok[None, :], tl.abs(q_tile_2.to(tl.float32)), float("-inf")), 1)
     value_3 = tl.where((DOT_SCORE == "fp8") & (max_r > 1e-30), max_r / 240.0, 1.0)
     value_4 = tl.where(r_ok[None, :], q_tile_2.to(tl.float32) * (1.0 / value_3)[:, None], 0.0)
-    for t_start in range(t_first, t_end, BLOCK_T):
+    for t_start in range(t_first, tl.cast(t_end, tl.int64), BLOCK_T):
+        t_start = tl.cast(t_start, tl.int64)
         t = t_start + tl.arange(0, BLOCK_T)
         in_kv_2 = (t >= 0) & (t < index)
         kv_tile = tl.load(
@@ -107,6 +115,8 @@ def _attend_kernel(
     SPLIT_T: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr
 ):
+    if INDEX == tl.int64:
+        H = tl.cast(H, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     c = pid % tl.cdiv(L, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
@@ -464,7 +474,8 @@ _TYPES = {
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, tl.int64 if wide else tl.int32
     named = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]
     constants = [
@@ -540,9 +551,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _is_aligned(tensor):
@@ -575,7 +589,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -813,7 +828,7 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _real(function, *args):

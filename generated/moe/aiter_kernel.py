@@ -20,6 +20,8 @@ def _route_kernel(
     E: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr,
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     m_start = pid * BLOCK_M
@@ -104,37 +106,37 @@ def _sort_expert_kernel(
     expert, expert_order, expert_starts, expert_counts, M, TOP: tl.constexpr,
     BLOCK_FLAT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
+    if INDEX == tl.int64:
+        M = tl.cast(M, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     e = pid
-    start = tl.zeros((), tl.int32)
-    count = tl.zeros((), tl.int32)
-    for flat_start in range(0, M * TOP, BLOCK_FLAT):
+    start = tl.zeros((), INDEX)
+    count = tl.zeros((), INDEX)
+    flat_end = M * TOP
+    for flat_start in range(0, flat_end, BLOCK_FLAT):
         flat = flat_start + tl.arange(0, BLOCK_FLAT)
-        flat_ok = flat < M * TOP
+        flat_ok = flat < flat_end
         expert_tile = tl.load(_at(expert, (flat // TOP, flat % TOP)), flat_ok, 0)
-        start = tl.cast(
-            start
-            + tl.sum(
-                tl.where(flat_ok, ((0 <= expert_tile) & (expert_tile < e)).to(tl.int32), 0), 0
-            ),
-            tl.int32
-        )
+        masked = tl.where(flat_ok, ((0 <= expert_tile) & (expert_tile < e)).to(tl.int32), 0)
+        start = tl.cast(start + tl.sum(masked.to(INDEX), 0), INDEX)
         match = expert_tile == e
-        count = tl.cast(count + tl.sum(tl.where(flat_ok, match.to(tl.int32), 0), 0), tl.int32)
+        count = tl.cast(
+            count + tl.sum(tl.where(flat_ok, match.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
     tl.store(_at(expert_starts, (e,)), start)
     tl.store(_at(expert_counts, (e,)), count)
-    before_flat = tl.zeros((), tl.int32)
-    for flat_start in range(0, M * TOP, BLOCK_FLAT):
+    before_flat = tl.zeros((), INDEX)
+    for flat_start in range(0, flat_end, BLOCK_FLAT):
         flat = flat_start + tl.arange(0, BLOCK_FLAT)
-        flat_ok = flat < M * TOP
+        flat_ok = flat < flat_end
         expert_tile = tl.load(_at(expert, (flat // TOP, flat % TOP)), flat_ok, 0)
         match = expert_tile == e
         masked = tl.where(flat_ok, match.to(tl.int32), 0)
-        cumsum_flat = tl.cumsum(masked, 0) + before_flat
-        before_flat = tl.cast(before_flat + tl.sum(masked, 0), tl.int32)
+        cumsum_flat = tl.cumsum(masked.to(INDEX), 0) + before_flat
+        before_flat = tl.cast(before_flat + tl.sum(masked.to(INDEX), 0), INDEX)
         row = start + cumsum_flat - 1
-        tl.store(_at(expert_order, (row,)), flat, flat_ok & ((row >= 0) & (row < M * TOP)) & match)
+        tl.store(_at(expert_order, (row,)), flat, flat_ok & ((row >= 0) & (row < flat_end)) & match)
 
 
 @triton.jit
@@ -144,29 +146,25 @@ def _expert_up_kernel(
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
     slot = slot_tile
     f_start = f_tile * BLOCK_F
     f = f_start + tl.arange(0, BLOCK_F)
-    sum_owner = tl.zeros((), tl.int32)
+    sum_owner = tl.zeros((), INDEX)
     mask = E % BLOCK_OWNER == 0
     for owner_start in range(0, E, BLOCK_OWNER):
         owner = owner_start + tl.arange(0, BLOCK_OWNER)
         owner_ok = (owner < E) | mask
         expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
-        sum_owner = tl.cast(
-            sum_owner
-            + tl.sum(
-                tl.where(
-                    owner_ok, (_floordiv(expert_starts_tile, BLOCK_M) + owner <= slot).to(tl.int32),
-                    0
-                ),
-                0
-            ),
-            tl.int32
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
         )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
     e = tl.maximum(sum_owner - 1, 0)
     in_expert_starts = e < E
     expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
@@ -175,7 +173,7 @@ def _expert_up_kernel(
     )
     end_row = tl.minimum(
         first_row + BLOCK_M,
-        expert_starts_value + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
     )
     if first_row < end_row:
         m_row = first_row + tl.arange(0, BLOCK_M)
@@ -242,29 +240,25 @@ def _expert_down_kernel(
     BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
     slot = slot_tile
     d_start = d_tile * BLOCK_D
     d = d_start + tl.arange(0, BLOCK_D)
-    sum_owner = tl.zeros((), tl.int32)
+    sum_owner = tl.zeros((), INDEX)
     mask = E % BLOCK_OWNER == 0
     for owner_start in range(0, E, BLOCK_OWNER):
         owner = owner_start + tl.arange(0, BLOCK_OWNER)
         owner_ok = (owner < E) | mask
         expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
-        sum_owner = tl.cast(
-            sum_owner
-            + tl.sum(
-                tl.where(
-                    owner_ok, (_floordiv(expert_starts_tile, BLOCK_M) + owner <= slot).to(tl.int32),
-                    0
-                ),
-                0
-            ),
-            tl.int32
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
         )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
     e = tl.maximum(sum_owner - 1, 0)
     in_expert_starts = e < E
     expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
@@ -273,7 +267,7 @@ def _expert_down_kernel(
     )
     end_row = tl.minimum(
         first_row + BLOCK_M,
-        expert_starts_value + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+        tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
     )
     if first_row < end_row:
         m_row = first_row + tl.arange(0, BLOCK_M)
@@ -333,6 +327,8 @@ def _shared_up_kernel(
     S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
@@ -390,6 +386,8 @@ def _combine_kernel(
     S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
     DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
@@ -442,6 +440,8 @@ def _combine_rest_kernel(
     BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr,
     GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
@@ -565,7 +565,10 @@ def _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper},
+            {
+                "TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper,
+                "_reach": M * 8 + 1
+            },
             programs=E,
             plain=BLOCK_FLAT,
         )
@@ -590,7 +593,14 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S):
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "_reach": max(
+                    max(
+                        _cdiv(M * 4, BLOCK_M) + E,
+                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
+                    ),
+                    M * 8
+                )
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
@@ -632,7 +642,14 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S):
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "_reach": max(
+                    max(
+                        _cdiv(M * 4, BLOCK_M) + E,
+                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
+                    ),
+                    M * 8
+                )
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
@@ -789,6 +806,12 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _device = x.device
     if not (E >= TOP):
         raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.float16,), _device)
     _check("router", router, (E, D), (torch.float16,), _device)
     _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
@@ -1247,7 +1270,8 @@ _TYPES = {
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, tl.int64 if wide else tl.int32
     named = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]
     constants = [
@@ -1341,9 +1365,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _copyable(tensor, gpu):
@@ -1402,7 +1429,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -1655,7 +1683,7 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _check_rank(name, tensor, rank):
@@ -2021,6 +2049,12 @@ def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _device = x.device
     if not (E >= TOP):
         raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.float16,), _device)
     _check("router", router, (E, D), (torch.float16,), _device)
     _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
@@ -2043,7 +2077,7 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 
 
 _OPERATOR = _register(
-    "moe_ac5340b0",
+    "moe_612d70eb",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -87,33 +87,30 @@ def _sort_expert_kernel(
             expert_counts.stride(0)
         ))
     for e in hl.grid(E):
-        start = hl.zeros([], torch.int32)
-        count = hl.zeros([], torch.int32)
-        for flat in hl.tile(M * TOP, block_size=BLOCK_FLAT):
-            flat_ok = hl.tile_index(flat) < M * TOP
+        start = hl.zeros([], INDEX)
+        count = hl.zeros([], INDEX)
+        flat_end = hl.full([], M, INDEX) * TOP
+        for flat in hl.tile(flat_end, block_size=BLOCK_FLAT):
+            flat_ok = hl.tile_index(flat) < flat_end
             expert_tile = hl.load(
                 expert,
                 [_offset(expert_strides, (hl.tile_index(flat) // TOP, hl.tile_index(flat) % TOP))],
                 extra_mask=flat_ok
             )
-            start = (
-                start
-                + torch.sum(
-                    torch.where(
-                        flat_ok, ((0 <= expert_tile) & (expert_tile < e)).to(torch.int32), 0
-                    ),
-                    0
-                ).to(torch.int32)
-            ).to(torch.int32)
-            match = expert_tile == e
+            masked = torch.where(
+                flat_ok, ((0 <= expert_tile) & (expert_tile.to(INDEX) < e)).to(torch.int32), 0
+            )
+            start = (start + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            match = expert_tile.to(INDEX) == e
             count = (
-                count + torch.sum(torch.where(flat_ok, match.to(torch.int32), 0), 0).to(torch.int32)
-            ).to(torch.int32)
+                count
+                + torch.sum(torch.where(flat_ok, match.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
         expert_starts[e] = start
         expert_counts[e] = count
-        before_flat = hl.zeros([], torch.int32)
-        for flat_2 in hl.tile(M * TOP, block_size=BLOCK_FLAT):
-            flat_ok_2 = hl.tile_index(flat_2) < M * TOP
+        before_flat = hl.zeros([], INDEX)
+        for flat_2 in hl.tile(flat_end, block_size=BLOCK_FLAT):
+            flat_ok_2 = hl.tile_index(flat_2) < flat_end
             expert_tile_2 = hl.load(
                 expert,
                 [
@@ -123,14 +120,14 @@ def _sort_expert_kernel(
                 ],
                 extra_mask=flat_ok_2
             )
-            match_2 = expert_tile_2 == e
-            masked = torch.where(flat_ok_2, match_2.to(torch.int32), 0)
-            cumsum_flat = torch.cumsum(masked, 0).to(torch.int32) + before_flat
-            before_flat = (before_flat + torch.sum(masked, 0).to(torch.int32)).to(torch.int32)
+            match_2 = expert_tile_2.to(INDEX) == e
+            masked_2 = torch.where(flat_ok_2, match_2.to(torch.int32), 0)
+            cumsum_flat = torch.cumsum(masked_2.to(INDEX), 0).to(INDEX) + before_flat
+            before_flat = (before_flat + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
             row = start + cumsum_flat - 1
             hl.store(
-                expert_order, [row.to(INDEX)], hl.tile_index(flat_2),
-                extra_mask=flat_ok_2 & ((row >= 0) & (row < M * TOP)) & match_2
+                expert_order, [row], hl.tile_index(flat_2),
+                extra_mask=flat_ok_2 & ((row >= 0) & (row < flat_end)) & match_2
             )
 
 
@@ -148,24 +145,19 @@ def _expert_up_kernel(
         ))
     for slot_tile, f in hl.tile([M * TOP // BLOCK_M + E, F], block_size=[1, BLOCK_F]):
         slot = slot_tile.begin
-        sum_owner = hl.zeros([], torch.int32)
+        sum_owner = hl.zeros([], INDEX)
         mask = E % BLOCK_OWNER == 0
         for owner in hl.tile(E, block_size=BLOCK_OWNER):
             owner_ok = (hl.tile_index(owner) < E) | mask
             expert_starts_tile = expert_starts[owner]
-            sum_owner = (
-                sum_owner
-                + torch.sum(
-                    torch.where(
-                        owner_ok,
-                        (
-                            expert_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
-                        ).to(torch.int32),
-                        0
-                    ),
-                    0
-                ).to(torch.int32)
-            ).to(torch.int32)
+            masked = torch.where(
+                owner_ok,
+                (
+                    (expert_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
         in_expert_starts = e < E
         expert_starts_value = hl.load(expert_starts, [e.to(INDEX)], extra_mask=in_expert_starts)
@@ -175,22 +167,23 @@ def _expert_up_kernel(
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
-            expert_starts_value + hl.load(expert_counts, [e.to(INDEX)], extra_mask=in_expert_starts)
+            expert_starts_value.to(INDEX)
+            + hl.load(expert_counts, [e.to(INDEX)], extra_mask=in_expert_starts)
         )
         if first_row < end_row:
             m_row = first_row + hl.arange(BLOCK_M)
             m_row_ok = m_row < end_row
             expert_order_tile = hl.load(
-                expert_order, [m_row.to(INDEX)],
-                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < M * TOP))
+                expert_order, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
             )
             dot_d = hl.zeros([BLOCK_M, f], torch.float32)
             dot_d_2 = hl.zeros([BLOCK_M, f], torch.float32)
             position = torch.maximum(expert_order_tile, hl.zeros([], torch.int32))
             m = position // TOP
             mask_2 = D % BLOCK_D == 0
-            in_x = m < M
-            index = torch.minimum(e, hl.full([], E - 1, torch.int32))
+            in_x = m.to(INDEX) < M
+            index = torch.minimum(e, hl.full([], E - 1, INDEX))
             f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
             for d in hl.tile(D, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < D) | mask_2
@@ -201,7 +194,7 @@ def _expert_up_kernel(
                         _offset(
                             w_gate_strides,
                             (
-                                w_gate_table[index.to(INDEX)] if w_gate_listed else index.to(INDEX),
+                                w_gate_table[index] if w_gate_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
                             )
                         )
@@ -214,7 +207,7 @@ def _expert_up_kernel(
                         _offset(
                             w_up_strides,
                             (
-                                w_up_table[index.to(INDEX)] if w_up_listed else index.to(INDEX),
+                                w_up_table[index] if w_up_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
                             )
                         )
@@ -257,24 +250,19 @@ def _expert_down_kernel(
         ))
     for slot_tile, d in hl.tile([M * TOP // BLOCK_M + E, D], block_size=[1, BLOCK_D]):
         slot = slot_tile.begin
-        sum_owner = hl.zeros([], torch.int32)
+        sum_owner = hl.zeros([], INDEX)
         mask = E % BLOCK_OWNER == 0
         for owner in hl.tile(E, block_size=BLOCK_OWNER):
             owner_ok = (hl.tile_index(owner) < E) | mask
             expert_starts_tile = expert_starts[owner]
-            sum_owner = (
-                sum_owner
-                + torch.sum(
-                    torch.where(
-                        owner_ok,
-                        (
-                            expert_starts_tile // BLOCK_M + hl.tile_index(owner) <= slot
-                        ).to(torch.int32),
-                        0
-                    ),
-                    0
-                ).to(torch.int32)
-            ).to(torch.int32)
+            masked = torch.where(
+                owner_ok,
+                (
+                    (expert_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
         e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
         in_expert_starts = e < E
         expert_starts_value = hl.load(expert_starts, [e.to(INDEX)], extra_mask=in_expert_starts)
@@ -284,22 +272,23 @@ def _expert_down_kernel(
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
-            expert_starts_value + hl.load(expert_counts, [e.to(INDEX)], extra_mask=in_expert_starts)
+            expert_starts_value.to(INDEX)
+            + hl.load(expert_counts, [e.to(INDEX)], extra_mask=in_expert_starts)
         )
         if first_row < end_row:
             m_row = first_row + hl.arange(BLOCK_M)
             m_row_ok = m_row < end_row
             expert_order_tile = hl.load(
-                expert_order, [m_row.to(INDEX)],
-                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < M * TOP))
+                expert_order, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
             )
             dot_f = hl.zeros([BLOCK_M, d], torch.float32)
             position = torch.maximum(expert_order_tile, hl.zeros([], torch.int32))
             m = position // TOP
             s = position % TOP
             mask_2 = F % BLOCK_F == 0
-            in_hidden = m < M
-            index = torch.minimum(e, hl.full([], E - 1, torch.int32))
+            in_hidden = m.to(INDEX) < M
+            index = torch.minimum(e, hl.full([], E - 1, INDEX))
             d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
             for f in hl.tile(F, block_size=BLOCK_F):
                 f_ok = (hl.tile_index(f) < F) | mask_2
@@ -319,7 +308,7 @@ def _expert_down_kernel(
                         _offset(
                             w_down_strides,
                             (
-                                w_down_table[index.to(INDEX)] if w_down_listed else index.to(INDEX),
+                                w_down_table[index] if w_down_listed else index,
                                 hl.tile_index(f)[:, None], hl.tile_index(d)[None, :]
                             )
                         )
@@ -477,7 +466,7 @@ def _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
-            {"TOP": TOP, "E": E, "BLOCK_FLAT": BLOCK_FLAT},
+            {"TOP": TOP, "E": E, "BLOCK_FLAT": BLOCK_FLAT, "_reach": M * 8 + 1},
             programs=E,
             plain=BLOCK_FLAT,
         )
@@ -504,7 +493,14 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "_reach": max(
+                    max(
+                        _cdiv(M * 4, BLOCK_M) + E,
+                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
+                    ),
+                    M * 8
+                )
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
@@ -544,7 +540,14 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S):
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "_reach": max(
+                    max(
+                        _cdiv(M * 4, BLOCK_M) + E,
+                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
+                    ),
+                    M * 8
+                )
             },
             modes=(DOT,),
             programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
@@ -658,6 +661,12 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _device = x.device
     if not (E >= TOP):
         raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.float16,), _device)
     _check("router", router, (E, D), (torch.float16,), _device)
     _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
@@ -843,7 +852,8 @@ _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and ke
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, torch.int64 if _is_wide(tensors) else torch.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, torch.int64 if wide else torch.int32
     pairs = list(zip(tensors, launch.layouts, strict=True))
     strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]
     steady = all(map(all, strides))
@@ -983,9 +993,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _copyable(tensor, gpu):
@@ -1044,7 +1057,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -1297,7 +1311,7 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
 
 
 def _check_rank(name, tensor, rank):
@@ -1652,6 +1666,12 @@ def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _device = x.device
     if not (E >= TOP):
         raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.float16,), _device)
     _check("router", router, (E, D), (torch.float16,), _device)
     _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
@@ -1674,7 +1694,7 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 
 
 _OPERATOR = _register(
-    "moe_ac5340b0",
+    "moe_612d70eb",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

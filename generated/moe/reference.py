@@ -135,6 +135,12 @@ def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _device = x.device
     if not (E >= TOP):
         raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.float16,), _device)
     _check("router", router, (E, D), (torch.float16,), _device)
     _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
@@ -589,6 +595,12 @@ def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _device = x.device
     if not (E >= TOP):
         raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
     _check("x", x, (M, D), (torch.float16,), _device)
     _check("router", router, (E, D), (torch.float16,), _device)
     _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
@@ -611,7 +623,7 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 
 
 _OPERATOR = _register(
-    "moe_ac5340b0",
+    "moe_612d70eb",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -66,6 +66,10 @@ def _helion_imports():
     return True
 
 
+def _modulo(a, b):
+    return a % b if b else 0
+
+
 def _check_rank(name, tensor, rank):
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
@@ -194,8 +198,12 @@ def _operator_fake(q, k_cache, v_cache, pages, lengths, scale=None):
     W = pages.shape[1]
     X = q.dtype
     _device = q.device
-    if not (H % KH == 0):
+    if not (_modulo(H, KH) == 0):
         raise ValueError('paged_decode requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'paged_decode requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("q", q, (B, H, D), (torch.bfloat16, torch.float16), _device)
     _check("k_cache", k_cache, (P, S, KH, D), (X,), _device)
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
@@ -215,7 +223,7 @@ def _operator_autograd(q, k_cache, v_cache, pages, lengths, scale=None):
 
 
 _OPERATOR = _register(
-    "paged_decode_3910cbdf",
+    "paged_decode_5cf2cfc9",
     "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor pages, Tensor lengths, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -47,26 +47,28 @@ def _attend_parts_kernel(
         max_t = hl.full([g], float("-inf"), torch.float32)
         attend_sum_tile = hl.zeros([BLOCK_D, g], torch.float32)
         sum_t_terms = hl.zeros([BLOCK_T, g], torch.float32)
+        index = torch.maximum(lengths_value, hl.zeros([], torch.int32))
         share = (
-            (torch.maximum(lengths_value, hl.zeros([], torch.int32)) + (SPLIT_T * BLOCK_T) - 1)
-            // (SPLIT_T * BLOCK_T)
+            (
+                (index.to(torch.int64) + (SPLIT_T * BLOCK_T) - 1) // (SPLIT_T * BLOCK_T)
+            ).to(INDEX).to(torch.int64)
             * BLOCK_T
         )
-        t_first = hl.full([], part, INDEX) * share
-        t_end = torch.minimum(t_first + share, lengths_value)
-        for t_start in hl.grid(t_first, t_end, BLOCK_T):
+        index_2 = hl.full([], part, INDEX) * share
+        t_end = torch.minimum(index_2 + share, lengths_value).to(INDEX)
+        for t_start in hl.grid(torch.minimum(index_2, index).to(INDEX), t_end, BLOCK_T):
             t = t_start + hl.arange(BLOCK_T)
-            index = t // S
+            index_3 = t * min(S, 1) // max(S, 1)
             t_ok = t < t_end
-            page = hl.load(pages, [b, index], extra_mask=t_ok & (index < W))
-            index_2 = t % S
-            in_k_cache = (page >= 0) & (page < P)
-            in_k_cache_2 = index_2 < S
+            page = hl.load(pages, [b, index_3], extra_mask=t_ok & (index_3 < W))
+            index_4 = t % max(S, 1)
+            in_k_cache = (page >= 0) & (page.to(INDEX) < P)
+            in_k_cache_2 = index_4 < S
             k_cache_tile = hl.load(
                 k_cache,
                 [
                     _offset(
-                        k_cache_strides, (page.to(INDEX)[:, None], index_2[:, None], kh, d[None, :])
+                        k_cache_strides, (page.to(INDEX)[:, None], index_4[:, None], kh, d[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -78,7 +80,7 @@ def _attend_parts_kernel(
                 v_cache,
                 [
                     _offset(
-                        v_cache_strides, (page.to(INDEX)[:, None], index_2[:, None], kh, d[None, :])
+                        v_cache_strides, (page.to(INDEX)[:, None], index_4[:, None], kh, d[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
@@ -150,7 +152,8 @@ def _attend_kernel(
             shift = torch.where(new_max == float("-inf"), 0.0, new_max)
             rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
             weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
-            max_part = new_max
+            new_max_part = new_max
+            max_part = new_max_part
             attend_sum_tile = attend_sum[b, kh, g, part, d]
             sum_part = (
                 sum_part * rescale
@@ -187,17 +190,17 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT, "_reach": H * KH + H
             },
             modes=(DOT,),
-            programs=B * KH * _cdiv(H // KH, BLOCK_G) * SPLIT_T,
+            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
             held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
             dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
             staged=BLOCK_T * BLOCK_D * X.itemsize + BLOCK_T * BLOCK_D * X.itemsize,
         )
 
     _tiles = {
-        "tile g": _Tile("grid", H // KH, 8, 256),
+        "tile g": _Tile("grid", _divide(H, KH), 8, 256),
         "tile t": _Tile("loop", None, 16, 64),
         "tile d": _Tile("whole", D, 16, 64),
     }
@@ -223,9 +226,9 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T):
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_PART": BLOCK_PART, "X": X
+                "BLOCK_PART": BLOCK_PART, "X": X, "_reach": H * KH + H
             },
-            programs=B * KH * (H // KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
+            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
             plain=BLOCK_PART * BLOCK_D,
         )
 
@@ -259,8 +262,12 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     W = pages.shape[1]
     X = q.dtype
     _device = q.device
-    if not (H % KH == 0):
+    if not (_modulo(H, KH) == 0):
         raise ValueError('paged_decode requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'paged_decode requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("q", q, (B, H, D), (torch.bfloat16, torch.float16), _device)
     _check("k_cache", k_cache, (P, S, KH, D), (X,), _device)
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
@@ -278,13 +285,13 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = _allocate("o", (B, H, D), X, _device, False)
         attend_sum = _allocate(
-            "attend_sum", (B, KH, H // KH, SPLIT_T, D), torch.float32, _device, False
+            "attend_sum", (B, KH, _divide(H, KH), SPLIT_T, D), torch.float32, _device, False
         )
         attend_max = _allocate(
-            "attend_max", (B, KH, H // KH, SPLIT_T), torch.float32, _device, False
+            "attend_max", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
         )
         attend_sum_2 = _allocate(
-            "attend_sum_2", (B, KH, H // KH, SPLIT_T), torch.float32, _device, False
+            "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
         )
         _launches["attend_parts"](
             (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
@@ -397,7 +404,8 @@ _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and ke
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, torch.int64 if _is_wide(tensors) else torch.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, torch.int64 if wide else torch.int32
     pairs = list(zip(tensors, launch.layouts, strict=True))
     strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]
     steady = all(map(all, strides))
@@ -527,9 +535,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _copyable(tensor, gpu):
@@ -572,7 +583,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -805,7 +817,15 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
+
+
+def _divide(a, b):
+    return a // b if b else 0
+
+
+def _modulo(a, b):
+    return a % b if b else 0
 
 
 def _real(function, *args):
@@ -1143,8 +1163,12 @@ def _operator_fake(q, k_cache, v_cache, pages, lengths, scale=None):
     W = pages.shape[1]
     X = q.dtype
     _device = q.device
-    if not (H % KH == 0):
+    if not (_modulo(H, KH) == 0):
         raise ValueError('paged_decode requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'paged_decode requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("q", q, (B, H, D), (torch.bfloat16, torch.float16), _device)
     _check("k_cache", k_cache, (P, S, KH, D), (X,), _device)
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
@@ -1164,7 +1188,7 @@ def _operator_autograd(q, k_cache, v_cache, pages, lengths, scale=None):
 
 
 _OPERATOR = _register(
-    "paged_decode_3910cbdf",
+    "paged_decode_5cf2cfc9",
     "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor pages, Tensor lengths, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

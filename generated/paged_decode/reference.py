@@ -68,8 +68,12 @@ def _run(q, k_cache, v_cache, pages, lengths, scale):
     W = pages.shape[1]
     X = q.dtype
     _device = q.device
-    if not (H % KH == 0):
+    if not (_modulo(H, KH) == 0):
         raise ValueError('paged_decode requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'paged_decode requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("q", q, (B, H, D), (torch.bfloat16, torch.float16), _device)
     _check("k_cache", k_cache, (P, S, KH, D), (X,), _device)
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
@@ -206,10 +210,14 @@ def _round(x, dtype):
     return x != 0 if dtype == torch.bool else x.long().to(dtype)
 
 
+def _cast(x, dtype):
+    return _widen(_round(x, dtype))
+
+
 def _floordiv(a, b):
     a, b = _tensor(a), _tensor(b)
-    if a.is_floating_point():
-        return torch.floor(a / b)
+    if a.is_floating_point():  # it jumps at each multiple, so it takes the f32 that kernels have
+        return torch.floor_divide(_cast(a, torch.float32), _cast(b, torch.float32))
     return torch.where(b == 0, 0, a // torch.where(b == 0, 1, b))
 
 
@@ -276,6 +284,10 @@ def _softmax(axis, x):
     peak = x.amax(axis.along, keepdim=True)
     weight = torch.exp(x - peak)
     return torch.where(peak == -math.inf, 0, weight / weight.sum(axis.along, keepdim=True))
+
+
+def _modulo(a, b):
+    return a % b if b else 0
 
 
 def _real(function, *args):
@@ -450,8 +462,12 @@ def _operator_fake(q, k_cache, v_cache, pages, lengths, scale=None):
     W = pages.shape[1]
     X = q.dtype
     _device = q.device
-    if not (H % KH == 0):
+    if not (_modulo(H, KH) == 0):
         raise ValueError('paged_decode requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'paged_decode requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("q", q, (B, H, D), (torch.bfloat16, torch.float16), _device)
     _check("k_cache", k_cache, (P, S, KH, D), (X,), _device)
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
@@ -471,7 +487,7 @@ def _operator_autograd(q, k_cache, v_cache, pages, lengths, scale=None):
 
 
 _OPERATOR = _register(
-    "paged_decode_3910cbdf",
+    "paged_decode_5cf2cfc9",
     "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor pages, Tensor lengths, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

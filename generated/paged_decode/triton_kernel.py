@@ -18,6 +18,11 @@ def _attend_parts_kernel(
     BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
+    if INDEX == tl.int64:
+        P, W, H, D, S, KH = (
+            tl.cast(P, INDEX), tl.cast(W, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(S, INDEX), tl.cast(KH, INDEX)
+        )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
     part = pid % SPLIT_T
@@ -39,23 +44,27 @@ def _attend_parts_kernel(
     max_t = tl.full((BLOCK_G,), float("-inf"), tl.float32)
     attend_sum_tile = tl.zeros((BLOCK_D, BLOCK_G), tl.float32)
     sum_t_terms = tl.zeros((BLOCK_T, BLOCK_G), tl.float32)
-    share = tl.cdiv(tl.maximum(lengths_value, 0), SPLIT_T * BLOCK_T) * BLOCK_T
-    t_first = part * share
-    t_end = tl.minimum(t_first + share, lengths_value)
-    for t_start in range(t_first, t_end, BLOCK_T):
+    index = tl.maximum(lengths_value, 0)
+    share = (
+        tl.cast(tl.cast(tl.cdiv(tl.cast(index, tl.int64), SPLIT_T * BLOCK_T), INDEX), tl.int64)
+        * BLOCK_T
+    )
+    index_2 = part * share
+    t_end = tl.cast(tl.minimum(index_2 + share, lengths_value), INDEX)
+    for t_start in range(tl.cast(tl.minimum(index_2, index), INDEX), t_end, BLOCK_T):
         t = t_start + tl.arange(0, BLOCK_T)
-        index = t // S
+        index_3 = t * tl.minimum(S, 1) // tl.maximum(S, 1)
         t_ok = t < t_end
-        page = tl.load(_at(pages, (b, index)), t_ok & (index < W), 0)
-        index_2 = t % S
+        page = tl.load(_at(pages, (b, index_3)), t_ok & (index_3 < W), 0)
+        index_4 = t % tl.maximum(S, 1)
         in_k_cache = (page >= 0) & (page < P)
-        in_k_cache_2 = index_2 < S
+        in_k_cache_2 = index_4 < S
         k_cache_tile = tl.load(
-            _at(k_cache, (page[:, None], index_2[:, None], kh, d[None, :])),
+            _at(k_cache, (page[:, None], index_4[:, None], kh, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
         )
         v_cache_tile = tl.load(
-            _at(v_cache, (page[:, None], index_2[:, None], kh, d[None, :])),
+            _at(v_cache, (page[:, None], index_4[:, None], kh, d[None, :])),
             t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
         )
         masked = tl.where(
@@ -106,6 +115,8 @@ def _attend_kernel(
     SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, X: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
+    if INDEX == tl.int64:
+        H, D, KH = tl.cast(H, INDEX), tl.cast(D, INDEX), tl.cast(KH, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
@@ -168,17 +179,17 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
                 "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper
+                "OVERLAP": _gpu.since_hopper, "_reach": H * KH + H
             },
             modes=(DOT,),
-            programs=B * KH * _cdiv(H // KH, BLOCK_G) * SPLIT_T,
+            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
             held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
             dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
             staged=BLOCK_T * BLOCK_D * X.itemsize + BLOCK_T * BLOCK_D * X.itemsize,
         )
 
     _tiles = {
-        "tile g": _Tile("grid", H // KH, 8, 256),
+        "tile g": _Tile("grid", _divide(H, KH), 8, 256),
         "tile t": _Tile("loop", None, 16, 64),
         "tile d": _Tile("whole", D, 16, 64),
     }
@@ -203,9 +214,9 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T):
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
+                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper, "_reach": H * KH + H
             },
-            programs=B * KH * (H // KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
+            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
             plain=BLOCK_PART * BLOCK_D,
         )
 
@@ -236,8 +247,12 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     W = pages.shape[1]
     X = q.dtype
     _device = q.device
-    if not (H % KH == 0):
+    if not (_modulo(H, KH) == 0):
         raise ValueError('paged_decode requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'paged_decode requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("q", q, (B, H, D), (torch.bfloat16, torch.float16), _device)
     _check("k_cache", k_cache, (P, S, KH, D), (X,), _device)
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
@@ -255,13 +270,13 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = _allocate("o", (B, H, D), X, _device, False)
         attend_sum = _allocate(
-            "attend_sum", (B, KH, H // KH, SPLIT_T, D), torch.float32, _device, False
+            "attend_sum", (B, KH, _divide(H, KH), SPLIT_T, D), torch.float32, _device, False
         )
         attend_max = _allocate(
-            "attend_max", (B, KH, H // KH, SPLIT_T), torch.float32, _device, False
+            "attend_max", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
         )
         attend_sum_2 = _allocate(
-            "attend_sum_2", (B, KH, H // KH, SPLIT_T), torch.float32, _device, False
+            "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
         )
         _launches["attend_parts"](
             (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
@@ -400,7 +415,8 @@ _TYPES = {
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    config, index = launch.config, tl.int64 if _is_wide(tensors) else tl.int32
+    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    config, index = launch.config, tl.int64 if wide else tl.int32
     named = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]
     constants = [
@@ -476,9 +492,12 @@ def _span(tensor):
     return _reach(tensor) // tensor.element_size() if tensor.numel() else 0
 
 
-def _is_wide(tensors):
-    """Whether offsets need 64 bits. The margin covers the padding of a last tile."""
-    return any(max(_span(t), *t.shape, 0) > 2**31 - 2**20 for t in tensors)
+_NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
+
+
+def _is_wide(tensors, reach=0):
+    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
+    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
 
 
 def _is_aligned(tensor):
@@ -511,7 +530,8 @@ class _Launch:
             shape = self.shape(self.config)
             if not self.config.get("persistent"):
                 _check_grid(self.gpu, shape.programs, self.config["warps"])
-            start = _bind(self, shape, [_stacked(tensor) for tensor in tensors])
+            bind = _bind
+            start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
                 start(tensors, scalars)
             except triton.OutOfResources as error:
@@ -744,7 +764,15 @@ def _check_grid(gpu, programs, warps):
 
 
 def _cdiv(a, b):
-    return -(-a // b)
+    return -(-a // b) if b else 0
+
+
+def _divide(a, b):
+    return a // b if b else 0
+
+
+def _modulo(a, b):
+    return a % b if b else 0
 
 
 def _real(function, *args):
@@ -1082,8 +1110,12 @@ def _operator_fake(q, k_cache, v_cache, pages, lengths, scale=None):
     W = pages.shape[1]
     X = q.dtype
     _device = q.device
-    if not (H % KH == 0):
+    if not (_modulo(H, KH) == 0):
         raise ValueError('paged_decode requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'paged_decode requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("q", q, (B, H, D), (torch.bfloat16, torch.float16), _device)
     _check("k_cache", k_cache, (P, S, KH, D), (X,), _device)
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
@@ -1103,7 +1135,7 @@ def _operator_autograd(q, k_cache, v_cache, pages, lengths, scale=None):
 
 
 _OPERATOR = _register(
-    "paged_decode_3910cbdf",
+    "paged_decode_5cf2cfc9",
     "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor pages, Tensor lengths, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -121,12 +121,22 @@ class HelionPrinter(Printer):
                 f"{self.name(counter.values)} = {name} + hl.arange({self.size(counter.lane.size)})"
             )
 
+    def assign(self, target: tile.Variable, value: Value) -> None:
+        """Helion gives a carried variable the storage of what it is assigned, unless that is a
+        bare name. So what may be another value unchanged, such as `x.to(x.dtype)`, gets one."""
+        is_name = isinstance(value, tile.Variable) and value not in self._members
+        if target.mutable and not is_name and _may_alias(value):
+            copy = tile.Variable(dtype=value.dtype, lanes=value.lanes, hint=f"new_{target.hint}")
+            super().assign(copy, value)
+            value = copy
+        super().assign(target, value)
+
     def code(self, value: Value) -> Code:
         if value in self._members:
             return Code(self._members[value])
         code = super().code(value)
         if isinstance(value, tile.Fold) and value.dtype == "i32" and "sum" in value.op:
-            return fill("{0}.to(torch.int32)", code)  # torch sums integers in 64 bits
+            return fill("{0}.to({1})", code, self.symbols.index())  # torch sums them in 64 bits
         return code
 
     def form(self, value: Value, op: str) -> str:
@@ -210,6 +220,12 @@ class HelionPrinter(Printer):
             self.line(f"hl.store({name}, [{at}], {code}, extra_mask={mask})")
         else:
             self.line(f"{name}[{at}] = {code}")
+
+
+def _may_alias(value: Value) -> bool:
+    if isinstance(value, tile.Convert | tile.Arrange) or getattr(value, "op", None) == "same":
+        return _may_alias(value.args[0])
+    return isinstance(value, tile.Variable | tile.Iota)
 
 
 def first_steady(tensor: Tensor) -> int:

@@ -8,7 +8,11 @@ from dataclasses import replace
 
 from codegen.ir import tile
 from codegen.ir.maths import Tensor
+from codegen.ir.operators import UNSIGNED, is_internal
 from codegen.ir.tile import Access, Assign, Counter, Elementwise, Loop, Program, Step, Value
+from codegen.ir.types import TYPES
+from codegen.lower.integers import widened
+from codegen.lower.shapes import convert
 
 _ON_SYMBOLS = {"add", "sub", "mul", "neg", "min", "max", "quotient", "remainder", "ceil_quotient"}
 _WITH_NUMBERS = {"add", "sub", "mul", "div", "lt", "le", "gt", "ge", "eq", "ne", "and", "or"}
@@ -18,6 +22,7 @@ _ON_CONSTANTS = _WITH_NUMBERS | _ON_SYMBOLS | _BY_NUMBERS
 
 class Forms:
     def __init__(self, program: Program) -> None:
+        program = replace(program, body=_from_zero(program.body))
         loops = [s for s in tile.steps(program.body) if isinstance(s, Loop)]
         counters = [*program.grid, *(loop.counter for loop in loops)]
         stepped = {loop.counter for loop in loops if len(loop.args) > 2}
@@ -44,16 +49,27 @@ class Forms:
             return all(map(self._is_constant, value.args))
         return isinstance(value, tile.Literal | tile.Flag) or value in self._constants
 
+    def _is_literal(self, value: Value) -> bool:
+        """Whether a value is a number that holds no size, which may need more than 32 bits."""
+        if isinstance(value, tile.Param):
+            return value.symbol.kind in ("const", "config")
+        if isinstance(value, Elementwise):
+            return all(map(self._is_literal, value.args))
+        return isinstance(value, tile.Literal | tile.Flag)
+
     def _has_offset_type(self, value: Value) -> bool:
         """Whether an integer is sure to be 64 bits wide when offsets are."""
-        inside = list(tile.subtree(value))
-        if isinstance(value, tile.Convert):
-            return value.type is None or value.dtype == "i64"
-        wide = any(isinstance(x, tile.Iota) or x in self._offsets for x in inside)
-        plain = tile.Literal | tile.Param | Elementwise | tile.Iota | tile.Arrange
-        return wide and all(
-            isinstance(x, plain) or x in self._offsets or x in self._numbers for x in inside
-        )
+        match value:
+            case tile.Convert(type=type):
+                return type is None
+            case tile.Iota() | tile.Fold(op="sum" | "cumsum"):
+                return value.dtype == "i32"
+            case Elementwise(op=op) if is_internal(op) and op not in UNSIGNED.values():
+                return False
+            case Elementwise(dtype="i32") | tile.Arrange(dtype="i32"):
+                deciding = (x for x in value.args if bool(x.lanes) == bool(value.lanes))
+                return any(map(self._has_offset_type, deciding))
+        return value in self._offsets
 
     def _block(self, body: tuple[Step, ...]) -> tuple[Step, ...]:
         steps = []
@@ -73,8 +89,8 @@ class Forms:
     def _tensor(self, value: Value) -> Value:
         if not self.is_number(value):
             return value
-        if value.dtype == "i32" and not self._is_constant(value):
-            return tile.Convert(dtype="i32", args=(value,), type=None)
+        if value.dtype == "i32" and not self._is_literal(value):
+            return convert(value, None)
         return tile.Arrange(dtype=value.dtype, args=(value,))
 
     def _restate(self, value: Value) -> Value:
@@ -94,6 +110,8 @@ class Forms:
             args = tuple(
                 x if x.dtype == "f32" or self._is_constant(x) else self._tensor(x) for x in args
             )
+        if args[-1].dtype in ("i32", "i64") and not is_internal(op) or op in UNSIGNED.values():
+            args = self._promoted(args)
         if op in ("min", "max") and value.dtype == "f32":
             # Helion tests the first for NaN, which Triton's interpreter gets wrong for a scalar.
             args = tuple(sorted(args, key=lambda x: not x.lanes))
@@ -119,12 +137,23 @@ class Forms:
             return self._tensor(first), others[0], self._tensor(others[1])
         return tuple(map(self._tensor, args))
 
+    def _promoted(self, args: tuple[Value, ...]) -> tuple[Value, ...]:
+        """torch gives a result the type of the tile among its operands, beside any scalar."""
+        if any(arg.dtype == "i64" for arg in args):
+            return tuple(widened(x) if x.dtype == "i32" and x.lanes else x for x in args)
+        if all(x.lanes or x.dtype == "bool" or self._is_literal(x) for x in args):
+            return args
+        return tuple(
+            convert(x, None) if x.lanes and x.dtype == "i32" and not self._has_offset_type(x) else x
+            for x in args
+        )
+
     def _subscript(self, value: Value) -> Value:
         """Helion multiplies a subscript by its stride in the subscript's own type."""
         small = isinstance(value, tile.Literal) and value.value in (0, 1)
-        if small or self._has_offset_type(value):
+        if small or value.dtype == "i32" and self._has_offset_type(value):
             return value
-        return tile.Convert(dtype=value.dtype, lanes=value.lanes, args=(value,), type=None)
+        return convert(value, None)
 
     def _unmask(self, value: Value) -> Value:
         """Drops the masks that Helion applies itself: those of a tile that is a subscript."""
@@ -136,6 +165,48 @@ class Forms:
         ]
         masks, bounds = tuple(m for m, _ in kept), tuple(lane for _, lane in kept)
         return replace(value, args=value.subscripts + masks, bounds=bounds)
+
+
+def _from_zero(body: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Helion counts in the type of offsets, so a wider loop counts from 0 and adds its start."""
+    steps: list[Step] = []
+    for step in body:
+        if step.body:
+            step = replace(step, body=_from_zero(step.body))
+        if isinstance(step, Loop) and step.counter.start.dtype == "i64":
+            steps += _shifted(step)
+        else:
+            steps.append(step)
+    return tuple(steps)
+
+
+def _shifted(loop: Loop) -> tuple[Step, Step]:
+    (lo, hi, *stride), wide = loop.args, loop.counter
+    first = tile.Variable(dtype="i64", hint=f"{wide.start.hint}_first", named=True)
+    span = Elementwise(dtype="i64", op="sub", args=(hi, first))
+    count = Elementwise(dtype="i64", op="max", args=(span, tile.Literal(dtype="i64", value=0)))
+    pairs = {
+        old: replace(old, dtype="i32", hint=f"{old.hint}_step")
+        for old in (wide.start, wide.values)
+        if old
+    }
+    sums = (
+        Assign(
+            target=old,
+            args=(
+                Elementwise(
+                    dtype="i64", lanes=old.lanes, op="add", args=(first, convert(new, TYPES["i64"]))
+                ),
+            ),
+        )
+        for old, new in pairs.items()
+    )
+    return Assign(target=first, args=(lo,)), replace(
+        loop,
+        counter=Counter(wide.index, *pairs.values()),
+        args=(tile.Literal(dtype="i32", value=0), convert(count, None), *stride),
+        body=(*sums, *loop.body),
+    )
 
 
 def _flat_tensors(body: tuple[Step, ...], forms: Forms) -> frozenset[Tensor]:

@@ -76,7 +76,7 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         fill=_fill(plan, symbols),
         settings=_settings(plan, symbols),
         sizes=[*symbols.ordered("dynamic"), *map(str, map(symbols.code, symbols.derived))],
-        constants=_constants(symbols),
+        constants=_constants(symbols) + _reach(plan, symbols),
         estimates=estimates,
         modes=list(symbols.modes.values()),
         index=symbols.extras.get("INDEX"),
@@ -168,6 +168,16 @@ def _constants(symbols: Symbols) -> list[tuple[str, str]]:
         *((name, symbols.code(test).text) for test, name in symbols.evens.items()),
         *((symbols.extras[usual], x) for usual, x in extras.items() if usual in symbols.extras),
     ]
+
+
+def _reach(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
+    """What the type of offsets must hold: a number, or a function of the kernel's scalars."""
+    reach = plan.program.reach
+    if reach is None:
+        return []
+    varies = any(symbol.kind == "scalar" for symbol in find(Symbol, reach))
+    head = f"lambda {', '.join(symbols.ordered('scalar'))}: " * varies
+    return [("_reach", head + symbols.code(reach).text)]
 
 
 def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ from codegen.ir import tile
 from codegen.ir.maths import Expr, Symbol, Tensor
 from codegen.ir.tile import Access, Lane, Lanes, Program, Step, Value, Variable
 from codegen.ir.types import Type
+from codegen.ir.walk import find
 from codegen.planner import KernelPlan
 
 
@@ -40,6 +41,9 @@ class Printer(ABC):
         self._depth = 0
         self._variables: dict[Value, str] = {}
         self._released: list[list[str]] = [[]]
+        for symbol in find(Symbol, program.reach) if program.reach else ():
+            if symbol.kind == "scalar":  # the launcher finds it among the kernel's arguments
+                symbols.symbol(symbol)
         accessed = {access.tensor for access in tile.values_in(Access, program.body)}
         self.tensors = [tensor for tensor in symbols.tensors if tensor in accessed]
 
@@ -98,8 +102,7 @@ class Printer(ABC):
                 self.line(comment)
             match step:
                 case tile.Assign(target=target, args=(value,)):
-                    code = self.code(value)
-                    self.line(f"{self.name(target)} = {code}")
+                    self.assign(target, value)
                 case tile.Write(args=(Access() as access, value)):
                     self.write(step, access, value)
                 case tile.Loop():
@@ -110,6 +113,10 @@ class Printer(ABC):
             if step.body:
                 self.block(step.body)
                 self.dedent(step)
+
+    def assign(self, target: Variable, value: Value) -> None:
+        code = self.code(value)
+        self.line(f"{self.name(target)} = {code}")
 
     def code(self, value: Value) -> Code:
         match value:
@@ -132,6 +139,8 @@ class Printer(ABC):
             case tile.Arrange(args=(inner,)):
                 if inner.lanes and set(inner.lanes) == set(value.lanes):
                     return self.aligned(inner, value.lanes)
+                if isinstance(inner, tile.Convert) and not (inner.type or inner.lanes):
+                    return self.full(inner.args[0], value.lanes, self.symbols.index())
                 return self.full(inner, value.lanes, self.dtype(value.dtype))
             case tile.Iota(lanes=(lane,)):
                 return fill(self.forms["iota"], self.size(lane.size))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from codegen.emit.code import Code, fill, number
 from codegen.emit.host import Host
 from codegen.emit.names import Names
-from codegen.ir.bounds import at_most
+from codegen.ir.bounds import at_most, below, positive_sizes
 from codegen.ir.build import apply
 from codegen.ir.derived import Setting
 from codegen.ir.maths import Apply, Const, Expr, Symbol
@@ -27,6 +27,7 @@ class Symbols(Host):
         self.scope = names.child()
         self.tensors = [*plan.op.tensors, *kernel.copies.values()]
         self.in_sequence = len(plan.kernels) > 1
+        self._positive = positive_sizes(counter.index for counter in kernel.program.grid)
         self.uses_fp8 = may_use_fp8(plan)
         self.configs: dict[Setting, str] = dict(shared)
         self.symbols: dict[Symbol, str] = {}
@@ -59,12 +60,15 @@ class Symbols(Host):
             case Symbol():
                 return Code(self.symbol(node))
             case Apply(op=op, args=args, dtype="i32") if op in ("add", "sub", "mul") or (
-                op in UNSIGNED and all(at_most(0, arg) for arg in args)
+                op in UNSIGNED and at_most(0, args[0]) and self._is_positive(args[1])
             ):
                 return fill(forms[UNSIGNED.get(op, op)], *(self.in_kernel(x, forms) for x in args))
         if node not in self.derived:
             self.derived[node] = self.scope.fresh("bound")
         return Code(self.derived[node])
+
+    def _is_positive(self, size: Expr) -> bool:
+        return size in self._positive or below(0, size)
 
     def type(self, type: Type) -> str:
         return self.types.setdefault(type, self.names[type.name]) if type.generic else self.fp8()
@@ -98,6 +102,12 @@ class Symbols(Host):
             return _ORDER.index(symbol.kind), declared, symbol.name
 
         return [self.symbols[s] for s in sorted(self.symbols, key=place) if s.kind in kinds]
+
+    def integers(self) -> list[str]:
+        """The sizes and the i32 arguments that the kernel has used."""
+        used = {name for symbol, name in self.symbols.items() if symbol.dtype == "i32"}
+        names = self.ordered("scalar", "dynamic", "size")
+        return [*(name for name in names if name in used), *self.derived.values()]
 
     def parameters(self) -> tuple[list[str], list[str]]:
         """The names of the parameters that may vary between launches, and of those compiled in."""

@@ -11,6 +11,7 @@ from codegen.ir.build import apply, known
 from codegen.ir.derived import identifier
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.operators import spellings
+from codegen.ir.ranges import Width, width
 from codegen.ir.tile import Access, Counter, Lanes, Value
 from codegen.ir.types import STORED
 from codegen.lower.tidy import tidy
@@ -55,11 +56,20 @@ class TritonPrinter(Printer):
             self.line(f"_follow({self.symbols.extra('OVERLAP')})")
         self._grid()
         self.block(self.program.body)
+        self.lines[:0] = self._widening()
         tensors = [self.names[tensor.name] for tensor in self.tensors]
         parameters = self.parameters(*tensors, *(name for name, _ in self._blocks.values()))
         parameters += [self._turn] * ("persistent" in self.plan.knobs)
         shapes = {tensor: shape for tensor, (_, shape) in self._blocks.items()}
         return Source(self.tensors, parameters, self.lines, blocks=shapes)
+
+    def _widening(self) -> list[str]:
+        """Triton types an integer by its value, and one that fits in i32 may have no room left."""
+        if not (names := self.symbols.integers()):
+            return []
+        index = self.symbols.index()
+        casts = ", ".join(f"tl.cast({name}, {index})" for name in names)
+        return [f"if {index} == tl.int64:", f"    {', '.join(names)} = {casts}"]
 
     def _grid(self) -> None:
         """Takes the program's number apart, the last index first."""
@@ -121,10 +131,21 @@ class TritonPrinter(Printer):
         kind = "tl.static_range" if loop.unrolled else "tl.range" if loop.recurrence else "range"
         self.line(f"for {start} in {kind}({', '.join(bounds)}):")
         self.indent(start)
+        if self._is_used(counter) and self._lies_far(counter):  # the interpreter gives a plain int
+            wide = self.dtype("i64") if counter.start.dtype == "i64" else self.symbols.index()
+            self.line(f"{start} = tl.cast({start}, {wide})")
         self._values(counter, Code(start))
+
+    def _lies_far(self, counter: Counter) -> bool:
+        """Whether a loop may come to values past 32 bits in a few steps."""
+        return counter.start.dtype == "i64" or width(counter.index.lo) is not Width.SMALL
 
     def code(self, value: Value) -> Code:
         match value:
+            case tile.Convert(type=None, args=(tile.Param(dtype="i32", symbol=symbol),)) if (
+                symbol.kind in ("scalar", "dynamic", "size")
+            ):
+                return self.param(symbol)  # it has that type from the kernel's first lines on
             case tile.Block(args=(Access() as access, *corner)):
                 starts = group([self.code(start).text for start in corner])
                 blocks = f"{self._blocks[access.tensor][0]}, {starts}"

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from codegen.emit.reference.products import as_product
+from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Apply, Cast, Expr, For, Index, Kernel, Over, Positions, State
 from codegen.ir.walk import expressions, nodes, ordered, statements, stores
 
@@ -73,7 +74,9 @@ def is_number(node: Expr) -> bool:
         return exact and node.value.dtype != "i64" and is_number(node.value)
     if isinstance(node, Apply) and node.op in ("floordiv", "mod", "cdiv"):
         divisor = getattr(node.args[1], "value", None)
-        if isinstance(node.args[1], Cast) or not divisor or node.dtype == "f32":
+        if node.dtype == "f32":
+            return evaluate(node) is not None
+        if isinstance(node.args[1], Cast) or not divisor:
             return False
     return node.on_host and all(is_number(operand) for operand in node.operands)
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from codegen.emit.code import Code, fill
-from codegen.emit.host import Host
+from codegen.emit.host import Host, is_real
 from codegen.emit.names import Names
 from codegen.emit.reference.layout import Layout, is_number
 from codegen.emit.reference.products import as_product
 from codegen.ir.build import known
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Rank
 from codegen.ir.operators import OPERATORS, spellings
+from codegen.ir.ranges import range_of
 from codegen.ir.walk import find
 
 _FORMS = spellings(lambda row: row.torch)
@@ -79,7 +80,7 @@ class Values:
     def _spell(self, node: Expr) -> Code:
         if is_number(node):
             code = self.host.code(node)
-            maybe_int = node.dtype == "f32" and find(Cast, node) and code.text[:6] != "_real("
+            maybe_int = node.dtype == "f32" and find(Cast, node) and not is_real(node)
             return fill("float({0})", code) if maybe_int else code
         match node:
             case Index(lo=lo, hi=hi):
@@ -102,6 +103,10 @@ class Values:
         arguments = [axis.text, self.code(node.body).text]
         if isinstance(node, Rank):
             arguments.append(self.code(node.rank).text)
+        elif (node.op, node.dtype) in _EMPTY and not range_of(node.body).is_i32:
+            # Its terms may lie beyond the value that it has when it is empty.
+            found = f"_{node.op}({', '.join(arguments)}, empty={_EMPTY[node.op, 'i64']})"
+            return Code(f"_where({axis}.length > 0, {found}, {_EMPTY[node.op, node.dtype]})")
         elif (node.op, node.dtype) in _EMPTY:
             arguments.append(f"empty={_EMPTY[node.op, node.dtype]}")
         return Code(f"_{node.op}({', '.join(arguments)})")
@@ -110,7 +115,7 @@ class Values:
 def _form(node: Apply) -> str:
     """Integer division by what may be 0 goes through a helper, since torch would raise."""
     if node.op == "mod" and node.dtype == "f32":
-        return "torch.remainder(_tensor({0}), {1})"
+        return "_float_remainder({0}, {1})"
     if node.op in ("floordiv", "mod") and node.dtype != "f32" and known(node.args[1]):
         return f"{{0}} {OPERATORS[node.op].symbol} {{1}}"
     return _FORMS[node.op]

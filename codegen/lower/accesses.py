@@ -1,0 +1,105 @@
+"""Lowers loads, and the targets of stores, with the masks that keep them inside their tensors."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from codegen.ir import tile
+from codegen.ir.bounds import at_most
+from codegen.ir.build import apply, known
+from codegen.ir.derived import TileStart, is_lane, lanes
+from codegen.ir.maths import Expr, Index, Load, Tensor
+from codegen.ir.ranges import MARGIN, Width, may_wrap, width
+from codegen.ir.tile import Lane, Value
+from codegen.ir.walk import reached
+from codegen.lower.integers import narrowed
+from codegen.lower.masks import guards
+from codegen.lower.values import Values, as_mask
+
+
+class Accesses:
+    def __init__(self, values: Values, turned: set[Expr]) -> None:
+        self._values = values
+        self._turned = turned  # loads to make with their lanes reversed
+
+    def access(
+        self,
+        tensor: Tensor,
+        subscripts: tuple[Expr, ...],
+        tests: Iterable[Expr] = (),
+        across: Iterable[Index] = (),
+    ) -> tile.Access:
+        """A tile of a tensor, where `tests` hold. It also spans the lanes in `across`."""
+        values = self._values
+        address = [values.value(at) for at in _in_table(tensor, subscripts)]
+        order = [lane for value in address for lane in value.lanes]
+        order = list(dict.fromkeys([*order, *map(values.lane, across)]))
+        masks: list[tuple[Expr, Lane | None]]
+        masks = [(test, lane) for lane in order for test in values.within(lane.index)]
+        inside = []
+        for subscript, size in zip(subscripts, tensor.shape, strict=True):
+            padded = values.within(subscript) if isinstance(subscript, Index) else []
+            if padded and (both := values.masks.within_both(subscript, size)):
+                masks = [mask for mask in masks if mask[0] not in padded]
+                inside.append(both)
+            else:
+                inside += guards(subscript, size)
+        for test in inside:
+            values.hints.setdefault(test, f"in_{tensor.name}")
+        masks += [(test, None) for test in [*inside, *map(as_mask, tests)]]
+        masks = [mask for mask in dict.fromkeys(masks) if known(mask[0]) is not True]
+        return tile.Access(
+            dtype=tensor.type.compute,
+            lanes=tuple(order),
+            args=(*address, *(values.value(test) for test, _ in masks)),
+            tensor=tensor,
+            bounds=tuple(lane for _, lane in masks),
+            indices=frozenset().union(*map(reached, subscripts)),
+        )
+
+    def load(self, load: Load) -> Value:
+        access = self.access(load.tensor, load.subscripts)
+        if load in self._turned:
+            access = replace(access, lanes=access.lanes[::-1])
+        if not self._is_block(load):
+            return access
+        corner = map(_corner, load.subscripts, load.tensor.shape)
+        return replace(access, corner=tuple(narrowed(self._values.value(at)) for at in corner))
+
+    def _is_block(self, load: Load) -> bool:
+        tiled = [
+            (at, n) for at, n in zip(load.subscripts, load.tensor.shape, strict=True) if lanes(at)
+        ]
+        last = load.subscripts[-1]
+        return (
+            len(tiled) == len(lanes(load)) == 2
+            and isinstance(last, Index)
+            and is_lane(last)
+            and known(last.lo) == 0
+            and load.tensor.role != "inout"
+            and load.dtype == "f32"
+            and all(
+                isinstance(at, Index)
+                and (not self._values.within(at) or self._values.masks.reaches(at, n))
+                for at, n in tiled
+            )
+        )
+
+
+def _corner(subscript: Expr, size: Expr) -> Expr:
+    """The copy engine takes 32 bits, so one that is far outside the tensor is brought nearer."""
+    start = TileStart(subscript.dtype, subscript) if isinstance(subscript, Index) else subscript
+    if width(start) is Width.SMALL or at_most(0, subscript) and at_most(subscript, size):
+        return start
+    return apply("max", apply("min", start, size), -MARGIN)
+
+
+def _in_table(tensor: Tensor, subscripts: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """A list's table of pointers is read without a mask, so its subscript is clamped."""
+    if not tensor.listed:
+        return subscripts
+    first, last = subscripts[0], apply("sub", tensor.shape[0], 1)
+    if lanes(first) or may_wrap(first) or not at_most(first, last):
+        first = apply("min", first, last)
+    if lanes(first) or may_wrap(first) or not at_most(0, subscripts[0]):
+        first = apply("max", first, 0)
+    return first, *subscripts[1:]

@@ -1,0 +1,114 @@
+"""Lowers one tile of a matrix product."""
+
+from collections import Counter
+
+from codegen.ir import tile
+from codegen.ir.build import const, convert
+from codegen.ir.derived import Dot, Weight, drivers, lanes
+from codegen.ir.maths import Cast, Expr, Index, Load
+from codegen.ir.tile import Lanes, Value
+from codegen.ir.types import TYPES
+from codegen.ir.walk import find, nodes, ordered
+from codegen.lower.shapes import arrange
+from codegen.lower.values import Values
+from codegen.plan.layout import Layout
+
+
+def turned_loads(top: list[Expr], layout: Layout) -> set[Expr]:
+    """The first operand of a dot may pass through registers, where transposing is slow."""
+    uses = Counter(operand for node in nodes(*top) for operand in node.operands)
+    found: set[Expr] = set()
+    for dot in find(Dot, *top):
+        rows = layout.sides(dot)[0]
+        if isinstance(rows, Load) and uses[rows] == 1 and "f32" in rows.tensor.type.options:
+            tiled = [lanes(at) for at in rows.subscripts if lanes(at)]
+            if len(tiled) == len(lanes(rows)) == 2 and tiled[0] == {dot.axis}:
+                found.add(rows)
+    return found
+
+
+class Dots:
+    def __init__(self, values: Values) -> None:
+        self._values, self._shapes = values, values.shapes
+
+    def is_zero_padded(self, node: Expr, axis: Index, exact: bool) -> bool:
+        if isinstance(node, Cast):
+            return self.is_zero_padded(node.value, axis, exact)
+        if isinstance(node, Load):
+            return axis in node.free and not (exact and self._values.varying(axis))
+        return isinstance(node, Weight) and node.axis is axis
+
+    def matmul(self, dot: Dot, start: Value | None) -> Value:
+        """Padding is selected away on both sides, since 0 times NaN is NaN."""
+        axis, sides = dot.axis, self._values.layout.sides(dot)
+        varies = lanes(axis.lo) | lanes(axis.hi)
+        strict = next(side for side in sides if varies <= lanes(side) or side is sides[-1])
+        operands = [self._operand(dot, side, side is strict) for side in sides]
+        a, b = (set(operand.lanes) - {self._values.lane(axis)} for operand in operands)
+        order = (
+            self._shapes.in_order(a & b)
+            + self._shapes.in_order(a - b)
+            + self._shapes.in_order(b - a)
+        )
+        if shuffled := self._has_byte_rows(dot, sides[0], operands[0], order):
+            operands[0] = self._values.stored(sides[0].operands[0])
+        args = (*operands, arrange(start, order)) if start else tuple(operands)
+        return tile.Matmul(
+            dtype=dot.dtype,
+            lanes=order,
+            args=args,
+            lane=self._values.lane(axis),
+            product=dot.product,
+            shuffled=shuffled,
+        )
+
+    def _has_byte_rows(self, dot: Dot, rows: Expr, operand: Value, order: Lanes) -> bool:
+        """Whether a dot's rows are a whole axis along which an fp8 load runs, widened to f16."""
+        return (
+            isinstance(rows, Cast)
+            and isinstance(rows.value, Load)
+            and (rows.value.tensor.type, rows.type) == (TYPES["fp8"], TYPES["f16"])
+            and operand is self._values.stored(rows)
+            and len(order) == 2
+            and operand.lanes == (self._values.lane(dot.axis), order[0])
+            and self._values.layout.kind(order[0].index) == "resident"
+        )
+
+    def _operand(self, dot: Dot, side: Expr, strict: bool) -> Value:
+        """The `strict` side has the lanes that the range varies with, and is 0 outside it."""
+        axis = dot.axis
+        if (
+            not strict
+            and self._values.varying(axis)
+            and self._values.masks.has_gaps(axis, dot.free)
+        ):
+            zero = self._values.value(convert(const(0), side.dtype))
+            value = self._shapes.elementwise(
+                "where", side.dtype, self._is_read(dot, side), self._values.value(side), zero
+            )
+        elif self.is_zero_padded(side, axis, exact=strict):
+            value = self._values.stored(side)
+        else:
+            value = self._values.stored(
+                self._values.select(
+                    self._values.in_range(axis) if strict else self._values.within(axis), side, 0
+                )
+            )
+        every = {*value.lanes, *self._values.lanes(side)}  # an unmasked tile may vary with fewer
+        return value if every == set(value.lanes) else arrange(value, self._shapes.in_order(every))
+
+    def _is_read(self, dot: Dot, side: Expr) -> Value:
+        """Whether any real lane of the other tiles reads an element of an operand."""
+        ragged = frozenset(index for index in dot.free | {dot.axis} if drivers(index))
+        indices = ordered(ragged.union(*map(drivers, ragged)))
+        tests = [
+            test
+            for index in indices
+            for test in self._values.within(index) + self._values.varying(index)
+        ]
+        readers = self._values.value(self._values.select(tests, const(1), 0))
+        for lane in (lane for lane in readers.lanes if lane.index not in side.free):
+            readers = self._shapes.fold("max", readers, lane)
+        return self._values.define(
+            self._shapes.elementwise("gt", "bool", readers, self._values.value(const(0))), "is_read"
+        )

@@ -1,5 +1,6 @@
 """Compiles and launches a Helion kernel."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,8 @@ from codegen.runtime.launch import (
 
 _COMPILED: dict[object, Any] = {}
 _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
+# Later releases of Triton fuse a product with a sum only if they are asked to.
+_FUSING = functools.partial(helion.runtime.default_launcher, enable_fp_fusion=True)
 
 
 def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
@@ -57,7 +60,7 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
         args = (*tensors, *scalars, *launch.sizes, *constants)
         if variant not in compiled:
             compiled[variant] = _compile(launch, shape, index, tma, args, (*constants, *strides))
-        compiled[variant](*args)
+        compiled[variant](*args, _launcher=_FUSING)
 
     return start
 
@@ -133,6 +136,8 @@ def _compile(
             static_shapes=False,
             index_dtype=index,
             dot_precision=precision,
+            # Later releases advise approximations that the spec has not asked for.
+            ignore_warnings=[x for name, x in vars(helion.exc).items() if name == "FastMathUnused"],
         )
     kernel = _COMPILED[key]
     return kernel.bind(tuple(map(_example, args))).compile_config(kernel.configs[0])

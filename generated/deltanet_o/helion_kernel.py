@@ -2,6 +2,7 @@
 """deltanet_o in Helion: the kernels, their tuned configs, their launch, and the function to call."""
 
 import contextlib
+import functools
 import inspect
 import math
 import numbers
@@ -356,6 +357,10 @@ _COMPILED = {}
 _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
 
 
+# Later releases of Triton fuse a product with a sum only if they are asked to.
+_FUSING = functools.partial(helion.runtime.default_launcher, enable_fp_fusion=True)
+
+
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
     wide = _is_wide(tensors, shape.constants.get("_reach", 0))
@@ -386,7 +391,7 @@ def _bind(launch, shape, tensors):
         args = (*tensors, *scalars, *launch.sizes, *constants)
         if variant not in compiled:
             compiled[variant] = _compile(launch, shape, index, tma, args, (*constants, *strides))
-        compiled[variant](*args)
+        compiled[variant](*args, _launcher=_FUSING)
 
     return start
 
@@ -445,6 +450,8 @@ def _compile(launch, shape, index, tma, args, fixed):
             static_shapes=False,
             index_dtype=index,
             dot_precision=precision,
+            # Later releases advise approximations that the spec has not asked for.
+            ignore_warnings=[x for name, x in vars(helion.exc).items() if name == "FastMathUnused"],
         )
     kernel = _COMPILED[key]
     return kernel.bind(tuple(map(_example, args))).compile_config(kernel.configs[0])

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+import triton
 
 from codegen import driver, loader
 from codegen.harness import modules
@@ -90,3 +91,17 @@ def test_an_op_may_have_a_name_that_its_files_need(name):
         assert name in ("torch", "tl") or getattr(module, name) is function
         assert modules.entry(module, name) is function
         expect(function(full((3, 5), 1)), 2)
+
+
+@kernel_backends
+def test_a_launch_asks_for_fused_multiply_adds(backend, monkeypatch):
+    kind, asked = type(triton.jit(full)), []
+    run = kind.run
+
+    def spy(*args, **options):
+        asked.append(options["enable_fp_fusion"])
+        return run(*args, **options)
+
+    monkeypatch.setattr(kind, "run", spy)
+    expect(fresh_module(SCALE, backend).scale(full((3, 5), 1)), 2)
+    assert asked == [True]

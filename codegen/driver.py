@@ -59,7 +59,7 @@ def _finish(
     templates = templates or Templates()
     plan = make_plan(op, trace, templates.folders)
     entries, stale = usable(op, plan, record)
-    files = {"reference.py": reference.render(op, templates)}
+    files = {"reference.py": reference.render(op, templates, plan.checks)}
     contexts = {backend: context(op, plan, backend, entries) for backend in PRINTERS}
     if plan.detour:
         contexts["aiter"] = aiter.context(op, plan, plan.detour, entries)

@@ -18,6 +18,8 @@ FEATURES = {
     "lazy_tensors": Feature(
         "a call on a lazily negated tensor or a zero tensor", ("launch.jinja",)
     ),
+    "bounds": Feature("GENCODE_CHECK_BOUNDS", ("launch.jinja",)),
+    "reference_bounds": Feature("GENCODE_CHECK_BOUNDS", ("reference.py.jinja",)),
 }
 
 

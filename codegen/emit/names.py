@@ -10,14 +10,14 @@ from codegen.ir.op import Op
 
 # Modules that generated files import, and builtins that they call. Templates use no others.
 _MODULES = (
-    "aiter contextlib functools helion hl importlib inspect itertools libdevice math numbers tl "
-    "torch triton typing warnings"
+    "aiter contextlib functools helion hl importlib inspect itertools libdevice math numbers os "
+    "tl torch triton typing warnings"
 )
 _BUILTINS = (
-    "abs all any bool dict enumerate float getattr globals hasattr int isinstance len list map max "
-    "min next property range repr reversed round set setattr slice sorted staticmethod str sum "
-    "super tuple type zip AttributeError Exception ImportError KeyError NotImplementedError "
-    "OverflowError RuntimeError TypeError ValueError"
+    "abs all any bool callable dict enumerate float getattr globals hasattr int isinstance len list "
+    "map max min next property range repr reversed round set setattr slice sorted "
+    "staticmethod str sum super tuple type zip AttributeError Exception ImportError IndexError "
+    "KeyError NotImplementedError OverflowError RuntimeError TypeError ValueError"
 )
 # Triton's launcher mixes a kernel's parameters with these names of its own.
 _LAUNCH = (

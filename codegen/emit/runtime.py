@@ -26,7 +26,7 @@ class Kind:
     controlled: str | None = None  # a file that uses this name gets `__gencode__`
 
 
-_CALL = ("checks", "memory", "targets", "operators", "replacing")
+_CALL = ("checks", "bounds", "memory", "targets", "operators", "replacing")
 _DEVICE = ("dots", "elementwise")
 _HOST = ("launch", "configs", "gpu", *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
@@ -47,13 +47,15 @@ KINDS = {
 def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
     """The values of `runtime/facts.py` that follow from what a template is given."""
     op, launches = context["op"], context.get("launches", ())
+    checks = [check.kernel for launch in launches for check in launch.checks]
     return {
         "_OP_NAME": op.name,
         "_PREPARE": route.prepare if (route := context.get("route")) else "",
         "_HAS_LISTS": any(x.listed for x in op.tensors),
         "_HAS_INOUT": any(x.inout for x in op.tensors),
         "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
-        "_HAS_BLOCKS": any(launch.source.blocks for launch in launches),
+        "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
+        "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks)),
         "_IN_SEQUENCE": len(launches) > 1,
         "_CALLS_LIBRARY": bool(context.get("route")),
         "_IS_SUBMISSION": "board" in context,

@@ -26,6 +26,7 @@ def render(op: Op, backend: str, context: Mapping[str, Any], templates: Template
     parts = {
         "op": interface,
         "board": board,
+        "launches": [replace(launch, checks=[]) for launch in context["launches"]],
         "backend": backend,
         "data": data,
         "checks": _checks(board, data),

@@ -8,6 +8,7 @@ from codegen.ir.backends import BACKENDS
 from codegen.ir.op import Leaderboard, Op
 from codegen.library.calls import find_calls
 from codegen.plan.backend import choose_backends, unmet_backends
+from codegen.planner.checks import plan_checks
 from codegen.planner.detour import plan_detour
 from codegen.planner.kernels import Trace, plan_kernels, untraced
 from codegen.planner.plans import KernelPlan, Plan
@@ -21,6 +22,7 @@ def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()
     plan = plan_kernels(written, trace)
     plan = replace(
         plan,
+        checks=tuple(plan_checks(written, plan)),
         choices=choose_backends(written, offer),
         warnings=(*plan.warnings, *unmet_backends(written, offer)),
     )

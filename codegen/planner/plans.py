@@ -7,6 +7,7 @@ from functools import cached_property
 
 from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
+from codegen.ir.checks import Check
 from codegen.ir.derived import Product, Setting
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Index, Kernel, Tensor
@@ -51,12 +52,21 @@ class KernelPlan:
 
 
 @dataclass(frozen=True)
+class CheckPlan:
+    check: Check
+    planned: KernelPlan
+    subject: str  # the kernel of the spec that it checks
+    before: str  # the first planned kernel of that one
+
+
+@dataclass(frozen=True)
 class Plan:
     op: Op  # after the passes, with the tensors and kernels that they added
     kernels: tuple[KernelPlan, ...]
     warnings: tuple[Diagnostic, ...]
     choices: dict[str, Choice] = field(default_factory=dict)  # by kind of device
     detour: Detour | None = None
+    checks: tuple[CheckPlan, ...] = ()
 
 
 @dataclass(frozen=True)

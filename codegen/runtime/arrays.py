@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from codegen.runtime.bounds import _checks_bounds
+from codegen.runtime.facts import _HAS_CHECKS, _LACKING
 from codegen.runtime.targets import _FP8
 
 Value = torch.Tensor | float  # a number stands for a tensor without dimensions
@@ -55,6 +57,8 @@ class _Array:
     """A tensor as the language sees it: loads widen, stores round, and outside it all is 0."""
 
     def __init__(self, tensor: torch.Tensor, snapshot: bool = False) -> None:
+        if "reference_bounds" in _LACKING and _HAS_CHECKS and _checks_bounds():
+            raise RuntimeError(_LACKING["reference_bounds"])
         self.tensor = tensor
         self.source = tensor.clone() if snapshot else tensor
 

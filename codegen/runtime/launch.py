@@ -8,9 +8,10 @@ from typing import Any
 import torch
 import triton
 
+from codegen.runtime.bounds import _checks_bounds
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.facts import _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION, _LACKING
+from codegen.runtime.facts import _HAS_CHECKS, _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION, _LACKING
 from codegen.runtime.gpu import _check_grid, _Gpu, _has
 from codegen.runtime.interpreter import _repair_interpreter
 from codegen.runtime.memory import _any_lazy, _reach
@@ -122,6 +123,8 @@ class _Launch:
         self.idle = not shape(self.config).programs
         if not _IS_SUBMISSION and triton.knobs.runtime.interpret:
             _repair_interpreter()
+        if "bounds" in _LACKING and _HAS_CHECKS and _checks_bounds():
+            raise RuntimeError(_LACKING["bounds"])
 
     def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> None:
         if "lazy_tensors" in _LACKING and _any_lazy(*tensors):

@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import numbers
+import os
 import typing
 
 import helion
@@ -287,6 +288,11 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     _launches["attend_parts"] = _attend_parts_launch(_gpu, _record, L, B, H, D, N)
     SPLIT_T = _launches["attend_parts"].config["split t"]
     _launches["attend"] = _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T)
+    _checkers = None
+    if _checks_bounds():
+        _checkers = {
+            "check_attend": _check_attend_launch(_gpu, _record, L, B, H, D, N),
+        }
 
     def _run(q, kv, kv_scale, kv_indptr, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
@@ -294,6 +300,10 @@ def _prepare(q, kv, kv_scale, kv_indptr):
         attend_sum = _allocate("attend_sum", (B, H, SPLIT_T, L), torch.float32, _device, False)
         attend_max = _allocate("attend_max", (B, H, SPLIT_T), torch.float32, _device, False)
         attend_sum_2 = _allocate("attend_sum_2", (B, H, SPLIT_T), torch.float32, _device, False)
+        if _checkers and _can_wait(_device):
+            attend_strays = _blank_report(2, _device)
+            _checkers["check_attend"]((kv_indptr, attend_strays), ())
+            _raise_strays(attend_strays, ((20, "kv", 0, N), (20, "kv", 0, N)))
         _launches["attend_parts"](
             (q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
@@ -369,6 +379,10 @@ def mla_decode(q, kv, kv_scale, kv_indptr, scale=None):
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
+
+
+def _offset(strides, index):
+    return sum(i * stride for i, stride in zip(index, strides, strict=True))
 
 
 _INTERPRETED = triton.knobs.runtime.interpret
@@ -910,6 +924,29 @@ def _check_number(name, value, kind):
     return value
 
 
+def _checks_bounds():
+    return os.environ.get("GENCODE_CHECK_BOUNDS", "0") not in ("", "0")
+
+
+def _can_wait(device):
+    """Whether the host may read a result now. While a CUDA graph is captured it may not."""
+    return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
+
+
+def _blank_report(sites, device):
+    return torch.full((sites,), -(2**63), dtype=torch.int64, device=device)
+
+
+def _raise_strays(report, sites):
+    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
+        if value != -(2**63):
+            raise IndexError(
+                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"dimension {dim} of {name}, which has size {size}"
+            )
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -1232,3 +1269,101 @@ _BACKWARD = _register(
 )
 mla_decode.operator = _OPERATOR
 mla_decode.unwatched = _call
+
+
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+def _check_attend_kernel(
+    kv_indptr, attend_strays, attend_strays_strides, B, N, L: hl.constexpr, H: hl.constexpr,
+    D: hl.constexpr, BLOCK_HD: hl.constexpr, BLOCK_T: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((kv_indptr.stride(0), attend_strays.stride(0)))
+    for b_tile, hd in hl.tile([B, H], block_size=[1, BLOCK_HD]):
+        b = b_tile.begin
+        attend_strays_tile = hl.full([], -9223372036854775808, torch.int64)
+        kv_indptr_value = kv_indptr[b]
+        kv_indptr_value_2 = kv_indptr[b + 1]
+        max_t = hl.full([], -9223372036854775808, torch.int64)
+        max_t_2 = hl.full([], -9223372036854775808, torch.int64)
+        t_start_first = kv_indptr_value.to(torch.int64)
+        for t_step in hl.tile(
+            torch.maximum(
+                kv_indptr_value_2.to(torch.int64) - t_start_first, hl.zeros([], torch.int64)
+            ).to(INDEX),
+            block_size=BLOCK_T
+        ):
+            t = t_start_first + hl.tile_index(t_step).to(torch.int64)
+            t_ok = t < kv_indptr_value_2
+            index = torch.where((t < 0) | (t >= N), t, -9223372036854775808)
+            max_t = torch.maximum(
+                max_t, torch.amax(torch.where(t_ok, index, -9223372036854775808), 0)
+            ).to(torch.int64)
+            max_t_2 = torch.maximum(
+                max_t_2,
+                torch.amax(
+                    torch.where(
+                        t_ok,
+                        torch.where(hl.full([], L < D, torch.bool), index, -9223372036854775808),
+                        -9223372036854775808
+                    ),
+                    0
+                )
+            ).to(torch.int64)
+        t_start_first_2 = kv_indptr_value.to(torch.int64)
+        for t_step_2 in hl.tile(
+            torch.maximum(
+                kv_indptr_value_2.to(torch.int64) - t_start_first_2, hl.zeros([], torch.int64)
+            ).to(INDEX),
+            block_size=BLOCK_T
+        ):
+            t_2 = t_start_first_2 + hl.tile_index(t_step_2).to(torch.int64)
+            t_ok_2 = t_2 < kv_indptr_value_2
+            masked = torch.where(
+                t_ok_2,
+                torch.maximum(
+                    max_t, torch.where((t_2 < 0) | (t_2 >= N), t_2, -9223372036854775808)
+                ),
+                -9223372036854775808
+            )
+            attend_strays_tile = torch.maximum(
+                attend_strays_tile, torch.amax(masked, 0)
+            ).to(torch.int64)
+        hd_ok = (hl.tile_index(hd) < H) | (H % BLOCK_HD == 0)
+        hl.store(
+            attend_strays, [hl.zeros([hd], INDEX) + _offset(attend_strays_strides, (0,))],
+            attend_strays_tile, extra_mask=hd_ok & (attend_strays_tile != -9223372036854775808)
+        )
+        attend_strays_tile_2 = torch.where(
+            kv_indptr_value < kv_indptr_value_2, max_t_2, -9223372036854775808
+        )
+        hl.store(
+            attend_strays, [hl.zeros([hd], INDEX) + _offset(attend_strays_strides, (1,))],
+            attend_strays_tile_2, extra_mask=hd_ok & (attend_strays_tile_2 != -9223372036854775808)
+        )
+
+
+def _check_attend_launch(_gpu, _record, L, B, H, D, N):
+    def _shape(_config):
+        BLOCK_HD = _config["tile hd"]
+        BLOCK_T = _config["tile t"]
+        return _Shape(
+            {
+                "L": L, "H": H, "D": D, "BLOCK_HD": BLOCK_HD, "BLOCK_T": BLOCK_T,
+                "_reach": max(max(max(B, H), N), D)
+            },
+            programs=B * _cdiv(H, BLOCK_HD),
+            plain=max(BLOCK_T, BLOCK_HD),
+        )
+
+    _tiles = {
+        "tile hd": _Tile("grid", H, 2, 1024),
+        "tile t": _Tile("loop", None, 2, 8192),
+    }
+    _pins = _record.get("check_attend", {}) | {"tile hd": 16}
+    _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
+    _layouts = (_Layout((0,)), _Layout((), flat=True))
+    return _Launch(
+        _check_attend_kernel, _gpu, _choices, _shape, (B, N), _layouts, rank=2, steady="STEADY",
+        index="INDEX"
+    )

@@ -8,6 +8,7 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 import contextlib
 import math
 import numbers
+import os
 
 import torch
 
@@ -52,6 +53,31 @@ def _kernel_attend(q, kv, kv_scale, kv_indptr, o, L, B, H, D, scale):
         o[b, hd, c] = _dot(t, p, kv[t, 0, c]) * kv_scale[0]
 
 
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+def _kernel_check_attend(kv_indptr, attend_strays, L, B, H, D, N):
+    kv_indptr = _Array(kv_indptr)
+    attend_strays = _Array(attend_strays)
+    blocks = _Blocks(-3, range(B), range(H))
+    for b, _ in blocks:
+        kv_indptr_at = kv_indptr[b + 1]
+        t_length = _longest(kv_indptr[b], kv_indptr_at)
+        if blocks.split([b, t_length]):
+            continue
+        t = _axis(-1, kv_indptr[b], kv_indptr_at)
+        value = _where((t < 0) | (t >= N), _cast(t, torch.int64), -9223372036854775808)
+        value_2 = torch.maximum(
+            _where(t.length > 0, _max(t, value, empty=-(2**63)), -(2**63)), value
+        )
+        max_t = _where(t.length > 0, _max(t, value_2, empty=-(2**63)), -(2**63))
+        attend_strays.store(0, max_t, when=(max_t != -9223372036854775808))
+        max_t_2 = _where(
+            t.length > 0, _max(t, _where(L < D, value, -9223372036854775808), empty=-(2**63)),
+            -(2**63)
+        )
+        value_3 = _where(kv_indptr[b] < kv_indptr_at, max_t_2, -9223372036854775808)
+        attend_strays.store(1, value_3, when=(value_3 != -9223372036854775808))
+
+
 @torch.no_grad()
 def _run(q, kv, kv_scale, kv_indptr, scale):
     _check_rank("q", q, 3)
@@ -72,6 +98,10 @@ def _run(q, kv, kv_scale, kv_indptr, scale):
     scale = _scale_default if scale is None else _check_number("scale", scale, float)
     o = torch.zeros((B, H, L), dtype=torch.bfloat16, device=_device)
     with _device:
+        if _checks_bounds() and _can_wait(_device):
+            attend_strays = _blank_report(2, _device)
+            _kernel_check_attend(kv_indptr, attend_strays, L, B, H, D, N)
+            _raise_strays(attend_strays, ((20, "kv", 0, N), (20, "kv", 0, N)))
         _kernel_attend(q, kv, kv_scale, kv_indptr, o, L, B, H, D, scale)
     return o
 
@@ -199,6 +229,14 @@ def _round(x, dtype):
     return x != 0 if dtype == torch.bool else x.long().to(dtype)
 
 
+def _cast(x, dtype):
+    return _widen(_round(x, dtype))
+
+
+def _where(condition, a, b):
+    return torch.where(_tensor(condition), _tensor(a), _tensor(b))
+
+
 def _lay(vector, dim):
     return vector.reshape(-1, *[1] * (-dim - 1))
 
@@ -253,6 +291,10 @@ def _dot_by_steps(axis, left, right):
     return sum(torch.where(step < axis.length, a * b, 0) for step, (a, b) in enumerate(pairs))
 
 
+def _max(axis, x, empty=-math.inf):
+    return _pad(axis, x, empty).amax(axis.along, keepdim=True)
+
+
 def _softmax(axis, x):
     x = _pad(axis, x, -math.inf)
     peak = x.amax(axis.along, keepdim=True)
@@ -297,6 +339,29 @@ def _check_number(name, value, kind):
     if kind is int and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
     return value
+
+
+def _checks_bounds():
+    return os.environ.get("GENCODE_CHECK_BOUNDS", "0") not in ("", "0")
+
+
+def _can_wait(device):
+    """Whether the host may read a result now. While a CUDA graph is captured it may not."""
+    return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
+
+
+def _blank_report(sites, device):
+    return torch.full((sites,), -(2**63), dtype=torch.int64, device=device)
+
+
+def _raise_strays(report, sites):
+    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
+        if value != -(2**63):
+            raise IndexError(
+                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"dimension {dim} of {name}, which has size {size}"
+            )
 
 
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)

@@ -4,6 +4,7 @@
 import contextlib
 import math
 import numbers
+import os
 import typing
 
 import torch
@@ -283,6 +284,11 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     _launches["attend_parts"] = _attend_parts_launch(_gpu, _record, L, B, H, D, N)
     SPLIT_T = _launches["attend_parts"].config["split t"]
     _launches["attend"] = _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T)
+    _checkers = None
+    if _checks_bounds():
+        _checkers = {
+            "check_attend": _check_attend_launch(_gpu, _record, L, B, H, D, N),
+        }
 
     def _run(q, kv, kv_scale, kv_indptr, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
@@ -290,6 +296,10 @@ def _prepare(q, kv, kv_scale, kv_indptr):
         attend_sum = _allocate("attend_sum", (B, H, SPLIT_T, L), torch.float32, _device, False)
         attend_max = _allocate("attend_max", (B, H, SPLIT_T), torch.float32, _device, False)
         attend_sum_2 = _allocate("attend_sum_2", (B, H, SPLIT_T), torch.float32, _device, False)
+        if _checkers and _can_wait(_device):
+            attend_strays = _blank_report(2, _device)
+            _checkers["check_attend"]((kv_indptr, attend_strays), ())
+            _raise_strays(attend_strays, ((20, "kv", 0, N), (20, "kv", 0, N)))
         _launches["attend_parts"](
             (q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
@@ -870,6 +880,29 @@ def _check_number(name, value, kind):
     return value
 
 
+def _checks_bounds():
+    return os.environ.get("GENCODE_CHECK_BOUNDS", "0") not in ("", "0")
+
+
+def _can_wait(device):
+    """Whether the host may read a result now. While a CUDA graph is captured it may not."""
+    return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
+
+
+def _blank_report(sites, device):
+    return torch.full((sites,), -(2**63), dtype=torch.int64, device=device)
+
+
+def _raise_strays(report, sites):
+    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
+        if value != -(2**63):
+            raise IndexError(
+                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"dimension {dim} of {name}, which has size {size}"
+            )
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -1192,3 +1225,91 @@ _BACKWARD = _register(
 )
 mla_decode.operator = _OPERATOR
 mla_decode.unwatched = _call
+
+
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+@triton.jit
+def _check_attend_kernel(
+    kv_indptr, attend_strays, N, L: tl.constexpr, H: tl.constexpr, D: tl.constexpr,
+    BLOCK_HD: tl.constexpr, BLOCK_T: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        N, H, D = tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    hd = pid % tl.cdiv(H, BLOCK_HD) * BLOCK_HD + tl.arange(0, BLOCK_HD)
+    pid //= tl.cdiv(H, BLOCK_HD)
+    b = pid
+    attend_strays_tile = tl.full((), -9223372036854775808, tl.int64)
+    kv_indptr_value = tl.load(_at(kv_indptr, (b,)))
+    kv_indptr_value_2 = tl.load(_at(kv_indptr, (b + 1,)))
+    max_t = tl.full((), -9223372036854775808, tl.int64)
+    max_t_2 = tl.full((), -9223372036854775808, tl.int64)
+    for t_start in range(
+        tl.cast(kv_indptr_value, tl.int64), tl.cast(kv_indptr_value_2, tl.int64), BLOCK_T
+    ):
+        t_start = tl.cast(t_start, tl.int64)
+        t = t_start + tl.arange(0, BLOCK_T)
+        t_ok = t < kv_indptr_value_2
+        index = tl.where((t < 0) | (t >= N), t, -9223372036854775808)
+        max_t = tl.cast(
+            tl.maximum(max_t, tl.max(tl.where(t_ok, index, -9223372036854775808), 0)), tl.int64
+        )
+        max_t_2 = tl.cast(
+            tl.maximum(
+                max_t_2,
+                tl.max(
+                    tl.where(
+                        t_ok, tl.where(L < D, index, -9223372036854775808), -9223372036854775808
+                    ),
+                    0
+                )
+            ),
+            tl.int64
+        )
+    for t_start in range(
+        tl.cast(kv_indptr_value, tl.int64), tl.cast(kv_indptr_value_2, tl.int64), BLOCK_T
+    ):
+        t_start = tl.cast(t_start, tl.int64)
+        t = t_start + tl.arange(0, BLOCK_T)
+        t_ok = t < kv_indptr_value_2
+        masked = tl.where(
+            t_ok, tl.maximum(max_t, tl.where((t < 0) | (t >= N), t, -9223372036854775808)),
+            -9223372036854775808
+        )
+        attend_strays_tile = tl.cast(tl.maximum(attend_strays_tile, tl.max(masked, 0)), tl.int64)
+    hd_ok = (hd < H) | (H % BLOCK_HD == 0)
+    tl.store(
+        _at(attend_strays, (0,)) + tl.zeros((BLOCK_HD,), tl.int32), attend_strays_tile,
+        hd_ok & (attend_strays_tile != -9223372036854775808)
+    )
+    attend_strays_tile_2 = tl.where(
+        kv_indptr_value < kv_indptr_value_2, max_t_2, -9223372036854775808
+    )
+    tl.store(
+        _at(attend_strays, (1,)) + tl.zeros((BLOCK_HD,), tl.int32), attend_strays_tile_2,
+        hd_ok & (attend_strays_tile_2 != -9223372036854775808)
+    )
+
+
+def _check_attend_launch(_gpu, _record, L, B, H, D, N):
+    def _shape(_config):
+        BLOCK_HD = _config["tile hd"]
+        BLOCK_T = _config["tile t"]
+        return _Shape(
+            {
+                "L": L, "H": H, "D": D, "BLOCK_HD": BLOCK_HD, "BLOCK_T": BLOCK_T,
+                "OVERLAP": _gpu.since_hopper, "_reach": max(max(max(B, H), N), D)
+            },
+            programs=B * _cdiv(H, BLOCK_HD),
+            plain=max(BLOCK_T, BLOCK_HD),
+        )
+
+    _tiles = {
+        "tile hd": _Tile("grid", H, 2, 1024),
+        "tile t": _Tile("loop", None, 2, 8192),
+    }
+    _pins = _record.get("check_attend", {}) | {"tile hd": 16}
+    _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
+    _layouts = (_Layout((0,)), _Layout(()))
+    return _Launch(_check_attend_kernel, _gpu, _choices, _shape, (N,), _layouts, index="INDEX")

@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import numbers
+import os
 import typing
 
 import helion
@@ -281,6 +282,11 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     _launches["attend_parts"] = _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X)
     SPLIT_T = _launches["attend_parts"].config["split t"]
     _launches["attend"] = _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T)
+    _checkers = None
+    if _checks_bounds():
+        _checkers = {
+            "check_attend": _check_attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X),
+        }
 
     def _run(q, k_cache, v_cache, pages, lengths, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
@@ -294,6 +300,16 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
         attend_sum_2 = _allocate(
             "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
         )
+        if _checkers and _can_wait(_device):
+            attend_strays = _blank_report(5, _device)
+            _checkers["check_attend"]((pages, lengths, attend_strays), ())
+            _raise_strays(
+                attend_strays,
+                (
+                    (21, "pages", 1, W), (22, "k_cache", 0, P), (22, "k_cache", 1, S),
+                    (23, "v_cache", 0, P), (23, "v_cache", 1, S)
+                )
+            )
         _launches["attend_parts"](
             (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
@@ -874,6 +890,29 @@ def _check_number(name, value, kind):
     return value
 
 
+def _checks_bounds():
+    return os.environ.get("GENCODE_CHECK_BOUNDS", "0") not in ("", "0")
+
+
+def _can_wait(device):
+    """Whether the host may read a result now. While a CUDA graph is captured it may not."""
+    return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
+
+
+def _blank_report(sites, device):
+    return torch.full((sites,), -(2**63), dtype=torch.int64, device=device)
+
+
+def _raise_strays(report, sites):
+    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
+        if value != -(2**63):
+            raise IndexError(
+                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"dimension {dim} of {name}, which has size {size}"
+            )
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -1209,3 +1248,156 @@ _BACKWARD = _register(
 )
 paged_decode.operator = _OPERATOR
 paged_decode.unwatched = _call
+
+
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+def _check_attend_kernel(
+    pages, lengths, attend_strays, attend_strays_strides, B, P, W, H: hl.constexpr, D: hl.constexpr,
+    S: hl.constexpr, KH: hl.constexpr, BLOCK_G: hl.constexpr, BLOCK_T: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((pages.stride(1), lengths.stride(0), attend_strays.stride(0)))
+    for b_tile, _, g in hl.tile([B, KH, H // KH], block_size=[1, 1, BLOCK_G]):
+        b = b_tile.begin
+        max_t = hl.full([], -9223372036854775808, torch.int64)
+        lengths_value = lengths[b]
+        max_t_2 = hl.full([], -9223372036854775808, torch.int64)
+        max_t_3 = hl.full([], -9223372036854775808, torch.int64)
+        max_t_4 = hl.full([], -9223372036854775808, torch.int64)
+        max_t_5 = hl.full([], -9223372036854775808, torch.int64)
+        max_t_6 = hl.full([], -9223372036854775808, torch.int64)
+        for t in hl.tile(lengths_value, block_size=BLOCK_T):
+            t_ok = hl.tile_index(t) < lengths_value
+            index = hl.tile_index(t) * min(S, 1) // max(S, 1)
+            index_2 = torch.where(
+                (index < 0) | (index >= W), index.to(torch.int64), -9223372036854775808
+            )
+            max_t_2 = torch.maximum(
+                max_t_2,
+                torch.amax(
+                    torch.where(
+                        t_ok,
+                        torch.where(hl.full([], 0 < D, torch.bool), index_2, -9223372036854775808),
+                        -9223372036854775808
+                    ),
+                    0
+                )
+            ).to(torch.int64)
+            pages_tile = hl.load(pages, [b, index], extra_mask=t_ok & (index < W))
+            index_3 = torch.where(
+                (pages_tile < 0) | (pages_tile.to(INDEX) >= P), pages_tile.to(torch.int64),
+                -9223372036854775808
+            )
+            max_t_3 = torch.maximum(
+                max_t_3,
+                torch.amax(
+                    torch.where(
+                        t_ok,
+                        torch.where(hl.full([], 0 < D, torch.bool), index_3, -9223372036854775808),
+                        -9223372036854775808
+                    ),
+                    0
+                )
+            ).to(torch.int64)
+            index_4 = hl.tile_index(t) % max(S, 1)
+            index_5 = torch.where(
+                (index_4 < 0) | (index_4 >= S), index_4.to(torch.int64), -9223372036854775808
+            )
+            max_t_4 = torch.maximum(
+                max_t_4,
+                torch.amax(
+                    torch.where(
+                        t_ok,
+                        torch.where(hl.full([], 0 < D, torch.bool), index_5, -9223372036854775808),
+                        -9223372036854775808
+                    ),
+                    0
+                )
+            ).to(torch.int64)
+            max_t_5 = torch.maximum(
+                max_t_5, torch.amax(torch.where(t_ok, index_3, -9223372036854775808), 0)
+            ).to(torch.int64)
+            max_t_6 = torch.maximum(
+                max_t_6, torch.amax(torch.where(t_ok, index_5, -9223372036854775808), 0)
+            ).to(torch.int64)
+        for t_2 in hl.tile(lengths_value, block_size=BLOCK_T):
+            t_ok_2 = hl.tile_index(t_2) < lengths_value
+            index_6 = hl.tile_index(t_2) * min(S, 1) // max(S, 1)
+            index_7 = torch.maximum(
+                max_t_2,
+                torch.where(
+                    (index_6 < 0) | (index_6 >= W), index_6.to(torch.int64), -9223372036854775808
+                )
+            )
+            max_t = torch.maximum(
+                max_t, torch.amax(torch.where(t_ok_2, index_7, -9223372036854775808), 0)
+            ).to(torch.int64)
+        attend_strays_tile = torch.where(
+            hl.full([], 0 < D, torch.bool), max_t, -9223372036854775808
+        )
+        g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
+        hl.store(
+            attend_strays, [hl.zeros([g], INDEX) + _offset(attend_strays_strides, (0,))],
+            attend_strays_tile, extra_mask=g_ok & (attend_strays_tile != -9223372036854775808)
+        )
+        mask = 0 < lengths_value
+        attend_strays_tile_2 = torch.where(
+            hl.full([], 0 < D, torch.bool), torch.where(mask, max_t_3, -9223372036854775808),
+            -9223372036854775808
+        )
+        hl.store(
+            attend_strays, [hl.zeros([g], INDEX) + _offset(attend_strays_strides, (1,))],
+            attend_strays_tile_2, extra_mask=g_ok & (attend_strays_tile_2 != -9223372036854775808)
+        )
+        attend_strays_tile_3 = torch.where(
+            hl.full([], 0 < D, torch.bool), torch.where(mask, max_t_4, -9223372036854775808),
+            -9223372036854775808
+        )
+        hl.store(
+            attend_strays,
+            [hl.zeros([g], INDEX) + _offset(attend_strays_strides, (hl.full([], 2, INDEX),))],
+            attend_strays_tile_3, extra_mask=g_ok & (attend_strays_tile_3 != -9223372036854775808)
+        )
+        attend_strays_tile_4 = torch.where(
+            hl.full([], 0 < D, torch.bool), max_t_5, -9223372036854775808
+        )
+        hl.store(
+            attend_strays,
+            [hl.zeros([g], INDEX) + _offset(attend_strays_strides, (hl.full([], 3, INDEX),))],
+            attend_strays_tile_4, extra_mask=g_ok & (attend_strays_tile_4 != -9223372036854775808)
+        )
+        attend_strays_tile_5 = torch.where(
+            hl.full([], 0 < D, torch.bool), max_t_6, -9223372036854775808
+        )
+        hl.store(
+            attend_strays,
+            [hl.zeros([g], INDEX) + _offset(attend_strays_strides, (hl.full([], 4, INDEX),))],
+            attend_strays_tile_5, extra_mask=g_ok & (attend_strays_tile_5 != -9223372036854775808)
+        )
+
+
+def _check_attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
+    def _shape(_config):
+        BLOCK_G = _config["tile g"]
+        BLOCK_T = _config["tile t"]
+        return _Shape(
+            {
+                "H": H, "D": D, "S": S, "KH": KH, "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T,
+                "_reach": max(max(max(max(KH, H), D), S), P)
+            },
+            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G),
+            plain=max(BLOCK_T, BLOCK_G),
+        )
+
+    _tiles = {
+        "tile g": _Tile("grid", _divide(H, KH), 2, 1024),
+        "tile t": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = _record.get("check_attend", {}) | {"tile g": 16}
+    _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((), flat=True))
+    return _Launch(
+        _check_attend_kernel, _gpu, _choices, _shape, (B, P, W), _layouts, rank=3, steady="STEADY",
+        index="INDEX"
+    )

@@ -8,6 +8,7 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 import contextlib
 import math
 import numbers
+import os
 
 import torch
 
@@ -52,6 +53,67 @@ def _kernel_attend(q, k_cache, v_cache, pages, lengths, o, B, H, D, S, KH, scale
         o[b, hd, d] = _dot(t, p, v_cache[page, value_2, kh, d])
 
 
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+def _kernel_check_attend(pages, lengths, attend_strays, B, H, D, P, S, KH, W):
+    pages = _Array(pages)
+    lengths = _Array(lengths)
+    attend_strays = _Array(attend_strays)
+    blocks = _Blocks(-4, range(B), range(KH), range(_floordiv(H, KH)))
+    for b, _, _ in blocks:
+        t_length = _longest(0, lengths[b])
+        if blocks.split([b, t_length]):
+            continue
+        t = _axis(-1, 0, lengths[b])
+        value = _floordiv(t, S)
+        value_2 = _where(
+            (value < 0) | (value >= W), _cast(value, torch.int64), -9223372036854775808
+        )
+        max_t = _where(
+            t.length > 0, _max(t, _where(0 < D, value_2, -9223372036854775808), empty=-(2**63)),
+            -(2**63)
+        )
+        max_t_2 = _where(
+            t.length > 0, _max(t, torch.maximum(max_t, value_2), empty=-(2**63)), -(2**63)
+        )
+        value_3 = _where(0 < D, max_t_2, -9223372036854775808)
+        attend_strays.store(0, value_3, when=(value_3 != -9223372036854775808))
+        value_4 = 0 < lengths[b]
+        pages_at = pages[b, value]
+        value_5 = _where(
+            (pages_at < 0) | (pages_at >= P), _cast(pages_at, torch.int64), -9223372036854775808
+        )
+        max_t_3 = _where(
+            t.length > 0, _max(t, _where(0 < D, value_5, -9223372036854775808), empty=-(2**63)),
+            -(2**63)
+        )
+        value_6 = _where(
+            0 < D, _where(value_4, max_t_3, -9223372036854775808), -9223372036854775808
+        )
+        attend_strays.store(1, value_6, when=(value_6 != -9223372036854775808))
+        value_7 = _mod(t, S)
+        value_8 = _where(
+            (value_7 < 0) | (value_7 >= S), _cast(value_7, torch.int64), -9223372036854775808
+        )
+        max_t_4 = _where(
+            t.length > 0, _max(t, _where(0 < D, value_8, -9223372036854775808), empty=-(2**63)),
+            -(2**63)
+        )
+        value_9 = _where(
+            0 < D, _where(value_4, max_t_4, -9223372036854775808), -9223372036854775808
+        )
+        attend_strays.store(2, value_9, when=(value_9 != -9223372036854775808))
+        value_10 = _where(
+            0 < D, _where(t.length > 0, _max(t, value_5, empty=-(2**63)), -(2**63)),
+            -9223372036854775808
+        )
+        attend_strays.store(3, value_10, when=(value_10 != -9223372036854775808))
+        value_11 = _where(
+            0 < D, _where(t.length > 0, _max(t, value_8, empty=-(2**63)), -(2**63)),
+            -9223372036854775808
+        )
+        attend_strays.store(4, value_11, when=(value_11 != -9223372036854775808))
+
+
 @torch.no_grad()
 def _run(q, k_cache, v_cache, pages, lengths, scale):
     _check_rank("q", q, 3)
@@ -83,6 +145,16 @@ def _run(q, k_cache, v_cache, pages, lengths, scale):
     scale = _scale_default if scale is None else _check_number("scale", scale, float)
     o = torch.zeros((B, H, D), dtype=X, device=_device)
     with _device:
+        if _checks_bounds() and _can_wait(_device):
+            attend_strays = _blank_report(5, _device)
+            _kernel_check_attend(pages, lengths, attend_strays, B, H, D, P, S, KH, W)
+            _raise_strays(
+                attend_strays,
+                (
+                    (21, "pages", 1, W), (22, "k_cache", 0, P), (22, "k_cache", 1, S),
+                    (23, "v_cache", 0, P), (23, "v_cache", 1, S)
+                )
+            )
         _kernel_attend(q, k_cache, v_cache, pages, lengths, o, B, H, D, S, KH, scale)
     return o
 
@@ -214,6 +286,10 @@ def _cast(x, dtype):
     return _widen(_round(x, dtype))
 
 
+def _where(condition, a, b):
+    return torch.where(_tensor(condition), _tensor(a), _tensor(b))
+
+
 def _floordiv(a, b):
     a, b = _tensor(a), _tensor(b)
     if a.is_floating_point():  # it jumps at each multiple, so it takes the f32 that kernels have
@@ -279,6 +355,10 @@ def _dot_by_steps(axis, left, right):
     return sum(torch.where(step < axis.length, a * b, 0) for step, (a, b) in enumerate(pairs))
 
 
+def _max(axis, x, empty=-math.inf):
+    return _pad(axis, x, empty).amax(axis.along, keepdim=True)
+
+
 def _softmax(axis, x):
     x = _pad(axis, x, -math.inf)
     peak = x.amax(axis.along, keepdim=True)
@@ -327,6 +407,29 @@ def _check_number(name, value, kind):
     if kind is int and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
     return value
+
+
+def _checks_bounds():
+    return os.environ.get("GENCODE_CHECK_BOUNDS", "0") not in ("", "0")
+
+
+def _can_wait(device):
+    """Whether the host may read a result now. While a CUDA graph is captured it may not."""
+    return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
+
+
+def _blank_report(sites, device):
+    return torch.full((sites,), -(2**63), dtype=torch.int64, device=device)
+
+
+def _raise_strays(report, sites):
+    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
+        if value != -(2**63):
+            raise IndexError(
+                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"dimension {dim} of {name}, which has size {size}"
+            )
 
 
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)

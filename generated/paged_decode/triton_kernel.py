@@ -4,6 +4,7 @@
 import contextlib
 import math
 import numbers
+import os
 import typing
 
 import torch
@@ -265,6 +266,11 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     _launches["attend_parts"] = _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X)
     SPLIT_T = _launches["attend_parts"].config["split t"]
     _launches["attend"] = _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T)
+    _checkers = None
+    if _checks_bounds():
+        _checkers = {
+            "check_attend": _check_attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X),
+        }
 
     def _run(q, k_cache, v_cache, pages, lengths, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
@@ -278,6 +284,16 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
         attend_sum_2 = _allocate(
             "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
         )
+        if _checkers and _can_wait(_device):
+            attend_strays = _blank_report(5, _device)
+            _checkers["check_attend"]((pages, lengths, attend_strays), ())
+            _raise_strays(
+                attend_strays,
+                (
+                    (21, "pages", 1, W), (22, "k_cache", 0, P), (22, "k_cache", 1, S),
+                    (23, "v_cache", 0, P), (23, "v_cache", 1, S)
+                )
+            )
         _launches["attend_parts"](
             (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
         )
@@ -814,6 +830,29 @@ def _check_number(name, value, kind):
     return value
 
 
+def _checks_bounds():
+    return os.environ.get("GENCODE_CHECK_BOUNDS", "0") not in ("", "0")
+
+
+def _can_wait(device):
+    """Whether the host may read a result now. While a CUDA graph is captured it may not."""
+    return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
+
+
+def _blank_report(sites, device):
+    return torch.full((sites,), -(2**63), dtype=torch.int64, device=device)
+
+
+def _raise_strays(report, sites):
+    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
+        if value != -(2**63):
+            raise IndexError(
+                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"dimension {dim} of {name}, which has size {size}"
+            )
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -1149,3 +1188,149 @@ _BACKWARD = _register(
 )
 paged_decode.operator = _OPERATOR
 paged_decode.unwatched = _call
+
+
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+@triton.jit
+def _check_attend_kernel(
+    pages, lengths, attend_strays, P, W, H: tl.constexpr, D: tl.constexpr, S: tl.constexpr,
+    KH: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        P, W, H, D, S, KH = (
+            tl.cast(P, INDEX), tl.cast(W, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(S, INDEX), tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    g = pid % tl.cdiv(H // KH, BLOCK_G) * BLOCK_G + tl.arange(0, BLOCK_G)
+    pid //= tl.cdiv(H // KH, BLOCK_G)
+    pid //= KH
+    b = pid
+    max_t = tl.full((), -9223372036854775808, tl.int64)
+    lengths_value = tl.load(_at(lengths, (b,)))
+    max_t_2 = tl.full((), -9223372036854775808, tl.int64)
+    max_t_3 = tl.full((), -9223372036854775808, tl.int64)
+    max_t_4 = tl.full((), -9223372036854775808, tl.int64)
+    max_t_5 = tl.full((), -9223372036854775808, tl.int64)
+    max_t_6 = tl.full((), -9223372036854775808, tl.int64)
+    for t_start in range(0, lengths_value, BLOCK_T):
+        t = t_start + tl.arange(0, BLOCK_T)
+        t_ok = t < lengths_value
+        index = t * tl.minimum(S, 1) // tl.maximum(S, 1)
+        index_2 = tl.where((index < 0) | (index >= W), index.to(tl.int64), -9223372036854775808)
+        max_t_2 = tl.cast(
+            tl.maximum(
+                max_t_2,
+                tl.max(
+                    tl.where(
+                        t_ok, tl.where(0 < D, index_2, -9223372036854775808), -9223372036854775808
+                    ),
+                    0
+                )
+            ),
+            tl.int64
+        )
+        pages_tile = tl.load(_at(pages, (b, index)), t_ok & (index < W), 0)
+        index_3 = tl.where(
+            (pages_tile < 0) | (pages_tile >= P), pages_tile.to(tl.int64), -9223372036854775808
+        )
+        max_t_3 = tl.cast(
+            tl.maximum(
+                max_t_3,
+                tl.max(
+                    tl.where(
+                        t_ok, tl.where(0 < D, index_3, -9223372036854775808), -9223372036854775808
+                    ),
+                    0
+                )
+            ),
+            tl.int64
+        )
+        index_4 = t % tl.maximum(S, 1)
+        index_5 = tl.where(
+            (index_4 < 0) | (index_4 >= S), index_4.to(tl.int64), -9223372036854775808
+        )
+        max_t_4 = tl.cast(
+            tl.maximum(
+                max_t_4,
+                tl.max(
+                    tl.where(
+                        t_ok, tl.where(0 < D, index_5, -9223372036854775808), -9223372036854775808
+                    ),
+                    0
+                )
+            ),
+            tl.int64
+        )
+        max_t_5 = tl.cast(
+            tl.maximum(max_t_5, tl.max(tl.where(t_ok, index_3, -9223372036854775808), 0)), tl.int64
+        )
+        max_t_6 = tl.cast(
+            tl.maximum(max_t_6, tl.max(tl.where(t_ok, index_5, -9223372036854775808), 0)), tl.int64
+        )
+    for t_start in range(0, lengths_value, BLOCK_T):
+        t = t_start + tl.arange(0, BLOCK_T)
+        t_ok = t < lengths_value
+        index = t * tl.minimum(S, 1) // tl.maximum(S, 1)
+        index_2 = tl.maximum(
+            max_t_2, tl.where((index < 0) | (index >= W), index.to(tl.int64), -9223372036854775808)
+        )
+        max_t = tl.cast(
+            tl.maximum(max_t, tl.max(tl.where(t_ok, index_2, -9223372036854775808), 0)), tl.int64
+        )
+    attend_strays_tile = tl.where(0 < D, max_t, -9223372036854775808)
+    g_ok = (g < H // KH) | (H // KH % BLOCK_G == 0)
+    tl.store(
+        _at(attend_strays, (0,)) + tl.zeros((BLOCK_G,), tl.int32), attend_strays_tile,
+        g_ok & (attend_strays_tile != -9223372036854775808)
+    )
+    mask = 0 < lengths_value
+    attend_strays_tile_2 = tl.where(
+        0 < D, tl.where(mask, max_t_3, -9223372036854775808), -9223372036854775808
+    )
+    tl.store(
+        _at(attend_strays, (1,)) + tl.zeros((BLOCK_G,), tl.int32), attend_strays_tile_2,
+        g_ok & (attend_strays_tile_2 != -9223372036854775808)
+    )
+    attend_strays_tile_3 = tl.where(
+        0 < D, tl.where(mask, max_t_4, -9223372036854775808), -9223372036854775808
+    )
+    tl.store(
+        _at(attend_strays, (2,)) + tl.zeros((BLOCK_G,), tl.int32), attend_strays_tile_3,
+        g_ok & (attend_strays_tile_3 != -9223372036854775808)
+    )
+    attend_strays_tile_4 = tl.where(0 < D, max_t_5, -9223372036854775808)
+    tl.store(
+        _at(attend_strays, (3,)) + tl.zeros((BLOCK_G,), tl.int32), attend_strays_tile_4,
+        g_ok & (attend_strays_tile_4 != -9223372036854775808)
+    )
+    attend_strays_tile_5 = tl.where(0 < D, max_t_6, -9223372036854775808)
+    tl.store(
+        _at(attend_strays, (4,)) + tl.zeros((BLOCK_G,), tl.int32), attend_strays_tile_5,
+        g_ok & (attend_strays_tile_5 != -9223372036854775808)
+    )
+
+
+def _check_attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X):
+    def _shape(_config):
+        BLOCK_G = _config["tile g"]
+        BLOCK_T = _config["tile t"]
+        return _Shape(
+            {
+                "H": H, "D": D, "S": S, "KH": KH, "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T,
+                "OVERLAP": _gpu.since_hopper, "_reach": max(max(max(max(KH, H), D), S), P)
+            },
+            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G),
+            plain=max(BLOCK_T, BLOCK_G),
+        )
+
+    _tiles = {
+        "tile g": _Tile("grid", _divide(H, KH), 2, 1024),
+        "tile t": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = _record.get("check_attend", {}) | {"tile g": 16}
+    _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout(()))
+    return _Launch(_check_attend_kernel, _gpu, _choices, _shape, (P, W), _layouts, index="INDEX")

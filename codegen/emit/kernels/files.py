@@ -1,11 +1,13 @@
 """Puts a back end's file together."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from codegen.emit.checks import describe_check
 from codegen.emit.host import Host
 from codegen.emit.interface import describe
 from codegen.emit.kernels.helion import HelionPrinter
-from codegen.emit.kernels.launch import describe_launch
+from codegen.emit.kernels.launch import Launch, describe_launch
 from codegen.emit.kernels.printer import Printer
 from codegen.emit.kernels.symbols import Symbols, constant_name, reachable_modes
 from codegen.emit.kernels.triton import TritonPrinter
@@ -27,15 +29,21 @@ def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict
     made = [
         *op.tensors[len(written.tensors) :],
         *(c for k in plan.kernels for c in k.copies.values()),
+        *(x.check.report for x in plan.checks),
     ]
     for name in dict.fromkeys(tensor.name for tensor in made):
         names.declare(name)
     shared = {k.parts: names.fresh(constant_name(k.parts)) for k in plan.kernels if k.parts}
+
+    def launch_of(kernel: KernelPlan) -> Launch:
+        symbols = Symbols(plan, kernel, names, shared)
+        return describe_launch(kernel, PRINTERS[backend](kernel, symbols).source(), symbols)
+
     launches = []
     for kernel in plan.kernels:
-        symbols = Symbols(plan, kernel, names, shared)
-        source = PRINTERS[backend](kernel, symbols).source()
-        launches.append(describe_launch(kernel, source, symbols))
+        mine = [x for x in plan.checks if x.before == kernel.kernel.name]
+        checks = [describe_check(x.check, launch_of(x.planned), Host(names)) for x in mine]
+        launches.append(replace(launch_of(kernel), checks=checks))
     host = Symbols(plan, plan.kernels[0], names, shared)
     return {
         "op": describe(written, names),

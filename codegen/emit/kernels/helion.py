@@ -45,7 +45,12 @@ class HelionPrinter(Printer):
         ahead = tuple(loop.recurrence for loop in loops if not loop.unrolled)
         parameters = self.parameters(*tensors)
         return Source(
-            self.tensors, parameters, self.lines, self._forms.flat, recurrences=ahead * any(ahead)
+            "helion_dialect.jinja",
+            self.tensors,
+            parameters,
+            self.lines,
+            self._forms.flat,
+            recurrences=ahead * any(ahead),
         )
 
     def _arguments(self, tensor: Tensor) -> list[str]:

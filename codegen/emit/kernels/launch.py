@@ -1,7 +1,8 @@
 """What a kernel's launcher is laid out from: its choices, its constants and its arguments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from codegen.emit.checks import Checker
 from codegen.emit.code import Code, fill, group
 from codegen.emit.kernels.printer import Source
 from codegen.emit.kernels.symbols import Symbols
@@ -48,6 +49,7 @@ class Launch:
     scalars: list[str]
     copies: list[tuple[str, str]]
     shares: tuple[str, str] | None  # the variable that later kernels read a split count from
+    checks: list[Checker["Launch"]] = field(default_factory=list)  # of bounds, to run before it
 
 
 def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launch:

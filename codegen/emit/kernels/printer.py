@@ -19,6 +19,7 @@ from codegen.planner import KernelPlan
 class Source:
     """A kernel as a template lays it out."""
 
+    dialect: str  # the template that has its decorator
     tensors: list[Tensor]
     parameters: list[str]
     body: list[str]

@@ -26,6 +26,7 @@ class Symbols(Host):
         super().__init__(names)
         self.scope = names.child()
         self.tensors = [*plan.op.tensors, *kernel.copies.values()]
+        self.tensors += dict.fromkeys(x.check.report for x in plan.checks)
         self.in_sequence = len(plan.kernels) > 1
         self._positive = positive_sizes(counter.index for counter in kernel.program.grid)
         self.uses_fp8 = may_use_fp8(plan)
@@ -130,7 +131,7 @@ def constant_name(setting: Setting) -> str:
 def reachable_modes(plan: Plan) -> set[str]:
     """Every mode that some call may multiply in, whatever its types, config and GPU."""
     found: set[str] = set()
-    for kernel in plan.kernels:
+    for kernel in (*plan.kernels, *(x.planned for x in plan.checks)):
         for mode in kernel.modes.values():
             found |= {default for _, default in mode.defaults}
             found |= set(kernel.precisions.get(mode.precision or "", ()))

@@ -61,7 +61,7 @@ class TritonPrinter(Printer):
         parameters = self.parameters(*tensors, *(name for name, _ in self._blocks.values()))
         parameters += [self._turn] * ("persistent" in self.plan.knobs)
         shapes = {tensor: shape for tensor, (_, shape) in self._blocks.items()}
-        return Source(self.tensors, parameters, self.lines, blocks=shapes)
+        return Source("triton_dialect.jinja", self.tensors, parameters, self.lines, blocks=shapes)
 
     def _widening(self) -> list[str]:
         """Triton types an integer by its value, and one that fits in i32 may have no room left."""

@@ -1,8 +1,9 @@
 """Prints one kernel as a function of the reference."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from codegen.emit.checks import Checker
 from codegen.emit.code import Level, group
 from codegen.emit.names import Names
 from codegen.emit.reference.layout import Layout, Range, is_number, known_ahead
@@ -35,6 +36,7 @@ class Function:
     comment: str
     parameters: list[str]
     lines: list[str]
+    checks: list[Checker["Function"]] = field(default_factory=list)  # of bounds, to run before it
 
 
 def function_name(kernel: Kernel) -> str:

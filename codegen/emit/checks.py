@@ -1,0 +1,24 @@
+"""What the templates need to run one of the kernels that check bounds."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from codegen.emit.host import Host
+from codegen.ir.checks import Check
+
+Printed = TypeVar("Printed")
+
+
+@dataclass(frozen=True)
+class Checker(Generic[Printed]):
+    kernel: Printed  # a launch, or a function of the reference
+    report: str
+    sites: list[str]  # for `_raise_strays`
+
+
+def describe_check(check: Check, kernel: Printed, host: Host) -> Checker[Printed]:
+    sites = [
+        f'({site.line}, "{site.element.tensor.name}", {site.dim}, {host.code(site.size)})'
+        for site in check.sites
+    ]
+    return Checker(kernel, host.names[check.report.name], sites)

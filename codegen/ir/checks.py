@@ -1,0 +1,178 @@
+"""Derives the kernels that GENCODE_CHECK_BOUNDS runs: they look for loaded subscripts that stray.
+
+Only what takes effect is checked: not the unpicked side of a `where`, nor what a false `when`,
+`and` or `or` leaves out, nor the terms of an empty range.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+from codegen.ir.bounds import at_most, below
+from codegen.ir.build import apply, chain, const, convert, load, reduce
+from codegen.ir.maths import (
+    Apply,
+    Expr,
+    For,
+    Index,
+    Kernel,
+    Load,
+    Over,
+    State,
+    Statement,
+    Store,
+    Tensor,
+)
+from codegen.ir.ranges import is_data, may_wrap
+from codegen.ir.types import TYPES
+from codegen.ir.walk import map_kernel, ordered, rewriter
+
+NONE = const(-(2**63))  # in a report: no subscript strayed
+_ONCE = Index("i32", "once", "parallel", -2, const(0), const(1))
+
+
+@dataclass(frozen=True)
+class Site:
+    """One subscript of an element, and the first line of the spec that has it."""
+
+    element: Load
+    dim: int
+    line: int
+
+    @property
+    def size(self) -> Expr:
+        return self.element.tensor.shape[self.dim]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Its kernel stores a stray value of each site, if there is one, at that site's place."""
+
+    kernel: Kernel
+    report: Tensor
+    sites: tuple[Site, ...]
+
+
+def checks(kernel: Kernel, report_name: str) -> Iterator[Check]:
+    """The ranges are checked apart from the body, which does not run where one is empty."""
+    sites = tuple(_sites(kernel))
+    report = Tensor(report_name, "tmp", TYPES["i64"], (const(len(sites)),))
+    finders = list(map(_Finder, sites))
+    for count in range(len(kernel.parallel) + 1) if sites else ():
+        outer = kernel.parallel[:count]
+        groups = [group for group in kernel.positions if group.indices[-1] in outer]
+        matches = [apply("eq", load(group.ids, *group.indices), group.value) for group in groups]
+        writer = _Writer(finders, report, matches)
+        if count == len(kernel.parallel):
+            body = writer.block(kernel.body)
+        else:
+            index = kernel.parallel[count]
+            values = (group.value for group in kernel.positions if group.indices[0] is index)
+            body = writer.stores([*index.operands, *values])
+        if writer.used:
+            made = Kernel(kernel.name, outer or (_ONCE,), tuple(body), origin="")
+            yield Check(map_kernel(made, rewriter(_unsplit)), report, sites)
+
+
+def _sites(kernel: Kernel) -> Iterator[Site]:
+    lines = {element: span.line for element, span in reversed(kernel.sites)}
+    for element in sorted(dict.fromkeys(x for x, _ in kernel.sites), key=lambda x: lines[x]):
+        for dim, (at, size) in enumerate(
+            zip(element.subscripts, element.tensor.shape, strict=True)
+        ):
+            if is_data(at) and (may_wrap(at) or not (at_most(0, at) and below(at, size))):
+                yield Site(element, dim, lines[element])
+
+
+def _unsplit(node: Expr) -> Expr:
+    if isinstance(node, Index) and node.split:
+        return replace(node, split=None, by=node.by or "auto")
+    return node
+
+
+def _worst(values: Iterable[Expr]) -> Expr:
+    return chain("max", dict.fromkeys(x for x in values if x is not NONE), NONE.value)
+
+
+def _pick(condition: Expr, a: Expr, b: Expr = NONE) -> Expr:
+    return a if a is b else apply("where", condition, a, b)
+
+
+def _over(axes: Iterable[Index], stray: Expr) -> Expr:
+    for axis in reversed(ordered(axes)) if stray is not NONE else ():
+        if axis in stray.free:
+            stray = reduce("max", axis, stray)
+        elif not below(axis.lo, axis.hi):
+            stray = _pick(apply("lt", axis.lo, axis.hi), stray)
+    return stray
+
+
+class _Finder:
+    """Gives the largest stray value that one site has while an expression is worked out."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.stray = cache(self._stray)
+
+    def _stray(self, node: Expr) -> Expr:
+        stray = self.stray
+        match node:
+            case Index() | State():
+                return NONE
+            case Apply(op="where", args=(test, a, b)):
+                return _worst([stray(test), _pick(test, stray(a), stray(b))])
+            case Apply(op="and", args=(a, b)):
+                return _worst([stray(a), _pick(a, stray(b))])
+            case Apply(op="or", args=(a, b)):
+                return _worst([stray(a), _pick(a, NONE, stray(b))])
+            case Over(axis=axis, body=body):
+                return _worst([_over([axis], stray(body)), *map(stray, node.outer)])
+        return _worst([*map(stray, node.operands), self._own(node)])
+
+    def _own(self, node: Expr) -> Expr:
+        if node is not self._site.element:
+            return NONE
+        at = self._site.element.subscripts[self._site.dim]
+        outside = apply("or", apply("lt", at, 0), apply("ge", at, self._site.size))
+        least = NONE.value + 1
+        return _pick(outside, apply("max", at, least) if at.dtype == "i64" else convert(at, "i64"))
+
+
+class _Writer:
+    """Turns statements into stores to the report, where `matches` hold."""
+
+    def __init__(self, finders: list[_Finder], report: Tensor, matches: list[Expr]) -> None:
+        self._finders, self._report, self._matches = finders, report, matches
+        self.used = False
+
+    def block(self, body: Iterable[Statement]) -> list[Statement]:
+        made: list[Statement] = []
+        for statement in body:
+            if isinstance(statement, Store):
+                element = load(statement.tensor, *statement.subscripts)
+                tests = [statement.when] if statement.when else []
+                made += self.stores([element, statement.value], tests)
+            elif isinstance(statement, For):
+                carries = statement.carries
+                made += self.stores([*statement.index.operands, *(x.first for x in carries)])
+                inner = self.block(statement.body) + self.stores([x.update for x in carries])
+                made.append(For(statement.index, carries, tuple(inner)))
+        return made
+
+    def stores(self, values: list[Expr], tests: Iterable[Expr] = ()) -> list[Statement]:
+        made: list[Statement] = []
+        tests = list(tests)
+        for place, finder in enumerate(self._finders):
+            strays = []
+            for value in values:
+                stray = finder.stray(value)
+                for test in tests:
+                    stray = _worst([finder.stray(test), _pick(test, stray)])
+                axes = ordered(i for x in (value, *tests) for i in x.free if i.role == "axis")
+                ends = (finder.stray(end) for axis in axes for end in axis.operands)
+                strays += [_over(set(axes), stray), *ends]
+            if (stray := _worst(strays)) is not NONE:
+                when = chain("and", [*self._matches, apply("ne", stray, NONE)], True)
+                made.append(Store(self._report, (const(place),), stray, when=when))
+        self.used |= bool(made)
+        return made

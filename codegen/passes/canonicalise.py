@@ -1,4 +1,22 @@
-"""Brings equal maths to one form."""
+"""Brings equal maths to one form.
+
+Before:
+    in  x: f32[M, 8]
+    in  s: f32[M]
+    out y: f32[M]
+    kernel k {
+      parallel m in M {
+        axis n in 8
+        y[m] = sum(n: s[m] * x[m, n] / 4)
+      }
+    }
+
+After:
+    kernel k:
+      parallel m in M
+      axis n in 8
+      y[m] = sum(n: x[m, n]) * s[m] / 4.0
+"""
 
 import math
 from collections import Counter

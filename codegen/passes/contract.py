@@ -1,4 +1,24 @@
-"""Finds the sums that a matrix instruction can do."""
+"""Finds the sums that a matrix instruction can do.
+
+Before:
+    in  a: f16[M, K]
+    in  b: f16[K, N]
+    in  c: f32[M, N]
+    out y: f32[M, N]
+    kernel k {
+      parallel m in M by 64, n in N by 64 {
+        axis k in K
+        y[m, n] = c[m, n] + sum(k: a[m, k] * b[k, n])
+      }
+    }
+
+After:
+    kernel k:
+      parallel m in M by 64
+      parallel n in N by 64
+      axis k in K
+      y[m, n] = dot(k: a[m, k], b[k, n], c[m, n])
+"""
 
 from collections import Counter
 from dataclasses import replace

@@ -1,4 +1,19 @@
-"""Spells the builtins in the operations that a GPU does quickly and exactly."""
+"""Spells the builtins in the operations that a GPU does quickly and exactly.
+
+Before:
+    in  x: f32[M]
+    out y: f32[M]
+    kernel k {
+      parallel m in M {
+        y[m] = exp(x[m]) + x[m] ** 3
+      }
+    }
+
+After:
+    kernel k:
+      parallel m in M
+      y[m] = exp2(x[m] * 1.4426950408889634) + x[m] * x[m] * x[m]
+"""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,22 @@
-"""Derives the one-pass softmax."""
+"""Derives the one-pass softmax.
+
+Before:
+    in  x, v: f32[M, N]
+    out y: f32[M]
+    kernel k {
+      parallel m in M {
+        axis n in N
+        y[m] = sum(n: softmax(n: x[m, n] * 0.5) * v[m, n])
+      }
+    }
+
+After:
+    kernel k:
+      parallel m in M
+      axis n in N
+      y[m] = sum(n: weight(n: x[m, n], 0.5) * v[m, n])
+        / where(sum(n: weight(n: x[m, n], 0.5)) == 0.0, 1.0, sum(n: weight(n: x[m, n], 0.5)))
+"""
 
 import math
 from dataclasses import replace

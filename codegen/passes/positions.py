@@ -1,4 +1,39 @@
-"""Turns `positions` into a sort and a plain range over the sorted rows."""
+"""Turns `positions` into a sort and a plain range over the sorted rows.
+
+Before:
+    in  ids: i32[M]
+    in  w: f32[E]
+    out y: f32[M]
+    kernel k {
+      parallel e in E, m in positions(ids, e) {
+        y[m] = w[e]
+      }
+    }
+
+After:
+    tmp ids_order: i32[M]
+    tmp ids_starts: i32[E]
+    tmp ids_counts: i32[E]
+    kernel sort_ids:
+      parallel e in E
+      axis flat in M by auto
+      match = ids[flat] == e
+      start = sum(flat: i32(0 <= ids[flat] and ids[flat] < e))
+      count = sum(flat: i32(match))
+      row = start + cumsum(flat: i32(match)) - 1
+      ids_starts[e] = start
+      ids_counts[e] = count
+      ids_order[row] = flat when match
+    kernel k:
+      parallel slot in M // 1 + E
+      e = max(sum(owner: i32(ids_starts[owner] // 1 + owner <= slot)) - 1, 0)
+      first_row = ids_starts[e] + (slot - (ids_starts[e] // 1 + e)) * 1
+      end_row = min(first_row + 1, ids_starts[e] + ids_counts[e])
+      only when first_row < end_row
+      axis owner in E
+      m = max(ids_order[first_row], 0)
+      y[m] = w[e]
+"""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,22 @@
-"""Turns `top`, `argtop` and `argmax` into maxima of integer keys."""
+"""Turns `top`, `argtop` and `argmax` into maxima of integer keys.
+
+Before:
+    in  x: f32[M, N]
+    out y: i32[M]
+    kernel k {
+      parallel m in M {
+        axis n in N
+        y[m] = argmax(n: x[m, n])
+      }
+    }
+
+After:
+    kernel k:
+      parallel m in M
+      axis n in N
+      y[m] = where(max(n: key(sortable(x[m, n]), n)) != -9223372036854775808,
+        key_position(max(n: key(sortable(x[m, n]), n))), -1)
+"""
 
 from codegen.ir.build import apply, const, convert, known, reduce
 from codegen.ir.derived import NO_KEY, Nth

@@ -1,4 +1,25 @@
-"""Keeps a plain reduction from adding a third dimension to the tile of a matrix product."""
+"""Keeps a plain reduction from adding a third dimension to the tile of a matrix product.
+
+Before:
+    in  a: f16[M, K]
+    in  b: f16[K, N]
+    in  c: f32[M, 4, N]
+    out y: f32[M, N]
+    kernel k {
+      parallel m in M by 64, n in N by 64 {
+        axis k in K
+        axis s in 4
+        y[m, n] = sum(k: a[m, k] * b[k, n]) * max(s: c[m, s, n])
+      }
+    }
+
+After:
+    kernel k:
+      parallel m in M by 64
+      parallel n in N by 64
+      axis k in K
+      y[m, n] = dot(k: a[m, k], b[k, n], 0.0) * max(s#each: c[m, s#each, n])
+"""
 
 from dataclasses import replace
 

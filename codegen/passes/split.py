@@ -1,4 +1,28 @@
-"""Shares a reduction among programs, and merges their results."""
+"""Shares a reduction among programs, and merges their results.
+
+Before:
+    in  x: f32[M, N]
+    out y: f32[M]
+    kernel k {
+      parallel m in M {
+        axis n in N by 64 split 4
+        y[m] = sum(n: x[m, n])
+      }
+    }
+
+After:
+    tmp k_sum: f32[M, <split n of k_parts>]
+    kernel k_parts:
+      parallel m in M
+      parallel part in <split n of k_parts> split 4
+      share = cdiv(N, <split n of k_parts> * <tile n>) * <tile n>
+      axis n in part * share .. min(part * share + share, N) by 64
+      k_sum[m, part] = sum(n: x[m, n])
+    kernel k:
+      parallel m in M
+      axis part in <split n of k_parts> by auto
+      y[m] = sum(part: k_sum[m, part])
+"""
 
 from dataclasses import replace
 

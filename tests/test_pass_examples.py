@@ -1,0 +1,26 @@
+"""Each pass's module begins with a worked example: a spec's lines, and what it leaves of them."""
+
+import inspect
+
+import pytest
+
+from codegen.frontend import read_op
+from codegen.passes import PASSES
+from codegen.report.maths import op_lines
+
+
+def worked(rewrite, spec):
+    """The IR before and after a pass, less the tensors that the spec declares itself."""
+    written, _ = read_op(f"op example {{\n{spec}\n}}")
+    op = written
+    for earlier in PASSES[: PASSES.index(rewrite)]:
+        op = earlier(op)
+    return [op_lines(x)[len(written.tensors) :] for x in (op, rewrite(op))]
+
+
+@pytest.mark.parametrize("rewrite", PASSES, ids=lambda rewrite: rewrite.__name__)
+def test_a_pass_does_what_its_example_shows(rewrite):
+    spec, shown = inspect.getmodule(rewrite).__doc__.partition("Before:")[2].split("After:")
+    before, after = worked(rewrite, spec)
+    assert before != after
+    assert " ".join(after).split() == shown.split()

@@ -27,7 +27,7 @@ from codegen.runtime.launch import (
 _COMPILED: dict[object, Any] = {}
 _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
 # Later releases of Triton fuse a product with a sum only if they are asked to.
-_FUSING = functools.partial(helion.runtime.default_launcher, enable_fp_fusion=True)
+_FUSING = functools.partial(helion.runtime.triton.launcher.default_launcher, enable_fp_fusion=True)
 
 
 def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:

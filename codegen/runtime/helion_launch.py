@@ -18,6 +18,7 @@ from codegen.runtime.launch import (
     _is_wide,
     _Launch,
     _Layout,
+    _reaches_far,
     _span,
     _stacked,
     _steady,
@@ -32,7 +33,7 @@ _FUSING = functools.partial(helion.runtime.triton.launcher.default_launcher, ena
 
 def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
     """The function that launches a kernel on tensors laid out like these."""
-    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    wide = _is_wide(tensors) or _reaches_far(shape)
     config, index = launch.config, torch.int64 if wide else torch.int32
     pairs = list(zip(tensors, launch.layouts, strict=True))
     strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]

@@ -51,9 +51,15 @@ def _span(tensor: torch.Tensor) -> int:
 _NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
 
 
-def _is_wide(tensors: Iterable[torch.Tensor], reach: int = 0) -> bool:
-    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
-    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
+def _is_wide(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether offsets into these tensors need 64 bits."""
+    return any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
+
+
+def _reaches_far(shape: _Shape) -> bool:
+    """Whether the integers that a kernel holds in its offsets' type may need 64 bits."""
+    reach = shape.constants.get("_reach", 0)
+    return callable(reach) or reach > _NARROW
 
 
 def _bind_either(launch: "_Launch", shape: _Shape, tensors: list[torch.Tensor]) -> Start:

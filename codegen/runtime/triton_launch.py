@@ -11,14 +11,23 @@ from codegen.runtime.checks import Listed
 from codegen.runtime.configs import _Shape
 from codegen.runtime.facts import _HAS_BLOCKS, _HAS_LISTS, _IN_SEQUENCE
 from codegen.runtime.gpu import _has
-from codegen.runtime.launch import Start, _copyable, _is_aligned, _is_wide, _Launch, _steady, _table
+from codegen.runtime.launch import (
+    Start,
+    _copyable,
+    _is_aligned,
+    _is_wide,
+    _Launch,
+    _reaches_far,
+    _steady,
+    _table,
+)
 
 _TYPES: dict[Any, Any] = printed.value("_TYPES", globals())
 
 
 def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> Start:
     """The function that launches a kernel on tensors laid out like these."""
-    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    wide = _is_wide(tensors) or _reaches_far(shape)
     config, index = launch.config, tl.int64 if wide else tl.int32
     named: dict[Any, Any] = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]

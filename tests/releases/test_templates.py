@@ -81,7 +81,22 @@ def test_the_unedited_definitions_of_an_edited_copy_give_way(tmp_path, name):
         shared = {name for module in kind.modules for name in runtime.module(module).definitions}
         old, new = definitions(files[filename]), definitions(packaged(name).files[filename])
         differing = {name for name in shared & old.keys() & new.keys() if old[name] != new[name]}
-        assert differing <= {"_refuse_gradient", "_Launch"}  # they name the op, and the template
+        refusing = {name for name in old if "_LACKING" in old[name]}
+        assert differing - refusing <= {"_refuse_gradient"}  # the release put the op's name in it
+
+
+@pytest.mark.parametrize("name", ["moe", "mla_decode", "deltanet_o"])
+def test_a_released_function_keeps_its_parameters(tmp_path, name):
+    """Today's code calls a user's edited one, and theirs calls today's."""
+
+    def parameters(text):
+        functions = (x for x in ast.parse(text).body if isinstance(x, ast.FunctionDef))
+        by_position = (x for x in functions if not x.args.kwarg)
+        return {x.name: [arg.arg for arg in x.args.args] for x in by_position}
+
+    for filename, text in build(name, copy(tmp_path, NAMES, touch_definitions)).files.items():
+        old, new = parameters(text), parameters(packaged(name).files[filename])
+        assert {x for x in old.keys() & new.keys() if old[x] != new[x]} == set(), filename
 
 
 def test_an_edit_stays_beside_the_corrections(tmp_path):
@@ -121,7 +136,7 @@ def test_any_part_of_a_copy_links(tmp_path, selection):
 
 @pytest.mark.parametrize(
     ("name", "selection"),
-    [("rmsnorm", "all"), ("matmul", "only device.jinja"), ("matmul", "all but configs.jinja")],
+    [("rmsnorm", "all"), ("matmul", "only device.jinja"), ("matmul", "only launch.jinja")],
 )
 def test_a_sample_verifies(tmp_path, name, selection):
     verifies(name, build(name, copy(tmp_path, SELECTIONS[selection], touch_definitions)))

@@ -258,7 +258,7 @@ _TYPES = {
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    wide = _is_wide(tensors) or _reaches_far(shape)
     config, index = launch.config, tl.int64 if wide else tl.int32
     named = shape.constants | {launch.options.get("index"): index}
     named[launch.options.get("stages")] = config["stages"]
@@ -351,9 +351,15 @@ def _span(tensor):
 _NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
 
 
-def _is_wide(tensors, reach=0):
-    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
-    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
+def _is_wide(tensors):
+    """Whether offsets into these tensors need 64 bits."""
+    return any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
+
+
+def _reaches_far(shape):
+    """Whether the integers that a kernel holds in its offsets' type may need 64 bits."""
+    reach = shape.constants.get("_reach", 0)
+    return callable(reach) or reach > _NARROW
 
 
 def _copyable(tensor, gpu):

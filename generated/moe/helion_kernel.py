@@ -852,12 +852,12 @@ _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and ke
 
 
 # Later releases of Triton fuse a product with a sum only if they are asked to.
-_FUSING = functools.partial(helion.runtime.default_launcher, enable_fp_fusion=True)
+_FUSING = functools.partial(helion.runtime.triton.launcher.default_launcher, enable_fp_fusion=True)
 
 
 def _bind(launch, shape, tensors):
     """The function that launches a kernel on tensors laid out like these."""
-    wide = _is_wide(tensors, shape.constants.get("_reach", 0))
+    wide = _is_wide(tensors) or _reaches_far(shape)
     config, index = launch.config, torch.int64 if wide else torch.int32
     pairs = list(zip(tensors, launch.layouts, strict=True))
     strides = [_inner_strides(tensor, layout) for tensor, layout in pairs if not layout.flat]
@@ -1003,9 +1003,15 @@ def _span(tensor):
 _NARROW = 2**31 - 2**20  # the margin covers the padding of a last tile
 
 
-def _is_wide(tensors, reach=0):
-    """Whether offsets need 64 bits. `reach` bounds the integers that a kernel holds in them."""
-    return reach > _NARROW or any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
+def _is_wide(tensors):
+    """Whether offsets into these tensors need 64 bits."""
+    return any(max(_span(t), *t.shape, 0) > _NARROW for t in tensors)
+
+
+def _reaches_far(shape):
+    """Whether the integers that a kernel holds in its offsets' type may need 64 bits."""
+    reach = shape.constants.get("_reach", 0)
+    return callable(reach) or reach > _NARROW
 
 
 def _copyable(tensor, gpu):

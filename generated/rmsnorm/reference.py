@@ -232,6 +232,8 @@ def _check(name, tensor, shape, dtypes, device):
 
 
 def _check_number(name, value, kind):
+    if type(value) is kind and (kind is not int or -(2**63) <= value < 2**63):
+        return value
     if not isinstance(value, (int, kind)) and not isinstance(
         value, numbers.Real if kind is float else numbers.Integral
     ):

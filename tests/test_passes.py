@@ -5,20 +5,19 @@ import random
 
 import pytest
 
-from codegen import driver
 from codegen.ir import tile
 from codegen.ir.bounds import at_most
 from codegen.ir.build import apply, const
 from codegen.ir.derived import Dot
 from codegen.ir.evaluate import evaluate
-from codegen.ir.maths import Index, Load, Symbol
+from codegen.ir.maths import Index, Load, State, Symbol
 from codegen.ir.walk import find, rewriter, roots
 from codegen.lower.tidy import tidy
-from tests.support import SPECS
+from tests.support import build, example_build
 
 
 def kernels(name):
-    plan = driver.build((SPECS / f"{name}.kdsl").read_text()).plan
+    plan = example_build(name).plan
     return {kernel.kernel.name: kernel for kernel in plan.kernels}
 
 
@@ -43,7 +42,8 @@ def test_exp_is_exp2_of_a_difference_that_is_scaled_afterwards():
 
 def test_a_sum_with_a_dot_is_its_accumulator_and_a_gate_joins_the_computed_side():
     first, second = find(Dot, *roots(kernels("deltanet_h")["chunk_h"].kernel))
-    assert second.start is not first.start
+    assert first.start is const(0.0)
+    assert second.start.op == "mul" and any(isinstance(x, State) for x in second.start.args)
     raw = [side.tensor.name for side in (second.body, second.right) if isinstance(side, Load)]
     assert raw == ["k"]
 
@@ -116,7 +116,7 @@ def test_grouped_positions_and_their_id_keep_their_bounds(index):
         }
       }
     }"""
-    plan = driver.build(text.replace("in e + 1", f"in {index} + 1")).plan
+    plan = build(text.replace("in e + 1", f"in {index} + 1")).plan
     assert plan.kernels[-1].tiles["t"].kind == "resident"
 
 
@@ -134,7 +134,7 @@ def test_a_sum_of_products_makes_one_at_a_time():
       }
       bench M = 512, N = 512, H = 8, D = 64
     }"""
-    (kernel,) = driver.build(text).plan.kernels
+    (kernel,) = build(text).plan.kernels
     (dot,) = tile.values_in(tile.Matmul, body(kernel))
     assert [lane.index.name for lane in dot.lanes] == ["m", "n"]
 
@@ -151,9 +151,9 @@ def test_tiled_positions_are_not_split_since_the_merge_has_its_own_tiles():
         }
       }
     }"""
-    build = driver.build(text)
-    assert [plan.kernel.name for plan in build.plan.kernels] == ["sort_ids", "spread"]
-    assert [warning.code for warning in build.warnings] == ["W901"]
+    built = build(text)
+    assert [plan.kernel.name for plan in built.plan.kernels] == ["sort_ids", "spread"]
+    assert [warning.code for warning in built.warnings] == ["W901"]
 
 
 def test_a_sum_down_the_rows_of_a_score_is_folded_after_its_loop():

@@ -31,6 +31,12 @@ def build(text, overrides=None):
     return driver.build(text, overrides=overrides, templates=_templates(), trace=Verifier())
 
 
+@cache
+def example_build(name):
+    """A spec of spec/, with its tuning record."""
+    return driver.build_file(SPECS / f"{name}.kdsl", templates=_templates())
+
+
 def generate(text, backend, overrides=None):
     """The op, and the text of one back end's file."""
     if backend == "reference":

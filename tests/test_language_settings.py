@@ -80,6 +80,12 @@ def test_fp8_scales_each_row_before_it_rounds(backend):
     expect(c[2], 0)
 
 
+def test_fp8_leaves_a_product_over_a_causal_range_wide():
+    text = with_settings("precision dot = fp8").replace("in K by auto split auto", "in m + 1")
+    a, b = whole_numbers(20, 20) * 17, whole_numbers(20, 5, seed=1)
+    expect(function(text, "triton")(a, b), a.double().tril() @ b.double())
+
+
 @every_backend
 def test_a_mode_leaves_narrow_operands_alone_and_sums_in_f32(backend):
     a, b = full((2, 40), 1 + 2**-10, torch.float16), full((40, 2), 2048, torch.float16)

@@ -90,7 +90,11 @@ class _Contraction:
             return None
         name = node.precision or ("dot" if "dot" in self._modes else None)
         scaled = (
-            "fp8" in self._modes.get(name or "", ()) and not weight_of(node) and node.dtype == "f32"
+            "fp8" in self._modes.get(name or "", ())
+            and not weight_of(node)
+            and node.dtype == "f32"
+            # Or a row's scale, taken over the range, would lie along the other side's lanes.
+            and all(drivers(node.axis) <= lanes(side) for side in (left, right))
         )
         kind = Product(*types, name, scaled)
         zero = convert(const(0), node.dtype)

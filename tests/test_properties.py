@@ -19,10 +19,6 @@ SEEDS = range(50)
 ON_HELION = SEEDS[::10]  # it takes ten times as long
 KNOBS = ("tile", "split", "warps", "stages", "group", "tma", "persistent", "programs", "precision")
 
-_AWAITED = (
-    *("a softmax scaled by a size", "an inout stored over and over", "positions of an inout"),
-    *("a large coefficient", "a product of sizes and indices", "a divisor that may be 0"),
-)
 
 trial = cache(lambda seed: Trial(case_for(seed)))
 knobs_run = cache(lambda seed, backend: knobs(trial(seed).check(backend)))
@@ -45,7 +41,7 @@ def test_more_random_specs(seed):
 
 def test_the_specs_reach_every_feature_and_fast_path():
     """The few that are rare are sought among further seeds, and run too."""
-    missing = {name for name in FEATURES if name not in _AWAITED}
+    missing = set(FEATURES)
     for seed in range(200):
         if missing and (found := missing & features(trial(seed))):
             knobs_run(seed, "triton")

@@ -14,8 +14,6 @@ from hypothesis import strategies as st
 # one; of steps, which Triton's interpreter does; and of lanes in a tile, which a GPU must hold.
 POINTS, STEPS, LANES = 1500, 20, 16384
 SIZES = (2, 3, 1, 4, 5, 7, 8, 9, 12, 16, 17, 20, 32, 33, 40, 64, 70)
-# Constructs that the compiler is known to get wrong, and that are left out until it does not.
-AWAITED = {"wide", "zero", "floordiv", "scale", "hazard"}
 TILES = (4, 2, 8, 16, 16, 32, 64)
 
 
@@ -81,9 +79,6 @@ class Draft:
         self.generic = self.narrow in ("f16", "bf16") and self.chance(0.3)
         self.may_be_empty = self.chance(0.12)
         self.one_tile = self.pick(None, None, None, 4, 16)  # a compiler may confuse equal tiles
-
-    def may(self, feature):
-        return feature not in AWAITED
 
     def below(self, count):
         return self.draw(_below(count)) if count > 1 else 0
@@ -153,7 +148,6 @@ class Draft:
             return self.ragged(self.pick(*outer), most)
         span = self.whole(most)
         form = self.pick(*["{0}"] * 11, "1 .. {0}", "1 .. {0}", "{0} - 1", "{0} - 1", _WIDE_BOUND)
-        form = form if self.may("wide") or form != _WIDE_BOUND else "{0}"
         return Range(form.format(span.size), span.size, span.extent)
 
     def ragged(self, loop, most):

@@ -72,7 +72,7 @@ class Expressions:
             return loop.name
         if draft.chance(0.4):
             return draft.integers([loop], -1, loop.extent)
-        forms = _FAR if draft.chance(0.15) and draft.may("wide") else _MOVED
+        forms = _FAR if draft.chance(0.15) else _MOVED
         return draft.pick(*forms).format(i=loop.name, size=loop.size)
 
     def load(self, loops):
@@ -140,9 +140,9 @@ class Expressions:
             return f"where({self.of('boolean', scope, depth - 1)}, {', '.join(sides)})"
         if kind == "cast":
             return f"{draft.pick('i32', 'i64', 'i8')}({self.of('exact', scope)} * 1.5)"
-        if kind == "wide" and draft.may("wide"):
+        if kind == "wide":
             return f"({draft.pick(*_NARROWED).format(self.of('wide', scope))})"
-        if kind == "divide" and draft.may("zero"):  # by something that is often 0
+        if kind == "divide":  # by something that is often 0
             loop = draft.pick(*scope)
             by = draft.pick(f"({loop.name} - 1)", draft.integers([loop], -1, 2), "(shift + 2)")
             form = draft.pick("({} // {})", "({} % {})", "cdiv({}, {})")
@@ -214,7 +214,7 @@ class Expressions:
             return form.format(f"{axis.name}: {self.of('exact', inner, depth - 1)}")
         if kind == "top":
             return f"max({self._rank('top', scope, depth)}, -3)"
-        form = draft.pick(*_EXACT[: None if draft.may("floordiv") else -2])
+        form = draft.pick(*_EXACT)
         return form.format(self.of("exact", scope, depth - 1), self.of("exact", scope))
 
     def _real(self, scope, depth):
@@ -232,7 +232,7 @@ class Expressions:
         draft = self.draft
         if not draft.chance(0.1):
             return self._earlier("real", scope) or self._exact(scope, 0)
-        if draft.chance(0.3) and draft.may("wide"):
+        if draft.chance(0.3):
             return f"tanh({self.of('wide', scope)} / 1e10)"
         return draft.pick("0.3", "gain", "HALF")
 
@@ -282,7 +282,7 @@ class Expressions:
 
     def softmax(self, axis, scope, body):
         draft = self.draft
-        if draft.chance(0.4) and draft.may("scale"):  # it may be 0 or negative
+        if draft.chance(0.4):  # it may be 0 or negative
             size = draft.size(4, (2, 1, 0, 3))
             body += draft.pick(" * gain", f" * {size}", f" / ({size} + 1)", f" * (1 - {size})")
         if draft.chance(0.25):

@@ -54,7 +54,7 @@ class Kernel:
         tiled = draft.chance(0.6)
         most = min(room(self.scope) // 12, steps_left(self.scope) * 4 if tiled else 3)
         if len(self.scope) == 1 and draft.chance(0.2):
-            self.positions(most, tiled, moves=draft.chance(0.3) and draft.may("hazard"))
+            self.positions(most, tiled, moves=draft.chance(0.3))
         elif len(self.scope) == 1 and draft.chance(0.15):
             self.owners = []
             self.parallel(draft.offsets(self.scope[0], most), tiled)
@@ -130,8 +130,7 @@ class Kernel:
         if draft.chance(0.3) and loop.role == "parallel":
             # Shifted, so that a read outside the table, which gives 0, is a dropped write.
             return f"{draft.source('order', 'i32', [loop.size], 'shuffle')}[{i}] - 1"
-        far = [f"{i} * 4294967296"] if draft.may("wide") else []
-        return draft.pick(f"{i} + 1", f"{i} - 1", f"{loop.size} - 1 - {i}", *far)
+        return draft.pick(f"{i} + 1", f"{i} - 1", f"{loop.size} - 1 - {i}", f"{i} * 4294967296")
 
     def store(self, axes=None, value=None, kind="real", owners=None):
         """Stores `value`, or else anything, in a new tensor."""
@@ -141,7 +140,7 @@ class Kernel:
         loops = draft.shuffled(loops) if draft.chance(0.5) else loops
         is_tmp = not self.last and not self.made
         if value is None:
-            others = [] if is_tmp else ["boolean", *["wide"] * draft.may("wide")]
+            others = [] if is_tmp else ["boolean", "wide"]
             kind = draft.pick(*["real"] * 6, *["exact", "integer", "integer"] * 2, *others)
             value = self.make.of(kind, scope, draft.pick(1, 2, 2, 3) if kind == "real" else 2)
         if kind in ("integer", "wide"):
@@ -189,12 +188,12 @@ class Kernel:
         kept = f"{old} * 0.5"
         if axes and draft.chance(0.4):
             kept += f" - {draft.pick('sum', 'cumsum')}({axes[-1].name}: {old}) * 0.125"
-        if outermost and draft.chance(0.4) and draft.may("hazard"):
+        if outermost and draft.chance(0.4):
             with self.inside(self._short_range(scope)):
                 self._overwrite(element, kept, axes)
         else:
             self._overwrite(element, kept, axes)
-        if draft.chance(0.4) and draft.may("hazard"):
+        if draft.chance(0.4):
             self.store(axes, f"{old} + {self.make.of('real', scope, 1)}")
 
     def _overwrite(self, element, kept, axes):

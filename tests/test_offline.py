@@ -57,10 +57,11 @@ def test_rounding_a_sum_does_not_serialise_its_loop(backend, tmp_path):
 def test_wide_loads_survive_a_list_of_weights_and_a_size_of_one():
     lora, chunks = (build(example(name)) for name in ("lora", "deltanet_o"))
     as_lists = """
-_call_stacked = _call
+_call_stacked, _launcher_stacked = _call, _launcher
+_listed = lambda args: (list(x) if getattr(x, "ndim", 0) == 3 else x for x in args)
 _table = lambda tensors, base: (tensors[0].new_empty(len(tensors), dtype=torch.int64), 16)
-def _call(*args):
-    return _call_stacked(*(list(x) if getattr(x, "ndim", 0) == 3 else x for x in args))
+_call = lambda *args: _call_stacked(*_listed(args))
+_launcher = lambda *args: _launcher_stacked(*_listed(args))
 """
     jobs = [
         Job.of(lora.op, lora.op.benches[0], lora.files["triton_kernel.py"] + as_lists),

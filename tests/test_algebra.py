@@ -193,11 +193,11 @@ def test_a_usual_subscript_is_proved_to_be_inside(at):
 @sweeps
 def test_a_value_lies_in_its_range_and_fits_its_width(examples):
     def check(column, a, b):
-        outside = [x for x in nodes(a, b) if x.dtype != "bool" and x.free <= {ROW, column}]
+        outside = [x for x in nodes(column, a, b) if x.dtype != "bool" and x.free <= {ROW, column}]
         for at in (at for call in LARGE_CALLS for at in points(column, call)):
             if any(abs(value(x, at)) >= 2**63 for x in outside):
                 continue
-            assert value(length(column), at) <= total(count(column), at)
+            assert min(value(length(column), at), 2**64) <= total(count(column), at)
             for node in outside:
                 got, bounds = value(node, at), range_of(node)
                 assert -total(bounds.down, at) <= got <= total(bounds.up, at)

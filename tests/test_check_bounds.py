@@ -123,3 +123,28 @@ def test_an_edited_template_that_cannot_check_is_named(template, file, tmp_path)
     module = modules.load(driver.build(LOSS, templates=Templates(tmp_path)).files[file])
     with pytest.raises(RuntimeError, match=f"{template}: .* cannot express GENCODE_CHECK_BOUNDS"):
         module.loss(tensor([[0, 1]]), ints([0]))
+
+
+SKIPPED = """op skipped {
+  in    slot: i32[B]
+  inout pool: f32[S]
+  out   y: f32[B]
+  kernel k {
+    parallel b in B {
+      var state = pool[slot[b]]
+      for t in 2 { state = state + pool[slot[b]] }
+      var twice = 0.0
+      for t in 2 { twice = twice + state }
+      y[b] = where(slot[b] < 0, 0, twice)
+      pool[slot[b]] = state when state > 0 and slot[b] >= 0 and slot[b] < S
+    }
+  }
+}"""
+
+
+@pytest.mark.parametrize("backend", ["reference", "triton"])
+def test_a_var_is_checked_only_where_a_store_uses_it(backend):
+    skipped, pool = fresh_module(SKIPPED, backend).skipped, tensor([1, 2])
+    expect(skipped(ints([-1, 1]), pool), [0, 12])
+    with pytest.raises(IndexError, match="line 7 .* subscript 2 is .* of pool"):
+        skipped(ints([-1, 2]), pool)

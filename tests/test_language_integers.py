@@ -231,3 +231,40 @@ def test_float_division_of_numbers_is_the_same_wherever_it_is_done(backend):
     body = "y[m, 0] = x[m] // 0.1; y[m, 1] = 1.0 // 0.1; y[m, 2] = M // 0.1; y[m, 3] = s // 0.1"
     text = spec("in x: f32[M]; in s: f32; out y: f32[M, 4]", "m in M", body)
     expect(function(text, backend)(tensor([1]), 1.0), 9)
+
+
+@every_backend
+def test_the_largest_scalar_may_stand_for_no_limit(backend):
+    body = """axis j in M
+    y[m, 0] = sum(j: j > m - k); y[m, 1] = min(k, M) * 2 - m; y[m, 2] = cdiv(m, k) + (k - 1 > m)"""
+    run = function(spec("in x: f32[M]; in k: i32; out y: i32[M, 3]", "m in M", body), backend)
+    expect(run(sized(2), 2**63 - 1), [[2, 4, 1], [2, 3, 2]])
+    with pytest.raises(ValueError, match="to fit in 64 bits"):
+        run(sized(2), 1 - 2**63)
+
+
+@every_backend
+@pytest.mark.parametrize("header", ["m in M", "m in M by 4"])
+def test_a_hash_may_pass_64_bits_if_only_its_low_bits_are_kept(backend, header):
+    body = """h = ((m + seed) * 1103515245 + 12345) * 1103515245 + 12345
+    g = (m + 1) * 6364136223846793005 + 1
+    y[m, 0] = h; y[m, 1] = i32(h) % 1000; y[m, 2] = h % 65536; y[m, 3] = h // 65536 % 32768
+    y[m, 4] = g // 8589934592 % 1024"""
+    text = spec("in x: f32[M]; in seed: i32; out y: i32[M, 5]", header, body)
+    want = []
+    for m in range(12):
+        h = ((m + 7) * 1103515245 + 12345) * 1103515245 + 12345
+        low, g = (h + 2**31) % 2**32 - 2**31, (m + 1) * 6364136223846793005 + 1
+        want.append([low, low % 1000, h % 65536, h // 65536 % 32768, g // 2**33 % 1024])
+    assert function(text, backend)(sized(12), 7).tolist() == want
+    with pytest.raises(ValueError, match="to fit in 64 bits"):
+        function(text.replace("h % 65536", "h % 65537"), backend)(sized(12), 7)
+
+
+@every_backend
+def test_a_quotient_is_an_f32_before_it_is_made_whole(backend):
+    body = """y[m, 0] = floor(a[m] / b[m]); y[m, 1] = i32(a[m] / b[m])
+    y[m, 2] = where(s > 0, 6 / s, 7)"""
+    text = spec("in a, b: f32[M]; in s: f32; out y: f32[M, 3]", "m in M by 2", body)
+    got = function(text, backend)(tensor([1, 6]), tensor([0.1, 0.2]), 0.0)
+    expect(got, [[10, 10, 7], [30, 30, 7]])

@@ -1,7 +1,7 @@
 """Derives the kernels that GENCODE_CHECK_BOUNDS runs: they look for loaded subscripts that stray.
 
 Only what takes effect is checked: not the unpicked side of a `where`, nor what a false `when`,
-`and` or `or` leaves out, nor the terms of an empty range.
+`and` or `or` leaves out, nor the terms of an empty range, nor a var that no store then uses.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from codegen.ir.bounds import at_most, below
-from codegen.ir.build import apply, chain, const, convert, load, reduce
+from codegen.ir.build import apply, chain, const, convert, known, load, reduce
+from codegen.ir.effects import takes_effect
 from codegen.ir.maths import (
     Apply,
     Expr,
@@ -62,9 +63,9 @@ def checks(kernel: Kernel, report_name: str) -> Iterator[Check]:
         outer = kernel.parallel[:count]
         groups = [group for group in kernel.positions if group.indices[-1] in outer]
         matches = [apply("eq", load(group.ids, *group.indices), group.value) for group in groups]
-        writer = _Writer(finders, report, matches)
+        writer = _Writer(kernel, finders, report, matches)
         if count == len(kernel.parallel):
-            body = writer.block(kernel.body)
+            body = writer.block(kernel.body, outer)
         else:
             index = kernel.parallel[count]
             values = (group.value for group in kernel.positions if group.indices[0] is index)
@@ -141,11 +142,14 @@ class _Finder:
 class _Writer:
     """Turns statements into stores to the report, where `matches` hold."""
 
-    def __init__(self, finders: list[_Finder], report: Tensor, matches: list[Expr]) -> None:
+    def __init__(
+        self, kernel: Kernel, finders: list[_Finder], report: Tensor, matches: list[Expr]
+    ) -> None:
+        self._kernel = kernel
         self._finders, self._report, self._matches = finders, report, matches
         self.used = False
 
-    def block(self, body: Iterable[Statement]) -> list[Statement]:
+    def block(self, body: Iterable[Statement], outer: tuple[Index, ...]) -> list[Statement]:
         made: list[Statement] = []
         for statement in body:
             if isinstance(statement, Store):
@@ -153,15 +157,21 @@ class _Writer:
                 tests = [statement.when] if statement.when else []
                 made += self.stores([element, statement.value], tests)
             elif isinstance(statement, For):
-                carries = statement.carries
-                made += self.stores([*statement.index.operands, *(x.first for x in carries)])
-                inner = self.block(statement.body) + self.stores([x.update for x in carries])
-                made.append(For(statement.index, carries, tuple(inner)))
+                index, carries = statement.index, statement.carries
+                needed = takes_effect(self._kernel, statement, outer)
+                made += self.stores(list(index.operands))
+                made += self.stores([x.first for x in carries], needed=needed)
+                inner = self.block(statement.body, (*outer, index))
+                inner += self.stores([x.update for x in carries], needed=needed)
+                made.append(For(index, carries, tuple(inner)))
         return made
 
-    def stores(self, values: list[Expr], tests: Iterable[Expr] = ()) -> list[Statement]:
+    def stores(
+        self, values: list[Expr], tests: Iterable[Expr] = (), needed: Expr | None = None
+    ) -> list[Statement]:
         made: list[Statement] = []
         tests = list(tests)
+        matches = self._matches + ([needed] if needed and known(needed) is not True else [])
         for place, finder in enumerate(self._finders):
             strays = []
             for value in values:
@@ -172,7 +182,7 @@ class _Writer:
                 ends = (finder.stray(end) for axis in axes for end in axis.operands)
                 strays += [_over(set(axes), stray), *ends]
             if (stray := _worst(strays)) is not NONE:
-                when = chain("and", [*self._matches, apply("ne", stray, NONE)], True)
+                when = chain("and", [*matches, apply("ne", stray, NONE)], True)
                 made.append(Store(self._report, (const(place),), stray, when=when))
         self.used |= bool(made)
         return made

@@ -13,7 +13,7 @@ from fractions import Fraction
 from functools import lru_cache, reduce
 
 from codegen.ir.algebra import Form, Polynomial, expression
-from codegen.ir.bounds import below, widest
+from codegen.ir.bounds import at_most, below, widest
 from codegen.ir.build import apply, chain, const, known
 from codegen.ir.derived import Across, Dot, Setting, TileStart
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Rank, State, Symbol
@@ -114,6 +114,8 @@ def _lesser(a: Form, b: Form) -> Form:
 
 
 def _likely(atom: Expr) -> int:
+    if not atom.sized:
+        return 2**31 - MARGIN  # callers pass a huge scalar to mean "no limit"
     return 2**8 if isinstance(atom, Setting) else MARGIN
 
 
@@ -147,7 +149,7 @@ def range_of(node: Expr) -> Range:
         return Range.between(0, 1)
     match node:
         case Symbol(kind="scalar"):
-            return Range(*[Polynomial.atom(apply("abs", node))] * 2)
+            return Range(*(Polynomial.atom(apply("max", x, 0)) for x in (apply("neg", node), node)))
         case Symbol():
             return Range(_ZERO, Polynomial.atom(node))
         case Index(lo=lo, hi=hi):
@@ -280,7 +282,7 @@ def results(node: Apply) -> Iterator[Range]:
         return
     if node.op != "floordiv" or range_of(node.args[1]).down.terms:
         yield range_of(node)
-    if node.op == "cdiv":
+    if node.op == "cdiv" and all(at_most(0, arg) for arg in node.args):
         yield range_of(node.args[0]) + range_of(node.args[1])
 
 
@@ -293,9 +295,9 @@ def is_data(node: Expr) -> bool:
 
 @lru_cache(maxsize=16384)
 def may_wrap(node: Expr) -> bool:
-    """Whether large data may take part of a value past 64 bits, so that no proof holds of it."""
+    """Whether part of a value may pass 64 bits in a call that runs, so that no proof holds."""
     grows = isinstance(node, Apply) and node.op in GROWING or isinstance(node, Over)
-    if grows and node.dtype in ("i32", "i64") and is_data(node):
+    if grows and node.dtype in ("i32", "i64") and not node.on_host:
         bounds = range_of(node)
         constant = max(bounds.down.offset - 1, bounds.up.offset)
         if constant >= 2**63 or any(c > 2**32 for m, c in bounds.size.terms.items() if m):

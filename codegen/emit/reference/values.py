@@ -83,6 +83,11 @@ class Values:
             maybe_int = node.dtype == "f32" and find(Cast, node) and not is_real(node)
             return fill("float({0})", code) if maybe_int else code
         match node:
+            # A quotient in f64 may lie just short of the whole number that it is in f32.
+            case Apply(op="floor" | "round" as op, args=(Apply(op="div") as quotient,)):
+                return fill(_FORMS[op], self._in_f32(quotient))
+            case Cast(dtype="i32" | "i64", type=type, value=Apply(op="div") as quotient):
+                return Code(f"_cast({self._in_f32(quotient)}, {self.host.dtype(type)})")
             case Index(lo=lo, hi=hi):
                 return Code(f"_axis({self.layout.dims[node]}, {self.code(lo)}, {self.code(hi)})")
             case Load(tensor=tensor, subscripts=subscripts):
@@ -95,6 +100,9 @@ class Values:
             case Over():
                 return self._over(node)
         raise AssertionError(f"{node} has no value here")
+
+    def _in_f32(self, node: Expr) -> Code:
+        return Code(f"_cast({self.code(node)}, torch.float32)")
 
     def _over(self, node: Over) -> Code:
         axis = self.code(node.axis)

@@ -168,6 +168,10 @@ op carried {
             "`tile d` is ignored",
         ),
         (with_settings().replace("K by auto", "K by 4"), "`by 4` is raised to"),
+        (with_settings("schedule multiply { warps = 1024 }"), "`warps = 1024` is lowered to 32"),
+        (with_settings("schedule multiply on gfx942 { warps = 32 }"), "`warps = 32` is lowered"),
+        (with_settings("schedule multiply { stages = 1000 }"), "`stages = 1000` is far more"),
+        (with_settings("schedule multiply { tile m = 65536 }"), "`tile m = 65536` is far more"),
         (CARRIED, "`by 16` is ignored"),
         (CARRIED.replace("by 16", "split 2"), "`split` is ignored"),
     ],
@@ -177,6 +181,24 @@ def test_a_hint_that_cannot_be_followed_gets_a_located_warning(text, start):
     (warning,) = driver.build(text).warnings
     assert (warning.code, warning.message[: len(start)]) == ("W901", start)
     assert text.splitlines()[warning.span.line - 1].split()[0] in ("schedule", "axis")
+
+
+@pytest.mark.parametrize("choice", ["group = 0", "group = 100000000000", "programs = 0"])
+def test_no_count_in_a_schedule_leaves_work_undone(choice):
+    end = "M" if "group" in choice else "i32(a[0, 0]) * M"
+    text = f"""op square {{
+      in  a: f32[M, M]
+      out y: f32[M, M]
+      kernel k {{
+        parallel m in M by 16, n in {end} by 16 {{
+          axis j in M by 16
+          y[m, n] = sum(j: a[m, j] * a[j, n])
+        }}
+      }}
+      schedule k {{ {choice} }}
+    }}"""
+    assert [warning.code for warning in driver.build(text).warnings] == ["W901"]
+    expect(function(text, "triton")(full((40, 40), 1.0)), 40)
 
 
 def test_a_schedule_that_is_followed_gets_no_warning():

@@ -61,7 +61,6 @@ SENSELESS = [
     ({"gpu": "H\n100\x1b"}, r'"gpus" has "H\n100\u001b"'),
     *(({"arch": x}, f'"arch" is "{x}"') for x in ("sm_90", "SM90", "sm09", "sm900", "gfx924", "")),
     *(({"backend": x}, f'"backend" is "{x}"') for x in ("tritn", "Triton", "aiter")),
-    *(({"microseconds": x}, '"microseconds" is') for x in (-1, float("nan"), "fast", None, True)),
     ({"maths": "0" * 16}, '"maths" is not'),
     ({"sizes": {"M": 1, "N": 1}}, '"sizes" lacks "K"'),
     ({"sizes": {"M": 1, "N": 1, "k": 1}}, '"sizes" has "k"'),
@@ -121,6 +120,17 @@ def edited(old, new):
     return dump(GOOD).replace(old, new)
 
 
+@pytest.mark.parametrize("time", ["null", "NaN", "Infinity", '"fast"'])
+def test_an_entry_needs_no_time(time):
+    got = driver.build(SPEC, tuning=edited("1.5", time))
+    assert (got.files, got.warnings) == (driver.build(SPEC, tuning=dump(GOOD)).files, ())
+
+
+def test_of_a_repeated_key_the_last_value_is_used():
+    kept, (warning,) = sift(edited('"warps": 4', '"warps": "x", "warps": 8, "warps": 4'))
+    assert kept == [GOOD] and warning.code == "W902" and '"warps" in product' in warning.message
+
+
 BROKEN = {
     "it is empty": " \n",
     "it is not JSON at line 1, column 1": "<<<<<<< HEAD\n" + dump(GOOD),
@@ -141,7 +151,6 @@ BROKEN = {
     'must be a whole number, and is "x"': edited('"warps": 4', '"warps": "x"'),
     "must be a whole number, and is true": edited('"warps": 4', '"warps": true'),
     "must be a string, and is 32": edited('"tf32"', "32"),
-    'the key "warps" twice': edited('"warps": 4', '"warps": 4, "warps": 8'),
     "more than 100 digits": edited('"M": 64', '"M": ' + "9" * 5000),
     "its brackets nest more than 32 deep": "[" * 100_000 + "]" * 100_000,
     "nest more than 32 deep": edited("1.5", '{"a":' * 500 + "1" + "}" * 500),

@@ -1,6 +1,6 @@
 """Turns `schedule` lines into pinned choices, and warns of hints that cannot be followed."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from codegen.diagnostics import Diagnostic, Span
@@ -8,10 +8,15 @@ from codegen.ir.derived import Setting, label
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.op import Op, Schedule
+from codegen.ir.targets import TARGETS
 from codegen.ir.walk import find, roots
 from codegen.plan.tiles import Tile
 
 Config = dict[str, int | str]  # by a knob's key
+
+_THREADS = 1024  # in a program, at most
+_USUAL = {"stages": (1, 16), "tma": (0, 1), "persistent": (0, 32)}
+_COUNTS = 1, 2**16  # of programs
 
 
 @dataclass(frozen=True)
@@ -35,14 +40,29 @@ def choosable(tiles: Mapping[str, Tile]) -> dict[Knob, Tile]:
     return {size.knob: tile for size, tile in sizes if isinstance(size, Setting)}
 
 
+def usual_values(knob: Knob, tiles: Mapping[str, Tile], arch: str | None) -> tuple[int, int]:
+    """The least and the most that make sense. They are well past what the search tries."""
+    if knob.kind == "tile":
+        tile = choosable(tiles)[knob]
+        return tile.least, 4 * max(tile.most, 256)
+    if knob.kind == "warps":
+        return 1, _THREADS // (TARGETS[arch].warp if arch in TARGETS else 32)
+    return _USUAL.get(knob.kind, _COUNTS)
+
+
+def _followed(knob: Knob, value: int, least: int, most: int) -> int:
+    """The nearest value that can run. A large one may only be slow, and Triton takes 0 stages."""
+    value = min(value, most) if knob.kind in ("warps", "group") else value
+    return value if knob.kind == "stages" else max(value, least)
+
+
 def pins(op: Op, kernel: Kernel, tiles: Mapping[str, Tile], options: Iterable[Knob]) -> list[Pin]:
     """`options` are the choices that the kernel has besides its tiles."""
-    least = {knob: tile.least for knob, tile in choosable(tiles).items()}
-    knobs = [*least, *options]
+    knobs = [*choosable(tiles), *options]
     found = []
     for line in (line for line in op.schedules if line.kernel == follows(kernel)):
         values = {
-            knob: max(value, least.get(knob, 0))
+            knob: _followed(knob, value, *usual_values(knob, tiles, line.arch))
             for written, value in line.values.items()
             for knob in knobs
             if knob.written == written
@@ -51,17 +71,28 @@ def pins(op: Op, kernel: Kernel, tiles: Mapping[str, Tile], options: Iterable[Kn
     return found
 
 
-def unfollowed(line: Schedule, followed: list[Pin]) -> Iterator[Diagnostic]:
-    """`followed` holds what the line pins in each kernel that follows it."""
+def unfollowed(
+    line: Schedule, followed: Sequence[tuple[Pin, Mapping[str, Tile]]]
+) -> Iterator[Diagnostic]:
+    """`followed` holds what the line pins in each kernel that follows it, and that one's tiles."""
     for written, value in line.values.items():
-        got = [v for pin in followed for knob, v in pin.values.items() if knob.written == written]
+        found = [(k, pin, x) for pin, x in followed for k in pin.values if k.written == written]
+        got = [pin.values[knob] for knob, pin, _ in found]
+        most = max((usual_values(knob, x, line.arch)[1] for knob, _, x in found), default=0)
+        hint = f"{written} = {value}"
         if not got:
             message = f"`{written}` is ignored: kernel `{line.kernel}` has no such choice"
             yield _warning(
                 message, line.span, "run `gencode explain` to see the choices that it has"
             )
+        elif value > most:
+            fate = "is far more than" if value in got else f"is lowered to {most}, the most that"
+            yield _warning(f"`{hint}` {fate} a GPU can use", line.span, f"ask for {most} or less")
+        elif not value and value not in got:
+            message = f"`{hint}` is raised to 1, the least that does any work"
+            yield _warning(message, line.span, "ask for 1 or more")
         elif value not in got:
-            yield _raised(f"{written} = {value}", got[0], line.span)
+            yield _raised(hint, got[0], line.span)
 
 
 def ignored_hints(written: Kernel, tiles: list[Tile], splits: set[str]) -> Iterator[Diagnostic]:

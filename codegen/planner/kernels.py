@@ -108,6 +108,6 @@ def _warnings(written: Op, kernels: tuple[KernelPlan, ...]) -> list[Diagnostic]:
         warnings += ignored_hints(kernel, tiles, splits)
         for line in (line for line in written.schedules if line.kernel == kernel.name):
             alone = replace(written, schedules=(line,))
-            found = [pin for p in made for pin in pins(alone, p.kernel, p.tiles, p.options)]
+            found = [(x, p.tiles) for p in made for x in pins(alone, p.kernel, p.tiles, p.options)]
             warnings += unfollowed(line, found)
     return warnings

@@ -41,7 +41,7 @@ class Entry:
     types: dict[str, str]
     maths: str  # the fingerprint of the op that was measured
     configs: dict[str, dict[str, int | str]]  # by kernel, in the words of a schedule
-    microseconds: float
+    microseconds: float  # or whatever a file has there: generating does not use it
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -55,6 +55,7 @@ class Record:
     """All that a file holds, whether or not it applies to the op. Each object's keys are sorted."""
 
     document: dict[str, Any]
+    repeated_keys: tuple[str, ...] = ()  # the last value of each is the one that counts
 
     @classmethod
     def empty(cls) -> "Record":
@@ -106,8 +107,9 @@ def read(spec: Path, op: Op) -> Record:
 
 
 def parse(text: str | bytes, op: Op) -> Record:
+    repeated: list[str] = []
     try:
-        return Record(_checked(_load(text)))
+        return Record(_checked(_load(text, repeated)), tuple(sorted(set(repeated))))
     except _Fault as fault:
         message = f"{name_for(op)} cannot be read: {fault}"
         remedy = "correct or restore the file, or delete it and run `gencode tune` again"
@@ -120,10 +122,14 @@ def shown(value: object) -> str:
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
 
 
-def _load(text: str | bytes) -> Any:
+def _load(text: str | bytes, repeated: list[str]) -> Any:
+    def sorted_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        repeated.extend(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        return dict(sorted(dict(pairs).items()))
+
     text = text.removeprefix("\ufeff") if isinstance(text, str) else text
     try:
-        document = json.loads(text, object_pairs_hook=_sorted_object, parse_int=_integer)
+        document = json.loads(text, object_pairs_hook=sorted_object, parse_int=_integer)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise _Fault(f"it is not JSON at {place}" if error.doc.strip() else "it is empty") from None
@@ -134,13 +140,6 @@ def _load(text: str | bytes) -> Any:
         raise _Fault(_TOO_DEEP) from None
     _check_depth(document, _DEPTH)
     return document
-
-
-def _sorted_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise _Fault(f"an object has the key {shown(key)} twice")
-    return dict(sorted(pairs))
 
 
 def _integer(digits: str) -> int:

@@ -1,6 +1,5 @@
 """Picks out the entries of a record that apply to a spec, and says why the others do not."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -10,7 +9,7 @@ from codegen.diagnostics import Diagnostic
 from codegen.ir.backends import PRINTED
 from codegen.ir.op import Op
 from codegen.ir.targets import TARGETS
-from codegen.plan.schedules import choosable
+from codegen.plan.schedules import usual_values
 from codegen.planner import KernelPlan, Plan
 from codegen.records.fingerprint import fingerprint
 from codegen.records.format import Entry, Record, name_for, shown
@@ -40,14 +39,7 @@ def _powers(least: int, most: int) -> _Values:
 
 
 _SIZES = _between(0, 2**63 - 1)
-_COUNTS = _powers(1, 2**16)  # of programs
-_OPTIONS = {
-    "stages": _between(1, 16),
-    "group": _between(1, 2**16),
-    "tma": _one_of((0, 1)),
-    "persistent": _one_of((0, 1, 2, 4, 8, 16, 32)),
-}
-_THREADS = 1024  # in a program, at most
+_FEW = {"tma": (0, 1), "persistent": (0, 1, 2, 4, 8, 16, 32)}
 
 
 def usable(op: Op, plan: Plan, record: Record) -> tuple[list[Entry], list[Diagnostic]]:
@@ -76,6 +68,13 @@ def usable(op: Op, plan: Plan, record: Record) -> tuple[list[Entry], list[Diagno
         (f"the key {shown(key)} in {name_for(op)} is ignored", "correct or delete it")
         for key in record.unknown_keys
     ]
+    found += [
+        (
+            f"the key {shown(key)} in {name_for(op)} is repeated, and its last value is used",
+            "keep one",
+        )
+        for key in record.repeated_keys
+    ]
     if len(found) > _MOST_WARNINGS:
         message = f"{name_for(op)} has {len(found) - _MOST_WARNINGS} more faults"
         found[_MOST_WARNINGS:] = [(message, "correct those above, then run again")]
@@ -91,8 +90,6 @@ def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
         yield _wrong('"arch"', entry.arch, 'an architecture, such as "sm90" or "gfx942"')
     if entry.backend not in PRINTED:
         yield _wrong('"backend"', entry.backend, _one_of(PRINTED).phrase)
-    if type(entry.microseconds) not in (int, float) or not 0 <= entry.microseconds < math.inf:
-        yield _wrong('"microseconds"', entry.microseconds, "a time")
     if entry.maths != maths:
         yield _STALE
     sizes = {size.name: _SIZES for size in op.sizes}
@@ -110,17 +107,16 @@ def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
 
 
 def _choices(kernel: KernelPlan, arch: str) -> dict[str, _Values]:
-    """What a config may set. The bounds are well past what the search tries."""
-    warp = TARGETS[arch].warp if arch in TARGETS else 32
-    options, tiles = _OPTIONS | {"warps": _powers(1, _THREADS // warp)}, choosable(kernel.tiles)
+    """What a config may set."""
     choices = {}
     for key, knob in kernel.knobs.items():
         if knob.kind == "precision":
             choices[key] = _one_of(kernel.precisions[knob.subject])
-        elif knob.kind == "tile":
-            choices[key] = _powers(tiles[knob].least, 4 * max(tiles[knob].most, 256))
+        elif knob.kind in _FEW:
+            choices[key] = _one_of(_FEW[knob.kind])
         else:
-            choices[key] = options.get(knob.kind, _COUNTS)
+            phrased = _between if knob.kind in ("stages", "group") else _powers
+            choices[key] = phrased(*usual_values(knob, kernel.tiles, arch))
     return choices
 
 

@@ -1525,8 +1525,8 @@ def _replacing(scope, parts):
 
 def _repair_interpreter():
     """Triton's interpreter misrounds to bf16 and fp8, multiplies bf16 matrices as integers, gives
-    a comparison its operands' type, cannot loop to a loaded bound on recent NumPy, and lacks
-    libdevice. Arithmetic on bf16 stays wrong: kernels compute in f32.
+    a comparison its operands' type, cannot loop to a loaded bound on recent NumPy, leaves a float
+    argument a Python number, and lacks libdevice. Arithmetic on bf16 stays wrong: kernels use f32.
     """
     import triton.language as tl
     from triton.language.extra import libdevice
@@ -1539,6 +1539,7 @@ def _repair_interpreter():
         return
     plain_cast, plain_dot = builder.cast_impl, builder.create_dot
     plain_binary, plain_methods = builder.binary_op, interpreter._patch_lang_tensor
+    plain_argument = interpreter._implicit_cvt
     comparisons = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
     # The types that NumPy lacks, which the interpreter holds as unsigned integers.
     packed = {
@@ -1575,9 +1576,15 @@ def _repair_interpreter():
         plain_methods(tensor_class, scope)
         scope.set_attr(tensor_class, "__index__", lambda self: int(self.handle.data.item()))
 
+    def argument(value):
+        if type(value) is not float:
+            return plain_argument(value)
+        data = torch.tensor([value], dtype=torch.float32, device="cpu").numpy()
+        return tl.tensor(interpreter.TensorHandle(data, tl.float32), tl.float32)
+
     builder.cast_impl = builder.create_fp_to_fp = cast
     builder.create_dot, builder.binary_op, builder.repaired = dot, binary, True
-    interpreter._patch_lang_tensor = methods
+    interpreter._patch_lang_tensor, interpreter._implicit_cvt = methods, argument
 
 
 def _interpreted(function):

@@ -282,8 +282,9 @@ def results(node: Apply) -> Iterator[Range]:
         return
     if node.op != "floordiv" or range_of(node.args[1]).down.terms:
         yield range_of(node)
-    if node.op == "cdiv" and all(at_most(0, arg) for arg in node.args):
-        yield range_of(node.args[0]) + range_of(node.args[1])
+    if node.op == "cdiv":  # it is (a + b - 1) // b, or -(-a // b) where either may be negative
+        a, b = map(range_of, node.args)
+        yield a + b if all(at_most(0, arg) for arg in node.args) else -a
 
 
 @lru_cache(maxsize=16384)

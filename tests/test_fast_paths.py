@@ -134,7 +134,7 @@ def test_a_repeated_call_still_sees_what_changed(backend):
             expect(run(x), (x + 1).view(2, 16).sum(1))
     with pytest.raises(TypeError, match="^x must be torch.float32"):
         run(line[:32].int())
-    with pytest.raises(RuntimeError, match="NestedTensor"):
+    with pytest.raises(TypeError, match="^x must be a dense tensor, not a nested one"):
         run(torch.nested.nested_tensor([line[:2], line[:3]]))
 
 

@@ -5,10 +5,8 @@ import math
 import pytest
 import torch
 
-from codegen.harness import offline
 from codegen.harness.warm import Job
 from codegen.ir.op import Case
-from codegen.ir.targets import TARGETS
 from tests import oracles
 from tests.support import DEVICE, generate
 from tests.support.calling import (
@@ -28,6 +26,9 @@ from tests.support.calling import (
     tensor,
     without_waiting,
 )
+from tests.support.offline import compiled
+
+pytestmark = pytest.mark.slow_on_helion
 
 MLA, PAGED = example("mla_decode"), example("paged_decode")
 FN, FNUZ = torch.float8_e4m3fn, torch.float8_e4m3fnuz
@@ -83,12 +84,11 @@ def test_a_flavour_that_the_device_lacks_is_refused(backend):
         function(MLA, backend)(**mla_inputs(kv, [0, 1]))
 
 
+@pytest.mark.xdist_group("offline")
 def test_an_fnuz_cache_compiles_for_gfx942():
     op, text = generate(MLA, "triton")
     job = Job.of(op, Case({"B": 1, "N": 1, "H": 16, "D": WIDTH}, {}, {}), text)
-    (kernels,) = offline.compile_all([(job, TARGETS["gfx942"])])
-    assert not isinstance(kernels, str), kernels
-    assert "v_mfma" in kernels[0].assembly
+    assert "v_mfma" in compiled(job, "gfx942")[0].assembly
 
 
 @pytest.mark.gpu

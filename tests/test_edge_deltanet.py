@@ -22,6 +22,8 @@ from tests.support.calling import (
     launches,
 )
 
+pytestmark = pytest.mark.slow_on_helion
+
 OUTPUT, STATE = example("deltanet_o"), example("deltanet_h")
 LENGTHS = (128, 192, 1088, 2112)
 

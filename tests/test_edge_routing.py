@@ -82,6 +82,7 @@ def mixed(number, member):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_idle_experts_and_no_tokens(backend):
     run = function(MOE, backend, TOP=2)
     expect(run(**flat_inputs(1)), TWICE_SILU, 2e-3)
@@ -90,6 +91,7 @@ def test_idle_experts_and_no_tokens(backend):
 
 
 @kernel_backends
+@pytest.mark.slow_on_helion
 def test_a_token_of_nans_gets_distinct_experts_and_harms_no_other(backend, monkeypatch):
     def record(name, *rest):
         return made.setdefault(name, allocate(name, *rest))
@@ -104,6 +106,7 @@ def test_a_token_of_nans_gets_distinct_experts_and_harms_no_other(backend, monke
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_every_token_goes_to_the_same_experts(backend):
     inputs = sample("moe")
     inputs["x"][:, 0] = 1
@@ -119,6 +122,7 @@ def test_both_expert_kernels_share_one_sort(backend):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_a_list_of_weights_equals_the_stack(backend):
     run, inputs = function(MOE, backend), sample("moe")
     expect(run(**as_lists(inputs)), run(**inputs))
@@ -148,12 +152,14 @@ def expect_grouped(results, x, ids, w):
         pytest.param([], id="no tokens"),
     ],
 )
+@pytest.mark.slow_on_helion
 def test_each_position_with_an_id_in_range_is_visited_once(backend, ids):
     inputs = grouped_inputs(ids)
     expect_grouped(function(GROUPED, backend)(**inputs), **inputs)
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_members_of_a_list_may_lie_anywhere_and_anyhow(backend):
     inputs = grouped_inputs([[0, 1], [2, 1], [2, 0]] * 3)
     # The first two have equal shapes and strides, so only their addresses tell them apart.

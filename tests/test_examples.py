@@ -18,7 +18,9 @@ from tests.support.calling import (
 
 OPS = {path.stem: read_op(path.read_text())[0] for path in sorted(SPECS.glob("*.kdsl"))}
 CASES = [
-    pytest.param(name, number, id=f"{name} {label(case)}")
+    pytest.param(
+        name, number, id=f"{name} {label(case)}", marks=[pytest.mark.slow_on_helion] * (number > 0)
+    )
     for name, op in OPS.items()
     for number, case in enumerate(op.tests)
 ]

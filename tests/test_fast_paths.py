@@ -73,6 +73,7 @@ def values(kind, text):
 
 @kernel_backends
 @pytest.mark.parametrize("columns, tma", [(8, 1), (16, 1), (32, 0), (64, 1)])
+@pytest.mark.slow_on_helion
 def test_renumbered_products_keep_their_terms_and_columns(backend, columns, tma):
     text = with_line(TURNED, f"schedule multiply {{ tile n = {columns}, tma = {tma} }}")
     kinds = {(x.chained, bool(x.along_rows), x.along_columns) for x in values(tile.Matmul, text)}
@@ -139,6 +140,7 @@ def test_a_repeated_call_still_sees_what_changed(backend):
 
 
 @kernel_backends
+@pytest.mark.slow_on_helion
 def test_a_repeated_call_still_sees_each_member_of_a_list(backend):
     run = fresh_module(example("lora"), backend).lora
     x, down, up = (

@@ -13,6 +13,8 @@ from tests.support import DEVICE, build, example_build
 from tests.support.calling import edited, fresh_module, kernel_backends, with_line
 from tests.support.offline import compiled, job_for, planned
 
+pytestmark = pytest.mark.xdist_group("offline")  # one process compiles for them all
+
 PRODUCT = """op product {
   type X = f16 | f32
   in  a: X[M, K]
@@ -110,7 +112,7 @@ def test_amd_does_not_pipeline_a_dot_under_16_columns(arch, columns):
     assert config["stages"] == (1 if arch in AMD and columns < 16 else 3)
 
 
-@pytest.mark.xdist_group("offline mla_decode")  # where these kernels are compiled anyway
+@pytest.mark.slow_on_helion
 @kernel_backends
 def test_hopper_loads_no_single_bytes_of_a_transposed_fp8_operand(backend):
     parts = compiled(job_for(example_build("mla_decode"), backend), "sm90")[0]

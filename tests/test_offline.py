@@ -12,18 +12,24 @@ from tests.support import ROOT, SPECS, build, example_build
 from tests.support.calling import example, with_line
 from tests.support.offline import compiled, job_for, planned
 
+pytestmark = pytest.mark.xdist_group("offline")  # one process compiles for them all
+
 NAMES = sorted(path.stem for path in SPECS.glob("*.kdsl"))
 PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("helion", "sm90")]
 WORK = [(name, backend, arch) for name in NAMES for backend, arch in PLACES]
 WORK += [("mla_decode", backend, "sm89") for backend in ("triton", "helion")]
 
-
-def together(name):
-    return pytest.mark.xdist_group(f"offline {name}")  # the tests that share a spec's compiles
+# Each spec once, and each place at least once. The rest are slow.
+QUICK = {(name, "triton", "sm90") for name in NAMES} | {
+    ("matmul", "triton", "gfx942"),
+    ("deltanet_h", "triton", "gfx950"),
+    ("matmul", "helion", "sm90"),
+}
 
 
 @pytest.mark.parametrize(
-    "name, backend, arch", [pytest.param(*work, marks=together(work[0])) for work in WORK]
+    "name, backend, arch",
+    [pytest.param(*work, marks=[pytest.mark.slow] * (work not in QUICK)) for work in WORK],
 )
 def test_it_compiles_and_its_first_config_fits(name, backend, arch):
     """A config that did not fit would cost a compile, and then give way to a smaller one."""
@@ -41,7 +47,7 @@ def test_a_config_that_does_not_fit_gives_way_to_a_smaller_one():
     assert kernel.config["stages"] < 6 and kernel.shared <= TARGETS["gfx942"].shared
 
 
-@together("moe")
+@pytest.mark.slow_on_helion
 @pytest.mark.parametrize("backend", ["triton", "helion"])
 def test_rounding_a_sum_does_not_serialise_its_loop(backend, tmp_path):
     import triton

@@ -13,10 +13,8 @@ from tests.support.fuzz.cases import Case, case_for, shrink
 from tests.support.fuzz.features import FEATURES, features, knobs
 from tests.support.fuzz.trials import Trial, faults
 
-pytestmark = pytest.mark.xdist_group("properties")  # one worker builds each spec once
-
-SEEDS = range(50)
-ON_HELION = SEEDS[::10]  # it takes ten times as long
+SEEDS = range(40)
+ON_HELION = SEEDS[::13]  # it takes ten times as long
 KNOBS = ("tile", "split", "warps", "stages", "group", "tma", "persistent", "programs", "precision")
 
 

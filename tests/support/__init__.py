@@ -17,6 +17,7 @@ if DEVICE.type == "cpu":
 
     shortcuts.take()
 gc.freeze()  # or each collection walks all of torch
+gc.set_threshold(50_000)
 ROOT = Path(__file__).parents[2]
 SPECS = ROOT / "spec"
 KERNEL_BACKENDS = ("triton", "helion")

@@ -61,6 +61,13 @@ class IsEven(Flag):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Fits(Flag):
+    """Whether the sizes and the config allow a kernel's shortcut."""
+
+    test: Expr
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Variable(Value):
     """A `named` variable stays in the output. A `mutable` one is assigned more than once."""
 
@@ -129,6 +136,7 @@ class Access(Value):
     bounds: tuple[Lane | None, ...]
     corner: tuple[Value, ...] = ()
     indices: frozenset[Index] = frozenset()  # that its address moves with
+    place: tuple[Expr, ...] = ()  # its subscripts in the Math IR
 
     @property
     def subscripts(self) -> tuple[Value, ...]:
@@ -185,11 +193,17 @@ class Loop(Step):
     counter: Counter
     unrolled: bool = False  # its few iterations are known when the kernel is compiled
     recurrence: bool = False  # each iteration waits for the last, so all its loads should run ahead
+    blockwise: bool = False  # a recurrence whose dots wait for nothing, as in one long product
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class If(Step):
     """Runs its body if the scalar args[0] holds."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Else(Step):
+    """Follows an If on a Flag. The two share no variable but the grid's."""
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,8 @@ def _typing(node: Expr) -> str | None:
             return f"a cast to {type.name} gives {node.dtype}"
         case Index() if not all(x.dtype in _INTEGERS for x in (node, *node.operands)):
             return f"the range of {node.name} is not of integers"
+        case Dot() if node.axis.role == "parallel" and node.body.dtype == node.dtype:
+            return None  # one tile's share of a `+=`
         case Over() if node.axis.role != "axis" and node.axis.variant != "each":
             return f"`{node.op}` runs over the {node.axis.role} index {node.axis.name}"
         case Reduce() | Scan() | Weight() | Dot() if node.body.dtype != node.dtype:

@@ -1,9 +1,10 @@
 """Lowers loads, and the targets of stores, with the masks that keep them inside their tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from codegen.ir import tile
+from codegen.ir.algebra import linear
 from codegen.ir.bounds import at_most
 from codegen.ir.build import apply, known
 from codegen.ir.derived import TileStart, is_lane, lanes
@@ -13,13 +14,15 @@ from codegen.ir.tile import Lane, Value
 from codegen.ir.walk import reached
 from codegen.lower.integers import narrowed
 from codegen.lower.masks import guards
+from codegen.lower.picks import Tests
 from codegen.lower.values import Values, as_mask
 
 
 class Accesses:
-    def __init__(self, values: Values, turned: set[Expr]) -> None:
+    def __init__(self, values: Values, turned: set[Expr], picked: Mapping[Expr, Tests]) -> None:
         self._values = values
         self._turned = turned  # loads to make with their lanes reversed
+        self._picked = picked  # loads to make only where some tests hold
 
     def access(
         self,
@@ -54,13 +57,14 @@ class Accesses:
             tensor=tensor,
             bounds=tuple(lane for _, lane in masks),
             indices=frozenset().union(*map(reached, subscripts)),
+            place=subscripts,
         )
 
     def load(self, load: Load) -> Value:
-        access = self.access(load.tensor, load.subscripts)
+        access = self.access(load.tensor, load.subscripts, self._picked.get(load, ()))
         if load in self._turned:
             access = replace(access, lanes=access.lanes[::-1])
-        if not self._is_block(load):
+        if load in self._picked or not self._is_block(load):
             return access
         corner = map(_corner, load.subscripts, load.tensor.shape)
         return replace(access, corner=tuple(narrowed(self._values.value(at)) for at in corner))
@@ -74,7 +78,7 @@ class Accesses:
             len(tiled) == len(lanes(load)) == 2
             and isinstance(last, Index)
             and is_lane(last)
-            and known(last.lo) == 0
+            and _is_aligned(last.lo)
             and load.tensor.role != "inout"
             and load.dtype == "f32"
             and all(
@@ -83,6 +87,11 @@ class Accesses:
                 for at, n in tiled
             )
         )
+
+
+def _is_aligned(start: Expr) -> bool:
+    """The copy engine starts a row at a multiple of 16 bytes."""
+    return all(times % 16 == 0 for times in linear(start).terms.values())
 
 
 def _corner(subscript: Expr, size: Expr) -> Expr:

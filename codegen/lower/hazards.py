@@ -6,12 +6,13 @@ from codegen.ir import tile
 from codegen.ir.maths import Expr, Kernel, Load, Tensor
 from codegen.ir.tile import Access, Loop, Step, Write
 from codegen.ir.walk import find, map_kernel, rewriter, writes
+from codegen.lower.overlap import apart, disjoint
 
 
 def overwritten(program: tile.Program) -> list[Tensor]:
     """Requires a program that has not been tidied, in which each read is a step of its own."""
     found: list[Tensor] = []
-    _scan(program.body, set(), [], found)
+    _scan(program.body, [], [], found)
     return list(dict.fromkeys(found))
 
 
@@ -33,14 +34,16 @@ def read_copies(kernel: Kernel, copies: dict[Tensor, Tensor]) -> Kernel:
 
 
 def _scan(
-    body: tuple[Step, ...], written: set[Tensor], loops: list[Loop], found: list[Tensor]
+    body: tuple[Step, ...], written: list[Access], loops: list[Loop], found: list[Tensor]
 ) -> None:
     for step in body:
         match step:
-            case Write(args=(Access(tensor=tensor), _)):
-                written.add(tensor)
+            case Write(args=(Access() as target, _)):
+                written.append(target)
             case tile.Assign(args=(Access() as read,)):
-                if read.tensor in written or not all(_keeps_ahead(read, loop) for loop in loops):
+                earlier = (x.place for x in written if x.tensor == read.tensor)
+                late = not all(disjoint(read.place, place) for place in earlier)
+                if late or not all(_keeps_ahead(read, loop) for loop in loops):
                     found.append(read.tensor)
             case Loop(counter=counter) if counter.index.role != "parallel":
                 _scan(step.body, written, [*loops, step], found)
@@ -52,8 +55,10 @@ def _scan(
 def _keeps_ahead(read: Access, loop: Loop) -> bool:
     """Whether no iteration of a loop reads what an earlier one wrote."""
     targets = (step.args[0] for step in tile.steps(loop.body) if isinstance(step, Write))
-    written = [x.subscripts for x in targets if isinstance(x, Access) and x.tensor == read.tensor]
+    written = [x for x in targets if isinstance(x, Access) and x.tensor == read.tensor]
     if loop.counter.index.role == "for":
         # The checker has seen to a read that moves with it. Any other was named before the loop.
         return not written or loop.counter.index in read.indices
-    return all(at == read.subscripts and loop.counter.values in at for at in written)
+    if loop.counter.lane not in read.lanes:  # it may run over the same axis in a loop of its own
+        return all(disjoint(read.place, target.place) for target in written)
+    return all(apart(read.place, target.place, loop.counter.index) for target in written)

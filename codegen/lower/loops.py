@@ -47,7 +47,7 @@ class Loops:
             step = replace(step, unrolled=0 < (values[1] or 0) - (values[0] or 0) <= _MOST_UNROLLED)
         simple = not any(s.body or isinstance(s, tile.Write) and s.fenced for s in inner)
         if scope.states and simple and tile.values_in(tile.Matmul, step.body):
-            step = replace(step, recurrence=True)
+            step = replace(step, recurrence=True, blockwise=_is_blockwise(step))
         self._values.scopes.emit(step)
 
     def carried(
@@ -95,3 +95,19 @@ class Loops:
                 self.update(target, value)
         for carry, target in zip(loop.carries, targets, strict=True):
             self._values.scopes.current.states[state_key(carry.state, final=True)] = target
+
+
+def _is_blockwise(loop: tile.Loop) -> bool:
+    """Whether a loop stores nothing, and multiplies nothing that it carries."""
+    carried: set[Value] = set()
+
+    def waits(*values: Value) -> bool:
+        inside = tile.subtree(*values)
+        return any(x in carried or isinstance(x, Variable) and x.mutable for x in inside)
+
+    for step in loop.body:
+        dots = tile.values_in(tile.Matmul, (step,))
+        if not isinstance(step, tile.Assign) or any(waits(*dot.args[:2]) for dot in dots):
+            return False
+        carried.update([step.target] if waits(*step.args) else [])
+    return True

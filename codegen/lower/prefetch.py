@@ -6,14 +6,14 @@ from codegen.ir import tile
 from codegen.ir.tile import Access, Assign, Loop, Matmul, Step, Value, Variable, subtree
 
 
-def prefetch(program: tile.Program) -> tile.Program:
+def prefetch(program: tile.Program, always: bool) -> tile.Program:
     """Requires a program that has not been tidied, and whose reads never see its own writes.
 
     It moves the operands of dots and loads of one lane or none; a larger tile would take the
-    registers that the work before it needs.
+    registers that the work before it needs. Unless `always`, it moves none where there is no dot.
     """
     operands = _operands(program.body)
-    return replace(program, body=_block(program.body, operands)) if operands else program
+    return replace(program, body=_block(program.body, operands)) if operands or always else program
 
 
 def _operands(body: tuple[Step, ...]) -> set[Value]:

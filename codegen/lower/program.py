@@ -2,20 +2,28 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from itertools import groupby
+from functools import partial
+from itertools import groupby, product
 
 from codegen.ir import tile
-from codegen.ir.build import apply, convert, known, reduce
-from codegen.ir.derived import PROGRAMS, WORKER, Nth, drivers, is_lane, lanes
+from codegen.ir.build import apply, known
+from codegen.ir.derived import PROGRAMS, WORKER, Nth, is_lane
 from codegen.ir.maths import Expr, For, Index, Kernel, Load, Over, Scan, Statement, Store, Symbol
 from codegen.ir.ranges import largest, range_of
-from codegen.ir.walk import find, ordered, reads, roots, statements, writes
+from codegen.ir.walk import expressions, find, ordered, reads, roots, statements, writes
 from codegen.lower.accesses import Accesses
+from codegen.lower.accumulators import shield
+from codegen.lower.adds import gathered
 from codegen.lower.dots import turned_loads
 from codegen.lower.loops import Loops
 from codegen.lower.masks import Masks
 from codegen.lower.naming import name_values
+from codegen.lower.overlap import apart
+from codegen.lower.picks import picked_loads
+from codegen.lower.prefetch import prefetch
 from codegen.lower.reductions import Reductions
+from codegen.lower.renumber import mark_renumbering
+from codegen.lower.riders import Rider, Riders
 from codegen.lower.scans import Scans
 from codegen.lower.scopes import Scope
 from codegen.lower.values import Values
@@ -24,9 +32,20 @@ from codegen.plan.layout import Layout
 from codegen.plan.tiles import Tile
 
 
-def lower(kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile]) -> tile.Program:
-    """Requires a kernel that every pass has run on. The result still holds unused values."""
-    return _Statements(kernel, layout, tiles).program()
+def lower(
+    kernel: Kernel, layout: Layout, tiles: Mapping[str, Tile], grid: tuple[tile.Counter, ...] = ()
+) -> tile.Program:
+    """Requires a kernel that every pass has run on. The result still holds unused values.
+
+    `grid` is that of another program of the kernel, if this one is to share it.
+    """
+    return _Statements(kernel, layout, tiles).program(grid)
+
+
+def finish(program: tile.Program, held: bool = False) -> tile.Program:
+    """Requires a program whose reads never see its own writes. It is `held` if it is a
+    shortcut that holds looped axes whole."""
+    return mark_renumbering(shield(prefetch(program, held)))
 
 
 def _may_meet(a: Store, b: Store) -> bool:
@@ -43,25 +62,27 @@ class _Statements:
         self._grid = grid_order(kernel, layout)
         self._values = values = Values(layout, Masks(tiles), names, self._grid)
         self._loops = Loops(values)
-        self._accesses = Accesses(values, turned_loads(roots(kernel), layout))
+        self._accesses = Accesses(values, turned_loads(roots(kernel), layout), picked_loads(kernel))
+        self._riders = Riders(values.scopes, lambda store: self._inner([store]))
+        self._reductions = Reductions(values, self._loops, self._riders, roots(kernel))
         scans = Scans(values, self._loops)
         values.rules = {
             Load: self._accesses.load,
             Scan: scans.cumsum,
             Nth: scans.nth,
-            Over: Reductions(values, self._loops, roots(kernel)).lower,
+            Over: self._reductions.lower,
         }
         self._kernel = kernel
         self._read = set(reads(kernel))
         self._enclosing: list[Index] = []  # the enclosing `for` indices
 
-    def program(self) -> tile.Program:
+    def program(self, grid: tuple[tile.Counter, ...]) -> tile.Program:
         kernel, root = self._kernel, self._values.scopes.current
         shared = [index for index in kernel.parallel if self._values.layout.kind(index) == "shared"]
-        root.counters = {
-            i: self._values.new_counter(i) for i in self._grid + [WORKER] * bool(shared)
-        }
-        counters = tuple(root.counters.values())
+        counters = grid or tuple(
+            map(self._values.new_counter, self._grid + [WORKER] * bool(shared))
+        )
+        root.counters = {counter.index: counter for counter in counters}
         if kernel.guard is None or kernel.guard.sized:
             self._share(shared)
         else:
@@ -95,19 +116,53 @@ class _Statements:
             self._block(self._body)
 
     def _block(self, body: tuple[Statement, ...]) -> None:
+        run: list[list[Store]] = []
         for group in self._groups(body):
             if isinstance(group, For):
+                self._run(run)
+                run = []
                 self._enclosing.append(group.index)
-                self._loops.for_loop(group, lambda loop=group: self._block(loop.body))  # type: ignore[misc]
+                self._loops.for_loop(group, partial(self._block, group.body))
                 self._enclosing.pop()
-                continue
-            with ExitStack() as loops:
-                for axis in self._nest(group[0]):
-                    loops.enter_context(self._loops.loop(axis))
-                steps = map(self._write, group)
-                # An `inout` is read by all of a group before any of it is written.
-                for write in list(steps) if group[0].tensor in self._read else steps:
-                    self._values.scopes.emit(write)
+            else:
+                run.append(group)
+        self._run(run)
+
+    def _run(self, groups: list[list[Store]]) -> None:
+        """Stores with no `for` between them. Each is made in its turn, if it has found no ride."""
+        riders, scope = self._riders, self._values.scopes.current
+        free = (s for group in groups for s in group if self._nest(s) and not self._is_fenced(s))
+        offered = {id(store): Rider(store, self._nest(store)[0], scope) for store in free}
+        riders.waiting = list(offered.values())
+        for group in groups:
+            mine = [offered[id(store)] for store in group if id(store) in offered]
+            for rider in mine:
+                if rider in riders.waiting and (host := self._reductions.host(rider)):
+                    self._values.value(host)
+            gone = {id(rider.store) for rider in mine if rider not in riders.waiting}
+            riders.waiting = [rider for rider in riders.waiting if rider not in mine]
+            if left := [store for store in group if id(store) not in gone]:
+                self._sweep(left)
+
+    def _sweep(self, group: list[Store]) -> None:
+        """Stores in the loops that they share."""
+        nest, values = self._nest(group[0]), [x for store in group for x in expressions(store)]
+        with ExitStack() as loops:
+            for axis in nest[:1]:
+                riders = self._riders.take(axis, values)
+                loops.enter_context(self._loops.loop(axis))
+                self._riders.write(riders)
+            self._inner(group)
+
+    def _inner(self, group: list[Store]) -> None:
+        """The same, once the outermost loop is open."""
+        with ExitStack() as loops:
+            for axis in self._nest(group[0])[1:]:
+                loops.enter_context(self._loops.loop(axis))
+            steps = map(self._write, group)
+            # An `inout` is read by all of a group before any of it is written.
+            for write in list(steps) if group[0].tensor in self._read else steps:
+                self._values.scopes.emit(write)
 
     def _groups(self, body: tuple[Statement, ...]) -> Iterator[For | list[Store]]:
         """Loops, and runs of stores that share their loops. A store to what is read goes last."""
@@ -136,7 +191,9 @@ class _Statements:
                 if isinstance(statement, For):
                     yield statement
                     continue
-                if self._nest(statement) and any(s.tensor == statement.tensor for s in group):
+                earlier = (s.subscripts for s in group if s.tensor == statement.tensor)
+                pairs = product(earlier, self._nest(statement))
+                if not all(apart(place, statement.subscripts, axis) for place, axis in pairs):
                     yield group
                     group = []
                 group.append(statement)
@@ -144,11 +201,15 @@ class _Statements:
                 yield group
 
     def _nest(self, store: Store) -> tuple[Index, ...]:
-        """The loops around a store. One that a `cumsum` runs along is innermost."""
+        """The loops around a store. One that a `cumsum` runs along is innermost, and those
+        that a reduction varies with are outermost, so that the others do not repeat it."""
         axes = {i for s in store.subscripts for i in s.free if i.role == "axis"}
         scanned = {scan.axis for scan in find(Scan, store.value, *store.subscripts)}
         looped = (axis for axis in ordered(axes) if self._values.layout.kind(axis) == "looped")
-        return tuple(sorted(looped, key=lambda axis: axis in scanned))
+        costly = {axis for node in find(Over, store.value) for axis in node.free}
+        if any(axis.range_free & axes for axis in axes):
+            costly = set()
+        return tuple(sorted(looped, key=lambda axis: (axis in scanned, axis not in costly)))
 
     def _write(self, store: Store) -> tile.Write:
         address = frozenset().union(*(s.free for s in store.subscripts))
@@ -157,22 +218,16 @@ class _Statements:
         tests += [store.when] if store.when else []
         across, value = [index for index in indices if is_lane(index)], store.value
         if store.add:
-            # Lanes that add to one element are summed first, and make one atomic between them.
-            needed = address.union(*map(drivers, indices))
-            for index in [index for index in across if index not in needed]:
-                inner = [test for test in tests if index in lanes(test)]
-                value = reduce(
-                    "sum",
-                    index,
-                    self._values.select(inner, convert(value, store.tensor.type.compute), 0),
-                )
-                tests = [test for test in tests if test not in inner]
-                across.remove(index)
+            value, tests, across = gathered(self._values, store, indices, tests)
         self._values.hints.setdefault(value, f"{store.tensor.name}_tile")
         rounded = self._values.rounded(value, store.tensor.type)
         target = self._accesses.access(store.tensor, store.subscripts, tests, across)
-        others = (s for s in statements(self._body) if isinstance(s, Store) and s is not store)
-        fenced = store.tensor in self._read or any(_may_meet(store, other) for other in others)
+        fenced = self._is_fenced(store)
         return tile.Write(
             args=(target, rounded), add=store.add, fenced=fenced, comment=store.comment
         )
+
+    def _is_fenced(self, store: Store) -> bool:
+        """Whether a store must keep its place among the kernel's accesses."""
+        others = (s for s in statements(self._body) if isinstance(s, Store) and s is not store)
+        return store.tensor in self._read or any(_may_meet(store, other) for other in others)

@@ -14,9 +14,10 @@ from codegen.ir.derived import (
 )
 from codegen.ir.maths import Expr, Over, Reduce
 from codegen.ir.tile import Lane, Value, Variable
-from codegen.ir.walk import find, nodes
+from codegen.ir.walk import expressions, find, nodes
 from codegen.lower.dots import Dots
 from codegen.lower.loops import Loops
+from codegen.lower.riders import Rider, Riders
 from codegen.lower.scopes import Scope
 from codegen.lower.values import Values, neutral
 
@@ -24,9 +25,9 @@ _COMBINE = {"sum": "add", "max": "max", "min": "min"}
 
 
 class Reductions:
-    def __init__(self, values: Values, loops: Loops, top: list[Expr]) -> None:
+    def __init__(self, values: Values, loops: Loops, riders: Riders, top: list[Expr]) -> None:
         self._values, self._shapes, self._loops = values, values.shapes, loops
-        self._dots = Dots(values)
+        self._dots, self._riders = Dots(values), riders
         self._looped = [node for node in nodes(*top) if self._needs_loop(node)]
         self._passes: dict[Expr, int] = {}
 
@@ -93,6 +94,21 @@ class Reductions:
                 known[node] = earlier + (self._needs_loop(node) or isinstance(node, Nth))
         return known[root]
 
+    def host(self, rider: Rider) -> Expr | None:
+        """A reduction that is still to be made here, and whose loop a store can ride in."""
+        scopes = self._values.scopes
+        along = (x for x in self._looped if isinstance(x, Over) and x.axis is rider.axis)
+        for node in (node for node in along if node not in rider.scope.done):
+            home = scopes.home(node)
+            here = home is not None and max(home, scopes.floor) == len(scopes.stack) - 1
+            if here and self._precedes(rider, node) and rider.shares([node]):
+                return node
+        return None
+
+    def _precedes(self, rider: Rider, node: Expr) -> bool:
+        """Whether a store waits for no loop that a reduction does not wait for too."""
+        return all(self._pass(x) < self._pass(node) for x in expressions(rider.store))
+
     def _share_loop(self, wanted: Over) -> Value:
         """Computes a reduction, and in the same loop all others that are ready for it."""
         scopes, axis = self._values.scopes, wanted.axis
@@ -116,6 +132,7 @@ class Reductions:
             node: self._accumulator(node, counter.lane if node in late else None)
             for node in dict.fromkeys([*tops, *group])
         }
+        riders = self._riders.take(axis, list(group), lambda x: self._precedes(x, wanted))
         running: dict[Expr, Variable] = {}
         for lo, hi, interior in (
             self._values.masks.stretches(axis) if peel else [(*self._values.hull(axis), False)]
@@ -129,6 +146,7 @@ class Reductions:
             scope.counters |= {axis: counter} if late else {}
             with self._loops.loop(axis, lo, hi, *step, scope=scope):
                 self._step(totals, weights)
+                self._riders.write(riders)
         done = scopes.current.done
         done.update({node: totals[node] for node in group})
         for node in late:

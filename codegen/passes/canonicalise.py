@@ -35,8 +35,8 @@ from codegen.passes.common import Factor, factors, partition, product, rewrite_o
 
 
 def canonicalise(op: Op) -> Op:
-    """Guarantees that no sum holds a factor which is the same in all its terms, that floats made
-    of consts are folded, and that the indices of a kernel have distinct names."""
+    """Guarantees that no sum holds a factor which is the same in all its terms, that floats and
+    choices made of consts are folded, and that the indices of a kernel have distinct names."""
     return rewrite_op(replace(op, kernels=tuple(map(_distinct_indices, op.kernels))), _simplify)
 
 
@@ -70,6 +70,8 @@ def _simplify(node: Expr) -> Expr:
             return _hoist(node)
         case Reduce(op="max" | "min", dtype="i32") if not range_of(node.body).is_i32:
             return _wide_extreme(node)
+        case Apply(op="where", args=(test, a, b)) if test.on_host and evaluate(test) is not None:
+            return a if evaluate(test) else b
         case Apply(dtype="f32") | Cast(dtype="f32") if node.on_host:
             value = evaluate(node)
             return node if value is None else const(float(value))

@@ -25,13 +25,25 @@ from dataclasses import replace
 from itertools import product as cartesian
 
 from codegen.ir.build import apply, cast, const, convert, known, reduce
-from codegen.ir.derived import Dot, InFp8, Product, Weight, drivers, lanes, weight_of
-from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Load, Over, Reduce
+from codegen.ir.derived import Dot, InFp8, Product, Weight, drivers, is_lane, lanes, weight_of
+from codegen.ir.maths import (
+    Apply,
+    Cast,
+    Expr,
+    For,
+    Index,
+    Kernel,
+    Load,
+    Over,
+    Reduce,
+    Statement,
+    Store,
+)
 from codegen.ir.op import Op
 from codegen.ir.types import STORED, TYPES, Type
 from codegen.ir.typical import typical_tile
 from codegen.ir.walk import find, map_kernel, nodes, ordered, rewriter, roots
-from codegen.passes.common import Factor, factors, product
+from codegen.passes.common import Factor, factors, partition, product
 
 _FP8_RANGE = 240.0  # both flavours reach it
 _MOST_SHAPES = 8
@@ -41,9 +53,12 @@ def contract(op: Op) -> Op:
     """Requires canonical sums. Makes a Dot of each sum whose factors fall into two tiles.
 
     A factor that fits either tile joins the computed or the smaller one, so that the other stays
-    a raw load. `x + dot` becomes the dot's accumulator.
+    a raw load. `x + dot` becomes the dot's accumulator. A `+=` of such a product sums over a
+    tiled `parallel` index that its address ignores: that Dot is of one tile.
     """
-    kernels = (map_kernel(k, rewriter(_Contraction(op).rewrite)) for k in op.kernels)
+    contraction = _Contraction(op)
+    kernels = (map_kernel(k, rewriter(contraction.rewrite)) for k in op.kernels)
+    kernels = (replace(k, body=contraction.adds(k.body, k.parallel)) for k in kernels)
     return replace(op, kernels=tuple(map(_accumulate, kernels)))
 
 
@@ -73,6 +88,40 @@ class _Contraction:
         if not (isinstance(node, Reduce) and node.op == "sum"):
             return node
         return self._contract(node, node.body, depth=3) or node
+
+    def adds(self, body: tuple[Statement, ...], around: tuple[Index, ...]) -> tuple[Statement, ...]:
+        done = []
+        for statement in body:
+            if isinstance(statement, For):
+                inner = self.adds(statement.body, (*around, statement.index))
+                statement = replace(statement, body=inner)
+            elif isinstance(statement, Store) and statement.add:
+                dots = (self._added(statement, index, around) for index in filter(is_lane, around))
+                statement = replace(statement, value=next(filter(None, dots), statement.value))
+            done.append(statement)
+        return tuple(done)
+
+    def _added(self, store: Store, index: Index, around: tuple[Index, ...]) -> Expr | None:
+        """What a tile of an index adds, if that is a dot whose operands can hide what it skips."""
+        address = frozenset().union(*(at.free for at in store.subscripts))
+        if index in address or drivers(index) or store.value.dtype != "f32":
+            return None
+        driven = [x for x in (*around, *ordered(address)) if index in drivers(x)]
+        if any(is_lane(x) and x not in address or drivers(x) != {index} for x in driven):
+            return None
+        if store.when and lanes(store.when) > {index}:
+            return None
+        inside, outside = partition(factors(store.value), lambda part: index in part.value.free)
+        name = store.tensor.name if store.tensor.name in self._modes else None
+        total = reduce("sum", index, product(inside, "f32"), name)
+        if not inside or (found := self._contract(total, total.body, depth=3)) is None:
+            return None
+        for dot in (dot for dot in find(Dot, found) if dot.axis is index):
+            if dot.product.scaled or not lanes(dot) <= address:
+                return None
+            if not all(lanes(x) <= lanes(dot) for x in driven):
+                return None
+        return product([Factor(found), *outside], "f32")
 
     def _contract(self, node: Reduce, body: Expr, depth: int) -> Expr | None:
         if isinstance(body, Apply) and body.op in ("add", "sub") and depth:

@@ -145,7 +145,9 @@ def _shrink(op: Op, placed: dict[str, Placement], top: list[Expr]) -> None:
 def _ranks(op: Op, kernel: Kernel, indices: tuple[Index, ...]) -> dict[str, int]:
     """Narrow sides of dots go last, as their columns; before them, the lanes of stored rows."""
     outer = {index for dot in find(Dot, *roots(kernel)) for index in lanes(dot)}
-    last = {i for store in stores(kernel) for s in store.subscripts[-1:] for i in s.free}
+    spans = {s.subscripts: frozenset().union(*map(lanes, s.subscripts)) for s in stores(kernel)}
+    largest = (a for a, span in spans.items() if not any(span < other for other in spans.values()))
+    last = {index for address in largest for at in address[-1:] for index in at.free}
 
     def key(index: Index) -> tuple[int, bool]:
         rows = typical_tile(op, index) if index in outer else _MATRIX_ROWS

@@ -10,11 +10,8 @@ from codegen.ir.knobs import Knob
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, roots
-from codegen.lower.accumulators import shield
 from codegen.lower.hazards import deciding, overwritten, read_copies
-from codegen.lower.prefetch import prefetch
-from codegen.lower.program import lower
-from codegen.lower.renumber import mark_renumbering
+from codegen.lower.program import finish, lower
 from codegen.passes import PASSES
 from codegen.passes.common import tensor_name
 from codegen.plan.footprint import blocks, footprint
@@ -23,6 +20,7 @@ from codegen.plan.precision import allowed, mode_of
 from codegen.plan.schedules import follows, ignored_hints, pins, unfollowed
 from codegen.plan.tiles import plan_tiles
 from codegen.planner.plans import KernelPlan, Plan
+from codegen.planner.shortcuts import with_shortcut
 
 Trace = Callable[[str, Op], None]
 
@@ -37,43 +35,49 @@ def plan_kernels(written: Op, trace: Trace = untraced) -> Plan:
     for rewrite in PASSES:
         op = rewrite(op)
         trace(rewrite.__name__, op)
-    kernels = tuple(_plan_kernel(op, kernel) for kernel in op.kernels)
+    names = {kernel.name for kernel in written.kernels}
+    kernels = tuple(_plan_kernel(op, kernel, follows(kernel) in names) for kernel in op.kernels)
     warnings = tuple(dict.fromkeys(_warnings(written, kernels)))
     return Plan(op, kernels, warnings)
 
 
-def _plan_kernel(op: Op, kernel: Kernel) -> KernelPlan:
+def _plan_kernel(op: Op, kernel: Kernel, is_users: bool) -> KernelPlan:
+    """The compiler's own kernels read little, and get no shortcut."""
+    always = _copies(op, deciding(kernel))
+    direct = read_copies(kernel, always)
     copies: dict[Tensor, Tensor] = {}
-    unsafe = deciding(kernel)
     while True:
-        for tensor in unsafe:
-            name = tensor_name(op, f"{tensor.name}_before")
-            copies[tensor] = replace(tensor, name=name, role="tmp")
-        kernel = read_copies(kernel, copies)
+        kernel = read_copies(direct, copies)
         layout = lay_out(op, kernel)
         tiles = plan_tiles(kernel, layout)
         program = lower(kernel, layout, tiles)
         if not (unsafe := overwritten(program)):
             break
-    program = mark_renumbering(shield(prefetch(program)))
+        copies |= _copies(op, unsafe)
+    program = finish(program)
     modes = {dot.product: mode_of(dot.product) for dot in find(Dot, *roots(kernel))}
     part = next((index for index in kernel.parallel if index.split), None)
     options = _options(kernel, layout, program, part)
     precisions = {m.precision: allowed(op, m.precision) for m in modes.values() if m.precision}
     pinned = pins(op, kernel, tiles, options)
-    return KernelPlan(
+    plan = KernelPlan(
         kernel,
         layout,
         tiles,
         modes,
         program,
         footprint(program),
-        copies,
+        always | copies,
         part,
         options,
         precisions,
         pinned,
     )
+    return with_shortcut(plan, direct, copies) if is_users else plan
+
+
+def _copies(op: Op, tensors: list[Tensor]) -> dict[Tensor, Tensor]:
+    return {x: replace(x, name=tensor_name(op, f"{x.name}_before"), role="tmp") for x in tensors}
 
 
 def _options(
@@ -85,7 +89,8 @@ def _options(
     if blocks(program):
         knobs.append(Knob("tma"))
     loops = [step for step in tile.steps(program.body) if isinstance(step, tile.Loop)]
-    if any(tile.values_in(tile.Matmul, loop.body) and not loop.recurrence for loop in loops):
+    products = (loop for loop in loops if loop.blockwise or not loop.recurrence)
+    if any(tile.values_in(tile.Matmul, loop.body) for loop in products):
         knobs.append(Knob("persistent"))
     if program.grid and program.grid[-1].index is WORKER:
         knobs.append(PROGRAMS.knob)

@@ -7,10 +7,11 @@ from functools import cached_property
 
 from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
+from codegen.ir.build import apply
 from codegen.ir.checks import Check
 from codegen.ir.derived import Product, Setting
 from codegen.ir.knobs import Knob
-from codegen.ir.maths import Index, Kernel, Tensor
+from codegen.ir.maths import Expr, Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.library.calls import Call
 from codegen.plan.backend import Choice
@@ -19,6 +20,16 @@ from codegen.plan.layout import Layout
 from codegen.plan.precision import Mode
 from codegen.plan.schedules import Pin, choosable
 from codegen.plan.tiles import Tile
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A simpler program on the same grid, for the sizes and configs that meet a condition."""
+
+    condition: Expr
+    program: tile.Program
+    whole: tuple[str, ...]  # the looped axes that it holds whole
+    spared: tuple[Tensor, ...]  # the `inout` tensors that it needs no copy of
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,18 @@ class KernelPlan:
     options: tuple[Knob, ...]  # what a config sets besides the tiles and the precision
     precisions: dict[str, tuple[str, ...]]  # the lines that rule its products
     pins: list[Pin]
+    shortcut: Shortcut | None = None
+
+    @cached_property
+    def printed(self) -> tile.Program:
+        """The program, behind its shortcut if it has one."""
+        if self.shortcut is None:
+            return self.program
+        short, flag = self.shortcut.program, tile.Fits(dtype="bool", test=self.shortcut.condition)
+        reaches = list(dict.fromkeys(x.reach for x in (short, self.program) if x.reach))
+        reach = apply("max", *reaches) if len(reaches) > 1 else next(iter(reaches), None)
+        body = tile.If(args=(flag,), body=short.body), tile.Else(body=self.program.body)
+        return tile.Program(self.program.grid, body, reach)
 
     @cached_property
     def knobs(self) -> dict[str, Knob]:

@@ -65,13 +65,13 @@ def _kernel(op: Op, plan: KernelPlan) -> Facts:
 
 def _loop(plan: KernelPlan, name: str, printer: BriefPrinter) -> Facts:
     placement = plan.layout.placements[name]
-    index = placement.index
+    index, once = placement.index, bool(plan.shortcut and name in plan.shortcut.whole)
     return {
         "index": name,
         "range": [printer.code(index.lo).text, printer.code(index.hi).text],
         "kind": placement.kind,
         "tile": _tile(plan, name),
-        "reason": placement.reason,
+        "reason": placement.reason + "; it is read once if one tile covers it" * once,
     }
 
 

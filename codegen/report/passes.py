@@ -17,7 +17,7 @@ def stages(op: Op) -> dict[str, list[str]]:
     plan = make_plan(op, trace)
     found["lower"] = []
     for kernel in plan.kernels:
-        body = tile.lines(kernel.program)
+        body = tile.lines(kernel.printed)
         found["lower"] += [f"kernel {kernel.kernel.name}:", *(f"  {line}" for line in body)]
     return found
 

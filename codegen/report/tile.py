@@ -63,7 +63,7 @@ class _Printer:
             case tile.Loop(counter=counter):
                 by = f" by {args[2]}" if args[2:] else ""
                 return f"loop {self.counter(counter)} over {args[0]} .. {args[1]}{by}:"
-        return f"{type(step).__name__.lower()} {listed(args)}:"
+        return f"{type(step).__name__.lower()} {listed(args)}".rstrip() + ":"
 
     def place(self, access: Access) -> str:
         return f"{access.tensor.name}[{listed(map(self.code, access.subscripts))}]"
@@ -80,6 +80,8 @@ class _Printer:
                 return Code(str(value.value), number(value.value).level)
             case tile.Param():
                 return Code(expression(value.symbol))
+            case tile.Fits():
+                return Code(expression(value.test))
             case tile.IsEven():
                 return Code(f"even({expression(value.size)}, {expression(value.tile)})")
             case tile.Elementwise():

@@ -117,6 +117,8 @@ def _compile(
         settings["range_num_stages"] = [0, *stages]
     if tma:
         settings["indexing"] = "tensor_descriptor"
+    if tma and args[0].is_cuda and "persistent" in config and "recurrences" in launch.options:
+        settings["host_tensor_descriptors"] = True  # no others take the blocks of a `for`
     if config.get("persistent") and args[0].is_cuda:
         settings |= {
             "pid_type": "persistent_interleaved",

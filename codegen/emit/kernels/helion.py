@@ -30,7 +30,7 @@ class HelionPrinter(Printer):
     }
 
     def __init__(self, plan: KernelPlan, symbols: Symbols) -> None:
-        self._forms = Forms(plan.program)
+        self._forms = Forms(plan.printed)
         super().__init__(plan, symbols, tidy(self._forms.program))
         self._tiles: dict[Lane, str] = {}
         self._members: dict[Value, str] = {}  # a tile's `index` and `begin`
@@ -41,7 +41,7 @@ class HelionPrinter(Printer):
         self._specialise()
         self._grid()
         self.block(self.program.body)
-        loops = [s for s in tile.steps(self.program.body) if isinstance(s, tile.Loop)]
+        loops = [s for s in tile.steps(self.plan.program.body) if isinstance(s, tile.Loop)]
         ahead = tuple(loop.recurrence for loop in loops if not loop.unrolled)
         parameters = self.parameters(*tensors)
         return Source(

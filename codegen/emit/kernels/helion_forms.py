@@ -81,7 +81,7 @@ class Forms:
                     tests, (self._numbers, self._constants, self._offsets), strict=True
                 ):
                     known.update([step.target] if test(args[0]) else [])
-            elif not isinstance(step, Loop):
+            elif not (isinstance(step, Loop) or args and isinstance(args[0], tile.Fits)):
                 args = tuple(map(self._tensor, args))
             steps.append(replace(step, args=args, body=self._block(step.body)))
         return tuple(steps)

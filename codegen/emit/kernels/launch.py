@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 
 from codegen.emit.checks import Checker
-from codegen.emit.code import Code, fill, group
+from codegen.emit.code import Code, Level, fill, group
+from codegen.emit.host import Host
 from codegen.emit.kernels.printer import Source
 from codegen.emit.kernels.symbols import Symbols
+from codegen.emit.names import Names
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, chain
 from codegen.ir.derived import PROGRAMS, Setting
@@ -50,6 +52,7 @@ class Launch:
     copies: list[tuple[str, str]]
     shares: tuple[str, str] | None  # the variable that later kernels read a split count from
     checks: list[Checker["Launch"]] = field(default_factory=list)  # of bounds, to run before it
+    spared: dict[str, str] = field(default_factory=dict)  # a copy, and when it is not needed
 
 
 def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launch:
@@ -97,7 +100,31 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         ],
         copies=[(names[copy.name], names[tensor.name]) for tensor, copy in plan.copies.items()],
         shares=(symbols.code(parts).text, parts.knob.key) if parts else None,
+        spared=_spared(plan, symbols),
     )
+
+
+class _Configured(Host):
+    """Spells a choice as an entry of a launch's config."""
+
+    def __init__(self, names: Names, launch: str) -> None:
+        super().__init__(names)
+        self._launch = launch
+
+    def code(self, node: Expr) -> Code:
+        if isinstance(node, Setting):
+            return Code(f'{self._launch}.config["{node.knob.key}"]')
+        return super().code(node)
+
+
+def _spared(plan: KernelPlan, symbols: Symbols) -> dict[str, str]:
+    """A config may give way to a smaller one until it has started once."""
+    if plan.shortcut is None:
+        return {}
+    launch = f'_launches["{plan.kernel.name}"]'
+    test = _Configured(symbols.names, launch).code(plan.shortcut.condition)
+    copies = (symbols.names[plan.copies[tensor].name] for tensor in plan.shortcut.spared)
+    return dict.fromkeys(copies, f"{launch}.start and {test.at(Level.AND)}")
 
 
 def _launch_options(plan: KernelPlan) -> Config:
@@ -111,6 +138,7 @@ def _tile(tile: Tile, symbols: Symbols) -> str:
     extent = symbols.code(tile.extent).text if tile.extent else "None"
     role = {"resident": "whole", "looped": "loop"}.get(tile.kind, "grid")
     flags = ", wide=True" * tile.contiguous + f", least_16={CHAINED_COLUMNS}" * tile.chained
+    flags += ", reread=True" * tile.reread
     return f'"{role}", {extent}, {tile.least}, {tile.most}{flags}'
 
 
@@ -174,7 +202,7 @@ def _constants(symbols: Symbols) -> list[tuple[str, str]]:
 
 def _reach(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
     """What the type of offsets must hold: a number, or a function of the kernel's scalars."""
-    reach = plan.program.reach
+    reach = plan.printed.reach
     if reach is None:
         return []
     varies = any(symbol.kind == "scalar" for symbol in find(Symbol, reach))

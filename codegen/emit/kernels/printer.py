@@ -42,6 +42,7 @@ class Printer(ABC):
         self._depth = 0
         self._variables: dict[Value, str] = {}
         self._released: list[list[str]] = [[]]
+        self._ended: list[str] = []  # the names of finished blocks that are still taken
         for symbol in find(Symbol, program.reach) if program.reach else ():
             if symbol.kind == "scalar":  # the launcher finds it among the kernel's arguments
                 symbols.symbol(symbol)
@@ -80,6 +81,8 @@ class Printer(ABC):
         names = self._released.pop()
         if self.block_scoped and isinstance(step, tile.Loop) and not step.unrolled:
             self.names.release(names)
+        else:
+            self._ended += names
 
     def name(self, variable: Variable) -> str:
         if variable not in self._variables:
@@ -111,6 +114,10 @@ class Printer(ABC):
                 case tile.If(args=(condition,)):
                     self.line(f"if {self.code(condition)}:")
                     self.indent()
+                case tile.Else():
+                    self.names.release(self._ended)
+                    self.line("else:")
+                    self.indent()
             if step.body:
                 self.block(step.body)
                 self.dedent(step)
@@ -129,6 +136,8 @@ class Printer(ABC):
                 return fill('{0} == "fp8"', self.symbols.mode(self.plan.modes[product]))
             case tile.IsEven():
                 return Code(self.symbols.even(value.size, value.tile))
+            case tile.Fits(test=test):
+                return Code(self.symbols.flag(test, "FITS"))
             case Variable():
                 return Code(self.name(value))
             case tile.Elementwise(op=op, args=args):

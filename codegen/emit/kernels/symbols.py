@@ -81,9 +81,11 @@ class Symbols(Host):
         return self.modes[mode]
 
     def even(self, size: Expr, tile: Expr) -> str:
-        test = apply("eq", apply("mod", size, tile), 0)
+        return self.flag(apply("eq", apply("mod", size, tile), 0), "EVEN")
+
+    def flag(self, test: Expr, hint: str) -> str:
         if test not in self.evens:
-            self.evens[test] = self.scope.fresh("EVEN")
+            self.evens[test] = self.scope.fresh(hint)
         return self.evens[test]
 
     def extra(self, name: str) -> str:

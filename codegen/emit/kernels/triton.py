@@ -45,7 +45,7 @@ class TritonPrinter(Printer):
                 return tile.Block(dtype=value.dtype, lanes=value.lanes, args=(value, *value.corner))
             return value
 
-        marked = replace(plan.program, body=tile.map_steps(plan.program.body, mark))
+        marked = replace(plan.printed, body=tile.map_steps(plan.printed.body, mark))
         super().__init__(plan, symbols, tidy(marked))
         shapes = {tensor: shape for tensor, shape in shapes.items() if tensor in self.tensors}
         self._turn = self.names.fresh("turn")

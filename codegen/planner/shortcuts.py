@@ -1,0 +1,35 @@
+"""Lowers a kernel a second time, for the configs under which it can be simpler."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from codegen.ir.build import apply, chain
+from codegen.ir.maths import Kernel, Tensor
+from codegen.lower.hazards import overwritten, read_copies
+from codegen.lower.program import finish, lower
+from codegen.lower.scales import per_tile
+from codegen.plan.rereads import LONGEST_HELD, held_whole, reread
+from codegen.planner.plans import KernelPlan, Shortcut
+
+
+def with_shortcut(plan: KernelPlan, kernel: Kernel, copies: Mapping[Tensor, Tensor]) -> KernelPlan:
+    """`kernel` does not yet read `copies`, which only the order of its own accesses calls for."""
+    whole = reread(plan.kernel, plan.program, plan.tiles, copies.values())
+    kernel, conditions = per_tile(kernel, plan.layout)
+    covering = [plan.tiles[name] for name in whole]
+    conditions += [apply("le", sizes.extent, sizes.size) for sizes in covering if sizes.extent]
+    if not conditions:
+        return plan
+    layout = held_whole(plan.layout, whole)
+    tiles = plan.tiles | {name: replace(plan.tiles[name], kind="resident") for name in whole}
+    program = lower(kernel, layout, tiles, plan.program.grid)
+    if unsafe := overwritten(program):
+        program = lower(read_copies(kernel, dict(copies)), layout, tiles, plan.program.grid)
+        if overwritten(program):
+            return plan
+    spared = () if unsafe or "tma" in plan.knobs else tuple(copies)  # TMA looks at every layout
+    shortcut = Shortcut(
+        chain("and", conditions, True), finish(program, bool(whole)), tuple(whole), spared
+    )
+    marked = {name: replace(plan.tiles[name], most=LONGEST_HELD, reread=True) for name in whole}
+    return replace(plan, shortcut=shortcut, tiles=plan.tiles | marked)

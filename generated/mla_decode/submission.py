@@ -939,6 +939,7 @@ class _Tile(typing.NamedTuple):
     most: int
     wide: bool = False  # memory runs along it
     least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
+    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def largest(self):
@@ -983,6 +984,15 @@ def _heuristic(gpu, tiles, shape, config, free, fill):
     # A loop along memory is best taken in few steps, so the other tiles give way to it.
     along = any(tiles[k].wide for k in loops)
     first = [k for k in free if not (along and tiles[k].wide)]
+    once = [k for k in loops if tiles[k].reread]
+    if once and all(config[k] >= (tiles[k].extent or 0) for k in once):  # it is read only once
+        others, trial = [k for k in free if k not in once], dict(config)
+        while shape(trial).plain > 4096 and _halve(trial, tiles, others):
+            pass
+        if shape(trial).plain <= 32768:
+            config |= trial
+            config.setdefault("warps", min(max(shape(trial).plain // 1024, 4), 16))
+            first = free = others
     while shape(config).plain > (4096 if grid and not along else 8192) and (
         _halve(config, tiles, first) or _halve(config, tiles, free)
     ):

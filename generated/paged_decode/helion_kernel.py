@@ -492,6 +492,8 @@ def _compile(launch, shape, index, tma, args, fixed):
         settings["range_num_stages"] = [0, *stages]
     if tma:
         settings["indexing"] = "tensor_descriptor"
+    if tma and args[0].is_cuda and "persistent" in config and "recurrences" in launch.options:
+        settings["host_tensor_descriptors"] = True  # no others take the blocks of a `for`
     if config.get("persistent") and args[0].is_cuda:
         settings |= {
             "pid_type": "persistent_interleaved",
@@ -655,6 +657,7 @@ class _Tile(typing.NamedTuple):
     most: int
     wide: bool = False  # memory runs along it
     least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
+    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def largest(self):
@@ -699,6 +702,15 @@ def _heuristic(gpu, tiles, shape, config, free, fill):
     # A loop along memory is best taken in few steps, so the other tiles give way to it.
     along = any(tiles[k].wide for k in loops)
     first = [k for k in free if not (along and tiles[k].wide)]
+    once = [k for k in loops if tiles[k].reread]
+    if once and all(config[k] >= (tiles[k].extent or 0) for k in once):  # it is read only once
+        others, trial = [k for k in free if k not in once], dict(config)
+        while shape(trial).plain > 4096 and _halve(trial, tiles, others):
+            pass
+        if shape(trial).plain <= 32768:
+            config |= trial
+            config.setdefault("warps", min(max(shape(trial).plain // 1024, 4), 16))
+            first = free = others
     while shape(config).plain > (4096 if grid and not along else 8192) and (
         _halve(config, tiles, first) or _halve(config, tiles, free)
     ):
@@ -1276,7 +1288,7 @@ def _check_attend_kernel(
     for b_tile, _, g in hl.tile([B, KH, H // KH], block_size=[1, 1, BLOCK_G]):
         b = b_tile.begin
         max_t = hl.full([], -9223372036854775808, torch.int64)
-        lengths_value = lengths[b]
+        lengths_value = hl.load(lengths, [b], extra_mask=hl.full([], 0 < D, torch.bool))
         max_t_2 = hl.full([], -9223372036854775808, torch.int64)
         max_t_3 = hl.full([], -9223372036854775808, torch.int64)
         max_t_4 = hl.full([], -9223372036854775808, torch.int64)
@@ -1299,7 +1311,9 @@ def _check_attend_kernel(
                     0
                 )
             ).to(torch.int64)
-            pages_tile = hl.load(pages, [b, index], extra_mask=t_ok & (index < W))
+            pages_tile = hl.load(
+                pages, [b, index], extra_mask=t_ok & (index < W) & hl.full([], 0 < D, torch.bool)
+            )
             index_3 = torch.where(
                 (pages_tile < 0) | (pages_tile.to(INDEX) >= P), pages_tile.to(torch.int64),
                 -9223372036854775808

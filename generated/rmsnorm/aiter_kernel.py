@@ -18,34 +18,55 @@ import triton.language as tl
 @triton.jit
 def _normalise_kernel(
     x, weight, y, eps, M, N: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
-    X: tl.constexpr, INDEX: tl.constexpr
+    X: tl.constexpr, FITS: tl.constexpr, INDEX: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
     pid = tl.program_id(0).to(INDEX)
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
-    m_ok = m < M
-    mask = N % BLOCK_N == 0
-    sum_n = tl.zeros((BLOCK_M,), tl.float32)
-    for n_start in range(0, N, BLOCK_N):
-        n = n_start + tl.arange(0, BLOCK_N)
-        n_ok = (n < N) | mask
-        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
-        sum_n = (
-            sum_n
-            + tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
-        )
-    inverse = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
-    for n_start in range(0, N, BLOCK_N):
-        n = n_start + tl.arange(0, BLOCK_N)
-        n_ok = (n < N) | mask
-        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+    if FITS:
+        n = tl.arange(0, BLOCK_N)
+        n_ok = (n < N) | (N == BLOCK_N)
         weight_tile = tl.load(_at(weight, (n,)), n_ok, 0.0)
+        m_ok = m < M
+        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+        inverse = tl.rsqrt(
+            tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
+            / tl.cast(N, tl.float32)
+            + eps
+        )
         tl.store(
             _at(y, (m[:, None], n[None, :])),
             (x_tile.to(tl.float32) * inverse[:, None] * weight_tile.to(tl.float32)[None, :]).to(X),
             m_ok[:, None] & n_ok[None, :]
         )
+    else:
+        m_ok = m < M
+        mask = N % BLOCK_N == 0
+        sum_n = tl.zeros((BLOCK_M,), tl.float32)
+        for n_start in range(0, N, BLOCK_N):
+            n = n_start + tl.arange(0, BLOCK_N)
+            n_ok = (n < N) | mask
+            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            sum_n = (
+                sum_n
+                + tl.sum(
+                    tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1
+                )
+            )
+        inverse = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
+        for n_start in range(0, N, BLOCK_N):
+            n = n_start + tl.arange(0, BLOCK_N)
+            n_ok = (n < N) | mask
+            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            weight_tile = tl.load(_at(weight, (n,)), n_ok, 0.0)
+            tl.store(
+                _at(y, (m[:, None], n[None, :])),
+                (
+                    x_tile.to(tl.float32) * inverse[:, None] * weight_tile.to(tl.float32)[None, :]
+                ).to(X),
+                m_ok[:, None] & n_ok[None, :]
+            )
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -61,14 +82,14 @@ def _normalise_launch(_gpu, _record, M, N, X):
         BLOCK_M = _config["tile m"]
         BLOCK_N = _config["tile n"]
         return _Shape(
-            {"N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X},
+            {"N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X, "FITS": N <= BLOCK_N},
             programs=_cdiv(M, BLOCK_M),
             plain=BLOCK_M * BLOCK_N,
         )
 
     _tiles = {
         "tile m": _Tile("grid", M, 2, 1024),
-        "tile n": _Tile("loop", N, 2, 8192, wide=True),
+        "tile n": _Tile("loop", N, 2, 32768, wide=True, reread=True),
     }
     _pins = _record.get("normalise", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
@@ -430,6 +451,7 @@ class _Tile(typing.NamedTuple):
     most: int
     wide: bool = False  # memory runs along it
     least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
+    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def largest(self):
@@ -474,6 +496,15 @@ def _heuristic(gpu, tiles, shape, config, free, fill):
     # A loop along memory is best taken in few steps, so the other tiles give way to it.
     along = any(tiles[k].wide for k in loops)
     first = [k for k in free if not (along and tiles[k].wide)]
+    once = [k for k in loops if tiles[k].reread]
+    if once and all(config[k] >= (tiles[k].extent or 0) for k in once):  # it is read only once
+        others, trial = [k for k in free if k not in once], dict(config)
+        while shape(trial).plain > 4096 and _halve(trial, tiles, others):
+            pass
+        if shape(trial).plain <= 32768:
+            config |= trial
+            config.setdefault("warps", min(max(shape(trial).plain // 1024, 4), 16))
+            first = free = others
     while shape(config).plain > (4096 if grid and not along else 8192) and (
         _halve(config, tiles, first) or _halve(config, tiles, free)
     ):

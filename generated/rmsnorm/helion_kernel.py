@@ -16,36 +16,61 @@ import triton
 
 def _normalise_kernel(
     x, weight, y, eps, M, N: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr,
-    X: hl.constexpr, STEADY: hl.constexpr
+    X: hl.constexpr, FITS: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize(
             (x.stride(0), x.stride(1), weight.stride(0), y.stride(0), y.stride(1))
         )
     for m in hl.tile(M, block_size=BLOCK_M):
-        mask = N % BLOCK_N == 0
-        sum_n = hl.zeros([m], torch.float32)
-        for n in hl.tile(N, block_size=BLOCK_N):
-            n_ok = (hl.tile_index(n) < N) | mask
-            x_tile = x[m, n]
-            sum_n = (
-                sum_n
-                + torch.sum(
+        if FITS:
+            n = hl.arange(BLOCK_N)
+            n_ok = (n < N) | (N == BLOCK_N)
+            weight_tile = hl.load(weight, [n], extra_mask=n_ok)
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
+            inverse = torch.rsqrt(
+                torch.sum(
                     torch.where(
                         n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
                     ),
                     1
                 )
+                / hl.full([], N, torch.float32)
+                + eps
             )
-        inverse = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
-        for n_2 in hl.tile(N, block_size=BLOCK_N):
-            x_tile_2 = x[m, n_2]
-            weight_tile = weight[n_2]
-            y[m, n_2] = (
-                x_tile_2.to(torch.float32)
-                * inverse[:, None]
-                * weight_tile.to(torch.float32)[None, :]
-            ).to(X)
+            hl.store(
+                y, [m, n],
+                (
+                    x_tile.to(torch.float32)
+                    * inverse[:, None]
+                    * weight_tile.to(torch.float32)[None, :]
+                ).to(X),
+                extra_mask=n_ok[None, :]
+            )
+        else:
+            mask = N % BLOCK_N == 0
+            sum_n = hl.zeros([m], torch.float32)
+            for n in hl.tile(N, block_size=BLOCK_N):
+                n_ok = (hl.tile_index(n) < N) | mask
+                x_tile = x[m, n]
+                sum_n = (
+                    sum_n
+                    + torch.sum(
+                        torch.where(
+                            n_ok[None, :], x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
+                        ),
+                        1
+                    )
+                )
+            inverse = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
+            for n_2 in hl.tile(N, block_size=BLOCK_N):
+                x_tile_2 = x[m, n_2]
+                weight_tile = weight[n_2]
+                y[m, n_2] = (
+                    x_tile_2.to(torch.float32)
+                    * inverse[:, None]
+                    * weight_tile.to(torch.float32)[None, :]
+                ).to(X)
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -61,14 +86,14 @@ def _normalise_launch(_gpu, _record, M, N, X):
         BLOCK_M = _config["tile m"]
         BLOCK_N = _config["tile n"]
         return _Shape(
-            {"N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X},
+            {"N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X, "FITS": N <= BLOCK_N},
             programs=_cdiv(M, BLOCK_M),
             plain=BLOCK_M * BLOCK_N,
         )
 
     _tiles = {
         "tile m": _Tile("grid", M, 2, 1024),
-        "tile n": _Tile("loop", N, 2, 8192, wide=True),
+        "tile n": _Tile("loop", N, 2, 32768, wide=True, reread=True),
     }
     _pins = _record.get("normalise", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
@@ -244,6 +269,8 @@ def _compile(launch, shape, index, tma, args, fixed):
         settings["range_num_stages"] = [0, *stages]
     if tma:
         settings["indexing"] = "tensor_descriptor"
+    if tma and args[0].is_cuda and "persistent" in config and "recurrences" in launch.options:
+        settings["host_tensor_descriptors"] = True  # no others take the blocks of a `for`
     if config.get("persistent") and args[0].is_cuda:
         settings |= {
             "pid_type": "persistent_interleaved",
@@ -407,6 +434,7 @@ class _Tile(typing.NamedTuple):
     most: int
     wide: bool = False  # memory runs along it
     least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
+    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def largest(self):
@@ -451,6 +479,15 @@ def _heuristic(gpu, tiles, shape, config, free, fill):
     # A loop along memory is best taken in few steps, so the other tiles give way to it.
     along = any(tiles[k].wide for k in loops)
     first = [k for k in free if not (along and tiles[k].wide)]
+    once = [k for k in loops if tiles[k].reread]
+    if once and all(config[k] >= (tiles[k].extent or 0) for k in once):  # it is read only once
+        others, trial = [k for k in free if k not in once], dict(config)
+        while shape(trial).plain > 4096 and _halve(trial, tiles, others):
+            pass
+        if shape(trial).plain <= 32768:
+            config |= trial
+            config.setdefault("warps", min(max(shape(trial).plain // 1024, 4), 16))
+            first = free = others
     while shape(config).plain > (4096 if grid and not along else 8192) and (
         _halve(config, tiles, first) or _halve(config, tiles, free)
     ):

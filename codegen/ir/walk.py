@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -48,7 +48,12 @@ def nodes(*roots: Expr, enter: Callable[[Expr], bool] = lambda _: True) -> Itera
 
 
 def find(kind: type[Node], *roots: Expr) -> list[Node]:
-    return [node for node in nodes(*roots) if isinstance(node, kind)]
+    return [node for node in _under(roots) if isinstance(node, kind)]
+
+
+@lru_cache(maxsize=512)
+def _under(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    return tuple(nodes(*roots))
 
 
 def statements(body: Iterable[Statement]) -> Iterator[Statement]:

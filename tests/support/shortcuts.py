@@ -15,6 +15,7 @@ def take():
     _patch_once_a_launch()
     _type_tuples_on_demand()
     _reduce_whole_tiles()
+    _rewrite_each_source_once()
     interpreter._get_np_dtype = _remembered(interpreter._get_np_dtype)
 
 
@@ -28,6 +29,23 @@ def _remembered(numpy_type):
         return known[name]
 
     return remembered
+
+
+def _rewrite_each_source_once():
+    """Most files hold the same device functions. A traceback may give the first file's lines."""
+    rewriter, trees = interpreter.FunctionRewriter, {}
+    transform = rewriter._transform_ast
+
+    def transformed(self, source):
+        if source not in trees:
+            trees[source] = transform(self, source)
+        return trees[source]
+
+    rewriter._transform_ast = transformed
+    rewriter._get_jit_fn_file_line = lambda self: (
+        self.fn.__code__.co_filename,
+        self.fn.__code__.co_firstlineno + 1,
+    )
 
 
 def _reduce_whole_tiles():

@@ -6,9 +6,11 @@ import re
 import sys
 import traceback
 from functools import cached_property
+from unittest import mock
 
 import torch
 
+from codegen.emit.kernels.files import PRINTERS
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
 from tests.support import DEVICE, build
@@ -26,7 +28,9 @@ _MARGIN = 3
 def faults(case, backends):
     """What went wrong, by back end. The generator and the compiler are to blame for the rest."""
     try:
-        trial = Trial(case)
+        wanted = {name: printer for name, printer in PRINTERS.items() if name in backends}
+        with mock.patch.dict(PRINTERS, wanted, clear=True):  # printing is much of the time
+            trial = Trial(case)
     except Exception as error:
         return {"compiler": _describe(error)}
     found = {}

@@ -16,6 +16,7 @@ from tests.support.calling import (
     fresh_module,
     full,
     function,
+    kernel_backends,
     whole_numbers,
 )
 
@@ -198,3 +199,22 @@ def test_a_file_runs_when_copied_elsewhere(tmp_path):
     command = [sys.executable, "-I", "-c", ELSEWHERE, str(DEVICE), *names]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["[-9.0, -9.0, -9.0]"] * 3, done.stderr
+
+
+LISTED = """
+op listed {
+  in  x: f32[E][1]
+  out y: f32[E]
+  kernel copy {
+    parallel e in E by 4 {
+      y[e] = x[e, 0]
+    }
+  }
+}
+"""
+
+
+@kernel_backends
+def test_a_list_of_tensors_of_one_element(backend):
+    line = torch.arange(256.0, device=DEVICE)
+    expect(function(LISTED, backend)([line[at : at + 1] for at in (0, 4, 12)]), [0, 4, 12])

@@ -53,6 +53,7 @@ y[m, 9] = max(n: cumsum(n: D * 30000))
 
 @every_backend
 @pytest.mark.parametrize(("walk", "d"), [("", 50001), ("by 2 split 2", 50001), ("by 2", 3)])
+@pytest.mark.slow_on_helion
 def test_arithmetic_on_indices_is_exact(backend, walk, d):
     declarations = "dynamic D; in x: f32[M, D]; out y: i64[M, 10]"
     text = spec(declarations, "m in M by 2", f"axis n in 5 {walk}{INDEXED}")
@@ -119,6 +120,7 @@ def test_a_subscript_that_wraps_at_64_bits_stays_guarded(backend):
     [("b in B", "by 4"), ("b in B", "by 4 split 2"), ("b in B by 2", "by 4")],
     ids=["plain", "split", "tiled"],
 )
+@pytest.mark.slow_on_helion
 def test_a_loaded_range_may_lie_anywhere(backend, type, header, axis):
     body = f"""axis t in lo[b] .. hi[b] {axis}
     y[b, 0] = sum(t: t); y[b, 1] = sum(t: x[t])

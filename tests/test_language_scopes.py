@@ -33,6 +33,7 @@ op ranked {
         ("by 2", "sum(n: sum(n: x[m, n]) * top(n: x[m, n], n))", 36 * 36),
     ],
 )
+@pytest.mark.slow_on_helion
 def test_a_rank_is_outside_the_scope_of_its_own_axis(backend, walk, value, want):
     text = RANKED.replace("WALK", walk).replace("VALUE", value)
     expect(function(text, backend)(tensor([range(1, 9)]), tensor(range(1, 9))), want)

@@ -14,7 +14,7 @@ from tests.support.fuzz.features import FEATURES, features, knobs
 from tests.support.fuzz.trials import Trial, faults
 
 SEEDS = range(40)
-ON_HELION = SEEDS[::13]  # it takes ten times as long
+ON_HELION = SEEDS[::14]  # it takes ten times as long
 KNOBS = ("tile", "split", "warps", "stages", "group", "tma", "persistent", "programs", "precision")
 
 

@@ -396,10 +396,17 @@ def _bind(launch, shape, tensors):
     return start
 
 
+def _idle_stride(tensor):
+    """A line keeps its steps of one element, by which a kernel reaches the rest of a list."""
+    return _ANY_STRIDE if tensor.ndim > 1 else 1
+
+
 def _inner_strides(tensor, layout):
     """The strides that are compiled in. One that varies is 0: Helion cannot fix it either."""
     known = zip(tensor.shape, tensor.stride(), _steady(tensor, layout), strict=True)
-    strides = [_ANY_STRIDE if size == 1 else stride * steady for size, stride, steady in known]
+    strides = [
+        _idle_stride(tensor) if size == 1 else stride * steady for size, stride, steady in known
+    ]
     return tuple(strides[max(layout.dynamic, default=0) :]) if tensor.numel() else (0,)
 
 
@@ -467,7 +474,7 @@ def _example(arg):
     if 1 not in arg.shape:
         return arg.detach()
     strides = [
-        _ANY_STRIDE if size == 1 else stride
+        _idle_stride(arg) if size == 1 else stride
         for size, stride in zip(arg.shape, arg.stride(), strict=True)
     ]
     room = arg.detach() if sum(strides) < _span(arg) else arg.new_empty(sum(strides) + 1)

@@ -169,6 +169,7 @@ def test_members_of_a_list_may_lie_anywhere_and_anyhow(backend):
 
 
 @kernel_backends
+@pytest.mark.slow_on_helion
 def test_a_list_is_read_afresh_at_each_call(backend):
     module, inputs = fresh_module(GROUPED, backend), grouped_inputs([[0, 1], [2, 1]])
     members = [member.clone() for member in inputs["w"]]

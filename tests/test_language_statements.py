@@ -212,6 +212,7 @@ def test_a_loaded_subscript_between_tiles(backend):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_a_window_slides_with_each_row_and_not_with_its_tile(backend):
     x = whole_numbers(37, 3)
     behind, ahead, mean = function(WINDOWS, backend)(x)

@@ -335,6 +335,7 @@ op gaps {
 
 @every_backend
 @pytest.mark.parametrize("walk, width", [("T by 32", 256), ("m + 1 by 32", 128), ("T", 64)])
+@pytest.mark.slow_on_helion
 def test_fp8_values_beside_a_softmax_keep_their_columns(backend, walk, width):
     text = f"""op picks {{
       in  v: fp8[T, D]
@@ -353,6 +354,7 @@ def test_fp8_values_beside_a_softmax_keep_their_columns(backend, walk, width):
 
 
 @every_backend
+@pytest.mark.slow_on_helion
 def test_a_softmax_of_a_constant_weighs_each_range_evenly(backend):
     text = edited(GAPS, "w[m, t] *", "softmax(t: w[m, 0]) *")
     w, v = tensor([[1] * 40, [5] * 40]), tensor([[t, 1] for t in range(40)])

@@ -27,12 +27,24 @@ op scale {
   }
 }
 """
+SORT = """op sort {
+  in x: f32[V]
+  out y: f32[V]
+  kernel order {
+    parallel r in V by 16 {
+      axis v in V
+      y[r] = top(v: x[v], r)
+    }
+  }
+}
+"""
 ENTRY = records.Entry("H100", "sm90", "triton", {"M": 1000, "N": 500}, {}, "other maths", {}, 1.0)
 FILES = {
     "E901": {"spec/first.kdsl": UNBOUNDED},
     "E902": {"spec/scale.tune.json": '{"version": 1}'},
     "E903": {"templates/aiter/mine/pattern.toml": "call ="},
     "W901": {"spec/first.kdsl": SCALE.replace("  test", "  schedule apply { tma = 1 }\n  test")},
+    "W903": {"spec/first.kdsl": SORT},
     "W902": {"spec/scale.tune.json": records.Record.empty().dump([ENTRY])},
 }
 SHOWN = {
@@ -61,6 +73,12 @@ spec/first.kdsl:11:3: warning W901: `tma` is ignored: kernel `apply` has no such
  11 |   schedule apply { tma = 1 }
     |   ^^^^^^^^^^^^^^^^^^^^^^^^^^
     = run `gencode explain` to see the choices that it has
+""",
+    "W903": """\
+spec/first.kdsl:7:7: warning W903: `order` does about 15,000 times the least work, at V = 2048
+ 7 |       y[r] = top(v: x[v], r)
+   |       ^^^^^^^^^^^^^^^^^^^^^^
+   = each rank costs a pass over the axis: bound the ranks by a small const
 """,
     "W902": """\
 spec/first.kdsl:1:4: warning W902: 1 of the 1 entries in scale.tune.json are ignored: \

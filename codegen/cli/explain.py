@@ -47,6 +47,8 @@ def run(options: argparse.Namespace) -> bool:
         return True
     case = _case(build.op, options.bench)
     found = facts.describe(build.op, build.plan)
+    for cost, work in zip(found["costs"], _generated(build, options), strict=True):
+        cost["generated"] = work
     if options.target:
         found["targets"] = {options.target: found["targets"][options.target]}
     if not options.json:
@@ -65,9 +67,25 @@ def _case(op: Op, number: int | None) -> Case | None:
     return op.benches[number - 1]
 
 
-def _resources(build: Build, case: Case | None, options: argparse.Namespace) -> facts.Facts:
+def _archs(options: argparse.Namespace) -> list[str]:
     usual = (t.arch for t in TARGETS.values() if t.explained and options.target in (None, t.vendor))
-    archs = list(dict.fromkeys(options.archs or usual))
+    return list(dict.fromkeys(options.archs or usual))
+
+
+def _generated(build: Build, options: argparse.Namespace) -> list[facts.Facts]:
+    """For each `bench` line. Only a generated file can say which configs it picks."""
+    cases, archs = build.op.benches, _archs(options)
+    if options.no_compile or not (archs and cases) or missing_libraries():
+        return [facts.generated(build.plan, case, None, None) for case in cases]
+    from codegen.report import configs
+
+    arch = next((arch for arch in archs if TARGETS[arch].peak), archs[0])
+    picked = zip(cases, configs.picked(build, cases, arch), strict=True)
+    return [facts.generated(build.plan, case, chosen, arch) for case, chosen in picked]
+
+
+def _resources(build: Build, case: Case | None, options: argparse.Namespace) -> facts.Facts:
+    archs = _archs(options)
     if options.no_compile:
         skipped = "--no-compile was given"
     elif not archs:

@@ -27,14 +27,14 @@ class Cost:
 
 def op_cost(op: Op, case: Case) -> Cost:
     """The least that any implementation does: `tmp` tensors need not reach memory."""
-    counters = [_Counter(kernel, case) for kernel in op.kernels]
+    counters = [Iterations(kernel, case) for kernel in op.kernels]
     visible = [tensor for tensor in op.tensors if tensor.role != "tmp"]
     return Cost(sum(counter.flops() for counter in counters), _traffic(counters, visible, case))
 
 
 def kernel_cost(op: Op, kernel: Kernel, case: Case) -> Cost:
     """One kernel's cost, with the `tmp` tensors that it reads and writes."""
-    counter = _Counter(kernel, case)
+    counter = Iterations(kernel, case)
     return Cost(counter.flops(), _traffic([counter], op.tensors, case))
 
 
@@ -46,7 +46,7 @@ def _value(node: Expr, case: Case) -> float | None:
     return evaluate(node, {**case.sizes, **case.scalars}, case.types)
 
 
-def _traffic(counters: list["_Counter"], tensors: Iterable[Tensor], case: Case) -> int:
+def _traffic(counters: list["Iterations"], tensors: Iterable[Tensor], case: Case) -> int:
     total = 0.0
     for tensor in tensors:
         size = math.prod(shape_of(tensor, case))
@@ -56,7 +56,7 @@ def _traffic(counters: list["_Counter"], tensors: Iterable[Tensor], case: Case) 
     return round(total)
 
 
-class _Counter:
+class Iterations:
     """Counts one kernel's iterations, from the mean length of each range."""
 
     def __init__(self, kernel: Kernel, case: Case) -> None:
@@ -83,7 +83,7 @@ class _Counter:
 
     def iterations(self, indices: Iterable[Index]) -> float:
         """How many values `indices` take together, with the indices that their ranges use."""
-        return math.prod(sorted(self._length(index) for index in self._closure(indices)))
+        return math.prod(sorted(self.length(index) for index in self._closure(indices)))
 
     def _closure(self, indices: Iterable[Index]) -> set[Index]:
         found: set[Index] = set()
@@ -95,7 +95,7 @@ class _Counter:
                 waiting += [*group.indices, *group.value.free] if group else index.range_free
         return found
 
-    def _length(self, index: Index) -> float:
+    def length(self, index: Index) -> float:
         if index not in self._lengths:
             self._lengths[index] = self._mean_length(index)
         return self._lengths[index]

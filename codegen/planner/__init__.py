@@ -12,6 +12,7 @@ from codegen.planner.checks import plan_checks
 from codegen.planner.detour import plan_detour
 from codegen.planner.kernels import Trace, plan_kernels, untraced
 from codegen.planner.plans import KernelPlan, Plan
+from codegen.planner.waste import wasted
 
 __all__ = ["KernelPlan", "Plan", "Trace", "board_backend", "make_plan", "untraced"]
 
@@ -24,7 +25,7 @@ def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()
         plan,
         checks=tuple(plan_checks(written, plan)),
         choices=choose_backends(written, offer),
-        warnings=(*plan.warnings, *unmet_backends(written, offer)),
+        warnings=(*plan.warnings, *unmet_backends(written, offer), *wasted(written, plan)),
     )
     return replace(plan, detour=plan_detour(plan, calls)) if calls else plan
 

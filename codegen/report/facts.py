@@ -10,6 +10,7 @@ from codegen.ir.walk import find, roots
 from codegen.plan.precision import EXACT, Mode, allowed
 from codegen.plan.schedules import choosable, follows
 from codegen.planner import KernelPlan, Plan
+from codegen.planner.work import Configs, work_of
 from codegen.report import tile
 from codegen.report.maths import BriefPrinter, expression
 
@@ -27,6 +28,13 @@ def describe(op: Op, plan: Plan) -> Facts:
         "costs": [{"case": settings(case), **asdict(op_cost(op, case))} for case in op.benches],
         "notes": _notes(op, plan),
     }
+
+
+def generated(plan: Plan, case: Case, configs: Configs | None, arch: str | None) -> Facts:
+    """The work of the generated code: with these configs of `arch`, or with the largest tiles."""
+    kernels = {x.kernel.kernel.name: asdict(x.cost) for x in work_of(plan, case, configs)}
+    totals = {key: sum(cost[key] for cost in kernels.values()) for key in ("flops", "bytes")}
+    return {**totals, "arch": arch if configs else None, "kernels": kernels}
 
 
 def settings(case: Case) -> dict[str, object]:

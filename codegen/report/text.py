@@ -71,10 +71,17 @@ def _costs(costs: list[Facts]) -> list[str]:
     if not costs:
         return ["flops and bytes: the spec has no `bench` line to give sizes"]
     rows = [
-        [str(n), _scaled(x["flops"], "FLOP"), _scaled(x["bytes"], "B"), assignments(x["case"])]
+        [
+            str(n),
+            *(_scaled(cost["flops"], "FLOP") for cost in (x, x["generated"])),
+            *(_scaled(cost["bytes"], "B") for cost in (x, x["generated"])),
+            f"{arch}'s" if (arch := x["generated"]["arch"]) else "largest tiles",
+            assignments(x["case"]),
+        ]
         for n, x in enumerate(costs, 1)
     ]
-    return ["least work", *table([["bench", "flops", "bytes", "sizes"], *rows])]
+    heading = ["bench", "flops", "generated", "bytes", "generated", "config", "sizes"]
+    return ["least work, and that of the generated code", *table([heading, *rows])]
 
 
 def _scaled(count: int, unit: str) -> str:

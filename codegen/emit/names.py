@@ -10,8 +10,8 @@ from codegen.ir.op import Op
 
 # Modules that generated files import, and builtins that they call. Templates use no others.
 _MODULES = (
-    "aiter contextlib functools helion hl importlib inspect itertools libdevice math numbers os "
-    "tl torch triton typing warnings"
+    "aiter contextlib contextvars functools helion hl importlib inspect itertools libdevice math "
+    "numbers operator os sys tl torch triton typing warnings"
 )
 _BUILTINS = (
     "abs all any bool callable dict enumerate float getattr globals hasattr int isinstance len "

@@ -28,7 +28,7 @@ class Kind:
 
 _CALL = ("checks", "bounds", "memory", "targets", "operators", "replacing")
 _DEVICE = ("dots", "elementwise")
-_HOST = ("launch", "configs", "gpu", *_CALL, "submission", "interpreter", "controls")
+_HOST = ("direct", "launch", "configs", "gpu", *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
 _HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
 _PATTERNS = ("aiter_mla", "aiter_mla_kernels", "aiter_moe", "aiter_norm")

@@ -1,5 +1,6 @@
 """Checks on a call's arguments, and the arithmetic on its sizes."""
 
+import functools
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -23,8 +24,16 @@ def _modulo(a: int, b: int) -> int:
 
 def _real(function: Any, *args: float) -> Any:
     """Float arithmetic that gives inf or NaN where Python's would raise."""
+    plain = all(type(x) in (int, float) and x for x in args)  # 0.0 and -0.0 would share a key
+    return (_real_kept if plain else _real_anew)(function, *args)
+
+
+def _real_anew(function: Any, *args: float) -> Any:
     function = getattr(torch, function, None) or getattr(torch.nn.functional, function)
     return function(*(torch.tensor(x, dtype=torch.float64, device="cpu") for x in args)).item()
+
+
+_real_kept = functools.lru_cache(256)(_real_anew)
 
 
 def _check_rank(name: str, tensor: object, rank: int) -> None:

@@ -53,7 +53,7 @@ class _Controls:
         if configs is not None:
             parts["_tuned"] = lambda *sizes: configs
         if gpu or configs is not None:
-            parts |= {"_LAUNCHERS": {}, "_recent": None}
+            parts |= {"_LAUNCHERS": {}, "_PLANS": {}, "_VARIANTS": {}, "_recent": None}
         return _replacing(globals(), parts)
 
 

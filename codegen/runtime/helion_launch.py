@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,16 @@ import helion.language as hl
 import torch
 
 from codegen.runtime.configs import _Shape
+from codegen.runtime.direct import _describer, _kind
 from codegen.runtime.facts import _HAS_LISTS
 from codegen.runtime.launch import (
+    Again,
     Start,
     _copyable,
     _is_aligned,
     _is_wide,
     _Launch,
+    _Launched,
     _Layout,
     _reaches_far,
     _span,
@@ -51,7 +55,7 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
     )
     compiled = {}
 
-    def start(tensors: Sequence[Any], scalars: Sequence[float]) -> None:
+    def start(tensors: Sequence[Any], scalars: Sequence[float]) -> _Launched:
         tma = copies and all(map(_is_aligned, tensors))
         variant: tuple[Any, ...] = (tma,)
         if not plain:
@@ -61,7 +65,15 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
         args = (*tensors, *scalars, *launch.sizes, *constants)
         if variant not in compiled:
             compiled[variant] = _compile(launch, shape, index, tma, args, (*constants, *strides))
-        compiled[variant](*args, _launcher=_FUSING)
+        host, launched = compiled[variant], []
+        learn = functools.partial(_again, host, launch.layouts, launch.sizes, constants)
+
+        def launcher(kernel: Any, grid: Any, *given: Any, **options: Any) -> None:
+            binary = _FUSING(kernel, grid, *given, **options)
+            launched.append(_Launched(binary, grid, given, learn, relative=True))
+
+        host(*args, _launcher=launcher)
+        return launched[0]
 
     return start
 
@@ -69,6 +81,81 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
 def _idle_stride(tensor: torch.Tensor) -> int:
     """A line keeps its steps of one element, by which a kernel reaches the rest of a list."""
     return _ANY_STRIDE if tensor.ndim > 1 else 1
+
+
+def _handed(host: Any, *args: Any) -> Any:
+    """The Triton kernel, the grid and the arguments that Helion's host code would launch."""
+    found = []
+    host(*args, _launcher=lambda *given, **options: found.append(given))
+    return found[0]
+
+
+def _again(
+    host: Any,
+    layouts: Sequence[_Layout],
+    sizes: tuple[int, ...],
+    constants: Sequence[Any],
+    tensors: Sequence[Any],
+    scalars: Sequence[float],
+) -> Again | None:
+    """Sees where the host code puts each tensor and float. It works out the rest for each size."""
+    # Each is an object of its own, to be known by its identity.
+    apart = [x.detach() if isinstance(x, torch.Tensor) else x for x in tensors]
+    groups = list(map(_arguments, apart, layouts))
+    sources = [group[0] for group in groups]
+    sources += [g[2] for g, x in zip(groups, apart, strict=True) if isinstance(x, (list, tuple))]
+    fresh = [x * 1.0 if type(x) is float else x for x in scalars]
+    sources += [x if type(x) is float else None for x in fresh]
+    kernel, _, *args = _handed(host, *itertools.chain(*groups), *fresh, *sizes, *constants)
+    order, others, described = _origins(kernel, args, sources)
+    flat = any(layout.flat for layout in layouts)
+
+    def again(programs: int, sizes: Any, tensors: Any, scalars: Any) -> Any:
+        if described and not all(map(_is_aligned, tensors)):
+            return None
+        if flat:
+            tensors = itertools.chain(*map(_arguments, tensors, layouts))
+        _, grid, *handed = _handed(host, *tensors, *scalars, *sizes, *constants)
+        rest, makers = [], []
+        for at, fixed, known in others:
+            if (handed[at] if fixed else _kind(handed[at])) != known:
+                return None
+            rest.append(handed[at])
+        for at, source in described:
+            makers.append(
+                (at, _describer(source, handed[at], handed[at].shape, handed[at].strides))
+            )
+
+        def arrange(pointers: Sequence[int], tensors: Any, scalars: Any) -> Any:
+            values = (*pointers, *scalars, *rest)
+            args = [values[at] for at in order]
+            for at, make in makers:
+                args[at] = make(tensors)
+            return args
+
+        return grid, arrange
+
+    return again if len(order) == len(args) else None
+
+
+def _origins(kernel: Any, args: Sequence[Any], sources: Sequence[Any]) -> tuple[Any, Any, Any]:
+    """For each argument that it can account for, its place among the sources and then the others.
+
+    Also those others, with what is compiled in of them, and the descriptors with their tensors.
+    """
+    order: list[int] = []
+    others: list[tuple[int, bool, Any]] = []
+    described = []
+    for at, arg in enumerate(args):
+        given = arg.base if hasattr(arg, "block_shape") else arg
+        places = [n for n, source in enumerate(sources) if source is given and given is not None]
+        if places:
+            order.append(places[0])
+            described += [(at, places[0])] * (given is not arg)
+        elif (fixed := kernel.params[at].is_constexpr) or type(arg) is int:
+            order.append(len(sources) + len(others))
+            others.append((at, fixed, arg if fixed else _kind(arg)))
+    return order, others, described
 
 
 def _inner_strides(tensor: torch.Tensor, layout: _Layout) -> tuple[int, ...]:

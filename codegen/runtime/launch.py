@@ -1,6 +1,10 @@
 """What both back ends need to launch a kernel, and to know a call that they have seen."""
 
+import functools
+import itertools
 import math
+import operator
+import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -16,7 +20,13 @@ from codegen.runtime.gpu import _check_grid, _Gpu, _has
 from codegen.runtime.interpreter import _repair_interpreter
 from codegen.runtime.memory import _any_lazy, _reach
 
-Start = Callable[[Sequence[Any], Sequence[Any]], None]  # takes the tensors and the scalars
+Start = Callable[[Sequence[Any], Sequence[Any]], Any]  # takes the tensors and the scalars
+# From addresses, their tensors and the scalars, the arguments of a compiled kernel's launcher.
+Arrange = Callable[[Sequence[int], Sequence[Any], Sequence[Any]], Sequence[Any]]
+# From the programs, sizes, tensors and scalars of a call, its grid and its `Arrange`.
+Again = Callable[
+    [int, tuple[int, ...], Sequence[Any], Sequence[Any]], tuple[Sequence[int], Arrange] | None
+]
 
 if typing.TYPE_CHECKING:
 
@@ -32,14 +42,26 @@ class _Layout(typing.NamedTuple):
     listed: bool = False
 
 
+class _Launched(typing.NamedTuple):
+    """What a back end has just handed to Triton, and how to do without both next time."""
+
+    binary: typing.Any
+    grid: tuple[int, ...]
+    args: tuple[typing.Any, ...]
+    learn: typing.Any  # gives an `Again` for tensors and scalars of the same form, or None
+    relative: bool = False  # a list's table counts from its first tensor
+
+
 def _steady(tensor: torch.Tensor, layout: _Layout) -> list[bool]:
     """For each stride, whether it stays the same as the dynamic sizes change."""
-    limit = min(
-        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
-    )
+    return _steady_strides(tensor.stride(), layout)
+
+
+def _steady_strides(strides: tuple[int, ...], layout: _Layout) -> list[bool]:
+    limit = min([strides[dim] for dim in layout.dynamic if strides[dim]], default=math.inf)
     return [
         stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
-        for dim, stride in enumerate(tensor.stride())
+        for dim, stride in enumerate(strides)
     ]
 
 
@@ -98,11 +120,38 @@ def _stacked(tensors: Listed) -> torch.Tensor:
     return tensors[0].expand(len(tensors), *tensors[0].shape)
 
 
+_TABLES: dict[object, tuple[torch.Tensor, int]] = {}
+
+
 def _table(tensors: Sequence[torch.Tensor], base: int) -> tuple[torch.Tensor, int]:
-    """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
-    starts = [tensor.data_ptr() - base for tensor in tensors]
-    unit = 16 if all(start % 16 == 0 for start in starts) else tensors[0].element_size()
-    device = tensors[0].device
+    """Where each tensor of a list starts, counted from `base`, and the unit in bytes.
+
+    A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
+    A CUDA graph may outlive that, so it gets a table of its own.
+    """
+    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
+    device, item, stream = tensors[0].device, tensors[0].element_size(), 0
+    if tensors[0].is_cuda:
+        stream = torch._C._cuda_getCurrentRawStream(device.index)
+        if stream and torch.cuda.is_current_stream_capturing():
+            return _new_table(addresses, base, item, device)
+    key = addresses, base, item, device, stream
+    found = _TABLES.get(key)
+    if not found:
+        found = _new_table(addresses, base, item, device)
+        # torch.compile warms its graphs up on another stream, in a pool where nothing may stay.
+        if not stream or "torch._inductor.cudagraph_trees" not in sys.modules:
+            if len(_TABLES) >= 1024:
+                _TABLES.clear()
+            _TABLES[key] = found
+    return found
+
+
+def _new_table(
+    addresses: Sequence[int], base: int, item: int, device: torch.device
+) -> tuple[torch.Tensor, int]:
+    starts = [address - base for address in addresses]
+    unit = 16 if all(start % 16 == 0 for start in starts) else item
     table = torch.tensor(
         [start // unit for start in starts], device="cpu", pin_memory=device.type == "cuda"
     )
@@ -111,6 +160,9 @@ def _table(tensors: Sequence[torch.Tensor], base: int) -> tuple[torch.Tensor, in
 
 class _Launch:
     """A kernel, with the first of its configs that the GPU has room for."""
+
+    variants: typing.Any = None  # what has been compiled for its config, once that is looked up
+    fixed: tuple[typing.Any, ...] = ()  # the consts, types and sizes that are not dynamic
 
     def __init__(
         self,
@@ -132,7 +184,10 @@ class _Launch:
         if "bounds" in _LACKING and _HAS_CHECKS and _checks_bounds():
             raise RuntimeError(_LACKING["bounds"])
 
-    def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> None:
+    def onward(self) -> Iterator[Config]:
+        return itertools.chain([self.config], self.choices)
+
+    def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> Any:
         if "lazy_tensors" in _LACKING and _any_lazy(*tensors):
             raise RuntimeError(_LACKING["lazy_tensors"])
         if self.start:
@@ -146,7 +201,7 @@ class _Launch:
                 bind = _bind_either
             start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
-                start(tensors, scalars)
+                launched = start(tensors, scalars)
             except triton.OutOfResources as error:
                 smaller = next(self.choices, None)
                 if smaller is None:
@@ -155,13 +210,34 @@ class _Launch:
                 self.config = smaller
             else:
                 self.start = start
-                break
+                return launched
+        return None
+
+
+@functools.lru_cache(1024)
+def _dense_strides(inner: tuple[int, ...]) -> tuple[int, ...]:
+    """Of a contiguous tensor with these sizes after its first."""
+    strides = [1]
+    for size in reversed(inner):
+        strides.append(strides[-1] * (size or 1))
+    return tuple(strides[::-1])
+
+
+_is_cuda = functools.cache(lambda device: device.type == "cuda")
+
+
+def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """On a GPU, which must be the current one, it goes around the dispatcher."""
+    if not (shape and _is_cuda(device)):
+        return torch.empty(shape, dtype=dtype, device=device)
+    guards: Any = torch._C._dynamo.guards
+    return guards._empty_strided_cuda(shape, _dense_strides(shape[1:]), dtype)  # type: ignore[no-any-return]
 
 
 def _allocate(
     name: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, zeroed: bool
 ) -> torch.Tensor:
-    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+    return _empty(shape, dtype, device).zero_() if zeroed else _empty(shape, dtype, device)
 
 
 def _signature(tensors: Listed) -> tuple[object, ...]:
@@ -170,13 +246,17 @@ def _signature(tensors: Listed) -> tuple[object, ...]:
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
 
 
+def _fits_nothing(*later: Any) -> bool:
+    return False
+
+
 def _guard(*arguments: Any) -> Callable[..., object]:
     """A quick test that later arguments have these shapes, strides, types and devices.
 
     A nested tensor must never reach it, since that would abort the process.
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
-        return lambda *later: False
+        return _fits_nothing
     if _HAS_LISTS and any(isinstance(x, (list, tuple)) for x in arguments):
         forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
         fits = _guard(*_members(arguments, forms))
@@ -192,7 +272,7 @@ def _members(arguments: Sequence[Any], forms: Sequence[tuple[Any, int | None]]) 
         if type(argument) is not kind or count and len(argument) != count:
             return None
         tensors += argument if count else [argument]
-    return None if any(x.is_nested for x in tensors) else tensors
+    return None if any(map(operator.attrgetter("is_nested"), tensors)) else tensors
 
 
 _LAUNCHERS: dict[object, Callable[..., Any]] = {}

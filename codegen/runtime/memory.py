@@ -21,6 +21,9 @@ def _reach(tensor: torch.Tensor, below: float = math.inf) -> int:
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
     gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
     if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
         return False
     strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]

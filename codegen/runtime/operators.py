@@ -1,5 +1,6 @@
 """Makes an op a `torch.library` operator, which torch.compile and autograd can see."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
 
 
 def _any_requires_grad(tensors: Any) -> Any:
-    listed = isinstance(tensors, (list, tuple))
-    return any(tensor.requires_grad for tensor in tensors) if listed else tensors.requires_grad
+    if isinstance(tensors, (list, tuple)):
+        return any(map(operator.attrgetter("requires_grad"), tensors))
+    return tensors.requires_grad
 
 
 def _mark_changed(tensor: object) -> None:

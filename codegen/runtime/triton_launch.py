@@ -1,5 +1,6 @@
 """Launches a Triton kernel."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,16 +9,20 @@ import triton.language as tl
 
 from codegen.runtime import printed
 from codegen.runtime.checks import Listed
-from codegen.runtime.configs import _Shape
+from codegen.runtime.configs import Config, _Shape
+from codegen.runtime.direct import _describer, _kind
 from codegen.runtime.facts import _HAS_BLOCKS, _HAS_LISTS, _IN_SEQUENCE
 from codegen.runtime.gpu import _has
 from codegen.runtime.launch import (
+    Again,
     Start,
     _copyable,
     _is_aligned,
     _is_wide,
     _Launch,
+    _Launched,
     _reaches_far,
+    _stacked,
     _steady,
     _table,
 )
@@ -50,40 +55,85 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
     }
     if _IN_SEQUENCE and _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True
-    kernel, grid = launch.kernel, (shape.programs, 1, 1)
-    if config.get("persistent"):
-        kernel = launch.options["persistent"]
-        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
-        constants.append(shape.programs)
-    elif "persistent" in config:
-        constants.append(None)
-    if _HAS_BLOCKS:
-        fits = {
-            at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-            for at, block in shape.blocks.items()
-        }
-    unblocked = [None] * len(shape.blocks)
+    kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
+    grid, last = _grid(launch, config, shape.programs)
+    copied: list[Any] = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
+    if _HAS_BLOCKS and config.get("tma"):
+        for n, (at, block) in enumerate(shape.blocks.items()):
+            if _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16:
+                copied[n] = at, block
     compiled: Any = None
 
-    def start(tensors: Sequence[Any], scalars: Sequence[float]) -> None:
+    def learn(tensors: Sequence[Any], scalars: Sequence[float]) -> Again:
+        examples = copied
+        if _HAS_BLOCKS:
+            examples = [x and (x[0], _blocks(tensors[x[0]], x[1])) for x in copied]
+            for _, example in [x for x in examples if x]:
+                example.base = None  # or the tensor would stay alive
+        return _again(launch, config, examples, len(constants), shape.programs)
+
+    def start(tensors: Sequence[Any], scalars: Sequence[float]) -> _Launched:
         nonlocal compiled
-        blocks = unblocked
-        if _HAS_BLOCKS and config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None
-                for at, block in shape.blocks.items()
-            ]
-        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        blocks = [x and _blocks(tensors[x[0]], x[1]) for x in copied] if _HAS_BLOCKS else copied
+        args = (
+            *map(_argument, tensors, tails),
+            *blocks,
+            *scalars,
+            *launch.sizes,
+            *constants,
+            *last,
+        )
         # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
         usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
         if usual and compiled:
             compiled[grid](*args)
-        elif usual:
-            compiled = kernel[grid](*args, **options)
-        else:
-            kernel[grid](*args, **options)
+            return _Launched(compiled, grid, args, learn)
+        binary = kernel[grid](*args, **options)
+        compiled = binary if usual else compiled
+        return _Launched(binary, grid, args, learn)
 
     return start
+
+
+def _grid(launch: _Launch, config: Config, programs: int) -> tuple[Any, tuple[Any, ...]]:
+    """The grid, and the last argument of a kernel that may be persistent."""
+    if config.get("persistent"):
+        return (min(config["persistent"] * launch.gpu.sms, programs), 1, 1), (programs,)
+    return (programs, 1, 1), (None,) * ("persistent" in config)
+
+
+def _again(launch: _Launch, config: Config, copied: list[Any], constants: int, first: int) -> Again:
+    """A launcher skips what is compiled in, so None takes its place. `first` counts programs."""
+    skipped = (None,) * constants
+    tables: list[int | None] = [None] * len(launch.layouts)
+
+    def again(programs: int, sizes: Any, tensors: Sequence[Any], scalars: Any) -> Any:
+        grid, last = _grid(launch, config, programs)
+        if config.get("persistent") and _kind(programs) != _kind(first):
+            return None
+        rest = (*sizes, *skipped, *last)
+        if _HAS_LISTS:
+            listed = [not isinstance(tensor, torch.Tensor) for tensor in tensors]
+            tensors = list(map(_stacked, tensors))
+        tails = [(None, *tensor.stride()) for tensor in tensors]
+        if _HAS_BLOCKS:
+            makers = [
+                x and _describer(*x, tensors[x[0]].shape, tensors[x[0]].stride()) for x in copied
+            ]
+            copies = any(makers)
+
+        def arrange(pointers: Sequence[int], tensors: Any, scalars: Any) -> Any:
+            seconds, blocks = tables, copied
+            if _HAS_LISTS and len(pointers) > len(tails):
+                spare = list(pointers[len(tails) :])
+                seconds = [spare.pop(0) if x else None for x in listed]
+            if _HAS_BLOCKS and copies:
+                blocks = [make and make(tensors) for make in makers]
+            return *map(operator.add, zip(pointers, seconds), tails), *blocks, *scalars, *rest  # noqa: B905
+
+        return grid, arrange
+
+    return again
 
 
 def _blocks(tensor: torch.Tensor, block: Sequence[int]) -> Any:

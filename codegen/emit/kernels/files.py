@@ -11,6 +11,7 @@ from codegen.emit.kernels.launch import Launch, describe_launch
 from codegen.emit.kernels.printer import Printer
 from codegen.emit.kernels.symbols import Symbols, constant_name, reachable_modes
 from codegen.emit.kernels.triton import TritonPrinter
+from codegen.emit.kernels.varying import exact, varying
 from codegen.emit.names import Names, safe
 from codegen.ir.op import Op
 from codegen.planner import KernelPlan, Plan
@@ -57,11 +58,11 @@ def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict
         "makes_fp8": any(t.type.name == "fp8" for t in op.tensors if t.role in ("out", "tmp")),
         "modes": reachable_modes(plan),
         "has_lists": any(tensor.listed for tensor in op.inputs),
-        "tuning": _tuning(op, host, [entry for entry in entries if entry.backend == backend]),
+        "tuning": _tuning(op, host, launches, [x for x in entries if x.backend == backend]),
     }
 
 
-def _tuning(op: Op, host: Host, entries: list[Entry]) -> dict[str, object]:
+def _tuning(op: Op, host: Host, launches: list[Launch], entries: list[Entry]) -> dict[str, object]:
     fixed = [size.name for size in op.sizes if size.kind == "size"]
     dynamic = [size.name for size in op.sizes if size.kind == "dynamic"]
     first = {f"precision {line.name}": line.modes[0] for line in op.precisions}
@@ -73,7 +74,9 @@ def _tuning(op: Op, host: Host, entries: list[Entry]) -> dict[str, object]:
     return {
         "fixed": [host.names[name] for name in fixed]
         + [f"_TYPE_NAMES[{host.names[type.name]}]" for type in op.types],
-        "dynamic": [host.names[name] for name in dynamic],
+        "dynamic": (spelled := [host.names[name] for name in dynamic]),
+        "varying": {launch.name: varying(launch, spelled) for launch in launches},
+        "exact": exact(launches, spelled),
         "rows": [
             {
                 "gpu": entry.gpu,

@@ -44,8 +44,8 @@ FILES = {
     "E902": {"spec/scale.tune.json": '{"version": 1}'},
     "E903": {"templates/aiter/mine/pattern.toml": "call ="},
     "W901": {"spec/first.kdsl": SCALE.replace("  test", "  schedule apply { tma = 1 }\n  test")},
-    "W903": {"spec/first.kdsl": SORT},
     "W902": {"spec/scale.tune.json": records.Record.empty().dump([ENTRY])},
+    "W903": {"spec/first.kdsl": SORT},
 }
 SHOWN = {
     "E901": """\
@@ -74,18 +74,18 @@ spec/first.kdsl:11:3: warning W901: `tma` is ignored: kernel `apply` has no such
     |   ^^^^^^^^^^^^^^^^^^^^^^^^^^
     = run `gencode explain` to see the choices that it has
 """,
-    "W903": """\
-spec/first.kdsl:7:7: warning W903: `order` does about 15,000 times the least work, at V = 2048
- 7 |       y[r] = top(v: x[v], r)
-   |       ^^^^^^^^^^^^^^^^^^^^^^
-   = each rank costs a pass over the axis: bound the ranks by a small const
-""",
     "W902": """\
 spec/first.kdsl:1:4: warning W902: 1 of the 1 entries in scale.tune.json are ignored: \
 "maths" is not the spec's: its values, types or consts changed after they were tuned
  1 | op scale {
    |    ^^^^^
    = run `gencode tune` again
+""",
+    "W903": """\
+spec/first.kdsl:7:7: warning W903: `order` does about 15,000 times the least work, at V = 2048
+ 7 |       y[r] = top(v: x[v], r)
+   |       ^^^^^^^^^^^^^^^^^^^^^^
+   = each rank costs a pass over the axis: bound the ranks by a small const
 """,
 }
 

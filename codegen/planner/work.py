@@ -70,6 +70,8 @@ class _Walk:
     def work(self) -> Work:
         kernel, program = self.kernel, self.kernel.program
         guard = kernel.kernel.guard
+        if kernel.shortcut and self._size(kernel.shortcut.condition):
+            program = kernel.shortcut.program
         for sample in range(0 if guard and self._size(guard) == 0 else _SAMPLES):
             self.fraction, self.known, times = (sample + 0.5) / _SAMPLES, {}, 1 / _SAMPLES
             for counter in program.grid:

@@ -154,7 +154,7 @@ class _Variant:
 
     def bind(self, launch: "_Sized", grid: Sequence[int], arrange: Any, given: Any) -> Start:
         """For calls with the integers among the scalars `given`."""
-        run, stream, listed = self.run, self.stream, self.listed
+        run, stream = self.run, self.stream
         function, metadata = self.binary.function, self.binary.packed_metadata
         x, y, z = (*grid, 1, 1)[:3]
         integers = given and [None if type(n) is float else n for n in given]
@@ -163,8 +163,10 @@ class _Variant:
             if scalars and integers != [None if type(n) is float else n for n in scalars]:
                 return launch.bind(tensors, scalars)
             plain = tensors
-            if _HAS_LISTS and listed and not (plain := _unlisted(tensors, listed, self.relative)):
-                return launch.plainly(tensors, scalars)
+            if _HAS_LISTS and self.listed:
+                plain = _unlisted(tensors, self.listed, self.relative)
+                if not plain:
+                    return launch.plainly(tensors, scalars)
             pointers = [tensor.data_ptr() for tensor in plain]
             if math.gcd(16, *pointers) < 16 or _is_profiled():
                 return launch.plainly(tensors, scalars)
@@ -202,7 +204,7 @@ class _Sized:
 
     def planned(self) -> _Launch:
         if not self.whole:
-            self.whole = self.plan(self.gpu, self.record, *self.known, self.like.onward())
+            self.whole = self.plan(self.gpu, self.record, *self.known, _chosen=self.like.onward())
         return self.whole  # type: ignore[no-any-return]
 
     def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> None:
@@ -220,6 +222,9 @@ class _Sized:
         """Launches, and leaves in `start` the quickest way to do so again."""
         like = self.like
         config = like.config
+        if self.config is not config:  # it fitted here, and gave way at other sizes
+            self.start = self.plainly
+            return self.plainly(tensors, scalars)
         programs, sizes, reach, facts = self.grid(like.gpu, config, *self.known)
         if not programs:
             return None

@@ -118,7 +118,8 @@ def _again(launch: _Launch, config: Config, copied: list[Any], constants: int, f
         tails = [(None, *tensor.stride()) for tensor in tensors]
         if _HAS_BLOCKS:
             makers = [
-                x and _describer(*x, tensors[x[0]].shape, tensors[x[0]].stride()) for x in copied
+                x and _describer(x[0], x[1], tensors[x[0]].shape, tensors[x[0]].stride())
+                for x in copied
             ]
             copies = any(makers)
 

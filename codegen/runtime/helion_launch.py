@@ -55,7 +55,7 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
     )
     compiled = {}
 
-    def start(tensors: Sequence[Any], scalars: Sequence[float]) -> _Launched:
+    def start(tensors: Sequence[Any], scalars: Sequence[float]) -> _Launched | None:
         tma = copies and all(map(_is_aligned, tensors))
         variant: tuple[Any, ...] = (tma,)
         if not plain:
@@ -73,7 +73,7 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
             launched.append(_Launched(binary, grid, given, learn, relative=True))
 
         host(*args, _launcher=launcher)
-        return launched[0]
+        return launched[0] if len(launched) == 1 else None
 
     return start
 

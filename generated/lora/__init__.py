@@ -3,6 +3,7 @@
 
 import functools
 import numbers
+import operator
 import warnings
 
 import torch
@@ -116,8 +117,9 @@ def _check_number(name, value, kind):
 
 
 def _any_requires_grad(tensors):
-    listed = isinstance(tensors, (list, tuple))
-    return any(tensor.requires_grad for tensor in tensors) if listed else tensors.requires_grad
+    if isinstance(tensors, (list, tuple)):
+        return any(map(operator.attrgetter("requires_grad"), tensors))
+    return tensors.requires_grad
 
 
 def _mark_changed(tensor):

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import math
 import numbers
+import operator
 
 import torch
 
@@ -341,6 +342,9 @@ def _reach(tensor, below=math.inf):
 def _overlap(a, b):
     """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
     gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
     if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
         return False
     strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
@@ -384,8 +388,9 @@ _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
 def _any_requires_grad(tensors):
-    listed = isinstance(tensors, (list, tuple))
-    return any(tensor.requires_grad for tensor in tensors) if listed else tensors.requires_grad
+    if isinstance(tensors, (list, tuple)):
+        return any(map(operator.attrgetter("requires_grad"), tensors))
+    return tensors.requires_grad
 
 
 def _mark_changed(tensor):

@@ -2,9 +2,13 @@
 """lora in Triton: the kernels, their tuned configs, their launch, and the function to call."""
 
 import contextlib
+import contextvars
 import functools
+import itertools
 import math
 import numbers
+import operator
+import sys
 import typing
 
 import torch
@@ -233,7 +237,7 @@ _TUNED = [
 ]
 
 
-def _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X):
+def _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X, *, _chosen=None):
     def _shape(_config):
         BLOCK_FLAT = _config["tile flat"]
         return _Shape(
@@ -248,10 +252,16 @@ def _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X):
     _pins = _record.get("sort_adapter", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
-    return _Launch(_sort_adapter_kernel, _gpu, _choices, _shape, (M,), _layouts, index="INDEX")
+    return _Launch(
+        _sort_adapter_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX"
+    )
 
 
-def _shrink_launch(_gpu, _record, M, D, A, R, N, X):
+def _sort_adapter_resize(_gpu, _config, M, D, A, R, N, X):
+    return A, (M,), M * 2 + 1, ()
+
+
+def _shrink_launch(_gpu, _record, M, D, A, R, N, X, *, _chosen=None):
     def _shape(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
@@ -293,12 +303,24 @@ def _shrink_launch(_gpu, _record, M, D, A, R, N, X):
         _Layout(())
     )
     return _Launch(
-        _shrink_kernel, _gpu, _choices, _shape, (M,), _layouts, index="INDEX",
+        _shrink_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
         persistent=_shrink_persistent
     )
 
 
-def _expand_launch(_gpu, _record, M, D, A, R, N, X):
+def _shrink_resize(_gpu, _config, M, D, A, R, N, X):
+    BLOCK_M = _config["tile m"]
+    return (
+        M // BLOCK_M + A, (M,),
+        max(
+            max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M),
+            M * 2
+        ),
+        ()
+    )
+
+
+def _expand_launch(_gpu, _record, M, D, A, R, N, X, *, _chosen=None):
     def _shape(_config):
         BLOCK_OWNER = _config["tile owner"]
         BLOCK_M = _config["tile m"]
@@ -342,13 +364,40 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X):
         _Layout(())
     )
     return _Launch(
-        _expand_kernel, _gpu, _choices, _shape, (M,), _layouts, index="INDEX",
+        _expand_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
         persistent=_expand_persistent
     )
 
 
+def _expand_resize(_gpu, _config, M, D, A, R, N, X):
+    BLOCK_M = _config["tile m"]
+    BLOCK_N = _config["tile n"]
+    return (
+        (M // BLOCK_M + A) * _cdiv(N, BLOCK_N), (M,),
+        max(
+            max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M),
+            M * 2
+        ),
+        ()
+    )
+
+
+def _plan(_device, _gpu, D, A, R, N, X, M):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned(_gpu, (D, A, R, N, _TYPE_NAMES[X]), (M,))
+    _like = {}
+    _like["sort_adapter"] = _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X)
+    _like["sort_adapter"].fixed = (D, A, R, N, X)
+    _like["shrink"] = _shrink_launch(_gpu, _record, M, D, A, R, N, X)
+    _like["shrink"].fixed = (D, A, R, N, X)
+    _like["expand"] = _expand_launch(_gpu, _record, M, D, A, R, N, X)
+    _like["expand"].fixed = (D, A, R, N, X)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
 def _prepare(x, adapter, down, up, y):
-    """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
     _given = (x, adapter, down, up, y)
     _check_rank("x", x, 2)
     _check_rank("adapter", adapter, 1)
@@ -372,12 +421,20 @@ def _prepare(x, adapter, down, up, y):
     _down_mixed = _is_mixed(_given[2])
     _up_mixed = _is_mixed(_given[3])
     _scale_default = 1.0
-    _gpu = _describe(_device)
-    _record = _tuned(_gpu, (D, A, R, N, _TYPE_NAMES[X]), (M,))
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ((8192,),))
+    _record, _like, _index = _once(_plan, _device, _gpu, D, A, R, N, X, *_near)
     _launches = {}
-    _launches["sort_adapter"] = _sort_adapter_launch(_gpu, _record, M, D, A, R, N, X)
-    _launches["shrink"] = _shrink_launch(_gpu, _record, M, D, A, R, N, X)
-    _launches["expand"] = _expand_launch(_gpu, _record, M, D, A, R, N, X)
+    _launches["sort_adapter"] = _Sized(
+        _like["sort_adapter"], _record, _sort_adapter_launch, _sort_adapter_resize,
+        (M, D, A, R, N, X)
+    )
+    _launches["shrink"] = _Sized(
+        _like["shrink"], _record, _shrink_launch, _shrink_resize, (M, D, A, R, N, X)
+    )
+    _launches["expand"] = _Sized(
+        _like["expand"], _record, _expand_launch, _expand_resize, (M, D, A, R, N, X)
+    )
 
     def _run(x, adapter, down, up, y, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
@@ -394,11 +451,7 @@ def _prepare(x, adapter, down, up, y):
         _launches["shrink"]((x, down, low, adapter_order, adapter_starts, adapter_counts), ())
         _launches["expand"]((up, y, low, adapter_order, adapter_starts, adapter_counts), (scale,))
 
-    _run.launches = _launches
-    _run.fits = _guard(*_given)
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
     return _run
 
 
@@ -411,15 +464,14 @@ def _launcher(x, adapter, down, up, y):
             _signature(up),
             y.shape, y.stride(), y.dtype, y.device,
         )
-        return _LAUNCHERS[_key]
-    except KeyError:
-        pass
+        if _run := _LAUNCHERS.get(_key):
+            return _run
     except (AttributeError, TypeError, RuntimeError):
         _key = None  # not dense tensors: the checks will say which
     if len(_LAUNCHERS) >= 1024:
         _LAUNCHERS.clear()
-    _LAUNCHERS[_key] = _prepare(x, adapter, down, up, y)
-    return _LAUNCHERS[_key]
+    _LAUNCHERS[_key] = _run = _prepare(x, adapter, down, up, y)
+    return _run
 
 
 def _call(x, adapter, down, up, y, scale):
@@ -438,7 +490,7 @@ def _call(x, adapter, down, up, y, scale):
         if _any_lazy(x, adapter, down, up, y):
             _given = {"x": x, "adapter": adapter, "down": down, "up": up, "y": y, "scale": scale}
             return _call_resolved(_call, _given, ["y"])
-        if _run is _recent:  # the guard sees more than we need, such as inference mode
+        if _run is _recent:  # it has no guard yet, or one that saw more, such as inference mode
             _run.fits = _guard(x, adapter, down, up, y)
         _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
@@ -581,39 +633,83 @@ def _bind(launch, shape, tensors):
     }
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True
-    kernel, grid = launch.kernel, (shape.programs, 1, 1)
-    if config.get("persistent"):
-        kernel = launch.options["persistent"]
-        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
-        constants.append(shape.programs)
-    elif "persistent" in config:
-        constants.append(None)
-    fits = {
-        at: _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16
-        for at, block in shape.blocks.items()
-    }
-    unblocked = [None] * len(shape.blocks)
+    kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
+    grid, last = _grid(launch, config, shape.programs)
+    copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
+    if config.get("tma"):
+        for n, (at, block) in enumerate(shape.blocks.items()):
+            if _copyable(tensors[at], launch.gpu) and block[-1] * tensors[at].element_size() >= 16:
+                copied[n] = at, block
     compiled = None
+
+    def learn(tensors, scalars):
+        examples = copied
+        examples = [x and (x[0], _blocks(tensors[x[0]], x[1])) for x in copied]
+        for _, example in [x for x in examples if x]:
+            example.base = None  # or the tensor would stay alive
+        return _again(launch, config, examples, len(constants), shape.programs)
 
     def start(tensors, scalars):
         nonlocal compiled
-        blocks = unblocked
-        if config.get("tma"):
-            blocks = [
-                _blocks(tensors[at], block) if fits[at] else None
-                for at, block in shape.blocks.items()
-            ]
-        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        blocks = [x and _blocks(tensors[x[0]], x[1]) for x in copied]
+        args = (
+            *map(_argument, tensors, tails),
+            *blocks,
+            *scalars,
+            *launch.sizes,
+            *constants,
+            *last,
+        )
         # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
         usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
         if usual and compiled:
             compiled[grid](*args)
-        elif usual:
-            compiled = kernel[grid](*args, **options)
-        else:
-            kernel[grid](*args, **options)
+            return _Launched(compiled, grid, args, learn)
+        binary = kernel[grid](*args, **options)
+        compiled = binary if usual else compiled
+        return _Launched(binary, grid, args, learn)
 
     return start
+
+
+def _grid(launch, config, programs):
+    """The grid, and the last argument of a kernel that may be persistent."""
+    if config.get("persistent"):
+        return (min(config["persistent"] * launch.gpu.sms, programs), 1, 1), (programs,)
+    return (programs, 1, 1), (None,) * ("persistent" in config)
+
+
+def _again(launch, config, copied, constants, first):
+    """A launcher skips what is compiled in, so None takes its place. `first` counts programs."""
+    skipped = (None,) * constants
+    tables = [None] * len(launch.layouts)
+
+    def again(programs, sizes, tensors, scalars):
+        grid, last = _grid(launch, config, programs)
+        if config.get("persistent") and _kind(programs) != _kind(first):
+            return None
+        rest = (*sizes, *skipped, *last)
+        listed = [not isinstance(tensor, torch.Tensor) for tensor in tensors]
+        tensors = list(map(_stacked, tensors))
+        tails = [(None, *tensor.stride()) for tensor in tensors]
+        makers = [
+            x and _describer(x[0], x[1], tensors[x[0]].shape, tensors[x[0]].stride())
+            for x in copied
+        ]
+        copies = any(makers)
+
+        def arrange(pointers, tensors, scalars):
+            seconds, blocks = tables, copied
+            if len(pointers) > len(tails):
+                spare = list(pointers[len(tails) :])
+                seconds = [spare.pop(0) if x else None for x in listed]
+            if copies:
+                blocks = [make and make(tensors) for make in makers]
+            return *map(operator.add, zip(pointers, seconds), tails), *blocks, *scalars, *rest  # noqa: B905
+
+        return grid, arrange
+
+    return again
 
 
 def _blocks(tensor, block):
@@ -629,6 +725,244 @@ def _argument(tensor, tail):
     return tensor, None, *tail
 
 
+_PLANS = {}
+
+
+_VARIANTS = {}  # by kernel and config, then by form
+
+
+_KNOBS = triton.knobs.runtime
+
+
+def _once(function, *arguments):
+    found = _PLANS.get((function, arguments))
+    if found is None:
+        if len(_PLANS) >= 4096:
+            _PLANS.clear()
+        found = _PLANS[function, arguments] = function(*arguments)
+    return found
+
+
+def _typical(sizes, tuned, exact=None):
+    """The dynamic sizes to pick configs for: these, rounded up by less than an eighth.
+
+    So a config depends on no earlier call. Rounding may not change what `exact` gives.
+    """
+    if sizes in tuned:
+        return sizes
+    rounded = [(n - 1 | (1 << (n >> 4).bit_length()) - 1) + 1 for n in sizes]
+    return sizes if exact and exact(*rounded) != exact(*sizes) else rounded
+
+
+def _kind(number):
+    """All that Triton compiles in of an argument that is a number."""
+    if type(number) is float:
+        return None
+    return number == 1, number % 16 == 0, -(2**31) <= number < 2**31
+
+
+@functools.lru_cache(4096)
+def _stride_form(strides, layout):
+    known = zip(strides, _steady_strides(strides, layout), strict=True)
+    return repr([s if steady else (_kind(s), math.gcd(s, 16), s > 0) for s, steady in known])
+
+
+@functools.lru_cache(4096)
+def _form(shape, strides, dtype, layout):
+    """All that either back end compiles in of a tensor, but for its address.
+
+    Helion tells the copy engine's sizes apart up to 256. AMD's loads differ from 2 GiB on.
+    """
+    span = sum(map(operator.mul, shape, strides)) - sum(strides) + 1
+    sizes = [n.bit_length() if n < 256 else 9 + (n > _NARROW) for n in shape]
+    return (
+        _stride_form(strides, layout),
+        dtype,
+        span > _NARROW,
+        span * dtype.itemsize < 2**31,
+        *sizes,
+    )
+
+
+def _is_profiled():
+    """Whether Triton has hooks to call around each launch."""
+    enter, leave = _KNOBS.launch_enter_hook, _KNOBS.launch_exit_hook
+    return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
+
+
+def _unlisted(tensors, listed, relative):
+    """The first tensor in the place of each list, and the lists' tables after them all.
+
+    None if a list's tensors are not all aligned alike.
+    """
+    plain = list(tensors)
+    for at in listed:
+        plain[at] = tensors[at][0]
+        table, unit = _table(tensors[at], plain[at].data_ptr() * relative)
+        if unit != 16:
+            return None
+        plain.append(table)
+    return plain
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
+
+
+def _agrees(plain, direct):
+    """Whether a launcher gets the same from both. It skips what is compiled in."""
+    if isinstance(plain, tuple):
+        return len(plain) == len(direct) and all(map(_agrees, plain, direct))
+    if isinstance(plain, torch.Tensor):
+        return direct in (plain.data_ptr(), -1)  # -1 stands for a list's table
+    if direct is None or plain is direct or isinstance(plain, triton.language.constexpr):
+        return True
+    if hasattr(plain, "block_shape"):
+        return _agrees(plain.base, direct.base.data_ptr())
+    return bool(plain == direct)
+
+
+class _Variant:
+    """A compiled kernel that has run on aligned tensors."""
+
+    def __init__(self, binary, again, listed, relative):
+        self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
+        driver, self.run = triton.runtime.driver.active, binary.run
+        self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        if getattr(binary.metadata, "global_scratch_size", 0):
+            # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
+            device = torch.device("cuda", driver.get_current_device())
+            context = contextvars.Context()
+            context.run(triton.set_allocator, lambda size, *_: _empty((size,), torch.int8, device))
+            self.run = lambda *args: context.copy().run(binary.run, *args)
+
+    def bind(self, launch, grid, arrange, given):
+        """For calls with the integers among the scalars `given`."""
+        run, stream = self.run, self.stream
+        function, metadata = self.binary.function, self.binary.packed_metadata
+        x, y, z = (*grid, 1, 1)[:3]
+        integers = given and [None if type(n) is float else n for n in given]
+
+        def start(tensors, scalars):
+            if scalars and integers != [None if type(n) is float else n for n in scalars]:
+                return launch.bind(tensors, scalars)
+            plain = tensors
+            if self.listed:
+                plain = _unlisted(tensors, self.listed, self.relative)
+                if not plain:
+                    return launch.plainly(tensors, scalars)
+            pointers = [tensor.data_ptr() for tensor in plain]
+            if math.gcd(16, *pointers) < 16 or _is_profiled():
+                return launch.plainly(tensors, scalars)
+            args = arrange(pointers, plain, scalars)
+            return run(x, y, z, stream(), function, metadata, None, None, None, *args)
+
+        return start
+
+
+class _Sized:
+    """A kernel's launch at one call's sizes, with the config of `like`, planned at typical ones.
+
+    `grid` gives the little that varies with the sizes. Only a form of arguments that is new, or
+    unusual, needs the whole launch that `plan` makes, and the back end's own lookup.
+    """
+
+    start: typing.Any = None
+    whole: typing.Any = None
+
+    def __init__(self, like, record, plan, grid, known):
+        self.like, self.record, self.plan, self.grid, self.known = like, record, plan, grid, known
+
+    @property
+    def gpu(self):
+        return self.like.gpu
+
+    @property
+    def config(self):
+        return (self.whole or self.like).config
+
+    def shape(self, config):
+        return self.planned().shape(config)
+
+    def planned(self):
+        if not self.whole:
+            self.whole = self.plan(self.gpu, self.record, *self.known, _chosen=self.like.onward())
+        return self.whole
+
+    def __call__(self, tensors, scalars):
+        (self.start or self.bind)(tensors, scalars)
+
+    def plainly(self, tensors, scalars):
+        whole = self.planned()
+        before = whole.config
+        launched = whole(tensors, scalars)
+        if whole.config is not before:  # it did not fit
+            self.like.config, self.like.variants = whole.config, None
+        return launched
+
+    def bind(self, tensors, scalars):
+        """Launches, and leaves in `start` the quickest way to do so again."""
+        like = self.like
+        config = like.config
+        if self.config is not config:  # it fitted here, and gave way at other sizes
+            self.start = self.plainly
+            return self.plainly(tensors, scalars)
+        programs, sizes, reach, facts = self.grid(like.gpu, config, *self.known)
+        if not programs:
+            return None
+        stacked, key = tensors, [facts, reach > _NARROW, *map(_kind, (*scalars, *sizes))]
+        stacked = list(map(_stacked, tensors))
+        key += map(operator.is_, stacked, tensors)
+        for tensor, layout in zip(stacked, like.layouts, strict=True):
+            key.append(_form(tensor.shape, tensor.stride(), tensor.dtype, layout))
+        if like.variants is None:
+            fixed = like.kernel, stacked[0].device, repr(config), *like.fixed
+            like.variants = _VARIANTS.setdefault(fixed, {})
+        variants = like.variants
+        variant = variants.get(tuple(key))
+        if variant and (found := variant.again(programs, sizes, tensors, scalars)):
+            if programs > 2**20 and not config.get("persistent"):
+                _check_grid(like.gpu, programs, config["warps"])
+            self.start = start = variant.bind(self, *found, scalars)
+            return start(tensors, scalars)
+        launched = self.plainly(tensors, scalars)
+        self.start = self.bind
+        if self.config is config and (
+            learnt := _learn(launched, programs, sizes, tensors, scalars)
+        ):
+            variants[tuple(key)] = variant = learnt[0]
+            self.start = variant.bind(self, *learnt[1], scalars)
+        return None
+
+
+def _learn(launched, programs, sizes, tensors, scalars):
+    """None unless the kernel really ran, in the usual way, on just what a direct launch passes."""
+    if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
+        return None
+    lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
+    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
+        return None
+    again = launched.learn(tensors, scalars)
+    if not again or not (found := again(programs, sizes, tensors, scalars)):
+        return None
+    listed = [at for at, x in enumerate(tensors) if x is lists[at]]
+    firsts = [members[0] for members in lists]
+    args = found[1]([x.data_ptr() for x in firsts] + [-1] * len(listed), firsts, scalars)
+    if not _agrees((launched.grid, launched.args), (found[0], args)):
+        return None
+    return _Variant(launched.binary, again, listed, launched.relative), found
+
+
 class _Layout(typing.NamedTuple):
     """How a kernel takes a tensor."""
 
@@ -637,14 +971,26 @@ class _Layout(typing.NamedTuple):
     listed: bool = False
 
 
+class _Launched(typing.NamedTuple):
+    """What a back end has just handed to Triton, and how to do without both next time."""
+
+    binary: typing.Any
+    grid: tuple[int, ...]
+    args: tuple[typing.Any, ...]
+    learn: typing.Any  # gives an `Again` for tensors and scalars of the same form, or None
+    relative: bool = False  # a list's table counts from its first tensor
+
+
 def _steady(tensor, layout):
     """For each stride, whether it stays the same as the dynamic sizes change."""
-    limit = min(
-        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
-    )
+    return _steady_strides(tensor.stride(), layout)
+
+
+def _steady_strides(strides, layout):
+    limit = min([strides[dim] for dim in layout.dynamic if strides[dim]], default=math.inf)
     return [
         stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
-        for dim, stride in enumerate(tensor.stride())
+        for dim, stride in enumerate(strides)
     ]
 
 
@@ -693,11 +1039,36 @@ def _stacked(tensors):
     return tensors[0].expand(len(tensors), *tensors[0].shape)
 
 
+_TABLES = {}
+
+
 def _table(tensors, base):
-    """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
-    starts = [tensor.data_ptr() - base for tensor in tensors]
-    unit = 16 if all(start % 16 == 0 for start in starts) else tensors[0].element_size()
-    device = tensors[0].device
+    """Where each tensor of a list starts, counted from `base`, and the unit in bytes.
+
+    A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
+    A CUDA graph may outlive that, so it gets a table of its own.
+    """
+    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
+    device, item, stream = tensors[0].device, tensors[0].element_size(), 0
+    if tensors[0].is_cuda:
+        stream = torch._C._cuda_getCurrentRawStream(device.index)
+        if stream and torch.cuda.is_current_stream_capturing():
+            return _new_table(addresses, base, item, device)
+    key = addresses, base, item, device, stream
+    found = _TABLES.get(key)
+    if not found:
+        found = _new_table(addresses, base, item, device)
+        # torch.compile warms its graphs up on another stream, in a pool where nothing may stay.
+        if not stream or "torch._inductor.cudagraph_trees" not in sys.modules:
+            if len(_TABLES) >= 1024:
+                _TABLES.clear()
+            _TABLES[key] = found
+    return found
+
+
+def _new_table(addresses, base, item, device):
+    starts = [address - base for address in addresses]
+    unit = 16 if all(start % 16 == 0 for start in starts) else item
     table = torch.tensor(
         [start // unit for start in starts], device="cpu", pin_memory=device.type == "cuda"
     )
@@ -707,6 +1078,9 @@ def _table(tensors, base):
 class _Launch:
     """A kernel, with the first of its configs that the GPU has room for."""
 
+    variants: typing.Any = None  # what has been compiled for its config, once that is looked up
+    fixed: tuple[typing.Any, ...] = ()  # the consts, types and sizes that are not dynamic
+
     def __init__(self, kernel, gpu, choices, shape, sizes, layouts, **options):
         self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
         self.sizes, self.layouts, self.options = sizes, layouts, options
@@ -715,6 +1089,9 @@ class _Launch:
         self.idle = not shape(self.config).programs
         if triton.knobs.runtime.interpret:
             _repair_interpreter()
+
+    def onward(self):
+        return itertools.chain([self.config], self.choices)
 
     def __call__(self, tensors, scalars):
         if self.start:
@@ -726,7 +1103,7 @@ class _Launch:
             bind = _bind
             start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
-                start(tensors, scalars)
+                launched = start(tensors, scalars)
             except triton.OutOfResources as error:
                 smaller = next(self.choices, None)
                 if smaller is None:
@@ -735,11 +1112,32 @@ class _Launch:
                 self.config = smaller
             else:
                 self.start = start
-                break
+                return launched
+        return None
+
+
+@functools.lru_cache(1024)
+def _dense_strides(inner):
+    """Of a contiguous tensor with these sizes after its first."""
+    strides = [1]
+    for size in reversed(inner):
+        strides.append(strides[-1] * (size or 1))
+    return tuple(strides[::-1])
+
+
+_is_cuda = functools.cache(lambda device: device.type == "cuda")
+
+
+def _empty(shape, dtype, device):
+    """On a GPU, which must be the current one, it goes around the dispatcher."""
+    if not (shape and _is_cuda(device)):
+        return torch.empty(shape, dtype=dtype, device=device)
+    guards = torch._C._dynamo.guards
+    return guards._empty_strided_cuda(shape, _dense_strides(shape[1:]), dtype)
 
 
 def _allocate(name, shape, dtype, device, zeroed):
-    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+    return _empty(shape, dtype, device).zero_() if zeroed else _empty(shape, dtype, device)
 
 
 def _signature(tensors):
@@ -748,13 +1146,17 @@ def _signature(tensors):
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
 
 
+def _fits_nothing(*later):
+    return False
+
+
 def _guard(*arguments):
     """A quick test that later arguments have these shapes, strides, types and devices.
 
     A nested tensor must never reach it, since that would abort the process.
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
-        return lambda *later: False
+        return _fits_nothing
     if any(isinstance(x, (list, tuple)) for x in arguments):
         forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
         fits = _guard(*_members(arguments, forms))
@@ -770,7 +1172,7 @@ def _members(arguments, forms):
         if type(argument) is not kind or count and len(argument) != count:
             return None
         tensors += argument if count else [argument]
-    return None if any(x.is_nested for x in tensors) else tensors
+    return None if any(map(operator.attrgetter("is_nested"), tensors)) else tensors
 
 
 _LAUNCHERS = {}
@@ -1049,6 +1451,9 @@ def _reach(tensor, below=math.inf):
 def _overlap(a, b):
     """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
     gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
     if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
         return False
     strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
@@ -1184,8 +1589,9 @@ def _nearest(vendor, generation):
 
 
 def _any_requires_grad(tensors):
-    listed = isinstance(tensors, (list, tuple))
-    return any(tensor.requires_grad for tensor in tensors) if listed else tensors.requires_grad
+    if isinstance(tensors, (list, tuple)):
+        return any(map(operator.attrgetter("requires_grad"), tensors))
+    return tensors.requires_grad
 
 
 def _mark_changed(tensor):
@@ -1368,7 +1774,7 @@ class _Controls:
         if configs is not None:
             parts["_tuned"] = lambda *sizes: configs
         if gpu or configs is not None:
-            parts |= {"_LAUNCHERS": {}, "_recent": None}
+            parts |= {"_LAUNCHERS": {}, "_PLANS": {}, "_VARIANTS": {}, "_recent": None}
         return _replacing(globals(), parts)
 
 

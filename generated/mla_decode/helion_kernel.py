@@ -2,10 +2,13 @@
 """mla_decode in Helion: the kernels, their tuned configs, their launch, and the function to call."""
 
 import contextlib
+import contextvars
 import functools
 import inspect
+import itertools
 import math
 import numbers
+import operator
 import os
 import typing
 
@@ -202,7 +205,7 @@ _TUNED = [
 ]
 
 
-def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
+def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
     def _shape(_config):
         BLOCK_HD = _config["tile hd"]
         BLOCK_T = _config["tile t"]
@@ -238,12 +241,18 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N):
         _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _choices, _shape, (B, N), _layouts, rank=3, steady="STEADY",
-        index="INDEX"
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, rank=3,
+        steady="STEADY", index="INDEX"
     )
 
 
-def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T):
+def _attend_parts_resize(_gpu, _config, L, B, H, D, N):
+    BLOCK_HD = _config["tile hd"]
+    SPLIT_T = _config["split t"]
+    return B * _cdiv(H, BLOCK_HD) * SPLIT_T, (B, N), 0, ()
+
+
+def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
     def _shape(_config):
         BLOCK_PART = _config["tile part"]
         BLOCK_C = _config["tile c"]
@@ -260,12 +269,31 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T):
     _pins = _record.get("attend", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
     _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
-    return _Launch(_attend_kernel, _gpu, _choices, _shape, (B,), _layouts, rank=3, steady="STEADY")
+    return _Launch(
+        _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=3, steady="STEADY"
+    )
+
+
+def _attend_resize(_gpu, _config, L, B, H, D, N, SPLIT_T):
+    BLOCK_C = _config["tile c"]
+    return B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0, (B,), 0, ()
+
+
+def _plan(_device, _gpu, L, H, D, B, N):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned(_gpu, (H, D), (B, N))
+    _like = {}
+    _like["attend_parts"] = _attend_parts_launch(_gpu, _record, L, B, H, D, N)
+    _like["attend_parts"].fixed = (L, H, D)
+    SPLIT_T = _like["attend_parts"].config["split t"]
+    _like["attend"] = _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T)
+    _like["attend"].fixed = (L, H, D, SPLIT_T)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
 
 
 def _prepare(q, kv, kv_scale, kv_indptr):
-    """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
-    _given = (q, kv, kv_scale, kv_indptr)
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
     _check_rank("q", q, 3)
     _check_rank("kv", kv, 3)
     _check_rank("kv_scale", kv_scale, 1)
@@ -281,13 +309,24 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     _check("kv_scale", kv_scale, (1,), (torch.float32,), _device)
     _check("kv_indptr", kv_indptr, (B + 1,), (torch.int32,), _device)
     _scale_default = _real("pow", D, -0.5)
-    _gpu = _describe(_device)
+    _gpu = _once(_describe, _device)
     _check_fp8("kv", kv.dtype, _gpu)
-    _record = _tuned(_gpu, (H, D), (B, N))
+    _near = _typical(
+        (B, N),
+        (
+            (4, 4096), (4, 32768), (32, 32768), (32, 262144), (64, 65536), (64, 524288),
+            (256, 262144), (256, 2097152)
+        )
+    )
+    _record, _like, _index = _once(_plan, _device, _gpu, L, H, D, *_near)
     _launches = {}
-    _launches["attend_parts"] = _attend_parts_launch(_gpu, _record, L, B, H, D, N)
-    SPLIT_T = _launches["attend_parts"].config["split t"]
-    _launches["attend"] = _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T)
+    _launches["attend_parts"] = _Sized(
+        _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize, (L, B, H, D, N)
+    )
+    SPLIT_T = _like["attend_parts"].config["split t"]
+    _launches["attend"] = _Sized(
+        _like["attend"], _record, _attend_launch, _attend_resize, (L, B, H, D, N, SPLIT_T)
+    )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -310,11 +349,7 @@ def _prepare(q, kv, kv_scale, kv_indptr):
         _launches["attend"]((kv_scale, o, attend_sum, attend_max, attend_sum_2), ())
         return o
 
-    _run.launches = _launches
-    _run.fits = _guard(*_given)
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
     return _run
 
 
@@ -326,15 +361,14 @@ def _launcher(q, kv, kv_scale, kv_indptr):
             kv_scale.shape, kv_scale.stride(), kv_scale.dtype, kv_scale.device,
             kv_indptr.shape, kv_indptr.stride(), kv_indptr.dtype, kv_indptr.device,
         )
-        return _LAUNCHERS[_key]
-    except KeyError:
-        pass
+        if _run := _LAUNCHERS.get(_key):
+            return _run
     except (AttributeError, TypeError, RuntimeError):
         _key = None  # not dense tensors: the checks will say which
     if len(_LAUNCHERS) >= 1024:
         _LAUNCHERS.clear()
-    _LAUNCHERS[_key] = _prepare(q, kv, kv_scale, kv_indptr)
-    return _LAUNCHERS[_key]
+    _LAUNCHERS[_key] = _run = _prepare(q, kv, kv_scale, kv_indptr)
+    return _run
 
 
 def _call(q, kv, kv_scale, kv_indptr, scale):
@@ -352,7 +386,7 @@ def _call(q, kv, kv_scale, kv_indptr, scale):
                 "q": q, "kv": kv, "kv_scale": kv_scale, "kv_indptr": kv_indptr, "scale": scale
             }
             return _call_resolved(_call, _given)
-        if _run is _recent:  # the guard sees more than we need, such as inference mode
+        if _run is _recent:  # it has no guard yet, or one that saw more, such as inference mode
             _run.fits = _guard(q, kv, kv_scale, kv_indptr)
         _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
@@ -490,7 +524,15 @@ def _bind(launch, shape, tensors):
         args = (*tensors, *scalars, *launch.sizes, *constants)
         if variant not in compiled:
             compiled[variant] = _compile(launch, shape, index, tma, args, (*constants, *strides))
-        compiled[variant](*args, _launcher=_FUSING)
+        host, launched = compiled[variant], []
+        learn = functools.partial(_again, host, launch.layouts, launch.sizes, constants)
+
+        def launcher(kernel, grid, *given, **options):
+            binary = _FUSING(kernel, grid, *given, **options)
+            launched.append(_Launched(binary, grid, given, learn, relative=True))
+
+        host(*args, _launcher=launcher)
+        return launched[0] if len(launched) == 1 else None
 
     return start
 
@@ -498,6 +540,74 @@ def _bind(launch, shape, tensors):
 def _idle_stride(tensor):
     """A line keeps its steps of one element, by which a kernel reaches the rest of a list."""
     return _ANY_STRIDE if tensor.ndim > 1 else 1
+
+
+def _handed(host, *args):
+    """The Triton kernel, the grid and the arguments that Helion's host code would launch."""
+    found = []
+    host(*args, _launcher=lambda *given, **options: found.append(given))
+    return found[0]
+
+
+def _again(host, layouts, sizes, constants, tensors, scalars):
+    """Sees where the host code puts each tensor and float. It works out the rest for each size."""
+    # Each is an object of its own, to be known by its identity.
+    apart = [x.detach() if isinstance(x, torch.Tensor) else x for x in tensors]
+    groups = list(map(_arguments, apart, layouts))
+    sources = [group[0] for group in groups]
+    sources += [g[2] for g, x in zip(groups, apart, strict=True) if isinstance(x, (list, tuple))]
+    fresh = [x * 1.0 if type(x) is float else x for x in scalars]
+    sources += [x if type(x) is float else None for x in fresh]
+    kernel, _, *args = _handed(host, *itertools.chain(*groups), *fresh, *sizes, *constants)
+    order, others, described = _origins(kernel, args, sources)
+    flat = any(layout.flat for layout in layouts)
+
+    def again(programs, sizes, tensors, scalars):
+        if described and not all(map(_is_aligned, tensors)):
+            return None
+        if flat:
+            tensors = itertools.chain(*map(_arguments, tensors, layouts))
+        _, grid, *handed = _handed(host, *tensors, *scalars, *sizes, *constants)
+        rest, makers = [], []
+        for at, fixed, known in others:
+            if (handed[at] if fixed else _kind(handed[at])) != known:
+                return None
+            rest.append(handed[at])
+        for at, source in described:
+            makers.append(
+                (at, _describer(source, handed[at], handed[at].shape, handed[at].strides))
+            )
+
+        def arrange(pointers, tensors, scalars):
+            values = (*pointers, *scalars, *rest)
+            args = [values[at] for at in order]
+            for at, make in makers:
+                args[at] = make(tensors)
+            return args
+
+        return grid, arrange
+
+    return again if len(order) == len(args) else None
+
+
+def _origins(kernel, args, sources):
+    """For each argument that it can account for, its place among the sources and then the others.
+
+    Also those others, with what is compiled in of them, and the descriptors with their tensors.
+    """
+    order = []
+    others = []
+    described = []
+    for at, arg in enumerate(args):
+        given = arg.base if hasattr(arg, "block_shape") else arg
+        places = [n for n, source in enumerate(sources) if source is given and given is not None]
+        if places:
+            order.append(places[0])
+            described += [(at, places[0])] * (given is not arg)
+        elif (fixed := kernel.params[at].is_constexpr) or type(arg) is int:
+            order.append(len(sources) + len(others))
+            others.append((at, fixed, arg if fixed else _kind(arg)))
+    return order, others, described
 
 
 def _inner_strides(tensor, layout):
@@ -580,6 +690,223 @@ def _example(arg):
     return room.as_strided([2] * arg.ndim, strides)
 
 
+_PLANS = {}
+
+
+_VARIANTS = {}  # by kernel and config, then by form
+
+
+_KNOBS = triton.knobs.runtime
+
+
+def _once(function, *arguments):
+    found = _PLANS.get((function, arguments))
+    if found is None:
+        if len(_PLANS) >= 4096:
+            _PLANS.clear()
+        found = _PLANS[function, arguments] = function(*arguments)
+    return found
+
+
+def _typical(sizes, tuned, exact=None):
+    """The dynamic sizes to pick configs for: these, rounded up by less than an eighth.
+
+    So a config depends on no earlier call. Rounding may not change what `exact` gives.
+    """
+    if sizes in tuned:
+        return sizes
+    rounded = [(n - 1 | (1 << (n >> 4).bit_length()) - 1) + 1 for n in sizes]
+    return sizes if exact and exact(*rounded) != exact(*sizes) else rounded
+
+
+def _kind(number):
+    """All that Triton compiles in of an argument that is a number."""
+    if type(number) is float:
+        return None
+    return number == 1, number % 16 == 0, -(2**31) <= number < 2**31
+
+
+@functools.lru_cache(4096)
+def _stride_form(strides, layout):
+    known = zip(strides, _steady_strides(strides, layout), strict=True)
+    return repr([s if steady else (_kind(s), math.gcd(s, 16), s > 0) for s, steady in known])
+
+
+@functools.lru_cache(4096)
+def _form(shape, strides, dtype, layout):
+    """All that either back end compiles in of a tensor, but for its address.
+
+    Helion tells the copy engine's sizes apart up to 256. AMD's loads differ from 2 GiB on.
+    """
+    span = sum(map(operator.mul, shape, strides)) - sum(strides) + 1
+    sizes = [n.bit_length() if n < 256 else 9 + (n > _NARROW) for n in shape]
+    return (
+        _stride_form(strides, layout),
+        dtype,
+        span > _NARROW,
+        span * dtype.itemsize < 2**31,
+        *sizes,
+    )
+
+
+def _is_profiled():
+    """Whether Triton has hooks to call around each launch."""
+    enter, leave = _KNOBS.launch_enter_hook, _KNOBS.launch_exit_hook
+    return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
+
+
+def _agrees(plain, direct):
+    """Whether a launcher gets the same from both. It skips what is compiled in."""
+    if isinstance(plain, tuple):
+        return len(plain) == len(direct) and all(map(_agrees, plain, direct))
+    if isinstance(plain, torch.Tensor):
+        return direct in (plain.data_ptr(), -1)  # -1 stands for a list's table
+    if direct is None or plain is direct or isinstance(plain, triton.language.constexpr):
+        return True
+    if hasattr(plain, "block_shape"):
+        return _agrees(plain.base, direct.base.data_ptr())
+    return bool(plain == direct)
+
+
+class _Variant:
+    """A compiled kernel that has run on aligned tensors."""
+
+    def __init__(self, binary, again, listed, relative):
+        self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
+        driver, self.run = triton.runtime.driver.active, binary.run
+        self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        if getattr(binary.metadata, "global_scratch_size", 0):
+            # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
+            device = torch.device("cuda", driver.get_current_device())
+            context = contextvars.Context()
+            context.run(triton.set_allocator, lambda size, *_: _empty((size,), torch.int8, device))
+            self.run = lambda *args: context.copy().run(binary.run, *args)
+
+    def bind(self, launch, grid, arrange, given):
+        """For calls with the integers among the scalars `given`."""
+        run, stream = self.run, self.stream
+        function, metadata = self.binary.function, self.binary.packed_metadata
+        x, y, z = (*grid, 1, 1)[:3]
+        integers = given and [None if type(n) is float else n for n in given]
+
+        def start(tensors, scalars):
+            if scalars and integers != [None if type(n) is float else n for n in scalars]:
+                return launch.bind(tensors, scalars)
+            plain = tensors
+            pointers = [tensor.data_ptr() for tensor in plain]
+            if math.gcd(16, *pointers) < 16 or _is_profiled():
+                return launch.plainly(tensors, scalars)
+            args = arrange(pointers, plain, scalars)
+            return run(x, y, z, stream(), function, metadata, None, None, None, *args)
+
+        return start
+
+
+class _Sized:
+    """A kernel's launch at one call's sizes, with the config of `like`, planned at typical ones.
+
+    `grid` gives the little that varies with the sizes. Only a form of arguments that is new, or
+    unusual, needs the whole launch that `plan` makes, and the back end's own lookup.
+    """
+
+    start: typing.Any = None
+    whole: typing.Any = None
+
+    def __init__(self, like, record, plan, grid, known):
+        self.like, self.record, self.plan, self.grid, self.known = like, record, plan, grid, known
+
+    @property
+    def gpu(self):
+        return self.like.gpu
+
+    @property
+    def config(self):
+        return (self.whole or self.like).config
+
+    def shape(self, config):
+        return self.planned().shape(config)
+
+    def planned(self):
+        if not self.whole:
+            self.whole = self.plan(self.gpu, self.record, *self.known, _chosen=self.like.onward())
+        return self.whole
+
+    def __call__(self, tensors, scalars):
+        (self.start or self.bind)(tensors, scalars)
+
+    def plainly(self, tensors, scalars):
+        whole = self.planned()
+        before = whole.config
+        launched = whole(tensors, scalars)
+        if whole.config is not before:  # it did not fit
+            self.like.config, self.like.variants = whole.config, None
+        return launched
+
+    def bind(self, tensors, scalars):
+        """Launches, and leaves in `start` the quickest way to do so again."""
+        like = self.like
+        config = like.config
+        if self.config is not config:  # it fitted here, and gave way at other sizes
+            self.start = self.plainly
+            return self.plainly(tensors, scalars)
+        programs, sizes, reach, facts = self.grid(like.gpu, config, *self.known)
+        if not programs:
+            return None
+        stacked, key = tensors, [facts, reach > _NARROW, *map(_kind, (*scalars, *sizes))]
+        for tensor, layout in zip(stacked, like.layouts, strict=True):
+            key.append(_form(tensor.shape, tensor.stride(), tensor.dtype, layout))
+        if like.variants is None:
+            fixed = like.kernel, stacked[0].device, repr(config), *like.fixed
+            like.variants = _VARIANTS.setdefault(fixed, {})
+        variants = like.variants
+        variant = variants.get(tuple(key))
+        if variant and (found := variant.again(programs, sizes, tensors, scalars)):
+            if programs > 2**20 and not config.get("persistent"):
+                _check_grid(like.gpu, programs, config["warps"])
+            self.start = start = variant.bind(self, *found, scalars)
+            return start(tensors, scalars)
+        launched = self.plainly(tensors, scalars)
+        self.start = self.bind
+        if self.config is config and (
+            learnt := _learn(launched, programs, sizes, tensors, scalars)
+        ):
+            variants[tuple(key)] = variant = learnt[0]
+            self.start = variant.bind(self, *learnt[1], scalars)
+        return None
+
+
+def _learn(launched, programs, sizes, tensors, scalars):
+    """None unless the kernel really ran, in the usual way, on just what a direct launch passes."""
+    if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
+        return None
+    lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
+    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
+        return None
+    again = launched.learn(tensors, scalars)
+    if not again or not (found := again(programs, sizes, tensors, scalars)):
+        return None
+    listed = [at for at, x in enumerate(tensors) if x is lists[at]]
+    firsts = [members[0] for members in lists]
+    args = found[1]([x.data_ptr() for x in firsts] + [-1] * len(listed), firsts, scalars)
+    if not _agrees((launched.grid, launched.args), (found[0], args)):
+        return None
+    return _Variant(launched.binary, again, listed, launched.relative), found
+
+
 class _Layout(typing.NamedTuple):
     """How a kernel takes a tensor."""
 
@@ -588,14 +915,26 @@ class _Layout(typing.NamedTuple):
     listed: bool = False
 
 
+class _Launched(typing.NamedTuple):
+    """What a back end has just handed to Triton, and how to do without both next time."""
+
+    binary: typing.Any
+    grid: tuple[int, ...]
+    args: tuple[typing.Any, ...]
+    learn: typing.Any  # gives an `Again` for tensors and scalars of the same form, or None
+    relative: bool = False  # a list's table counts from its first tensor
+
+
 def _steady(tensor, layout):
     """For each stride, whether it stays the same as the dynamic sizes change."""
-    limit = min(
-        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
-    )
+    return _steady_strides(tensor.stride(), layout)
+
+
+def _steady_strides(strides, layout):
+    limit = min([strides[dim] for dim in layout.dynamic if strides[dim]], default=math.inf)
     return [
         stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
-        for dim, stride in enumerate(tensor.stride())
+        for dim, stride in enumerate(strides)
     ]
 
 
@@ -642,6 +981,9 @@ def _stacked(tensors):
 class _Launch:
     """A kernel, with the first of its configs that the GPU has room for."""
 
+    variants: typing.Any = None  # what has been compiled for its config, once that is looked up
+    fixed: tuple[typing.Any, ...] = ()  # the consts, types and sizes that are not dynamic
+
     def __init__(self, kernel, gpu, choices, shape, sizes, layouts, **options):
         self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
         self.sizes, self.layouts, self.options = sizes, layouts, options
@@ -650,6 +992,9 @@ class _Launch:
         self.idle = not shape(self.config).programs
         if triton.knobs.runtime.interpret:
             _repair_interpreter()
+
+    def onward(self):
+        return itertools.chain([self.config], self.choices)
 
     def __call__(self, tensors, scalars):
         if self.start:
@@ -661,7 +1006,7 @@ class _Launch:
             bind = _bind
             start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
-                start(tensors, scalars)
+                launched = start(tensors, scalars)
             except triton.OutOfResources as error:
                 smaller = next(self.choices, None)
                 if smaller is None:
@@ -670,11 +1015,36 @@ class _Launch:
                 self.config = smaller
             else:
                 self.start = start
-                break
+                return launched
+        return None
+
+
+@functools.lru_cache(1024)
+def _dense_strides(inner):
+    """Of a contiguous tensor with these sizes after its first."""
+    strides = [1]
+    for size in reversed(inner):
+        strides.append(strides[-1] * (size or 1))
+    return tuple(strides[::-1])
+
+
+_is_cuda = functools.cache(lambda device: device.type == "cuda")
+
+
+def _empty(shape, dtype, device):
+    """On a GPU, which must be the current one, it goes around the dispatcher."""
+    if not (shape and _is_cuda(device)):
+        return torch.empty(shape, dtype=dtype, device=device)
+    guards = torch._C._dynamo.guards
+    return guards._empty_strided_cuda(shape, _dense_strides(shape[1:]), dtype)
 
 
 def _allocate(name, shape, dtype, device, zeroed):
-    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+    return _empty(shape, dtype, device).zero_() if zeroed else _empty(shape, dtype, device)
+
+
+def _fits_nothing(*later):
+    return False
 
 
 def _guard(*arguments):
@@ -683,7 +1053,7 @@ def _guard(*arguments):
     A nested tensor must never reach it, since that would abort the process.
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
-        return lambda *later: False
+        return _fits_nothing
     guards = torch._C._dynamo.guards.TensorGuards
     return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
@@ -912,8 +1282,16 @@ def _cdiv(a, b):
 
 def _real(function, *args):
     """Float arithmetic that gives inf or NaN where Python's would raise."""
+    plain = all(type(x) in (int, float) and x for x in args)  # 0.0 and -0.0 would share a key
+    return (_real_kept if plain else _real_anew)(function, *args)
+
+
+def _real_anew(function, *args):
     function = getattr(torch, function, None) or getattr(torch.nn.functional, function)
     return function(*(torch.tensor(x, dtype=torch.float64, device="cpu") for x in args)).item()
+
+
+_real_kept = functools.lru_cache(256)(_real_anew)
 
 
 def _check_rank(name, tensor, rank):
@@ -1221,7 +1599,7 @@ class _Controls:
         if configs is not None:
             parts["_tuned"] = lambda *sizes: configs
         if gpu or configs is not None:
-            parts |= {"_LAUNCHERS": {}, "_recent": None}
+            parts |= {"_LAUNCHERS": {}, "_PLANS": {}, "_VARIANTS": {}, "_recent": None}
         return _replacing(globals(), parts)
 
 
@@ -1377,7 +1755,7 @@ def _check_attend_kernel(
         )
 
 
-def _check_attend_launch(_gpu, _record, L, B, H, D, N):
+def _check_attend_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
     def _shape(_config):
         BLOCK_HD = _config["tile hd"]
         BLOCK_T = _config["tile t"]
@@ -1398,6 +1776,6 @@ def _check_attend_launch(_gpu, _record, L, B, H, D, N):
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
     _layouts = (_Layout((0,)), _Layout((), flat=True))
     return _Launch(
-        _check_attend_kernel, _gpu, _choices, _shape, (B, N), _layouts, rank=2, steady="STEADY",
-        index="INDEX"
+        _check_attend_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, rank=2,
+        steady="STEADY", index="INDEX"
     )

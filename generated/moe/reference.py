@@ -8,6 +8,7 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 import contextlib
 import functools
 import math
+import operator
 
 import torch
 
@@ -433,8 +434,9 @@ _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
 def _any_requires_grad(tensors):
-    listed = isinstance(tensors, (list, tuple))
-    return any(tensor.requires_grad for tensor in tensors) if listed else tensors.requires_grad
+    if isinstance(tensors, (list, tuple)):
+        return any(map(operator.attrgetter("requires_grad"), tensors))
+    return tensors.requires_grad
 
 
 def _to_list(name, tensors, rank):

@@ -6,6 +6,7 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 """
 
 import contextlib
+import functools
 import math
 import numbers
 import os
@@ -372,8 +373,16 @@ def _modulo(a, b):
 
 def _real(function, *args):
     """Float arithmetic that gives inf or NaN where Python's would raise."""
+    plain = all(type(x) in (int, float) and x for x in args)  # 0.0 and -0.0 would share a key
+    return (_real_kept if plain else _real_anew)(function, *args)
+
+
+def _real_anew(function, *args):
     function = getattr(torch, function, None) or getattr(torch.nn.functional, function)
     return function(*(torch.tensor(x, dtype=torch.float64, device="cpu") for x in args)).item()
+
+
+_real_kept = functools.lru_cache(256)(_real_anew)
 
 
 def _check_rank(name, tensor, rank):

@@ -2,8 +2,12 @@
 """rmsnorm in Triton: the kernels, their tuned configs, their launch, and the function to call."""
 
 import contextlib
+import contextvars
+import functools
+import itertools
 import math
 import numbers
+import operator
 import typing
 
 import torch
@@ -73,7 +77,7 @@ _TUNED = [
 ]
 
 
-def _normalise_launch(_gpu, _record, M, N, X):
+def _normalise_launch(_gpu, _record, M, N, X, *, _chosen=None):
     def _shape(_config):
         BLOCK_M = _config["tile m"]
         BLOCK_N = _config["tile n"]
@@ -90,12 +94,28 @@ def _normalise_launch(_gpu, _record, M, N, X):
     _pins = _record.get("normalise", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
     _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
-    return _Launch(_normalise_kernel, _gpu, _choices, _shape, (M,), _layouts, index="INDEX")
+    return _Launch(
+        _normalise_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX"
+    )
+
+
+def _normalise_resize(_gpu, _config, M, N, X):
+    BLOCK_M = _config["tile m"]
+    return _cdiv(M, BLOCK_M), (M,), 0, ()
+
+
+def _plan(_device, _gpu, N, X, M):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned(_gpu, (N, _TYPE_NAMES[X]), (M,))
+    _like = {}
+    _like["normalise"] = _normalise_launch(_gpu, _record, M, N, X)
+    _like["normalise"].fixed = (N, X)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
 
 
 def _prepare(x, weight):
-    """Checks the tensors and plans the launches, once for each set of shapes, strides and types."""
-    _given = (x, weight)
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
     _check_rank("x", x, 2)
     _check_rank("weight", weight, 1)
     M = x.shape[0]
@@ -105,10 +125,13 @@ def _prepare(x, weight):
     _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
     _check("weight", weight, (N,), (X,), _device)
     _eps_default = 1e-06
-    _gpu = _describe(_device)
-    _record = _tuned(_gpu, (N, _TYPE_NAMES[X]), (M,))
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ((16384,),))
+    _record, _like, _index = _once(_plan, _device, _gpu, N, X, *_near)
     _launches = {}
-    _launches["normalise"] = _normalise_launch(_gpu, _record, M, N, X)
+    _launches["normalise"] = _Sized(
+        _like["normalise"], _record, _normalise_launch, _normalise_resize, (M, N, X)
+    )
 
     def _run(x, weight, eps):
         eps = _eps_default if eps is None else _check_number("eps", eps, float)
@@ -116,11 +139,7 @@ def _prepare(x, weight):
         _launches["normalise"]((x, weight, y), (eps,))
         return y
 
-    _run.launches = _launches
-    _run.fits = _guard(*_given)
-    _run.device = (
-        _device.index if _device.type == "cuda" and torch.cuda.device_count() > 1 else None
-    )
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
     return _run
 
 
@@ -130,15 +149,14 @@ def _launcher(x, weight):
             x.shape, x.stride(), x.dtype, x.device,
             weight.shape, weight.stride(), weight.dtype, weight.device,
         )
-        return _LAUNCHERS[_key]
-    except KeyError:
-        pass
+        if _run := _LAUNCHERS.get(_key):
+            return _run
     except (AttributeError, TypeError, RuntimeError):
         _key = None  # not dense tensors: the checks will say which
     if len(_LAUNCHERS) >= 1024:
         _LAUNCHERS.clear()
-    _LAUNCHERS[_key] = _prepare(x, weight)
-    return _LAUNCHERS[_key]
+    _LAUNCHERS[_key] = _run = _prepare(x, weight)
+    return _run
 
 
 def _call(x, weight, eps):
@@ -154,7 +172,7 @@ def _call(x, weight, eps):
         if _any_lazy(x, weight):
             _given = {"x": x, "weight": weight, "eps": eps}
             return _call_resolved(_call, _given)
-        if _run is _recent:  # the guard sees more than we need, such as inference mode
+        if _run is _recent:  # it has no guard yet, or one that saw more, such as inference mode
             _run.fits = _guard(x, weight)
         _recent = _run
     if _run.device is None or _run.device == torch.cuda.current_device():
@@ -219,34 +237,272 @@ def _bind(launch, shape, tensors):
         "num_stages": config["stages"],
         "enable_fp_fusion": True,
     }
-    kernel, grid = launch.kernel, (shape.programs, 1, 1)
-    if config.get("persistent"):
-        kernel = launch.options["persistent"]
-        grid = min(config["persistent"] * launch.gpu.sms, shape.programs), 1, 1
-        constants.append(shape.programs)
-    elif "persistent" in config:
-        constants.append(None)
-    unblocked = [None] * len(shape.blocks)
+    kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
+    grid, last = _grid(launch, config, shape.programs)
+    copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
     compiled = None
+
+    def learn(tensors, scalars):
+        examples = copied
+        return _again(launch, config, examples, len(constants), shape.programs)
 
     def start(tensors, scalars):
         nonlocal compiled
-        blocks = unblocked
-        args = (*map(_argument, tensors, tails), *blocks, *scalars, *launch.sizes, *constants)
+        blocks = copied
+        args = (
+            *map(_argument, tensors, tails),
+            *blocks,
+            *scalars,
+            *launch.sizes,
+            *constants,
+            *last,
+        )
         # Triton compiles in alignments and some integers. Short of those, its lookup can be spared.
         usual = all(map(_is_aligned, tensors)) and all(type(x) is float for x in scalars)
         if usual and compiled:
             compiled[grid](*args)
-        elif usual:
-            compiled = kernel[grid](*args, **options)
-        else:
-            kernel[grid](*args, **options)
+            return _Launched(compiled, grid, args, learn)
+        binary = kernel[grid](*args, **options)
+        compiled = binary if usual else compiled
+        return _Launched(binary, grid, args, learn)
 
     return start
 
 
+def _grid(launch, config, programs):
+    """The grid, and the last argument of a kernel that may be persistent."""
+    if config.get("persistent"):
+        return (min(config["persistent"] * launch.gpu.sms, programs), 1, 1), (programs,)
+    return (programs, 1, 1), (None,) * ("persistent" in config)
+
+
+def _again(launch, config, copied, constants, first):
+    """A launcher skips what is compiled in, so None takes its place. `first` counts programs."""
+    skipped = (None,) * constants
+    tables = [None] * len(launch.layouts)
+
+    def again(programs, sizes, tensors, scalars):
+        grid, last = _grid(launch, config, programs)
+        if config.get("persistent") and _kind(programs) != _kind(first):
+            return None
+        rest = (*sizes, *skipped, *last)
+        tails = [(None, *tensor.stride()) for tensor in tensors]
+
+        def arrange(pointers, tensors, scalars):
+            seconds, blocks = tables, copied
+            return *map(operator.add, zip(pointers, seconds), tails), *blocks, *scalars, *rest  # noqa: B905
+
+        return grid, arrange
+
+    return again
+
+
 def _argument(tensor, tail):
     return tensor, None, *tail
+
+
+_PLANS = {}
+
+
+_VARIANTS = {}  # by kernel and config, then by form
+
+
+_KNOBS = triton.knobs.runtime
+
+
+def _once(function, *arguments):
+    found = _PLANS.get((function, arguments))
+    if found is None:
+        if len(_PLANS) >= 4096:
+            _PLANS.clear()
+        found = _PLANS[function, arguments] = function(*arguments)
+    return found
+
+
+def _typical(sizes, tuned, exact=None):
+    """The dynamic sizes to pick configs for: these, rounded up by less than an eighth.
+
+    So a config depends on no earlier call. Rounding may not change what `exact` gives.
+    """
+    if sizes in tuned:
+        return sizes
+    rounded = [(n - 1 | (1 << (n >> 4).bit_length()) - 1) + 1 for n in sizes]
+    return sizes if exact and exact(*rounded) != exact(*sizes) else rounded
+
+
+def _kind(number):
+    """All that Triton compiles in of an argument that is a number."""
+    if type(number) is float:
+        return None
+    return number == 1, number % 16 == 0, -(2**31) <= number < 2**31
+
+
+@functools.lru_cache(4096)
+def _stride_form(strides, layout):
+    known = zip(strides, _steady_strides(strides, layout), strict=True)
+    return repr([s if steady else (_kind(s), math.gcd(s, 16), s > 0) for s, steady in known])
+
+
+@functools.lru_cache(4096)
+def _form(shape, strides, dtype, layout):
+    """All that either back end compiles in of a tensor, but for its address.
+
+    Helion tells the copy engine's sizes apart up to 256. AMD's loads differ from 2 GiB on.
+    """
+    span = sum(map(operator.mul, shape, strides)) - sum(strides) + 1
+    sizes = [n.bit_length() if n < 256 else 9 + (n > _NARROW) for n in shape]
+    return (
+        _stride_form(strides, layout),
+        dtype,
+        span > _NARROW,
+        span * dtype.itemsize < 2**31,
+        *sizes,
+    )
+
+
+def _is_profiled():
+    """Whether Triton has hooks to call around each launch."""
+    enter, leave = _KNOBS.launch_enter_hook, _KNOBS.launch_exit_hook
+    return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
+
+
+def _agrees(plain, direct):
+    """Whether a launcher gets the same from both. It skips what is compiled in."""
+    if isinstance(plain, tuple):
+        return len(plain) == len(direct) and all(map(_agrees, plain, direct))
+    if isinstance(plain, torch.Tensor):
+        return direct in (plain.data_ptr(), -1)  # -1 stands for a list's table
+    if direct is None or plain is direct or isinstance(plain, triton.language.constexpr):
+        return True
+    if hasattr(plain, "block_shape"):
+        return _agrees(plain.base, direct.base.data_ptr())
+    return bool(plain == direct)
+
+
+class _Variant:
+    """A compiled kernel that has run on aligned tensors."""
+
+    def __init__(self, binary, again, listed, relative):
+        self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
+        driver, self.run = triton.runtime.driver.active, binary.run
+        self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        if getattr(binary.metadata, "global_scratch_size", 0):
+            # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
+            device = torch.device("cuda", driver.get_current_device())
+            context = contextvars.Context()
+            context.run(triton.set_allocator, lambda size, *_: _empty((size,), torch.int8, device))
+            self.run = lambda *args: context.copy().run(binary.run, *args)
+
+    def bind(self, launch, grid, arrange, given):
+        """For calls with the integers among the scalars `given`."""
+        run, stream = self.run, self.stream
+        function, metadata = self.binary.function, self.binary.packed_metadata
+        x, y, z = (*grid, 1, 1)[:3]
+        integers = given and [None if type(n) is float else n for n in given]
+
+        def start(tensors, scalars):
+            if scalars and integers != [None if type(n) is float else n for n in scalars]:
+                return launch.bind(tensors, scalars)
+            plain = tensors
+            pointers = [tensor.data_ptr() for tensor in plain]
+            if math.gcd(16, *pointers) < 16 or _is_profiled():
+                return launch.plainly(tensors, scalars)
+            args = arrange(pointers, plain, scalars)
+            return run(x, y, z, stream(), function, metadata, None, None, None, *args)
+
+        return start
+
+
+class _Sized:
+    """A kernel's launch at one call's sizes, with the config of `like`, planned at typical ones.
+
+    `grid` gives the little that varies with the sizes. Only a form of arguments that is new, or
+    unusual, needs the whole launch that `plan` makes, and the back end's own lookup.
+    """
+
+    start: typing.Any = None
+    whole: typing.Any = None
+
+    def __init__(self, like, record, plan, grid, known):
+        self.like, self.record, self.plan, self.grid, self.known = like, record, plan, grid, known
+
+    @property
+    def gpu(self):
+        return self.like.gpu
+
+    @property
+    def config(self):
+        return (self.whole or self.like).config
+
+    def shape(self, config):
+        return self.planned().shape(config)
+
+    def planned(self):
+        if not self.whole:
+            self.whole = self.plan(self.gpu, self.record, *self.known, _chosen=self.like.onward())
+        return self.whole
+
+    def __call__(self, tensors, scalars):
+        (self.start or self.bind)(tensors, scalars)
+
+    def plainly(self, tensors, scalars):
+        whole = self.planned()
+        before = whole.config
+        launched = whole(tensors, scalars)
+        if whole.config is not before:  # it did not fit
+            self.like.config, self.like.variants = whole.config, None
+        return launched
+
+    def bind(self, tensors, scalars):
+        """Launches, and leaves in `start` the quickest way to do so again."""
+        like = self.like
+        config = like.config
+        if self.config is not config:  # it fitted here, and gave way at other sizes
+            self.start = self.plainly
+            return self.plainly(tensors, scalars)
+        programs, sizes, reach, facts = self.grid(like.gpu, config, *self.known)
+        if not programs:
+            return None
+        stacked, key = tensors, [facts, reach > _NARROW, *map(_kind, (*scalars, *sizes))]
+        for tensor, layout in zip(stacked, like.layouts, strict=True):
+            key.append(_form(tensor.shape, tensor.stride(), tensor.dtype, layout))
+        if like.variants is None:
+            fixed = like.kernel, stacked[0].device, repr(config), *like.fixed
+            like.variants = _VARIANTS.setdefault(fixed, {})
+        variants = like.variants
+        variant = variants.get(tuple(key))
+        if variant and (found := variant.again(programs, sizes, tensors, scalars)):
+            if programs > 2**20 and not config.get("persistent"):
+                _check_grid(like.gpu, programs, config["warps"])
+            self.start = start = variant.bind(self, *found, scalars)
+            return start(tensors, scalars)
+        launched = self.plainly(tensors, scalars)
+        self.start = self.bind
+        if self.config is config and (
+            learnt := _learn(launched, programs, sizes, tensors, scalars)
+        ):
+            variants[tuple(key)] = variant = learnt[0]
+            self.start = variant.bind(self, *learnt[1], scalars)
+        return None
+
+
+def _learn(launched, programs, sizes, tensors, scalars):
+    """None unless the kernel really ran, in the usual way, on just what a direct launch passes."""
+    if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
+        return None
+    lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
+    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
+        return None
+    again = launched.learn(tensors, scalars)
+    if not again or not (found := again(programs, sizes, tensors, scalars)):
+        return None
+    listed = [at for at, x in enumerate(tensors) if x is lists[at]]
+    firsts = [members[0] for members in lists]
+    args = found[1]([x.data_ptr() for x in firsts] + [-1] * len(listed), firsts, scalars)
+    if not _agrees((launched.grid, launched.args), (found[0], args)):
+        return None
+    return _Variant(launched.binary, again, listed, launched.relative), found
 
 
 class _Layout(typing.NamedTuple):
@@ -257,14 +513,26 @@ class _Layout(typing.NamedTuple):
     listed: bool = False
 
 
+class _Launched(typing.NamedTuple):
+    """What a back end has just handed to Triton, and how to do without both next time."""
+
+    binary: typing.Any
+    grid: tuple[int, ...]
+    args: tuple[typing.Any, ...]
+    learn: typing.Any  # gives an `Again` for tensors and scalars of the same form, or None
+    relative: bool = False  # a list's table counts from its first tensor
+
+
 def _steady(tensor, layout):
     """For each stride, whether it stays the same as the dynamic sizes change."""
-    limit = min(
-        (tensor.stride(dim) for dim in layout.dynamic if tensor.stride(dim)), default=math.inf
-    )
+    return _steady_strides(tensor.stride(), layout)
+
+
+def _steady_strides(strides, layout):
+    limit = min([strides[dim] for dim in layout.dynamic if strides[dim]], default=math.inf)
     return [
         stride < limit or stride == limit and dim >= layout.dynamic[-1] or stride == limit == 1
-        for dim, stride in enumerate(tensor.stride())
+        for dim, stride in enumerate(strides)
     ]
 
 
@@ -301,6 +569,9 @@ def _stacked(tensors):
 class _Launch:
     """A kernel, with the first of its configs that the GPU has room for."""
 
+    variants: typing.Any = None  # what has been compiled for its config, once that is looked up
+    fixed: tuple[typing.Any, ...] = ()  # the consts, types and sizes that are not dynamic
+
     def __init__(self, kernel, gpu, choices, shape, sizes, layouts, **options):
         self.kernel, self.gpu, self.choices, self.shape = kernel, gpu, choices, shape
         self.sizes, self.layouts, self.options = sizes, layouts, options
@@ -309,6 +580,9 @@ class _Launch:
         self.idle = not shape(self.config).programs
         if triton.knobs.runtime.interpret:
             _repair_interpreter()
+
+    def onward(self):
+        return itertools.chain([self.config], self.choices)
 
     def __call__(self, tensors, scalars):
         if self.start:
@@ -320,7 +594,7 @@ class _Launch:
             bind = _bind
             start = bind(self, shape, [_stacked(tensor) for tensor in tensors])
             try:
-                start(tensors, scalars)
+                launched = start(tensors, scalars)
             except triton.OutOfResources as error:
                 smaller = next(self.choices, None)
                 if smaller is None:
@@ -329,11 +603,36 @@ class _Launch:
                 self.config = smaller
             else:
                 self.start = start
-                break
+                return launched
+        return None
+
+
+@functools.lru_cache(1024)
+def _dense_strides(inner):
+    """Of a contiguous tensor with these sizes after its first."""
+    strides = [1]
+    for size in reversed(inner):
+        strides.append(strides[-1] * (size or 1))
+    return tuple(strides[::-1])
+
+
+_is_cuda = functools.cache(lambda device: device.type == "cuda")
+
+
+def _empty(shape, dtype, device):
+    """On a GPU, which must be the current one, it goes around the dispatcher."""
+    if not (shape and _is_cuda(device)):
+        return torch.empty(shape, dtype=dtype, device=device)
+    guards = torch._C._dynamo.guards
+    return guards._empty_strided_cuda(shape, _dense_strides(shape[1:]), dtype)
 
 
 def _allocate(name, shape, dtype, device, zeroed):
-    return (torch.zeros if zeroed else torch.empty)(shape, dtype=dtype, device=device)
+    return _empty(shape, dtype, device).zero_() if zeroed else _empty(shape, dtype, device)
+
+
+def _fits_nothing(*later):
+    return False
 
 
 def _guard(*arguments):
@@ -342,7 +641,7 @@ def _guard(*arguments):
     A nested tensor must never reach it, since that would abort the process.
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
-        return lambda *later: False
+        return _fits_nothing
     guards = torch._C._dynamo.guards.TensorGuards
     return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
@@ -838,7 +1137,7 @@ class _Controls:
         if configs is not None:
             parts["_tuned"] = lambda *sizes: configs
         if gpu or configs is not None:
-            parts |= {"_LAUNCHERS": {}, "_recent": None}
+            parts |= {"_LAUNCHERS": {}, "_PLANS": {}, "_VARIANTS": {}, "_recent": None}
         return _replacing(globals(), parts)
 
 

@@ -625,7 +625,9 @@ def _compile(launch, shape, index, tma, args, fixed):
             index_dtype=index,
             dot_precision=precision,
             # Later releases advise approximations that the spec has not asked for.
-            ignore_warnings=[x for name, x in vars(helion.exc).items() if name == "FastMathUnused"],
+            ignore_warnings=[
+                x for name, x in helion.exc.__dict__.items() if name == "FastMathUnused"
+            ],
         )
     kernel = _COMPILED[key]
     return kernel.bind(tuple(map(_example, args))).compile_config(kernel.configs[0])

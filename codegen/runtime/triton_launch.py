@@ -130,7 +130,8 @@ def _again(launch: _Launch, config: Config, copied: list[Any], constants: int, f
                 seconds = [spare.pop(0) if x else None for x in listed]
             if _HAS_BLOCKS and copies:
                 blocks = [make and make(tensors) for make in makers]
-            return *map(operator.add, zip(pointers, seconds), tails), *blocks, *scalars, *rest  # noqa: B905
+            heads = zip(pointers, seconds, strict=False)
+            return *map(operator.add, heads, tails), *blocks, *scalars, *rest
 
         return grid, arrange
 

@@ -537,7 +537,8 @@ def _again(launch, config, copied, constants, first):
             seconds, blocks = tables, copied
             if copies:
                 blocks = [make and make(tensors) for make in makers]
-            return *map(operator.add, zip(pointers, seconds), tails), *blocks, *scalars, *rest  # noqa: B905
+            heads = zip(pointers, seconds, strict=False)
+            return *map(operator.add, heads, tails), *blocks, *scalars, *rest
 
         return grid, arrange
 

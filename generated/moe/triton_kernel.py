@@ -1162,7 +1162,8 @@ def _again(launch, config, copied, constants, first):
                 seconds = [spare.pop(0) if x else None for x in listed]
             if copies:
                 blocks = [make and make(tensors) for make in makers]
-            return *map(operator.add, zip(pointers, seconds), tails), *blocks, *scalars, *rest  # noqa: B905
+            heads = zip(pointers, seconds, strict=False)
+            return *map(operator.add, heads, tails), *blocks, *scalars, *rest
 
         return grid, arrange
 

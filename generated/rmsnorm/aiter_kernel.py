@@ -380,7 +380,8 @@ def _again(launch, config, copied, constants, first):
 
         def arrange(pointers, tensors, scalars):
             seconds, blocks = tables, copied
-            return *map(operator.add, zip(pointers, seconds), tails), *blocks, *scalars, *rest  # noqa: B905
+            heads = zip(pointers, seconds, strict=False)
+            return *map(operator.add, heads, tails), *blocks, *scalars, *rest
 
         return grid, arrange
 

@@ -349,13 +349,16 @@ def _prepare(q, kv, kv_scale, kv_indptr):
 
     def _run(q, kv, kv_scale, kv_indptr, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
-        if not _checkers:  # they read what our own kernels hand on
-            if _use_aiter(_refusal or _unless(scale > 0.0, "mla_decode_fwd needs scale > 0")):
-                o = _mla_decode(
-                    _aiter, q=q, kv=kv[:, 0], kv_scale=kv_scale[0], indptr=kv_indptr, scale=scale,
-                    gain=1.0, quantise=True, splits=None
-                )
-                return o
+        # Checks of bounds read what our own kernels hand on.
+        if (
+            not _checkers
+            and _use_aiter(_refusal or _unless(scale > 0.0, "mla_decode_fwd needs scale > 0"))
+        ):
+            o = _mla_decode(
+                _aiter, q=q, kv=kv[:, 0], kv_scale=kv_scale[0], indptr=kv_indptr, scale=scale,
+                gain=1.0, quantise=True, splits=None
+            )
+            return o
         o = _allocate("o", (B, H, L), torch.bfloat16, _device, False)
         attend_sum = _allocate("attend_sum", (B, H, SPLIT_T, L), torch.float32, _device, False)
         attend_max = _allocate("attend_max", (B, H, SPLIT_T), torch.float32, _device, False)

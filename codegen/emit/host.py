@@ -6,6 +6,7 @@ from codegen.ir.bounds import may_be_zero
 from codegen.ir.maths import Apply, Cast, Const, Expr, Symbol, Tensor, TypeIs
 from codegen.ir.operators import spellings
 from codegen.ir.types import STORED, Type
+from codegen.ir.walk import flatten
 
 TORCH_TYPES = {name: f"torch.{row.torch}" for name, row in STORED.items() if row.torch}
 
@@ -47,6 +48,8 @@ class Host:
                 return fill("int({0})", self.code(value))
             case Cast(type=type, value=value):
                 return fill("torch.tensor({0}).to({1}).item()", self.code(value), self.dtype(type))
+            case Apply(op="min" | "max" as op):
+                return Code(f"{op}({', '.join(self.code(x).text for x in flatten(op, node))})")
             case Apply(op=op, args=args):
                 codes = [self.code(arg) for arg in args]
                 if op == "cdiv" and node.dtype == "f32":

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from codegen.ir.knobs import Knob, numbered
-from codegen.ir.maths import Apply, Const, Expr, Index, Over, Symbol
+from codegen.ir.maths import Apply, Const, Expr, Index, Kernel, Over, Symbol
 from codegen.ir.types import Type
-from codegen.ir.walk import nodes
+from codegen.ir.walk import find, nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +157,20 @@ def part_count(kernel: str, index: Index) -> Setting:
     return Setting("i32", f"{knob.key} of {kernel}", "config", knob=knob)
 
 
-# The programs that share a `parallel` range which the call does not know, and which one this is.
+def parts_of(part: Index) -> Setting:
+    """The setting that decides how many values a kernel's index over parts has."""
+    return next(x for x in find(Setting, part.hi) if x.knob.kind == "split")
+
+
+# The programs that share a `parallel` range which the call does not know.
 PROGRAMS = Setting("i32", "programs", "config", knob=Knob("programs"))
-WORKER = Index("i32", "worker", "parallel", -1, Const("i32", 0), PROGRAMS)
+
+
+def worker(kernel: Kernel) -> Index:
+    """Which of them a program is."""
+    count = kernel.workers or PROGRAMS
+    return Index("i32", "worker", "parallel", -1, Const("i32", 0), count)
+
+
+def is_worker(index: Index) -> bool:
+    return index.role == "parallel" and index.order == -1

@@ -332,6 +332,7 @@ class Kernel:
     comment: str = ""
     span: Span = Span()
     filters: tuple[Expr, ...] = ()  # what its stores test, in the place of `positions`
+    workers: Expr | None = None  # how many share its first unknown range, if not `programs`
     origin: str | None = None  # for a kernel that a pass made, the one whose `schedule` it follows
     # Each element that the spec reads or stores to, and where it says so. Passes leave these alone.
     sites: tuple[tuple[Load, Span], ...] = field(default=(), compare=False)

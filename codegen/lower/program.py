@@ -7,7 +7,7 @@ from itertools import groupby, product
 
 from codegen.ir import tile
 from codegen.ir.build import apply, known
-from codegen.ir.derived import PROGRAMS, WORKER, Nth, is_lane
+from codegen.ir.derived import Nth, is_lane, worker
 from codegen.ir.maths import Expr, For, Index, Kernel, Load, Over, Scan, Statement, Store, Symbol
 from codegen.ir.ranges import largest, range_of
 from codegen.ir.walk import expressions, find, ordered, reads, roots, statements, writes
@@ -80,7 +80,7 @@ class _Statements:
         kernel, root = self._kernel, self._values.scopes.current
         shared = [index for index in kernel.parallel if self._values.layout.kind(index) == "shared"]
         counters = grid or tuple(
-            map(self._values.new_counter, self._grid + [WORKER] * bool(shared))
+            map(self._values.new_counter, self._grid)
         )
         root.counters = {counter.index: counter for counter in counters}
         if kernel.guard is None or kernel.guard.sized:
@@ -104,13 +104,15 @@ class _Statements:
 
     def _share(self, shared: list[Index]) -> None:
         """The workers take turns at the first range that is not known, and each walks the rest."""
+        mine = worker(self._kernel)
         with ExitStack() as loops:
             for index in shared:
                 lo, hi = self._values.masks.hull(index)
                 if index is shared[0]:
                     size = self._values.masks.size(index) if is_lane(index) else None
-                    skip, step = (apply("mul", x, size) if size else x for x in (WORKER, PROGRAMS))
-                    loops.enter_context(self._loops.loop(index, apply("add", lo, skip), hi, step))
+                    skip, step = (apply("mul", x, size) if size else x for x in (mine, mine.hi))
+                    start = skip if known(lo) == 0 else apply("add", lo, skip)
+                    loops.enter_context(self._loops.loop(index, start, hi, step))
                 else:
                     loops.enter_context(self._loops.loop(index))
             self._block(self._body)

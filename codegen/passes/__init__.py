@@ -7,6 +7,7 @@ from codegen.passes.canonicalise import canonicalise
 from codegen.passes.contract import contract
 from codegen.passes.expand import expand
 from codegen.passes.online import online
+from codegen.passes.pack import pack
 from codegen.passes.positions import positions
 from codegen.passes.ranks import ranks
 from codegen.passes.serialise import serialise
@@ -18,6 +19,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     online,  # after canonicalise, which brings a softmax out to the sum over its axis
     positions,
     split,  # before contract, so that it meets plain sums only
+    pack,  # after split, which shares out only what has a fixed place
     contract,
     serialise,
     expand,  # last: it hides `exp` and `**` from anything that would look for them

@@ -27,8 +27,8 @@ After:
 from dataclasses import replace
 
 from codegen.ir.bounds import length
-from codegen.ir.build import apply, const, known, load, reduce, whole_number
-from codegen.ir.derived import part_count, tile_size, weight_of
+from codegen.ir.build import apply, known, load, reduce, whole_number
+from codegen.ir.derived import part_count, weight_of
 from codegen.ir.maths import (
     Expr,
     For,
@@ -45,7 +45,7 @@ from codegen.ir.maths import (
     Tensor,
 )
 from codegen.ir.op import Op
-from codegen.ir.ranges import is_data, range_of
+from codegen.ir.ranges import range_of
 from codegen.ir.types import TYPES
 from codegen.ir.walk import (
     find,
@@ -59,7 +59,8 @@ from codegen.ir.walk import (
     stores,
     substitute,
 )
-from codegen.passes.common import index_name, tensor_name, unused
+from codegen.passes.common import tensor_name, unused
+from codegen.passes.shares import share_out
 
 
 def split(op: Op) -> Op:
@@ -68,7 +69,7 @@ def split(op: Op) -> Op:
 
     A reduction stays whole if its result has no fixed place: when it varies with a `for` index,
     a `var`, tiled `positions` or an index with loaded bounds, or holds a `cumsum` along its axis.
-    Where the call chooses a single part, that part stores the results and no merge is launched.
+    Where `split auto` comes to a single part, that part stores the results, with no merge.
     """
     kernels: list[Kernel] = []
     for whole in op.kernels:
@@ -78,10 +79,11 @@ def split(op: Op) -> Op:
             stages.append(_Stage(op, rest, name, ready))
             op, rest = stages[-1].op, stages[-1].rest
             kernels.append(stages[-1].kernel)
-        if stages and _only_merges(rest):
+        if stages and _only_merges(rest, [stage.shares.parts for stage in stages]):
             rest = _spread(rest)
             if len(stages) == 1 and stages[0].can_finish():
-                kernels[-1], rest = stages[0].finishing(), replace(rest, guard=stages[0].several)
+                several = apply("gt", stages[0].shares.parts.hi, 1)
+                kernels[-1], rest = stages[0].finishing(), replace(rest, guard=several)
         kernels.append(rest)
     return replace(op, kernels=tuple(kernels))
 
@@ -112,34 +114,29 @@ class _Stage:
     """One round: `kernel` stores the partial results, and `rest` is what remains."""
 
     def __init__(self, op: Op, whole: Kernel, name: str, ready: list[Reduce]) -> None:
-        self.op, self._whole, self._axis = op, whole, ready[0].axis
-        axis, self._count = self._axis, part_count(name, self._axis)
-        part = index_name(whole, "part")
-        self._part = Index(
-            "i32", part, "parallel", axis.order, const(0), self._count, split=axis.split
-        )
-        self._parts = replace(self._part, role="axis", by="auto", split=None)
-        tile = tile_size(axis)
-        share = apply("mul", apply("cdiv", length(axis), apply("mul", self._count, tile)), tile)
-        lo = apply("mul", self._part, share)
-        lo = lo if known(axis.lo) == 0 else apply("add", axis.lo, lo)
-        hi = apply("min", apply("add", lo, share), axis.hi)
-        if aligned := known(axis.lo) == 0 and is_data(axis.hi):
-            lo = apply("min", lo, length(axis))  # which fits in as few bits as the range
-        self._own = replace(axis, lo=lo, hi=hi, split=None, aligned=aligned)
+        self._whole, self._axis = whole, ready[0].axis
+        table = tensor_name(op, f"{whole.name}_spans")
+        self.shares = shares = share_out(whole, self._axis, part_count(name, self._axis), table)
+        self.op = replace(op, tensors=(*op.tensors, *shares.tensors))
         self._stores: dict[Expr, Store] = {}
 
         merged: dict[Expr, Expr] = {node: self._merge(node) for node in ready}
         self.rest = map_kernel(whole, rewriter(given=merged))
         used = {index for node in ready for index in node.free}
-        parallel = (*(index for index in whole.parallel if index in used), self._part)
+        self._parallel = tuple(index for index in whole.parallel if index in used)
+        parallel = [shares.part if index in shares.batch else index for index in self._parallel]
         lets = [s for s in statements(whole.body) if isinstance(s, Let)]
         body: list[Statement] = [replace(let, value=self._narrow(let.value)) for let in lets]
-        body += [Let("share", share), *self._stores.values()]
-        self.kernel = Kernel(
-            name, parallel, tuple(body), comment=whole.comment, span=whole.span, origin=whole.name
+        self._kernel = Kernel(
+            name,
+            tuple(dict.fromkeys([*parallel, shares.part])),
+            (*body, *self._stores.values(), *shares.statements),
+            guard=shares.guard,
+            comment=whole.comment,
+            span=whole.span,
+            origin=whole.name,
         )
-        self.several = apply("gt", self._count, 1)
+        self.kernel = map_kernel(self._kernel, rewriter(given=shares.batch))
 
     def can_finish(self) -> bool:
         """Whether a single part could make the stores of the whole kernel, at no cost to many."""
@@ -147,58 +144,58 @@ class _Stage:
         return (
             self._axis.split == "auto"
             and whole.guard is None
-            and self.kernel.parallel[:-1] == whole.parallel
+            and self._parallel == whole.parallel
             and self._axis not in find(Index, *roots(self.rest))
             and not any(store.add or store.tensor in reads(whole) for store in written)
         )
 
     def finishing(self) -> Kernel:
         """`kernel`, but storing the final results in place of its own if it is the only part."""
-        alone = apply("eq", self._count, 1)
+        alone, several = (apply(op, self.shares.count, 1) for op in ("eq", "gt"))
         shares = rewriter(given={node: store.value for node, store in self._stores.items()})
         final = [
             replace(store, when=apply("and", store.when, alone) if store.when else alone)
             for store in stores(map_kernel(self._whole, shares))
         ]
-        body = (
-            replace(x, when=self.several) if isinstance(x, Store) else x for x in self.kernel.body
-        )
-        return replace(self.kernel, body=(*body, *final))
+        partial = list(self._stores.values())
+        body = (replace(x, when=several) if x in partial else x for x in self._kernel.body)
+        finishing = replace(self._kernel, body=(*body, *final))
+        return map_kernel(finishing, rewriter(given=self.shares.batch))
 
     def _narrow(self, node: Expr) -> Expr:
-        return substitute(node, self._axis, self._own)
+        return substitute(node, self._axis, self.shares.own)
 
     def _merge(self, node: Reduce) -> Expr:
         partial = self._saved(node)
         if weight := weight_of(node):
             tops = self._saved(reduce("max", self._axis, weight.body))
-            partial = apply("mul", replace(weight, axis=self._parts, body=tops), partial)
-        return reduce(node.op, self._parts, partial)
+            partial = apply("mul", replace(weight, axis=self.shares.parts, body=tops), partial)
+        return reduce(node.op, self.shares.parts, partial)
 
     def _saved(self, node: Reduce) -> Expr:
         """Stores this program's share of `node`, and returns the load of all the shares."""
-        along = ordered(node.free)
+        along = ordered(node.free - self.shares.batch.keys())
         outer = sum(index.role == "parallel" for index in along)
         along = tuple(sorted(along, key=lambda index: index.role != "parallel"))
         at = [i if known(i.lo) == 0 else apply("sub", i, i.lo) for i in along]
         if node not in self._stores:
             sizes = [length(index) for index in along]
             name = tensor_name(self.op, f"{self._whole.name}_{node.op}")
-            shape = (*sizes[:outer], self._count, *sizes[outer:])
+            shape = (*sizes[:outer], self.shares.part.hi, *sizes[outer:])
             wide = node.dtype == "i32" and not range_of(node).is_i32
             tensor = Tensor(name, "tmp", TYPES["i64" if wide else node.dtype], shape)
             self.op = replace(self.op, tensors=(*self.op.tensors, tensor))
-            share = replace(node, axis=self._own, body=self._narrow(node.body))
-            self._stores[node] = Store(tensor, (*at[:outer], self._part, *at[outer:]), share)
-        shares = load(self._stores[node].tensor, *at[:outer], self._parts, *at[outer:])
+            share = replace(node, axis=self.shares.own, body=self._narrow(node.body))
+            self._stores[node] = Store(tensor, (*at[:outer], self.shares.part, *at[outer:]), share)
+        shares = load(self._stores[node].tensor, *at[:outer], self.shares.place, *at[outer:])
         return shares if shares.dtype == node.dtype else whole_number(shares)
 
 
-def _only_merges(kernel: Kernel) -> bool:
+def _only_merges(kernel: Kernel, parts: list[Index]) -> bool:
     reduced = {node.axis for node in find(Over, *roots(kernel))}
     tensors = [*reads(kernel), *(store.tensor for store in stores(kernel))]
     return (
-        all(isinstance(axis.hi, Symbol) and axis.hi.kind == "config" for axis in reduced)
+        reduced <= set(parts)
         and not any(isinstance(statement, For) for statement in kernel.body)
         and len(set(tensors)) == len(tensors)  # or the order of its accesses matters
     )

@@ -1,6 +1,6 @@
 """Orders a kernel's grid, so that programs which run together touch neighbouring memory."""
 
-from codegen.ir.derived import is_lane, lanes
+from codegen.ir.derived import is_lane, lanes, worker
 from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.walk import addresses, find
 from codegen.plan.layout import Layout
@@ -25,7 +25,10 @@ def grid_order(kernel: Kernel, layout: Layout) -> list[Index]:
         while place and overtakes(index, grid[place - 1]):
             place -= 1
         grid.insert(place, index)
-    return grid
+    if kernel.workers:  # packed tiles are in the order in which they should start
+        return [worker(kernel), *grid]
+    shared = any(layout.kind(index) == "shared" for index in kernel.parallel)
+    return grid + [worker(kernel)] * shared
 
 
 def _dimensions(address: tuple[Expr, ...], index: Index) -> list[int]:

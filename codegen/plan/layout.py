@@ -8,7 +8,7 @@ from codegen.diagnostics import Diagnostic, SpecError
 from codegen.ir.algebra import linear
 from codegen.ir.bounds import at_most, widest
 from codegen.ir.build import apply, known
-from codegen.ir.derived import WORKER, Dot, Nth, drivers, is_lane, label, lanes, tile_size
+from codegen.ir.derived import Dot, Nth, drivers, is_lane, is_worker, label, lanes, tile_size
 from codegen.ir.maths import Expr, Index, Kernel, Over, State, Symbol
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent, typical_tile
@@ -40,7 +40,7 @@ class Layout:
     heaviest_last: frozenset[Index]  # a range grows with these, so they are best launched backwards
 
     def kind(self, index: Index) -> Kind:
-        if index is WORKER:
+        if is_worker(index):
             return "grid"
         return "looped" if index.role == "for" else self.placements[label(index)].kind
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
-from codegen.ir.derived import PROGRAMS, WORKER, Dot, Setting
+from codegen.ir.derived import PROGRAMS, Dot, is_worker, parts_of
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
@@ -84,15 +84,15 @@ def _options(
     kernel: Kernel, layout: Layout, program: tile.Program, part: Index | None
 ) -> tuple[Knob, ...]:
     knobs = [Knob("warps"), Knob("stages")]
-    if part and isinstance(part.hi, Setting):
-        knobs.append(part.hi.knob)
+    if part:
+        knobs.append(parts_of(part).knob)
     if blocks(program):
         knobs.append(Knob("tma"))
     loops = [step for step in tile.steps(program.body) if isinstance(step, tile.Loop)]
     products = (loop for loop in loops if loop.blockwise or not loop.recurrence)
     if any(tile.values_in(tile.Matmul, loop.body) for loop in products):
         knobs.append(Knob("persistent"))
-    if program.grid and program.grid[-1].index is WORKER:
+    if any(is_worker(counter.index) for counter in program.grid):
         knobs.append(PROGRAMS.knob)
     elif (
         len(program.grid) > 1

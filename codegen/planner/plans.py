@@ -9,7 +9,7 @@ from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
 from codegen.ir.build import apply
 from codegen.ir.checks import Check
-from codegen.ir.derived import Product, Setting
+from codegen.ir.derived import Product, Setting, parts_of
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Expr, Index, Kernel, Tensor
 from codegen.ir.op import Op
@@ -67,7 +67,7 @@ class KernelPlan:
     @property
     def parts(self) -> Setting | None:
         """The number of programs that share its split axis."""
-        return self.part.hi if self.part and isinstance(self.part.hi, Setting) else None
+        return parts_of(self.part) if self.part else None
 
     def may_use(self, product: Product, mode: str) -> bool:
         """Whether the `precision` line that rules a product allows a mode."""

@@ -7,7 +7,7 @@ from codegen.emit.kernels.printer import Printer, Source
 from codegen.emit.kernels.symbols import Symbols
 from codegen.ir import tile
 from codegen.ir.build import known
-from codegen.ir.maths import Symbol, Tensor
+from codegen.ir.maths import Expr, Symbol, Tensor
 from codegen.ir.operators import OPERATORS, spellings
 from codegen.ir.tile import Access, Counter, Lane, Lanes, Value
 from codegen.ir.walk import find
@@ -150,6 +150,9 @@ class HelionPrinter(Printer):
             if op in _ON_NUMBERS and self._forms.is_number(value)
             else self.forms[op]
         )
+
+    def size(self, node: Expr) -> Code:
+        return self.symbols.in_kernel(node, {**self.forms, **_ON_NUMBERS})
 
     def extent(self, lane: Lane) -> str:
         return self._tiles.get(lane) or super().extent(lane)

@@ -11,6 +11,7 @@ from codegen.ir.derived import Setting
 from codegen.ir.maths import Apply, Const, Expr, Symbol
 from codegen.ir.operators import UNSIGNED
 from codegen.ir.types import Type
+from codegen.ir.walk import find
 from codegen.plan.precision import Mode
 from codegen.planner import KernelPlan, Plan
 
@@ -54,7 +55,8 @@ class Symbols(Host):
         return self.symbols.setdefault(symbol, self.code(symbol).text)
 
     def in_kernel(self, node: Expr, forms: Mapping[str, str]) -> Code:
-        """A size in the kernel's own spelling. The launcher works out any that is not simple."""
+        """A size in the kernel's own spelling. The launcher works out any that is not simple,
+        and that no config changes."""
         match node:
             case Const(value=value):
                 return number(value)
@@ -64,6 +66,8 @@ class Symbols(Host):
                 op in UNSIGNED and at_most(0, args[0]) and self._is_positive(args[1])
             ):
                 return fill(forms[UNSIGNED.get(op, op)], *(self.in_kernel(x, forms) for x in args))
+            case Apply(op="min" | "max" as op, args=args) if find(Setting, node):
+                return fill(forms[op], *(self.in_kernel(x, forms) for x in args))
         if node not in self.derived:
             self.derived[node] = self.scope.fresh("bound")
         return Code(self.derived[node])

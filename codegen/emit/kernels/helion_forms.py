@@ -11,7 +11,7 @@ from codegen.ir.maths import Tensor
 from codegen.ir.operators import UNSIGNED, is_internal
 from codegen.ir.tile import Access, Assign, Counter, Elementwise, Loop, Program, Step, Value
 from codegen.ir.types import TYPES
-from codegen.lower.integers import widened
+from codegen.lower.integers import narrowed, widened
 from codegen.lower.shapes import convert
 
 _ON_SYMBOLS = {"add", "sub", "mul", "neg", "min", "max", "quotient", "remainder", "ceil_quotient"}
@@ -173,11 +173,34 @@ def _from_zero(body: tuple[Step, ...]) -> tuple[Step, ...]:
     for step in body:
         if step.body:
             step = replace(step, body=_from_zero(step.body))
-        if isinstance(step, Loop) and step.counter.start.dtype == "i64":
+        if isinstance(step, Loop) and _has_varying_stride(step):
+            steps += _by_turns(step)
+        elif isinstance(step, Loop) and step.counter.start.dtype == "i64":
             steps += _shifted(step)
         else:
             steps.append(step)
     return tuple(steps)
+
+
+def _has_varying_stride(loop: Loop) -> bool:
+    strides = loop.args[2:] if loop.counter.lane is None else ()
+    return not all(isinstance(x, tile.Literal | tile.Param) for x in strides)
+
+
+def _by_turns(loop: Loop) -> tuple[Step]:
+    """Helion takes only a constant for a loop's stride, so this one counts its turns."""
+    (lo, hi, stride), start = loop.args, loop.counter.start
+
+    def of(op: str, *args: Value) -> Value:
+        return Elementwise(dtype=start.dtype, op=op, args=args)
+
+    zero = tile.Literal(dtype="i32", value=0)
+    turn = replace(start, dtype="i32", hint="turn")
+    turns = of("ceil_quotient", of("max", of("sub", hi, lo), zero), stride)
+    taken = widened(turn) if start.dtype == "i64" else turn
+    first = Assign(target=start, args=(of("add", lo, of("mul", taken, stride)),))
+    counter = Counter(loop.counter.index, turn)
+    return (replace(loop, counter=counter, args=(zero, narrowed(turns)), body=(first, *loop.body)),)
 
 
 def _shifted(loop: Loop) -> tuple[Step, Step]:

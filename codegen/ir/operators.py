@@ -213,6 +213,8 @@ _INTERNAL = {
     ),
     # An i32 is a whole number, so this takes one from an i64 without wrapping it.
     "same": Operator(1, "number", **_in_kernels("{0}")),
+    # `<`, for operands that are close, even if the first has wrapped.
+    "short_of": Operator(2, "compare", **_in_kernels("{0} - {1} < 0")),
     "exact_div": Operator(2, "float", **_in_kernels("_exact_div({0}, {1})")),
     "float_floordiv": Operator(2, "float", **_in_kernels("_float_floordiv({0}, {1})")),
     "float_mod": Operator(2, "float", **_in_kernels("_float_mod({0}, {1})")),

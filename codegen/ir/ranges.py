@@ -15,7 +15,7 @@ from functools import lru_cache, reduce
 from codegen.ir.algebra import Form, Polynomial, expression
 from codegen.ir.bounds import at_most, below, widest
 from codegen.ir.build import apply, chain, const, known
-from codegen.ir.derived import Across, Dot, Setting, TileStart
+from codegen.ir.derived import Across, Dot, Setting, TileStart, drivers, is_lane
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Rank, State, Symbol
 from codegen.ir.types import TYPES
 from codegen.ir.walk import nodes
@@ -258,10 +258,9 @@ def width(node: Expr) -> Width:
         return Width.WIDE if node.dtype == "i64" else Width.SMALL
     match node:
         case Index(lo=lo, hi=hi):
-            # The padding of a tile that starts anywhere may pass 2**31, if its range ends near it.
-            ends_near = width(hi) is Width.SMALL and range_of(hi).up.offset >= _LARGE_OFFSET
-            anywhere = not node.aligned and range_of(lo).up.offset >= _LARGE_OFFSET
-            return Width.WIDE if ends_near and anywhere else max(width(lo), width(hi))
+            # An axis of its own can let its padding wrap. Other tiles are compared with each other.
+            alone = not is_lane(node) or node.role == "axis" and not drivers(node)
+            return max(width(lo), width(hi)) if alone or not _ends_near(node) else Width.WIDE
         case TileStart(index=inner) | Across(value=inner):
             return width(inner)
         case Apply():
@@ -269,6 +268,17 @@ def width(node: Expr) -> Width:
         case Dot() | Cast():
             return Width.SMALL
     return range_of(node).width
+
+
+def _ends_near(index: Index) -> bool:
+    """Whether a tile may start anywhere, in a range that may end near 2**31."""
+    starts, ends = (range_of(x).up.offset >= _LARGE_OFFSET for x in index.operands)
+    return starts and ends and not index.aligned
+
+
+def may_overrun(index: Index) -> bool:
+    """Whether the padding of an index's last tile may pass 2**31, and wrap."""
+    return width(index) is not Width.WIDE and _ends_near(index)
 
 
 def working_width(node: Apply) -> Width:

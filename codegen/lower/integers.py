@@ -13,7 +13,7 @@ from codegen.ir.build import apply, known
 from codegen.ir.derived import TileStart
 from codegen.ir.maths import Apply, Expr, Index, Symbol
 from codegen.ir.operators import UNSIGNED
-from codegen.ir.ranges import Range, Width, may_wrap, range_of, results, width
+from codegen.ir.ranges import Range, Width, may_overrun, may_wrap, range_of, results, width
 from codegen.ir.tile import Value
 from codegen.ir.types import TYPES, Type
 from codegen.ir.walk import nodes
@@ -99,6 +99,8 @@ class Integers:
         values = [self._value(end) for end in ends]
         if width(index) is Width.WIDE:
             return [widened(value) for value in values]
+        if may_overrun(index):  # it must wrap in the type that its end has, or not at all
+            return [convert(value, None) for value in values]
         return [narrowed(value) for value in values]
 
 

@@ -7,7 +7,7 @@ from codegen.ir.bounds import at_most, below, length, simplify
 from codegen.ir.build import apply, chain, convert, known
 from codegen.ir.derived import Across, Even, TileStart, drivers, label, lanes
 from codegen.ir.maths import Apply, Expr, Index, Symbol
-from codegen.ir.ranges import Width, may_wrap, width
+from codegen.ir.ranges import Width, may_overrun, may_wrap, width
 from codegen.ir.walk import find, flatten, nodes, ordered, rewriter
 from codegen.plan.tiles import Tile
 
@@ -44,6 +44,8 @@ class Masks:
     def within(self, index: Index) -> Expr | None:
         """Whether a lane is inside the hull. None if it always is."""
         tile, size = self._tiles[label(index)], self.size(index)
+        if may_overrun(index):
+            return Apply("bool", "short_of", (index, index.hi))
         inside = apply("lt", index, self.hull(index)[1])
         whole = tile.kind == "resident" and not lanes(index.lo) | lanes(index.hi)
         if whole and at_most(apply("add", index.lo, size), index.hi):

@@ -79,9 +79,7 @@ class _Statements:
     def program(self, grid: tuple[tile.Counter, ...]) -> tile.Program:
         kernel, root = self._kernel, self._values.scopes.current
         shared = [index for index in kernel.parallel if self._values.layout.kind(index) == "shared"]
-        counters = grid or tuple(
-            map(self._values.new_counter, self._grid)
-        )
+        counters = grid or tuple(map(self._values.new_counter, self._grid))
         root.counters = {counter.index: counter for counter in counters}
         if kernel.guard is None or kernel.guard.sized:
             self._share(shared)

@@ -44,8 +44,9 @@ def _own(axis: Index, part: Expr, share: Expr) -> Index:
     lo = apply("mul", part, share)
     lo = lo if known(axis.lo) == 0 else apply("add", axis.lo, lo)
     hi = apply("min", apply("add", lo, share), axis.hi)
-    if aligned := known(axis.lo) == 0 and is_data(axis.hi):
-        lo = apply("min", lo, length(axis))  # which fits in as few bits as the range
+    aligned = known(axis.lo) == 0 and is_data(axis.hi)
+    if is_data(axis):  # a part that starts past the end then takes no more bits than the range
+        lo = apply("min", lo, length(axis) if aligned else axis.hi)
     return replace(axis, lo=lo, hi=hi, split=None, aligned=aligned)
 
 

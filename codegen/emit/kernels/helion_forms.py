@@ -10,8 +10,7 @@ from codegen.ir import tile
 from codegen.ir.maths import Tensor
 from codegen.ir.operators import UNSIGNED, is_internal
 from codegen.ir.tile import Access, Assign, Counter, Elementwise, Loop, Program, Step, Value
-from codegen.ir.types import TYPES
-from codegen.lower.integers import narrowed, widened
+from codegen.lower.integers import widened
 from codegen.lower.shapes import convert
 
 _ON_SYMBOLS = {"add", "sub", "mul", "neg", "min", "max", "quotient", "remainder", "ceil_quotient"}
@@ -22,7 +21,6 @@ _ON_CONSTANTS = _WITH_NUMBERS | _ON_SYMBOLS | _BY_NUMBERS
 
 class Forms:
     def __init__(self, program: Program) -> None:
-        program = replace(program, body=_from_zero(program.body))
         loops = [s for s in tile.steps(program.body) if isinstance(s, Loop)]
         counters = [*program.grid, *(loop.counter for loop in loops)]
         stepped = {loop.counter for loop in loops if len(loop.args) > 2}
@@ -165,71 +163,6 @@ class Forms:
         ]
         masks, bounds = tuple(m for m, _ in kept), tuple(lane for _, lane in kept)
         return replace(value, args=value.subscripts + masks, bounds=bounds)
-
-
-def _from_zero(body: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Helion counts in the type of offsets, so a wider loop counts from 0 and adds its start."""
-    steps: list[Step] = []
-    for step in body:
-        if step.body:
-            step = replace(step, body=_from_zero(step.body))
-        if isinstance(step, Loop) and _has_varying_stride(step):
-            steps += _by_turns(step)
-        elif isinstance(step, Loop) and step.counter.start.dtype == "i64":
-            steps += _shifted(step)
-        else:
-            steps.append(step)
-    return tuple(steps)
-
-
-def _has_varying_stride(loop: Loop) -> bool:
-    strides = loop.args[2:] if loop.counter.lane is None else ()
-    return not all(isinstance(x, tile.Literal | tile.Param) for x in strides)
-
-
-def _by_turns(loop: Loop) -> tuple[Step]:
-    """Helion takes only a constant for a loop's stride, so this one counts its turns."""
-    (lo, hi, stride), start = loop.args, loop.counter.start
-
-    def of(op: str, *args: Value) -> Value:
-        return Elementwise(dtype=start.dtype, op=op, args=args)
-
-    zero = tile.Literal(dtype="i32", value=0)
-    turn = replace(start, dtype="i32", hint="turn")
-    turns = of("ceil_quotient", of("max", of("sub", hi, lo), zero), stride)
-    taken = widened(turn) if start.dtype == "i64" else turn
-    first = Assign(target=start, args=(of("add", lo, of("mul", taken, stride)),))
-    counter = Counter(loop.counter.index, turn)
-    return (replace(loop, counter=counter, args=(zero, narrowed(turns)), body=(first, *loop.body)),)
-
-
-def _shifted(loop: Loop) -> tuple[Step, Step]:
-    (lo, hi, *stride), wide = loop.args, loop.counter
-    first = tile.Variable(dtype="i64", hint=f"{wide.start.hint}_first", named=True)
-    span = Elementwise(dtype="i64", op="sub", args=(hi, first))
-    count = Elementwise(dtype="i64", op="max", args=(span, tile.Literal(dtype="i64", value=0)))
-    pairs = {
-        old: replace(old, dtype="i32", hint=f"{old.hint}_step")
-        for old in (wide.start, wide.values)
-        if old
-    }
-    sums = (
-        Assign(
-            target=old,
-            args=(
-                Elementwise(
-                    dtype="i64", lanes=old.lanes, op="add", args=(first, convert(new, TYPES["i64"]))
-                ),
-            ),
-        )
-        for old, new in pairs.items()
-    )
-    return Assign(target=first, args=(lo,)), replace(
-        loop,
-        counter=Counter(wide.index, *pairs.values()),
-        args=(tile.Literal(dtype="i32", value=0), convert(count, None), *stride),
-        body=(*sums, *loop.body),
-    )
 
 
 def _flat_tensors(body: tuple[Step, ...], forms: Forms) -> frozenset[Tensor]:

@@ -14,6 +14,7 @@ from codegen.ir.operators import spellings
 from codegen.ir.ranges import Width, width
 from codegen.ir.tile import Access, Counter, Lanes, Value
 from codegen.ir.types import STORED
+from codegen.lower.counting import from_zero
 from codegen.lower.tidy import tidy
 from codegen.plan.footprint import block_shape, blocks
 from codegen.planner import KernelPlan
@@ -46,7 +47,7 @@ class TritonPrinter(Printer):
             return value
 
         marked = replace(plan.printed, body=tile.map_steps(plan.printed.body, mark))
-        super().__init__(plan, symbols, tidy(marked))
+        super().__init__(plan, symbols, tidy(from_zero(marked)))
         shapes = {tensor: shape for tensor, shape in shapes.items() if tensor in self.tensors}
         self._turn = self.names.fresh("turn")
         self._blocks = {t: (self.names.fresh(f"{t.name}_blocks"), x) for t, x in shapes.items()}
@@ -131,14 +132,10 @@ class TritonPrinter(Printer):
         kind = "tl.static_range" if loop.unrolled else "tl.range" if loop.recurrence else "range"
         self.line(f"for {start} in {kind}({', '.join(bounds)}):")
         self.indent(start)
-        if self._is_used(counter) and self._lies_far(counter):  # the interpreter gives a plain int
-            wide = self.dtype("i64") if counter.start.dtype == "i64" else self.symbols.index()
-            self.line(f"{start} = tl.cast({start}, {wide})")
+        far = width(counter.index.lo) is Width.INDEX
+        if far and self._is_used(counter):  # the interpreter gives a plain int
+            self.line(f"{start} = tl.cast({start}, {self.symbols.index()})")
         self._values(counter, Code(start))
-
-    def _lies_far(self, counter: Counter) -> bool:
-        """Whether a loop may come to values past 32 bits in a few steps."""
-        return counter.start.dtype == "i64" or width(counter.index.lo) is not Width.SMALL
 
     def code(self, value: Value) -> Code:
         match value:

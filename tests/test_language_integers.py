@@ -270,3 +270,12 @@ def test_a_quotient_is_an_f32_before_it_is_made_whole(backend):
     text = spec("in a, b: f32[M]; in s: f32; out y: f32[M, 3]", "m in M by 2", body)
     got = function(text, backend)(tensor([1, 6]), tensor([0.1, 0.2]), 0.0)
     expect(got, [[10, 10, 7], [30, 30, 7]])
+
+
+@every_backend
+def test_an_index_below_zero_is_divided_downwards(backend):
+    body = """axis n in -5 .. 2 by 4
+    y[m + 3, 0] = m // 2; y[m + 3, 1] = m % 3; y[m + 3, 2] = sum(n: n // 2)"""
+    text = spec("in x: f32[M]; out y: i32[5, 3]", "m in -3 .. M by 4", body)
+    want = [[m // 2, m % 3, sum(n // 2 for n in range(-5, 2))] for m in range(-3, 2)]
+    expect(function(text, backend)(sized(2)), want)

@@ -133,7 +133,7 @@ _SYMBOLIC = {
         python="{0} // {1}",
         torch="_floordiv({0}, {1})",
         triton="_floordiv({0}, {1})",
-        helion="{0} // {1}",
+        helion="({0} + 0) // {1}",  # it would take a bare index for positive, and truncate
     ),
     "mod": _rounding(
         "%",
@@ -141,7 +141,7 @@ _SYMBOLIC = {
         python="{0} % {1}",
         torch="_mod({0}, {1})",
         triton="_mod({0}, {1})",
-        helion="{0} % {1}",
+        helion="({0} + 0) % {1}",
     ),
     "pow": replace(_infix("**", "number", _power), **_in_kernels("_pow({0}, {1})")),
     "neg": Operator(1, "number", operator.neg, "-", "-{0}", "-{0}", "-{0}", "-{0}"),

@@ -159,3 +159,21 @@ def test_a_var_does_not_change_what_it_began_as(backend):
       }
     }"""
     expect(function(text, backend)(ints([1, 5]).long()), [[1, 8, 4, 1], [5, 40, 8, 6]])
+
+
+@every_backend
+def test_a_product_for_each_row_reads_only_that_rows_range(backend):
+    text = """op banded {
+      in  a: f32[T, T, P]
+      in  b: f32[T, T, Q]
+      out y: f32[T, P, Q]
+      kernel k {
+        parallel i in T by 4, p in P by 16, q in Q by 16 {
+          axis j in i + 1 by 16
+          y[i, p, q] = sum(j: a[i, j, p] * b[i, j, q])
+        }
+      }
+    }"""
+    read = torch.ones(4, 4, device=DEVICE).tril().bool()[:, :, None].expand(4, 4, 2)
+    a = torch.where(read, 1.0, math.nan)
+    expect(function(text, backend)(a, a), tensor([1, 2, 3, 4])[:, None, None])

@@ -42,8 +42,9 @@ class Dots:
         """Padding is selected away on both sides, since 0 times NaN is NaN."""
         axis, sides = dot.axis, self._values.layout.sides(dot)
         varies = lanes(axis.lo) | lanes(axis.hi)
-        strict = next(side for side in sides if varies <= lanes(side) or side is sides[-1])
-        operands = [self._operand(dot, side, side is strict) for side in sides]
+        having = [side for side in sides if varies <= lanes(side)]
+        strict = (having if varies else having[:1]) or sides[-1:]
+        operands = [self._operand(dot, side, side in strict) for side in sides]
         a, b = (set(operand.lanes) - {self._values.lane(axis)} for operand in operands)
         order = (
             self._shapes.in_order(a & b)
@@ -75,13 +76,12 @@ class Dots:
         )
 
     def _operand(self, dot: Dot, side: Expr, strict: bool) -> Value:
-        """The `strict` side has the lanes that the range varies with, and is 0 outside it."""
+        """A `strict` side has the lanes that the range varies with, and is 0 outside it."""
         axis = dot.axis
-        if (
-            not strict
-            and self._values.varying(axis)
-            and self._values.masks.has_gaps(axis, dot.free)
-        ):
+        # An element that belongs to one lane of a driver is read by that lane or by none.
+        owned = lanes(side) & drivers(axis)
+        ragged = not strict and self._values.varying(axis)
+        if ragged and (owned or self._values.masks.has_gaps(axis, dot.free)):
             zero = self._values.value(convert(const(0), side.dtype))
             value = self._shapes.elementwise(
                 "where", side.dtype, self._is_read(dot, side), self._values.value(side), zero

@@ -6,11 +6,13 @@ from codegen.ir.bounds import length
 from codegen.ir.build import apply, const, known, load
 from codegen.ir.derived import Setting, tile_size
 from codegen.ir.maths import Expr, Index, Kernel, Let, Statement, Store, Tensor
-from codegen.ir.ranges import is_data
+from codegen.ir.ranges import MARGIN, is_data
 from codegen.ir.types import TYPES
 from codegen.ir.walk import substitute
 from codegen.passes.batches import GROUP, Group, batch_index
 from codegen.passes.common import index_name
+
+_HEAVIEST = 2**21  # tiles; a longer range gets no more parts than one of this length
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,15 @@ def _balanced(kernel: Kernel, axis: Index, batch: Index, even: Index, table: str
     part = replace(even, order=batch.order, hi=apply("mul", length(batch), each))
     in_group = apply("mul", each, GROUP)
     group = Group(kernel, batch, apply("floordiv", part, in_group))
-    tiles = apply("cdiv", length(axis), tile)
+    # The clamps keep each division in 32 bits: a wider one costs the kernel's loop registers.
+    end = apply("min", apply("sub", length(axis), 1), 2**31 - MARGIN)
+    last = apply("floordiv", apply("max", end, 0), tile)
+    weight = apply("min", apply("add", last, 1), _HEAVIEST)
     programs = apply("max", apply("mul", group.size, mean), 1)
-    steps = apply("max", apply("cdiv", group.total(tiles), programs), 1)
-    count = apply("min", apply("max", apply("cdiv", tiles, steps), 1), in_group)
+    steps = apply("max", apply("cdiv", group.total(weight), programs), 1)
+    count = apply("min", apply("max", apply("cdiv", weight, steps), 1), in_group)
     found = group.find(count, apply("mod", part, in_group))
-    share = apply("mul", steps, tile)
+    share = apply("mul", apply("add", apply("floordiv", last, count), 1), tile)
 
     spans = Tensor(table, "tmp", TYPES["i32"], (length(batch), const(2)), most=part.hi)
     row = batch if known(batch.lo) == 0 else apply("sub", batch, batch.lo)
@@ -76,6 +81,7 @@ def _balanced(kernel: Kernel, axis: Index, batch: Index, even: Index, table: str
     statements: tuple[Statement, ...] = (
         *found.names,
         Let("steps", steps),
+        Let("last_tile", last),
         Let("share", share),
         Let("parts", mine),
         Store(spans, first, apply("sub", part, found.place)),

@@ -130,7 +130,7 @@ class _Stage:
         self._kernel = Kernel(
             name,
             tuple(dict.fromkeys([*parallel, shares.part])),
-            (*body, *self._stores.values(), *shares.statements),
+            (*body, *shares.statements, *self._stores.values()),
             guard=shares.guard,
             comment=whole.comment,
             span=whole.span,

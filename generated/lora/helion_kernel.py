@@ -80,7 +80,7 @@ def _shrink_kernel(
             masked = torch.where(
                 owner_ok,
                 (
-                    (adapter_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                    ((adapter_starts_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
                 ).to(torch.int32),
                 0
             )
@@ -90,7 +90,7 @@ def _shrink_kernel(
         adapter_starts_value = hl.load(adapter_starts, [a.to(INDEX)], extra_mask=in_adapter_starts)
         first_row = (
             adapter_starts_value
-            + (hl.full([], slot, INDEX) - (adapter_starts_value // BLOCK_M + a)) * BLOCK_M
+            + (hl.full([], slot, INDEX) - ((adapter_starts_value + 0) // BLOCK_M + a)) * BLOCK_M
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
@@ -157,7 +157,7 @@ def _expand_kernel(
             masked = torch.where(
                 owner_ok,
                 (
-                    (adapter_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                    ((adapter_starts_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
                 ).to(torch.int32),
                 0
             )
@@ -167,7 +167,7 @@ def _expand_kernel(
         adapter_starts_value = hl.load(adapter_starts, [a.to(INDEX)], extra_mask=in_adapter_starts)
         first_row = (
             adapter_starts_value
-            + (hl.full([], slot, INDEX) - (adapter_starts_value // BLOCK_M + a)) * BLOCK_M
+            + (hl.full([], slot, INDEX) - ((adapter_starts_value + 0) // BLOCK_M + a)) * BLOCK_M
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
@@ -266,10 +266,7 @@ def _shrink_launch(_gpu, _record, M, D, A, R, N, X, *, _chosen=None):
                 "D": D, "A": A, "R": R, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
                 "_reach": max(
-                    max(
-                        _cdiv(M, BLOCK_M) + A,
-                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
-                    ),
+                    _cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M,
                     M * 2
                 )
             },
@@ -303,10 +300,7 @@ def _shrink_resize(_gpu, _config, M, D, A, R, N, X):
     BLOCK_M = _config["tile m"]
     return (
         M // BLOCK_M + A, (M,),
-        max(
-            max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M),
-            M * 2
-        ),
+        max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M, M * 2),
         ()
     )
 
@@ -323,10 +317,7 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X, *, _chosen=None):
                 "A": A, "R": R, "N": N, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
                 "_reach": max(
-                    max(
-                        _cdiv(M, BLOCK_M) + A,
-                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
-                    ),
+                    _cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M,
                     M * 2
                 )
             },
@@ -363,10 +354,7 @@ def _expand_resize(_gpu, _config, M, D, A, R, N, X):
     BLOCK_N = _config["tile n"]
     return (
         (M // BLOCK_M + A) * _cdiv(N, BLOCK_N), (M,),
-        max(
-            max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M),
-            M * 2
-        ),
+        max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M, M * 2),
         ()
     )
 

@@ -274,10 +274,7 @@ def _shrink_launch(_gpu, _record, M, D, A, R, N, X, *, _chosen=None):
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
-                    max(
-                        _cdiv(M, BLOCK_M) + A,
-                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
-                    ),
+                    _cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M,
                     M * 2
                 )
             },
@@ -312,10 +309,7 @@ def _shrink_resize(_gpu, _config, M, D, A, R, N, X):
     BLOCK_M = _config["tile m"]
     return (
         M // BLOCK_M + A, (M,),
-        max(
-            max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M),
-            M * 2
-        ),
+        max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M, M * 2),
         ()
     )
 
@@ -333,10 +327,7 @@ def _expand_launch(_gpu, _record, M, D, A, R, N, X, *, _chosen=None):
                 "BLOCK_OWNER": BLOCK_OWNER, "BLOCK_R": BLOCK_R, "X": X, "DOT": DOT,
                 "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
                 "_reach": max(
-                    max(
-                        _cdiv(M, BLOCK_M) + A,
-                        _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M
-                    ),
+                    _cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M,
                     M * 2
                 )
             },
@@ -374,10 +365,7 @@ def _expand_resize(_gpu, _config, M, D, A, R, N, X):
     BLOCK_N = _config["tile n"]
     return (
         (M // BLOCK_M + A) * _cdiv(N, BLOCK_N), (M,),
-        max(
-            max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M),
-            M * 2
-        ),
+        max(_cdiv(M, BLOCK_M) + A, _cdiv(M, BLOCK_M) * BLOCK_M + BLOCK_M * A + M + BLOCK_M, M * 2),
         ()
     )
 

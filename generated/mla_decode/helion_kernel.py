@@ -19,153 +19,235 @@ import triton
 
 
 def _attend_parts_kernel(
-    q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, B, N,
-    L: hl.constexpr, H: hl.constexpr, D: hl.constexpr, SPLIT_T: hl.constexpr,
-    BLOCK_HD: hl.constexpr, BLOCK_R: hl.constexpr, BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr,
-    DOT: hl.constexpr, FP8: hl.constexpr, INDEX: hl.constexpr, SHUFFLE: hl.constexpr,
-    STEADY: hl.constexpr
+    q, q_strides, kv, kv_scale, kv_indptr, o, o_strides, attend_spans, attend_spans_strides,
+    attend_sum, attend_max, attend_sum_2, scale, B, N, L: hl.constexpr, H: hl.constexpr,
+    D: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_HD: hl.constexpr, BLOCK_R: hl.constexpr,
+    BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr, DOT: hl.constexpr, FP8: hl.constexpr,
+    INDEX: hl.constexpr, SHUFFLE: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            q.stride(0), q.stride(1), q.stride(2), kv.stride(0), kv.stride(1), kv.stride(2),
-            kv_scale.stride(0), kv_indptr.stride(0), o.stride(0), o.stride(1), o.stride(2),
-            attend_sum.stride(0), attend_sum.stride(1), attend_sum.stride(2), attend_sum.stride(3),
-            attend_max.stride(0), attend_max.stride(1), attend_max.stride(2),
-            attend_sum_2.stride(0), attend_sum_2.stride(1), attend_sum_2.stride(2)
+            q.stride(0), kv.stride(0), kv.stride(1), kv.stride(2), kv_scale.stride(0),
+            kv_indptr.stride(0), o.stride(0), attend_spans.stride(0), attend_sum.stride(1),
+            attend_sum.stride(2), attend_max.stride(1), attend_sum_2.stride(1)
         ))
-    for b_tile, hd, part_tile in hl.tile([B, H, SPLIT_T], block_size=[1, BLOCK_HD, 1]):
-        b = b_tile.begin
+    for part_tile, hd in hl.tile([B * (SPLIT_T + 1), H], block_size=[1, BLOCK_HD]):
         part = part_tile.begin
-        kv_indptr_value = kv_indptr[b]
-        kv_indptr_value_2 = kv_indptr[b + 1]
-        c = hl.arange(512)
-        in_kv = c < D
-        q_tile = hl.load(q, [b, hd, c], extra_mask=in_kv[None, :])
-        r = L + hl.arange(BLOCK_R)
-        r_ok = (r < D) | (max(D - L, 0) == BLOCK_R)
-        q_tile_2 = hl.load(q, [b, hd, r], extra_mask=r_ok[None, :])
-        kv_scale_value = kv_scale[0]
-        max_t = hl.full([hd], float("-inf"), torch.float32)
-        attend_sum_tile = hl.zeros([512, hd], torch.float32)
-        sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
-        share = (
+        index = (SPLIT_T + 1) * 128
+        index_2 = part // index * 128
+        member = hl.arange(128)
+        members = index_2 + member
+        index_3 = members + 1
+        kv_indptr_tile = hl.load(kv_indptr, [index_3], extra_mask=index_3 < B + 1)
+        kv_indptr_tile_2 = hl.load(kv_indptr, [members], extra_mask=members < B + 1)
+        mask = members < B
+        index_4 = torch.minimum(
+            torch.maximum(
+                kv_indptr_tile.to(torch.int64) - kv_indptr_tile_2.to(torch.int64),
+                hl.zeros([], torch.int32)
+            )
+            - 1,
+            hl.full([], 2146435072, torch.int32)
+        ).to(INDEX)
+        index_5 = torch.minimum(
+            torch.maximum(index_4, hl.zeros([], torch.int32)) // BLOCK_T + 1,
+            hl.full([], 2097152, torch.int32)
+        )
+        index_6 = min(B - index_2, 128)
+        steps = torch.maximum(
             (
-                torch.maximum(
-                    kv_indptr_value_2.to(torch.int64) - kv_indptr_value, hl.zeros([], torch.int32)
-                )
-                + (SPLIT_T * BLOCK_T)
+                torch.sum(torch.where(mask, index_5, 0), 0).to(INDEX)
+                + hl.full([], max(index_6 * SPLIT_T, 1), INDEX)
                 - 1
             )
-            // (SPLIT_T * BLOCK_T)
-            * BLOCK_T
+            // hl.full([], max(index_6 * SPLIT_T, 1), INDEX),
+            hl.full([], 1, torch.int32)
         )
-        t_first = kv_indptr_value + hl.full([], part, INDEX) * share
-        t_end = torch.minimum(t_first + share, kv_indptr_value_2).to(INDEX)
-        index = torch.maximum(
-            torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
+        slots = torch.where(
+            mask,
+            torch.minimum(
+                torch.maximum((index_5 + steps - 1) // steps, hl.full([], 1, torch.int32)),
+                hl.full([], index, INDEX)
+            ),
+            0
         )
-        max_c = torch.amax(torch.abs(q_tile.to(torch.float32)), 1)
-        value = torch.where((max_c > 1e-30) & (DOT_SCORE == "fp8"), max_c / 240.0, 1.0)
-        value_2 = q_tile.to(torch.float32) * (1.0 / value)[:, None]
-        max_r = torch.amax(
-            torch.where(r_ok[None, :], torch.abs(q_tile_2.to(torch.float32)), float("-inf")), 1
-        )
-        value_3 = torch.where((max_r > 1e-30) & (DOT_SCORE == "fp8"), max_r / 240.0, 1.0)
-        value_4 = torch.where(
-            r_ok[None, :], q_tile_2.to(torch.float32) * (1.0 / value_3)[:, None], 0.0
-        )
-        t_start_first = t_first
-        for t_start_step in hl.grid(
-            0,
-            torch.maximum(
-                t_end.to(torch.int64) - t_start_first, hl.zeros([], torch.int64)
-            ).to(INDEX),
-            BLOCK_T
-        ):
-            t_step = t_start_step + hl.arange(BLOCK_T)
-            t = t_start_first + t_step.to(torch.int64)
-            in_kv_2 = (t >= 0) & (t < index)
-            kv_tile = hl.load(kv, [t.to(INDEX), 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
-            kv_tile_2 = hl.load(
-                kv, [t.to(INDEX), 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None]
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        index_7 = part % index
+        passed = ends <= index_7
+        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+        if members_passed < hl.full([], index_6, INDEX):
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index_2, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
             )
-            t_ok = t < t_end
-            value_5 = (
-                _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
+            index_8 = b + 1
+            kv_indptr_value = hl.load(
+                kv_indptr, [index_8], extra_mask=index_8 < hl.full([], B + 1, INDEX)
             )
-            score = (
-                _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :]
-                + value_5
+            kv_indptr_value_2 = kv_indptr[b]
+            c = hl.arange(512)
+            hd_ok = (hl.tile_index(hd) < H) | (H % BLOCK_HD == 0)
+            in_attend_spans = b < hl.full([], B, INDEX)
+            in_kv = c < D
+            q_tile = hl.load(
+                q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
+                extra_mask=hd_ok[:, None] & in_attend_spans & in_kv[None, :]
             )
-            masked = torch.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
-            new_max = torch.maximum(max_t, torch.amax(masked, 0))
-            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
-            weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
-            max_t = new_max
-            attend_sum_tile = _shuffled_dot(
-                kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
+            r = L + hl.arange(BLOCK_R)
+            r_ok = (r < D) | (max(D - L, 0) == BLOCK_R)
+            q_tile_2 = hl.load(
+                q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], r[None, :]))],
+                extra_mask=hd_ok[:, None] & r_ok[None, :] & in_attend_spans
             )
-            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-        sum_t = torch.sum(sum_t_terms, 0)
-        hl.store(
-            attend_sum, [b, hd, part, c], attend_sum_tile.T,
-            extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
-        )
-        hl.store(attend_max, [b, hd, part], max_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool))
-        hl.store(
-            attend_sum_2, [b, hd, part], sum_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
-        )
-        o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
-        hl.store(
-            o, [b, hd, c], o_tile.to(torch.bfloat16).T,
-            extra_mask=hl.full([], SPLIT_T == 1, torch.bool)
-        )
+            kv_scale_value = kv_scale[0]
+            place = torch.maximum(
+                hl.full([], index_7, INDEX)
+                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            hl.store(
+                attend_spans, [hl.zeros([hd], INDEX) + _offset(attend_spans_strides, (b, 0))],
+                hl.full([], part, INDEX) - place, extra_mask=hd_ok & in_attend_spans
+            )
+            index_9 = torch.minimum(
+                torch.maximum(
+                    kv_indptr_value.to(torch.int64) - kv_indptr_value_2, hl.zeros([], torch.int32)
+                )
+                - 1,
+                hl.full([], 2146435072, torch.int32)
+            ).to(INDEX)
+            last_tile = torch.maximum(index_9, hl.zeros([], torch.int32)) // BLOCK_T
+            parts = torch.minimum(
+                torch.maximum(
+                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
+                    // steps,
+                    hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            )
+            hl.store(
+                attend_spans, [hl.zeros([hd], INDEX) + _offset(attend_spans_strides, (b, 1))],
+                parts, extra_mask=hd_ok & in_attend_spans
+            )
+            max_t = hl.full([hd], float("-inf"), torch.float32)
+            attend_sum_tile = hl.zeros([512, hd], torch.float32)
+            sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
+            share = (last_tile // parts + 1).to(torch.int64) * BLOCK_T
+            index_10 = kv_indptr_value_2 + place * share
+            t_first = torch.minimum(index_10, kv_indptr_value).to(INDEX)
+            t_end = torch.minimum(index_10 + share, kv_indptr_value).to(INDEX)
+            index_11 = torch.maximum(
+                torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
+            )
+            max_c = torch.amax(torch.abs(q_tile.to(torch.float32)), 1)
+            value = torch.where((max_c > 1e-30) & (DOT_SCORE == "fp8"), max_c / 240.0, 1.0)
+            value_2 = q_tile.to(torch.float32) * (1.0 / value)[:, None]
+            max_r = torch.amax(
+                torch.where(r_ok[None, :], torch.abs(q_tile_2.to(torch.float32)), float("-inf")), 1
+            )
+            value_3 = torch.where((max_r > 1e-30) & (DOT_SCORE == "fp8"), max_r / 240.0, 1.0)
+            value_4 = torch.where(
+                r_ok[None, :], q_tile_2.to(torch.float32) * (1.0 / value_3)[:, None], 0.0
+            )
+            for t_start_past in hl.grid(
+                0, torch.maximum(t_end.to(INDEX), t_first.to(INDEX)) - t_first.to(INDEX), BLOCK_T
+            ):
+                t_past = t_start_past + hl.arange(BLOCK_T)
+                t = t_first.to(INDEX) + t_past
+                in_kv_2 = (t >= 0) & (t < index_11)
+                kv_tile = hl.load(kv, [t, 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
+                kv_tile_2 = hl.load(kv, [t, 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None])
+                t_ok = t - t_end < 0
+                value_5 = (
+                    _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
+                )
+                score = (
+                    _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :]
+                    + value_5
+                )
+                masked = torch.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
+                new_max = torch.maximum(max_t, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
+                weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
+                max_t = new_max
+                attend_sum_tile = _shuffled_dot(
+                    kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
+                )
+                sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+            sum_t = torch.sum(sum_t_terms, 0)
+            mask_2 = parts > 1
+            hl.store(attend_sum, [hd, part, c], attend_sum_tile.T, extra_mask=mask_2)
+            hl.store(attend_max, [hd, part], max_t, extra_mask=mask_2)
+            hl.store(attend_sum_2, [hd, part], sum_t, extra_mask=mask_2)
+            o_tile = (
+                attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
+            )
+            hl.store(
+                o, [_offset(o_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
+                o_tile.to(torch.bfloat16).T,
+                extra_mask=hd_ok[:, None] & in_attend_spans & (parts == 1)
+            )
 
 
 # Merges the parts.
 def _attend_kernel(
-    kv_scale, o, attend_sum, attend_max, attend_sum_2, B, L: hl.constexpr, H: hl.constexpr,
-    SPLIT_T: hl.constexpr, BLOCK_C: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+    kv_scale, o, attend_spans, attend_sum, attend_max, attend_sum_2, B, L: hl.constexpr,
+    H: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_C: hl.constexpr, BLOCK_PART: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            kv_scale.stride(0), o.stride(0), o.stride(1), o.stride(2), attend_sum.stride(0),
-            attend_sum.stride(1), attend_sum.stride(2), attend_sum.stride(3), attend_max.stride(0),
-            attend_max.stride(1), attend_max.stride(2), attend_sum_2.stride(0),
-            attend_sum_2.stride(1), attend_sum_2.stride(2)
+            kv_scale.stride(0), o.stride(0), o.stride(1), o.stride(2), attend_spans.stride(0),
+            attend_spans.stride(1), attend_sum.stride(1), attend_sum.stride(2),
+            attend_max.stride(1), attend_sum_2.stride(1)
         ))
     for b_tile, hd_tile, c in hl.tile([B, H, L], block_size=[1, 1, BLOCK_C]):
         b = b_tile.begin
         hd = hd_tile.begin
-        max_part = hl.full([], float("-inf"), torch.float32)
-        sum_part = hl.zeros([c], torch.float32)
-        sum_part_2 = hl.zeros([], torch.float32)
-        mask = SPLIT_T % BLOCK_PART == 0
-        for part in hl.tile(SPLIT_T, block_size=BLOCK_PART):
-            part_ok = (hl.tile_index(part) < SPLIT_T) | mask
-            attend_max_tile = attend_max[b, hd, part]
-            masked = torch.where(part_ok, attend_max_tile, float("-inf"))
-            new_max = torch.maximum(max_part, torch.amax(masked, 0))
-            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
-            weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
-            new_max_part = new_max
-            max_part = new_max_part
-            attend_sum_tile = attend_sum[b, hd, part, c]
-            sum_part = (
-                sum_part * rescale
-                + torch.sum(
-                    torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0
+        attend_spans_value = attend_spans[b, 1]
+        if attend_spans_value > 1:
+            max_part = hl.full([], float("-inf"), torch.float32)
+            sum_part = hl.zeros([c], torch.float32)
+            sum_part_2 = hl.zeros([], torch.float32)
+            attend_spans_value_2 = attend_spans[b, 0]
+            index = hl.full([], B, INDEX) * (SPLIT_T + 1)
+            for part in hl.tile(attend_spans_value, block_size=BLOCK_PART):
+                part_ok = hl.tile_index(part) < attend_spans_value
+                index_2 = attend_spans_value_2.to(INDEX) + hl.tile_index(part)
+                in_attend_max = (index_2 >= 0) & (index_2 < index)
+                attend_max_tile = hl.load(
+                    attend_max, [hd, index_2], extra_mask=part_ok & in_attend_max
                 )
-            )
-            attend_sum_2_tile = attend_sum_2[b, hd, part]
-            sum_part_2 = (
-                sum_part_2 * rescale
-                + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
-            )
-        o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2) * kv_scale[0]
-        o[b, hd, c] = o_tile.to(torch.bfloat16)
+                masked = torch.where(part_ok, attend_max_tile, float("-inf"))
+                new_max = torch.maximum(max_part, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
+                weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
+                new_max_part = new_max
+                max_part = new_max_part
+                attend_sum_tile = hl.load(
+                    attend_sum, [hd, index_2, c],
+                    extra_mask=part_ok[:, None] & in_attend_max[:, None]
+                )
+                sum_part = (
+                    sum_part * rescale
+                    + torch.sum(
+                        torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0),
+                        0
+                    )
+                )
+                attend_sum_2_tile = hl.load(
+                    attend_sum_2, [hd, index_2], extra_mask=part_ok & in_attend_max
+                )
+                sum_part_2 = (
+                    sum_part_2 * rescale
+                    + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
+                )
+            o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2) * kv_scale[0]
+            o[b, hd, c] = o_tile.to(torch.bfloat16)
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -217,12 +299,18 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
             {
                 "L": L, "H": H, "D": D, "SPLIT_T": SPLIT_T, "BLOCK_HD": BLOCK_HD,
                 "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
-                "FP8": _gpu.fp8, "SHUFFLE": _has(_gpu, "slow_fp8_transpose")
+                "FP8": _gpu.fp8, "SHUFFLE": _has(_gpu, "slow_fp8_transpose"),
+                "_reach": max(
+                    SPLIT_T * B * 128 + B * 128 + 129,
+                    SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
+                    SPLIT_T * 128 + SPLIT_T * B + B + 128
+                )
             },
             modes=(DOT_SCORE, DOT),
-            programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,
+            programs=B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD),
             held=BLOCK_HD * BLOCK_T + BLOCK_HD * BLOCK_T + BLOCK_HD * 512,
             dots=((BLOCK_T, BLOCK_HD), (512, BLOCK_HD)),
+            plain=128,
             staged=BLOCK_T * 512 * 1 + BLOCK_T * BLOCK_R * 1,
         )
 
@@ -237,11 +325,12 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
         ("split t", N)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,))
+        _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((1,)), _Layout((1,)),
+        _Layout((1,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, rank=3,
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, rank=2,
         steady="STEADY", index="INDEX"
     )
 
@@ -249,7 +338,15 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
 def _attend_parts_resize(_gpu, _config, L, B, H, D, N):
     BLOCK_HD = _config["tile hd"]
     SPLIT_T = _config["split t"]
-    return B * _cdiv(H, BLOCK_HD) * SPLIT_T, (B, N), 0, ()
+    return (
+        B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD), (B, N),
+        max(
+            SPLIT_T * B * 128 + B * 128 + 129,
+            SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
+            SPLIT_T * 128 + SPLIT_T * B + B + 128
+        ),
+        ()
+    )
 
 
 def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
@@ -257,26 +354,32 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
         BLOCK_PART = _config["tile part"]
         BLOCK_C = _config["tile c"]
         return _Shape(
-            {"L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART},
-            programs=B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0,
+            {
+                "L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART,
+                "_reach": SPLIT_T * B * 2 + B * 2
+            },
+            programs=B * H * _cdiv(L, BLOCK_C),
             plain=BLOCK_PART * BLOCK_C,
         )
 
     _tiles = {
-        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
+        "tile part": _Tile("loop", None, 2, 8192),
         "tile c": _Tile("grid", L, 2, 1024, wide=True),
     }
     _pins = _record.get("attend", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
-    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (
+        _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((1,)), _Layout((1,)), _Layout((1,))
+    )
     return _Launch(
-        _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=3, steady="STEADY"
+        _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=3, steady="STEADY",
+        index="INDEX"
     )
 
 
 def _attend_resize(_gpu, _config, L, B, H, D, N, SPLIT_T):
     BLOCK_C = _config["tile c"]
-    return B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0, (B,), 0, ()
+    return B * H * _cdiv(L, BLOCK_C), (B,), SPLIT_T * B * 2 + B * 2, ()
 
 
 def _plan(_device, _gpu, L, H, D, B, N):
@@ -336,17 +439,23 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     def _run(q, kv, kv_scale, kv_indptr, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = _allocate("o", (B, H, L), torch.bfloat16, _device, False)
-        attend_sum = _allocate("attend_sum", (B, H, SPLIT_T, L), torch.float32, _device, False)
-        attend_max = _allocate("attend_max", (B, H, SPLIT_T), torch.float32, _device, False)
-        attend_sum_2 = _allocate("attend_sum_2", (B, H, SPLIT_T), torch.float32, _device, False)
+        attend_spans = _allocate("attend_spans", (B, 2), torch.int32, _device, False)
+        attend_sum = _allocate(
+            "attend_sum", (H, B * (SPLIT_T + 1), L), torch.float32, _device, False
+        )
+        attend_max = _allocate("attend_max", (H, B * (SPLIT_T + 1)), torch.float32, _device, False)
+        attend_sum_2 = _allocate(
+            "attend_sum_2", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
+        )
         if _checkers and _can_wait(_device):
             attend_strays = _blank_report(2, _device)
             _checkers["check_attend"]((kv_indptr, attend_strays), ())
             _raise_strays(attend_strays, ((20, "kv", 0, N), (20, "kv", 0, N)))
         _launches["attend_parts"](
-            (q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2), (scale,)
+            (q, kv, kv_scale, kv_indptr, o, attend_spans, attend_sum, attend_max, attend_sum_2),
+            (scale,)
         )
-        _launches["attend"]((kv_scale, o, attend_sum, attend_max, attend_sum_2), ())
+        _launches["attend"]((kv_scale, o, attend_spans, attend_sum, attend_max, attend_sum_2), ())
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1700,16 +1809,14 @@ def _check_attend_kernel(
         kv_indptr_value_2 = kv_indptr[b + 1]
         max_t = hl.full([], -9223372036854775808, torch.int64)
         max_t_2 = hl.full([], -9223372036854775808, torch.int64)
-        t_start_first = kv_indptr_value.to(torch.int64)
-        for t_step in hl.tile(
-            torch.maximum(
-                kv_indptr_value_2.to(torch.int64) - t_start_first, hl.zeros([], torch.int64)
-            ).to(INDEX),
+        for t_past in hl.tile(
+            torch.maximum(kv_indptr_value_2.to(INDEX), kv_indptr_value.to(INDEX))
+            - kv_indptr_value.to(INDEX),
             block_size=BLOCK_T
         ):
-            t = t_start_first + hl.tile_index(t_step).to(torch.int64)
-            t_ok = t < kv_indptr_value_2
-            index = torch.where((t < 0) | (t >= N), t, -9223372036854775808)
+            t = kv_indptr_value.to(INDEX) + hl.tile_index(t_past)
+            t_ok = t - kv_indptr_value_2 < 0
+            index = torch.where((t < 0) | (t >= N), t.to(torch.int64), -9223372036854775808)
             max_t = torch.maximum(
                 max_t, torch.amax(torch.where(t_ok, index, -9223372036854775808), 0)
             ).to(torch.int64)
@@ -1724,24 +1831,20 @@ def _check_attend_kernel(
                     0
                 )
             ).to(torch.int64)
-        t_start_first_2 = kv_indptr_value.to(torch.int64)
-        for t_step_2 in hl.tile(
-            torch.maximum(
-                kv_indptr_value_2.to(torch.int64) - t_start_first_2, hl.zeros([], torch.int64)
-            ).to(INDEX),
+        for t_past_2 in hl.tile(
+            torch.maximum(kv_indptr_value_2.to(INDEX), kv_indptr_value.to(INDEX))
+            - kv_indptr_value.to(INDEX),
             block_size=BLOCK_T
         ):
-            t_2 = t_start_first_2 + hl.tile_index(t_step_2).to(torch.int64)
-            t_ok_2 = t_2 < kv_indptr_value_2
-            masked = torch.where(
-                t_ok_2,
-                torch.maximum(
-                    max_t, torch.where((t_2 < 0) | (t_2 >= N), t_2, -9223372036854775808)
-                ),
-                -9223372036854775808
+            t_2 = kv_indptr_value.to(INDEX) + hl.tile_index(t_past_2)
+            t_ok_2 = t_2 - kv_indptr_value_2 < 0
+            index_2 = torch.maximum(
+                max_t,
+                torch.where((t_2 < 0) | (t_2 >= N), t_2.to(torch.int64), -9223372036854775808)
             )
             attend_strays_tile = torch.maximum(
-                attend_strays_tile, torch.amax(masked, 0)
+                attend_strays_tile,
+                torch.amax(torch.where(t_ok_2, index_2, -9223372036854775808), 0)
             ).to(torch.int64)
         hd_ok = (hl.tile_index(hd) < H) | (H % BLOCK_HD == 0)
         hl.store(
@@ -1764,7 +1867,7 @@ def _check_attend_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
         return _Shape(
             {
                 "L": L, "H": H, "D": D, "BLOCK_HD": BLOCK_HD, "BLOCK_T": BLOCK_T,
-                "_reach": max(max(max(B, H), N), D)
+                "_reach": max(B, H, N, D)
             },
             programs=B * _cdiv(H, BLOCK_HD),
             plain=max(BLOCK_T, BLOCK_HD),

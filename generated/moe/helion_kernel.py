@@ -158,7 +158,7 @@ def _expert_up_kernel(
             masked = torch.where(
                 owner_ok,
                 (
-                    (expert_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                    ((expert_starts_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
                 ).to(torch.int32),
                 0
             )
@@ -168,7 +168,7 @@ def _expert_up_kernel(
         expert_starts_value = hl.load(expert_starts, [e.to(INDEX)], extra_mask=in_expert_starts)
         first_row = (
             expert_starts_value
-            + (hl.full([], slot, INDEX) - (expert_starts_value // BLOCK_M + e)) * BLOCK_M
+            + (hl.full([], slot, INDEX) - ((expert_starts_value + 0) // BLOCK_M + e)) * BLOCK_M
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
@@ -263,7 +263,7 @@ def _expert_down_kernel(
             masked = torch.where(
                 owner_ok,
                 (
-                    (expert_starts_tile // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                    ((expert_starts_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
                 ).to(torch.int32),
                 0
             )
@@ -273,7 +273,7 @@ def _expert_down_kernel(
         expert_starts_value = hl.load(expert_starts, [e.to(INDEX)], extra_mask=in_expert_starts)
         first_row = (
             expert_starts_value
-            + (hl.full([], slot, INDEX) - (expert_starts_value // BLOCK_M + e)) * BLOCK_M
+            + (hl.full([], slot, INDEX) - ((expert_starts_value + 0) // BLOCK_M + e)) * BLOCK_M
         )
         end_row = torch.minimum(
             first_row + BLOCK_M,
@@ -511,11 +511,8 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
                 "_reach": max(
-                    max(
-                        _cdiv(M * 4, BLOCK_M) + E,
-                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-                    ),
-                    M * 8
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
             modes=(DOT,),
@@ -552,11 +549,8 @@ def _expert_up_resize(_gpu, _config, TOP, M, D, E, F, S):
     return (
         (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
         max(
-            max(
-                _cdiv(M * 4, BLOCK_M) + E,
-                _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-            ),
-            M * 8
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
         ),
         ()
     )
@@ -574,11 +568,8 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
                 "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
                 "_reach": max(
-                    max(
-                        _cdiv(M * 4, BLOCK_M) + E,
-                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-                    ),
-                    M * 8
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
             modes=(DOT,),
@@ -615,11 +606,8 @@ def _expert_down_resize(_gpu, _config, TOP, M, D, E, F, S):
     return (
         (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
         max(
-            max(
-                _cdiv(M * 4, BLOCK_M) + E,
-                _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-            ),
-            M * 8
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
         ),
         ()
     )

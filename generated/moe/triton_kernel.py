@@ -558,11 +558,8 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
                 "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
                 "_reach": max(
-                    max(
-                        _cdiv(M * 4, BLOCK_M) + E,
-                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-                    ),
-                    M * 8
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
             modes=(DOT,),
@@ -600,11 +597,8 @@ def _expert_up_resize(_gpu, _config, TOP, M, D, E, F, S):
     return (
         (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
         max(
-            max(
-                _cdiv(M * 4, BLOCK_M) + E,
-                _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-            ),
-            M * 8
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
         ),
         ()
     )
@@ -623,11 +617,8 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
                 "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
                 "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
                 "_reach": max(
-                    max(
-                        _cdiv(M * 4, BLOCK_M) + E,
-                        _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-                    ),
-                    M * 8
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
                 )
             },
             modes=(DOT,),
@@ -665,11 +656,8 @@ def _expert_down_resize(_gpu, _config, TOP, M, D, E, F, S):
     return (
         (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
         max(
-            max(
-                _cdiv(M * 4, BLOCK_M) + E,
-                _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M
-            ),
-            M * 8
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
         ),
         ()
     )

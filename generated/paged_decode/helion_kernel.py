@@ -19,161 +19,239 @@ import triton
 
 
 def _attend_parts_kernel(
-    q, q_strides, k_cache, k_cache_strides, v_cache, v_cache_strides, pages, lengths, o, o_strides,
-    attend_sum, attend_max, attend_sum_2, scale, B, P, W, H: hl.constexpr, D: hl.constexpr,
-    S: hl.constexpr, KH: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_G: hl.constexpr, BLOCK_T: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    q, q_strides, k_cache, k_cache_strides, v_cache, v_cache_strides, pages, pages_strides, lengths,
+    o, o_strides, attend_spans, attend_spans_strides, attend_sum, attend_max, attend_sum_2, scale,
+    B, P, W, H: hl.constexpr, D: hl.constexpr, S: hl.constexpr, KH: hl.constexpr,
+    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_G: hl.constexpr, BLOCK_T: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            q.stride(0), k_cache.stride(0), v_cache.stride(0), pages.stride(1), lengths.stride(0),
-            o.stride(0), attend_sum.stride(0), attend_sum.stride(1), attend_sum.stride(2),
-            attend_sum.stride(3), attend_sum.stride(4), attend_max.stride(0), attend_max.stride(1),
-            attend_max.stride(2), attend_max.stride(3), attend_sum_2.stride(0),
-            attend_sum_2.stride(1), attend_sum_2.stride(2), attend_sum_2.stride(3)
+            q.stride(0), k_cache.stride(0), v_cache.stride(0), pages.stride(0), lengths.stride(0),
+            o.stride(0), attend_spans.stride(0), attend_sum.stride(2), attend_sum.stride(3),
+            attend_max.stride(2), attend_sum_2.stride(2)
         ))
-    for b_tile, kh_tile, g, part_tile in hl.tile(
-        [B, KH, H // KH, SPLIT_T], block_size=[1, 1, BLOCK_G, 1]
+    for part_tile, kh_tile, g in hl.tile(
+        [B * (SPLIT_T + 1), KH, H // KH], block_size=[1, 1, BLOCK_G]
     ):
-        b = b_tile.begin
-        kh = kh_tile.begin
         part = part_tile.begin
-        lengths_value = lengths[b]
-        hd = kh * (H // KH) + hl.tile_index(g)
-        d = hl.arange(BLOCK_D)
-        g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
-        d_ok = (d < D) | (D == BLOCK_D)
-        in_q = hd < H
-        q_tile = hl.load(
-            q, [_offset(q_strides, (b, hd[:, None], d[None, :]))],
-            extra_mask=g_ok[:, None] & d_ok[None, :] & in_q[:, None]
+        kh = kh_tile.begin
+        index = (SPLIT_T + 1) * 128
+        index_2 = part // index * 128
+        member = hl.arange(128)
+        members = index_2 + member
+        mask = members < B
+        lengths_tile = hl.load(lengths, [members], extra_mask=mask)
+        index_3 = (
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(lengths_tile, hl.zeros([], torch.int32)) - 1,
+                    hl.full([], 2146435072, torch.int32)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            // BLOCK_T
         )
-        max_t = hl.full([g], float("-inf"), torch.float32)
-        attend_sum_tile = hl.zeros([BLOCK_D, g], torch.float32)
-        sum_t_terms = hl.zeros([BLOCK_T, g], torch.float32)
-        index = torch.maximum(lengths_value, hl.zeros([], torch.int32))
-        share = (
+        index_4 = torch.minimum(index_3 + 1, hl.full([], 2097152, torch.int32))
+        index_5 = min(B - index_2, 128)
+        steps = torch.maximum(
             (
-                (index.to(torch.int64) + (SPLIT_T * BLOCK_T) - 1) // (SPLIT_T * BLOCK_T)
-            ).to(INDEX).to(torch.int64)
-            * BLOCK_T
-        )
-        index_2 = hl.full([], part, INDEX) * share
-        t_end = torch.minimum(index_2 + share, lengths_value).to(INDEX)
-        for t_start in hl.grid(torch.minimum(index_2, index).to(INDEX), t_end, BLOCK_T):
-            t = t_start + hl.arange(BLOCK_T)
-            index_3 = t * min(S, 1) // max(S, 1)
-            t_ok = t < t_end
-            page = hl.load(pages, [b, index_3], extra_mask=t_ok & (index_3 < W))
-            index_4 = t % max(S, 1)
-            in_k_cache = (page >= 0) & (page.to(INDEX) < P)
-            in_k_cache_2 = index_4 < S
-            k_cache_tile = hl.load(
-                k_cache,
-                [
-                    _offset(
-                        k_cache_strides, (page.to(INDEX)[:, None], index_4[:, None], kh, d[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & d_ok[None, :]
-                & in_k_cache[:, None]
-                & in_k_cache_2[:, None]
+                torch.sum(torch.where(mask, index_4, 0), 0).to(INDEX)
+                + hl.full([], max(index_5 * SPLIT_T, 1), INDEX)
+                - 1
             )
-            v_cache_tile = hl.load(
-                v_cache,
-                [
-                    _offset(
-                        v_cache_strides, (page.to(INDEX)[:, None], index_4[:, None], kh, d[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None]
-                & d_ok[None, :]
-                & in_k_cache[:, None]
-                & in_k_cache_2[:, None]
+            // hl.full([], max(index_5 * SPLIT_T, 1), INDEX),
+            hl.full([], 1, torch.int32)
+        )
+        slots = torch.where(
+            mask,
+            torch.minimum(
+                torch.maximum(
+                    (index_4.to(INDEX) + steps - 1) // steps, hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            ),
+            0
+        )
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        index_6 = part % index
+        passed = ends <= index_6
+        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+        if members_passed < hl.full([], index_5, INDEX):
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index_2, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
             )
-            masked = torch.where(
-                t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
-                float("-inf")
+            in_attend_spans = b < hl.full([], B, INDEX)
+            lengths_value = hl.load(lengths, [b], extra_mask=in_attend_spans)
+            hd = kh * (H // KH) + hl.tile_index(g)
+            d = hl.arange(BLOCK_D)
+            g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
+            d_ok = (d < D) | (D == BLOCK_D)
+            in_q = hd < H
+            q_tile = hl.load(
+                q, [_offset(q_strides, (b, hd[:, None], d[None, :]))],
+                extra_mask=g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None]
             )
-            new_max = torch.maximum(max_t, torch.amax(masked, 0))
-            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
-            weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
-            max_t = new_max
-            attend_sum_tile = _dot(
-                v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
+            place = torch.maximum(
+                hl.full([], index_6, INDEX)
+                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
             )
-            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-        sum_t = torch.sum(sum_t_terms, 0)
-        hl.store(
-            attend_sum, [b, kh, g, part, d], attend_sum_tile.T,
-            extra_mask=d_ok[None, :] & hl.full([], SPLIT_T > 1, torch.bool)
-        )
-        hl.store(
-            attend_max, [b, kh, g, part], max_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
-        )
-        hl.store(
-            attend_sum_2, [b, kh, g, part], sum_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
-        )
-        o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
-        hl.store(
-            o, [_offset(o_strides, (b, hd[:, None], d[None, :]))], o_tile.to(X).T,
-            extra_mask=g_ok[:, None]
-            & d_ok[None, :]
-            & in_q[:, None]
-            & hl.full([], SPLIT_T == 1, torch.bool)
-        )
+            hl.store(
+                attend_spans, [hl.zeros([g], INDEX) + _offset(attend_spans_strides, (b, 0))],
+                hl.full([], part, INDEX) - place, extra_mask=g_ok & in_attend_spans
+            )
+            index_7 = torch.maximum(lengths_value, hl.zeros([], torch.int32))
+            last_tile = (
+                torch.maximum(
+                    torch.minimum(index_7 - 1, hl.full([], 2146435072, torch.int32)),
+                    hl.zeros([], torch.int32)
+                )
+                // BLOCK_T
+            )
+            parts = torch.minimum(
+                torch.maximum(
+                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
+                    // steps,
+                    hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            )
+            hl.store(
+                attend_spans, [hl.zeros([g], INDEX) + _offset(attend_spans_strides, (b, 1))], parts,
+                extra_mask=g_ok & in_attend_spans
+            )
+            max_t = hl.full([g], float("-inf"), torch.float32)
+            attend_sum_tile = hl.zeros([BLOCK_D, g], torch.float32)
+            sum_t_terms = hl.zeros([BLOCK_T, g], torch.float32)
+            share = (last_tile // parts + 1).to(torch.int64) * BLOCK_T
+            index_8 = place * share
+            t_end = torch.minimum(index_8 + share, lengths_value).to(INDEX)
+            for t_start in hl.grid(torch.minimum(index_8, index_7).to(INDEX), t_end, BLOCK_T):
+                t = t_start + hl.arange(BLOCK_T)
+                index_9 = (t * min(S, 1) + 0) // max(S, 1)
+                t_ok = t < t_end
+                page = hl.load(
+                    pages, [_offset(pages_strides, (b, index_9))],
+                    extra_mask=t_ok & in_attend_spans & ((index_9 >= 0) & (index_9 < W))
+                )
+                index_10 = (t + 0) % max(S, 1)
+                in_k_cache = (page >= 0) & (page.to(INDEX) < P)
+                in_k_cache_2 = (index_10 >= 0) & (index_10 < S)
+                k_cache_tile = hl.load(
+                    k_cache,
+                    [
+                        _offset(
+                            k_cache_strides,
+                            (page.to(INDEX)[:, None], index_10[:, None], kh, d[None, :])
+                        )
+                    ],
+                    extra_mask=t_ok[:, None]
+                    & d_ok[None, :]
+                    & in_k_cache[:, None]
+                    & in_k_cache_2[:, None]
+                )
+                v_cache_tile = hl.load(
+                    v_cache,
+                    [
+                        _offset(
+                            v_cache_strides,
+                            (page.to(INDEX)[:, None], index_10[:, None], kh, d[None, :])
+                        )
+                    ],
+                    extra_mask=t_ok[:, None]
+                    & d_ok[None, :]
+                    & in_k_cache[:, None]
+                    & in_k_cache_2[:, None]
+                )
+                masked = torch.where(
+                    t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
+                    float("-inf")
+                )
+                new_max = torch.maximum(max_t, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
+                weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
+                max_t = new_max
+                attend_sum_tile = _dot(
+                    v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
+                )
+                sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+            sum_t = torch.sum(sum_t_terms, 0)
+            mask_2 = parts > 1
+            hl.store(
+                attend_sum, [kh, g, part, d], attend_sum_tile.T, extra_mask=d_ok[None, :] & mask_2
+            )
+            hl.store(attend_max, [kh, g, part], max_t, extra_mask=mask_2)
+            hl.store(attend_sum_2, [kh, g, part], sum_t, extra_mask=mask_2)
+            o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+            hl.store(
+                o, [_offset(o_strides, (b, hd[:, None], d[None, :]))], o_tile.to(X).T,
+                extra_mask=g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None]
+                & (parts == 1)
+            )
 
 
 # Merges the parts.
 def _attend_kernel(
-    o, attend_sum, attend_max, attend_sum_2, B, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr,
-    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_PART: hl.constexpr, X: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    o, attend_spans, attend_sum, attend_max, attend_sum_2, B, H: hl.constexpr, D: hl.constexpr,
+    KH: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_PART: hl.constexpr,
+    X: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            o.stride(0), o.stride(1), o.stride(2), attend_sum.stride(0), attend_sum.stride(1),
-            attend_sum.stride(2), attend_sum.stride(3), attend_sum.stride(4), attend_max.stride(0),
-            attend_max.stride(1), attend_max.stride(2), attend_max.stride(3),
-            attend_sum_2.stride(0), attend_sum_2.stride(1), attend_sum_2.stride(2),
-            attend_sum_2.stride(3)
+            o.stride(0), o.stride(1), o.stride(2), attend_spans.stride(0), attend_spans.stride(1),
+            attend_sum.stride(2), attend_sum.stride(3), attend_max.stride(2), attend_sum_2.stride(2)
         ))
     for b_tile, kh_tile, g_tile, d in hl.tile([B, KH, H // KH, D], block_size=[1, 1, 1, BLOCK_D]):
         b = b_tile.begin
         kh = kh_tile.begin
         g = g_tile.begin
-        max_part = hl.full([], float("-inf"), torch.float32)
-        sum_part = hl.zeros([d], torch.float32)
-        sum_part_2 = hl.zeros([], torch.float32)
-        mask = SPLIT_T % BLOCK_PART == 0
-        for part in hl.tile(SPLIT_T, block_size=BLOCK_PART):
-            part_ok = (hl.tile_index(part) < SPLIT_T) | mask
-            attend_max_tile = attend_max[b, kh, g, part]
-            masked = torch.where(part_ok, attend_max_tile, float("-inf"))
-            new_max = torch.maximum(max_part, torch.amax(masked, 0))
-            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
-            weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
-            new_max_part = new_max
-            max_part = new_max_part
-            attend_sum_tile = attend_sum[b, kh, g, part, d]
-            sum_part = (
-                sum_part * rescale
-                + torch.sum(
-                    torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0
+        attend_spans_value = attend_spans[b, 1]
+        if attend_spans_value > 1:
+            max_part = hl.full([], float("-inf"), torch.float32)
+            sum_part = hl.zeros([d], torch.float32)
+            sum_part_2 = hl.zeros([], torch.float32)
+            attend_spans_value_2 = attend_spans[b, 0]
+            index = hl.full([], B, INDEX) * (SPLIT_T + 1)
+            for part in hl.tile(attend_spans_value, block_size=BLOCK_PART):
+                part_ok = hl.tile_index(part) < attend_spans_value
+                index_2 = attend_spans_value_2.to(INDEX) + hl.tile_index(part)
+                in_attend_max = (index_2 >= 0) & (index_2 < index)
+                attend_max_tile = hl.load(
+                    attend_max, [kh, g, index_2], extra_mask=part_ok & in_attend_max
                 )
-            )
-            attend_sum_2_tile = attend_sum_2[b, kh, g, part]
-            sum_part_2 = (
-                sum_part_2 * rescale
-                + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
-            )
-        o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2)
-        hd = kh * (H // KH) + g
-        hl.store(o, [b, hd, d], o_tile.to(X), extra_mask=hl.full([], hd, INDEX) < H)
+                masked = torch.where(part_ok, attend_max_tile, float("-inf"))
+                new_max = torch.maximum(max_part, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
+                weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
+                new_max_part = new_max
+                max_part = new_max_part
+                attend_sum_tile = hl.load(
+                    attend_sum, [kh, g, index_2, d],
+                    extra_mask=part_ok[:, None] & in_attend_max[:, None]
+                )
+                sum_part = (
+                    sum_part * rescale
+                    + torch.sum(
+                        torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0),
+                        0
+                    )
+                )
+                attend_sum_2_tile = hl.load(
+                    attend_sum_2, [kh, g, index_2], extra_mask=part_ok & in_attend_max
+                )
+                sum_part_2 = (
+                    sum_part_2 * rescale
+                    + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
+                )
+            o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2)
+            hd = kh * (H // KH) + g
+            hl.store(o, [b, hd, d], o_tile.to(X), extra_mask=hl.full([], hd, INDEX) < H)
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -195,12 +273,18 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT, "_reach": H * KH + H
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
+                "_reach": max(
+                    SPLIT_T * B * 128 + B * 128 + 128,
+                    SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
+                    SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
+                )
             },
             modes=(DOT,),
-            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
+            programs=B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
             held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
             dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
+            plain=128,
             staged=BLOCK_T * BLOCK_D * X.itemsize + BLOCK_T * BLOCK_D * X.itemsize,
         )
 
@@ -215,11 +299,11 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
     )
     _layouts = (
         _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,)),
-        _Layout((0,))
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((2,)), _Layout((2,)), _Layout((2,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts, rank=4,
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts, rank=3,
         steady="STEADY", index="INDEX"
     )
 
@@ -227,7 +311,15 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
 def _attend_parts_resize(_gpu, _config, B, H, D, P, S, KH, W, X):
     BLOCK_G = _config["tile g"]
     SPLIT_T = _config["split t"]
-    return B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T, (B, P, W), H * KH + H, ()
+    return (
+        B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G), (B, P, W),
+        max(
+            SPLIT_T * B * 128 + B * 128 + 128,
+            SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
+            SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
+        ),
+        ()
+    )
 
 
 def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=None):
@@ -237,19 +329,19 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_PART": BLOCK_PART, "X": X, "_reach": H * KH + H
+                "BLOCK_PART": BLOCK_PART, "X": X, "_reach": max(SPLIT_T * B * 2 + B * 2, H * KH + H)
             },
-            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
+            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
             plain=BLOCK_PART * BLOCK_D,
         )
 
     _tiles = {
-        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
+        "tile part": _Tile("loop", None, 2, 8192),
         "tile d": _Tile("grid", D, 2, 1024, wide=True),
     }
     _pins = _record.get("attend", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((2,)), _Layout((2,)), _Layout((2,)))
     return _Launch(
         _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=4, steady="STEADY",
         index="INDEX"
@@ -258,7 +350,10 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
 
 def _attend_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T):
     BLOCK_D = _config["tile d"]
-    return B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0, (B,), H * KH + H, ()
+    return (
+        B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D), (B,), max(SPLIT_T * B * 2 + B * 2, H * KH + H),
+        ()
+    )
 
 
 def _plan(_device, _gpu, H, D, S, KH, X, B, P, W):
@@ -323,14 +418,15 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     def _run(q, k_cache, v_cache, pages, lengths, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = _allocate("o", (B, H, D), X, _device, False)
+        attend_spans = _allocate("attend_spans", (B, 2), torch.int32, _device, False)
         attend_sum = _allocate(
-            "attend_sum", (B, KH, _divide(H, KH), SPLIT_T, D), torch.float32, _device, False
+            "attend_sum", (KH, _divide(H, KH), B * (SPLIT_T + 1), D), torch.float32, _device, False
         )
         attend_max = _allocate(
-            "attend_max", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            "attend_max", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
         )
         attend_sum_2 = _allocate(
-            "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            "attend_sum_2", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
         )
         if _checkers and _can_wait(_device):
             attend_strays = _blank_report(5, _device)
@@ -343,9 +439,13 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
                 )
             )
         _launches["attend_parts"](
-            (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
+            (
+                q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max,
+                attend_sum_2
+            ),
+            (scale,)
         )
-        _launches["attend"]((o, attend_sum, attend_max, attend_sum_2), ())
+        _launches["attend"]((o, attend_spans, attend_sum, attend_max, attend_sum_2), ())
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1793,7 +1893,7 @@ def _check_attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T,
-                "_reach": max(max(max(max(KH, H), D), S), P)
+                "_reach": max(KH, H, D, S, P)
             },
             programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G),
             plain=max(BLOCK_T, BLOCK_G),

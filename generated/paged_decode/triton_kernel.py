@@ -18,110 +18,144 @@ import triton.language as tl
 
 @triton.jit
 def _attend_parts_kernel(
-    q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P, W,
-    H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max, attend_sum_2,
+    scale, B, P, W, H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        P, W, H, D, S, KH = (
-            tl.cast(P, INDEX), tl.cast(W, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
-            tl.cast(S, INDEX), tl.cast(KH, INDEX)
+        B, P, W, H, D, S, KH = (
+            tl.cast(B, INDEX), tl.cast(P, INDEX), tl.cast(W, INDEX), tl.cast(H, INDEX),
+            tl.cast(D, INDEX), tl.cast(S, INDEX), tl.cast(KH, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
-    part = pid % SPLIT_T
-    pid //= SPLIT_T
     g = pid % tl.cdiv(H // KH, BLOCK_G) * BLOCK_G + tl.arange(0, BLOCK_G)
     pid //= tl.cdiv(H // KH, BLOCK_G)
     kh = pid % KH
     pid //= KH
-    b = pid
-    lengths_value = tl.load(_at(lengths, (b,)))
-    hd = kh * (H // KH) + g
-    d = tl.arange(0, BLOCK_D)
-    g_ok = (g < H // KH) | (H // KH % BLOCK_G == 0)
-    d_ok = (d < D) | (D == BLOCK_D)
-    in_q = hd < H
-    q_tile = tl.load(
-        _at(q, (b, hd[:, None], d[None, :])), g_ok[:, None] & d_ok[None, :] & in_q[:, None], 0.0
+    part = pid
+    index = (SPLIT_T + 1) * 128
+    index_2 = part // index * 128
+    member = tl.arange(0, 128)
+    members = index_2 + member
+    mask = members < B
+    lengths_tile = tl.load(_at(lengths, (members,)), mask, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(lengths_tile, 0) - 1, 2146435072), 0) // BLOCK_T + 1,
+        2097152
     )
-    max_t = tl.full((BLOCK_G,), float("-inf"), tl.float32)
-    attend_sum_tile = tl.zeros((BLOCK_D, BLOCK_G), tl.float32)
-    sum_t_terms = tl.zeros((BLOCK_T, BLOCK_G), tl.float32)
-    index = tl.maximum(lengths_value, 0)
-    share = (
-        tl.cast(tl.cast(tl.cdiv(tl.cast(index, tl.int64), SPLIT_T * BLOCK_T), INDEX), tl.int64)
-        * BLOCK_T
+    index_4 = tl.minimum(B - index_2, 128)
+    steps = tl.maximum(
+        tl.cdiv(tl.sum(tl.where(mask, index_3, 0), 0), tl.maximum(index_4 * SPLIT_T, 1)), 1
     )
-    index_2 = part * share
-    t_end = tl.cast(tl.minimum(index_2 + share, lengths_value), INDEX)
-    for t_start in range(tl.cast(tl.minimum(index_2, index), INDEX), t_end, BLOCK_T):
-        t = t_start + tl.arange(0, BLOCK_T)
-        index_3 = t * tl.minimum(S, 1) // tl.maximum(S, 1)
-        t_ok = t < t_end
-        page = tl.load(_at(pages, (b, index_3)), t_ok & (index_3 < W), 0)
-        index_4 = t % tl.maximum(S, 1)
-        in_k_cache = (page >= 0) & (page < P)
-        in_k_cache_2 = index_4 < S
-        k_cache_tile = tl.load(
-            _at(k_cache, (page[:, None], index_4[:, None], kh, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
+    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_3, steps), 1), index), 0)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    index_5 = part % index
+    passed = ends <= index_5
+    members_passed = tl.sum(passed.to(tl.int32), 0)
+    if members_passed < index_4:
+        b = tl.maximum(tl.minimum(index_2 + members_passed, B - 1), 0)
+        in_attend_spans = b < B
+        lengths_value = tl.load(_at(lengths, (b,)), in_attend_spans, 0)
+        hd = kh * (H // KH) + g
+        d = tl.arange(0, BLOCK_D)
+        g_ok = (g < H // KH) | (H // KH % BLOCK_G == 0)
+        d_ok = (d < D) | (D == BLOCK_D)
+        in_q = hd < H
+        q_tile = tl.load(
+            _at(q, (b, hd[:, None], d[None, :])),
+            g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None], 0.0
         )
-        v_cache_tile = tl.load(
-            _at(v_cache, (page[:, None], index_4[:, None], kh, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
+        place = tl.maximum(index_5 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        tl.store(
+            _at(attend_spans, (b, 0)) + tl.zeros((BLOCK_G,), tl.int32), part - place,
+            g_ok & in_attend_spans
         )
-        masked = tl.where(
-            t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
-            float("-inf")
+        index_6 = tl.maximum(lengths_value, 0)
+        last_tile = tl.maximum(tl.minimum(index_6 - 1, 2146435072), 0) // BLOCK_T
+        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
+        tl.store(
+            _at(attend_spans, (b, 1)) + tl.zeros((BLOCK_G,), tl.int32), parts,
+            g_ok & in_attend_spans
         )
-        new_max = tl.maximum(max_t, tl.max(masked, 0))
-        shift = tl.where(new_max == float("-inf"), 0.0, new_max)
-        rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
-        weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
-        max_t = new_max
-        attend_sum_tile = _dot(
-            v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
+        max_t = tl.full((BLOCK_G,), float("-inf"), tl.float32)
+        attend_sum_tile = tl.zeros((BLOCK_D, BLOCK_G), tl.float32)
+        sum_t_terms = tl.zeros((BLOCK_T, BLOCK_G), tl.float32)
+        share = tl.cast(last_tile // parts + 1, tl.int64) * BLOCK_T
+        index_7 = place * share
+        t_end = tl.cast(tl.minimum(index_7 + share, lengths_value), INDEX)
+        for t_start in range(tl.cast(tl.minimum(index_7, index_6), INDEX), t_end, BLOCK_T):
+            t = t_start + tl.arange(0, BLOCK_T)
+            index_8 = _floordiv(t * tl.minimum(S, 1), tl.maximum(S, 1))
+            t_ok = t < t_end
+            page = tl.load(
+                _at(pages, (b, index_8)), t_ok & in_attend_spans & ((index_8 >= 0) & (index_8 < W)),
+                0
+            )
+            index_9 = _mod(t, tl.maximum(S, 1))
+            in_k_cache = (page >= 0) & (page < P)
+            in_k_cache_2 = (index_9 >= 0) & (index_9 < S)
+            k_cache_tile = tl.load(
+                _at(k_cache, (page[:, None], index_9[:, None], kh, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
+            )
+            v_cache_tile = tl.load(
+                _at(v_cache, (page[:, None], index_9[:, None], kh, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
+            )
+            masked = tl.where(
+                t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
+                float("-inf")
+            )
+            new_max = tl.maximum(max_t, tl.max(masked, 0))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
+            weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
+            max_t = new_max
+            attend_sum_tile = _dot(
+                v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
+            )
+            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+        sum_t = tl.sum(sum_t_terms, 0)
+        mask_2 = parts > 1
+        tl.store(
+            _at(attend_sum, (kh, g[:, None], part, d[None, :])), tl.trans(attend_sum_tile),
+            g_ok[:, None] & d_ok[None, :] & mask_2
         )
-        sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-    sum_t = tl.sum(sum_t_terms, 0)
-    tl.store(
-        _at(attend_sum, (b, kh, g[:, None], part, d[None, :])), tl.trans(attend_sum_tile),
-        g_ok[:, None] & d_ok[None, :] & (SPLIT_T > 1)
-    )
-    tl.store(_at(attend_max, (b, kh, g, part)), max_t, g_ok & (SPLIT_T > 1))
-    tl.store(_at(attend_sum_2, (b, kh, g, part)), sum_t, g_ok & (SPLIT_T > 1))
-    o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
-    tl.store(
-        _at(o, (b, hd[:, None], d[None, :])), tl.trans(o_tile.to(X)),
-        g_ok[:, None] & d_ok[None, :] & in_q[:, None] & (SPLIT_T == 1)
-    )
+        tl.store(_at(attend_max, (kh, g, part)), max_t, g_ok & mask_2)
+        tl.store(_at(attend_sum_2, (kh, g, part)), sum_t, g_ok & mask_2)
+        o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+        tl.store(
+            _at(o, (b, hd[:, None], d[None, :])), tl.trans(o_tile.to(X)),
+            g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None] & (parts == 1)
+        )
 
 
 @triton.jit
 def _attend_parts_persistent(
-    q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P, W,
-    H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, X: tl.constexpr,
-    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max, attend_sum_2,
+    scale, B, P, W, H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_parts_kernel(
-            q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P,
-            W, H, D, S, KH, SPLIT_T, BLOCK_D, BLOCK_G, BLOCK_T, X, DOT, INDEX, OVERLAP, _turn
+            q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max,
+            attend_sum_2, scale, B, P, W, H, D, S, KH, SPLIT_T, BLOCK_D, BLOCK_G, BLOCK_T, X, DOT,
+            INDEX, OVERLAP, _turn
         )
 
 
 # Merges the parts.
 @triton.jit
 def _attend_kernel(
-    o, attend_sum, attend_max, attend_sum_2, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr,
-    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, X: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    o, attend_spans, attend_sum, attend_max, attend_sum_2, B, H: tl.constexpr, D: tl.constexpr,
+    KH: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr,
+    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        H, D, KH = tl.cast(H, INDEX), tl.cast(D, INDEX), tl.cast(KH, INDEX)
+        B, H, D, KH = tl.cast(B, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX), tl.cast(KH, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
@@ -131,37 +165,46 @@ def _attend_kernel(
     kh = pid % KH
     pid //= KH
     b = pid
-    max_part = tl.full((), float("-inf"), tl.float32)
-    sum_part = tl.zeros((BLOCK_D,), tl.float32)
-    sum_part_2 = tl.zeros((), tl.float32)
-    mask = SPLIT_T % BLOCK_PART == 0
-    d_ok = (d < D) | (D % BLOCK_D == 0)
-    for part_start in range(0, SPLIT_T, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)
-        part_ok = (part < SPLIT_T) | mask
-        attend_max_tile = tl.load(_at(attend_max, (b, kh, g, part)), part_ok, 0.0)
-        masked = tl.where(part_ok, attend_max_tile, float("-inf"))
-        new_max = tl.maximum(max_part, tl.max(masked, 0))
-        shift = tl.where(new_max == float("-inf"), 0.0, new_max)
-        rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
-        weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
-        max_part = tl.full((), new_max, tl.float32)
-        attend_sum_tile = tl.load(
-            _at(attend_sum, (b, kh, g, part[:, None], d[None, :])),
-            part_ok[:, None] & d_ok[None, :], 0.0
-        )
-        sum_part = (
-            sum_part * rescale
-            + tl.sum(tl.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0)
-        )
-        attend_sum_2_tile = tl.load(_at(attend_sum_2, (b, kh, g, part)), part_ok, 0.0)
-        sum_part_2 = (
-            sum_part_2 * rescale
-            + tl.sum(tl.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
-        )
-    o_tile = sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2)
-    hd = kh * (H // KH) + g
-    tl.store(_at(o, (b, hd, d)), o_tile.to(X), d_ok & (hd < H))
+    attend_spans_value = tl.load(_at(attend_spans, (b, 1)))
+    if attend_spans_value > 1:
+        max_part = tl.full((), float("-inf"), tl.float32)
+        sum_part = tl.zeros((BLOCK_D,), tl.float32)
+        sum_part_2 = tl.zeros((), tl.float32)
+        attend_spans_value_2 = tl.load(_at(attend_spans, (b, 0)))
+        index = B * (SPLIT_T + 1)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        for part_start in range(0, attend_spans_value, BLOCK_PART):
+            part = part_start + tl.arange(0, BLOCK_PART)
+            part_ok = part < attend_spans_value
+            index_2 = tl.cast(attend_spans_value_2, INDEX) + part
+            in_attend_max = (index_2 >= 0) & (index_2 < index)
+            attend_max_tile = tl.load(
+                _at(attend_max, (kh, g, index_2)), part_ok & in_attend_max, 0.0
+            )
+            masked = tl.where(part_ok, attend_max_tile, float("-inf"))
+            new_max = tl.maximum(max_part, tl.max(masked, 0))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
+            weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
+            max_part = tl.full((), new_max, tl.float32)
+            attend_sum_tile = tl.load(
+                _at(attend_sum, (kh, g, index_2[:, None], d[None, :])),
+                part_ok[:, None] & d_ok[None, :] & in_attend_max[:, None], 0.0
+            )
+            sum_part = (
+                sum_part * rescale
+                + tl.sum(tl.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0)
+            )
+            attend_sum_2_tile = tl.load(
+                _at(attend_sum_2, (kh, g, index_2)), part_ok & in_attend_max, 0.0
+            )
+            sum_part_2 = (
+                sum_part_2 * rescale
+                + tl.sum(tl.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
+            )
+        o_tile = sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2)
+        hd = kh * (H // KH) + g
+        tl.store(_at(o, (b, hd, d)), o_tile.to(X), d_ok & (hd < H))
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -184,12 +227,18 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
                 "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "_reach": H * KH + H
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    SPLIT_T * B * 128 + B * 128 + 128,
+                    SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
+                    SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
+                )
             },
             modes=(DOT,),
-            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
+            programs=B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
             held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
             dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
+            plain=128,
             staged=BLOCK_T * BLOCK_D * X.itemsize + BLOCK_T * BLOCK_D * X.itemsize,
         )
 
@@ -204,10 +253,10 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
     )
     _layouts = (
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((0,)), _Layout((0,))
+        _Layout((0,)), _Layout((2,)), _Layout((2,)), _Layout((2,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (P, W), _layouts, index="INDEX",
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts, index="INDEX",
         persistent=_attend_parts_persistent
     )
 
@@ -215,7 +264,15 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
 def _attend_parts_resize(_gpu, _config, B, H, D, P, S, KH, W, X):
     BLOCK_G = _config["tile g"]
     SPLIT_T = _config["split t"]
-    return B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T, (P, W), H * KH + H, ()
+    return (
+        B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G), (B, P, W),
+        max(
+            SPLIT_T * B * 128 + B * 128 + 128,
+            SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
+            SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
+        ),
+        ()
+    )
 
 
 def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=None):
@@ -225,25 +282,29 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper, "_reach": H * KH + H
+                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(SPLIT_T * B * 2 + B * 2, H * KH + H)
             },
-            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
+            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
             plain=BLOCK_PART * BLOCK_D,
         )
 
     _tiles = {
-        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
+        "tile part": _Tile("loop", None, 2, 8192),
         "tile d": _Tile("grid", D, 2, 1024, wide=True),
     }
     _pins = _record.get("attend", {})
     _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
-    return _Launch(_attend_kernel, _gpu, _chosen or _choices, _shape, (), _layouts, index="INDEX")
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((2,)), _Layout((2,)), _Layout((2,)))
+    return _Launch(_attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, index="INDEX")
 
 
 def _attend_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T):
     BLOCK_D = _config["tile d"]
-    return B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0, (), H * KH + H, ()
+    return (
+        B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D), (B,), max(SPLIT_T * B * 2 + B * 2, H * KH + H),
+        ()
+    )
 
 
 def _plan(_device, _gpu, H, D, S, KH, X, B, P, W):
@@ -308,14 +369,15 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     def _run(q, k_cache, v_cache, pages, lengths, scale):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = _allocate("o", (B, H, D), X, _device, False)
+        attend_spans = _allocate("attend_spans", (B, 2), torch.int32, _device, False)
         attend_sum = _allocate(
-            "attend_sum", (B, KH, _divide(H, KH), SPLIT_T, D), torch.float32, _device, False
+            "attend_sum", (KH, _divide(H, KH), B * (SPLIT_T + 1), D), torch.float32, _device, False
         )
         attend_max = _allocate(
-            "attend_max", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            "attend_max", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
         )
         attend_sum_2 = _allocate(
-            "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            "attend_sum_2", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
         )
         if _checkers and _can_wait(_device):
             attend_strays = _blank_report(5, _device)
@@ -328,9 +390,13 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
                 )
             )
         _launches["attend_parts"](
-            (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2), (scale,)
+            (
+                q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max,
+                attend_sum_2
+            ),
+            (scale,)
         )
-        _launches["attend"]((o, attend_sum, attend_max, attend_sum_2), ())
+        _launches["attend"]((o, attend_spans, attend_sum, attend_max, attend_sum_2), ())
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -425,6 +491,17 @@ def _follow(OVERLAP: tl.constexpr):
 def _program(turn):
     """The number of this program, or under a persistent grid, of the one that it stands in for."""
     return tl.program_id(0) if turn is None else turn
+
+
+@triton.jit
+def _floordiv(a, b):
+    rest = a % b
+    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), a // b - 1, a // b)
+
+
+@triton.jit
+def _mod(a, b):
+    return a - _floordiv(a, b) * b
 
 
 _NO_TEXT = tl.constexpr("")
@@ -1663,7 +1740,7 @@ def _check_attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T,
-                "OVERLAP": _gpu.since_hopper, "_reach": max(max(max(max(KH, H), D), S), P)
+                "OVERLAP": _gpu.since_hopper, "_reach": max(KH, H, D, S, P)
             },
             programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G),
             plain=max(BLOCK_T, BLOCK_G),

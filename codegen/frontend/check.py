@@ -14,6 +14,7 @@ from codegen.frontend.kernels import check_kernel
 from codegen.frontend.leaderboard import leaderboard
 from codegen.frontend.powers import check_powers
 from codegen.frontend.report import Report
+from codegen.frontend.samples import sample_file, samples
 from codegen.ir.maths import Kernel, Number
 from codegen.ir.op import Op
 
@@ -31,7 +32,8 @@ def check(spec: syntax.Spec, overrides: Mapping[str, Number], report: Report) ->
         tolerances=settings.tolerances(spec, context),
         tests=cases(spec, "test", op, context),
         benches=cases(spec, "bench", op, context),
-        sample=settings.sample(spec, context),
+        sample=sample_file(spec, context),
+        samples=samples(spec, op, context),
         schedules=settings.schedules(spec, context),
         backends=settings.backends(spec, context),
         leaderboard=leaderboard(spec, op, context),

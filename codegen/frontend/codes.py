@@ -59,6 +59,7 @@ class Code(Enum):
     MISSING_SETTING = "E604"
     UNMET_REQUIRE = "E605"
     BAD_LEADERBOARD = "E606"
+    BAD_SAMPLE = "E607"
     # Limits
     TOO_LARGE = "E801"
     TOO_DEEP = "E802"

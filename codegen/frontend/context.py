@@ -22,6 +22,7 @@ class Place:
     kinds: tuple[Kind, ...]
     on_host: bool = True
     compares_types: bool = False
+    draws: bool = False  # it has `normal` and `uniform`
 
 
 _CONSTS: tuple[Kind, ...] = ("const", "parameter")
@@ -38,6 +39,10 @@ SCHEDULE = Place("a schedule", "consts, sizes and generic types", _SIZES, compar
 TOLERANCE = Place(
     "a tolerance", "consts, sizes, scalar arguments and types", _SCALARS, compares_types=True
 )
+SAMPLE = Place(
+    "a sample", "consts, sizes and scalar arguments", _SCALARS, on_host=False, draws=True
+)
+SCALAR_SAMPLE = Place("a scalar's sample", "consts and sizes", _SIZES, on_host=False, draws=True)
 KERNEL = Place("a kernel", "", (*_SCALARS, "tensor", "index", "value", "var"), on_host=False)
 
 

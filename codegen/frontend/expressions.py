@@ -13,6 +13,7 @@ from codegen.frontend.report import count, listing, suggest
 from codegen.frontend.scope import Entry
 from codegen.ir import build
 from codegen.ir.maths import Const, Expr, Index, Load, Tensor, TypeIs
+from codegen.ir.op import DRAWS, Draw
 from codegen.ir.operators import AXIS_FUNCTIONS, BINARY, FUNCTIONS, UNSIGNED
 from codegen.ir.ranges import wrapped
 from codegen.ir.types import TYPES, Type
@@ -106,8 +107,12 @@ def _name(node: syntax.Name, context: Context) -> Expr | None:
     entry = scope.get(name)
     if entry is None and name in CONSTANTS:
         return build.const(CONSTANTS[name])
+    draws = DRAWS if context.place.draws else ()
+    if entry is None and name in draws:
+        return Draw("f32", name, "scalar", span=node.span)
     if entry is None:
-        scope.unknown(node, [*scope.names(*context.place.kinds), *possible_typos(name, CONSTANTS)])
+        builtins = [*possible_typos(name, CONSTANTS), *draws]
+        scope.unknown(node, [*scope.names(*context.place.kinds), *builtins])
     elif entry.kind == "def":
         scope.wrong_kind(node, entry, "a value", f"call it: `{name}(...)`")
     elif entry.kind == "type":

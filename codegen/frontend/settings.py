@@ -1,14 +1,14 @@
-"""The lines that do not change what an op means: precision, tolerance, sample and scheduling."""
+"""The lines that do not change what an op means: precision, tolerance and scheduling."""
 
 import math
 from collections.abc import Collection, Mapping
-from pathlib import PureWindowsPath
 
 from codegen.frontend import constants, expressions, syntax
 from codegen.frontend.choices import is_one_of, once_each
 from codegen.frontend.codes import Code
 from codegen.frontend.context import SCHEDULE, TOLERANCE, Context
 from codegen.ir.backends import SERVED
+from codegen.ir.maths import Tensor
 from codegen.ir.op import MODES, Precision, Schedule, Tolerance
 from codegen.ir.targets import TARGETS
 
@@ -41,8 +41,11 @@ def precisions(spec: syntax.Spec, context: Context) -> tuple[Precision, ...]:
 
 
 def tolerances(spec: syntax.Spec, context: Context) -> tuple[Tolerance, ...]:
+    """Those that name tensors come first, as the others cover only the rest."""
     found = []
     for line in spec.all(syntax.Tolerance):
+        names = once_each(((name, name) for name in line.names), context.report)
+        results = tuple(name.text for name in names if _is_result(name, context))
         bounds = {
             setting.name.text: _bound(setting.value, context)
             for setting in once_each(((x.name, x) for x in line.settings), context.report)
@@ -50,8 +53,17 @@ def tolerances(spec: syntax.Spec, context: Context) -> tuple[Tolerance, ...]:
         }
         when = expressions.condition(line.when, context.at(TOLERANCE)) if line.when else None
         absolute, relative, norm = map(bounds.get, _BOUNDS)
-        found.append(Tolerance(absolute, relative, norm, when, line.span))
-    return tuple(found)
+        found.append(Tolerance(absolute, relative, norm, when, line.span, results))
+    return tuple(sorted(found, key=lambda line: not line.names))
+
+
+def _is_result(name: syntax.Name, context: Context) -> bool:
+    """Whether `gencode verify` compares something of this name. Reports it if not."""
+    entry = context.globals.find(name, "tensor")
+    if entry and isinstance(entry.meaning, Tensor) and entry.meaning.role == "in":
+        message, remedy = f"`{name.text}` is an input", "name an `out`, an `inout` or a `tmp`"
+        context.report.add(Code.WRONG_KIND, name.span, message, remedy)
+    return entry is not None
 
 
 def _bound(node: syntax.Expr, context: Context) -> float | None:
@@ -60,17 +72,6 @@ def _bound(node: syntax.Expr, context: Context) -> float | None:
         message = f"a tolerance must be finite and not negative, and this is {bound}"
         context.report.add(Code.BAD_VALUE, node.span, message, "use a number such as 1e-3")
     return None if bound is None else float(bound)
-
-
-def sample(spec: syntax.Spec, context: Context) -> str | None:
-    lines = spec.all(syntax.Sample)
-    for line in once_each(((syntax.Name(x.span, "sample"), x) for x in lines), context.report):
-        # A Windows path takes both separators, so the answer is the same on every machine.
-        path = PureWindowsPath(line.path)
-        if path.anchor or path.suffix != ".py" or not line.path.isprintable():
-            message = "a sample is a Python file, named relative to the spec"
-            context.report.add(Code.BAD_VALUE, line.span, message, 'write `sample "samples.py"`')
-    return lines[0].path if lines else None
 
 
 def backends(spec: syntax.Spec, context: Context) -> dict[str, str]:

@@ -190,6 +190,7 @@ class Precision(Node):
 class Tolerance(Node):
     settings: tuple[Setting, ...]
     when: Expr | None
+    names: tuple[Name, ...] = ()
 
 
 @dataclass(eq=False, repr=False)
@@ -203,6 +204,15 @@ class Case(Node):
 @dataclass(eq=False, repr=False)
 class Sample(Node):
     path: str
+
+
+@dataclass(eq=False, repr=False)
+class Drawn(Node):
+    """`sample names = value`, or `sample names = lo .. value`."""
+
+    names: tuple[Name, ...]
+    lo: Expr | None
+    value: Expr
 
 
 @dataclass(eq=False, repr=False)

@@ -24,7 +24,7 @@ _DECLARATIONS = {
     "tolerance": "tolerance abs = 1e-3, rel = 1e-3",
     "test": "test M = 5, N = 7",
     "bench": "bench M = 4096, N = 4096",
-    "sample": 'sample "samples.py"',
+    "sample": 'sample x = 0.1 * normal` or `sample "samples.py"',
     "schedule": "schedule name on sm90 when M < 8 { tile n = 16, warps = 4 }",
     "backend": "backend nvidia = triton",
     "leaderboard": 'leaderboard "name" on H100 { data = a, b }',

@@ -107,11 +107,20 @@ class _Builder:
     def tolerance(self, keyword: Name, settings: tuple[Setting, ...], when: Expr | None) -> Node:
         return syntax.Tolerance(_cover(keyword, *settings, when), settings, when)
 
+    def named_tolerance(self, keyword: Name, names: tuple[Name, ...], *rest: Any) -> Node:
+        _colon, settings, when = rest
+        return syntax.Tolerance(_cover(keyword, *settings, when), settings, when, names)
+
     def case(self, keyword: Name, settings: tuple[Setting, ...] | None) -> Node:
         return syntax.Case(_cover(keyword, *settings or ()), keyword.text, settings or ())
 
     def sample(self, keyword: Name, path: Name) -> Node:
         return syntax.Sample(_cover(keyword, path), path.text[1:-1])
+
+    def drawn(self, keyword: Name, names: tuple[Name, ...], *rest: Any) -> Node:
+        _equals, first, second = rest
+        lo, value = (first, second) if second else (None, first)
+        return syntax.Drawn(_cover(keyword, value), names, lo, value)
 
     def schedule(self, keyword: Name, kernel: Name, *rest: Any) -> Node:
         arch, when, _open, *lines, close = rest

@@ -11,7 +11,7 @@ import torch
 from codegen.harness import modules, prepared
 from codegen.harness.inputs import arguments
 from codegen.harness.stages import Contents, Stages, State
-from codegen.harness.tolerance import distance, element_shares, limits_for, share
+from codegen.harness.tolerance import distance, element_shares, limits_by_name, share
 from codegen.ir.maths import Kernel, Tensor
 from codegen.ir.op import Case, Op
 from codegen.ir.types import Limits
@@ -48,6 +48,7 @@ class Checker:
     def __init__(self, op: Op, case: Case, reference: str, inputs: Mapping[str, Any]) -> None:
         self.op, self.case, self.inputs = op, case, inputs
         self._stages = Stages(op, case, reference, inputs)
+        self._limits = limits_by_name(op, case)
         self._computed: dict[str, State] = {}
         self._last_writer = {t.name: kernel.name for kernel in op.kernels for t in writes(kernel)}
 
@@ -78,10 +79,14 @@ class Checker:
         named = zip([*self.op.params, *self.op.outputs], [*given, *outputs], strict=False)
         return {p.name: x for p, x in named if isinstance(p, Tensor) and p.role != "in"}
 
-    def compare(self, results: Results) -> Report:
+    def compare(self, results: Results, right: Results | None = None) -> Report:
+        """With `right`, the reference says only which of those values are specified."""
         shares, problems = {}, []
         for tensor, got, want in self._pairs(results):
-            limits = limits_for(self.op, self.case, tensor)
+            if right is not None and tensor.name not in right:
+                continue
+            want = want if right is None else Contents(right[tensor.name], want.stored)
+            limits = self._limits[tensor.name]
             if not isinstance(got, torch.Tensor) or _form(got) != _form(want.values):
                 shares[tensor.name] = math.inf
                 problems.append(f"{tensor.name} is {_form(got)}, not {_form(want.values)}")
@@ -129,7 +134,7 @@ class Checker:
 
     def _within(self, tensor: Tensor, results: Results, want: Contents) -> bool:
         got, expected = _specified(results[tensor.name], want), _specified(want.values, want)
-        return share(got, expected, limits_for(self.op, self.case, tensor)) <= 1
+        return share(got, expected, self._limits[tensor.name]) <= 1
 
 
 def _form(x: Any) -> str:

@@ -1,6 +1,8 @@
 """Makes the arguments for a `test` or `bench` line."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +10,11 @@ import torch
 
 from codegen.emit.names import public
 from codegen.harness import modules
+from codegen.harness.draws import draw
 from codegen.ir.cost import shape_of
-from codegen.ir.maths import Tensor
-from codegen.ir.op import Case, Op, Scalar
+from codegen.ir.evaluate import evaluate
+from codegen.ir.maths import Number, Tensor
+from codegen.ir.op import Case, Op, Sample, Scalar
 from codegen.ir.types import STORED
 from codegen.runtime.targets import _FP8, _fp8
 
@@ -27,19 +31,22 @@ def make_inputs(op: Op, case: Case, spec_path: Path, device: torch.device, seed:
     with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
         torch.manual_seed(seed)
         given = {**_sample(op, case, spec_path), **case.scalars}
+        lines = {line.name: line for line in op.samples if line.name not in case.scalars}
         inputs: Inputs = {}
-        for param in op.params:
+        for param in sorted(op.params, key=lambda param: isinstance(param, Tensor)):
+            if line := lines.get(param.name):
+                given[param.name] = _drawn(line, param, case, scalar_values(op, case, inputs))
             if isinstance(param, Tensor):
                 inputs[param.name] = _tensor(param, given.pop(param.name, None), case, device)
             elif param.name in given or param.default is None:
                 inputs[param.name] = _number(param, given.get(param.name))
-    return inputs
+    return {param.name: inputs[param.name] for param in op.params if param.name in inputs}
 
 
 def arguments(op: Op, inputs: Mapping[str, Any]) -> list[Any]:
     """The arguments of one call. Each `inout` is a copy, so `inputs` can be used again."""
     return [
-        _copy(inputs[param.name])
+        copied(inputs[param.name])
         if isinstance(param, Tensor) and param.role == "inout"
         else inputs.get(param.name)
         for param in op.params
@@ -54,14 +61,48 @@ def torch_dtype(type_name: str, device: torch.device) -> torch.dtype:
     return _fp8(device)
 
 
+def scalar_values(op: Op, case: Case, inputs: Mapping[str, Any]) -> dict[str, Number]:
+    """The sizes and the scalar arguments of a call, those that take their defaults included."""
+    values: dict[str, Number] = {**case.sizes, **case.scalars}
+    values |= {scalar.name: inputs[scalar.name] for scalar in op.scalars if scalar.name in inputs}
+    for scalar in op.scalars:
+        if scalar.default and (value := evaluate(scalar.default, values, case.types)) is not None:
+            values.setdefault(scalar.name, value)
+    return values
+
+
+def named_consts(function: Callable[..., Any], op: Op) -> dict[str, Any]:
+    """The consts that a user's function has parameters for."""
+    try:
+        wanted = inspect.signature(function).parameters
+    except ValueError:  # a builtin
+        return {}
+    return {const.name: const.value for const in op.consts if const.name in wanted}
+
+
 def label(case: Case) -> str:
     settings = {**case.sizes, **case.types, **case.scalars}
     return " ".join(f"{name}={value}" for name, value in settings.items()) or "(no sizes)"
 
 
-def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    """Unlike `clone`, keeps the gaps between a strided tensor's elements."""
-    return tensor.new_empty_strided(tensor.shape, tensor.stride()).copy_(tensor)
+def copied(value: Any) -> Any:
+    """Of any argument. Unlike `clone`, keeps the gaps between a strided tensor's elements."""
+    if isinstance(value, torch.Tensor):
+        if 0 in value.stride():  # an expanded tensor cannot be written
+            return value.clone()
+        return value.new_empty_strided(value.shape, value.stride()).copy_(value)
+    return list(map(copied, value)) if isinstance(value, list) else value
+
+
+def _drawn(
+    line: Sample, param: Tensor | Scalar, case: Case, values: Mapping[str, Number]
+) -> torch.Tensor:
+    shape = shape_of(param, case) if isinstance(param, Tensor) else ()
+    try:
+        dtype_of = partial(torch_dtype, device=torch.get_default_device())
+        return draw(line, param.type, shape, values, case.types, dtype_of)
+    except ValueError as error:
+        raise SampleError(f"{error}: change its `sample` line, or the sizes") from error
 
 
 def _sample(op: Op, case: Case, spec_path: Path) -> Mapping[str, Any]:
@@ -73,7 +114,7 @@ def _sample(op: Op, case: Case, spec_path: Path) -> Mapping[str, Any]:
     where = f"{op.name}() in {path}"
     try:
         function = getattr(modules.load_file(path), public(op.name), None)
-        given = function and function(**case.sizes)
+        given = function and function(**case.sizes, **named_consts(function, op))
     except Exception as error:  # the user's code, which may raise anything
         raise SampleError(f"{where} raised {type(error).__name__}: {error}") from error
     if function is None:
@@ -89,7 +130,8 @@ def _tensor(tensor: Tensor, given: Any, case: Case, device: torch.device) -> Any
     dtype, shape = torch_dtype(tensor.type.resolve(case.types), device), shape_of(tensor, case)
     if given is None:
         if not dtype.is_floating_point:
-            raise SampleError(f"{tensor.name} is not a float tensor, so a `sample` must give it")
+            remedy = f"give its range, as in `sample {tensor.name} = 0 .. 100`"
+            raise SampleError(f"{tensor.name} is not a float tensor: {remedy}")
         given = torch.randn(shape)
     if tensor.listed and isinstance(given, list | tuple):
         if len(given) != shape[0]:

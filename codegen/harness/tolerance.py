@@ -1,41 +1,61 @@
 """How far a result may be from the reference, and how much of that allowance it uses."""
 
 import math
+from functools import reduce
 
 import torch
 
+from codegen.harness.inputs import scalar_values
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Tensor
-from codegen.ir.op import Case, Op
+from codegen.ir.op import Case, Op, Tolerance
 from codegen.ir.types import STORED, Limits
+from codegen.passes import PASSES
+from codegen.plan.rounding import roundings
 
 DEFAULTS = {name: row.tolerance for name, row in STORED.items() if row.tolerance}
 EXACT = Limits(0, 0, 0)
+_OF_INTEGERS = Limits(0, 0, math.inf)  # what a line that names them leaves out
 
 
 def limits_for(op: Op, case: Case, tensor: Tensor) -> Limits:
-    """The first `tolerance` line that applies, filled in from the tensor's type."""
-    default = DEFAULTS.get(tensor.type.resolve(case.types))
-    if default is None:
-        return EXACT
-    values = {**case.sizes, **case.scalars}
-    for scalar in op.scalars:
-        if scalar.default and (value := evaluate(scalar.default, values, case.types)) is not None:
-            values.setdefault(scalar.name, value)
-    for line in op.tolerances:
-        if line.when is None or evaluate(line.when, values, case.types):
-            return Limits(
-                default.abs if line.abs is None else line.abs,
-                default.rel if line.rel is None else line.rel,
-                default.norm if line.norm is None else line.norm,
-            )
-    return default
+    return limits_by_name(op, case)[tensor.name]
+
+
+def limits_by_name(op: Op, case: Case) -> dict[str, Limits]:
+    """For each tensor, the first `tolerance` line that applies, filled in from the defaults.
+
+    Those are of the coarsest among its type and the types that products round to on the way.
+    """
+    values = scalar_values(op, case, {})
+    lines = [x for x in op.tolerances if x.when is None or evaluate(x.when, values, case.types)]
+    rounded = roundings(reduce(lambda op, rewrite: rewrite(op), PASSES, op), case.types)
+    found = {}
+    for tensor in op.tensors:
+        own = tensor.type.resolve(case.types)
+        named = [line for line in lines if tensor.name in line.names]
+        if own in DEFAULTS:
+            met = [own, *sorted(rounded.get(tensor.name, ()))]
+            default = DEFAULTS[min(met, key=lambda name: STORED[name].significand or 0)]
+            line = next((x for x in lines if x in named or not x.names), None)
+            found[tensor.name] = _filled(line, default) if line else default
+        else:
+            found[tensor.name] = _filled(named[0], _OF_INTEGERS) if named else EXACT
+    return found
+
+
+def _filled(line: Tolerance, default: Limits) -> Limits:
+    return Limits(
+        default.abs if line.abs is None else line.abs,
+        default.rel if line.rel is None else line.rel,
+        default.norm if line.norm is None else line.norm,
+    )
 
 
 def distance(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
-    """By element. Equal NaNs and infinities are 0 apart, and unequal integers infinitely far."""
+    """By element. Equal NaNs and infinities are 0 apart, and unequal integers at least 1."""
     if not want.is_floating_point():
-        return torch.where(got == want, 0.0, math.inf)
+        return (got.double() - want.double()).abs().clamp(min=1).masked_fill(got == want, 0)
     got, want = got.float(), want.float()
     same = (got == want) | (got.isnan() & want.isnan())
     return (got - want).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0)

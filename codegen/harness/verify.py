@@ -1,14 +1,16 @@
 """`gencode verify`: runs the kernels against the reference."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from codegen.harness import device as devices
 from codegen.harness import modules, prepared, warm
+from codegen.harness.against import Oracle, OracleError
 from codegen.harness.built import Built, kernel_files, summarise
-from codegen.harness.checker import Checker
+from codegen.harness.checker import Checker, Report
 from codegen.harness.inputs import SampleError, label, make_inputs
 from codegen.ir.op import Case
 
@@ -16,7 +18,12 @@ _FELL_BACK = "; it ran Triton: "
 
 
 def run(
-    build: Built, spec_path: Path, *, backends: Sequence[str] | None = None, benches: bool = False
+    build: Built,
+    spec_path: Path,
+    *,
+    backends: Sequence[str] | None = None,
+    benches: bool = False,
+    against: Oracle | None = None,
 ) -> bool:
     """Prints a row for each `test` line, or `bench` line too, and back end. True if all pass."""
     op, device = build.op, devices.prepare()
@@ -25,12 +32,14 @@ def run(
         print(f"{op.name}: nothing to verify; add a `test` line that gives its sizes")
         return False
     files = kernel_files(build, backends)
-    print(f"{op.name} on {devices.describe(device)}", flush=True)
+    other = f", against {against.name}" if against else ""
+    print(f"{op.name} on {devices.describe(device)}{other}", flush=True)
     warm.compile_cases(op, cases, files.values(), device)
     width = max(len(label(case)) for case in cases)
     passed, reached = True, set()
     for case in cases:
-        for backend, (ok, text) in _verify(build, Path(spec_path), case, files, device).items():
+        rows = _verify(build, Path(spec_path), case, files, device, against)
+        for backend, (ok, text) in rows.items():
             verdict = "ok  " if ok else "FAIL"
             print(f"  {verdict}  {backend:6}  {label(case):{width}}  {text}", flush=True)
             passed &= ok
@@ -51,17 +60,29 @@ def checker_for(build: Built, spec_path: Path, case: Case, device: torch.device)
 
 
 def _verify(
-    build: Built, spec_path: Path, case: Case, files: Mapping[str, str], device: torch.device
+    build: Built,
+    spec_path: Path,
+    case: Case,
+    files: Mapping[str, str],
+    device: torch.device,
+    against: Oracle | None,
 ) -> dict[str, tuple[bool, str]]:
     try:
         checker = checker_for(build, spec_path, case, device)
     except (SampleError, RuntimeError) as error:  # an earlier kernel may have broken the device
         return {"inputs": (False, str(error))}
+    try:
+        right = against.results(build.op, case, checker.inputs, device) if against else None
+    except OracleError as error:
+        return {"theirs": (False, str(error))}
     rows = {}
     for backend, text in files.items():
         try:
             module = modules.load(text)
-            report = checker.check(module)
+            results = checker.run(module)
+            report = checker.compare(results)
+            if against and report.passed:
+                report = _blamed(checker.compare(results, right), against)
         except Exception as error:  # a kernel's compiler may raise anything
             rows[backend] = False, summarise(error)
         else:
@@ -69,3 +90,8 @@ def _verify(
             notes = "".join(_FELL_BACK + reason for reason in prepared.refusals(module))
             rows[backend] = report.passed, detail + notes
     return rows
+
+
+def _blamed(report: Report, against: Oracle) -> Report:
+    note = f"the kernels follow the spec, so it is the spec that differs from {against.name}"
+    return report if report.passed else replace(report, problems=(*report.problems, note))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from codegen.diagnostics import Span
 from codegen.ir.knobs import Knob
@@ -10,6 +11,7 @@ from codegen.ir.maths import Expr, Kernel, Symbol, Tensor
 from codegen.ir.types import Type
 
 MODES = ("ieee", "tf32x3", "bf16x3", "tf32", "f16", "bf16", "fp8")
+DRAWS = ("normal", "uniform")
 FORBIDDEN = re.compile("stream", re.IGNORECASE)  # anywhere in a leaderboard's submission
 
 
@@ -56,11 +58,40 @@ class Precision:
 
 @dataclass(frozen=True)
 class Tolerance:
+    """It covers the tensors that it `names`, or else all. The first line that applies is used."""
+
     abs: float | None = None
     rel: float | None = None
     norm: float | None = None
     when: Expr | None = None
     span: Span = Span()
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Draw(Symbol):
+    """One of DRAWS, in a sample. Each mention in the text is drawn apart from the others."""
+
+    span: Span = Span()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """How an input is drawn: from the range `args`, as offsets up to one, or as its value."""
+
+    name: str
+    kind: Literal["range", "offsets", "value"]
+    args: tuple[Expr, ...]
+
+    @staticmethod
+    def misfit(name: str, drawn: range, held: range | None) -> str | None:
+        """Why an input whose type holds `held` cannot be drawn from a range."""
+        subject = f"`{name}` is drawn from {drawn.start} .. {drawn.stop}"
+        if not drawn:
+            return f"{subject}, which is empty"
+        if held and (drawn.start < held.start or drawn.stop > held.stop):
+            return f"{subject}, and its type holds {held.start} .. {held.stop}"
+        return None
 
 
 @dataclass(frozen=True)
@@ -140,6 +171,7 @@ class Op:
     comment: str = ""
     span: Span = Span()
     leaderboard: Leaderboard | None = None
+    samples: tuple[Sample, ...] = ()  # these go before the file that `sample` names
 
     @property
     def sizes(self) -> tuple[Symbol, ...]:

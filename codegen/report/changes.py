@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from codegen.driver import Build
 from codegen.ir.maths import Index, Tensor
-from codegen.ir.op import Schedule
+from codegen.ir.op import Sample, Schedule
 from codegen.ir.walk import find, roots
 from codegen.report import facts
 from codegen.report.maths import KernelPrinter, declaration, expression, hints, listed
@@ -86,7 +86,8 @@ def _precision(build: Build) -> Items:
         limits = {name: getattr(line, name) for name in ("abs", "rel", "norm")}
         given = assignments({name: x for name, x in limits.items() if x is not None})
         when = f" when {expression(line.when)}" if line.when else ""
-        items[f"tolerance {n}"] = f"tolerance {given}{when}"
+        names = f"{listed(line.names)}: " if line.names else ""
+        items[f"tolerance {n}"] = f"tolerance {names}{given}{when}"
     return _quoted(items)
 
 
@@ -117,7 +118,13 @@ def _checks(build: Build) -> Items:
     lines = [f"test {assignments(facts.settings(case))}" for case in op.tests]
     lines += [f"bench {assignments(facts.settings(case))}" for case in op.benches]
     sample = {"sample": f"sample {op.sample!r}"} if op.sample else {}
+    sample |= {f"sample {x.name}": f"sample {x.name} = {_drawn(x)}" for x in op.samples}
     return _quoted({line: line for line in lines} | sample)
+
+
+def _drawn(sample: Sample) -> str:
+    text = " .. ".join(map(expression, sample.args))
+    return f"offsets({text})" if sample.kind == "offsets" else text
 
 
 def _quoted(items: Items) -> Items:

@@ -66,6 +66,8 @@ def fill(form: str, *args: Code | str) -> Code:
 def applied(op: str, args: list[Code]) -> Code:
     """An operator as a spec spells it."""
     row = OPERATORS[op]
+    if row.symbol and row.arity == 2:
+        return fill(f"{{0}} {row.symbol} {{1}}", *args)
     if row.symbol and row.python:
         return fill(row.python, *args)
     return Code(f"{op}({', '.join(map(str, args))})")

@@ -21,7 +21,7 @@ from codegen.ir.op import Op
 
 def check(spec: syntax.Spec, overrides: Mapping[str, Number], report: Report) -> Op:
     """The op is whole only if `report` holds no errors afterwards."""
-    context = Context.of_op(report)
+    context = replace(Context.of_op(report), shifts=spec.shifts)
     _check_outline(spec, report)
     op = check_interface(spec, overrides, context)
     kernels = _kernels(spec, op, context)

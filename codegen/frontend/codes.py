@@ -69,3 +69,4 @@ class Code(Enum):
     IDLE_PRECISION = "W001"
     UNREAD_TMP = "W002"
     FLOAT_POWER = "W003"
+    DOUBTFUL_BITS = "W004"

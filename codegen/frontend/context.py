@@ -62,6 +62,7 @@ class Context:
     reads: list[tuple[Load, Span]] = field(default_factory=list)
     sums: set[str] = field(default_factory=set)
     powers: dict[Expr, Span] = field(default_factory=dict)
+    shifts: bool = False  # there is a `<<`, to which the width of an integer matters
 
     @classmethod
     def of_op(cls, report: Report) -> Context:

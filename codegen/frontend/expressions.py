@@ -3,7 +3,7 @@
 from typing import TypeGuard, TypeVar
 
 from codegen.diagnostics import Span
-from codegen.frontend import limits, syntax
+from codegen.frontend import bits, limits, syntax
 from codegen.frontend.builtins import CALLABLE, CONSTANTS, over_axis, usage
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
@@ -14,8 +14,7 @@ from codegen.frontend.scope import Entry
 from codegen.ir import build
 from codegen.ir.maths import Const, Expr, Index, Load, Tensor, TypeIs
 from codegen.ir.op import DRAWS, Draw
-from codegen.ir.operators import AXIS_FUNCTIONS, BINARY, FUNCTIONS, UNSIGNED
-from codegen.ir.ranges import wrapped
+from codegen.ir.operators import AXIS_FUNCTIONS, BINARY, FUNCTIONS, UNARY, UNSIGNED
 from codegen.ir.types import TYPES, Type
 
 Item = TypeVar("Item")
@@ -91,9 +90,11 @@ def element(node: syntax.Element, context: Context, nesting: int = 0) -> Load | 
 
 
 def _number(node: syntax.Number, context: Context) -> Expr | None:
-    number = int(node.text) if node.text.isdigit() else float(node.text)
+    number = node.value
     if isinstance(number, int) and number >= 2**63:
         message, remedy = "this integer does not fit in i64", "write it as a float"
+        if number < 2**64 and not node.text.isdigit():
+            remedy = f"the i64 with these bits is `(-{hex(2**64 - number - 1)} - 1)`"
     elif number >= _ROUNDS_TO_F32_INF:
         message, remedy = "this number does not fit in f32", "write `inf` if that is meant"
     else:
@@ -135,6 +136,9 @@ def _apply(op: str, args: list[Expr | None], span: Span, context: Context) -> Ex
         if literal or context.place.on_host:
             context.report.add(Code.ZERO_DIVISOR, span, "division by zero", "change the divisor")
             return None
+    if bits.takes_integers(op):
+        checked = bits.on_integers(op, args, span, context)
+        return checked and context.gauge.admit(checked, span)
     result = _power(args[0], args[1], span, context) if op == "pow" else build.apply(op, *args)
     return context.gauge.admit(result, span)
 
@@ -156,7 +160,7 @@ def _unary(node: syntax.Unary, context: Context, nesting: int) -> Expr | None:
     operand = value(node.operand, context, nesting)
     if node.op == "+":
         return operand and build.convert(operand, build.common([operand]))
-    return _apply("neg" if node.op == "-" else "not", [operand], node.span, context)
+    return _apply(UNARY[node.op], [operand], node.span, context)
 
 
 def _binary(node: syntax.Binary, context: Context, nesting: int) -> Expr | None:
@@ -262,7 +266,9 @@ def _cast(node: syntax.Call, type: Type, operand: Expr, context: Context) -> Exp
     if context.place.on_host and type.options != (type.compute,):
         context.refuse(node.span, f"a cast to `{type.name}`")
         return None
-    return wrapped(operand) if type.name == operand.dtype == "i32" else build.cast(type, operand)
+    if type.name == operand.dtype == "i32":
+        return bits.narrowed(operand, context)
+    return build.cast(type, operand)
 
 
 def _axis_call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:

@@ -5,16 +5,9 @@ from collections.abc import Iterable
 
 from lark import Token
 
-_NO_BITS = "there are no bit operators"
 _CHARACTERS = {
     "&&": "write `and`",
     "||": "write `or`",
-    "&": f"{_NO_BITS}; the low 4 bits of an integer `x` are `(x % 16)`",
-    "|": _NO_BITS,
-    "^": f"{_NO_BITS}, nor is `^` a power: see the operators in docs/language.md",
-    "~": f"{_NO_BITS}; the complement of an integer `x` is `(-1 - x)`",
-    "<<": f"{_NO_BITS}; an integer `x` shifted left by 4 is `(x * 16)`",
-    ">>": f"{_NO_BITS}; an integer `x` shifted right by 4 is `(x // 16)`",
     "!": "write `(not a)`, or `a != b`",
     ".": "there are no methods or modules: write `exp(x)`, and subscripts for a transpose",
     ";": "put each statement on a line of its own",
@@ -24,7 +17,6 @@ _CHARACTERS = {
     '"': "close the string on the same line",
     "\\": "to continue a line, put the expression in `( )`",
 }
-_BETWEEN_CONDITIONS = {"&": "write `and`", "|": "write `or`", "^": "write `!=`"}
 _INTEGER = re.compile(r"0[xX](_?[\da-fA-F])+|0[bB](_?[01])+|0[oO](_?[0-7])+|[1-9]\d*(_\d+)+")
 
 # Functions whose names are near a builtin of another meaning, with the same value if it is short.
@@ -50,15 +42,12 @@ def operator_hint(line: list[Token], fault: int) -> str | None:
     token, before, after = line[fault], line[:fault], line[fault + 1 :]
     if before and _touch(before[-1], token):
         if _INTEGER.fullmatch(joined := before[-1] + token):
-            return f"integers are plain decimal: write `{int(joined, 0)}`"
+            return f"integers are plain decimal or hexadecimal: write `{int(joined, 0)}`"
         if joined in _CHARACTERS:
             return _CHARACTERS[joined]
     if after and _touch(token, after[0]) and token + after[0] in _CHARACTERS:
         return _CHARACTERS[token + after[0]]
-    if token == "~" and _is_comparison(after, "(", ")"):
-        return "write `(not (...))`"
-    between = _is_comparison(before[::-1], ")", "(") and _is_comparison(after, "(", ")")
-    return between and _BETWEEN_CONDITIONS.get(token) or _CHARACTERS.get(token)
+    return _CHARACTERS.get(token)
 
 
 def function_hint(word: str) -> str:
@@ -77,15 +66,3 @@ def possible_typos(word: str, builtins: Iterable[str]) -> list[str]:
 
 def _touch(first: Token, second: Token) -> bool:
     return first.end_pos == second.start_pos
-
-
-def _is_comparison(tokens: list[Token], opener: str, closer: str) -> bool:
-    """Whether `tokens` begin with a comparison in brackets of its own."""
-    depth, compares = 0, False
-    for position, token in enumerate(tokens):
-        depth += (token == opener) - (token == closer)
-        compares |= depth == 1 and token.type == "COMPARE"
-        if depth <= 0:
-            called = closer == "(" and any(x.type == "NAME" for x in tokens[position + 1 :][:1])
-            return compares and not called
-    return False

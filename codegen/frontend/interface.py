@@ -189,7 +189,7 @@ def _tensor(line: syntax.Data, type: Type | None, context: Context) -> Tensor | 
     if initial and line.role in _ARGUMENTS:
         message = "a tensor argument cannot have a default"
         context.report.add(Code.BAD_INITIAL, initial.span, message, "remove it")
-    elif initial and not (isinstance(initial, syntax.Number) and float(initial.text) == 0):
+    elif initial and not (isinstance(initial, syntax.Number) and initial.value == 0):
         message = "a tensor can only be filled with 0"
         remedy = "write `= 0`, or store the value in an earlier kernel"
         context.report.add(Code.BAD_INITIAL, initial.span, message, remedy)

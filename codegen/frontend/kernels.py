@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from codegen.frontend import expressions, syntax
 from codegen.frontend.accesses import Access, Kind
+from codegen.frontend.bits import assignable
 from codegen.frontend.codes import Code
 from codegen.frontend.context import KERNEL, Context
 from codegen.frontend.ranges import Indices, axes_of
@@ -129,7 +130,7 @@ class _Pass:
         if node.var or not entry or entry.kind != "var":
             entry = context.scope.declare(node.name, "var" if node.var else "value")
         if value and entry.kind == "var":
-            value = self._assumptions.assigned(entry.span, value)
+            value = self._assumptions.assigned(entry.span, assignable(value, context))
         entry.meaning = value
         return Let(node.name.text, value, node.comment, node.span) if value else None
 

@@ -29,6 +29,12 @@ class Name(Expr):
 class Number(Expr):
     text: str
 
+    @property
+    def value(self) -> int | float:
+        if self.text[1:2] in ("x", "X"):
+            return int(self.text, 16)
+        return int(self.text) if self.text.isdigit() else float(self.text)
+
 
 @dataclass(eq=False, repr=False)
 class Unary(Expr):
@@ -255,6 +261,7 @@ class Spec(Node):
     name: Name
     declarations: tuple[Node, ...]
     comment: str
+    shifts: bool = False  # it has a `<<`
 
     def all(self, kind: type[Declaration]) -> list[Declaration]:
         """The declarations of one kind, in order."""

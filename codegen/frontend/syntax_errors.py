@@ -104,7 +104,7 @@ def _expected(accepted: set[str]) -> str:
         if terminal in accepted:
             return phrase
     if "TIMES" in accepted:
-        accepted = accepted - {"LPAR", "LSQB"}
+        accepted = accepted - {"LPAR", "LSQB", "VBAR"}
     phrases = [phrase for terminal, phrase in _TERMINALS.items() if terminal in accepted]
     return prose(["an operator"] * ("TIMES" in accepted) + phrases)
 

@@ -41,6 +41,7 @@ def _cover(first: Node, *rest: Node | None) -> Span:
 class _Builder:
     def __init__(self, lines: list[str], comments: Comments) -> None:
         self._lines, self._comments = lines, comments
+        self._shifts = False
 
     def _comment(self, first: Node) -> str:
         return "\n".join(self._comments.get((first.span.line, first.span.column), ())).strip()
@@ -75,7 +76,7 @@ class _Builder:
     # Declarations
 
     def start(self, keyword: Name, name: Name, *parts: Node) -> Node:
-        return syntax.Spec(name.span, name, parts[1:-2:2], self._comment(keyword))
+        return syntax.Spec(name.span, name, parts[1:-2:2], self._comment(keyword), self._shifts)
 
     def const(self, keyword: Name, name: Name, _equals: Name, value: Expr) -> Node:
         return syntax.Const(_cover(keyword, value), name, value)
@@ -178,6 +179,7 @@ class _Builder:
         return syntax.Unary(_cover(op, operand), op.text, operand)
 
     def binary(self, left: Expr, op: Name, right: Expr) -> Node:
+        self._shifts |= op.text == "<<"
         return syntax.Binary(_cover(left, right), op.text, left, right)
 
     def comparison(self, *parts: Any) -> Node:

@@ -120,6 +120,14 @@ def _limits(term: Expr, upper: bool) -> list[list[Form]]:
             return [[linear(b) - 1]] if upper else _number(0)
         case Apply(op="mul" | "pow", args=args) if not upper and all(map(_nonnegative, args)):
             return _number(all(below(0, arg) for arg in args))
+        case Apply(op="bit_and", args=args) if masks := list(filter(_nonnegative, args)):
+            return [[linear(mask)] for mask in masks] if upper else _number(0)
+        case Apply(op="bit_or" | "bit_xor", args=(a, b)) if _nonnegative(a) and _nonnegative(b):
+            return [[linear(a) + linear(b)]] if upper else _number(0)
+        case Apply(op="shift_right", args=(a, b)):
+            if 0 < (count := _fixed(b)) < 63:
+                return _quotient_limits("floordiv", a, const(2**count), upper)
+            return [] if not _nonnegative(a) else [[linear(a)]] if upper else _number(0)
         case Apply(op="abs") if not upper:
             return _number(0)
     return []

@@ -70,8 +70,14 @@ def common(nodes: Iterable[Expr], least: Compute = "i32") -> Compute:
 def apply(op: str, *operands: Operand) -> Expr:
     """An elementwise operator. An integer power needs a known exponent, or it is a float one."""
     args = [x if isinstance(x, Expr) else const(x) for x in operands]
-    typing = OPERATORS[op].typing
-    if typing == "select":
+    row = OPERATORS[op]
+    typing = row.typing
+    if row.takes and row.gives:
+        dtype, args = row.gives, [convert(x, row.takes) for x in args]
+    elif typing == "shift":
+        args = [convert(x, common([x])) for x in args]
+        dtype = args[0].dtype
+    elif typing == "select":
         dtype = common(args[1:], "bool")
         args = [convert(args[0], "bool"), *(convert(x, dtype) for x in args[1:])]
     else:
@@ -81,8 +87,10 @@ def apply(op: str, *operands: Operand) -> Expr:
         args = [convert(x, dtype) for x in args]
     if op in ("floor", "round") and dtype != "f32":
         return args[0]
-    if all(isinstance(x, Const) for x in args):
-        value = OPERATORS[op].evaluate(*map(known, args))
+    if op == "bits" and isinstance(args[0], Apply) and args[0].op == "from_bits":
+        return args[0].args[0]  # a NaN may not keep its bits on the way
+    if typing != "fixed" and all(isinstance(x, Const) for x in args):
+        value = row.evaluate(*map(known, args))
         if not isinstance(value, int) or -(2**63) <= value < 2**63:
             return Const("i64", value) if dtype == "i64" and type(value) is int else const(value)
     return Apply("bool" if typing == "compare" else dtype, op, tuple(args))

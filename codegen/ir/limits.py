@@ -63,6 +63,14 @@ def _needed(node: Expr, bits: float) -> float:
             return min(bits, _bits(type)) if type.compute in ("i32", "i64") else math.inf
         case Apply(dtype="i32" | "i64", op="add" | "sub" | "mul" | "neg" | "pow" | "where"):
             return bits
+        case Apply(op="bit_and", args=args) if masks := [x for x in map(known, args) if x]:
+            return min(bits, int(masks[0]).bit_length()) if masks[0] > 0 else bits
+        case Apply(op="bit_and" | "bit_or" | "bit_xor" | "invert"):
+            return bits
+        case Apply(op="shift_left", args=(_, count)):
+            return max(min(bits, 64) - (known(count) or 0), 6)  # the count itself has 6
+        case Apply(op="shift_right", args=(a, count)) if may_wrap(a) and known(count):
+            return bits + (known(count) or 0)
         case Apply(dtype="i32" | "i64", op="mod" | "floordiv" as op, args=(a, b)) if may_wrap(a):
             if (divisor := int(known(b) or 0)) > 0 and divisor.bit_count() == 1:
                 return divisor.bit_length() - 1 + (0 if op == "mod" else bits)

@@ -52,6 +52,7 @@ class Expr(metaclass=_Interned):
     def on_host(self) -> bool:
         """Whether literals, consts, sizes and scalar arguments alone decide the value."""
         local = isinstance(self, Index | Load | State | Over)
+        local |= isinstance(self, Apply) and self.op == "random"  # only kernels draw
         return not local and all(operand.on_host for operand in self.operands)
 
     @cached_property

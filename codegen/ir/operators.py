@@ -1,12 +1,15 @@
 """The builtins: how each is typed, its value on Python numbers, and how each printer spells it."""
 
+import array
 import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-Typing = Literal["number", "float", "compare", "logic", "select"]
+from codegen.ir.types import Compute
+
+Typing = Literal["number", "float", "compare", "logic", "select", "integer", "shift", "fixed"]
 
 
 def _unevaluated(*args: object) -> None:
@@ -19,7 +22,8 @@ class Operator:
 
     `typing` says what the operands are converted to, and what comes out. number: their common
     type, and the same out. float: f32 in and out. compare: their common type in, bool out.
-    logic: bool in and out. select: a bool, then two of a common type.
+    logic: bool in and out. select: a bool, then two of a common type. integer: as number, with no
+    floats. shift: two integers, and the first's type out. fixed: `takes` in, and `gives` out.
     """
 
     arity: int
@@ -30,6 +34,8 @@ class Operator:
     torch: str | None = None  # in the reference
     triton: str | None = None  # without these two, `expand` spells it in other operators
     helion: str | None = None
+    takes: Compute | None = None
+    gives: Compute | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,14 @@ def _logarithm(function: Callable[[float], float], pole: float) -> Callable[[flo
     return lambda x: -math.inf if x == pole else _total(function)(x)
 
 
+def _shift_left(a: int, count: int) -> int:
+    return ((a << count) + 2**63) % 2**64 - 2**63
+
+
+def _same_bits(source: str, target: str) -> Callable[[Any], Any]:
+    return lambda x: array.array(target, array.array(source, [x]).tobytes())[0]
+
+
 _exp = _total(math.exp)
 _sqrt = _total(math.sqrt)
 
@@ -112,12 +126,18 @@ def _in_kernels(form: str) -> dict[str, Any]:
     return {"triton": form, "helion": form}
 
 
+def _fixed(call: str, takes: Compute, gives: Compute, **others: Any) -> Operator:
+    """A function that the reference's and the kernels' run-time code have under one name."""
+    usual = Operator(call.count("{"), "fixed", torch=call, takes=takes, gives=gives)
+    return replace(usual, **_in_kernels(call), **others)
+
+
 def _extreme(name: str, evaluate: Callable[..., Any]) -> Operator:
     torch, triton = (f"{library}.{name}imum({{0}}, {{1}})" for library in ("torch", "tl"))
     return Operator(2, "number", evaluate, None, f"{name}({{0}}, {{1}})", torch, triton, torch)
 
 
-def _rounding(symbol: str | None, evaluate: Callable[..., Any], **forms: str) -> Operator:
+def _rounding(symbol: str | None, evaluate: Callable[..., Any], **forms: Any) -> Operator:
     """A division that rounds. Its spellings in kernels are for integers, and a divisor not 0."""
     return Operator(2, "number", evaluate, symbol, **forms)
 
@@ -154,6 +174,13 @@ _SYMBOLIC = {
     "and": _logic("and", "&", operator.and_),
     "or": _logic("or", "|", operator.or_),
     "not": Operator(1, "logic", operator.not_, "not", "not {0}", "~{0}", "{0} == 0", "~{0}"),
+    "bit_and": _infix("&", "integer", operator.and_),
+    "bit_or": _infix("|", "integer", operator.or_),
+    "bit_xor": _infix("^", "integer", operator.xor),
+    "invert": Operator(1, "integer", operator.invert, "~", "~{0}", "~{0}", "~{0}", "~{0}"),
+    # A count lies from 0 to 63, and `<<` drops what leaves 64 bits.
+    "shift_left": replace(_infix("<<", "shift", _shift_left), python="_shift_left({0}, {1})"),
+    "shift_right": _infix(">>", "shift", operator.rshift),
 }
 
 # What a spec can call by name.
@@ -201,6 +228,13 @@ FUNCTIONS = {
         triton="tl.where({0}, {1}, {2})",
         helion="torch.where({0}, {1}, {2})",
     ),
+    "bits": _fixed(
+        "_to_bits({0})", "f32", "i32", evaluate=_same_bits("f", "i"), python='_recast({0}, "fi")'
+    ),
+    "from_bits": _fixed(
+        "_from_bits({0})", "i32", "f32", evaluate=_same_bits("i", "f"), python='_recast({0}, "if")'
+    ),
+    "random": _fixed("_random({0}, {1})", "i64", "f32"),
 }
 
 # What only passes and lowering make. A name that starts with `_` is a function of the run time.
@@ -229,6 +263,7 @@ UNSIGNED = {"floordiv": "quotient", "mod": "remainder", "cdiv": "ceil_quotient"}
 
 OPERATORS = _SYMBOLIC | FUNCTIONS | _INTERNAL
 BINARY = {row.symbol: name for name, row in _SYMBOLIC.items() if row.arity == 2}
+UNARY = {row.symbol: name for name, row in _SYMBOLIC.items() if row.arity == 1}
 
 AXIS_FUNCTIONS = {
     "sum": AxisFunction("reduce", several_axes=True),

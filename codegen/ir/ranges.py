@@ -27,7 +27,8 @@ _MOST_TERMS, _HIGHEST_DEGREE = 96, 64
 _BEYOND = 2**64
 _ZERO: Form = Polynomial({})
 # The operators whose result may be larger than all their operands.
-GROWING = ("add", "sub", "mul", "neg", "abs", "pow", "floordiv", "cdiv")
+GROWING = ("add", "sub", "mul", "neg", "abs", "pow", "floordiv", "cdiv", "shift_left")
+_SHORT_SHIFT = 16  # no size leaves 64 bits by it
 
 
 class Width(IntEnum):
@@ -234,6 +235,68 @@ def _power(base: Expr, exponent: Expr) -> Range:
     return reduce(Range.__mul__, [range_of(base)] * int(known(exponent) or 0), Range.between(1, 1))
 
 
+def _held(node: Expr) -> Range:
+    """The range of the bits that a kernel has of a value."""
+    return _I64 if may_wrap(node) else range_of(node)
+
+
+def _bitwise(a: Range, b: Range, bounds: Range) -> Range:
+    """`bounds`, but with no more bits than the operands have."""
+    ends = [x.constant for x in (a.down - 1, a.up, b.down - 1, b.up, bounds.down, bounds.up)]
+    if None in ends:
+        return bounds
+    *own, down, up = (int(end or 0) for end in ends)
+    limit = 2 ** max(own).bit_length()
+    return Range.between(-min(down, limit), min(up, limit - 1))
+
+
+def _and(x: Expr, y: Expr) -> Range:
+    a, b = _held(x), _held(y)
+    if masks := [side.up for side in (a, b) if not side.down.terms]:
+        return Range(_ZERO, reduce(_lesser, masks))
+    return _bitwise(a, b, Range((a + b).down, (a | b).up))
+
+
+def _or(x: Expr, y: Expr) -> Range:
+    a, b = _held(x), _held(y)
+    return _bitwise(a, b, Range((a | b).down, (a + b).up))
+
+
+def _xor(x: Expr, y: Expr) -> Range:
+    a, b = _held(x), _held(y)
+    down = [(one + -other).down for one, other in ((a, b), (b, a)) if one.down.terms]
+    up = (a + b).size if len(down) == 2 else (a + b).up
+    return _bitwise(a, b, Range(reduce(_join, down, _ZERO), up))
+
+
+def _invert(x: Expr) -> Range:
+    a = _held(x)
+    return Range(a.up + 1, a.down - 1 if a.down.offset >= 1 else a.down)
+
+
+def _scaled(value: Expr, count: Expr) -> Range | None:
+    """The range of a left shift that is sure to drop no bits."""
+    most = known(count)
+    if most is None:
+        most = next((n for n in range(63) if at_most(count, n)), 63)
+    bounds = _held(value) * Range.between(0, 2 ** int(most))
+    if bounds.size.constant is not None:
+        return bounds if bounds.size.constant < 2**63 else None
+    return bounds if most <= _SHORT_SHIFT and _held(value).width is Width.SMALL else None
+
+
+def drops_bits(node: Expr) -> bool:
+    """Whether a node is a left shift that bits may leave."""
+    return isinstance(node, Apply) and node.op == "shift_left" and not _scaled(*node.args)
+
+
+def _shifted_right(value: Expr, count: Expr) -> Range:
+    a, share = _held(value), Fraction(1, 2 ** int(known(count) or 0))
+    if a.size.constant is None:
+        return Range(*(x * share + 1 if x.terms else x for x in (a.down, a.up)))
+    return Range.between(math.floor(-a.down.offset * share), math.floor(a.up.offset * share))
+
+
 _RULES: dict[str, Callable[..., Range]] = {
     "add": lambda a, b: range_of(a) + range_of(b),
     "sub": lambda a, b: range_of(a) + -range_of(b),
@@ -248,6 +311,12 @@ _RULES: dict[str, Callable[..., Range]] = {
     "max": lambda a, b: -_minimum(-range_of(a), -range_of(b)),
     "where": lambda condition, a, b: range_of(a) | range_of(b),
     "same": range_of,
+    "bit_and": _and,
+    "bit_or": _or,
+    "bit_xor": _xor,
+    "invert": _invert,
+    "shift_left": lambda value, count: _scaled(value, count) or _I64,
+    "shift_right": _shifted_right,
 }
 
 
@@ -299,7 +368,9 @@ def results(node: Apply) -> Iterator[Range]:
 
 @lru_cache(maxsize=16384)
 def is_data(node: Expr) -> bool:
-    """Whether more than sizes, indices and scalar arguments decide a value."""
+    """Whether more than exact arithmetic on sizes, indices and scalar arguments decides a value."""
+    if drops_bits(node) or isinstance(node, Apply) and node.op == "random":
+        return True
     is_extreme = isinstance(node, Over) and node.op not in ("sum", "cumsum")
     return is_extreme or isinstance(node, Load | State) or any(map(is_data, node.operands))
 

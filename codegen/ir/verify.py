@@ -138,7 +138,12 @@ def _is_typed(node: Apply) -> bool:
         return node.dtype == "bool" and given[0] == given[1] != "bool"
     if row.typing == "select":
         return given == ["bool", node.dtype, node.dtype]
-    allowed = {"number": (*_INTEGERS, "f32"), "float": ("f32",), "logic": ("bool",)}[row.typing]
+    if row.typing == "fixed":
+        return set(given) == {row.takes} and node.dtype == row.gives
+    if row.typing == "shift":
+        return given[0] == node.dtype and all(dtype in _INTEGERS for dtype in given)
+    kinds = {"number": (*_INTEGERS, "f32"), "float": ("f32",), "logic": ("bool",)}
+    allowed = kinds.get(row.typing, _INTEGERS)
     return set(given) == {node.dtype} and node.dtype in allowed
 
 

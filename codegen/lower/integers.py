@@ -40,6 +40,8 @@ class Integers:
         values = list(map(self._value, args))
         variable = [at for at, x in enumerate(args) if x.dtype != "bool" and known(x) is None]
         wanted = max((bounds.width for bounds in results(node)), default=Width.SMALL)
+        if op == "shift_right" and (may_wrap(args[1]) or not at_most(args[1], 31)):
+            wanted = Width.WIDE
         is_offset = any(self._is_offset(args[at]) for at in variable)
         if wanted is Width.WIDE and not any(map(_is_wide, values)):
             first = next(iter(variable), 0)

@@ -130,7 +130,8 @@ class Values:
 
     def _apply(self, node: Apply) -> Value:
         op, args = node.op, node.args
-        if args[-1].dtype in ("i32", "i64") and (op == "same" or not is_internal(op)):
+        is_integer = args[-1].dtype in ("i32", "i64") and OPERATORS[op].typing != "fixed"
+        if is_integer and (op == "same" or not is_internal(op)):
             return self.integers.operate(node)
         args = tuple(map(as_mask, args)) if OPERATORS[op].typing == "logic" else args
         return self.shapes.elementwise(op, node.dtype, *map(self.value, args))

@@ -22,13 +22,14 @@ import math
 from collections import Counter
 from dataclasses import replace
 
-from codegen.ir.bounds import below, length
-from codegen.ir.build import apply, const, convert, reduce, whole_number
+from codegen.ir.bounds import at_most, below, length
+from codegen.ir.build import apply, common, const, convert, known, reduce, whole_number
 from codegen.ir.derived import drivers
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, State
 from codegen.ir.op import Op
-from codegen.ir.ranges import range_of
+from codegen.ir.operators import OPERATORS
+from codegen.ir.ranges import is_data, may_wrap, range_of
 from codegen.ir.types import TYPES, Type
 from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
 from codegen.passes.common import Factor, factors, partition, product, rewrite_op
@@ -36,7 +37,8 @@ from codegen.passes.common import Factor, factors, partition, product, rewrite_o
 
 def canonicalise(op: Op) -> Op:
     """Guarantees that no sum holds a factor which is the same in all its terms, that floats and
-    choices made of consts are folded, and that the indices of a kernel have distinct names."""
+    choices made of consts are folded, that shifts and masks of indices are arithmetic, and that
+    the indices of a kernel have distinct names."""
     return rewrite_op(replace(op, kernels=tuple(map(_distinct_indices, op.kernels))), _simplify)
 
 
@@ -75,6 +77,25 @@ def _simplify(node: Expr) -> Expr:
         case Apply(dtype="f32") | Cast(dtype="f32") if node.on_host:
             value = evaluate(node)
             return node if value is None else const(float(value))
+        case Apply(op=op) if OPERATORS[op].typing in ("integer", "shift"):
+            return _as_arithmetic(node)
+    return node
+
+
+def _as_arithmetic(node: Apply) -> Expr:
+    """Proofs, and the planner's searches for blocks, go by `*`, `//` and `%`."""
+    if node.on_host and (value := evaluate(node)) is not None:
+        number = convert(const(value), common([node, const(value)]))
+        return number if number.dtype == node.dtype else whole_number(number)
+    a, b = node.args[0], int(known(node.args[-1]) or 0)
+    if is_data(node) or may_wrap(a) or not 0 < b < 2**30:
+        return node
+    if node.op == "shift_left" and b < 31:
+        return apply("mul", a, 2**b)
+    if node.op == "shift_right" and b < 31 and at_most(0, a):
+        return apply("floordiv", a, 2**b)
+    if node.op == "bit_and" and not b & (b + 1) and at_most(0, a):
+        return apply("mod", a, b + 1)
     return node
 
 

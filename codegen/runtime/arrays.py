@@ -178,5 +178,24 @@ def _softplus(x: torch.Tensor) -> torch.Tensor:
     return x.clamp(min=0) + torch.log1p(torch.exp(-x.abs()))
 
 
+def _to_bits(x: Value) -> torch.Tensor:
+    return _tensor(x).float().view(torch.int32).long()
+
+
+def _from_bits(n: Value) -> torch.Tensor:
+    return _tensor(n).int().view(torch.float32).double()
+
+
+def _random(seed: Value, n: Value) -> torch.Tensor:
+    """The top 24 bits of the first word of Philox4x32-10, keyed by `seed`, at the counter `n`."""
+    seed, n, word = _tensor(seed).long(), _tensor(n).long(), 0xFFFFFFFF
+    a, b, c, e = n & word, n >> 32, n & 0, n & 0
+    for turn in range(10):
+        low, high = seed + turn * 0x9E3779B9, (seed >> 32) + turn * 0xBB67AE85
+        p, q = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, e = (q >> 32 ^ b ^ low) & word, q, (p >> 32 ^ e ^ high) & word, p
+    return (a >> 8).double() * 2.0**-24
+
+
 def _lay(vector: torch.Tensor, dim: int) -> torch.Tensor:
     return vector.reshape(-1, *[1] * (-dim - 1))

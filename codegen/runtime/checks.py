@@ -22,6 +22,17 @@ def _modulo(a: int, b: int) -> int:
     return a % b if b else 0
 
 
+def _shift_left(a: int, count: int) -> int:
+    return ((a << count) + 2**63) % 2**64 - 2**63
+
+
+def _recast(x: float, codes: str) -> Any:
+    """The number with the same bits. `codes` names the two types as `array` does."""
+    import array
+
+    return array.array(codes[1], array.array(codes[0], [x]).tobytes())[0]
+
+
 def _real(function: Any, *args: float) -> Any:
     """Float arithmetic that gives inf or NaN where Python's would raise."""
     plain = all(type(x) in (int, float) and x for x in args)  # 0.0 and -0.0 would share a key

@@ -50,6 +50,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 no_text = ""
 fp8 = torch.float8_e4m3fn
+unrolled = range
 
 
 def jit(function: _Function) -> _Function:

@@ -65,6 +65,32 @@ def _softplus(x: d.Tile) -> d.Tile:
 
 
 @d.jit
+def _to_bits(x: d.Tile) -> d.Tile:
+    return d.bits(d.cast(x, d.float32), d.int32)
+
+
+@d.jit
+def _from_bits(n: d.Tile) -> d.Tile:
+    return d.bits(d.cast(n, d.int32), d.float32)
+
+
+@d.jit
+def _random(seed: d.Tile, n: d.Tile) -> d.Tile:
+    """The top 24 bits of the first word of Philox4x32-10, keyed by `seed`, at the counter `n`."""
+    seed, n = d.cast(seed, d.int64), d.cast(n, d.int64)
+    low, high = seed.to(d.int32), (seed >> 32).to(d.int32)
+    a, b = n.to(d.int32), (n >> 32).to(d.int32)
+    c = a & 0
+    e = c
+    for _ in d.unrolled(10):
+        p = ((a.to(d.int64) & 0xFFFFFFFF) * 0xD2511F53 >> 32).to(d.int32)
+        q = ((c.to(d.int64) & 0xFFFFFFFF) * 0xCD9E8D57 >> 32).to(d.int32)
+        a, b, c, e = q ^ b ^ low, c * -0x326172A9, p ^ e ^ high, a * -0x2DAEE0AD
+        low, high = low - 0x61C88647, high - 0x4498517B
+    return (a >> 8 & 0xFFFFFF).to(d.float32) * 5.9604644775390625e-08
+
+
+@d.jit
 def _sortable(x: d.Tile) -> d.Tile:
     """An integer that sorts as the float does, with -0 equal to 0 and NaN below -inf."""
     bits = d.bits(d.where(x == 0, 0.0, x), d.int32)

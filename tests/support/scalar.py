@@ -35,6 +35,22 @@ def _sigmoid(x):
     return 1 / (1 + _exp(-x))
 
 
+def philox(key, counter):
+    """The four words of Philox4x32-10, for a key of 64 bits and a counter of 128."""
+    words = [counter >> at & 0xFFFFFFFF for at in (0, 32, 64, 96)]
+    keys = [key & 0xFFFFFFFF, key >> 32 & 0xFFFFFFFF]
+    for _ in range(10):
+        high0, low0 = divmod(words[0] * 0xD2511F53, 2**32)
+        high2, low2 = divmod(words[2] * 0xCD9E8D57, 2**32)
+        words = [high2 ^ words[1] ^ keys[0], low2, high0 ^ words[3] ^ keys[1], low0]
+        keys = [(keys[0] + 0x9E3779B9) % 2**32, (keys[1] + 0xBB67AE85) % 2**32]
+    return words
+
+
+def uniform(seed, n):
+    return (philox(seed, n % 2**64)[0] >> 8) / 2**24
+
+
 _PLAIN = "add sub mul neg pow lt le gt ge eq ne"
 _MATHS = "exp2 log log2 log1p sqrt sin cos tanh erf"
 # Right on the values that random specs give them, where no function meets a pole.
@@ -59,6 +75,15 @@ _OPERATORS = {
     "min": min,
     "max": max,
     "where": lambda condition, a, b: a if condition else b,
+    "bit_and": operator.and_,
+    "bit_or": operator.or_,
+    "bit_xor": operator.xor,
+    "invert": operator.invert,
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
+    "bits": lambda x: struct.unpack("i", struct.pack("f", x))[0],
+    "from_bits": lambda n: struct.unpack("f", struct.pack("i", n))[0],
+    "random": uniform,
 }
 
 

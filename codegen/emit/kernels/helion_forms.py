@@ -100,6 +100,8 @@ class Forms:
                 return replace(value, args=(*subscripts, *map(self._tensor, value.masks)))
             case tile.Convert(args=(inner,), type=type) if type and "fp8" in type.options:
                 return replace(value, args=(self._tensor(inner),))
+            case tile.Convert(args=(inner,)) if inner.dtype == "f32" != value.dtype:
+                return replace(value, args=(self._tensor(inner),))  # it must be truncated
         return value
 
     def _operands(self, op: str, args: tuple[Value, ...], value: Value) -> tuple[Value, ...]:

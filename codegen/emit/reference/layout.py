@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from codegen.emit.reference.products import as_product
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Apply, Cast, Expr, For, Index, Kernel, Over, Positions, State
+from codegen.ir.ranges import drops_bits
 from codegen.ir.walk import expressions, nodes, ordered, statements, stores
 
 Shape = frozenset[Index]
@@ -72,6 +73,8 @@ def is_number(node: Expr) -> bool:
     if isinstance(node, Cast):
         exact = node.type.options == (node.dtype,) and node.value.dtype != "f32"
         return exact and node.value.dtype != "i64" and is_number(node.value)
+    if drops_bits(node):  # arithmetic on it wraps
+        return False
     if isinstance(node, Apply) and node.op in ("floordiv", "mod", "cdiv"):
         divisor = getattr(node.args[1], "value", None)
         if node.dtype == "f32":

@@ -15,7 +15,7 @@ from codegen.ir.ranges import range_of
 from codegen.ir.walk import find
 
 _FORMS = spellings(lambda row: row.torch)
-_NEED_TENSORS = {"min", "max"}
+_NEED_TENSORS = {"min", "max", "shift_left"}
 _EMPTY = {
     ("max", "i32"): "-(2**31)",
     ("min", "i32"): "2**31 - 1",

@@ -14,6 +14,7 @@ from codegen.frontend import read_op
 from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
 from codegen.ir.op import Op
+from codegen.ir.options import needs_options, read_at_run_time
 from codegen.planner import Plan, Trace, board_backend, make_plan, untraced
 from codegen.records import format as records
 from codegen.records.usable import usable
@@ -57,6 +58,8 @@ def _finish(
     trace: Trace,
 ) -> Build:
     templates = templates or Templates()
+    if op.options and not needs_options(op) and templates.lacks("options"):
+        op = read_at_run_time(op)
     plan = make_plan(op, trace, templates.folders)
     entries, stale = usable(op, plan, record)
     files = {"reference.py": reference.render(op, templates, plan.checks)}

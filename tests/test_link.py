@@ -56,7 +56,7 @@ def test_a_file_holds_only_what_its_op_uses():
     plain, listed = driver.build(SCALE).files["triton_kernel.py"], files("moe")["triton_kernel.py"]
     for part in ("_table(", "_members(", "launch_pdl", "def _dot("):
         assert part in listed and part not in plain
-    assert "_overlap" not in plain and "_blocks" not in plain and "_HAS_" not in plain + listed
+    assert "_stand_in" not in plain and "_blocks" not in plain and "_HAS_" not in plain + listed
     assert "_repair_interpreter" in listed
     assert not re.search("interpreter import|_repair|__gencode__", files("moe")["submission.py"])
 

@@ -98,5 +98,5 @@ def _resources(build: Build, case: Case | None, options: argparse.Namespace) -> 
         from codegen.report import resources
 
         gpus = resources.compile_for(build, case, archs)
-        return {"skipped": None, "case": facts.settings(case), "gpus": gpus}
+        return {"skipped": None, "case": case.settings, "gpus": gpus}
     return {"skipped": skipped, "case": None, "gpus": []}

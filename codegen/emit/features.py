@@ -5,7 +5,10 @@ needs one that an edited copy lacks, rendering fails with an error that names th
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from codegen.ir.op import Op
 
 
 @dataclass(frozen=True)
@@ -14,13 +17,33 @@ class Feature:
     templates: tuple[str, ...]  # those that have to express it
 
 
+_OF_CALLS = (
+    "call.jinja",
+    "launch.jinja",
+    "library.jinja",
+    "aiter_runtime.jinja",
+    "reference.py.jinja",
+    "__init__.py.jinja",
+)
+
 FEATURES = {
     "lazy_tensors": Feature(
         "a call on a lazily negated tensor or a zero tensor", ("launch.jinja",)
     ),
     "bounds": Feature("GENCODE_CHECK_BOUNDS", ("launch.jinja",)),
     "reference_bounds": Feature("GENCODE_CHECK_BOUNDS", ("reference.py.jinja",)),
+    "out": Feature("`out=`", tuple(x for x in _OF_CALLS if x != "aiter_runtime.jinja")),
+    "options": Feature("optional tensors, `given`, or a bool outside a kernel", _OF_CALLS),
+    "leading": Feature("leading dimensions", _OF_CALLS),
 }
+
+
+def needed(op: Op) -> Iterator[str]:
+    """Those without which the op's files cannot be written."""
+    if op.options or any(tensor.when for tensor in op.tensors):
+        yield "options"
+    if any(tensor.leading for tensor in op.tensors):
+        yield "leading"
 
 
 def supported(source: str) -> set[str]:

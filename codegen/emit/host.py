@@ -70,6 +70,14 @@ class Host:
     def shape(self, tensor: Tensor) -> str:
         return group([self.code(size).text for size in tensor.shape])
 
+    def allocated(self, tensor: Tensor, absent: tuple[int, ...]) -> str:
+        """The shape of a tensor that the op makes, and `absent` in its place where it is."""
+        if tensor.when is None or not absent:
+            return self.shape(tensor)
+        return fill(
+            "{0} if {1} else {2}", self.shape(tensor), self.code(tensor.when), str(absent)
+        ).text
+
     def dtype(self, type: Type) -> str:
         """The torch dtype of a tensor that the op makes."""
         if type.generic:

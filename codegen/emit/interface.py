@@ -1,13 +1,18 @@
 """What every generated file shares: the op's signature and the checks on its arguments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from codegen.emit.code import group, number
+from codegen.emit import sources
+from codegen.emit.code import Level, group, number
+from codegen.emit.features import needed
 from codegen.emit.host import TORCH_TYPES, Host
 from codegen.emit.names import Names, public, safe
+from codegen.ir.build import chain
 from codegen.ir.limits import limits
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.op import Op, Scalar
+from codegen.ir.options import given
 from codegen.ir.types import Type
 from codegen.ir.walk import find
 
@@ -28,6 +33,10 @@ class Argument:
     dtypes: str = ""  # the torch dtypes that are allowed, or the one that a result has
     python_type: str = ""  # of a scalar
     default: str | None = None
+    option: bool = False  # kernels are compiled for each value of this scalar
+    when: str = ""  # the test that a tensor is present, unless it always is
+    dtype: str = ""  # of a tensor that stands in for it
+    flat: str = ""  # if it has leading dimensions, the shape that kernels see
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,12 @@ class Interface:
     bounds: list[tuple[str, str]]  # a size that could come out negative, and the message
     requires: list[tuple[str, str]]  # a condition, and the message
     scalar_conditions: list[str]  # those conditions that read a scalar argument
+    device: str  # the expression that reads it
+    options: list[str]
+    givens: list[tuple[str, str]]  # the options that are no argument, and their values
+    selectors: list[Argument]  # the scalars that options come from
+    leading: list[tuple[str, str]]  # the variables that hold leading dimensions
+    features: tuple[str, ...]  # that templates must be able to express
     registered: bool = True  # whether the file gives PyTorch an operator, as `library.jinja` does
 
     @property
@@ -58,16 +73,14 @@ def describe(op: Op, names: Names) -> Interface:
     """The view that `call.jinja` lays out."""
     host = Host(names)
     publics, requires = _public_names(op), (*op.requires, *limits(op))
-    bound: dict[Type, str] = {}
     arguments = []
     for param in op.params:
         if isinstance(param, Scalar):
             arguments.append(_scalar(param, publics[param.name], host))
             continue
-        dtypes = group([names[param.type.name]]) if param.type in bound else _allowed(param.type)
+        dtypes = _dtypes(param, op.inputs[: op.inputs.index(param)], host)
         arguments.append(_tensor(param, publics[param.name], host, dtypes))
-        if param.type.generic:
-            bound.setdefault(param.type, f"{names[param.name]}.dtype")
+    selectors = {names[x.name] for x in op.selecting if isinstance(x, Scalar)}
     return Interface(
         name=public(op.name),
         function=safe(op.name),
@@ -75,19 +88,9 @@ def describe(op: Op, names: Names) -> Interface:
         arguments=arguments,
         results=[_tensor(t, t.name, host, host.dtype(t.type)) for t in op.outputs],
         consts=[(names[c.name], number(c.value).text) for c in op.consts if c.value is not None],
-        sizes=[
-            (names[b.size.name], f"{names[b.tensor.name]}.shape[{b.dim}]{_minus(b.offset)}")
-            for b in op.bindings
-        ],
-        types=[(names[type.name], source) for type, source in bound.items()],
-        bounds=[
-            (
-                names[b.size.name],
-                repr(f"{b.tensor.name}.shape[{b.dim}] must be at least {b.offset}"),
-            )
-            for b in op.bindings
-            if b.offset > 0
-        ],
+        sizes=[(names[b.size.name], sources.size(b, names)) for b in op.bindings],
+        types=[(names[x.name], sources.type_of(op, x, host)) for x in _generic(op)],
+        bounds=[bound for b in op.bindings for bound in sources.bounds(b, names)],
         requires=[
             (host.code(r.condition).text, repr(f"{op.name} requires {r.text}")) for r in requires
         ],
@@ -96,7 +99,27 @@ def describe(op: Op, names: Names) -> Interface:
             for r in requires
             if any(symbol.kind == "scalar" for symbol in find(Symbol, r.condition))
         ],
+        device=sources.device(op, names),
+        options=[names[option.name] for option in op.options],
+        givens=[
+            (names[given(x.name).name], f"{names[x.name]} is not None")
+            for x in op.params
+            if given(x.name) in op.options
+        ],
+        selectors=[x for x in arguments if x.name in selectors],
+        leading=sources.leading(op, names),
+        features=tuple(needed(op)),
     )
+
+
+def typed(tensor: Tensor, sizes: list[str]) -> str:
+    """A tensor's type and shape as a spec has them, given its sizes as text."""
+    first = f"[{sizes[0]}]" if tensor.listed else ""
+    return f"{tensor.type.name}{first}[{'*' * tensor.leading}{', '.join(sizes[tensor.listed :])}]"
+
+
+def _generic(op: Op) -> list[Type]:
+    return list(dict.fromkeys(tensor.type for tensor in op.inputs if tensor.type.generic))
 
 
 def _public_names(op: Op) -> dict[str, str]:
@@ -111,8 +134,15 @@ def _public_names(op: Op) -> dict[str, str]:
     return publics
 
 
-def _minus(offset: int) -> str:
-    return "" if offset == 0 else f" - {offset}" if offset > 0 else f" + {-offset}"
+def _dtypes(tensor: Tensor, earlier: Sequence[Tensor], host: Host) -> str:
+    """The first tensor of a generic type that a call passes chooses it for the rest."""
+    choosers = [x for x in earlier if x.type == tensor.type and x.type.generic]
+    if not choosers:
+        return _allowed(tensor.type)
+    chosen, tests = group([host.names[tensor.type.name]]), [x.when for x in choosers if x.when]
+    if len(tests) < len(choosers):
+        return chosen
+    return f"{chosen} if {host.code(chain('or', tests, False))} else {_allowed(tensor.type)}"
 
 
 def _allowed(type: Type) -> str:
@@ -123,18 +153,22 @@ def _allowed(type: Type) -> str:
 
 def _tensor(tensor: Tensor, public_name: str, host: Host, dtypes: str) -> Argument:
     sizes = [host.written(size).text for size in tensor.shape]
-    first = f"[{sizes.pop(0)}]" if tensor.listed else ""
+    flat = host.shape(tensor) if tensor.leading else ""
     return Argument(
         public=public_name,
         name=host.names[tensor.name],
-        declaration=f"{tensor.type.name}{first}[{', '.join(sizes)}]",
+        declaration=typed(tensor, sizes),
         comment=tensor.comment,
         tensor=True,
         listed=tensor.listed,
         inout=tensor.role == "inout",
         rank=len(tensor.shape),
-        shape=host.shape(tensor),
+        shape=sources.whole_shape(tensor, host),
         dtypes=dtypes,
+        default="None" if tensor.when and tensor.role != "out" else None,
+        when=host.code(tensor.when).at(Level.OR) if tensor.when else "",
+        dtype=host.dtype(tensor.type),
+        flat=flat,
     )
 
 
@@ -146,5 +180,6 @@ def _scalar(scalar: Scalar, public_name: str, host: Host) -> Argument:
         comment=scalar.comment,
         tensor=False,
         python_type={"f32": "float", "bool": "bool"}.get(scalar.symbol.dtype, "int"),
-        default=host.code(scalar.default).text if scalar.default else None,
+        default=host.code(scalar.default).at(Level.OR) if scalar.default else None,
+        option=scalar.symbol.kind == "option",
     )

@@ -49,10 +49,14 @@ class Names:
 
     @classmethod
     def of(cls, op: Op) -> "Names":
-        """The scope of an op's arguments, tensors, consts, sizes and generic types."""
-        return cls(
+        """The scope of an op's arguments, tensors, consts, sizes, generic types and options."""
+        names = cls(
             x.name for xs in (op.params, op.tensors, op.consts, op.sizes, op.types) for x in xs
         )
+        for option in op.options:
+            if option.name not in names._declared:  # `given(a)`
+                names._declared[option.name] = names.fresh(option.name[:-1].replace("(", "_"))
+        return names
 
     def __getitem__(self, declared: str) -> str:
         return self._declared[declared]

@@ -26,9 +26,19 @@ class Kind:
     controlled: str | None = None  # a file that uses this name gets `__gencode__`
 
 
-_CALL = ("checks", "bounds", "memory", "targets", "operators", "replacing")
+_CALL = ("checks", "bounds", "memory", "forms", "results", "targets", "operators", "replacing")
 _DEVICE = ("dots", "elementwise")
-_HOST = ("direct", "launch", "configs", "gpu", *_CALL, "submission", "interpreter", "controls")
+_HOST = (
+    "direct",
+    "launch",
+    "lending",
+    "configs",
+    "gpu",
+    *_CALL,
+    "submission",
+    "interpreter",
+    "controls",
+)
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
 _HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
 _PATTERNS = ("aiter_mla", "aiter_mla_kernels", "aiter_moe", "aiter_norm")
@@ -53,6 +63,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_PREPARE": route.prepare if (route := context.get("route")) else "",
         "_HAS_LISTS": any(x.listed for x in op.tensors),
         "_HAS_INOUT": any(x.inout for x in op.tensors),
+        "_HAS_ABSENT": "options" in op.features,
         "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
         "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks)),

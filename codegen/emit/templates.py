@@ -59,10 +59,10 @@ class Templates:
     def render(self, name: str, /, **context: Any) -> str:
         """A Python file, with just the run-time code and imports that it uses.
 
-        `features` in the context names those that the file needs. Raises TemplateError.
+        `features`, in the context or its `op`, names those that it needs. Raises TemplateError.
         """
         lacking = self._lacking()
-        for feature in context.get("features", ()):
+        for feature in (*context.get("features", ()), *getattr(context.get("op"), "features", ())):
             if feature in lacking:
                 raise template_errors.TemplateError(lacking[feature])
         source = _render(self._environment, name, context)
@@ -80,6 +80,9 @@ class Templates:
         text = tidy(source)
         # Without the header, the next run would refuse to replace the file.
         return text if has_header(text) else re.sub(r"^(#!.*\n)*", rf"\g<0>{HEADER}\n", text)
+
+    def lacks(self, feature: str) -> bool:
+        return feature in self._lacking()
 
     def dialect(self, name: str) -> Dialect:
         return Dialect(*(self._environment.get_template(x).module for x in (name, _OURS + name)))

@@ -12,7 +12,7 @@ from codegen.ir.ranges import is_data, wrapped
 from codegen.ir.types import TYPES
 
 CONSTANTS: dict[str, Number] = {"inf": math.inf, "true": True, "false": False}
-CALLABLE = frozenset([*FUNCTIONS, *AXIS_FUNCTIONS, *TYPES])
+CALLABLE = frozenset([*FUNCTIONS, *AXIS_FUNCTIONS, *TYPES, "given"])
 
 
 def usage(name: str) -> str:

@@ -1,13 +1,17 @@
 """The `test` and `bench` lines."""
 
+from dataclasses import replace
+
 from codegen.frontend import constants, expressions, syntax
 from codegen.frontend.choices import once_each
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
 from codegen.frontend.measure import value_at
+from codegen.frontend.options import is_none
 from codegen.frontend.report import listing
 from codegen.ir.maths import Expr, Number, Symbol
 from codegen.ir.op import Case, Op
+from codegen.ir.options import given
 from codegen.ir.walk import nodes
 
 
@@ -23,12 +27,20 @@ def _case(line: syntax.Case, op: Op, context: Context) -> Case:
     sizes: dict[str, int] = {}
     types = {type.name: type.options[0] for type in op.types}
     scalars: dict[str, Number] = {}
+    absent: list[str] = []
     for setting in once_each(((x.name, x) for x in line.settings), report):
         name = setting.name.text
         entry = context.globals.get(name)
         if entry and entry.kind == "const":
             remedy = f"a const has one value in a build; change it with `--set {name}=...`"
             context.globals.wrong_kind(setting.name, entry, "a size", remedy)
+        elif entry and entry.kind == "tensor" and (entry.given or is_none(setting.value)):
+            if entry.given and is_none(setting.value):
+                absent.append(name)
+            else:
+                message = "a line can only leave out a tensor, and only an optional one"
+                remedy = f"write `{name} = none` here, and `= none` in its declaration"
+                report.add(Code.BAD_VALUE, setting.span, message, remedy)
         elif not (entry := context.globals.find(setting.name, "size", "type", "scalar argument")):
             continue
         elif entry.kind == "type":
@@ -41,15 +53,35 @@ def _case(line: syntax.Case, op: Op, context: Context) -> Case:
             scalar = _scalar(setting.value, entry.meaning, context)
             if scalar is not None:
                 scalars[name] = scalar
-    given = {setting.name.text for setting in line.settings}
-    if missing := [size.name for size in op.sizes if size.name not in given]:
+    unread = [
+        b.size.name for b in op.bindings if all(x.tensor.name in absent for x in (b, *b.others))
+    ]
+    sizes |= dict.fromkeys(unread, 0)
+    for type in op.types:
+        if all(tensor.name in absent for tensor in op.inputs if tensor.type == type):
+            types[type.name] = type.options[0]
+    named = {*unread, *(setting.name.text for setting in line.settings)}
+    if missing := [size.name for size in op.sizes if size.name not in named]:
         message = f"this `{line.keyword}` gives no value for {listing(missing, 'or')}"
         remedy = f"add `{', '.join(f'{name} = ...' for name in missing)}`"
         report.add(Code.MISSING_SETTING, line.span, message, remedy)
     sizes = {size.name: sizes[size.name] for size in op.sizes if size.name in sizes}
+    case = Case(sizes, types, scalars, line.span, tuple(absent))
+    case = replace(case, implied=_implied(op, case))
     if report.errors == errors:
-        _check_callable(line, op, {**sizes, **scalars}, context)
-    return Case(sizes, types, scalars, line.span)
+        _check_callable(line, op, case.values, context)
+    return case
+
+
+def _implied(op: Op, case: Case) -> dict[str, bool]:
+    """The options that follow from what a line leaves out."""
+    implied = {given(x.name).name: x.name not in case.absent for x in op.inputs if x.when}
+    implied |= {given(x.name).name: x.name in case.scalars for x in op.scalars if x.default}
+    for scalar in op.scalars:
+        if scalar.symbol.kind == "option" and scalar.default and scalar.name not in case.scalars:
+            default = value_at(scalar.default, case.values | implied)
+            implied |= {} if default is None else {scalar.name: bool(default)}
+    return implied
 
 
 def _size(node: syntax.Expr, context: Context) -> int | None:
@@ -90,7 +122,8 @@ def _check_callable(line: syntax.Case, op: Op, values: dict[str, Number], contex
             remedy = f"change its values, or the `require` on line {require.span.line}"
             context.report.add(Code.UNMET_REQUIRE, line.span, message, remedy)
             return
-    shapes = {extent: tensor for tensor in reversed(op.tensors) for extent in tensor.shape}
+    present = [x for x in op.tensors if not x.when or value_of(x.when)]
+    shapes = {extent: tensor for tensor in reversed(present) for extent in tensor.shape}
     for extent, tensor in shapes.items():
         if not 0 <= (value_of(extent) or 0) < 2**63:
             message = f"at these sizes a dimension of `{tensor.name}` is negative, or beyond i64"

@@ -12,6 +12,7 @@ from codegen.frontend.dataflow import check_dataflow
 from codegen.frontend.interface import argument_tensors, check_interface
 from codegen.frontend.kernels import check_kernel
 from codegen.frontend.leaderboard import leaderboard
+from codegen.frontend.options import options_of
 from codegen.frontend.powers import check_powers
 from codegen.frontend.report import Report
 from codegen.frontend.samples import sample_file, samples
@@ -25,7 +26,7 @@ def check(spec: syntax.Spec, overrides: Mapping[str, Number], report: Report) ->
     _check_outline(spec, report)
     op = check_interface(spec, overrides, context)
     kernels = _kernels(spec, op, context)
-    return replace(
+    op = replace(
         op,
         kernels=kernels,
         precisions=settings.precisions(spec, context),
@@ -38,6 +39,7 @@ def check(spec: syntax.Spec, overrides: Mapping[str, Number], report: Report) ->
         backends=settings.backends(spec, context),
         leaderboard=leaderboard(spec, op, context),
     )
+    return replace(op, options=options_of(op.params, context))
 
 
 def _check_outline(spec: syntax.Spec, report: Report) -> None:

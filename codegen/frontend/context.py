@@ -10,7 +10,7 @@ from codegen.frontend.measure import Gauge
 from codegen.frontend.report import Report
 from codegen.frontend.scope import Entry, Kind, Scope
 from codegen.frontend.syntax import Name
-from codegen.ir.maths import Expr, Load
+from codegen.ir.maths import Expr, Load, Symbol
 
 
 @dataclass(frozen=True)
@@ -23,19 +23,22 @@ class Place:
     on_host: bool = True
     compares_types: bool = False
     draws: bool = False  # it has `normal` and `uniform`
+    has_options: bool = True  # bool arguments and `given`
 
 
 _CONSTS: tuple[Kind, ...] = ("const", "parameter")
 _SIZES: tuple[Kind, ...] = (*_CONSTS, "size")
 _SCALARS: tuple[Kind, ...] = (*_SIZES, "scalar argument")
+_SETTLED = "consts, sizes, bool arguments and `given`"
 
-CONSTANT = Place("a compile-time number", "literals and consts", _CONSTS)
-SHAPE = Place("a shape", "literals, consts and sizes", _SIZES)
-DEFAULT = Place("a default", "literals, consts and sizes", _SIZES)
-LEADERBOARD = Place("a number in `data`", "literals, consts and sizes", _SIZES)
-DEF = Place("a def", "its parameters, consts and sizes", _SIZES, on_host=False)
+CONSTANT = Place("a compile-time number", "literals and consts", _CONSTS, has_options=False)
+SHAPE = Place("a shape", _SETTLED, _SIZES)
+DEFAULT = Place("a default", _SETTLED, _SIZES)
+RESULT = Place("a result's `when`", _SETTLED, _SIZES)
+LEADERBOARD = Place("a number in `data`", "literals, consts and sizes", _SIZES, has_options=False)
+DEF = Place("a def", f"its parameters, {_SETTLED}", _SIZES, on_host=False)
 REQUIRE = Place("a `require`", "consts, sizes and scalar arguments", _SCALARS)
-SCHEDULE = Place("a schedule", "consts, sizes and generic types", _SIZES, compares_types=True)
+SCHEDULE = Place("a schedule", f"generic types, {_SETTLED}", _SIZES, compares_types=True)
 TOLERANCE = Place(
     "a tolerance", "consts, sizes, scalar arguments and types", _SCALARS, compares_types=True
 )
@@ -50,7 +53,7 @@ KERNEL = Place("a kernel", "", (*_SCALARS, "tensor", "index", "value", "var"), o
 class Context:
     """`reads` gathers the loads that are written out, and `sums` the `precision` lines used.
 
-    `powers` gathers the powers of two integers that are floats.
+    `powers` gathers the powers of two integers that are floats, and `asked` each `given`.
     """
 
     report: Report
@@ -63,6 +66,7 @@ class Context:
     sums: set[str] = field(default_factory=set)
     powers: dict[Expr, Span] = field(default_factory=dict)
     shifts: bool = False  # there is a `<<`, to which the width of an integer matters
+    asked: set[Symbol] = field(default_factory=set)
 
     @classmethod
     def of_op(cls, report: Report) -> Context:
@@ -77,6 +81,9 @@ class Context:
 
     def allows(self, name: Name, entry: Entry) -> bool:
         """Whether this place may use the name. Reports it if not."""
+        is_option = isinstance(entry.meaning, Symbol) and entry.meaning.kind == "option"
+        if is_option and self.place.has_options:
+            return True
         if entry.kind not in self.place.kinds:
             self.refuse(name.span, f"the {entry.kind} `{name.text}`")
         return entry.kind in self.place.kinds

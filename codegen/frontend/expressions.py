@@ -9,6 +9,7 @@ from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
 from codegen.frontend.foreign import function_hint, possible_typos
 from codegen.frontend.measure import value_at
+from codegen.frontend.options import is_given
 from codegen.frontend.report import count, listing, suggest
 from codegen.frontend.scope import Entry
 from codegen.ir import build
@@ -206,6 +207,8 @@ def _call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
     name, entry = node.name.text, context.scope.get(node.name.text)
     if entry is None and name in AXIS_FUNCTIONS and (node.axes or name not in FUNCTIONS):
         return _axis_call(node, context, nesting)
+    if entry is None and name == "given":
+        return is_given(node, context)
     if entry is None and name == "positions":
         message = "`positions` is not a value"
         remedy = "it is a whole range of `parallel`, as in `(m, s) in positions(ids, e)`"

@@ -2,25 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Literal, cast
 
-from codegen.frontend import expressions, limits, syntax
+from codegen.frontend import expressions, options, syntax, tensors
 from codegen.frontend.codes import Code
-from codegen.frontend.constants import in_range
-from codegen.frontend.context import DEFAULT, REQUIRE, SHAPE, Context
+from codegen.frontend.context import DEFAULT, REQUIRE, Context
 from codegen.frontend.definitions import define
 from codegen.frontend.measure import value_at
 from codegen.frontend.report import listing, suggest
 from codegen.frontend.scope import Kind
+from codegen.frontend.tensors import ARGUMENTS
 from codegen.ir import build
 from codegen.ir.algebra import polynomial
-from codegen.ir.maths import Expr, Number, Symbol, Tensor
+from codegen.ir.maths import Number, Symbol, Tensor
 from codegen.ir.op import Binding, Op, Require, Scalar
 from codegen.ir.types import STORED, TYPES, Type
 
-Role = Literal["in", "inout", "out", "tmp"]
-
-_ARGUMENTS = ("in", "inout")
 _SCALAR_TYPES = ("f32", "i32", "i64", "bool")
 
 
@@ -29,12 +25,15 @@ def check_interface(spec: syntax.Spec, overrides: Mapping[str, Number], context:
     _declare_names(spec, context)
     _declare_sizes(spec, context)
     types = [type for line in spec.all(syntax.Generic) if (type := _generic(line, context))]
+    options.declare_options(spec, context)
     define(spec, overrides, context)
     data = [item for line in spec.all(syntax.Data) for item in _data(line, context)]
-    params = [x for x in data if isinstance(x, Scalar) or x.role in _ARGUMENTS]
-    params.sort(key=lambda x: isinstance(x, Scalar) and x.default is not None)
+    params = [x for x in data if isinstance(x, Scalar) or x.role in ARGUMENTS]
+    params.sort(key=lambda x: (x.default if isinstance(x, Scalar) else x.when) is not None)
+    options.check_defaults(params, context)
     meanings = [entry.meaning for entry in context.globals.entries.values()]
     bindings = _bind_sizes(spec, [x for x in params if isinstance(x, Tensor)], context)
+    tensors.check_leading([x for x in data if isinstance(x, Tensor)], context)
     requires = [x for line in spec.all(syntax.Require) if (x := _require(line, context))]
     return Op(
         spec.name.text,
@@ -51,7 +50,7 @@ def check_interface(spec: syntax.Spec, overrides: Mapping[str, Number], context:
 
 
 def argument_tensors(spec: syntax.Spec) -> list[syntax.Data]:
-    return [line for line in spec.all(syntax.Data) if line.role in _ARGUMENTS and line.shapes]
+    return [line for line in spec.all(syntax.Data) if line.role in ARGUMENTS and line.shapes]
 
 
 def _declare_names(spec: syntax.Spec, context: Context) -> None:
@@ -88,14 +87,16 @@ def _declare_sizes(spec: syntax.Spec, context: Context) -> None:
 
 def _bind_sizes(spec: syntax.Spec, inputs: list[Tensor], context: Context) -> tuple[Binding, ...]:
     found: dict[str, Binding] = {}
-    for tensor in inputs:
+    for tensor in inputs:  # the optional ones come last
         for dim, extent in enumerate(map(polynomial, tensor.shape)):
             for size in extent.atoms:
                 offset = (extent - polynomial(size)).constant
                 if isinstance(size, Symbol) and offset is not None:
-                    earlier = found.get(size.name)
-                    if earlier is None or earlier.offset and not offset:
-                        found[size.name] = Binding(size, tensor, dim, offset)
+                    earlier, binding = found.get(size.name), Binding(size, tensor, dim, offset)
+                    if earlier and earlier.tensor.when:
+                        found[size.name] = replace(earlier, others=(*earlier.others, binding))
+                    elif earlier is None or earlier.offset and not (offset or tensor.when):
+                        found[size.name] = binding
     sound = {tensor.name for tensor in inputs}
     faulty = [line for line in argument_tensors(spec) if line.names[0].text not in sound]
     excused = context.report.doubtful | {name.text for name in _names_in_shapes(faulty)}
@@ -153,14 +154,17 @@ def _data(line: syntax.Data, context: Context) -> Iterator[Tensor | Scalar]:
     """What one line declares."""
     type = _stored_type(line.type, context, generic=True)
     is_scalar = line.role == "in" and not line.shapes
-    first = _scalar(line, type, context) if is_scalar else _tensor(line, type, context)
+    first = _scalar(line, type, context) if is_scalar else tensors.tensor(line, type, context)
+    if line.when and line.role in ARGUMENTS:
+        message, remedy = "only a result takes `when`", "an optional tensor ends with `= none`"
+        context.report.add(Code.MISPLACED, line.when.span, message, remedy)
     for name in line.names:
         entry = context.globals.entry_of(name)
         if entry and isinstance(first, Scalar):
             entry.meaning = symbol = replace(first.symbol, name=name.text)
             yield replace(first, symbol=symbol, span=name.span)
         elif entry and isinstance(first, Tensor):
-            entry.meaning = tensor = replace(first, name=name.text, span=name.span)
+            entry.meaning = tensor = tensors.named(first, line, name)
             yield tensor
 
 
@@ -172,6 +176,11 @@ def _scalar(line: syntax.Data, type: Type | None, context: Context) -> Scalar | 
         remedy = f"use {listing(_SCALAR_TYPES)}, or add a shape to make it a tensor"
         context.report.add(Code.SCALAR_TYPE, line.type.span, message, remedy)
         return None
+    if line.initial and options.is_none(line.initial) and not context.globals.get("none"):
+        message = "only a tensor's default can be `none`"
+        remedy = f"give it a number, and test it with `given({line.names[0].text})`"
+        context.report.add(Code.BAD_INITIAL, line.initial.span, message, remedy)
+        return None
     default = None
     if line.initial and type.compute == "f32":
         default = expressions.value(line.initial, context.at(DEFAULT))
@@ -179,55 +188,8 @@ def _scalar(line: syntax.Data, type: Type | None, context: Context) -> Scalar | 
         default = expressions.integer(line.initial, context.at(DEFAULT), "this default")
     if line.initial and default is None:
         return None
-    symbol = Symbol(type.compute, line.names[0].text, "scalar")
+    symbol = Symbol(type.compute, line.names[0].text, "option" if type.name == "bool" else "scalar")
     return Scalar(symbol, type, default and build.convert(default, type.compute), line.comment)
-
-
-def _tensor(line: syntax.Data, type: Type | None, context: Context) -> Tensor | None:
-    shape = [_dimension(dim, context) for dims in line.shapes for dim in dims]
-    initial = line.initial
-    if initial and line.role in _ARGUMENTS:
-        message = "a tensor argument cannot have a default"
-        context.report.add(Code.BAD_INITIAL, initial.span, message, "remove it")
-    elif initial and not (isinstance(initial, syntax.Number) and initial.value == 0):
-        message = "a tensor can only be filled with 0"
-        remedy = "write `= 0`, or store the value in an earlier kernel"
-        context.report.add(Code.BAD_INITIAL, initial.span, message, remedy)
-    if not (_has_shape(line, context) and type and expressions.complete(shape)):
-        return None
-    name, role, listed = line.names[0].text, cast(Role, line.role), len(line.shapes) == 2
-    return Tensor(name, role, type, tuple(shape), initial is not None, listed, line.comment)
-
-
-def _has_shape(line: syntax.Data, context: Context) -> bool:
-    type = line.type.text
-    if not line.shapes:
-        message = f"`{line.role}` declares tensors, and this has no shape"
-        remedy = f"for a single number, write `{type}[1]`"
-    elif len(line.shapes) > 1 and line.role != "in":
-        message = "only an `in` can be a list of tensors"
-        remedy = "put all the dimensions in one pair of brackets"
-    elif len(line.shapes) > 2 or len(line.shapes) == 2 and len(line.shapes[0]) > 1:
-        message = "a list of tensors has one length, then one shape"
-        remedy = f"write `{type}[E][M, N]`"
-    elif sum(map(len, line.shapes)) > limits.RANK:
-        message, remedy = f"a tensor has at most {limits.RANK} dimensions", "merge some of them"
-    else:
-        return True
-    context.report.add(Code.BAD_SHAPE, line.span, message, remedy)
-    return False
-
-
-def _dimension(node: syntax.Expr, context: Context) -> Expr | None:
-    extent = expressions.integer(node, context.at(SHAPE), "a dimension")
-    known = value_at(extent) if extent else None
-    if known is not None and in_range(known, node.span, context) is None:
-        return None
-    if known is not None and known < 0:
-        message = f"a dimension cannot be negative, and this is {known}"
-        context.report.add(Code.BAD_SHAPE, node.span, message, "name a size in its place")
-        return None
-    return extent
 
 
 def _require(line: syntax.Require, context: Context) -> Require | None:

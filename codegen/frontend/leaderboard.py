@@ -110,10 +110,16 @@ class _Checker:
         choices = self._op.params if root == "data" else self._op.outputs
         named = [x for x in choices if isinstance(node, syntax.Name) and x.name == node.text]
         plain_tensor = named and isinstance(named[0], Tensor) and not named[0].listed
+        plain_tensor = plain_tensor and not _varies(named[0])
         if named and (not wrapper or wrapper == "batched" and plain_tensor):
             return Item(path, named[0], batched=bool(wrapper))
         if root == "result" or wrapper == "batched":
             what = "an `out` of the op" if root == "result" else "a tensor argument, and not a list"
+            what = (
+                "a tensor whose shape is always as declared"
+                if named and _varies(named[0])
+                else what
+            )
             self._bad(node.span, f"this must be {what}", "see the declarations")
             return None
         value = expressions.value(node, self._context.at(LEADERBOARD))
@@ -138,11 +144,18 @@ class _Checker:
             self._report.add(Code.MISSING_SETTING, line.span, message, "list every `out`")
 
     def _check_complete(self, line: syntax.Leaderboard, data: list[Item]) -> None:
-        needed = [x for x in self._op.params if isinstance(x, Tensor) or x.default is None]
+        needed = [
+            x for x in self._op.params if not (x.when if isinstance(x, Tensor) else x.default)
+        ]
         if missing := [x.name for x in needed if all(item.value != x for item in data)]:
             message = f"`data` has no place for {listing(missing, 'and')}"
             remedy = f"add a line such as `data[{len(data)}] = {missing[0]}`"
             self._report.add(Code.MISSING_SETTING, line.span, message, remedy)
+
+
+def _varies(tensor: Tensor | Scalar) -> bool:
+    """Whether a tensor may lack the one first dimension that `batched` stands for."""
+    return isinstance(tensor, Tensor) and bool(tensor.when or tensor.leading or not tensor.shape)
 
 
 def _clash(a: Path, b: Path) -> bool:

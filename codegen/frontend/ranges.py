@@ -39,7 +39,7 @@ class Indices:
         call = _positions_call(loop, context) if role == "parallel" else None
         if call:
             found = _positions(loop, call, context)
-            bounds = [(build.const(0), extent) for extent in found[0].shape] if found else None
+            bounds = [(build.const(0), end) for end in build.present(found[0])] if found else None
         else:
             found, both = None, _bounds(loop, context)
             bounds = [both] * len(loop.names) if both else None

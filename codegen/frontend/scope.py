@@ -11,7 +11,7 @@ from codegen.diagnostics import Span
 from codegen.frontend import syntax
 from codegen.frontend.codes import Code
 from codegen.frontend.report import Report, suggest
-from codegen.ir.maths import Expr, Tensor
+from codegen.ir.maths import Expr, Symbol, Tensor
 from codegen.ir.types import Type
 
 Kind = Literal[
@@ -36,6 +36,7 @@ class Entry:
     span: Span
     meaning: Expr | Tensor | Type | syntax.Function | None = None
     contested: bool = False  # declared twice, so that a use may mean either
+    given: Symbol | None = None  # of an optional argument
 
     @property
     def phrase(self) -> str:

@@ -42,6 +42,10 @@ class Unary(Expr):
     operand: Expr
 
 
+class Starred(Unary):
+    """`*M` in a shape."""
+
+
 @dataclass(eq=False, repr=False)
 class Binary(Expr):
     op: str
@@ -159,6 +163,7 @@ class Data(Node):
     shapes: tuple[tuple[Expr, ...], ...]
     initial: Expr | None
     comment: str
+    when: Expr | None
 
 
 @dataclass(eq=False, repr=False)

@@ -85,9 +85,12 @@ class _Builder:
         return syntax.Generic(_cover(keyword, *options), name, options)
 
     def data(self, role: Name, names: tuple[Name, ...], _colon: Name, *rest: Any) -> Node:
-        type, shapes, initial = rest
-        comment = self._comment(role)
-        return syntax.Data(_cover(role, type), role.text, names, type, shapes, initial, comment)
+        type, shapes, initial, when = rest
+        span, comment = _cover(role, type), self._comment(role)
+        return syntax.Data(span, role.text, names, type, shapes, initial, comment, when)
+
+    def starred(self, star: Name, operand: Expr) -> Node:
+        return syntax.Starred(_cover(star, operand), star.text, operand)
 
     def dynamic(self, keyword: Name, names: tuple[Name, ...]) -> Node:
         return syntax.Dynamic(_cover(keyword, *names), names)
@@ -149,6 +152,9 @@ class _Builder:
         span = _cover(keyword, *loops)
         return syntax.Block(span, keyword.text, loops, body, self._comment(keyword))
 
+    def once(self, keyword: Name, body: Body) -> Node:
+        return self.nest(keyword, (), body)
+
     def axes(self, keyword: Name, loops: Loops) -> Node:
         return syntax.Axes(_cover(keyword, *loops), loops)
 
@@ -195,5 +201,5 @@ class _Builder:
         _open, axes, _colon, args, close = rest
         return syntax.Call(_cover(name, close), name, args, axes)
 
-    def element(self, name: Name, _open: Name, args: tuple[Expr, ...], close: Name) -> Node:
-        return syntax.Element(_cover(name, close), name, args)
+    def element(self, name: Name, _open: Name, args: tuple[Expr, ...] | None, close: Name) -> Node:
+        return syntax.Element(_cover(name, close), name, args or ())

@@ -14,8 +14,8 @@ from codegen.emit.names import public
 from codegen.harness import modules
 from codegen.harness.built import summarise
 from codegen.harness.checker import Results
-from codegen.harness.inputs import copied, named_consts, scalar_values, torch_dtype
-from codegen.ir.cost import shape_of
+from codegen.harness.inputs import copied, named_consts, scalar_values, settled, torch_dtype
+from codegen.ir.cost import is_present, shape_of
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
 from codegen.runtime.arrays import _round
@@ -46,7 +46,7 @@ class Oracle:
         self, op: Op, case: Case, inputs: Mapping[str, Any], device: torch.device
     ) -> Results:
         """Its outputs and `inout`s, on copies of the inputs, rounded to the op's types."""
-        values = {**scalar_values(op, case, inputs), **inputs}
+        values = {**scalar_values(op, settled(op, case, inputs), inputs), **inputs}
         given = {param.name: copied(values.get(param.name)) for param in op.params}
         args, keywords = self._arguments(op, given, inputs)
         try:
@@ -56,14 +56,16 @@ class Oracle:
             raise OracleError(f"{self.name} raised {summarise(error)}") from error
         updated = [tensor for tensor in op.inputs if tensor.role == "inout"]
         outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
-        outputs = [] if returned is None else outputs
+        outputs = [] if returned is None and len(op.outputs) != 1 else outputs
         if len(outputs) == len(op.outputs):
             outputs += [given[tensor.name] for tensor in updated]
         if len(outputs) != len(op.outputs) + len(updated):
             wanted = ", ".join(tensor.name for tensor in op.outputs) or "nothing"
             raise OracleError(f"{self.name} must return {wanted}, not {len(outputs)} value(s)")
         pairs = zip([*op.outputs, *updated], outputs, strict=True)
-        return {tensor.name: self._conformed(x, tensor, case, device) for tensor, x in pairs}
+        case = settled(op, case, inputs)
+        present = ((tensor, x) for tensor, x in pairs if is_present(tensor, case))
+        return {tensor.name: self._conformed(x, tensor, case, device) for tensor, x in present}
 
     def _arguments(
         self, op: Op, given: Mapping[str, Any], inputs: Mapping[str, Any]

@@ -8,6 +8,7 @@ import torch
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Expr, Tensor
 from codegen.ir.op import Leaderboard, Op, Scalar
+from codegen.runtime.forms import _device_of
 
 Place = tuple[int | str, ...]
 
@@ -30,10 +31,13 @@ def make_data(op: Op, given: Sequence[Any]) -> Any:
     arguments = {param.name: x for param, x in zip(op.params, given, strict=True)}
     if op.leaderboard is None:
         return tuple(arguments[tensor.name] for tensor in op.inputs)
-    shapes = {tensor.name: _shape(arguments[tensor.name]) for tensor in op.inputs}
-    sizes = {b.size.name: shapes[b.tensor.name][b.dim] - b.offset for b in op.bindings}
-    first = arguments[op.inputs[0].name]
-    device = (first if isinstance(first, torch.Tensor) else first[0]).device
+    shapes = {t.name: _shape(x) for t in op.inputs if (x := arguments[t.name]) is not None}
+    sizes = {size.name: 0 for size in op.sizes}
+    for b in (
+        b for first in op.bindings for b in (first, *first.others) if b.tensor.name in shapes
+    ):
+        sizes[b.size.name] = shapes[b.tensor.name][b.dim] - b.offset
+    device = _device_of(*given)
     leaves: list[tuple[Place, Any]] = []
     for item in op.leaderboard.data:
         value: Any

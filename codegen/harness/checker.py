@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from codegen.harness import modules, prepared
-from codegen.harness.inputs import arguments
+from codegen.harness.inputs import arguments, settled
 from codegen.harness.stages import Contents, Stages, State
 from codegen.harness.tolerance import distance, element_shares, limits_by_name, share
+from codegen.ir.demand import demands
+from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Kernel, Tensor
 from codegen.ir.op import Case, Op
 from codegen.ir.types import Limits
@@ -46,11 +48,18 @@ class Checker:
     """
 
     def __init__(self, op: Op, case: Case, reference: str, inputs: Mapping[str, Any]) -> None:
-        self.op, self.case, self.inputs = op, case, inputs
+        self.op, self.case, self.inputs = op, settled(op, case, inputs), inputs
         self._stages = Stages(op, case, reference, inputs)
-        self._limits = limits_by_name(op, case)
+        self._limits = limits_by_name(op, self.case)
         self._computed: dict[str, State] = {}
         self._last_writer = {t.name: kernel.name for kernel in op.kernels for t in writes(kernel)}
+        wanted = demands(op)
+        self._idle = {  # absent, or of no use under these options
+            t.name
+            for t in op.tensors
+            for test in (t.when, *wanted.get(t, ()))
+            if test and not evaluate(test, self.case.values)
+        }
 
     def check(self, module: ModuleType) -> Report:
         """Runs a generated kernel file once, and compares all that it writes."""
@@ -67,7 +76,7 @@ class Checker:
 
         with modules.allocating(module, allocate):
             returned = self.call(prepared.entry(module, self.op))
-        return made | returned
+        return {name: x for name, x in made.items() if name not in self._idle} | returned
 
     def call(self, function: Callable[..., Any]) -> Results:
         """The outputs and `inout`s of any function that has the op's signature."""
@@ -77,7 +86,8 @@ class Checker:
         if self.op.outputs and len(outputs) != len(self.op.outputs):
             raise TypeError(f"{len(outputs)} values were returned, not {len(self.op.outputs)}")
         named = zip([*self.op.params, *self.op.outputs], [*given, *outputs], strict=False)
-        return {p.name: x for p, x in named if isinstance(p, Tensor) and p.role != "in"}
+        written = ((p, x) for p, x in named if isinstance(p, Tensor) and p.role != "in")
+        return {p.name: x for p, x in written if x is not None or p.name not in self._idle}
 
     def compare(self, results: Results, right: Results | None = None) -> Report:
         """With `right`, the reference says only which of those values are specified."""

@@ -1,7 +1,8 @@
 """Makes the arguments for a `test` or `bench` line."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import torch
 from codegen.emit.names import public
 from codegen.harness import modules
 from codegen.harness.draws import draw
+from codegen.ir import options
 from codegen.ir.cost import shape_of
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Number, Tensor
@@ -18,7 +20,7 @@ from codegen.ir.op import Case, Op, Sample, Scalar
 from codegen.ir.types import STORED
 from codegen.runtime.targets import _FP8, _fp8
 
-# By name: tensors, lists of tensors and numbers. A scalar that takes its default is absent.
+# By name: tensors, lists of tensors and numbers. What takes its default is absent.
 Inputs = dict[str, Any]
 
 
@@ -33,7 +35,9 @@ def make_inputs(op: Op, case: Case, spec_path: Path, device: torch.device, seed:
         given = {**_sample(op, case, spec_path), **case.scalars}
         lines = {line.name: line for line in op.samples if line.name not in case.scalars}
         inputs: Inputs = {}
-        for param in sorted(op.params, key=lambda param: isinstance(param, Tensor)):
+        passed = (param for param in op.params if param.name not in case.absent)
+        for param in sorted(passed, key=lambda param: isinstance(param, Tensor)):
+            case = settled(op, case, inputs) if isinstance(param, Tensor) else case
             if line := lines.get(param.name):
                 given[param.name] = _drawn(line, param, case, scalar_values(op, case, inputs))
             if isinstance(param, Tensor):
@@ -46,11 +50,25 @@ def make_inputs(op: Op, case: Case, spec_path: Path, device: torch.device, seed:
 def arguments(op: Op, inputs: Mapping[str, Any]) -> list[Any]:
     """The arguments of one call. Each `inout` is a copy, so `inputs` can be used again."""
     return [
-        copied(inputs[param.name])
+        copied(inputs.get(param.name))
         if isinstance(param, Tensor) and param.role == "inout"
         else inputs.get(param.name)
         for param in op.params
     ]
+
+
+def selecting(op: Op, given: Sequence[Any]) -> list[Any]:
+    """Of a call's arguments, those that a file's `launches` takes."""
+    return [given[op.params.index(param)] for param in op.selecting]
+
+
+def settled(op: Op, case: Case, inputs: Mapping[str, Any]) -> Case:
+    """The case with the options that a sample's scalars decide."""
+    values = case.values | {options.given(x.name).name: x.name in inputs for x in op.scalars}
+    for scalar in (scalar for scalar in op.scalars if scalar.symbol in op.options):
+        default = scalar.default and evaluate(scalar.default, values)
+        values[scalar.name] = bool(inputs.get(scalar.name, default))
+    return replace(case, implied={option.name: bool(values[option.name]) for option in op.options})
 
 
 def torch_dtype(type_name: str, device: torch.device) -> torch.dtype:
@@ -63,7 +81,7 @@ def torch_dtype(type_name: str, device: torch.device) -> torch.dtype:
 
 def scalar_values(op: Op, case: Case, inputs: Mapping[str, Any]) -> dict[str, Number]:
     """The sizes and the scalar arguments of a call, those that take their defaults included."""
-    values: dict[str, Number] = {**case.sizes, **case.scalars}
+    values = case.values
     values |= {scalar.name: inputs[scalar.name] for scalar in op.scalars if scalar.name in inputs}
     for scalar in op.scalars:
         if scalar.default and (value := evaluate(scalar.default, values, case.types)) is not None:
@@ -81,8 +99,7 @@ def named_consts(function: Callable[..., Any], op: Op) -> dict[str, Any]:
 
 
 def label(case: Case) -> str:
-    settings = {**case.sizes, **case.types, **case.scalars}
-    return " ".join(f"{name}={value}" for name, value in settings.items()) or "(no sizes)"
+    return " ".join(f"{name}={value}" for name, value in case.settings.items()) or "(no sizes)"
 
 
 def copied(value: Any) -> Any:

@@ -81,7 +81,7 @@ def compile_job(
         ),
     ):
         modules.entry(module, job.op_name)(*arguments)
-        launches = controls.launches(*(x for x in arguments if isinstance(x, torch.Tensor)))
+        launches = controls.launches(*(arguments[at] for at in job.selecting))
     started = [(name, launch) for name, launch in launches.items() if launch.start]
     return [
         Compiled(name, launch.config, binary.metadata.shared, *usage(binary))

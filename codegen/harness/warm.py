@@ -26,16 +26,19 @@ class Job:
     text: str
     op_name: str
     arguments: tuple[tuple[tuple[int, ...], str] | bool | int | float | None, ...]
+    selecting: tuple[int, ...]  # the places of those that `launches` takes
 
     @classmethod
     def of(cls, op: Op, case: Case, text: str) -> "Job":
         arguments = (
-            (shape_of(param, case), param.type.resolve(case.types))
+            None
+            if param.name in case.absent
+            else (shape_of(param, case), param.type.resolve(case.types))
             if isinstance(param, Tensor)
             else case.scalars.get(param.name, None if param.default else 1)
             for param in op.params
         )
-        return cls(text, op.name, tuple(arguments))
+        return cls(text, op.name, tuple(arguments), tuple(map(op.params.index, op.selecting)))
 
     def run(self, device: torch.device) -> None:
         def zeros(shape: tuple[int, ...], type_name: str) -> Any:

@@ -106,6 +106,11 @@ def load(tensor: Tensor, *subscripts: Expr) -> Load:
     return Load(tensor.type.compute, tensor, tuple(convert(s, common([s])) for s in subscripts))
 
 
+def present(tensor: Tensor) -> list[Expr]:
+    """A tensor's shape, or zeros where it is absent."""
+    return [apply("where", tensor.when, size, 0) if tensor.when else size for size in tensor.shape]
+
+
 def reduce(op: str, axis: Index, body: Expr, precision: str | None = None) -> Reduce:
     """A reduction over one axis; nest them for several. Integers stay integers."""
     body = convert(body, "f32" if op == "logsumexp" else common([body]))

@@ -29,7 +29,6 @@ from codegen.ir.types import TYPES
 from codegen.ir.walk import map_kernel, ordered, rewriter
 
 NONE = const(-(2**63))  # in a report: no subscript strayed
-_ONCE = Index("i32", "once", "parallel", -2, const(0), const(1))
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def checks(kernel: Kernel, report_name: str) -> Iterator[Check]:
         outer = kernel.parallel[:count]
         groups = [group for group in kernel.positions if group.indices[-1] in outer]
         matches = [apply("eq", load(group.ids, *group.indices), group.value) for group in groups]
-        writer = _Writer(kernel, finders, report, matches)
+        writer = _Writer(kernel, finders, report, [*matches, *filter(None, [kernel.guard])])
         if count == len(kernel.parallel):
             body = writer.block(kernel.body, outer)
         else:
@@ -71,7 +70,7 @@ def checks(kernel: Kernel, report_name: str) -> Iterator[Check]:
             values = (group.value for group in kernel.positions if group.indices[0] is index)
             body = writer.stores([*index.operands, *values])
         if writer.used:
-            made = Kernel(kernel.name, outer or (_ONCE,), tuple(body), origin="")
+            made = Kernel(kernel.name, outer, tuple(body), origin="")
             yield Check(map_kernel(made, rewriter(_unsplit)), report, sites)
 
 
@@ -135,6 +134,8 @@ class _Finder:
             return NONE
         at = self._site.element.subscripts[self._site.dim]
         outside = apply("or", apply("lt", at, 0), apply("ge", at, self._site.size))
+        if exists := self._site.element.tensor.when:
+            outside = apply("and", outside, exists)
         least = NONE.value + 1
         return _pick(outside, apply("max", at, least) if at.dtype == "i64" else convert(at, "i64"))
 

@@ -42,13 +42,18 @@ def shape_of(tensor: Tensor, case: Case) -> tuple[int, ...]:
     return tuple(int(_value(size, case) or 0) for size in tensor.shape)
 
 
+def is_present(tensor: Tensor, case: Case) -> bool:
+    """True unless the case is known to leave it out."""
+    return not tensor.when or _value(tensor.when, case) is not False
+
+
 def _value(node: Expr, case: Case) -> float | None:
-    return evaluate(node, {**case.sizes, **case.scalars}, case.types)
+    return evaluate(node, case.values, case.types)
 
 
 def _traffic(counters: list["Iterations"], tensors: Iterable[Tensor], case: Case) -> int:
     total = 0.0
-    for tensor in tensors:
+    for tensor in (tensor for tensor in tensors if is_present(tensor, case)):
         size = math.prod(shape_of(tensor, case))
         for kind in (Load, Store):
             touched = sum(counter.touched(tensor, kind) for counter in counters)

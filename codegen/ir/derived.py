@@ -174,3 +174,8 @@ def worker(kernel: Kernel) -> Index:
 
 def is_worker(index: Index) -> bool:
     return index.role == "parallel" and index.order == -1
+
+
+def single(name: str) -> Index:
+    """The grid of a kernel that has no `parallel` index."""
+    return Index("i32", name, "parallel", -2, Const("i32", 0), Const("i32", 1))

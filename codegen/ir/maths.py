@@ -57,7 +57,7 @@ class Expr(metaclass=_Interned):
 
     @cached_property
     def sized(self) -> bool:
-        """Whether the shapes of the arguments alone decide the value."""
+        """Whether the shapes of the arguments and the options alone decide the value."""
         if isinstance(self, Symbol):
             return self.kind != "scalar"
         return self.on_host and all(operand.sized for operand in self.operands)
@@ -77,11 +77,12 @@ class Const(Expr):
 class Symbol(Expr):
     """A named number. A `size` is specialised, a `dynamic` size is not, a `scalar` is an argument.
 
-    A `config` is a tile size or a count of programs, and only passes make one.
+    An `option` is a bool argument or a `given`, and is specialised too. A `config` is a tile size
+    or a count of programs, and only passes make one.
     """
 
     name: str
-    kind: Literal["const", "size", "dynamic", "scalar", "config"]
+    kind: Literal["const", "size", "dynamic", "scalar", "option", "config"]
     value: Number | None = None  # of a const
 
 
@@ -149,6 +150,8 @@ class Tensor:
     comment: str = field(default="", compare=False)
     span: Span = field(default=Span(), compare=False)
     most: Expr | None = None  # of a pass's own tensor: its elements lie from 0 to this
+    when: Expr | None = None  # where this is false it is absent, and has no elements
+    leading: bool = False  # to the caller, its first dimension is any number of them
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,12 +32,16 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Binding:
-    """The call reads a size as `tensor.shape[dim] - offset`."""
+    """The call reads a size as `tensor.shape[dim] - offset`.
+
+    If that tensor is absent it tries the `others` in turn, and at last takes 0.
+    """
 
     size: Symbol
     tensor: Tensor
     dim: int
     offset: int = 0
+    others: tuple["Binding", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,18 @@ class Case:
     types: Mapping[str, str]
     scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
     span: Span = Span()
+    absent: tuple[str, ...] = ()  # the optional tensors that it leaves out
+    implied: Mapping[str, bool] = field(default_factory=dict)  # the options that it does not set
+
+    @property
+    def values(self) -> dict[str, bool | int | float]:
+        """Of its symbols, by name."""
+        return {**self.sizes, **self.implied, **self.scalars}
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """As the line has them."""
+        return {**self.sizes, **self.types, **self.scalars, **dict.fromkeys(self.absent, "none")}
 
 
 @dataclass(frozen=True)
@@ -172,6 +188,7 @@ class Op:
     span: Span = Span()
     leaderboard: Leaderboard | None = None
     samples: tuple[Sample, ...] = ()  # these go before the file that `sample` names
+    options: tuple[Symbol, ...] = ()  # each `given`, then the bool arguments
 
     @property
     def sizes(self) -> tuple[Symbol, ...]:
@@ -185,6 +202,12 @@ class Op:
     def inputs(self) -> tuple[Tensor, ...]:
         """The tensor arguments, `inout` ones included."""
         return tuple(param for param in self.params if isinstance(param, Tensor))
+
+    @property
+    def selecting(self) -> tuple[Tensor | Scalar, ...]:
+        """The arguments that decide a call's launches: its tensors, and what sets its options."""
+        names = {option.name for option in self.options}
+        return *self.inputs, *(x for x in self.scalars if {x.name, f"given({x.name})"} & names)
 
     @property
     def scalars(self) -> tuple[Scalar, ...]:

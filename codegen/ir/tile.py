@@ -171,6 +171,9 @@ class Write(Step):
 
     add: bool = False
     fenced: bool = False
+    wanted: Expr | None = (
+        None  # a test on options: where it fails, the kernel is compiled without it
+    )
 
 
 @dataclass(frozen=True, eq=False)

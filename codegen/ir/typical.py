@@ -13,7 +13,7 @@ def typical_extent(op: Op, index: Index) -> int | None:
     bound = widest(index)
     if bound is None:
         return None
-    values = [evaluate(bound, sizes) for sizes in [case.sizes for case in op.benches] or [{}]]
+    values = [evaluate(bound, sizes) for sizes in [case.values for case in op.benches] or [{}]]
     return max((int(value) for value in values if value is not None), default=None)
 
 

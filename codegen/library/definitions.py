@@ -30,6 +30,7 @@ def covers(store: Store) -> bool:
     pairs = [p for p in zip(store.subscripts, store.tensor.shape, strict=True) if not is_unit(*p)]
     return (
         store.when is None
+        and store.tensor.when is None
         and len({at for at, _ in pairs}) == len(pairs)
         and all(
             isinstance(at, Index) and is_plain(at) and linear(at.hi) == linear(size)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice, product
 
 from codegen.ir.build import apply, chain
+from codegen.ir.demand import demands, launched
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Expr, Load, Rank, Tensor, TypeIs
 from codegen.ir.op import Op, Require
@@ -40,11 +41,21 @@ def conditions(op: Op, found: Found) -> list[Require]:
             raise Refused(f"`{view.tensor.name}` must be an `in`, to be laid out ahead of the call")
         if name not in found.pattern.prepared and view.tensor.listed:
             raise Refused(f"`{view.tensor.name}` may be a list, where it takes one tensor")
+        if name in found.pattern.prepared and (view.tensor.when or view.tensor.leading):
+            raise Refused(f"`{view.tensor.name}` needs one shape, to be laid out ahead of the call")
     rewrite = rewriter(given=symbols(found))
     wanted = [Require(rewrite(x.condition), x.text) for x in found.form.requires]
     wanted += [
         Require(apply("ge", to_expr(x), 0), f"{show(x)} >= 0") for x in found.reading.notes.assumed
     ]
+    used = [view.tensor for view in found.solution.tensors.values()]
+    wanted += [Require(x.when, f"`{x.name}` to be present") for x in used if x.when]
+    demanded = demands(op)
+    if tests := [
+        *launched(found.kernel, demanded),
+        *(x for t in used for x in demanded.get(t, ())),
+    ]:
+        wanted.append(Require(chain("and", tests, True), "its result to be wanted"))
     wanted.append(_types(op, found))
     for require in wanted:
         if evaluate(require.condition) is False and not find(TypeIs, require.condition):

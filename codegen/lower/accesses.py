@@ -1,6 +1,6 @@
 """Lowers loads, and the targets of stores, with the masks that keep them inside their tensors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.ir import tile
@@ -11,7 +11,7 @@ from codegen.ir.derived import TileStart, is_lane, lanes
 from codegen.ir.maths import Expr, Index, Load, Tensor
 from codegen.ir.ranges import MARGIN, Width, may_wrap, width
 from codegen.ir.tile import Lane, Value
-from codegen.ir.walk import reached
+from codegen.ir.walk import flatten, reached
 from codegen.lower.integers import narrowed
 from codegen.lower.masks import guards
 from codegen.lower.picks import Tests
@@ -28,7 +28,7 @@ class Accesses:
         self,
         tensor: Tensor,
         subscripts: tuple[Expr, ...],
-        tests: Iterable[Expr] = (),
+        tests: Sequence[Expr] = (),
         across: Iterable[Index] = (),
     ) -> tile.Access:
         """A tile of a tensor, where `tests` hold. It also spans the lanes in `across`."""
@@ -46,9 +46,11 @@ class Accesses:
                 inside.append(both)
             else:
                 inside += guards(subscript, size)
+        exists = flatten("and", tensor.when) if tensor.when else []
+        exists = [x for x in exists if not any(x in flatten("and", test) for test in tests)]
         for test in inside:
             values.hints.setdefault(test, f"in_{tensor.name}")
-        masks += [(test, None) for test in [*inside, *map(as_mask, tests)]]
+        masks += [(test, None) for test in [*inside, *map(as_mask, tests), *exists]]
         masks = [mask for mask in dict.fromkeys(masks) if known(mask[0]) is not True]
         return tile.Access(
             dtype=tensor.type.compute,
@@ -73,13 +75,13 @@ class Accesses:
         tiled = [
             (at, n) for at, n in zip(load.subscripts, load.tensor.shape, strict=True) if lanes(at)
         ]
-        last = load.subscripts[-1]
         return (
             len(tiled) == len(lanes(load)) == 2
-            and isinstance(last, Index)
+            and isinstance(last := load.subscripts[-1], Index)
             and is_lane(last)
             and _is_aligned(last.lo)
             and load.tensor.role != "inout"
+            and not load.tensor.when
             and load.dtype == "f32"
             and all(
                 isinstance(at, Index)

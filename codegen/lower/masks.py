@@ -145,4 +145,11 @@ def _slopes(node: Expr, rising: bool = True) -> dict[Index, bool] | None:
             return None if left is None or right is None or left.keys() & right else left | right
         case Apply(op="mul" | "floordiv" | "cdiv", args=(a, b)) if not lanes(b) and at_most(0, b):
             return _slopes(a, rising)
+        case Apply(op="where", args=(test, a, b)) if test.sized:
+            left, right = _slopes(a, rising), _slopes(b, rising)
+            return (
+                None
+                if left is None or right is None or left | right != right | left
+                else left | right
+            )
     return None

@@ -6,7 +6,8 @@ from functools import partial
 from itertools import groupby, product
 
 from codegen.ir import tile
-from codegen.ir.build import apply, known
+from codegen.ir.build import apply, chain, known
+from codegen.ir.demand import conditions_of
 from codegen.ir.derived import Nth, is_lane, worker
 from codegen.ir.maths import Expr, For, Index, Kernel, Load, Over, Scan, Statement, Store, Symbol
 from codegen.ir.ranges import largest, range_of
@@ -222,9 +223,15 @@ class _Statements:
         self._values.hints.setdefault(value, f"{store.tensor.name}_tile")
         rounded = self._values.rounded(value, store.tensor.type)
         target = self._accesses.access(store.tensor, store.subscripts, tests, across)
+        # A mask that is off removes a store, but neither a barrier nor one of Helion's atomics.
         fenced = self._is_fenced(store)
+        settled = conditions_of(store, {}) if fenced or store.add else ()
         return tile.Write(
-            args=(target, rounded), add=store.add, fenced=fenced, comment=store.comment
+            args=(target, rounded),
+            add=store.add,
+            fenced=fenced,
+            wanted=chain("and", settled, True) if settled else None,
+            comment=store.comment,
         )
 
     def _is_fenced(self, store: Store) -> bool:

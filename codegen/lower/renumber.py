@@ -45,4 +45,4 @@ def _origins(operand: Value, sources: Mapping[Value, list[Value]]) -> Iterator[V
 
 
 def _runs_along(value: Value, lane: Lane) -> bool:
-    return isinstance(value, Access) and value.subscripts[-1].lanes == (lane,)
+    return isinstance(value, Access) and [x.lanes for x in value.subscripts[-1:]] == [(lane,)]

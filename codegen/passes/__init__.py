@@ -12,6 +12,7 @@ from codegen.passes.positions import positions
 from codegen.passes.ranks import ranks
 from codegen.passes.serialise import serialise
 from codegen.passes.split import split
+from codegen.passes.unwanted import unwanted
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
     canonicalise,
@@ -22,5 +23,6 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     pack,  # after split, which shares out only what has a fixed place
     contract,
     serialise,
+    unwanted,  # after the passes that add kernels and `tmp`s, or that a guard would hold back
     expand,  # last: it hides `exp` and `**` from anything that would look for them
 )

@@ -38,7 +38,7 @@ After:
 from dataclasses import dataclass, replace
 
 from codegen.ir.bounds import length
-from codegen.ir.build import apply, chain, const, known, load, reduce, scan
+from codegen.ir.build import apply, chain, const, known, load, present, reduce, scan
 from codegen.ir.derived import tile_size
 from codegen.ir.maths import Expr, For, Index, Kernel, Let, Positions, Statement, Store, Tensor
 from codegen.ir.op import Op
@@ -98,7 +98,7 @@ def _declare(op: Op, ids: Tensor, group: Index) -> tuple[Op, _Sorted]:
 
 
 def _count(ids: Tensor) -> Expr:
-    return chain("mul", ids.shape, 1)
+    return chain("mul", present(ids), 1)
 
 
 def _unflatten(flat: Expr, ids: Tensor) -> list[Expr]:

@@ -51,7 +51,7 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
     chained = {label(index) for dot in find(Dot, *top) for index in _chained(dot, layout)}
     # Triton 3.6 crashes for gfx950 on a narrower store of 16-bit values that came from a dot.
     halves = [s for s in stores(kernel) if limits and s.tensor.type.may_be_half]
-    packed = {label(index) for store in halves for index in lanes(store.subscripts[-1])}
+    packed = {label(index) for s in halves for at in s.subscripts[-1:] for index in lanes(at)}
     tiles = {}
     for name, placement in layout.placements.items():
         index = placement.index

@@ -6,6 +6,7 @@ from dataclasses import replace
 from codegen.ir.checks import Check, checks
 from codegen.ir.op import Op
 from codegen.passes.common import tensor_name, unused
+from codegen.passes.unwanted import unwanted
 from codegen.planner.kernels import plan_kernels
 from codegen.planner.plans import CheckPlan, Plan
 
@@ -16,7 +17,7 @@ def plan_checks(written: Op, plan: Plan) -> Iterator[CheckPlan]:
     """Each runs before the first of the kernels that the passes made of the one that it checks."""
     names = [kernel.kernel.name for kernel in plan.kernels]
     first, taken = 0, list(names)
-    for kernel in written.kernels:
+    for kernel in unwanted(written).kernels:
         for check in checks(kernel, tensor_name(plan.op, f"{kernel.name}_strays")):
             taken.append(unused(f"check_{kernel.name}", taken))
             named = replace(check.kernel, name=taken[-1], comment=_COMMENT.format(kernel.name))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from codegen.diagnostics import Diagnostic
 from codegen.ir import tile
-from codegen.ir.derived import PROGRAMS, Dot, is_worker, parts_of
+from codegen.ir.derived import PROGRAMS, Dot, is_worker, parts_of, single
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
@@ -13,7 +13,7 @@ from codegen.ir.walk import find, roots
 from codegen.lower.hazards import deciding, overwritten, read_copies
 from codegen.lower.program import finish, lower
 from codegen.passes import PASSES
-from codegen.passes.common import tensor_name
+from codegen.passes.common import index_name, tensor_name
 from codegen.plan.footprint import blocks, footprint
 from codegen.plan.layout import Layout, lay_out
 from codegen.plan.precision import allowed, mode_of
@@ -43,6 +43,7 @@ def plan_kernels(written: Op, trace: Trace = untraced) -> Plan:
 
 def _plan_kernel(op: Op, kernel: Kernel, is_users: bool) -> KernelPlan:
     """The compiler's own kernels read little, and get no shortcut."""
+    kernel = replace(kernel, parallel=kernel.parallel or (single(index_name(kernel, "once")),))
     always = _copies(op, deciding(kernel))
     direct = read_copies(kernel, always)
     copies: dict[Tensor, Tensor] = {}

@@ -42,12 +42,12 @@ def work_of(plan: Plan, case: Case, configs: Configs | None = None) -> list[Work
         if kernel.parts:
             sizes[kernel.parts.name] = int(config.get(kernel.parts.knob.key, 1))
         chosen = {knob: x for knob, x in config.items() if isinstance(x, int)}
-        mine = {"programs": 1, **_largest_tiles(kernel, sizes), **chosen, **sizes}
+        mine = {"programs": 1, **_largest_tiles(kernel, case.values | sizes), **chosen, **sizes}
         found.append(_Walk(kernel, replace(case, sizes=mine)).work())
     return found
 
 
-def _largest_tiles(kernel: KernelPlan, sizes: Mapping[str, int]) -> dict[str, int]:
+def _largest_tiles(kernel: KernelPlan, sizes: Mapping[str, Number]) -> dict[str, int]:
     found = {}
     for choices in kernel.tiles.values():
         if isinstance(choices.size, Setting):
@@ -83,7 +83,7 @@ class _Walk:
         return Work(kernel, cost, max(total, key=total.__getitem__, default=()))
 
     def _size(self, node: Expr) -> Number | None:
-        return evaluate(node, {**self.case.sizes, **self.case.scalars}, self.case.types)
+        return evaluate(node, self.case.values, self.case.types)
 
     def _step(self, counter: tile.Counter) -> Number:
         return self._size(counter.lane.size) or 1 if counter.lane else 1

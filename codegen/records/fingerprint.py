@@ -24,7 +24,17 @@ def fingerprint(op: Op) -> str:
     """Changes with the maths, the types and the consts; not with comments, tiles or schedules."""
     lines = [f"{type.name} {tuple(type.options)}" for type in op.types]
     lines += [line for kernel in op.kernels for line in _lines(kernel)]
+    lines += [line for tensor in op.tensors for line in _presence(tensor)]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
+
+
+def _presence(tensor: maths.Tensor) -> Iterator[str]:
+    """Nothing for a tensor that version 1 could declare."""
+    if tensor.leading:
+        yield f"{tensor.name} leading"
+    numbers, nodes = _number([tensor.when] if tensor.when else [])
+    for form in nodes:
+        yield f"{tensor.name} when {form.word} {[numbers[x] for x in form.operands]}"
 
 
 def _lines(kernel: Kernel) -> Iterator[str]:

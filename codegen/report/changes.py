@@ -7,7 +7,6 @@ from codegen.driver import Build
 from codegen.ir.maths import Index, Tensor
 from codegen.ir.op import Sample, Schedule
 from codegen.ir.walk import find, roots
-from codegen.report import facts
 from codegen.report.maths import KernelPrinter, declaration, expression, hints, listed
 from codegen.report.text import assignments
 
@@ -115,8 +114,8 @@ def _backends(build: Build) -> Items:
 
 def _checks(build: Build) -> Items:
     op = build.op
-    lines = [f"test {assignments(facts.settings(case))}" for case in op.tests]
-    lines += [f"bench {assignments(facts.settings(case))}" for case in op.benches]
+    lines = [f"test {assignments(case.settings)}" for case in op.tests]
+    lines += [f"bench {assignments(case.settings)}" for case in op.benches]
     sample = {"sample": f"sample {op.sample!r}"} if op.sample else {}
     sample |= {f"sample {x.name}": f"sample {x.name} = {_drawn(x)}" for x in op.samples}
     return _quoted({line: line for line in lines} | sample)

@@ -7,8 +7,8 @@ import torch
 from codegen.driver import Build
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
+from codegen.harness.warm import Job
 from codegen.ir.backends import BACKENDS
-from codegen.ir.cost import shape_of
 from codegen.ir.op import Case
 from codegen.ir.targets import TARGETS
 from codegen.planner.work import Configs
@@ -25,9 +25,10 @@ def picked(build: Build, cases: Sequence[Case], arch: str) -> list[Configs | Non
         return getattr(torch, own) if own else torch_dtype(name, torch.device("cpu"))
 
     def configs(case: Case) -> Configs | None:
+        job = Job.of(build.op, case, "")
         tensors = (
-            torch.empty(shape_of(x, case), dtype=dtype(x.type.resolve(case.types)), device="meta")
-            for x in build.op.inputs
+            torch.empty(x[0], dtype=dtype(x[1]), device="meta") if isinstance(x, tuple) else x
+            for x in (job.arguments[at] for at in job.selecting)
         )
         try:
             return {name: launch.config for name, launch in controls.launches(*tensors).items()}

@@ -25,7 +25,7 @@ def describe(op: Op, plan: Plan) -> Facts:
             for target, choice in plan.choices.items()
         },
         "kernels": [_kernel(op, kernel) for kernel in plan.kernels],
-        "costs": [{"case": settings(case), **asdict(op_cost(op, case))} for case in op.benches],
+        "costs": [{"case": case.settings, **asdict(op_cost(op, case))} for case in op.benches],
         "notes": _notes(op, plan),
     }
 
@@ -35,10 +35,6 @@ def generated(plan: Plan, case: Case, configs: Configs | None, arch: str | None)
     kernels = {x.kernel.kernel.name: asdict(x.cost) for x in work_of(plan, case, configs)}
     totals = {key: sum(cost[key] for cost in kernels.values()) for key in ("flops", "bytes")}
     return {**totals, "arch": arch if configs else None, "kernels": kernels}
-
-
-def settings(case: Case) -> dict[str, object]:
-    return {**case.sizes, **case.types, **case.scalars}
 
 
 def _kernel(op: Op, plan: KernelPlan) -> Facts:
@@ -116,6 +112,9 @@ def _mode(mode: Mode, default: str, wanted: str) -> str:
 
 def _notes(op: Op, plan: Plan) -> list[str]:
     notes = []
+    if op.options:
+        names = [option.name for option in op.options]
+        notes.append(f"kernels are compiled for each value of {', '.join(names)}")
     if names := [tensor.name for tensor in op.tensors if "fp8" in tensor.type.options]:
         notes.append(
             f"sm80 lacks fp8, so a call raises there if {' or '.join(names)} is fp8; "

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from codegen.emit.code import Code, applied, fill, number
+from codegen.emit.interface import typed
 from codegen.ir import maths
 from codegen.ir.maths import Expr, For, Index, Kernel, Let, Statement, Store, Tensor
 from codegen.ir.op import Op
@@ -24,9 +25,10 @@ def expression(node: Expr) -> str:
 
 def declaration(tensor: Tensor) -> str:
     sizes = [expression(size) for size in tensor.shape]
-    first = f"[{sizes.pop(0)}]" if tensor.listed else ""
-    zeroed = " = 0" if tensor.zeroed else ""
-    return f"{tensor.role} {tensor.name}: {tensor.type.name}{first}[{listed(sizes)}]{zeroed}"
+    tail = " = 0" if tensor.zeroed else ""
+    if tensor.when:
+        tail += " = none" if tensor.role in ("in", "inout") else f" when {expression(tensor.when)}"
+    return f"{tensor.role} {tensor.name}: {typed(tensor, sizes)}{tail}"
 
 
 def hints(index: Index) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from codegen.runtime.bounds import _checks_bounds
-from codegen.runtime.facts import _HAS_CHECKS, _LACKING
+from codegen.runtime.facts import _HAS_ABSENT, _HAS_CHECKS, _LACKING
 from codegen.runtime.targets import _FP8
 
 Value = torch.Tensor | float  # a number stands for a tensor without dimensions
@@ -91,6 +91,8 @@ class _Array:
 
     def _locate(self, subscripts: Value | tuple[Value, ...]) -> tuple[Index, torch.Tensor]:
         subscripts = subscripts if isinstance(subscripts, tuple) else (subscripts,)
+        if _HAS_ABSENT and not subscripts:  # the stand-in for an absent number has a dimension
+            subscripts = (0,) * self.tensor.ndim
         index, inside = [], _tensor(True)
         for at, size in zip(map(_tensor, subscripts), self.tensor.shape, strict=True):
             index.append(at.clamp(0, size - 1))

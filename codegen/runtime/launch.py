@@ -15,7 +15,14 @@ import triton
 from codegen.runtime.bounds import _checks_bounds
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.facts import _HAS_CHECKS, _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION, _LACKING
+from codegen.runtime.facts import (
+    _HAS_ABSENT,
+    _HAS_CHECKS,
+    _HAS_INTEGERS,
+    _HAS_LISTS,
+    _IS_SUBMISSION,
+    _LACKING,
+)
 from codegen.runtime.gpu import _check_grid, _Gpu, _has
 from codegen.runtime.interpreter import _repair_interpreter
 from codegen.runtime.memory import _any_lazy, _reach
@@ -240,7 +247,23 @@ def _allocate(
     return _empty(shape, dtype, device).zero_() if zeroed else _empty(shape, dtype, device)
 
 
+_STAND_INS: dict[object, torch.Tensor] = {}
+
+
+def _stand_in(rank: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """What kernels take for an absent tensor. They never touch it, but Helion needs elements."""
+    found = _STAND_INS.get((rank, dtype, device))
+    if found is None:
+        found = _empty((2,) * rank, dtype, device)
+        # On any other stream, the memory may belong to a CUDA graph.
+        if device.type != "cuda" or not torch._C._cuda_getCurrentRawStream(device.index):
+            _STAND_INS[rank, dtype, device] = found
+    return found
+
+
 def _signature(tensors: Listed) -> tuple[object, ...]:
+    if _HAS_ABSENT and tensors is None:
+        return (None,)
     if isinstance(tensors, (list, tuple)):
         return tuple((t.shape, t.stride(), t.dtype, t.device) for t in tensors)
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
@@ -257,6 +280,12 @@ def _guard(*arguments: Any) -> Callable[..., object]:
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
         return _fits_nothing
+    if _HAS_ABSENT and any(x is None for x in arguments):
+        absent = [x is None for x in arguments]
+        rest = _guard(*(x for x in arguments if x is not None))
+        return lambda *later: (
+            [x is None for x in later] == absent and rest(*[x for x in later if x is not None])
+        )
     if _HAS_LISTS and any(isinstance(x, (list, tuple)) for x in arguments):
         forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
         fits = _guard(*_members(arguments, forms))

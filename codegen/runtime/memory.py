@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from codegen.runtime.checks import Listed
-from codegen.runtime.facts import _HAS_INOUT, _HAS_LISTS
+from codegen.runtime.facts import _HAS_ABSENT, _HAS_INOUT, _HAS_LISTS
 
 
 def _reach(tensor: torch.Tensor, below: float = math.inf) -> int:
@@ -52,12 +52,16 @@ def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 
 
 def _check_apart(name: str, tensor: torch.Tensor, others: Mapping[str, Listed]) -> None:
+    if _HAS_ABSENT and tensor is None:
+        return
     if tensor._is_zerotensor():
         raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
     for other_name, other in others.items():
+        if _HAS_ABSENT and other is None:
+            continue
         for part in other if _HAS_LISTS and isinstance(other, (list, tuple)) else [other]:
             if _overlap(tensor, part):  # type: ignore[arg-type]
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
@@ -66,6 +70,8 @@ def _check_apart(name: str, tensor: torch.Tensor, others: Mapping[str, Listed]) 
 def _any_lazy(*arguments: Any) -> bool:
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
+        if _HAS_ABSENT and x is None:
+            continue
         if _HAS_LISTS and isinstance(x, (list, tuple)):
             if _any_lazy(*x):
                 return True
@@ -94,6 +100,6 @@ def _call_resolved(
     results = call(*plain.values())
     if _HAS_INOUT:
         for name in updated:
-            if given[name].is_neg():
+            if plain[name] is not given[name]:
                 given[name].detach().copy_(plain[name])
     return results

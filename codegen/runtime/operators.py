@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from codegen.runtime.checks import Listed, _check_number, _check_rank
-from codegen.runtime.facts import _OP_NAME
+from codegen.runtime.facts import _HAS_ABSENT, _OP_NAME
+from codegen.runtime.results import Results
 
 if TYPE_CHECKING:
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 
 def _any_requires_grad(tensors: Any) -> Any:
+    if _HAS_ABSENT and tensors is None:
+        return False
     if isinstance(tensors, (list, tuple)):
         return any(map(operator.attrgetter("requires_grad"), tensors))
     return tensors.requires_grad
@@ -41,6 +44,34 @@ def _from_list(tensors: list[torch.Tensor], rank: int) -> Listed:
     return tensors[0] if len(tensors) == 1 and tensors[0].ndim == rank else tensors
 
 
+def _blanks(device: torch.device, results: Results) -> Any:
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    if _HAS_ABSENT:
+        made = list(_marked(tuple(made), device))
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _marked(results: Any, device: torch.device) -> Any:
+    """An operator returns only tensors, so an absent result is one of a type that no spec has."""
+    if isinstance(results, tuple):
+        return tuple(_marked(x, device) for x in results)
+    return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
+
+
+def _unmarked(results: Any) -> Any:
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
+
+
+def _cut_off(tensors: Sequence[Any], sources: Sequence[torch.Tensor]) -> None:
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
+
+
 def _to_scalar(name: str, value: Any, kind: type[Any]) -> Any:
     plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
     fits = isinstance(value, int) and -(2**63) <= value < 2**63
@@ -49,6 +80,8 @@ def _to_scalar(name: str, value: Any, kind: type[Any]) -> Any:
 
 def _gradient_sources(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    if _HAS_ABSENT:
+        tensors = [tensor for tensor in tensors if tensor is not None]
     sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
     dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     if dual or sources and torch._C._are_functorch_transforms_active():

@@ -95,7 +95,7 @@ def space_of(kernels: Sequence[KernelPlan], case: Case, arch: str) -> Space:
             del knobs[plan.parts.knob.key]
         for pin in plan.pins:
             if pin.arch in (None, arch) and (
-                not pin.when or evaluate(pin.when, case.sizes, case.types)
+                not pin.when or evaluate(pin.when, case.values, case.types)
             ):
                 knobs = {knob: values for knob, values in knobs.items() if knob not in pin.config}
         choices |= {(plan.kernel.name, k): values for k, values in knobs.items() if len(values) > 1}
@@ -114,7 +114,7 @@ def _is_at_stake(plan: KernelPlan, name: str, case: Case) -> bool:
 
 
 def _sizes(tile: Tile, case: Case) -> list[int]:
-    extent = evaluate(tile.extent, case.sizes) if tile.extent else None
+    extent = evaluate(tile.extent, case.values) if tile.extent else None
     if tile.kind == "looped" and tile.most > _LONGEST_DOT and 0 < (extent or 0) <= _ONE_STEP:
         return []  # the heuristic takes it whole, and only noise could seem faster
     most = (

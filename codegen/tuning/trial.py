@@ -15,7 +15,7 @@ from codegen.frontend import read_op
 from codegen.harness import device as devices
 from codegen.harness import modules, timing
 from codegen.harness.checker import Checker
-from codegen.harness.inputs import arguments, make_inputs
+from codegen.harness.inputs import arguments, make_inputs, selecting
 from codegen.harness.offline import usage
 from codegen.ir.cost import op_cost
 from codegen.ir.walk import stores
@@ -113,10 +113,7 @@ def _compile(bench: _Bench, module: Any, trial: Trial) -> tuple[Configs, dict[st
     """Compiles the candidate's kernels without running any."""
     import triton
 
-    tensors = [
-        x for x, p in zip(bench.arguments, bench.op.params, strict=True) if p in bench.op.inputs
-    ]
-    planned = modules.controls(module).launches(*tensors)
+    planned = modules.controls(module).launches(*selecting(bench.op, bench.arguments))
     launches = {name: planned[name] for name in trial.kernels}
     gpu, run = next(iter(launches.values())).gpu, triton.JITFunction.run
     for launch in launches.values() if trial.configs else ():
@@ -198,4 +195,4 @@ def _check(bench: _Bench, module: Any, configs: Configs) -> str:
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.contiguous().view(torch.uint8)
+    return tensor.contiguous().flatten().view(torch.uint8)

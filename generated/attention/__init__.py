@@ -6,23 +6,29 @@ import torch
 
 
 # Causal attention. The compiler derives the online softmax and skips the tiles above the diagonal.
-def attention(q, k, v):
-    """Returns o.
+def attention(q, k, v, *, out=None):
+    """Returns o, in the memory of `out` if that is given.
 
     q: X[B, H, T, D]
     k: X[B, H, T, D]
     v: X[B, H, T, D]
     o: X[B, H, T, D]
     """
+    if out is not None:
+        return _call_out(out, q, k, v)
     if _is_watched(q, k, v):
         return _OPERATOR(q, k, v)
     return _call(q, k, v)
 
 
 def _call(q, k, v):
-    _first = q
-    _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
+    _device = q.device if isinstance(q, torch.Tensor) else torch.device("cpu")
     return (_FUNCTIONS.get(_device) or _load(_device))(q, k, v)
+
+
+def _into(_outs, q, k, v):
+    _device = q.device if isinstance(q, torch.Tensor) else torch.device("cpu")
+    (_FUNCTIONS.get(_device) or _load(_device)).into(_outs, q, k, v)
 
 
 _FUNCTIONS = {}
@@ -59,6 +65,47 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _gradient_sources(tensors):
@@ -124,7 +171,8 @@ def _operator_real(q, k, v):
     return _call(q, k, v)
 
 
-def _operator_fake(q, k, v):
+def _results(q, k, v):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("q", q, 4)
     _check_rank("k", k, 4)
     _check_rank("v", v, 4)
@@ -137,8 +185,11 @@ def _operator_fake(q, k, v):
     _check("q", q, (B, H, T, D), (torch.bfloat16, torch.float16), _device)
     _check("k", k, (B, H, T, D), (X,), _device)
     _check("v", v, (B, H, T, D), (X,), _device)
-    o = torch.empty((B, H, T, D), dtype=X, device=_device)
-    return o
+    return _device, {"o": ((B, H, T, D), X)}
+
+
+def _operator_fake(q, k, v):
+    return _blanks(*_results(q, k, v))
 
 
 def _operator_autograd(q, k, v):
@@ -150,8 +201,41 @@ def _operator_autograd(q, k, v):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, q, k, v):
+    (o,) = _outs = _as_outs(_out, ["o"])
+    if _is_watched(q, k, v) or torch.is_grad_enabled() and (o.requires_grad):
+        _OPERATOR_OUT(*_outs, q, k, v)
+    else:
+        _mark_changed(o)
+        _into(_outs, q, k, v)
+    return o
+
+
+def _operator_out_real(o, q, k, v):
+    _mark_changed(o)
+    _into((o,), q, k, v)
+
+
+def _operator_out_fake(o, q, k, v):
+    _check_outs((o,), *_results(q, k, v))
+
+
+def _operator_out_autograd(o, q, k, v):
+    _cut_off([o], _gradient_sources([o, q, k, v]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(o, q, k, v)
+
+
+_OPERATOR_OUT = _register(
+    "attention_8bec4d0e_out",
+    "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "attention_0ca80598",
+    "attention_8bec4d0e",
     "(Tensor q, Tensor k, Tensor v) -> Tensor",
     _operator_real,
     _operator_fake,

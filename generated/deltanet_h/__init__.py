@@ -8,8 +8,8 @@ import torch
 
 
 # Gated DeltaNet: the state before each chunk, and the values corrected by it.
-def deltanet_h(k, w, u, g):
-    """Returns h, v_new.
+def deltanet_h(k, w, u, g, *, out=None):
+    """Returns h, v_new, in the memory of `out` if that is given.
 
     k: X[B, T, H, K]
     w: X[B, T, H, K]
@@ -18,15 +18,21 @@ def deltanet_h(k, w, u, g):
     h: X[B, cdiv(T, C), H, K, V]
     v_new: X[B, T, H, V]
     """
+    if out is not None:
+        return _call_out(out, k, w, u, g)
     if _is_watched(k, w, u, g):
         return _OPERATOR(k, w, u, g)
     return _call(k, w, u, g)
 
 
 def _call(k, w, u, g):
-    _first = k
-    _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
+    _device = k.device if isinstance(k, torch.Tensor) else torch.device("cpu")
     return (_FUNCTIONS.get(_device) or _load(_device))(k, w, u, g)
+
+
+def _into(_outs, k, w, u, g):
+    _device = k.device if isinstance(k, torch.Tensor) else torch.device("cpu")
+    (_FUNCTIONS.get(_device) or _load(_device)).into(_outs, k, w, u, g)
 
 
 _FUNCTIONS = {}
@@ -84,6 +90,47 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _gradient_sources(tensors):
@@ -152,7 +199,8 @@ def _operator_real(k, w, u, g):
     return _call(k, w, u, g)
 
 
-def _operator_fake(k, w, u, g):
+def _results(k, w, u, g):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("k", k, 4)
     _check_rank("w", w, 4)
     _check_rank("u", u, 4)
@@ -169,9 +217,11 @@ def _operator_fake(k, w, u, g):
     _check("w", w, (B, T, H, K), (X,), _device)
     _check("u", u, (B, T, H, V), (X,), _device)
     _check("g", g, (B, T, H), (torch.float32,), _device)
-    h = torch.empty((B, _cdiv(T, C), H, K, V), dtype=X, device=_device)
-    v_new = torch.empty((B, T, H, V), dtype=X, device=_device)
-    return h, v_new
+    return _device, {"h": ((B, _cdiv(T, C), H, K, V), X), "v_new": ((B, T, H, V), X)}
+
+
+def _operator_fake(k, w, u, g):
+    return _blanks(*_results(k, w, u, g))
 
 
 def _operator_autograd(k, w, u, g):
@@ -183,8 +233,46 @@ def _operator_autograd(k, w, u, g):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, k, w, u, g):
+    (h, v_new) = _outs = _as_outs(_out, ["h", "v_new"])
+    if (
+        _is_watched(k, w, u, g)
+        or torch.is_grad_enabled() and (h.requires_grad or v_new.requires_grad)
+    ):
+        _OPERATOR_OUT(*_outs, k, w, u, g)
+    else:
+        _mark_changed(h)
+        _mark_changed(v_new)
+        _into(_outs, k, w, u, g)
+    return h, v_new
+
+
+def _operator_out_real(h, v_new, k, w, u, g):
+    _mark_changed(h)
+    _mark_changed(v_new)
+    _into((h, v_new), k, w, u, g)
+
+
+def _operator_out_fake(h, v_new, k, w, u, g):
+    _check_outs((h, v_new), *_results(k, w, u, g))
+
+
+def _operator_out_autograd(h, v_new, k, w, u, g):
+    _cut_off([h, v_new], _gradient_sources([h, v_new, k, w, u, g]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(h, v_new, k, w, u, g)
+
+
+_OPERATOR_OUT = _register(
+    "deltanet_h_2dc16e82_out",
+    "(Tensor(b1!) h, Tensor(b2!) v_new, Tensor k, Tensor w, Tensor u, Tensor g) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "deltanet_h_e17dd3f4",
+    "deltanet_h_2dc16e82",
     "(Tensor k, Tensor w, Tensor u, Tensor g) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

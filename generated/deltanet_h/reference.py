@@ -6,14 +6,15 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 """
 
 import contextlib
+import functools
 import math
 
 import torch
 
 
 # Gated DeltaNet: the state before each chunk, and the values corrected by it.
-def deltanet_h(k, w, u, g):
-    """Returns h, v_new.
+def deltanet_h(k, w, u, g, *, out=None):
+    """Returns h, v_new, in the memory of `out` if that is given.
 
     k: X[B, T, H, K]
     w: X[B, T, H, K]
@@ -22,6 +23,8 @@ def deltanet_h(k, w, u, g):
     h: X[B, cdiv(T, C), H, K, V]
     v_new: X[B, T, H, V]
     """
+    if out is not None:
+        return _call_out(out, k, w, u, g)
     if _is_watched(k, w, u, g):
         return _OPERATOR(k, w, u, g)
     return _run(k, w, u, g)
@@ -77,6 +80,12 @@ def _run(k, w, u, g):
     with _device:
         _kernel_chunk_h(k, w, u, g, h, v_new, C, B, T, H, K, V)
     return h, v_new
+
+
+def _into(_outs, k, w, u, g):
+    _check_outs(_outs, *_results(k, w, u, g))
+    _check_outs_apart(_outs, {"k": k, "w": w, "u": u, "g": g})
+    _hand_over(_outs, _run(k, w, u, g))
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
@@ -286,7 +295,120 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _overlap(a, b):
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape, strides):
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at, gap, least):
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in [other]:
+            if _overlap(tensor, part):
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
+def _write_back(given, used):
+    """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
+    if given is not None and given.data_ptr() != used.data_ptr():
+        given.detach().copy_(used.view(given.shape))
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _check_outs_apart(outs, given):
+    """`given` holds the arguments."""
+    others = {name: x for name, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
+    for n, x in enumerate(outs):
+        _check_apart(_place(n, len(outs)), x, others)
+        others[_place(n, len(outs))] = x
+
+
+def _hand_over(outs, returned):
+    """Copies any result that was made elsewhere."""
+    for out, result in zip(outs, returned if len(outs) > 1 else [returned], strict=True):
+        _write_back(out, result)
+
+
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _gradient_sources(tensors):
@@ -390,7 +512,8 @@ def _operator_real(k, w, u, g):
     return _run(k, w, u, g)
 
 
-def _operator_fake(k, w, u, g):
+def _results(k, w, u, g):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("k", k, 4)
     _check_rank("w", w, 4)
     _check_rank("u", u, 4)
@@ -407,9 +530,11 @@ def _operator_fake(k, w, u, g):
     _check("w", w, (B, T, H, K), (X,), _device)
     _check("u", u, (B, T, H, V), (X,), _device)
     _check("g", g, (B, T, H), (torch.float32,), _device)
-    h = torch.empty((B, _cdiv(T, C), H, K, V), dtype=X, device=_device)
-    v_new = torch.empty((B, T, H, V), dtype=X, device=_device)
-    return h, v_new
+    return _device, {"h": ((B, _cdiv(T, C), H, K, V), X), "v_new": ((B, T, H, V), X)}
+
+
+def _operator_fake(k, w, u, g):
+    return _blanks(*_results(k, w, u, g))
 
 
 def _operator_autograd(k, w, u, g):
@@ -421,8 +546,46 @@ def _operator_autograd(k, w, u, g):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, k, w, u, g):
+    (h, v_new) = _outs = _as_outs(_out, ["h", "v_new"])
+    if (
+        _is_watched(k, w, u, g)
+        or torch.is_grad_enabled() and (h.requires_grad or v_new.requires_grad)
+    ):
+        _OPERATOR_OUT(*_outs, k, w, u, g)
+    else:
+        _mark_changed(h)
+        _mark_changed(v_new)
+        _into(_outs, k, w, u, g)
+    return h, v_new
+
+
+def _operator_out_real(h, v_new, k, w, u, g):
+    _mark_changed(h)
+    _mark_changed(v_new)
+    _into((h, v_new), k, w, u, g)
+
+
+def _operator_out_fake(h, v_new, k, w, u, g):
+    _check_outs((h, v_new), *_results(k, w, u, g))
+
+
+def _operator_out_autograd(h, v_new, k, w, u, g):
+    _cut_off([h, v_new], _gradient_sources([h, v_new, k, w, u, g]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(h, v_new, k, w, u, g)
+
+
+_OPERATOR_OUT = _register(
+    "deltanet_h_2dc16e82_out",
+    "(Tensor(b1!) h, Tensor(b2!) v_new, Tensor k, Tensor w, Tensor u, Tensor g) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_run.into = _into
 _OPERATOR = _register(
-    "deltanet_h_e17dd3f4",
+    "deltanet_h_2dc16e82",
     "(Tensor k, Tensor w, Tensor u, Tensor g) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,

@@ -187,9 +187,9 @@ def _prepare(k, w, u, g):
         _like["chunk_h"], _record, _chunk_h_launch, _chunk_h_resize, (C, B, T, H, K, V, X)
     )
 
-    def _run(k, w, u, g):
-        h = _allocate("h", (B, _cdiv(T, C), H, K, V), X, _device, False)
-        v_new = _allocate("v_new", (B, T, H, V), X, _device, False)
+    def _run(k, w, u, g, _lend=None):
+        h = (_lend or _allocate)("h", (B, _cdiv(T, C), H, K, V), X, _device, False)
+        v_new = (_lend or _allocate)("v_new", (B, T, H, V), X, _device, False)
         _launches["chunk_h"]((k, w, u, g, h, v_new), ())
         return h, v_new
 
@@ -900,6 +900,14 @@ _LAUNCHERS = {}
 
 
 _recent = None  # the launcher of the last call
+
+
+def _lend(lent, name, shape, dtype, device, zeroed):
+    """Takes the place of `_allocate`."""
+    if name not in lent:
+        return _allocate(name, shape, dtype, device, zeroed)
+    tensor = lent[name] if lent[name].shape == shape else lent[name].reshape(shape)
+    return tensor.detach().zero_() if zeroed else tensor
 
 
 class _Tile(typing.NamedTuple):

@@ -209,9 +209,9 @@ def _prepare(q, k, v, h, g):
         _like["chunk_o"], _record, _chunk_o_launch, _chunk_o_resize, (C, B, T, H, K, V, X)
     )
 
-    def _run(q, k, v, h, g, scale):
+    def _run(q, k, v, h, g, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
-        o = _allocate("o", (B, T, H, V), X, _device, False)
+        o = (_lend or _allocate)("o", (B, T, H, V), X, _device, False)
         _launches["chunk_o"]((q, k, v, h, g, o), (scale,))
         return o
 
@@ -949,6 +949,14 @@ _LAUNCHERS = {}
 
 
 _recent = None  # the launcher of the last call
+
+
+def _lend(lent, name, shape, dtype, device, zeroed):
+    """Takes the place of `_allocate`."""
+    if name not in lent:
+        return _allocate(name, shape, dtype, device, zeroed)
+    tensor = lent[name] if lent[name].shape == shape else lent[name].reshape(shape)
+    return tensor.detach().zero_() if zeroed else tensor
 
 
 class _Tile(typing.NamedTuple):

@@ -413,6 +413,19 @@ def _from_list(tensors, rank):
     return tensors[0] if len(tensors) == 1 and tensors[0].ndim == rank else tensors
 
 
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
+
+
 def _to_scalar(name, value, kind):
     plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
     fits = isinstance(value, int) and -(2**63) <= value < 2**63
@@ -533,9 +546,8 @@ def _operator_real(x, adapter, down, up, y, scale=None):
     return _run(x, adapter, down, up, y, scale)
 
 
-def _operator_fake(x, adapter, down, up, y, scale=None):
-    down = _from_list(down, 3)
-    up = _from_list(up, 3)
+def _results(x, adapter, down, up, y):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("x", x, 2)
     _check_rank("adapter", adapter, 1)
     down = _check_listed("down", down, 3)
@@ -555,6 +567,13 @@ def _operator_fake(x, adapter, down, up, y, scale=None):
     _check("down", down, (A, D, R), (X,), _device)
     _check("up", up, (A, R, N), (X,), _device)
     _check("y", y, (M, N), (X,), _device)
+    return _device, {}
+
+
+def _operator_fake(x, adapter, down, up, y, scale=None):
+    down = _from_list(down, 3)
+    up = _from_list(up, 3)
+    return _blanks(*_results(x, adapter, down, up, y))
 
 
 def _operator_autograd(x, adapter, down, up, y, scale=None):
@@ -563,13 +582,12 @@ def _operator_autograd(x, adapter, down, up, y, scale=None):
             return _OPERATOR(x, adapter, down, up, y, scale)
 
     _sources = _gradient_sources([x, adapter, *down, *up, y])
-    if _sources and y.is_floating_point():
-        y.copy_(_NoBackward.apply(y.clone, *_sources))
+    _cut_off([y], _sources)
     _forward()
 
 
 _OPERATOR = _register(
-    "lora_3cd023d2",
+    "lora_2a72fc26",
     "(Tensor x, Tensor adapter, Tensor[] down, Tensor[] up, Tensor(a5!) y, Scalar? scale=None) -> ()",
     _operator_real,
     _operator_fake,

@@ -424,17 +424,17 @@ def _prepare(x, adapter, down, up, y):
         _like["expand"], _record, _expand_launch, _expand_resize, (M, D, A, R, N, X)
     )
 
-    def _run(x, adapter, down, up, y, scale):
+    def _run(x, adapter, down, up, y, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         _check_apart("y", y, {"x": x, "adapter": adapter, "down": down, "up": up})
         if _down_mixed:
             down = [_tensor.contiguous() for _tensor in down]
         if _up_mixed:
             up = [_tensor.contiguous() for _tensor in up]
-        low = _allocate("low", (M, R), X, _device, False)
-        adapter_order = _allocate("adapter_order", (M,), torch.int32, _device, False)
-        adapter_starts = _allocate("adapter_starts", (A,), torch.int32, _device, False)
-        adapter_counts = _allocate("adapter_counts", (A,), torch.int32, _device, False)
+        low = (_lend or _allocate)("low", (M, R), X, _device, False)
+        adapter_order = (_lend or _allocate)("adapter_order", (M,), torch.int32, _device, False)
+        adapter_starts = (_lend or _allocate)("adapter_starts", (A,), torch.int32, _device, False)
+        adapter_counts = (_lend or _allocate)("adapter_counts", (A,), torch.int32, _device, False)
         _launches["sort_adapter"]((adapter, adapter_order, adapter_starts, adapter_counts), ())
         _launches["shrink"]((x, down, low, adapter_order, adapter_starts, adapter_counts), ())
         _launches["expand"]((up, y, low, adapter_order, adapter_starts, adapter_counts), (scale,))
@@ -1170,6 +1170,14 @@ _LAUNCHERS = {}
 _recent = None  # the launcher of the last call
 
 
+def _lend(lent, name, shape, dtype, device, zeroed):
+    """Takes the place of `_allocate`."""
+    if name not in lent:
+        return _allocate(name, shape, dtype, device, zeroed)
+    tensor = lent[name] if lent[name].shape == shape else lent[name].reshape(shape)
+    return tensor.detach().zero_() if zeroed else tensor
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -1509,7 +1517,7 @@ def _call_resolved(call, given, updated=()):
     plain = {name: _resolved(x) for name, x in given.items()}
     results = call(*plain.values())
     for name in updated:
-        if given[name].is_neg():
+        if plain[name] is not given[name]:
             given[name].detach().copy_(plain[name])
     return results
 
@@ -1601,6 +1609,19 @@ def _to_list(name, tensors, rank):
 
 def _from_list(tensors, rank):
     return tensors[0] if len(tensors) == 1 and tensors[0].ndim == rank else tensors
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _to_scalar(name, value, kind):
@@ -1805,9 +1826,8 @@ def _operator_real(x, adapter, down, up, y, scale=None):
     return _call(x, adapter, down, up, y, scale)
 
 
-def _operator_fake(x, adapter, down, up, y, scale=None):
-    down = _from_list(down, 3)
-    up = _from_list(up, 3)
+def _results(x, adapter, down, up, y):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("x", x, 2)
     _check_rank("adapter", adapter, 1)
     down = _check_listed("down", down, 3)
@@ -1827,6 +1847,13 @@ def _operator_fake(x, adapter, down, up, y, scale=None):
     _check("down", down, (A, D, R), (X,), _device)
     _check("up", up, (A, R, N), (X,), _device)
     _check("y", y, (M, N), (X,), _device)
+    return _device, {}
+
+
+def _operator_fake(x, adapter, down, up, y, scale=None):
+    down = _from_list(down, 3)
+    up = _from_list(up, 3)
+    return _blanks(*_results(x, adapter, down, up, y))
 
 
 def _operator_autograd(x, adapter, down, up, y, scale=None):
@@ -1835,13 +1862,12 @@ def _operator_autograd(x, adapter, down, up, y, scale=None):
             return _OPERATOR(x, adapter, down, up, y, scale)
 
     _sources = _gradient_sources([x, adapter, *down, *up, y])
-    if _sources and y.is_floating_point():
-        y.copy_(_NoBackward.apply(y.clone, *_sources))
+    _cut_off([y], _sources)
     _forward()
 
 
 _OPERATOR = _register(
-    "lora_3cd023d2",
+    "lora_2a72fc26",
     "(Tensor x, Tensor adapter, Tensor[] down, Tensor[] up, Tensor(a5!) y, Scalar? scale=None) -> ()",
     _operator_real,
     _operator_fake,

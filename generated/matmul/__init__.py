@@ -8,22 +8,28 @@ import torch
 
 
 # A matrix product, summed in f32.
-def matmul(a, b):
-    """Returns c.
+def matmul(a, b, *, out=None):
+    """Returns c, in the memory of `out` if that is given.
 
     a: X[M, K]
     b: X[K, N]
     c: X[M, N]
     """
+    if out is not None:
+        return _call_out(out, a, b)
     if _is_watched(a, b):
         return _OPERATOR(a, b)
     return _call(a, b)
 
 
 def _call(a, b):
-    _first = a
-    _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
+    _device = a.device if isinstance(a, torch.Tensor) else torch.device("cpu")
     return (_FUNCTIONS.get(_device) or _load(_device))(a, b)
+
+
+def _into(_outs, a, b):
+    _device = a.device if isinstance(a, torch.Tensor) else torch.device("cpu")
+    (_FUNCTIONS.get(_device) or _load(_device)).into(_outs, a, b)
 
 
 _FUNCTIONS = {}
@@ -77,6 +83,47 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _gradient_sources(tensors):
@@ -142,7 +189,8 @@ def _operator_real(a, b):
     return _call(a, b)
 
 
-def _operator_fake(a, b):
+def _results(a, b):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("a", a, 2)
     _check_rank("b", b, 2)
     M = a.shape[0]
@@ -152,8 +200,11 @@ def _operator_fake(a, b):
     _device = a.device
     _check("a", a, (M, K), (torch.float16, torch.bfloat16, torch.float32), _device)
     _check("b", b, (K, N), (X,), _device)
-    c = torch.empty((M, N), dtype=X, device=_device)
-    return c
+    return _device, {"c": ((M, N), X)}
+
+
+def _operator_fake(a, b):
+    return _blanks(*_results(a, b))
 
 
 def _operator_autograd(a, b):
@@ -165,8 +216,41 @@ def _operator_autograd(a, b):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, a, b):
+    (c,) = _outs = _as_outs(_out, ["c"])
+    if _is_watched(a, b) or torch.is_grad_enabled() and (c.requires_grad):
+        _OPERATOR_OUT(*_outs, a, b)
+    else:
+        _mark_changed(c)
+        _into(_outs, a, b)
+    return c
+
+
+def _operator_out_real(c, a, b):
+    _mark_changed(c)
+    _into((c,), a, b)
+
+
+def _operator_out_fake(c, a, b):
+    _check_outs((c,), *_results(a, b))
+
+
+def _operator_out_autograd(c, a, b):
+    _cut_off([c], _gradient_sources([c, a, b]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(c, a, b)
+
+
+_OPERATOR_OUT = _register(
+    "matmul_e7835cc5_out",
+    "(Tensor(b1!) c, Tensor a, Tensor b) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "matmul_45e6d9dd",
+    "matmul_e7835cc5",
     "(Tensor a, Tensor b) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -6,19 +6,22 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 """
 
 import contextlib
+import functools
 import math
 
 import torch
 
 
 # A matrix product, summed in f32.
-def matmul(a, b):
-    """Returns c.
+def matmul(a, b, *, out=None):
+    """Returns c, in the memory of `out` if that is given.
 
     a: X[M, K]
     b: X[K, N]
     c: X[M, N]
     """
+    if out is not None:
+        return _call_out(out, a, b)
     if _is_watched(a, b):
         return _OPERATOR(a, b)
     return _run(a, b)
@@ -51,6 +54,12 @@ def _run(a, b):
     with _device:
         _kernel_multiply(a, b, c, M, K, N)
     return c
+
+
+def _into(_outs, a, b):
+    _check_outs(_outs, *_results(a, b))
+    _check_outs_apart(_outs, {"a": a, "b": b})
+    _hand_over(_outs, _run(a, b))
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
@@ -249,7 +258,120 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _overlap(a, b):
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape, strides):
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at, gap, least):
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in [other]:
+            if _overlap(tensor, part):
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
+def _write_back(given, used):
+    """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
+    if given is not None and given.data_ptr() != used.data_ptr():
+        given.detach().copy_(used.view(given.shape))
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _check_outs_apart(outs, given):
+    """`given` holds the arguments."""
+    others = {name: x for name, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
+    for n, x in enumerate(outs):
+        _check_apart(_place(n, len(outs)), x, others)
+        others[_place(n, len(outs))] = x
+
+
+def _hand_over(outs, returned):
+    """Copies any result that was made elsewhere."""
+    for out, result in zip(outs, returned if len(outs) > 1 else [returned], strict=True):
+        _write_back(out, result)
+
+
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _gradient_sources(tensors):
@@ -350,7 +472,8 @@ def _operator_real(a, b):
     return _run(a, b)
 
 
-def _operator_fake(a, b):
+def _results(a, b):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("a", a, 2)
     _check_rank("b", b, 2)
     M = a.shape[0]
@@ -360,8 +483,11 @@ def _operator_fake(a, b):
     _device = a.device
     _check("a", a, (M, K), (torch.float16, torch.bfloat16, torch.float32), _device)
     _check("b", b, (K, N), (X,), _device)
-    c = torch.empty((M, N), dtype=X, device=_device)
-    return c
+    return _device, {"c": ((M, N), X)}
+
+
+def _operator_fake(a, b):
+    return _blanks(*_results(a, b))
 
 
 def _operator_autograd(a, b):
@@ -373,8 +499,41 @@ def _operator_autograd(a, b):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, a, b):
+    (c,) = _outs = _as_outs(_out, ["c"])
+    if _is_watched(a, b) or torch.is_grad_enabled() and (c.requires_grad):
+        _OPERATOR_OUT(*_outs, a, b)
+    else:
+        _mark_changed(c)
+        _into(_outs, a, b)
+    return c
+
+
+def _operator_out_real(c, a, b):
+    _mark_changed(c)
+    _into((c,), a, b)
+
+
+def _operator_out_fake(c, a, b):
+    _check_outs((c,), *_results(a, b))
+
+
+def _operator_out_autograd(c, a, b):
+    _cut_off([c], _gradient_sources([c, a, b]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(c, a, b)
+
+
+_OPERATOR_OUT = _register(
+    "matmul_e7835cc5_out",
+    "(Tensor(b1!) c, Tensor a, Tensor b) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_run.into = _into
 _OPERATOR = _register(
-    "matmul_45e6d9dd",
+    "matmul_e7835cc5",
     "(Tensor a, Tensor b) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -10,8 +10,8 @@ import torch
 
 # Multi-head latent attention: one new token per sequence against a packed fp8 cache.
 # A cache row is L latent columns, which are both key and value, then the rotary key columns.
-def mla_decode(q, kv, kv_scale, kv_indptr, scale=None):
-    """Returns o.
+def mla_decode(q, kv, kv_scale, kv_indptr, scale=None, *, out=None):
+    """Returns o, in the memory of `out` if that is given.
 
     q: bf16[B, H, D]
     kv: fp8[N, 1, D]
@@ -20,15 +20,21 @@ def mla_decode(q, kv, kv_scale, kv_indptr, scale=None):
     scale: f32
     o: bf16[B, H, L]
     """
+    if out is not None:
+        return _call_out(out, q, kv, kv_scale, kv_indptr, scale)
     if _is_watched(q, kv, kv_scale, kv_indptr):
         return _call_operator(q, kv, kv_scale, kv_indptr, scale)
     return _call(q, kv, kv_scale, kv_indptr, scale)
 
 
 def _call(q, kv, kv_scale, kv_indptr, scale):
-    _first = q
-    _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
+    _device = q.device if isinstance(q, torch.Tensor) else torch.device("cpu")
     return (_FUNCTIONS.get(_device) or _load(_device))(q, kv, kv_scale, kv_indptr, scale)
+
+
+def _into(_outs, q, kv, kv_scale, kv_indptr, scale):
+    _device = q.device if isinstance(q, torch.Tensor) else torch.device("cpu")
+    (_FUNCTIONS.get(_device) or _load(_device)).into(_outs, q, kv, kv_scale, kv_indptr, scale)
 
 
 _FUNCTIONS = {}
@@ -102,7 +108,48 @@ def _check_number(name, value, kind):
     return value
 
 
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _to_scalar(name, value, kind):
@@ -187,7 +234,8 @@ def _operator_real(q, kv, kv_scale, kv_indptr, scale=None):
     return _call(q, kv, kv_scale, kv_indptr, scale)
 
 
-def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
+def _results(q, kv, kv_scale, kv_indptr):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("q", q, 3)
     _check_rank("kv", kv, 3)
     _check_rank("kv_scale", kv_scale, 1)
@@ -202,8 +250,11 @@ def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
     _check("kv", kv, (N, 1, D), _FP8, _device)
     _check("kv_scale", kv_scale, (1,), (torch.float32,), _device)
     _check("kv_indptr", kv_indptr, (B + 1,), (torch.int32,), _device)
-    o = torch.empty((B, H, L), dtype=torch.bfloat16, device=_device)
-    return o
+    return _device, {"o": ((B, H, L), torch.bfloat16)}
+
+
+def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
+    return _blanks(*_results(q, kv, kv_scale, kv_indptr))
 
 
 def _operator_autograd(q, kv, kv_scale, kv_indptr, scale=None):
@@ -215,8 +266,42 @@ def _operator_autograd(q, kv, kv_scale, kv_indptr, scale=None):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, q, kv, kv_scale, kv_indptr, scale):
+    (o,) = _outs = _as_outs(_out, ["o"])
+    if _is_watched(q, kv, kv_scale, kv_indptr) or torch.is_grad_enabled() and (o.requires_grad):
+        scale = _to_scalar("scale", scale, float)
+        _OPERATOR_OUT(*_outs, q, kv, kv_scale, kv_indptr, scale)
+    else:
+        _mark_changed(o)
+        _into(_outs, q, kv, kv_scale, kv_indptr, scale)
+    return o
+
+
+def _operator_out_real(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _mark_changed(o)
+    _into((o,), q, kv, kv_scale, kv_indptr, scale)
+
+
+def _operator_out_fake(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _check_outs((o,), *_results(q, kv, kv_scale, kv_indptr))
+
+
+def _operator_out_autograd(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _cut_off([o], _gradient_sources([o, q, kv, kv_scale, kv_indptr]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(o, q, kv, kv_scale, kv_indptr, scale)
+
+
+_OPERATOR_OUT = _register(
+    "mla_decode_61404373_out",
+    "(Tensor(b1!) o, Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "mla_decode_af1e242b",
+    "mla_decode_61404373",
     "(Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -436,15 +436,17 @@ def _prepare(q, kv, kv_scale, kv_indptr):
             "check_attend": _check_attend_launch(_gpu, _record, L, B, H, D, N),
         }
 
-    def _run(q, kv, kv_scale, kv_indptr, scale):
+    def _run(q, kv, kv_scale, kv_indptr, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
-        o = _allocate("o", (B, H, L), torch.bfloat16, _device, False)
-        attend_spans = _allocate("attend_spans", (B, 2), torch.int32, _device, False)
-        attend_sum = _allocate(
+        o = (_lend or _allocate)("o", (B, H, L), torch.bfloat16, _device, False)
+        attend_spans = (_lend or _allocate)("attend_spans", (B, 2), torch.int32, _device, False)
+        attend_sum = (_lend or _allocate)(
             "attend_sum", (H, B * (SPLIT_T + 1), L), torch.float32, _device, False
         )
-        attend_max = _allocate("attend_max", (H, B * (SPLIT_T + 1)), torch.float32, _device, False)
-        attend_sum_2 = _allocate(
+        attend_max = (_lend or _allocate)(
+            "attend_max", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
+        )
+        attend_sum_2 = (_lend or _allocate)(
             "attend_sum_2", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
         )
         if _checkers and _can_wait(_device):
@@ -504,10 +506,15 @@ def _call(q, kv, kv_scale, kv_indptr, scale):
         return _run(q, kv, kv_scale, kv_indptr, scale)
 
 
+def _into(_outs, q, kv, kv_scale, kv_indptr, scale):
+    _given = {"q": q, "kv": kv, "kv_scale": kv_scale, "kv_indptr": kv_indptr, "scale": scale}
+    _run_into(_outs, [q, kv, kv_scale, kv_indptr], _given, [])
+
+
 # Multi-head latent attention: one new token per sequence against a packed fp8 cache.
 # A cache row is L latent columns, which are both key and value, then the rotary key columns.
-def mla_decode(q, kv, kv_scale, kv_indptr, scale=None):
-    """Returns o.
+def mla_decode(q, kv, kv_scale, kv_indptr, scale=None, *, out=None):
+    """Returns o, in the memory of `out` if that is given.
 
     q: bf16[B, H, D]
     kv: fp8[N, 1, D]
@@ -516,6 +523,8 @@ def mla_decode(q, kv, kv_scale, kv_indptr, scale=None):
     scale: f32
     o: bf16[B, H, L]
     """
+    if out is not None:
+        return _call_out(out, q, kv, kv_scale, kv_indptr, scale)
     if _is_watched(q, kv, kv_scale, kv_indptr):
         return _call_operator(q, kv, kv_scale, kv_indptr, scale)
     return _call(q, kv, kv_scale, kv_indptr, scale)
@@ -1175,6 +1184,35 @@ _LAUNCHERS = {}
 _recent = None  # the launcher of the last call
 
 
+def _run_into(outs, selecting, given, updated):
+    """`given` holds all the arguments, and `updated` names those that are `inout`."""
+    plain = _launcher(*selecting)
+    if not hasattr(plain, "results"):
+        plain.results, plain.lending = _results(*selecting), {}
+    _check_outs(outs, *plain.results)
+    _check_outs_apart(outs, given)
+    if _any_lazy(*(x for x in selecting if isinstance(x, (torch.Tensor, list, tuple)))):
+        return _call_resolved(functools.partial(_into, outs), given, updated)
+    lent = {
+        name: x
+        for name, x in zip(plain.results[1], outs, strict=True)
+        if x is not None and not x.is_neg()
+    }
+    # Launches remember their tensors' strides, so each set of these has launches of its own.
+    key = tuple((name, x.stride()) for name, x in lent.items())
+    run = plain.lending.get(key) or plain.lending.setdefault(key, _prepare(*selecting))
+    with contextlib.nullcontext() if run.device is None else torch.cuda.device(run.device):
+        return _hand_over(outs, run(*given.values(), functools.partial(_lend, lent)))
+
+
+def _lend(lent, name, shape, dtype, device, zeroed):
+    """Takes the place of `_allocate`."""
+    if name not in lent:
+        return _allocate(name, shape, dtype, device, zeroed)
+    tensor = lent[name] if lent[name].shape == shape else lent[name].reshape(shape)
+    return tensor.detach().zero_() if zeroed else tensor
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -1470,6 +1508,51 @@ def _reach(tensor, below=math.inf):
     return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
 
 
+def _overlap(a, b):
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape, strides):
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at, gap, least):
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in [other]:
+            if _overlap(tensor, part):
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
 def _any_lazy(*arguments):
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
@@ -1489,6 +1572,48 @@ def _call_resolved(call, given, updated=()):
     plain = {name: _resolved(x) for name, x in given.items()}
     results = call(*plain.values())
     return results
+
+
+def _write_back(given, used):
+    """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
+    if given is not None and given.data_ptr() != used.data_ptr():
+        given.detach().copy_(used.view(given.shape))
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _check_outs_apart(outs, given):
+    """`given` holds the arguments."""
+    others = {name: x for name, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
+    for n, x in enumerate(outs):
+        _check_apart(_place(n, len(outs)), x, others)
+        others[_place(n, len(outs))] = x
+
+
+def _hand_over(outs, returned):
+    """Copies any result that was made elsewhere."""
+    for out, result in zip(outs, returned if len(outs) > 1 else [returned], strict=True):
+        _write_back(out, result)
 
 
 class _Target(typing.NamedTuple):
@@ -1548,6 +1673,25 @@ def _nearest(vendor, generation):
     known = [target for target in _TARGETS.values() if target.vendor == vendor]
     earlier = (target for target in known if target.generation <= generation)
     return max(earlier, key=lambda target: target.generation, default=known[0])
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _to_scalar(name, value, kind):
@@ -1749,7 +1893,8 @@ def _operator_real(q, kv, kv_scale, kv_indptr, scale=None):
     return _call(q, kv, kv_scale, kv_indptr, scale)
 
 
-def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
+def _results(q, kv, kv_scale, kv_indptr):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("q", q, 3)
     _check_rank("kv", kv, 3)
     _check_rank("kv_scale", kv_scale, 1)
@@ -1764,8 +1909,11 @@ def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
     _check("kv", kv, (N, 1, D), _FP8, _device)
     _check("kv_scale", kv_scale, (1,), (torch.float32,), _device)
     _check("kv_indptr", kv_indptr, (B + 1,), (torch.int32,), _device)
-    o = torch.empty((B, H, L), dtype=torch.bfloat16, device=_device)
-    return o
+    return _device, {"o": ((B, H, L), torch.bfloat16)}
+
+
+def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
+    return _blanks(*_results(q, kv, kv_scale, kv_indptr))
 
 
 def _operator_autograd(q, kv, kv_scale, kv_indptr, scale=None):
@@ -1777,8 +1925,42 @@ def _operator_autograd(q, kv, kv_scale, kv_indptr, scale=None):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, q, kv, kv_scale, kv_indptr, scale):
+    (o,) = _outs = _as_outs(_out, ["o"])
+    if _is_watched(q, kv, kv_scale, kv_indptr) or torch.is_grad_enabled() and (o.requires_grad):
+        scale = _to_scalar("scale", scale, float)
+        _OPERATOR_OUT(*_outs, q, kv, kv_scale, kv_indptr, scale)
+    else:
+        _mark_changed(o)
+        _into(_outs, q, kv, kv_scale, kv_indptr, scale)
+    return o
+
+
+def _operator_out_real(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _mark_changed(o)
+    _into((o,), q, kv, kv_scale, kv_indptr, scale)
+
+
+def _operator_out_fake(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _check_outs((o,), *_results(q, kv, kv_scale, kv_indptr))
+
+
+def _operator_out_autograd(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _cut_off([o], _gradient_sources([o, q, kv, kv_scale, kv_indptr]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(o, q, kv, kv_scale, kv_indptr, scale)
+
+
+_OPERATOR_OUT = _register(
+    "mla_decode_61404373_out",
+    "(Tensor(b1!) o, Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "mla_decode_af1e242b",
+    "mla_decode_61404373",
     "(Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

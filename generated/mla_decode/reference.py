@@ -16,8 +16,8 @@ import torch
 
 # Multi-head latent attention: one new token per sequence against a packed fp8 cache.
 # A cache row is L latent columns, which are both key and value, then the rotary key columns.
-def mla_decode(q, kv, kv_scale, kv_indptr, scale=None):
-    """Returns o.
+def mla_decode(q, kv, kv_scale, kv_indptr, scale=None, *, out=None):
+    """Returns o, in the memory of `out` if that is given.
 
     q: bf16[B, H, D]
     kv: fp8[N, 1, D]
@@ -26,6 +26,8 @@ def mla_decode(q, kv, kv_scale, kv_indptr, scale=None):
     scale: f32
     o: bf16[B, H, L]
     """
+    if out is not None:
+        return _call_out(out, q, kv, kv_scale, kv_indptr, scale)
     if _is_watched(q, kv, kv_scale, kv_indptr):
         return _call_operator(q, kv, kv_scale, kv_indptr, scale)
     return _run(q, kv, kv_scale, kv_indptr, scale)
@@ -105,6 +107,14 @@ def _run(q, kv, kv_scale, kv_indptr, scale):
             _raise_strays(attend_strays, ((20, "kv", 0, N), (20, "kv", 0, N)))
         _kernel_attend(q, kv, kv_scale, kv_indptr, o, L, B, H, D, scale)
     return o
+
+
+def _into(_outs, q, kv, kv_scale, kv_indptr, scale):
+    _check_outs(_outs, *_results(q, kv, kv_scale, kv_indptr))
+    _check_outs_apart(
+        _outs, {"q": q, "kv": kv, "kv_scale": kv_scale, "kv_indptr": kv_indptr, "scale": scale}
+    )
+    _hand_over(_outs, _run(q, kv, kv_scale, kv_indptr, scale))
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
@@ -375,7 +385,120 @@ def _raise_strays(report, sites):
             )
 
 
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _overlap(a, b):
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape, strides):
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at, gap, least):
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in [other]:
+            if _overlap(tensor, part):
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
+def _write_back(given, used):
+    """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
+    if given is not None and given.data_ptr() != used.data_ptr():
+        given.detach().copy_(used.view(given.shape))
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _check_outs_apart(outs, given):
+    """`given` holds the arguments."""
+    others = {name: x for name, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
+    for n, x in enumerate(outs):
+        _check_apart(_place(n, len(outs)), x, others)
+        others[_place(n, len(outs))] = x
+
+
+def _hand_over(outs, returned):
+    """Copies any result that was made elsewhere."""
+    for out, result in zip(outs, returned if len(outs) > 1 else [returned], strict=True):
+        _write_back(out, result)
+
+
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _to_scalar(name, value, kind):
@@ -495,7 +618,8 @@ def _operator_real(q, kv, kv_scale, kv_indptr, scale=None):
     return _run(q, kv, kv_scale, kv_indptr, scale)
 
 
-def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
+def _results(q, kv, kv_scale, kv_indptr):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("q", q, 3)
     _check_rank("kv", kv, 3)
     _check_rank("kv_scale", kv_scale, 1)
@@ -510,8 +634,11 @@ def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
     _check("kv", kv, (N, 1, D), _FP8, _device)
     _check("kv_scale", kv_scale, (1,), (torch.float32,), _device)
     _check("kv_indptr", kv_indptr, (B + 1,), (torch.int32,), _device)
-    o = torch.empty((B, H, L), dtype=torch.bfloat16, device=_device)
-    return o
+    return _device, {"o": ((B, H, L), torch.bfloat16)}
+
+
+def _operator_fake(q, kv, kv_scale, kv_indptr, scale=None):
+    return _blanks(*_results(q, kv, kv_scale, kv_indptr))
 
 
 def _operator_autograd(q, kv, kv_scale, kv_indptr, scale=None):
@@ -523,8 +650,42 @@ def _operator_autograd(q, kv, kv_scale, kv_indptr, scale=None):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, q, kv, kv_scale, kv_indptr, scale):
+    (o,) = _outs = _as_outs(_out, ["o"])
+    if _is_watched(q, kv, kv_scale, kv_indptr) or torch.is_grad_enabled() and (o.requires_grad):
+        scale = _to_scalar("scale", scale, float)
+        _OPERATOR_OUT(*_outs, q, kv, kv_scale, kv_indptr, scale)
+    else:
+        _mark_changed(o)
+        _into(_outs, q, kv, kv_scale, kv_indptr, scale)
+    return o
+
+
+def _operator_out_real(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _mark_changed(o)
+    _into((o,), q, kv, kv_scale, kv_indptr, scale)
+
+
+def _operator_out_fake(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _check_outs((o,), *_results(q, kv, kv_scale, kv_indptr))
+
+
+def _operator_out_autograd(o, q, kv, kv_scale, kv_indptr, scale=None):
+    _cut_off([o], _gradient_sources([o, q, kv, kv_scale, kv_indptr]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(o, q, kv, kv_scale, kv_indptr, scale)
+
+
+_OPERATOR_OUT = _register(
+    "mla_decode_61404373_out",
+    "(Tensor(b1!) o, Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_run.into = _into
 _OPERATOR = _register(
-    "mla_decode_af1e242b",
+    "mla_decode_61404373",
     "(Tensor q, Tensor kv, Tensor kv_scale, Tensor kv_indptr, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -431,7 +431,7 @@ def _prepare(q, kv, kv_scale, kv_indptr):
         )
     )
 
-    def _run(q, kv, kv_scale, kv_indptr, scale):
+    def _run(q, kv, kv_scale, kv_indptr, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         if _use_aiter(_refusal or _unless(scale > 0.0, "mla_decode_fwd needs scale > 0")):
             o = _mla_decode(
@@ -439,13 +439,15 @@ def _prepare(q, kv, kv_scale, kv_indptr):
                 gain=1.0, quantise=True, splits=None
             )
             return o
-        o = _allocate("o", (B, H, L), torch.bfloat16, _device, False)
-        attend_spans = _allocate("attend_spans", (B, 2), torch.int32, _device, False)
-        attend_sum = _allocate(
+        o = (_lend or _allocate)("o", (B, H, L), torch.bfloat16, _device, False)
+        attend_spans = (_lend or _allocate)("attend_spans", (B, 2), torch.int32, _device, False)
+        attend_sum = (_lend or _allocate)(
             "attend_sum", (H, B * (SPLIT_T + 1), L), torch.float32, _device, False
         )
-        attend_max = _allocate("attend_max", (H, B * (SPLIT_T + 1)), torch.float32, _device, False)
-        attend_sum_2 = _allocate(
+        attend_max = (_lend or _allocate)(
+            "attend_max", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
+        )
+        attend_sum_2 = (_lend or _allocate)(
             "attend_sum_2", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
         )
         _launches["attend_parts"](
@@ -1339,6 +1341,14 @@ _LAUNCHERS = {}
 
 
 _recent = None  # the launcher of the last call
+
+
+def _lend(lent, name, shape, dtype, device, zeroed):
+    """Takes the place of `_allocate`."""
+    if name not in lent:
+        return _allocate(name, shape, dtype, device, zeroed)
+    tensor = lent[name] if lent[name].shape == shape else lent[name].reshape(shape)
+    return tensor.detach().zero_() if zeroed else tensor
 
 
 class _Tile(typing.NamedTuple):

@@ -7,8 +7,8 @@ import torch
 
 
 # DeepSeek-style mixture of experts: a softmax router, routed SwiGLU experts and a shared one.
-def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    """Returns y.
+def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, *, out=None):
+    """Returns y, in the memory of `out` if that is given.
 
     x: f16[M, D]
     router: f16[E, D]
@@ -20,6 +20,8 @@ def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     s_down: f16[S, D]
     y: f16[M, D]
     """
+    if out is not None:
+        return _call_out(out, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     if _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         return _call_operator(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     return _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
@@ -35,10 +37,16 @@ def prepare(w_gate, w_up, w_down):
 
 
 def _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    _first = x
-    _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
+    _device = x.device if isinstance(x, torch.Tensor) else torch.device("cpu")
     return (_FUNCTIONS.get(_device) or _load(_device))(
         x, router, w_gate, w_up, w_down, s_gate, s_up, s_down
+    )
+
+
+def _into(_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    _device = x.device if isinstance(x, torch.Tensor) else torch.device("cpu")
+    (_FUNCTIONS.get(_device) or _load(_device)).into(
+        _outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down
     )
 
 
@@ -99,10 +107,38 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
 def _any_requires_grad(tensors):
     if isinstance(tensors, (list, tuple)):
         return any(map(operator.attrgetter("requires_grad"), tensors))
     return tensors.requires_grad
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
 
 
 def _to_list(name, tensors, rank):
@@ -117,6 +153,19 @@ def _to_list(name, tensors, rank):
 
 def _from_list(tensors, rank):
     return tensors[0] if len(tensors) == 1 and tensors[0].ndim == rank else tensors
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _gradient_sources(tensors):
@@ -199,10 +248,8 @@ def _operator_real(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     return _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
 
-def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    w_gate = _from_list(w_gate, 3)
-    w_up = _from_list(w_up, 3)
-    w_down = _from_list(w_down, 3)
+def _results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("x", x, 2)
     _check_rank("router", router, 2)
     w_gate = _check_listed("w_gate", w_gate, 3)
@@ -234,8 +281,14 @@ def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
     _check("s_up", s_up, (D, S), (torch.float16,), _device)
     _check("s_down", s_down, (S, D), (torch.float16,), _device)
-    y = torch.empty((M, D), dtype=torch.float16, device=_device)
-    return y
+    return _device, {"y": ((M, D), torch.float16)}
+
+
+def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _blanks(*_results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
 
 
 def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
@@ -247,8 +300,53 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    (y,) = _outs = _as_outs(_out, ["y"])
+    if (
+        _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        or torch.is_grad_enabled() and (y.requires_grad)
+    ):
+        w_gate = _to_list("w_gate", w_gate, 3)
+        w_up = _to_list("w_up", w_up, 3)
+        w_down = _to_list("w_down", w_down, 3)
+        _OPERATOR_OUT(*_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    else:
+        _mark_changed(y)
+        _into(_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    return y
+
+
+def _operator_out_real(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    _mark_changed(y)
+    _into((y,), x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+def _operator_out_fake(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    _check_outs((y,), *_results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
+
+
+def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    _cut_off([y], _gradient_sources([y, x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+_OPERATOR_OUT = _register(
+    "moe_45bcb4de_out",
+    "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "moe_612d70eb",
+    "moe_45bcb4de",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -14,8 +14,8 @@ import torch
 
 
 # DeepSeek-style mixture of experts: a softmax router, routed SwiGLU experts and a shared one.
-def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    """Returns y.
+def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, *, out=None):
+    """Returns y, in the memory of `out` if that is given.
 
     x: f16[M, D]
     router: f16[E, D]
@@ -27,6 +27,8 @@ def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     s_down: f16[S, D]
     y: f16[M, D]
     """
+    if out is not None:
+        return _call_out(out, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     if _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         return _call_operator(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
@@ -167,6 +169,18 @@ def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         _kernel_shared_up(x, s_gate, s_up, shared, M, D, S)
         _kernel_combine(s_down, y, routed, shared, TOP, M, D, S)
     return y
+
+
+def _into(_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    _check_outs(_outs, *_results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
+    _check_outs_apart(
+        _outs,
+        {
+            "x": x, "router": router, "w_gate": w_gate, "w_up": w_up, "w_down": w_down,
+            "s_gate": s_gate, "s_up": s_up, "s_down": s_down
+        }
+    )
+    _hand_over(_outs, _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
@@ -430,6 +444,100 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _overlap(a, b):
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape, strides):
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at, gap, least):
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in other if isinstance(other, (list, tuple)) else [other]:
+            if _overlap(tensor, part):
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
+def _write_back(given, used):
+    """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
+    if given is not None and given.data_ptr() != used.data_ptr():
+        given.detach().copy_(used.view(given.shape))
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _check_outs_apart(outs, given):
+    """`given` holds the arguments."""
+    others = {name: x for name, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
+    for n, x in enumerate(outs):
+        _check_apart(_place(n, len(outs)), x, others)
+        others[_place(n, len(outs))] = x
+
+
+def _hand_over(outs, returned):
+    """Copies any result that was made elsewhere."""
+    for out, result in zip(outs, returned if len(outs) > 1 else [returned], strict=True):
+        _write_back(out, result)
+
+
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 
 
@@ -437,6 +545,12 @@ def _any_requires_grad(tensors):
     if isinstance(tensors, (list, tuple)):
         return any(map(operator.attrgetter("requires_grad"), tensors))
     return tensors.requires_grad
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
 
 
 def _to_list(name, tensors, rank):
@@ -451,6 +565,19 @@ def _to_list(name, tensors, rank):
 
 def _from_list(tensors, rank):
     return tensors[0] if len(tensors) == 1 and tensors[0].ndim == rank else tensors
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _gradient_sources(tensors):
@@ -576,10 +703,8 @@ def _operator_real(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
 
-def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
-    w_gate = _from_list(w_gate, 3)
-    w_up = _from_list(w_up, 3)
-    w_down = _from_list(w_down, 3)
+def _results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("x", x, 2)
     _check_rank("router", router, 2)
     w_gate = _check_listed("w_gate", w_gate, 3)
@@ -611,8 +736,14 @@ def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
     _check("s_up", s_up, (D, S), (torch.float16,), _device)
     _check("s_down", s_down, (S, D), (torch.float16,), _device)
-    y = torch.empty((M, D), dtype=torch.float16, device=_device)
-    return y
+    return _device, {"y": ((M, D), torch.float16)}
+
+
+def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _blanks(*_results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
 
 
 def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
@@ -624,8 +755,53 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    (y,) = _outs = _as_outs(_out, ["y"])
+    if (
+        _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        or torch.is_grad_enabled() and (y.requires_grad)
+    ):
+        w_gate = _to_list("w_gate", w_gate, 3)
+        w_up = _to_list("w_up", w_up, 3)
+        w_down = _to_list("w_down", w_down, 3)
+        _OPERATOR_OUT(*_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    else:
+        _mark_changed(y)
+        _into(_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    return y
+
+
+def _operator_out_real(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    _mark_changed(y)
+    _into((y,), x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+def _operator_out_fake(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    _check_outs((y,), *_results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
+
+
+def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    _cut_off([y], _gradient_sources([y, x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+_OPERATOR_OUT = _register(
+    "moe_45bcb4de_out",
+    "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_run.into = _into
 _OPERATOR = _register(
-    "moe_612d70eb",
+    "moe_45bcb4de",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -830,22 +830,22 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         _like["combine"], _record, _combine_launch, _combine_resize, (TOP, M, D, E, F, S)
     )
 
-    def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, _lend=None):
         if _w_gate_mixed:
             w_gate = [_tensor.contiguous() for _tensor in w_gate]
         if _w_up_mixed:
             w_up = [_tensor.contiguous() for _tensor in w_up]
         if _w_down_mixed:
             w_down = [_tensor.contiguous() for _tensor in w_down]
-        y = _allocate("y", (M, D), torch.float16, _device, False)
-        expert = _allocate("expert", (M, TOP), torch.int32, _device, False)
-        weight = _allocate("weight", (M, TOP), torch.float16, _device, False)
-        hidden = _allocate("hidden", (M, TOP, F), torch.float16, _device, False)
-        routed = _allocate("routed", (M, TOP, D), torch.float16, _device, False)
-        shared = _allocate("shared", (M, S), torch.float16, _device, False)
-        expert_order = _allocate("expert_order", (M * TOP,), torch.int32, _device, False)
-        expert_starts = _allocate("expert_starts", (E,), torch.int32, _device, False)
-        expert_counts = _allocate("expert_counts", (E,), torch.int32, _device, False)
+        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
+        expert = (_lend or _allocate)("expert", (M, TOP), torch.int32, _device, False)
+        weight = (_lend or _allocate)("weight", (M, TOP), torch.float16, _device, False)
+        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
+        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
+        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
         _launches["route"]((x, router, expert, weight), ())
         _launches["sort_expert"]((expert, expert_order, expert_starts, expert_counts), ())
         _launches["expert_up"](
@@ -1635,6 +1635,14 @@ _LAUNCHERS = {}
 
 
 _recent = None  # the launcher of the last call
+
+
+def _lend(lent, name, shape, dtype, device, zeroed):
+    """Takes the place of `_allocate`."""
+    if name not in lent:
+        return _allocate(name, shape, dtype, device, zeroed)
+    tensor = lent[name] if lent[name].shape == shape else lent[name].reshape(shape)
+    return tensor.detach().zero_() if zeroed else tensor
 
 
 class _Tile(typing.NamedTuple):

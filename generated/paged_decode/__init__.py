@@ -10,8 +10,8 @@ import torch
 
 # Grouped-query attention: one new token per sequence against a paged cache.
 # Each of the KH cache heads serves H / KH neighbouring query heads. A page holds S tokens.
-def paged_decode(q, k_cache, v_cache, pages, lengths, scale=None):
-    """Returns o.
+def paged_decode(q, k_cache, v_cache, pages, lengths, scale=None, *, out=None):
+    """Returns o, in the memory of `out` if that is given.
 
     q: X[B, H, D]
     k_cache: X[P, S, KH, D]
@@ -21,15 +21,23 @@ def paged_decode(q, k_cache, v_cache, pages, lengths, scale=None):
     scale: f32
     o: X[B, H, D]
     """
+    if out is not None:
+        return _call_out(out, q, k_cache, v_cache, pages, lengths, scale)
     if _is_watched(q, k_cache, v_cache, pages, lengths):
         return _call_operator(q, k_cache, v_cache, pages, lengths, scale)
     return _call(q, k_cache, v_cache, pages, lengths, scale)
 
 
 def _call(q, k_cache, v_cache, pages, lengths, scale):
-    _first = q
-    _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
+    _device = q.device if isinstance(q, torch.Tensor) else torch.device("cpu")
     return (_FUNCTIONS.get(_device) or _load(_device))(q, k_cache, v_cache, pages, lengths, scale)
+
+
+def _into(_outs, q, k_cache, v_cache, pages, lengths, scale):
+    _device = q.device if isinstance(q, torch.Tensor) else torch.device("cpu")
+    (_FUNCTIONS.get(_device) or _load(_device)).into(
+        _outs, q, k_cache, v_cache, pages, lengths, scale
+    )
 
 
 _FUNCTIONS = {}
@@ -103,6 +111,47 @@ def _check_number(name, value, kind):
     if kind is int and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
     return value
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _to_scalar(name, value, kind):
@@ -185,7 +234,8 @@ def _operator_real(q, k_cache, v_cache, pages, lengths, scale=None):
     return _call(q, k_cache, v_cache, pages, lengths, scale)
 
 
-def _operator_fake(q, k_cache, v_cache, pages, lengths, scale=None):
+def _results(q, k_cache, v_cache, pages, lengths):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("q", q, 3)
     _check_rank("k_cache", k_cache, 4)
     _check_rank("v_cache", v_cache, 4)
@@ -211,8 +261,11 @@ def _operator_fake(q, k_cache, v_cache, pages, lengths, scale=None):
     _check("v_cache", v_cache, (P, S, KH, D), (X,), _device)
     _check("pages", pages, (B, W), (torch.int32,), _device)
     _check("lengths", lengths, (B,), (torch.int32,), _device)
-    o = torch.empty((B, H, D), dtype=X, device=_device)
-    return o
+    return _device, {"o": ((B, H, D), X)}
+
+
+def _operator_fake(q, k_cache, v_cache, pages, lengths, scale=None):
+    return _blanks(*_results(q, k_cache, v_cache, pages, lengths))
 
 
 def _operator_autograd(q, k_cache, v_cache, pages, lengths, scale=None):
@@ -224,8 +277,45 @@ def _operator_autograd(q, k_cache, v_cache, pages, lengths, scale=None):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, q, k_cache, v_cache, pages, lengths, scale):
+    (o,) = _outs = _as_outs(_out, ["o"])
+    if (
+        _is_watched(q, k_cache, v_cache, pages, lengths)
+        or torch.is_grad_enabled() and (o.requires_grad)
+    ):
+        scale = _to_scalar("scale", scale, float)
+        _OPERATOR_OUT(*_outs, q, k_cache, v_cache, pages, lengths, scale)
+    else:
+        _mark_changed(o)
+        _into(_outs, q, k_cache, v_cache, pages, lengths, scale)
+    return o
+
+
+def _operator_out_real(o, q, k_cache, v_cache, pages, lengths, scale=None):
+    _mark_changed(o)
+    _into((o,), q, k_cache, v_cache, pages, lengths, scale)
+
+
+def _operator_out_fake(o, q, k_cache, v_cache, pages, lengths, scale=None):
+    _check_outs((o,), *_results(q, k_cache, v_cache, pages, lengths))
+
+
+def _operator_out_autograd(o, q, k_cache, v_cache, pages, lengths, scale=None):
+    _cut_off([o], _gradient_sources([o, q, k_cache, v_cache, pages, lengths]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(o, q, k_cache, v_cache, pages, lengths, scale)
+
+
+_OPERATOR_OUT = _register(
+    "paged_decode_87cc5222_out",
+    "(Tensor(b1!) o, Tensor q, Tensor k_cache, Tensor v_cache, Tensor pages, Tensor lengths, Scalar? scale=None) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "paged_decode_5cf2cfc9",
+    "paged_decode_87cc5222",
     "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor pages, Tensor lengths, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,

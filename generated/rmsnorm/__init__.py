@@ -7,23 +7,29 @@ import torch
 
 
 # Scales each row to unit root mean square, then each column by its weight.
-def rmsnorm(x, weight, eps=None):
-    """Returns y.
+def rmsnorm(x, weight, eps=None, *, out=None):
+    """Returns y, in the memory of `out` if that is given.
 
     x: X[M, N]
     weight: X[N]
     eps: f32
     y: X[M, N]
     """
+    if out is not None:
+        return _call_out(out, x, weight, eps)
     if _is_watched(x, weight):
         return _call_operator(x, weight, eps)
     return _call(x, weight, eps)
 
 
 def _call(x, weight, eps):
-    _first = x
-    _device = _first.device if isinstance(_first, torch.Tensor) else torch.device("cpu")
+    _device = x.device if isinstance(x, torch.Tensor) else torch.device("cpu")
     return (_FUNCTIONS.get(_device) or _load(_device))(x, weight, eps)
+
+
+def _into(_outs, x, weight, eps):
+    _device = x.device if isinstance(x, torch.Tensor) else torch.device("cpu")
+    (_FUNCTIONS.get(_device) or _load(_device)).into(_outs, x, weight, eps)
 
 
 _FUNCTIONS = {}
@@ -78,6 +84,47 @@ def _check_number(name, value, kind):
     if kind is int and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
     return value
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _to_scalar(name, value, kind):
@@ -154,7 +201,8 @@ def _operator_real(x, weight, eps=None):
     return _call(x, weight, eps)
 
 
-def _operator_fake(x, weight, eps=None):
+def _results(x, weight):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("x", x, 2)
     _check_rank("weight", weight, 1)
     M = x.shape[0]
@@ -163,8 +211,11 @@ def _operator_fake(x, weight, eps=None):
     _device = x.device
     _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
     _check("weight", weight, (N,), (X,), _device)
-    y = torch.empty((M, N), dtype=X, device=_device)
-    return y
+    return _device, {"y": ((M, N), X)}
+
+
+def _operator_fake(x, weight, eps=None):
+    return _blanks(*_results(x, weight))
 
 
 def _operator_autograd(x, weight, eps=None):
@@ -176,8 +227,42 @@ def _operator_autograd(x, weight, eps=None):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, x, weight, eps):
+    (y,) = _outs = _as_outs(_out, ["y"])
+    if _is_watched(x, weight) or torch.is_grad_enabled() and (y.requires_grad):
+        eps = _to_scalar("eps", eps, float)
+        _OPERATOR_OUT(*_outs, x, weight, eps)
+    else:
+        _mark_changed(y)
+        _into(_outs, x, weight, eps)
+    return y
+
+
+def _operator_out_real(y, x, weight, eps=None):
+    _mark_changed(y)
+    _into((y,), x, weight, eps)
+
+
+def _operator_out_fake(y, x, weight, eps=None):
+    _check_outs((y,), *_results(x, weight))
+
+
+def _operator_out_autograd(y, x, weight, eps=None):
+    _cut_off([y], _gradient_sources([y, x, weight]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(y, x, weight, eps)
+
+
+_OPERATOR_OUT = _register(
+    "rmsnorm_0696a9b2_out",
+    "(Tensor(b1!) y, Tensor x, Tensor weight, Scalar? eps=None) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_call.into = _into
 _OPERATOR = _register(
-    "rmsnorm_afcda20a",
+    "rmsnorm_0696a9b2",
     "(Tensor x, Tensor weight, Scalar? eps=None) -> Tensor",
     _operator_real,
     _operator_fake,

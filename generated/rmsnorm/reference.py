@@ -6,6 +6,7 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 """
 
 import contextlib
+import functools
 import math
 import numbers
 
@@ -13,14 +14,16 @@ import torch
 
 
 # Scales each row to unit root mean square, then each column by its weight.
-def rmsnorm(x, weight, eps=None):
-    """Returns y.
+def rmsnorm(x, weight, eps=None, *, out=None):
+    """Returns y, in the memory of `out` if that is given.
 
     x: X[M, N]
     weight: X[N]
     eps: f32
     y: X[M, N]
     """
+    if out is not None:
+        return _call_out(out, x, weight, eps)
     if _is_watched(x, weight):
         return _call_operator(x, weight, eps)
     return _run(x, weight, eps)
@@ -55,6 +58,12 @@ def _run(x, weight, eps):
     with _device:
         _kernel_normalise(x, weight, y, M, N, eps)
     return y
+
+
+def _into(_outs, x, weight, eps):
+    _check_outs(_outs, *_results(x, weight))
+    _check_outs_apart(_outs, {"x": x, "weight": weight, "eps": eps})
+    _hand_over(_outs, _run(x, weight, eps))
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
@@ -247,7 +256,120 @@ def _check_number(name, value, kind):
     return value
 
 
+def _reach(tensor, below=math.inf):
+    """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
+    item = tensor.element_size()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return item + sum((n - 1) * stride * item for n, stride in steps if stride * item < below)
+
+
+def _overlap(a, b):
+    """Whether two tensors may share memory. Interleaved slices of one buffer do not."""
+    gap = b.data_ptr() - a.data_ptr()
+    first = a if gap >= 0 else b
+    if first.is_contiguous() and abs(gap) >= first.nbytes:
+        return False
+    if not (a.numel() and b.numel() and -_reach(b) < gap < _reach(a)) or a.is_meta:
+        return False
+    strides = [s * x.element_size() for x in (a, b) for s in x.stride() if s]
+    for period in strides:
+        repeats = all(stride % period == 0 for stride in strides if stride >= period)
+        if repeats and _reach(a, period) <= gap % period <= period - _reach(b, period):
+            return False
+    return True
+
+
+@functools.lru_cache(1024)
+def _overlaps_itself(shape, strides):
+    """Whether two elements have one address: whether some steps along the strides sum to 0."""
+    dims = sorted((stride, n - 1) for n, stride in zip(shape, strides, strict=True) if n > 1)
+    reaches = [sum(stride * most for stride, most in dims[:at]) for at in range(len(dims) + 1)]
+    if math.prod(shape) > reaches[-1] + 1 or any(stride == 0 for stride, _ in dims):
+        return 0 not in shape
+
+    def cancels(at, gap, least):
+        """Whether `least` or more steps along dims[at], and any along those before, make `gap`."""
+        (stride, most), rest = dims[at], reaches[at]
+        steps = range(max(least, -((rest - gap) // stride)), min(most, (gap + rest) // stride) + 1)
+        return any(not at or cancels(at - 1, gap - n * stride, -dims[at - 1][1]) for n in steps)
+
+    return 0 not in shape and any(cancels(at, 0, 1) for at in range(len(dims)))
+
+
+def _check_apart(name, tensor, others):
+    if tensor._is_zerotensor():
+        raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
+    if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
+        problem = "it cannot be an expanded view, or overlap itself in another way"
+        raise ValueError(f"{name} is updated in place, so {problem}")
+    for other_name, other in others.items():
+        for part in [other]:
+            if _overlap(tensor, part):
+                raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
+
+
+def _write_back(given, used):
+    """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
+    if given is not None and given.data_ptr() != used.data_ptr():
+        given.detach().copy_(used.view(given.shape))
+
+
+def _as_outs(out, names):
+    """A dense tensor or None for each result."""
+    outs = tuple(out) if isinstance(out, (list, tuple)) else (out,)
+    if len(outs) != len(names):
+        wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
+        raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
+    for n, x in enumerate(outs):
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+    return outs
+
+
+def _place(n, count):
+    return f"out[{n}]" if count > 1 else "out"
+
+
+def _check_outs(outs, device, results):
+    for n, name in enumerate(results):
+        place, form = _place(n, len(outs)), results[name]
+        if form:
+            _check(place, outs[n], form[0], form[1:], device)
+
+
+def _check_outs_apart(outs, given):
+    """`given` holds the arguments."""
+    others = {name: x for name, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
+    for n, x in enumerate(outs):
+        _check_apart(_place(n, len(outs)), x, others)
+        others[_place(n, len(outs))] = x
+
+
+def _hand_over(outs, returned):
+    """Copies any result that was made elsewhere."""
+    for out, result in zip(outs, returned if len(outs) > 1 else [returned], strict=True):
+        _write_back(out, result)
+
+
 _FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+
+
+def _mark_changed(tensor):
+    """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
+    if isinstance(tensor, torch.Tensor):
+        torch.autograd.graph.increment_version(tensor)
+
+
+def _blanks(device, results):
+    """What the operator returns, without its values."""
+    made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _cut_off(tensors, sources):
+    """Makes a backward pass through tensors that are about to be updated raise."""
+    for tensor in tensors if sources else ():
+        if tensor is not None and tensor.is_floating_point():
+            tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
 def _to_scalar(name, value, kind):
@@ -359,7 +481,8 @@ def _operator_real(x, weight, eps=None):
     return _run(x, weight, eps)
 
 
-def _operator_fake(x, weight, eps=None):
+def _results(x, weight):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
     _check_rank("x", x, 2)
     _check_rank("weight", weight, 1)
     M = x.shape[0]
@@ -368,8 +491,11 @@ def _operator_fake(x, weight, eps=None):
     _device = x.device
     _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
     _check("weight", weight, (N,), (X,), _device)
-    y = torch.empty((M, N), dtype=X, device=_device)
-    return y
+    return _device, {"y": ((M, N), X)}
+
+
+def _operator_fake(x, weight, eps=None):
+    return _blanks(*_results(x, weight))
 
 
 def _operator_autograd(x, weight, eps=None):
@@ -381,8 +507,42 @@ def _operator_autograd(x, weight, eps=None):
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
+def _call_out(_out, x, weight, eps):
+    (y,) = _outs = _as_outs(_out, ["y"])
+    if _is_watched(x, weight) or torch.is_grad_enabled() and (y.requires_grad):
+        eps = _to_scalar("eps", eps, float)
+        _OPERATOR_OUT(*_outs, x, weight, eps)
+    else:
+        _mark_changed(y)
+        _into(_outs, x, weight, eps)
+    return y
+
+
+def _operator_out_real(y, x, weight, eps=None):
+    _mark_changed(y)
+    _into((y,), x, weight, eps)
+
+
+def _operator_out_fake(y, x, weight, eps=None):
+    _check_outs((y,), *_results(x, weight))
+
+
+def _operator_out_autograd(y, x, weight, eps=None):
+    _cut_off([y], _gradient_sources([y, x, weight]))
+    with torch._C._AutoDispatchBelowAutograd():
+        _OPERATOR_OUT(y, x, weight, eps)
+
+
+_OPERATOR_OUT = _register(
+    "rmsnorm_0696a9b2_out",
+    "(Tensor(b1!) y, Tensor x, Tensor weight, Scalar? eps=None) -> ()",
+    _operator_out_real,
+    _operator_out_fake,
+    _operator_out_autograd,
+)
+_run.into = _into
 _OPERATOR = _register(
-    "rmsnorm_afcda20a",
+    "rmsnorm_0696a9b2",
     "(Tensor x, Tensor weight, Scalar? eps=None) -> Tensor",
     _operator_real,
     _operator_fake,

@@ -32,7 +32,8 @@ def planned(job, arch):
 
     controls = modules.controls(modules.load(job.text))
     with controls.using(gpu=(target.name, target.arch, target.sms, target.shared)):
-        return controls.launches(*(tensor(*x) for x in job.arguments if isinstance(x, tuple)))
+        given = (job.arguments[at] for at in job.selecting)
+        return controls.launches(*(tensor(*x) if isinstance(x, tuple) else x for x in given))
 
 
 @cache

@@ -13,6 +13,7 @@ from codegen.emit.kernels.symbols import Symbols, constant_name, reachable_modes
 from codegen.emit.kernels.triton import TritonPrinter
 from codegen.emit.kernels.varying import exact, varying
 from codegen.emit.names import Names, safe
+from codegen.ir.maths import Tensor
 from codegen.ir.op import Op
 from codegen.planner import KernelPlan, Plan
 from codegen.records.format import Entry
@@ -49,17 +50,20 @@ def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict
     return {
         "op": describe(written, names),
         "launches": launches,
-        "allocations": [
-            (t.name, names[t.name], host.shape(t), host.dtype(t.type), t.zeroed)
-            for t in op.tensors
-            if t.role in ("out", "tmp")
-        ],
+        "allocations": [_allocation(t, host) for t in op.tensors if t.role in ("out", "tmp")],
         "fp8_inputs": [names[t.name] for t in op.inputs if "fp8" in t.type.options],
         "makes_fp8": any(t.type.name == "fp8" for t in op.tensors if t.role in ("out", "tmp")),
         "modes": reachable_modes(plan),
         "has_lists": any(tensor.listed for tensor in op.inputs),
         "tuning": _tuning(op, host, launches, [x for x in entries if x.backend == backend]),
     }
+
+
+def _allocation(tensor: Tensor, host: Host) -> tuple[object, ...]:
+    """No kernel touches an absent tensor, but Helion needs one with elements."""
+    zeroed = host.code(tensor.when).text if tensor.when and tensor.zeroed else tensor.zeroed
+    shape = host.allocated(tensor, (2,) * len(tensor.shape))
+    return tensor.name, host.names[tensor.name], shape, host.dtype(tensor.type), zeroed
 
 
 def _tuning(op: Op, host: Host, launches: list[Launch], entries: list[Entry]) -> dict[str, object]:

@@ -50,7 +50,7 @@ class Forms:
     def _is_literal(self, value: Value) -> bool:
         """Whether a value is a number that holds no size, which may need more than 32 bits."""
         if isinstance(value, tile.Param):
-            return value.symbol.kind in ("const", "config")
+            return value.symbol.kind in ("const", "option", "config")
         if isinstance(value, Elementwise):
             return all(map(self._is_literal, value.args))
         return isinstance(value, tile.Literal | tile.Flag)
@@ -182,6 +182,7 @@ def _flat_tensors(body: tuple[Step, ...], forms: Forms) -> frozenset[Tensor]:
         trailing = kinds != sorted(kinds)  # a scalar tensor after a vector
         # Helion rewrites `tile.index + n`, and then misplaces it beside another vector.
         shifted = sum(ranks) > 1 and any(lane in tiled for x in tensors for lane in x.lanes)
+        plain &= bool(access.subscripts)
         if not plain or trailing or shifted or access.tensor.listed or access in added:
             found.add(access.tensor)
     return frozenset(found)

@@ -187,7 +187,7 @@ def _mode(mode: Mode, symbols: Symbols) -> str:
 
 def _constants(symbols: Symbols) -> list[tuple[str, str]]:
     same = [
-        *symbols.ordered("const", "size", "config"),
+        *symbols.ordered("const", "size", "option", "config"),
         *symbols.types.values(),
         *symbols.modes.values(),
     ]

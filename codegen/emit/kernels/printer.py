@@ -107,6 +107,11 @@ class Printer(ABC):
             match step:
                 case tile.Assign(target=target, args=(value,)):
                     self.assign(target, value)
+                case tile.Write(args=(Access() as access, value), wanted=Expr() as wanted):
+                    self.line(f"if {self.symbols.flag(wanted, 'WANTED')}:")
+                    self.indent()
+                    self.write(step, access, value)
+                    self.dedent(step)
                 case tile.Write(args=(Access() as access, value)):
                     self.write(step, access, value)
                 case tile.Loop():

@@ -15,7 +15,7 @@ from codegen.ir.walk import find
 from codegen.plan.precision import Mode
 from codegen.planner import KernelPlan, Plan
 
-_ORDER = ("scalar", "dynamic", "const", "size", "config")
+_ORDER = ("scalar", "dynamic", "const", "size", "option", "config")
 
 
 class Symbols(Host):
@@ -38,9 +38,8 @@ class Symbols(Host):
         self.modes: dict[Mode, str] = {}
         self.evens: dict[Expr, str] = {}  # conditions on sizes that are compiled in
         self.extras: dict[str, str] = {}  # INDEX, FP8 and the like, by their usual name
-        self._declared = [
-            x.name for xs in (plan.op.params, plan.op.consts, plan.op.sizes) for x in xs
-        ]
+        op = plan.op
+        self._declared = [x.name for xs in (op.params, op.consts, op.sizes, op.options) for x in xs]
 
     def config(self, symbol: Setting) -> str:
         if symbol not in self.configs:
@@ -119,7 +118,7 @@ class Symbols(Host):
     def parameters(self) -> tuple[list[str], list[str]]:
         """The names of the parameters that may vary between launches, and of those compiled in."""
         fixed = [
-            *self.ordered("const", "size", "config"),
+            *self.ordered("const", "size", "option", "config"),
             *self.types.values(),
             *self.modes.values(),
             *self.evens.values(),

@@ -192,6 +192,9 @@ class TritonPrinter(Printer):
     def write(self, write: tile.Write, access: Access, value: Value) -> None:
         if write.fenced:
             self.line("tl.debug_barrier()")
-        args = [self._pointers(access), self.aligned(value, access.lanes), self.mask(access)]
+        mask = self.mask(access)
+        if write.add and mask and not any(x.lanes for x in access.masks):  # it may be a number
+            mask = fill("tl.cast({0}, tl.int1)", mask)
+        args = [self._pointers(access), self.aligned(value, access.lanes), mask]
         text = ", ".join(str(arg) for arg in args if arg)
         self.line(f'tl.atomic_add({text}, sem="relaxed")' if write.add else f"tl.store({text})")

@@ -33,6 +33,9 @@ def render(op: Op, templates: Templates, checks: Sequence[CheckPlan] = ()) -> st
     return templates.render(
         "reference.py.jinja",
         op=describe(op, names),
-        allocations=[(names[t.name], host.shape(t), host.dtype(t.type)) for t in made],
+        allocations=[
+            (names[t.name], host.allocated(t, (0,) * max(len(t.shape), 1)), host.dtype(t.type))
+            for t in made
+        ],
         kernels=list(map(function, op.kernels)),
     )

@@ -47,7 +47,8 @@ def function_name(kernel: Kernel) -> str:
 def print_kernel(op: Op, kernel: Kernel, names: Names) -> Function:
     tensors = [tensor for tensor in op.tensors if tensor in (*reads(kernel), *writes(kernel))]
     symbols, types = find(Symbol, *roots(kernel)), [c.type for c in find(Cast, *roots(kernel))]
-    numbers = [x for x in (*op.consts, *op.sizes, *(s.symbol for s in op.scalars)) if x in symbols]
+    known = (*op.consts, *op.sizes, *(s.symbol for s in op.scalars), *op.options)
+    numbers = [x for x in dict.fromkeys(known) if x in symbols]
     declared = [
         x.name for xs in (tensors, numbers, [t for t in op.types if t in types]) for x in xs
     ]

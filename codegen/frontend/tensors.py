@@ -1,0 +1,115 @@
+"""The declaration of a tensor: its shape, what it starts as, and when it exists."""
+
+from dataclasses import replace
+from typing import Literal, cast
+
+from codegen.frontend import expressions, limits, syntax
+from codegen.frontend.codes import Code
+from codegen.frontend.constants import in_range
+from codegen.frontend.context import RESULT, SHAPE, Context
+from codegen.frontend.measure import value_at
+from codegen.frontend.options import is_none
+from codegen.ir.maths import Expr, Symbol, Tensor
+from codegen.ir.options import given
+from codegen.ir.types import Type
+
+Role = Literal["in", "inout", "out", "tmp"]
+
+ARGUMENTS = ("in", "inout")
+
+
+def tensor(line: syntax.Data, type: Type | None, context: Context) -> Tensor | None:
+    """The first that a line declares."""
+    dims = [dim for dims in line.shapes for dim in dims]
+    shape = [_dimension(dim, line, context) for dim in dims]
+    _check_initial(line, context)
+    when = None
+    if line.when and line.role not in ARGUMENTS:
+        when = expressions.condition(line.when, context.at(RESULT))
+    if not (_has_shape(line, context) and type and expressions.complete(shape)):
+        return None
+    return Tensor(
+        line.names[0].text,
+        cast(Role, line.role),
+        type,
+        tuple(shape),
+        zeroed=line.initial is not None and line.role not in ARGUMENTS,
+        listed=len(line.shapes) == 2,
+        comment=line.comment,
+        when=when,
+        leading=line.role != "tmp" and bool(dims) and isinstance(dims[0], syntax.Starred),
+    )
+
+
+def named(first: Tensor, line: syntax.Data, name: syntax.Name) -> Tensor:
+    """Any of the tensors that a line declares."""
+    when = given(name.text) if line.initial and line.role in ARGUMENTS else first.when
+    return replace(first, name=name.text, span=name.span, when=when)
+
+
+def check_leading(tensors: list[Tensor], context: Context) -> None:
+    """A result takes its leading dimensions from an argument."""
+    passed = {x.shape[0] for x in tensors if x.leading and x.role in ARGUMENTS}
+    for result in (x for x in tensors if x.leading and x.shape[0] not in passed):
+        if isinstance(size := result.shape[0], Symbol) and not context.report.errors:
+            message = f"no argument gives `{result.name}` its leading dimensions"
+            remedy = f"write `*{size.name}` in an argument's shape too, or `{size.name}` in this"
+            context.report.add(Code.UNBOUND_SIZE, result.span, message, remedy)
+
+
+def _check_initial(line: syntax.Data, context: Context) -> None:
+    initial = line.initial
+    if initial and line.role in ARGUMENTS:
+        if not is_none(initial):
+            message = "a tensor argument's only default is `none`"
+            remedy = "write `= none` to make it optional, or remove it"
+            context.report.add(Code.BAD_INITIAL, initial.span, message, remedy)
+    elif initial and not (isinstance(initial, syntax.Number) and initial.value == 0):
+        message = "a tensor can only be filled with 0"
+        remedy = "write `= 0`, or store the value in an earlier kernel"
+        remedy = "for an optional result, write `when condition`" if is_none(initial) else remedy
+        context.report.add(Code.BAD_INITIAL, initial.span, message, remedy)
+
+
+def _has_shape(line: syntax.Data, context: Context) -> bool:
+    type = line.type.text
+    if not line.shapes:
+        message = f"`{line.role}` declares tensors, and this has no shape"
+        remedy = f"for a single number, write `{type}[]`"
+    elif len(line.shapes) > 1 and line.role != "in":
+        message = "only an `in` can be a list of tensors"
+        remedy = "put all the dimensions in one pair of brackets"
+    elif len(line.shapes) > 2 or len(line.shapes) == 2 and len(line.shapes[0]) != 1:
+        message = "a list of tensors has one length, then one shape"
+        remedy = f"write `{type}[E][M, N]`"
+    elif sum(map(len, line.shapes)) > limits.RANK:
+        message, remedy = f"a tensor has at most {limits.RANK} dimensions", "merge some of them"
+    else:
+        return True
+    context.report.add(Code.BAD_SHAPE, line.span, message, remedy)
+    return False
+
+
+def _dimension(node: syntax.Expr, line: syntax.Data, context: Context) -> Expr | None:
+    if isinstance(node, syntax.Starred):
+        return _starred(node, line, context)
+    extent = expressions.integer(node, context.at(SHAPE), "a dimension")
+    known = value_at(extent) if extent else None
+    if known is not None and in_range(known, node.span, context) is None:
+        return None
+    if known is not None and known < 0:
+        message = f"a dimension cannot be negative, and this is {known}"
+        context.report.add(Code.BAD_SHAPE, node.span, message, "name a size in its place")
+        return None
+    return extent
+
+
+def _starred(node: syntax.Starred, line: syntax.Data, context: Context) -> Expr | None:
+    name = node.operand
+    is_first = len(line.shapes) == 1 and line.shapes[0][0] is node
+    if node.op == "*" and is_first and isinstance(name, syntax.Name):
+        entry = context.globals.find(name, "size")
+        return entry.meaning if entry and isinstance(entry.meaning, Expr) else None
+    message = "a `*` stands before the name of a tensor's first size"
+    context.report.add(Code.BAD_SHAPE, node.span, message, f"write `{line.type.text}[*M, N]`")
+    return None

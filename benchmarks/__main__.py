@@ -1,6 +1,7 @@
 """Times the shipped specs beside their peers, and redoes the tables and the chart in the docs."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 
@@ -19,6 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", type=Path, metavar="FILE", help="the saved figures; other suites' are kept")
     add("--page", type=Path, metavar="FILE", help="the Markdown file to update")
     add("--skip", action="append", default=[], metavar="WORD", help="omit columns named with it")
+    add("--seconds", type=float, default=math.inf, help="start no row after so long")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--report-only", action="store_true", help="write the docs from the saved figures")
     mode("--measure-only", action="store_true", help="save the figures, and leave the docs")
@@ -53,9 +55,8 @@ def main(argv: list[str] | None = None) -> int:
 
         if not (args.dry_run or torch.cuda.is_available()):
             parser.error("timing needs a GPU; --dry-run and --report-only do without")
-        runner.run(
-            names, suites.Options(args.entries, tuple(args.skip), args.dry_run), figures, saved
-        )
+        options = suites.Options(args.entries, tuple(args.skip), args.dry_run, args.seconds)
+        runner.run(names, options, figures, saved)
     print("\n\n".join(report.sections(figures).values()))
     if page:
         report.write(figures, page)

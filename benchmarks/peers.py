@@ -7,7 +7,7 @@ call that is. The libraries are optional, so they are imported where they are us
 import math
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -67,21 +67,26 @@ def _retune_fla() -> None:
 
 
 def flashinfer_mla(x: Inputs) -> Call:
-    """On a bf16 copy of the cache, in full pages. Every sequence has the same length."""
+    """On a bf16 copy of the cache, in which each sequence starts a page."""
     import flashinfer
 
-    q, latent = x["q"], 512
-    batch, heads, width = q.shape
-    pages_each, spare = divmod(len(x["kv"]), batch * _PAGE)
-    if spare:
-        raise ValueError(f"each sequence must be a whole number of pages of {_PAGE}")
-    pages = x["kv"].bfloat16().mul_(x["kv_scale"]).view(-1, _PAGE, width)
-    starts = torch.arange(batch + 1, dtype=torch.int32, device=q.device)
+    q, latent, ends = x["q"], 512, x["kv_indptr"]
+    _, heads, width = q.shape
+    lengths = ends.diff()
+    if not lengths.all():
+        raise ValueError("a sequence is empty")
+    page_ends = F.pad((-(-lengths // _PAGE)).cumsum(0), (1, 0)).int()
+    pages = q.new_zeros(int(page_ends[-1]), _PAGE, width)
+    spans = zip(page_ends.tolist(), ends.tolist(), lengths.tolist(), strict=False)
+    for page, first, length in spans:
+        rows = pages.view(-1, width)[page * _PAGE :][:length]
+        rows.copy_(x["kv"][first : first + length, 0])
+    pages *= x["kv_scale"]
+    starts = torch.arange(len(ends), dtype=torch.int32, device=q.device)
     table = torch.arange(len(pages), dtype=torch.int32, device=q.device)
-    lengths = torch.full_like(starts[1:], pages_each * _PAGE)
     workspace = torch.empty(_WORKSPACE_BYTES, dtype=torch.int8, device=q.device)
     wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace, backend="fa3")
-    layout = starts, starts * pages_each, table, lengths, heads, latent, width - latent, _PAGE
+    layout = starts, page_ends, table, lengths, heads, latent, width - latent, _PAGE
     wrapper.plan(*layout, False, width**-0.5, q.dtype, pages.dtype)
     parts = [part for whole in (q, pages) for part in whole.split([latent, width - latent], -1)]
     return lambda: wrapper.run(*parts)
@@ -93,6 +98,54 @@ def sdpa(backend: SDPBackend, x: Inputs) -> Call:
             return F.scaled_dot_product_attention(x["q"], x["k"], x["v"], is_causal=True)
 
     return call
+
+
+flash = partial(sdpa, SDPBackend.FLASH_ATTENTION)
+
+
+def cublas(x: Inputs) -> Call:
+    return lambda: x["a"] @ x["b"]
+
+
+def flash_packed(x: Inputs) -> Call:
+    longest, ends = int(x["cu"].diff().max()), x["cu"]
+    given = x["q"], x["k"], x["v"], ends, ends, longest, longest, 0.0, True, False
+    return lambda: torch.ops.aten._flash_attention_forward(*given)[:2]
+
+
+def scaled_mm(x: Inputs) -> Call:
+    scales = x["a_scale"].mT.contiguous().mT, x["b_scale"].mT
+    return lambda: torch._scaled_mm(x["a"], x["b"].mT, *scales, out_dtype=torch.bfloat16)
+
+
+def fla_step(x: Inputs) -> Call:
+    """It is given the gates, and the states already gathered."""
+    from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule as step
+
+    gates = -x["A_log"].exp() * F.softplus(x["a"] + x["dt_bias"])
+    q, k, v, g, beta = (t.unsqueeze(1) for t in (x["q"], x["k"], x["v"], gates, x["bb"].sigmoid()))
+    options = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
+    state = x["state"][x["slot"].long()]
+    return lambda: step(q, k, v, g, beta=beta, initial_state=state, **options)
+
+
+def rmsnorm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    wide = x.float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight).to(x.dtype)
+
+
+def row_softmax(x: torch.Tensor) -> torch.Tensor:
+    return x.softmax(-1)
+
+
+def column_sum(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    return (x.float() * y.float()).sum(0)
+
+
+def compiled(function: Callable[..., torch.Tensor], x: Inputs) -> Call:
+    fast = torch.compile(function, dynamic=False)
+    tensors = [value for value in x.values() if isinstance(value, torch.Tensor)]
+    return lambda: fast(*tensors)
 
 
 def _scores(x: Inputs) -> torch.Tensor:

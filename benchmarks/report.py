@@ -82,6 +82,9 @@ def _times(suite: str, table: Table) -> str:
     values = [row.sizes | row.types for row in table.rows]
     keys = list(values[0]) if values else []
     settings = [", ".join(str(row[key]) for key in keys) for row in values]
+    settings = [
+        f"{x}; {row.note}" if row.note else x for x, row in zip(settings, table.rows, strict=True)
+    ]
     rows = [
         [setting, *(_cell(row.cells.get(name)) for name in columns), _rate(row), _scratch(row)]
         for setting, row in zip(settings, table.rows, strict=True)

@@ -5,10 +5,21 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-SUITES = ("deltanet_o", "deltanet_h", "mla_decode", "attention", "moe")
+TUNED = ("deltanet_o", "deltanet_h", "mla_decode", "attention", "moe")  # at their `bench` lines
+UNTUNED = (
+    *("matmul", "attention_widths", "rmsnorm", "row_softmax", "column_sum", "block_gemm"),
+    *("varlen", "gdn_decode", "mla_ragged", "mla_heads"),
+)
+SUITES = (*TUNED, *UNTUNED)
 BACKENDS = ("Helion", "Triton")
 
 _VERSION = 1
+
+
+def spec_path(name: str) -> Path:
+    """Of a shipped spec, or of one that only the benchmarks use."""
+    shipped = ROOT / "spec" / f"{name}.kdsl"
+    return shipped if shipped.is_file() else ROOT / "benchmarks" / "specs" / shipped.name
 
 
 @dataclass
@@ -29,6 +40,7 @@ class Row:
     flops: int
     bytes: int
     cells: dict[str, Cell] = field(default_factory=dict)
+    note: str = ""  # what its inputs are like, where the sizes do not say
 
     def time(self, column: str) -> float | None:
         """None if the column did not run, or is ours and wrong."""

@@ -70,21 +70,24 @@ class _Worker:
 
 
 def run(names: Sequence[str], options: Options, figures: Figures, saved: Path | None) -> None:
-    """Replaces the tables of the named suites in `figures`."""
+    """Replaces the tables of the named suites in `figures`, each once all its rows are done."""
     os.environ["FLA_CACHE_RESULTS"] = "0"  # or it would keep choices made on a busy GPU
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # there is a worker on each core
     start, keys = time.monotonic(), _rows(names, options)
-    shares = _share_out(keys)
+    shares = _share_out(keys, options)
     workers = [_Worker(options, share) for share in shares]
     owners = {key: one for share, one in zip(shares, workers, strict=True) for key in share}
     crashes: Counter[tuple[str, str]] = Counter()
     try:
-        _await_compiles(workers)
+        _await_compiles(workers, min(_COMPILE_SECONDS, options.seconds / 2))
         _log(f"compiled in {time.monotonic() - start:.0f} s")
-        for suite, number in keys:
-            owner = owners[suite, number]
-            if number == 0:
-                figures[suite] = Table(owner.setup or "", [])
-            figures[suite].rows.append(_measure_row(owner, (suite, number), crashes))
+        for suite in names:
+            rows = []
+            for key in (key for key in keys if key[0] == suite):
+                if time.monotonic() - start > options.seconds:
+                    return _log(f"out of time: {suite} and the suites after it are as they were")
+                rows.append(_measure_row(owners[key], key, crashes))
+            figures[suite] = Table(owners[suite, 0].setup or "", rows)
             if saved:
                 results.save(figures, saved)
         _log(f"finished in {time.monotonic() - start:.0f} s")
@@ -97,22 +100,23 @@ def _rows(names: Sequence[str], options: Options) -> list[RowKey]:
     return [(name, n) for name in names for n in range(len(suites.cases(name, options)))]
 
 
-def _share_out(keys: Sequence[RowKey]) -> list[list[RowKey]]:
+def _share_out(keys: Sequence[RowKey], options: Options) -> list[list[RowKey]]:
     """Shares of about as many kernels each."""
 
     def weight(key: RowKey) -> int:
-        return len(suites.build(key[0]).op.kernels)
+        return len(suites.build(key[0]).op.kernels) * len(suites.columns(*key, options))
 
     count = min(len(keys), len(os.sched_getaffinity(0)), _MOST_WORKERS)
     shares: list[list[RowKey]] = [[] for _ in range(count)]
     for key in sorted(keys, key=weight, reverse=True):
         min(shares, key=lambda share: sum(map(weight, share))).append(key)
-    return shares
+    # FlashInfer takes long to build, and holds up all who wait for it, so those rows go last.
+    return [sorted(share, key=lambda key: key[0].startswith("mla")) for share in shares]
 
 
-def _await_compiles(workers: Sequence[_Worker]) -> None:
+def _await_compiles(workers: Sequence[_Worker], seconds: float) -> None:
     """Returns once no process uses the GPU. One that fails starts again, with nothing compiled."""
-    deadline = time.monotonic() + _COMPILE_SECONDS
+    deadline = time.monotonic() + seconds
     compiling = {one.pipe: one for one in workers}
     while compiling:
         finished = wait(list(compiling), max(0, deadline - time.monotonic()))
@@ -129,6 +133,7 @@ def _measure_row(owner: _Worker, key: RowKey, crashes: Counter[tuple[str, str]])
     suite, case = key[0], suites.cases(key[0], owner.options)[key[1]]
     cost = op_cost(suites.build(suite).op, case)
     row = Row(dict(case.sizes), dict(case.types), cost.flops, cost.bytes)
+    row.note = suites.shape(*key, owner.options).note
     for column in suites.columns(*key, owner.options):
         lost = Cell(isinstance(column, Ours), problem="its process crashed or hung")
         if crashes[suite, column.name] >= _MOST_CRASHES:

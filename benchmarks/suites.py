@@ -1,5 +1,6 @@
 """What is measured: for each spec, its shapes, and a column for each implementation."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -9,7 +10,8 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from benchmarks import peers
-from benchmarks.results import BACKENDS, ROOT
+from benchmarks.results import BACKENDS, spec_path
+from benchmarks.shapes import SHAPES, Shape
 from codegen import driver
 from codegen.harness.built import Built
 from codegen.harness.inputs import Inputs
@@ -21,6 +23,7 @@ class Options:
     entries: Path | None = None
     skip: tuple[str, ...] = ()
     dry_run: bool = False
+    seconds: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ _PEERS = {
     "deltanet_h": [Peer("FLA", peers.fla_states)],
     "mla_decode": [Peer("FlashInfer", peers.flashinfer_mla)],
     "attention": [
-        Peer("flash", partial(peers.sdpa, SDPBackend.FLASH_ATTENTION)),
+        Peer("flash", peers.flash),
         Peer("cuDNN", partial(peers.sdpa, SDPBackend.CUDNN_ATTENTION)),
     ],
     # Unchecked: they do not show their routing, and one near tie changes a whole token.
@@ -58,6 +61,17 @@ _PEERS = {
         Peer("grouped_mm", peers.moe_grouped, checked=False),
         Peer("fp16 layer", peers.moe_layer, graph=False, checked=False),
     ],
+    "matmul": [Peer("cuBLAS", peers.cublas)],
+    "attention_widths": [Peer("flash", peers.flash)],
+    **{
+        function.__name__: [Peer("torch.compile", partial(peers.compiled, function))]
+        for function in (peers.rmsnorm, peers.row_softmax, peers.column_sum)
+    },
+    "block_gemm": [Peer("scaled_mm", peers.scaled_mm)],
+    "varlen": [Peer("flash", peers.flash_packed)],
+    "gdn_decode": [Peer("FLA recurrent", peers.fla_step, checked=False)],
+    "mla_ragged": [Peer("FlashInfer", peers.flashinfer_mla)],
+    "mla_heads": [Peer("FlashInfer", peers.flashinfer_mla)],
 }
 _ENTRIES = {
     "deltanet_o": {"entry": "deltanet_o_helion.py"},
@@ -72,19 +86,26 @@ EXTRAS: dict[str, Callable[[Inputs, dict[str, torch.Tensor]], dict[str, float]]]
 }
 
 
-def spec_path(suite: str) -> Path:
-    return ROOT / "spec" / f"{suite}.kdsl"
+def path_of(suite: str) -> Path:
+    return spec_path(SHAPES[suite][0] if suite in SHAPES else suite)
+
+
+def shape(suite: str, number: int, options: Options) -> Shape:
+    """What sets a row's inputs apart from the sample."""
+    return SHAPES[suite][1][number] if suite in SHAPES and not options.dry_run else Shape({})
 
 
 @cache
 def build(suite: str, tuned: bool = True) -> Built:
-    path = spec_path(suite)
+    path, tuned = path_of(suite), tuned and suite not in SHAPES
     return driver.build_file(path) if tuned else driver.build(path.read_text(encoding="utf-8"))
 
 
 def cases(suite: str, options: Options) -> list[Case]:
     op = build(suite).op
     lines = op.tests[:1] if options.dry_run else op.benches
+    if suite in SHAPES and not options.dry_run:
+        return [Case(x.sizes, {t.name: t.options[0] for t in op.types}) for x in SHAPES[suite][1]]
     if suite not in _TYPES:
         return list(lines)
     shapes = {tuple(sorted(case.sizes.items())): case for case in lines}
@@ -93,7 +114,7 @@ def cases(suite: str, options: Options) -> list[Case]:
 
 def columns(suite: str, number: int, options: Options) -> list[Column]:
     """The columns of the suite's `number`-th case."""
-    found: list[Column] = [*_ours(suite, first=number == 0), *_PEERS[suite]]
+    found: list[Column] = [*_ours(suite, first=number == 0 and suite not in SHAPES), *_PEERS[suite]]
     if options.entries and cases(suite, options)[number].types.get("X", "f32") == "f32":
         for name, file in _ENTRIES.get(suite, {}).items():
             found.append(_entry(suite, name, options.entries / file))

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import geometric_mean
 from typing import Literal
 
-from benchmarks.results import BACKENDS, SUITES, Figures, Row
+from benchmarks.results import BACKENDS, TUNED, Figures, Row
 
 Figure = Callable[[Sequence[Row], str], float | None]
 Filter = Callable[[Row], bool]
@@ -113,6 +113,24 @@ def _moe(tokens: int, goal: float) -> Target:
     return Target("moe", what, _against("grouped_mm"), goal, rows=_sized(M=tokens), charted=True)
 
 
+def _over_even(rows: Sequence[Row], backend: str) -> float | None:
+    """The slowest batch's time, over that of the first, whose lengths are even."""
+    times = [time for row in rows if (time := row.time(backend))]
+    return max(times) / times[0] if len(times) == len(rows) else None
+
+
+def _peer(
+    suite: str, peer: str, mean: float | None = None, worst: float | None = None
+) -> list[Target]:
+    """For a suite that has no tuning record."""
+    target = partial(_both, suite, rows=lambda row: row.note != "even")
+    what = f"against {peer}"
+    first = [target(what, _against(peer), mean, charted=True)] if mean else []
+    last = target(f"{what}, worst shape", _against(peer, min), worst, charted=not mean)
+    return [*first, last] if worst else first
+
+
+_both = partial(Target, judged="both")
 _limit = partial(Target, judged="both", at_most=True)
 _SCRATCH = _over_rows(max, _added_scratch)
 
@@ -141,9 +159,17 @@ TARGETS = [
         unit="",
     ),
     _limit("moe", "scratch beyond the spec's `tmp`s", _SCRATCH, 1, unit=" MB"),
-    *(
-        Target(suite, "untuned against tuned", _over_rows(geometric_mean, _untuned), 0.75, "both")
-        for suite in SUITES
-    ),
-    *(_limit(suite, "checks and dispatch", _dispatch, 5, unit=" µs") for suite in SUITES),
+    *(_both(x, "untuned against tuned", _over_rows(geometric_mean, _untuned), 0.91) for x in TUNED),
+    *(_limit(suite, "checks and dispatch", _dispatch, 5, unit=" µs") for suite in TUNED),
+    *_peer("matmul", "cuBLAS", 0.9, 0.8),
+    *_peer("attention_widths", "flash", 1.3, 1.1),
+    *_peer("rmsnorm", "torch.compile", worst=0.95),
+    *_peer("row_softmax", "torch.compile", worst=0.95),
+    *_peer("column_sum", "torch.compile", worst=0.95),
+    *_peer("block_gemm", "scaled_mm", 0.8),
+    *_peer("varlen", "flash", 1.2),
+    *_peer("gdn_decode", "FLA recurrent", worst=1.0),
+    *_peer("mla_ragged", "FlashInfer", worst=1.3),
+    _limit("mla_ragged", "time over that of even lengths", _over_even, 1.2),
+    *_peer("mla_heads", "FlashInfer", 0.7),
 ]

@@ -23,8 +23,7 @@ from codegen.harness import device as devices
 from codegen.harness import modules, timing
 from codegen.harness.built import summarise
 from codegen.harness.checker import Checker, Report
-from codegen.harness.inputs import Inputs, arguments, torch_dtype
-from codegen.harness.verify import checker_for
+from codegen.harness.inputs import Inputs, arguments, make_inputs, torch_dtype
 from codegen.ir.cost import shape_of
 
 RowKey = tuple[str, int]  # a suite, and the number of one of its cases
@@ -85,6 +84,7 @@ class _Bench:
     def __init__(self, key: RowKey, options: Options, device: torch.device) -> None:
         self.suite, self.device = key[0], device
         self.op, self.case = suites.build(self.suite).op, suites.cases(self.suite, options)[key[1]]
+        self.change = suites.shape(*key, options).change
         self.columns = {column.name: column for column in suites.columns(*key, options)}
 
     def warm(self) -> None:
@@ -94,6 +94,7 @@ class _Bench:
             dtype = torch_dtype(tensor.type.resolve(self.case.types), self.device)
             shape = shape_of(tensor, self.case)
             inputs[tensor.name] = torch.zeros(shape, dtype=dtype, device=self.device)
+        inputs = self.change(inputs)
         for column in self.columns.values():
             with contextlib.suppress(Exception):  # it comes again when the cell is measured
                 self._call(column, inputs | dict(self.case.scalars))()
@@ -109,8 +110,9 @@ class _Bench:
 
     @cached_property
     def _checker(self) -> Checker:
-        path = suites.spec_path(self.suite)
-        return checker_for(suites.build(self.suite), path, self.case, self.device)
+        inputs = make_inputs(self.op, self.case, suites.path_of(self.suite), self.device)
+        reference = suites.build(self.suite).files["reference.py"]
+        return Checker(self.op, self.case, reference, self.change(inputs))
 
     def _inputs(self, column: Ours, inputs: Inputs) -> Inputs:
         listed = [tensor.name for tensor in self.op.inputs if tensor.listed and column.listed]

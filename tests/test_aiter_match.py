@@ -51,7 +51,7 @@ SAME = {
     ),
     "loops and tiles": (
         "mla_decode",
-        ("b in B, hd in H by 16", "hd in H by 32, b in B"),
+        ("b in B, hd in H by auto", "hd in H by 32, b in B"),
         ("by auto split auto", "by 64"),
     ),
     "scale inside": ("mla_decode", (VALUES, "sum(t: kv_scale[0] * kv[t, 0, c] * bf16(p))")),

@@ -49,9 +49,10 @@ def test_a_first_version_record_opens_whole():
     assert chosen(build, 64)["warps"] == 2
 
 
-def test_the_nearest_safe_entry_applies_and_otherwise_the_heuristic():
+def test_the_nearest_safe_entry_applies_if_the_model_agrees():
     build = driver.build(SPEC, tuning=VERSION_1)
-    assert [chosen(build, m)["warps"] for m in (16, 256, 1024, 4096)] == [2, 2, 16, 16]
+    assert [chosen(build, m)["warps"] for m in (64, 4096)] == [2, 16]
+    assert chosen(build, 1024)["warps"] != 16  # the model thinks little of that entry
     assert chosen(build, 4096)["precision dot"] == "tf32"
     # Its rounder mode was never checked at a larger size.
     assert chosen(build, 4097)["precision dot"] == "bf16x3"

@@ -11,7 +11,7 @@ from codegen.ir.op import Op
 # Modules that generated files import, and builtins that they call. Templates use no others.
 _MODULES = (
     "aiter contextlib contextvars functools helion hl importlib inspect itertools libdevice math "
-    "numbers operator os sys tl torch triton typing warnings"
+    "numbers operator os re sys tl torch triton typing warnings"
 )
 _BUILTINS = (
     "abs all any bool callable dict enumerate float getattr globals hasattr int isinstance len "

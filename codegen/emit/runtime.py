@@ -28,17 +28,9 @@ class Kind:
 
 _CALL = ("checks", "bounds", "memory", "forms", "results", "targets", "operators", "replacing")
 _DEVICE = ("dots", "elementwise")
-_HOST = (
-    "direct",
-    "launch",
-    "lending",
-    "configs",
-    "gpu",
-    *_CALL,
-    "submission",
-    "interpreter",
-    "controls",
-)
+_CHOICE = ("spills", "configs", "model", "gpu")
+_LAUNCH = ("direct", "launch", "lending")
+_HOST = (*_LAUNCH, *_CHOICE, *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
 _HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
 _PATTERNS = ("aiter_mla", "aiter_mla_kernels", "aiter_moe", "aiter_norm")

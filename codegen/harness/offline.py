@@ -108,7 +108,8 @@ def _compile_only(run: Any, target: Target, binaries: list[Any], *args: Any, **o
     binary = run(*args, **options | {"warmup": True})
     if binary.metadata.shared > target.shared:
         raise triton.OutOfResources(binary.metadata.shared, target.shared, "shared memory")
-    binaries.append(binary)
+    if not options.get("warmup"):  # that one only looks for spills
+        binaries.append(binary)
     return binary
 
 
@@ -116,16 +117,14 @@ def usage(binary: Any) -> tuple[int, int, str]:
     """The registers, spills and assembly of a compiled kernel."""
     import triton
 
+    from codegen.runtime.spills import _spills
+
     def count(pattern: str, text: str) -> int:
         return sum(int(number) for number in re.findall(pattern, text))
 
     if "amdgcn" in binary.asm:
         text = binary.asm["amdgcn"]
-        return (
-            count(r"\.vgpr_count:\s+(\d+)", text),
-            count(r"\.vgpr_spill_count:\s+(\d+)", text),
-            text,
-        )
+        return count(r"\.vgpr_count:\s+(\d+)", text), _spills(binary), text
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(binary.asm["cubin"])
         cubin.flush()

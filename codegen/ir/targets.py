@@ -32,6 +32,10 @@ class Target:
     explained: bool = False  # `gencode explain` compiles for it unasked
     name: str = ""  # of the GPU, as its driver gives it
     peak: tuple[float, float] | None = None  # its bytes, and 16-bit matrix flops, a microsecond
+    pace: tuple[float, float] = (
+        1,
+        1,
+    )  # those for each multiprocessor, by its datasheet, over an H100's
 
     @property
     def warp(self) -> int:
@@ -48,9 +52,9 @@ _CDNA: tuple[Trait, ...] = ("any_fp8", "no_narrow_pipeline", "two_stages", "thre
 TARGETS = {
     target.arch: target
     for target in (
-        Target("sm80", "nvidia", 80, 108, 166912, None, _AMPERE, explained=True),
-        Target("sm86", "nvidia", 86, 84, 101376, None, _AMPERE),
-        Target("sm89", "nvidia", 89, 128, 101376, _FN, _AMPERE),
+        Target("sm80", "nvidia", 80, 108, 166912, None, _AMPERE, explained=True, pace=(0.74, 0.39)),
+        Target("sm86", "nvidia", 86, 84, 101376, None, _AMPERE, pace=(0.44, 0.25)),
+        Target("sm89", "nvidia", 89, 128, 101376, _FN, _AMPERE, pace=(0.31, 0.17)),
         Target(
             "sm90",
             "nvidia",
@@ -63,11 +67,21 @@ TARGETS = {
             name="NVIDIA H100 80GB HBM3",
             peak=(3.0e6, 790e6),
         ),
-        Target("sm100", "nvidia", 100, 148, 232448, _FN, _HOPPER, explained=True),
-        Target("sm120", "nvidia", 120, 170, 101376, _FN, _HOPPER),
-        Target("gfx90a", "amd", 0x90A, 104, 65536, None, _CDNA),
-        Target("gfx942", "amd", 0x942, 304, 65536, _FNUZ, (*_CDNA, "tf32"), explained=True),
-        Target("gfx950", "amd", 0x950, 256, 163840, _FN, _CDNA, explained=True),
+        Target("sm100", "nvidia", 100, 148, 232448, _FN, _HOPPER, explained=True, pace=(2.1, 2.0)),
+        Target("sm120", "nvidia", 120, 170, 101376, _FN, _HOPPER, pace=(0.42, 0.16)),
+        Target("gfx90a", "amd", 0x90A, 104, 65536, None, _CDNA, pace=(0.62, 0.23)),
+        Target(
+            "gfx942",
+            "amd",
+            0x942,
+            304,
+            65536,
+            _FNUZ,
+            (*_CDNA, "tf32"),
+            explained=True,
+            pace=(0.69, 0.57),
+        ),
+        Target("gfx950", "amd", 0x950, 256, 163840, _FN, _CDNA, explained=True, pace=(1.2, 1.3)),
     )
 }
 

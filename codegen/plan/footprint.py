@@ -28,13 +28,13 @@ def footprint(program: Program) -> Footprint:
     """Requires a program that has not been tidied."""
     dots = tile.values_in(Matmul, program.body)
     of_dots = {_key(value.lanes) for dot in dots for value in (dot, *dot.args)}
-    others = {_key(x.lanes): _shape(x.lanes) for x in tile.values_in(Value, program.body)}
+    others = {_key(x.lanes): shape_of(x.lanes) for x in tile.values_in(Value, program.body)}
     plain = [shape for key, shape in others.items() if not any(key <= k for k in of_dots)]
     widest = [s for key, s in others.items() if s in plain and not any(key < k for k in others)]
     staged, shared = _operands(program, {key for key in of_dots if len(key) > 1})
-    sides = tuple(dict.fromkeys(map(_sides, dots)))
+    products = tuple(dict.fromkeys(map(sides, dots)))
     return Footprint(
-        _held(program), sides, tuple(dict.fromkeys(s for s in widest if s)), staged, shared
+        _held(program), products, tuple(dict.fromkeys(s for s in widest if s)), staged, shared
     )
 
 
@@ -57,14 +57,14 @@ def _key(lanes: Lanes) -> frozenset[str]:
     return frozenset(lane.index.full_name for lane in lanes)
 
 
-def _shape(lanes: Lanes) -> Shape:
+def shape_of(lanes: Lanes) -> Shape:
     return tuple(lane.size for lane in sorted(lanes, key=lambda lane: lane.index.order))
 
 
-def _sides(dot: Matmul) -> tuple[Shape, Shape]:
+def sides(dot: Matmul) -> tuple[Shape, Shape]:
     a, b = (set(operand.lanes) for operand in dot.args[:2])
     rows, columns = (tuple(lane for lane in dot.lanes if lane not in other) for other in (b, a))
-    return _shape(rows), _shape(columns)
+    return shape_of(rows), shape_of(columns)
 
 
 def _held(program: Program) -> tuple[Shape, ...]:
@@ -72,17 +72,17 @@ def _held(program: Program) -> tuple[Shape, ...]:
 
     A carried tile that is no dot's accumulator stands beside the result of the dot.
     """
-    counts = Counter({_shape(dot.lanes): 1 for dot in tile.values_in(Matmul, program.body)})
+    counts = Counter({shape_of(dot.lanes): 1 for dot in tile.values_in(Matmul, program.body)})
     for loop in (step for step in tile.steps(program.body) if isinstance(step, Loop)):
         assigns = [step for step in tile.steps(loop.body) if isinstance(step, Assign)]
         sources: dict[Value, Value] = {}
         for step in assigns:
             sources[step.target] = sources.get(step.args[0], step.args[0])
-        inside = {_shape(dot.lanes) for dot in tile.values_in(Matmul, loop.body)}
+        inside = {shape_of(dot.lanes) for dot in tile.values_in(Matmul, loop.body)}
         carried = [x for x in sources if isinstance(x, Variable) and x.mutable]
-        carried = [x for x in carried if _shape(x.lanes) in inside]
-        beside = {_shape(x.lanes) for x in carried if not isinstance(sources[x], Matmul)}
-        counts |= Counter([*(_shape(x.lanes) for x in carried), *beside])
+        carried = [x for x in carried if shape_of(x.lanes) in inside]
+        beside = {shape_of(x.lanes) for x in carried if not isinstance(sources[x], Matmul)}
+        counts |= Counter([*(shape_of(x.lanes) for x in carried), *beside])
     return tuple(counts.elements())
 
 
@@ -92,7 +92,7 @@ def _operands(
     def loads(body: tuple[tile.Step, ...]) -> list[tuple[Shape, Type]]:
         reads = (s.args[0] for s in body if isinstance(s, Assign))
         tiles = (x for x in reads if isinstance(x, Access) and _key(x.lanes) in shapes)
-        return [(_shape(x.lanes), x.tensor.type) for x in tiles]
+        return [(shape_of(x.lanes), x.tensor.type) for x in tiles]
 
     loops = [step for step in tile.steps(program.body) if isinstance(step, Loop)]
     in_loops = [loads(loop.body) for loop in loops if tile.values_in(Matmul, loop.body)]

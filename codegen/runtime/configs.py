@@ -1,10 +1,12 @@
-"""How a generated file picks a kernel's config: schedule, then tuning, then a heuristic."""
+"""How a generated file picks a kernel's config: schedule, then tuning, then the cost model."""
 
 import math
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from codegen.runtime.gpu import _Gpu, _has
+from codegen.runtime.model import _microseconds, _needs, _pressure, _Work
+from codegen.runtime.targets import _target
 
 Config = dict[str, typing.Any]
 Fill = tuple[str, int | None]  # the knob that fills the GPU, and a bound on the work it divides
@@ -19,7 +21,6 @@ class _Tile(typing.NamedTuple):
     most: int
     wide: bool = False  # memory runs along it
     least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
-    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def largest(self) -> int:
@@ -54,104 +55,207 @@ def _halve(config: Config, tiles: Mapping[str, _Tile], knobs: Iterable[str]) -> 
     return bool(knobs)
 
 
-def _heuristic(
+class _Nearby(dict[str, typing.Any]):
+    """A config that was measured at other sizes. It is used only if the model agrees."""
+
+
+class _Guess(dict[str, typing.Any]):
+    """A config that the model chose. Its first launch sets `spills`, and refuses it for any."""
+
+    spills: int | None = None
+
+
+class _Search:
+    """Walks downhill in the model's estimate of the time, over the knobs that are not pinned."""
+
+    def __init__(
+        self,
+        gpu: _Gpu,
+        tiles: Mapping[str, _Tile],
+        shape: Callable[[Config], _Shape],
+        work: Callable[[Config], _Work],
+        knobs: Mapping[str, tuple[int, int]],
+    ) -> None:
+        self.gpu, self.tiles, self.shape, self.work, self.knobs = gpu, tiles, shape, work, knobs
+        self.room = math.inf  # for the pressure on registers: less, once a config has spilled
+        # The model was not fitted to larger tiles, but for those that spare a second reading.
+        self.plain = 65536 if any(tile.most > 8192 for tile in tiles.values()) else 8192
+        self.times: dict[tuple[typing.Any, ...], float] = {}
+
+    def time(self, config: Config) -> float:
+        key = self.room, *config.values()
+        if key not in self.times:
+            shape, work = self.shape(config), self.work(config)
+            registers, shared = _needs(self.gpu, shape, work, config)
+            time = _microseconds(self.gpu, work, config, registers, shared)
+            # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
+            time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
+            time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
+            excess = max(
+                shared / self.gpu.shared,
+                _pressure(registers, config) / self.room,
+                shape.plain / self.plain,
+            )
+            time *= 100 * excess if excess > 1 else 1
+            self.times[key] = time * (1 if _legal(self.gpu, shape, config) == config else 1000)
+        return self.times[key]
+
+    def step(self, config: Config, knob: str, up: bool) -> Config:
+        """Stages and switches go by one, and the rest by a factor of two."""
+        if knob not in self.knobs:
+            return config
+        (least, most), now = self.knobs[knob], config[knob]
+        if knob in ("stages", "tma", "persistent"):
+            return config | {knob: min(max(now + (1 if up else -1), least), most)}
+        return config | {knob: min(max(now * 2 if up else now // 2, least), most)}
+
+    def descend(self, config: Config) -> Config:
+        """Tries one knob at a time, and when none helps, a tile together with another knob."""
+        moves = [(knob, up) for knob in self.knobs for up in (False, True)]
+        while True:
+            best = config
+            for knob, up in moves:
+                while self.time(moved := self.step(best, knob, up)) < self.time(best):
+                    best = moved
+            if best is config:
+                pairs = (
+                    self.step(self.step(config, tile, up), knob, other)
+                    for tile, up in moves
+                    for knob, other in moves
+                    if tile in self.tiles and knob not in (tile, "tma", "persistent")
+                )
+                best = min([config, *pairs], key=self.time)
+            if best is config:
+                return config
+            config = best
+
+
+def _legal(gpu: _Gpu, shape: _Shape, config: Config) -> Config:
+    # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
+    room = (rows // 16 * max(columns // 16, 1) for rows, columns in shape.dots if rows >= 64)
+    config = config | {"warps": min([config["warps"], *room])}
+    if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in shape.dots):
+        config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
+    return config
+
+
+def _ranges(
+    gpu: _Gpu, tiles: Mapping[str, _Tile], shape: _Shape, waits: bool, fill: Fill | None
+) -> dict[str, tuple[int, int]]:
+    """The least and the most of each knob that the model may set."""
+    knobs = {}
+    for knob, tile in tiles.items():
+        most = max(tile.most, 256) if tile.role == "loop" else tile.most
+        most = tile._replace(most=most).largest
+        least = max(tile.least, 16 if tile.wide or shape.dots and not waits else 0)
+        if tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
+            least = most = min(most, max(least, 64))
+        most = max(most, tile.least)
+        knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
+    if fill and fill[0] != "programs":
+        knobs[fill[0]] = 1, 1024
+    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    if shape.staged and not _has(gpu, "two_stages"):
+        knobs["stages"] = 2, 5
+    return knobs
+
+
+def _candidates(
     gpu: _Gpu,
     tiles: Mapping[str, _Tile],
     shape: Callable[[Config], _Shape],
-    config: Config,
-    free: Sequence[str],
-    fill: Fill | None,
-) -> None:
-    """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
-    grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
-    narrow = _is_narrow(shape(config))
-    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
-    while shape(config).held > room and _halve(config, tiles, grid or free):
-        pass
-    # A loop along memory is best taken in few steps, so the other tiles give way to it.
-    along = any(tiles[k].wide for k in loops)
-    first = [k for k in free if not (along and tiles[k].wide)]
-    once = [k for k in loops if tiles[k].reread]
-    if once and all(config[k] >= (tiles[k].extent or 0) for k in once):  # it is read only once
-        others, trial = [k for k in free if k not in once], dict(config)
-        while shape(trial).plain > 4096 and _halve(trial, tiles, others):
-            pass
-        if shape(trial).plain <= 32768:
-            config |= trial
-            config.setdefault("warps", min(max(shape(trial).plain // 1024, 4), 16))
-            first = free = others
-    while shape(config).plain > (4096 if grid and not along else 8192) and (
-        _halve(config, tiles, first) or _halve(config, tiles, free)
-    ):
-        pass
-    if fill:
-        knob, work = fill
-        programs = max(shape(config).programs, 1)
-        wanted = gpu.sms * (1.5 if shape(config).held else 4)
-        count = _power_of_two(math.ceil(wanted / programs))
-        if work is not None:  # a part is worth its merge only if it has a few tiles to walk
-            tiles_in_all = work // config[knob.replace("split", "tile", 1)]
-            count = min(count, _power_of_two(tiles_in_all))
-            count //= 2 if count > 1 and tiles_in_all < 8 * count * programs else 1
-        config[knob] = count
-    while shape(config).programs * 2 <= gpu.sms and _halve(config, tiles, grid):
-        pass
-    for knob in loops if shape(config).held else ():
-        # Each step of a loop of dots should load some 32 KB.
-        while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
-            pass
-        while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
-            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
-            if grown.held > now.held or grown.plain > max(now.plain, 8192):
-                break
-            config[knob] *= 2
-
-
-def _is_narrow(shape: _Shape) -> bool:
-    """Whether every product goes straight from shared memory to the matrix units."""
-    return all(mode in ("f16", "bf16", "fp8", "i8") for mode in shape.modes)
-
-
-def _configs(
-    gpu: _Gpu,
-    tiles: Mapping[str, _Tile],
-    shape: Callable[[Config], _Shape],
+    work: Callable[[Config], _Work],
     defaults: Config,
+    switches: Iterable[str],
+    recorded: Config,
     pins: Config,
     fill: Fill | None = None,
 ) -> Iterator[Config]:
-    """The config of choice, then ever smaller ones, less those that cannot fit."""
-    config = defaults | ({"stages": 2} if _has(gpu, "two_stages") else {})
-    config |= (
-        {knob: tile.largest for knob, tile in tiles.items()} | ({fill[0]: 1} if fill else {}) | pins
-    )
+    """The config of choice, then others for a launch that finds it to spill or not to fit."""
+    nearby = isinstance(recorded, _Nearby)
+    pins = {k: x for k, x in recorded.items() if not nearby or k.startswith("precision")} | pins
+    config = defaults | {"stages": 2 if _has(gpu, "two_stages") else 3, "warps": 4}
+    config |= {knob: 0 for knob in ("tma", "persistent") if knob in config}
+    config |= {knob: tile.largest for knob, tile in tiles.items()}
+    config |= ({fill[0]: 1} if fill else {}) | pins
     if any("16" in mode for mode in shape(config).modes):
         tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
-        config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
-    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
-        config["tma"] = int(
-            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
-        )
-    free = [knob for knob in tiles if knob not in pins]
-    _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
-    needs = shape(config)
-    config.setdefault("warps", 8 if needs.held > 16384 or needs.plain > 4096 else 4)
-    loops = [knob for knob in tiles if tiles[knob].role == "loop"]
-    trusted = "stages" in pins  # it was asked for or measured, so try it whatever the estimate
+    floors = {knob: tile.least for knob, tile in tiles.items()}
+    config |= {knob: max(config[knob], least) for knob, least in floors.items()}
+    knobs = _ranges(gpu, tiles, shape(config), any(x.waits for x in work(config).phases), fill)
+    exact = recorded and not nearby
+    if _has(gpu, "overlap") and not exact:
+        knobs |= dict.fromkeys(switches, (0, 1))
+    knobs = {knob: ends for knob, ends in knobs.items() if knob not in pins}
+    config |= {knob: least for knob, (least, most) in knobs.items() if least == most}
+    knobs = {knob: (least, most) for knob, (least, most) in knobs.items() if least < most}
+    if fill and fill[0] == "programs" and "programs" not in pins:
+        wanted = gpu.sms * (1.5 if shape(config).held else 4)
+        config["programs"] = _power_of_two(math.ceil(wanted / max(shape(config).programs, 1)))
+    search = _Search(gpu, tiles, shape, work, knobs)
+    chosen = _best(search, config)
+    if nearby:
+        theirs = chosen | recorded | pins
+        theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
+        if search.time(theirs) <= search.time(chosen) * 1.05:
+            chosen = theirs
+    if knobs.keys() & {"warps", *tiles} and not exact:
+        chosen = yield from _unspilled(search, chosen)
+    yield from _smaller(search, chosen)
+
+
+def _best(search: _Search, config: Config) -> Config:
+    """The better of two descents: from large tiles with many warps, and from small ones."""
+    ends, free = [], [knob for knob in search.tiles if knob in search.knobs]
+    for warps, held in (8, 32768), (4, 8192):
+        start = config | {
+            k: warps if k == "warps" else 1 for k in ("warps", "tma") if k in search.knobs
+        }
+        while (shape := search.shape(start)).held > held or shape.plain > held // 2:
+            first = [k for k in free if not (warps > 4 and search.tiles[k].most > 8192)]
+            if not (_halve(start, search.tiles, first) or _halve(start, search.tiles, free)):
+                break
+        ends.append(search.descend(start))
+    return min(ends, key=search.time)
+
+
+def _unspilled(search: _Search, config: Config) -> typing.Generator[Config, None, Config]:
+    """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
+    search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
+    first = config
+    for _ in range(4):
+        shape = search.shape(config)
+        guess = _Guess(_legal(search.gpu, shape, config))
+        yield guess
+        if not guess.spills:  # it did not fit
+            return _reduced(search.tiles, config)
+        registers, _ = _needs(search.gpu, shape, search.work(config), config)
+        search.room = 0.85 * _pressure(registers, config)
+        config, before = search.descend(config), config
+        if config == before:
+            break
+    return first
+
+
+def _reduced(tiles: Mapping[str, _Tile], config: Config) -> Config:
+    """With less shared memory: fewer stages first, then smaller tiles."""
+    smaller, loops = dict(config), [knob for knob in tiles if tiles[knob].role == "loop"]
+    if config["stages"] > 2:
+        smaller["stages"] -= 1
+    elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
+        smaller["stages"] = 1
+    return smaller
+
+
+def _smaller(search: _Search, config: Config) -> Iterator[Config]:
+    """This config whatever the estimate, then ever smaller ones, less those that cannot fit."""
+    trusted = True
     while True:
-        needs = shape(config)
-        # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
-        room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
-        config["warps"] = min([config["warps"], *room])
-        if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in needs.dots):
-            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
-        smaller = dict(config)
-        if config["stages"] > 2:
-            smaller["stages"] -= 1
-        elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
-            smaller["stages"] = 1
-        buffers = config["stages"] - (not _is_narrow(needs))
-        if trusted or smaller == config or needs.staged * buffers + needs.shared <= gpu.shared:
+        shape = search.shape(config)
+        config = _legal(search.gpu, shape, config)
+        smaller = _reduced(search.tiles, config)
+        shared = _needs(search.gpu, shape, search.work(config), config)[1]
+        if trusted or smaller == config or shared <= search.gpu.shared:
             yield config
         if smaller == config:
             return
@@ -170,4 +274,5 @@ def _tuned(gpu: _Gpu, fixed: tuple[int | str, ...], dynamic: tuple[int, ...]) ->
         near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
         if arch == gpu.arch and their_fixed == fixed and near:
             found.append(((name != gpu.name, sum(abs(math.log(r)) for r in ratios)), configs))
-    return min(found, key=lambda entry: entry[0])[1] if found else {}
+    (_, distance), configs = min(found, key=lambda entry: entry[0], default=((0, 0), {}))
+    return {name: _Nearby(config) for name, config in configs.items()} if distance else configs

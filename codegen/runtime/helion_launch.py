@@ -28,6 +28,7 @@ from codegen.runtime.launch import (
     _steady,
     _table,
 )
+from codegen.runtime.spills import _vetted
 
 _COMPILED: dict[object, Any] = {}
 _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned
@@ -69,7 +70,7 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
         learn = functools.partial(_again, host, launch.layouts, launch.sizes, constants)
 
         def launcher(kernel: Any, grid: Any, *given: Any, **options: Any) -> None:
-            binary = _FUSING(kernel, grid, *given, **options)
+            binary = _FUSING(_vetted(kernel, config), grid, *given, **options)
             launched.append(_Launched(binary, grid, given, learn, relative=True))
 
         host(*args, _launcher=launcher)
@@ -211,8 +212,9 @@ def _compile(
         settings["range_num_stages"] = [0, *stages]
     if tma:
         settings["indexing"] = "tensor_descriptor"
-    if tma and args[0].is_cuda and "persistent" in config and "recurrences" in launch.options:
-        settings["host_tensor_descriptors"] = True  # no others take the blocks of a `for`
+    if tma and args[0].is_cuda and "persistent" in config:
+        # Those made on the device slow a product down, and cannot take the blocks of a `for`.
+        settings["host_tensor_descriptors"] = True
     if config.get("persistent") and args[0].is_cuda:
         settings |= {
             "pid_type": "persistent_interleaved",

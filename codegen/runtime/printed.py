@@ -21,13 +21,13 @@ def _dict(items: Iterable[str]) -> str:
 
 def _targets() -> str:
     rows = [
-        (t.arch, t.vendor, t.generation, t.shared, t.warp, t.fp8, t.traits)
+        (t.arch, t.vendor, t.generation, t.shared, t.warp, t.fp8, t.traits, t.pace)
         for t in (*TARGETS.values(), *STAND_INS)
     ]
     lines = (
         f'    "{arch}": _Target("{vendor}", {generation}, {shared}, {warp}, '
-        f"{fp8 and f'torch.{fp8}'}, {literal(traits)}),\n"
-        for arch, vendor, generation, shared, warp, fp8, traits in rows
+        f"{fp8 and f'torch.{fp8}'}, {literal(traits)}, {literal(pace)}),\n"
+        for arch, vendor, generation, shared, warp, fp8, traits, pace in rows
     )
     return f"{{\n{''.join(lines)}}}"
 

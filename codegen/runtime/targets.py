@@ -14,6 +14,7 @@ class _Target(typing.NamedTuple):
     warp: int
     fp8: torch.dtype | None  # the flavour that it computes in
     traits: tuple[str, ...]
+    pace: tuple[float, float]  # a multiprocessor's bytes and flops, over those of an H100's
 
 
 _TARGETS: dict[str, _Target] = printed.value("_TARGETS", globals())

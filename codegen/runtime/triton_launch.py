@@ -26,6 +26,7 @@ from codegen.runtime.launch import (
     _steady,
     _table,
 )
+from codegen.runtime.spills import _vetted
 
 _TYPES: dict[Any, Any] = printed.value("_TYPES", globals())
 
@@ -88,7 +89,7 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
         if usual and compiled:
             compiled[grid](*args)
             return _Launched(compiled, grid, args, learn)
-        binary = kernel[grid](*args, **options)
+        binary = _vetted(kernel, config).run(*args, grid=grid, warmup=False, **options)
         compiled = binary if usual else compiled
         return _Launched(binary, grid, args, learn)
 

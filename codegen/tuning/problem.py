@@ -19,7 +19,7 @@ def _key(configs: Configs) -> str:
 
 @dataclass(eq=False)
 class Problem:
-    """A local search that starts from the heuristic's config, and borrows from its siblings."""
+    """A local search that starts from the model's config, and borrows from its siblings."""
 
     first: Trial
     backend: str
@@ -27,7 +27,7 @@ class Problem:
     seeds: list[Configs] = field(default_factory=list)  # what an earlier run found
     recorded: bool = False  # the first seed is the entry that this search will replace
     best: Outcome | None = None
-    outcomes: list[Outcome] = field(default_factory=list)  # the heuristic's first
+    outcomes: list[Outcome] = field(default_factory=list)  # the model's first
     started: int = 0
     _seen: set[str] = field(default_factory=set)
     _draw: random.Random = field(default_factory=lambda: random.Random(0))
@@ -38,7 +38,7 @@ class Problem:
 
     @property
     def has_baselines(self) -> bool:
-        """Whether the heuristic's config and the recorded one are done. No budget cuts them off."""
+        """Whether the model's config and the recorded one are done. No budget cuts them off."""
         if len(self.outcomes) != 1 or not self.recorded or not self.outcomes[0].microseconds:
             return bool(self.outcomes)
         first = self.outcomes[0].configs

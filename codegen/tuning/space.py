@@ -14,7 +14,7 @@ Configs = dict[str, Config]  # by kernel
 Value = int | str
 
 _RANGES: dict[str, Sequence[Value]] = {
-    "warps": (1, 2, 4, 8, 16),
+    "warps": (1, 2, 4, 8, 16, 32),
     "stages": (1, 2, 3, 4, 5, 6),
     "group": (1, 4, 8, 16, 32),
     "tma": (0, 1),
@@ -116,7 +116,7 @@ def _is_at_stake(plan: KernelPlan, name: str, case: Case) -> bool:
 def _sizes(tile: Tile, case: Case) -> list[int]:
     extent = evaluate(tile.extent, case.values) if tile.extent else None
     if tile.kind == "looped" and tile.most > _LONGEST_DOT and 0 < (extent or 0) <= _ONE_STEP:
-        return []  # the heuristic takes it whole, and only noise could seem faster
+        return []  # the model takes it whole, and only noise could seem faster
     most = (
         max(tile.most, _LONGEST_DOT)
         if extent is None

@@ -1,8 +1,8 @@
 """Tries one candidate, in a worker process: compiles it, then times it and checks it."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -45,7 +45,7 @@ class Trial:
     subject: Subject
     source: str  # the generated file
     kernels: tuple[str, ...]  # those that are timed
-    configs: Configs  # empty for the heuristic's
+    configs: Configs  # empty for the model's
 
 
 @dataclass(frozen=True)
@@ -140,23 +140,30 @@ def _compile(bench: _Bench, module: Any, trial: Trial) -> tuple[Configs, dict[st
     return {name: dict(launch.config) for name, launch in launches.items()}, launches
 
 
-def _measure(
-    bench: _Bench, module: Any, configs: Configs, launches: dict[str, Any], best: float
-) -> Outcome:
-    calls = []
+@contextmanager
+def recording(launches: Iterable[Any]) -> Iterator[list[Callable[[], None]]]:
+    """Gives a list that gains a call for each start of these launches, which repeats it."""
+    calls: list[Callable[[], None]] = []
 
     def record(start: Callable[..., None], *args: Any) -> None:
-        calls.append((start, args))
+        calls.append(partial(start, *args))
         start(*args)
 
     with ExitStack() as stack:
-        for launch in (launch for launch in launches.values() if launch.start):
+        for launch in (launch for launch in launches if launch.start):
             stack.enter_context(mock.patch.object(launch, "start", partial(record, launch.start)))
+        yield calls
+
+
+def _measure(
+    bench: _Bench, module: Any, configs: Configs, launches: dict[str, Any], best: float
+) -> Outcome:
+    with recording(launches.values()) as calls:
         modules.entry(module, bench.op.name)(*bench.arguments)
 
     def replay() -> None:
-        for start, args in calls:
-            start(*args)
+        for call in calls:
+            call()
 
     microseconds = _time(replay, 0.014)
     if microseconds < best * _WORTH_CHECKING:

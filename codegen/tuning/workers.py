@@ -38,6 +38,7 @@ class Workers:
     work: Work
     count: int
     patience: float = 90.0
+    turn_patience: float | None = None  # a shorter one for turns, which hold up all the others
     _workers: list[_Worker] = field(default_factory=list)
     _waiting: list[_Worker] = field(default_factory=list)
     _turn: _Worker | None = None
@@ -73,7 +74,7 @@ class Workers:
                 yield self._replace(worker), Failure("it hung")
         if self._turn is None and self._waiting:
             self._turn = self._waiting.pop(0)
-            self._turn.deadline = time.monotonic() + self.patience
+            self._turn.deadline = time.monotonic() + (self.turn_patience or self.patience)
             self._turn.pipe.send(grant(self._turn.task))
 
     def _receive(self, worker: _Worker) -> Iterator[tuple[Any, Any]]:

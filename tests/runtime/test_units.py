@@ -93,24 +93,13 @@ def test_the_largest_grid(arch, warps, most):
         gpu._check_grid(card(arch), most + 1, warps)
 
 
-def test_configs_shrink_until_they_fit():
-    tiles = {"m": configs._Tile("grid", 4096, 16, 128), "k": configs._Tile("loop", 4096, 16, 64)}
-
-    def shape(config):
-        staged = config["m"] * config["k"] * 8
-        return configs._Shape({}, ("f16",), 2**20, config["m"] ** 2, staged=staged)
-
-    found = list(configs._configs(card("gfx942"), tiles, shape, {"stages": 3}, {}))
-    needs = [shape(config).staged * config["stages"] for config in found]
-    assert needs == sorted(set(needs), reverse=True) and needs[0] <= 65536
-    assert found[-1] == {"m": 16, "k": 16, "stages": 1, "warps": 4}
-
-
 def test_the_nearest_tuned_size_applies(monkeypatch):
-    rows = [("", "sm90", (8,), (size,), size == 1000, {"k": size}) for size in (10, 100, 1000)]
+    rows = [
+        ("", "sm90", (8,), (size,), size == 1000, {"k": {"n": size}}) for size in (10, 100, 1000)
+    ]
     monkeypatch.setattr(configs, "_TUNED", rows)
     found = [configs._tuned(card("sm90"), (8,), (n,)).get("k") for n in (2, 30, 35, 500, 1001)]
-    assert found == [None, 10, 100, 1000, None]
+    assert found == [None, {"n": 10}, {"n": 100}, {"n": 1000}, None]
     assert configs._tuned(card("sm80"), (8,), (10,)) == {}
 
 

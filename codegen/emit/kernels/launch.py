@@ -1,27 +1,30 @@
 """What a kernel's launcher is laid out from: its choices, its constants and its arguments."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from codegen.emit.checks import Checker
 from codegen.emit.code import Code, Level, fill, group
 from codegen.emit.host import Host
 from codegen.emit.kernels.printer import Source
 from codegen.emit.kernels.symbols import Symbols
+from codegen.emit.kernels.work import describe_work, elements, in_bytes
 from codegen.emit.names import Names
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, chain
 from codegen.ir.derived import PROGRAMS, Setting
 from codegen.ir.maths import Expr, Index, Load, Symbol, Tensor, TypeIs
 from codegen.ir.tile import Loop, steps
-from codegen.ir.types import STORED, Type
 from codegen.ir.walk import find, roots
-from codegen.plan.footprint import Shape
 from codegen.plan.precision import Mode
 from codegen.plan.schedules import Config, Pin
 from codegen.plan.tiles import CHAINED_COLUMNS, Tile
+from codegen.plan.work import busy_programs
 from codegen.planner import KernelPlan
 
 _DEFAULTS: Config = {"stages": 3, "group": 8, "tma": 0, "persistent": 0}
+_SWITCHES = ("tma", "persistent")
 _IN_RECURRENCE: Config = {"stages": 4, "tma": "if padded"}
 
 
@@ -32,6 +35,7 @@ class Launch:
     source: Source
     tiles: list[tuple[str, str]]  # a knob, and the arguments of its `_Tile`
     defaults: Config
+    switches: tuple[str, ...]  # those of them that the cost model may turn on
     given: Config  # what `by` and `split` ask for
     pins: list[tuple[str, Config]]  # a condition, and what it pins
     fill: tuple[str, str] | None  # the knob that fills the GPU, and a bound on the work it divides
@@ -39,6 +43,7 @@ class Launch:
     sizes: list[str]
     constants: list[tuple[str, str]]
     estimates: list[tuple[str, str]]
+    work: list[tuple[str, str]]  # a condition, and what the programs do under it
     modes: list[str]
     index: str | None
     steady: str | None
@@ -70,12 +75,16 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         given[parts.knob.key] = part.split
     defaults: Config = {f"precision {name}": modes[0] for name, modes in plan.precisions.items()}
     scalars = [s for s in symbols.symbols if s.kind == "scalar"]
+    flatten = [isinstance(s, Loop) for s in steps(plan.program.body) if s.body] == [True]
+    # Programs that take turns need work of equal length, and gain only if their loops are fused.
+    fused = flatten and all(s.counter.index.fixed for s in plan.program.body if isinstance(s, Loop))
     return Launch(
         name=plan.kernel.name,
         comment=plan.kernel.comment,
         source=source,
         tiles=[(knob, _tile(tile, symbols)) for knob, tile in tiles.items()],
         defaults=defaults | _launch_options(plan),
+        switches=tuple(knob for knob in _SWITCHES[: 1 + fused] if knob in plan.knobs),
         given=given,
         pins=[(_condition(pin, symbols), pin.config) for pin in plan.pins],
         fill=_fill(plan, symbols),
@@ -83,12 +92,13 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         sizes=[*symbols.ordered("dynamic"), *map(str, map(symbols.code, symbols.derived))],
         constants=_constants(symbols) + _reach(plan, symbols),
         estimates=estimates,
+        work=describe_work(plan, symbols, busy_programs(plan.program, _counts(plan), parts)),
         modes=list(symbols.modes.values()),
         index=symbols.extras.get("INDEX"),
         steady=symbols.extras.get("STEADY"),
         stages=symbols.extras.get("STAGES"),
         recurrences=source.recurrences,
-        flatten=[isinstance(s, Loop) for s in steps(plan.program.body) if s.body] == [True],
+        flatten=flatten,
         grid_rank=len(plan.program.grid),
         tensors=[names[tensor.name] for tensor in source.tensors],
         layouts=[_layout(tensor, source) for tensor in source.tensors],
@@ -138,7 +148,6 @@ def _tile(tile: Tile, symbols: Symbols) -> str:
     extent = symbols.code(tile.extent).text if tile.extent else "None"
     role = {"resident": "whole", "looped": "loop"}.get(tile.kind, "grid")
     flags = ", wide=True" * tile.contiguous + f", least_16={CHAINED_COLUMNS}" * tile.chained
-    flags += ", reread=True" * tile.reread
     return f'"{role}", {extent}, {tile.least}, {tile.most}{flags}'
 
 
@@ -210,34 +219,27 @@ def _reach(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
     return [("_reach", head + symbols.code(reach).text)]
 
 
-def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
-    def elements(shape: Shape) -> Code:
-        return symbols.code(chain("mul", shape, 1))
-
-    def in_bytes(tiles: tuple[tuple[Shape, Type], ...]) -> str:
-        widths = (
-            f"{symbols.names[t.name]}.itemsize" if t.generic else str(STORED[t.name].bytes)
-            for _, t in tiles
-        )
-        return " + ".join(f"{elements(s)} * {w}" for (s, _), w in zip(tiles, widths, strict=True))
-
-    counts: list[Expr] = [
+def _counts(plan: KernelPlan) -> list[Expr]:
+    """Of the programs along each dimension of the grid."""
+    return [
         apply("cdiv", length(c.index), c.lane.size) if c.lane else length(c.index)
         for c in plan.program.grid
     ]
-    programs, guard = chain("mul", counts, 1), plan.kernel.guard
+
+
+def _estimates(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
+    programs, guard = chain("mul", _counts(plan), 1), plan.kernel.guard
     if guard and guard.sized:
         programs = apply("where", guard, programs, 0)
-    needs = plan.footprint
-    plain = [elements(shape).text for shape in needs.plain]
+    needs, count = plan.footprint, partial(elements, symbols)
+    plain = list(map(count, needs.plain))
     estimates = {
         "programs": symbols.code(programs).text,
-        "held": " + ".join(elements(shape).text for shape in needs.held),
-        "dots": group([f"({elements(m)}, {elements(n)})" for m, n in needs.dots])
-        * bool(needs.dots),
+        "held": " + ".join(map(count, needs.held)),
+        "dots": group([f"({count(m)}, {count(n)})" for m, n in needs.dots]) * bool(needs.dots),
         "plain": f"max({', '.join(plain)})" if len(plain) > 1 else "".join(plain),
-        "staged": in_bytes(needs.staged),
-        "shared": in_bytes(needs.shared),
+        "staged": in_bytes(symbols, Counter(needs.staged)),
+        "shared": in_bytes(symbols, Counter(needs.shared)),
     }
     return [(name, text) for name, text in estimates.items() if text]
 

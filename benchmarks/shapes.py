@@ -1,0 +1,74 @@
+"""The shapes that are timed with no tuning record, and the inputs that they need."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from codegen.harness.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`change` alters the sample. A dry run takes the sample as it is."""
+
+    sizes: Mapping[str, int]
+    note: str = ""
+    change: Callable[[Inputs], Inputs] = lambda inputs: inputs
+
+
+def _shapes(names: str, *rows: Sequence[int], **fixed: int) -> list[Shape]:
+    return [Shape(dict(zip(names.split(), row, strict=True)) | fixed) for row in rows]
+
+
+def _packed(table: str, lengths: Sequence[int]) -> Callable[[Inputs], Inputs]:
+    ends = torch.tensor([0, *lengths]).cumsum(0)
+    return lambda inputs: inputs | {table: ends.to(inputs[table])}
+
+
+def _decode(note: str, lengths: Sequence[int], heads: int = 16) -> Shape:
+    sizes = {"B": len(lengths), "H": heads, "D": 576, "N": sum(lengths)}
+    return Shape(sizes, note, _packed("kv_indptr", lengths))
+
+
+def _log_normal(count: int, total: int) -> list[int]:
+    weights = torch.randn(count, generator=torch.Generator().manual_seed(0)).exp()
+    lengths = (weights / weights.sum() * total).long().tolist()
+    return [*lengths[:-1], total - sum(lengths[:-1])]
+
+
+def _by_columns(inputs: Inputs) -> Inputs:
+    return inputs | {"b": inputs["b"].mT.contiguous().mT}
+
+
+_SKEWED = [131072, *[2048] * 63]
+_MIXED = [8192, 4096, 2048, 1024, *[512] * 4, *[100] * 8, *[16] * 48]
+_ROWS = _shapes("M N", (32, 131072), (1024, 32768), (4096, 7168), (16384, 4096), (262144, 128))
+_SQUARE, *_PRODUCTS = _shapes(
+    "M K N", (4096, 4096, 4096), (8192, 14336, 4096), (16, 4096, 14336), (1000, 1000, 1000)
+)
+_PACKED = {"B": len(_MIXED), "T": sum(_MIXED), "H": 32, "KH": 8, "D": 128}
+
+# By suite: its spec, and its shapes.
+SHAPES: dict[str, tuple[str, list[Shape]]] = {
+    "matmul": ("matmul", [replace(_SQUARE, note="b by columns", change=_by_columns), *_PRODUCTS]),
+    "attention_widths": (
+        "attention",
+        _shapes("B H T D", (16, 16, 1024, 64), (4, 32, 4096, 128), (2, 8, 4096, 256)),
+    ),
+    "rmsnorm": ("rmsnorm", _ROWS),
+    "row_softmax": ("row_softmax", _ROWS),
+    "column_sum": ("column_sum", _ROWS),
+    "block_gemm": ("block_gemm", _shapes("M K N", (4096, 7168, 4096))),
+    "varlen": ("varlen", [Shape(_PACKED, "16 to 8192", _packed("cu", _MIXED))]),
+    "gdn_decode": ("gdn_decode", _shapes("B S", (1, 4), (64, 64), H=16, HV=32, K=128, V=128)),
+    "mla_ragged": (
+        "mla_decode",
+        [
+            _decode("even", [sum(_SKEWED) // 64] * 64),
+            _decode("skewed", _SKEWED),
+            _decode("log-normal", _log_normal(64, sum(_SKEWED))),
+        ],
+    ),
+    "mla_heads": ("mla_decode", [_decode("", [4096] * 32, heads=128)]),
+}

@@ -1,0 +1,100 @@
+"""The configs that the cost model chooses, and what a launch does with one that spills."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import triton
+
+from benchmarks.results import spec_path
+from codegen import driver
+from codegen.harness.warm import Job
+from codegen.ir.op import Case
+from codegen.records import format as records
+from codegen.records.fingerprint import fingerprint
+from codegen.runtime import spills
+from tests.support.offline import compiled, planned
+
+MATMUL = {"M": 4096, "K": 4096, "N": 4096}
+
+
+def job(name, sizes, text=None, tuning=None):
+    build = driver.build(text or spec_path(name).read_text(), tuning=tuning)
+    case = Case(sizes, {type.name: type.options[0] for type in build.op.types})
+    return Job.of(build.op, case, build.files["triton_kernel.py"])
+
+
+def first_launch(name, arch="sm90", **sizes):
+    return next(iter(planned(job(name, sizes), arch).values()))
+
+
+@pytest.mark.parametrize(
+    "name, sizes, measured",
+    [
+        ("matmul", MATMUL, {"tile m": 128, "tile n": 256, "warps": 8, "tma": 1, "persistent": 1}),
+        ("attention", {"B": 2, "H": 8, "T": 4096, "D": 256}, {"tile i": 64, "tile j": 64}),
+        ("rmsnorm", {"M": 4096, "N": 7168}, {"tile n": 8192}),
+        ("column_sum", {"M": 256, "N": 65536}, {"tile n": 64, "split m": 1}),
+        ("mla_decode", {"B": 4, "H": 16, "D": 576, "N": 2**15}, {"tile hd": 16, "split t": 32}),
+    ],
+)
+def test_the_model_chooses_what_was_fastest_on_an_h100(name, sizes, measured):
+    assert measured.items() <= first_launch(name, **sizes).config.items()
+
+
+def test_later_configs_need_ever_less_shared_memory():
+    launch = first_launch("matmul", "gfx942", **MATMUL)
+    found = [launch.config, *launch.like.choices]
+    needs = [launch.shape(config).staged * config["stages"] for config in found]
+    assert needs == sorted(set(needs), reverse=True) and needs[0] <= 65536
+    assert (found[-1]["stages"], found[-1]["tile m"], found[0]["tma"]) == (1, 16, 0)
+
+
+@pytest.mark.parametrize("tile, agrees", [(128, True), (16, False)])
+def test_a_record_serves_other_sizes_only_if_the_model_agrees(tile, agrees):
+    op = driver.build(spec_path("matmul").read_text()).op
+    config = {"tile m": tile, "tile n": 2 * tile, "tile k": 64, "warps": 8, "stages": 4}
+    config |= {"group": 4, "tma": 1, "persistent": 1}
+    entry = records.Entry(
+        "a GPU", "sm90", "triton", MATMUL, {"X": "f16"}, fingerprint(op), {"multiply": config}, 1
+    )
+    record = records.parse('{"version": 1, "gpus": {}}', op).dump([entry])
+
+    def group(rows):
+        tuned = job("matmul", MATMUL | {"M": rows}, tuning=record)
+        return planned(tuned, "sm90")["multiply"].config["group"]
+
+    assert (group(4096), group(8192)) == (4, 4 if agrees else 8)
+
+
+def test_a_config_that_spills_is_not_run_and_the_next_needs_fewer_registers():
+    launch, runs = first_launch("matmul", **MATMUL), []
+
+    def run(warmup):
+        runs.append(warmup)
+        return SimpleNamespace(asm={"amdgcn": ".vgpr_spill_count: 7"})
+
+    with pytest.raises(triton.OutOfResources):
+        spills._Vetted(SimpleNamespace(run=run), launch.config).run(warmup=False)
+    after = next(launch.like.choices)
+    held = [launch.shape(config).held / config["warps"] for config in (launch.config, after)]
+    assert runs == [True] and held[1] < held[0]
+
+
+def test_a_default_gives_way_when_the_compiled_kernel_spills():
+    plain = job("rmsnorm", {"M": 1024, "N": 32768})
+    # With a model that sees too few registers, the first choice holds two whole rows.
+    blind = replace(plain, text=plain.text + '\n_FIT["moved"] /= 10\n')
+    assert planned(blind, "sm90")["normalise"].config["tile n"] == 32768
+    (kernel,) = compiled(blind, "sm90")
+    assert kernel.spills == 0 and kernel.config["tile n"] < 32768
+
+
+@pytest.mark.slow
+def test_the_shipped_constants_choose_well_at_shapes_that_they_were_not_fitted_to():
+    from statistics import geometric_mean
+
+    from benchmarks.model import fit
+
+    problems = [problem for problem in fit.read(fit.SWEEP) if problem.held_out]
+    assert geometric_mean(problem.regret() for problem in problems) < 1.1

@@ -55,7 +55,7 @@ def job(text, schedule="", backend="triton"):
 def configs(text, arch, schedule="", backend="triton"):
     """The first choice, and all that would be tried if it did not fit."""
     launch = planned(job(text, schedule, backend), arch)["multiply"]
-    return [launch.config, *launch.choices]
+    return [launch.config, *launch.like.choices]
 
 
 def assembly(text, arch, schedule):

@@ -16,13 +16,11 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import torch
 
 from benchmarks.model.families import FAMILIES, Family
 from benchmarks.results import ROOT
 from codegen.harness import modules
-from codegen.harness.inputs import torch_dtype
-from codegen.ir.cost import shape_of
+from codegen.harness.warm import Job
 from codegen.ir.op import Case
 from codegen.ir.targets import TARGETS
 from codegen.runtime import model
@@ -85,11 +83,6 @@ class Problem:
 def planned(family: Family, case: Case) -> tuple[Any, ...]:
     """What the generated file passes to `_candidates` for the family's kernel."""
     op, module, calls = family.build.op, _load(family.build.files["triton_kernel.py"]), []
-    types = (torch_dtype(x.type.resolve(case.types), torch.device("cpu")) for x in op.inputs)
-    tensors = [
-        torch.empty(shape_of(x, case), dtype=dtype, device="meta")
-        for x, dtype in zip(op.inputs, types, strict=True)
-    ]
     original = module._candidates
 
     def spy(*arguments: Any) -> Any:
@@ -97,8 +90,9 @@ def planned(family: Family, case: Case) -> tuple[Any, ...]:
         return original(*arguments)
 
     controls = modules.controls(module)
-    with controls.using(gpu=_GPU, configs={}), mock.patch.object(module, "_candidates", spy):
-        launches = controls.launches(*tensors)
+    plain: dict[str, Any] = {kernel.kernel.name: {} for kernel in family.build.plan.kernels}
+    with controls.using(gpu=_GPU, configs=plain), mock.patch.object(module, "_candidates", spy):
+        launches = Job.of(op, case, "").launches(controls, _GPU.fp8)
     return calls[list(launches).index(family.kernel)]
 
 

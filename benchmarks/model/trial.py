@@ -22,7 +22,10 @@ Line = dict[str, Any]
 
 _SECONDS = 0.008
 _DIGESTED = 2**15  # elements of a result
-_PEERS = {"matmul": peers.cublas, "attention": peers.flash}
+_PEERS: dict[str, Callable[[Inputs], timing.Call]] = {
+    "matmul": peers.cublas,
+    "attention": peers.flash,
+}
 _load = cache(modules.load)
 
 

@@ -29,7 +29,7 @@ class Kind:
 _CALL = ("checks", "bounds", "memory", "forms", "results", "targets", "operators", "replacing")
 _DEVICE = ("dots", "elementwise")
 _CHOICE = ("spills", "configs", "model", "gpu")
-_LAUNCH = ("direct", "launch", "lending")
+_LAUNCH = ("direct", "wide", "launch", "lending")
 _HOST = (*_LAUNCH, *_CHOICE, *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
 _HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
@@ -50,6 +50,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
     """The values of `runtime/facts.py` that follow from what a template is given."""
     op, launches = context["op"], context.get("launches", ())
     checks = [check.kernel for launch in launches for check in launch.checks]
+    wide = [other for launch in launches for other in launch.wide]
     return {
         "_OP_NAME": op.name,
         "_PREPARE": route.prepare if (route := context.get("route")) else "",
@@ -58,7 +59,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_HAS_ABSENT": "options" in op.features,
         "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
-        "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks)),
+        "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks, *wide)),
         "_IN_SEQUENCE": len(launches) > 1,
         "_CALLS_LIBRARY": bool(context.get("route")),
         "_IS_SUBMISSION": "board" in context,

@@ -17,10 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import torch
-
 from codegen.harness import modules
-from codegen.harness.inputs import torch_dtype
 from codegen.harness.warm import Job
 from codegen.ir.targets import Target
 
@@ -63,15 +60,9 @@ def compile_job(
 
     module = modules.load(job.text)
     controls, gpu = modules.controls(module), (target.name, target.arch, target.sms, target.shared)
-
-    def tensor(shape: tuple[int, ...], name: str) -> torch.Tensor:
-        own = name == "fp8" and target.fp8
-        dtype = getattr(torch, own) if own else torch_dtype(name, torch.device("cpu"))
-        # Helion cannot lower reductions of meta tensors. Memory that is never touched is free.
-        return torch.empty(shape, dtype=dtype, device="cpu" if "helion" in vars(module) else "meta")
-
     binaries: list[Any] = []
-    arguments = [tensor(*x) if isinstance(x, tuple) else x for x in job.arguments]
+    # Helion cannot lower reductions of meta tensors. Memory that is never touched is free.
+    arguments = job.blanks(target.fp8, "cpu" if "helion" in vars(module) else "meta")
     triton.runtime.driver.set_active(_driver(target))
     run = partial(_compile_only, triton.JITFunction.run, target, binaries)
     with (

@@ -40,6 +40,21 @@ class Job:
         )
         return cls(text, op.name, tuple(arguments), tuple(map(op.params.index, op.selecting)))
 
+    def blanks(self, fp8: str | torch.dtype | None, device: str = "meta") -> list[Any]:
+        """The arguments, with tensors that hold nothing. `fp8` is the GPU's flavour."""
+
+        def tensor(shape: tuple[int, ...], name: str) -> torch.Tensor:
+            own = name == "fp8" and (getattr(torch, fp8) if isinstance(fp8, str) else fp8)
+            dtype = own or torch_dtype(name, torch.device("cpu"))
+            return torch.empty(shape, dtype=dtype, device=device)
+
+        return [tensor(*x) if isinstance(x, tuple) else x for x in self.arguments]
+
+    def launches(self, controls: Any, fp8: str | torch.dtype | None) -> Any:
+        """What a file's `__gencode__` plans for this call."""
+        blanks = self.blanks(fp8)
+        return controls.launches(*(blanks[at] for at in self.selecting))
+
     def run(self, device: torch.device) -> None:
         def zeros(shape: tuple[int, ...], type_name: str) -> Any:
             return torch.zeros(shape, dtype=torch_dtype(type_name, device), device=device)

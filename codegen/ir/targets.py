@@ -32,10 +32,8 @@ class Target:
     explained: bool = False  # `gencode explain` compiles for it unasked
     name: str = ""  # of the GPU, as its driver gives it
     peak: tuple[float, float] | None = None  # its bytes, and 16-bit matrix flops, a microsecond
-    pace: tuple[float, float] = (
-        1,
-        1,
-    )  # those for each multiprocessor, by its datasheet, over an H100's
+    # Those for each multiprocessor, by its datasheet, over an H100's.
+    pace: tuple[float, float] = (1, 1)
 
     @property
     def warp(self) -> int:

@@ -28,10 +28,9 @@ from dataclasses import replace
 
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, known, load, reduce, whole_number
-from codegen.ir.derived import part_count, weight_of
+from codegen.ir.derived import label, part_count, weight_of
 from codegen.ir.maths import (
     Expr,
-    For,
     Index,
     Kernel,
     Let,
@@ -61,6 +60,7 @@ from codegen.ir.walk import (
 )
 from codegen.passes.common import tensor_name, unused
 from codegen.passes.shares import share_out
+from codegen.passes.spread import is_unordered, spread, spreadable
 
 
 def split(op: Op) -> Op:
@@ -79,7 +79,8 @@ def split(op: Op) -> Op:
             stages.append(_Stage(op, rest, name, ready))
             op, rest = stages[-1].op, stages[-1].rest
             kernels.append(stages[-1].kernel)
-        if stages and _only_merges(rest, [stage.shares.parts for stage in stages]):
+        reduced = {node.axis for node in find(Over, *roots(rest))}
+        if stages and reduced <= {stage.shares.parts for stage in stages} and is_unordered(rest):
             rest = _spread(rest)
             if len(stages) == 1 and stages[0].can_finish():
                 several = apply("gt", stages[0].shares.parts.hi, 1)
@@ -191,29 +192,15 @@ class _Stage:
         return shares if shares.dtype == node.dtype else whole_number(shares)
 
 
-def _only_merges(kernel: Kernel, parts: list[Index]) -> bool:
-    reduced = {node.axis for node in find(Over, *roots(kernel))}
-    tensors = [*reads(kernel), *(store.tensor for store in stores(kernel))]
-    return (
-        reduced <= set(parts)
-        and not any(isinstance(statement, For) for statement in kernel.body)
-        and len(set(tensors)) == len(tensors)  # or the order of its accesses matters
-    )
-
-
 def _spread(kernel: Kernel) -> Kernel:
     """Gives a kernel that only merges its own tiles: it has far less to do than the parts had."""
-    stored = [frozenset().union(*(s.free for s in store.subscripts)) for store in stores(kernel)]
-    promoted = [i for i in ordered(frozenset.intersection(*stored)) if i.role == "axis" and i.fixed]
+    axes = spreadable(kernel)
 
     def retile(node: Expr) -> Expr:
-        if not (isinstance(node, Index) and node.fixed):
-            return node
-        if node in promoted:
-            return replace(node, role="parallel", by="auto", split=None)
-        if node.role == "parallel" and node.by:
-            return replace(node, by=None if promoted else "auto")
+        if isinstance(node, Index) and node.fixed and node.role == "parallel" and node.by:
+            inner = any(label(node) == label(axis) for axis in axes)
+            return replace(node, by=None if axes and not inner else "auto")
         return node
 
-    spread = map_kernel(replace(kernel, parallel=(*kernel.parallel, *promoted)), rewriter(retile))
-    return replace(spread, comment="Merges the parts.", origin="")
+    retiled = map_kernel(spread(kernel, axes), rewriter(retile))
+    return replace(retiled, comment="Merges the parts.", origin="")

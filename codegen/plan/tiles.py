@@ -26,7 +26,6 @@ class Tile:
     most: int
     contiguous: bool  # memory runs along it, so it should stay wide
     chained: bool  # it gives the columns of a dot whose rows come from another
-    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def size(self) -> Expr:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from codegen.ir import tile
 from codegen.ir.build import apply, chain, const, known
-from codegen.ir.derived import Product, is_lane
+from codegen.ir.derived import Product, Setting, is_lane
 from codegen.ir.maths import Expr, Kernel, Tensor
 from codegen.ir.tile import Access, Convert, Elementwise, Fold, Loop, Matmul, Program, Step, Write
 from codegen.ir.types import Type
+from codegen.ir.walk import find
 from codegen.plan.footprint import Shape, shape_of, sides
 from codegen.plan.lengths import mean_length
 
@@ -45,7 +46,7 @@ def work(kernel: Kernel, program: Program) -> Work:
     runs = (
         (x.subscripts[-1].lanes[-1].size, x.tensor.type)
         for x in accesses
-        if len(x.lanes) == rank and x.subscripts[-1].lanes
+        if len(x.lanes) == rank and x.subscripts[-1].lanes and not _is_partial(x)
     )
     # Beside floats, integers are mostly addresses and masks, which cost little.
     floats = any(x.dtype == "f32" for x in accesses)
@@ -55,6 +56,11 @@ def work(kernel: Kernel, program: Program) -> Work:
         tuple(dict.fromkeys(x.tensor for x in accesses)),
         tuple(dict.fromkeys(runs)),
     )
+
+
+def _is_partial(access: Access) -> bool:
+    """Whether it runs along the parts of a split, which are few and in the cache."""
+    return bool(find(Setting, access.tensor.shape[-1]))
 
 
 def _phases(kernel: Kernel, body: tuple[Step, ...], phase: Phase) -> list[Phase]:

@@ -13,6 +13,7 @@ from codegen.planner.detour import plan_detour
 from codegen.planner.kernels import Trace, plan_kernels, untraced
 from codegen.planner.plans import KernelPlan, Plan
 from codegen.planner.waste import wasted
+from codegen.planner.wide import widen
 
 __all__ = ["KernelPlan", "Plan", "Trace", "board_backend", "make_plan", "untraced"]
 
@@ -20,7 +21,7 @@ __all__ = ["KernelPlan", "Plan", "Trace", "board_backend", "make_plan", "untrace
 def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()) -> Plan:
     """`trace` sees the op as written and after each pass. `folders` hold the library's patterns."""
     calls, offer = find_calls(written, folders)
-    plan = plan_kernels(written, trace)
+    plan = widen(written, plan_kernels(written, trace))
     plan = replace(
         plan,
         checks=tuple(plan_checks(written, plan)),

@@ -28,5 +28,4 @@ def plan_checks(written: Op, plan: Plan) -> Iterator[CheckPlan]:
 def _plan(written: Op, check: Check, subject: str, before: str) -> CheckPlan:
     alone = replace(written, tensors=(*written.tensors, check.report), kernels=(check.kernel,))
     (planned,) = plan_kernels(replace(alone, schedules=())).kernels
-    options = tuple(knob for knob in planned.options if knob.kind != "persistent")
-    return CheckPlan(check, replace(planned, options=options), subject, before)
+    return CheckPlan(check, planned.launched_whole, subject, before)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from codegen.diagnostics import Diagnostic
@@ -33,6 +34,15 @@ class Shortcut:
 
 
 @dataclass(frozen=True)
+class Wide:
+    """Kernels that take one's place at a call where it has too few programs to fill the GPU."""
+
+    kernels: tuple[KernelPlan, ...]
+    tensors: tuple[Tensor, ...]  # that only they need
+    axes: tuple[str, ...]  # that they share among programs
+
+
+@dataclass(frozen=True)
 class KernelPlan:
     kernel: Kernel
     layout: Layout
@@ -46,6 +56,7 @@ class KernelPlan:
     precisions: dict[str, tuple[str, ...]]  # the lines that rule its products
     pins: list[Pin]
     shortcut: Shortcut | None = None
+    wide: Wide | None = None
 
     @cached_property
     def printed(self) -> tile.Program:
@@ -69,6 +80,11 @@ class KernelPlan:
         """The number of programs that share its split axis."""
         return parts_of(self.part) if self.part else None
 
+    @property
+    def launched_whole(self) -> KernelPlan:
+        """Without the choice of a persistent grid."""
+        return replace(self, options=tuple(x for x in self.options if x.kind != "persistent"))
+
     def may_use(self, product: Product, mode: str) -> bool:
         """Whether the `precision` line that rules a product allows a mode."""
         return mode in self.precisions.get(product.precision or "", ())
@@ -90,6 +106,16 @@ class Plan:
     choices: dict[str, Choice] = field(default_factory=dict)  # by kind of device
     detour: Detour | None = None
     checks: tuple[CheckPlan, ...] = ()
+
+    @property
+    def every_form(self) -> list[KernelPlan]:
+        """Its kernels, each followed by those of its wide form."""
+        return [x for k in self.kernels for x in (k, *(k.wide.kernels if k.wide else ()))]
+
+    def launched(self, names: Container[str]) -> list[KernelPlan]:
+        """The kernels of a call, with the wide forms that are named."""
+        forms = ((k, k.wide.kernels if k.wide else (k,)) for k in self.kernels)
+        return [x for k, wide in forms for x in (wide if wide[0].kernel.name in names else (k,))]
 
 
 @dataclass(frozen=True)

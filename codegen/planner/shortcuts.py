@@ -31,5 +31,5 @@ def with_shortcut(plan: KernelPlan, kernel: Kernel, copies: Mapping[Tensor, Tens
     shortcut = Shortcut(
         chain("and", conditions, True), finish(program, bool(whole)), tuple(whole), spared
     )
-    marked = {name: replace(plan.tiles[name], most=LONGEST_HELD, reread=True) for name in whole}
+    marked = {name: replace(plan.tiles[name], most=LONGEST_HELD) for name in whole}
     return replace(plan, shortcut=shortcut, tiles=plan.tiles | marked)

@@ -37,7 +37,7 @@ class Work:
 def work_of(plan: Plan, case: Case, configs: Configs | None = None) -> list[Work]:
     """Of each kernel. One without a config gets its largest tiles, which repeat the least."""
     found, sizes = [], dict(case.sizes)
-    for kernel in plan.kernels:
+    for kernel in plan.launched(configs or {}):
         config = (configs or {}).get(kernel.kernel.name, {})
         if kernel.parts:
             sizes[kernel.parts.name] = int(config.get(kernel.parts.knob.key, 1))

@@ -97,7 +97,7 @@ def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
     for field, given, wanted in ('"sizes"', entry.sizes, sizes), ('"types"', entry.types, types):
         yield from _misfits(field, given, wanted)
         yield from (f"{field} lacks {shown(name)}" for name in wanted if name not in given)
-    kernels = {kernel.kernel.name: kernel for kernel in plan.kernels}
+    kernels = {kernel.kernel.name: kernel for kernel in plan.every_form}
     for name, config in entry.configs.items():
         if name not in kernels:
             yield f'"configs" has {shown(name)}, and the spec has no such kernel'

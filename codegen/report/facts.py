@@ -58,6 +58,9 @@ def _kernel(op: Op, plan: KernelPlan) -> Facts:
             for access, conditions in tile.guards(plan.program)
         ],
         "copies": [tensor.name for tensor in plan.copies],
+        "spared": [tensor.name for tensor in plan.shortcut.spared] if plan.shortcut else [],
+        "wide": plan.wide
+        and {"axes": plan.wide.axes, "kernels": [x.kernel.name for x in plan.wide.kernels]},
         "schedule": follows(plan.kernel) if scheduled else None,
         "choices": [*dict.fromkeys(tiles), *(knob.key for knob in plan.options)],
         "pins": [

@@ -47,7 +47,11 @@ def _kernel(kernel: Facts) -> Iterator[str]:
     for guard in kernel["guards"]:
         yield f"    {_cut(guard['access'])} if {' and '.join(map(_cut, guard['conditions']))}"
     for name in kernel["copies"]:
-        yield f"  {name} is copied first, since a store would overtake a read of it"
+        unless = ", unless one tile covers the update" * (name in kernel["spared"])
+        yield f"  {name} is copied first{unless}, since a store would overtake a read of it"
+    if wide := kernel["wide"]:
+        shared, kernels = (", ".join(wide[key]) for key in ("axes", "kernels"))
+        yield f"  with too few programs to fill the GPU, it shares out {shared}: {kernels}"
     if kernel["schedule"]:
         yield f"  `schedule {kernel['schedule']}` can pin: {', '.join(kernel['choices'])}"
     for pin in kernel["pins"]:

@@ -63,6 +63,7 @@ class _Guess(dict[str, typing.Any]):
     """A config that the model chose. Its first launch sets `spills`, and refuses it for any."""
 
     spills: int | None = None
+    microseconds = 0.0
 
 
 class _Search:
@@ -226,6 +227,7 @@ def _unspilled(search: _Search, config: Config) -> typing.Generator[Config, None
     for _ in range(4):
         shape = search.shape(config)
         guess = _Guess(_legal(search.gpu, shape, config))
+        guess.microseconds = search.time(config)
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)

@@ -13,7 +13,7 @@ import triton
 
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.facts import _HAS_INTEGERS, _HAS_LISTS
+from codegen.runtime.facts import _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION
 from codegen.runtime.gpu import _check_grid, _Gpu
 from codegen.runtime.launch import (
     _NARROW,
@@ -218,42 +218,46 @@ class _Sized:
             self.like.config, self.like.variants = whole.config, None
         return launched
 
-    def bind(self, tensors: Sequence[Any], scalars: Sequence[float]) -> Any:
-        """Launches, and leaves in `start` the quickest way to do so again."""
-        like = self.like
-        config = like.config
-        if self.config is not config:  # it fitted here, and gave way at other sizes
-            self.start = self.plainly
-            return self.plainly(tensors, scalars)
-        programs, sizes, reach, facts = self.grid(like.gpu, config, *self.known)
-        if not programs:
+    if _IS_SUBMISSION:  # a board lets only Triton choose the queue that a kernel goes to
+        bind: typing.Any = plainly
+    else:
+
+        def bind(self, tensors: Sequence[Any], scalars: Sequence[float]) -> Any:
+            """Launches, and leaves in `start` the quickest way to do so again."""
+            like = self.like
+            config = like.config
+            if self.config is not config:  # it fitted here, and gave way at other sizes
+                self.start = self.plainly
+                return self.plainly(tensors, scalars)
+            programs, sizes, reach, facts = self.grid(like.gpu, config, *self.known)
+            if not programs:
+                return None
+            if _HAS_INTEGERS and callable(reach):
+                reach = reach(*scalars)
+            stacked, key = tensors, [facts, reach > _NARROW, *map(_kind, (*scalars, *sizes))]
+            if _HAS_LISTS:
+                stacked = list(map(_stacked, tensors))
+                key += map(operator.is_, stacked, tensors)
+            for tensor, layout in zip(stacked, like.layouts, strict=True):
+                key.append(_form(tensor.shape, tensor.stride(), tensor.dtype, layout))
+            if like.variants is None:
+                fixed = like.kernel, stacked[0].device, repr(config), *like.fixed
+                like.variants = _VARIANTS.setdefault(fixed, {})
+            variants = like.variants
+            variant = variants.get(tuple(key))
+            if variant and (found := variant.again(programs, sizes, tensors, scalars)):
+                if programs > 2**20 and not config.get("persistent"):
+                    _check_grid(like.gpu, programs, config["warps"])
+                self.start = start = variant.bind(self, *found, scalars)
+                return start(tensors, scalars)
+            launched = self.plainly(tensors, scalars)
+            self.start = self.bind
+            if self.config is config and (
+                learnt := _learn(launched, programs, sizes, tensors, scalars)
+            ):
+                variants[tuple(key)] = variant = learnt[0]
+                self.start = variant.bind(self, *learnt[1], scalars)
             return None
-        if _HAS_INTEGERS and callable(reach):
-            reach = reach(*scalars)
-        stacked, key = tensors, [facts, reach > _NARROW, *map(_kind, (*scalars, *sizes))]
-        if _HAS_LISTS:
-            stacked = list(map(_stacked, tensors))
-            key += map(operator.is_, stacked, tensors)
-        for tensor, layout in zip(stacked, like.layouts, strict=True):
-            key.append(_form(tensor.shape, tensor.stride(), tensor.dtype, layout))
-        if like.variants is None:
-            fixed = like.kernel, stacked[0].device, repr(config), *like.fixed
-            like.variants = _VARIANTS.setdefault(fixed, {})
-        variants = like.variants
-        variant = variants.get(tuple(key))
-        if variant and (found := variant.again(programs, sizes, tensors, scalars)):
-            if programs > 2**20 and not config.get("persistent"):
-                _check_grid(like.gpu, programs, config["warps"])
-            self.start = start = variant.bind(self, *found, scalars)
-            return start(tensors, scalars)
-        launched = self.plainly(tensors, scalars)
-        self.start = self.bind
-        if self.config is config and (
-            learnt := _learn(launched, programs, sizes, tensors, scalars)
-        ):
-            variants[tuple(key)] = variant = learnt[0]
-            self.start = variant.bind(self, *learnt[1], scalars)
-        return None
 
 
 def _learn(

@@ -131,14 +131,20 @@ _TABLES: dict[object, tuple[torch.Tensor, int]] = {}
 
 
 def _table(tensors: Sequence[torch.Tensor], base: int) -> tuple[torch.Tensor, int]:
-    """Where each tensor of a list starts, counted from `base`, and the unit in bytes.
+    """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
+    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
+    make = _new_table if _IS_SUBMISSION else _kept_table
+    return make(addresses, base, tensors[0].element_size(), tensors[0].device)
 
-    A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
+
+def _kept_table(
+    addresses: Sequence[int], base: int, item: int, device: torch.device
+) -> tuple[torch.Tensor, int]:
+    """A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
     A CUDA graph may outlive that, so it gets a table of its own.
     """
-    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
-    device, item, stream = tensors[0].device, tensors[0].element_size(), 0
-    if tensors[0].is_cuda:
+    stream = 0
+    if _is_cuda(device):
         stream = torch._C._cuda_getCurrentRawStream(device.index)
         if stream and torch.cuda.is_current_stream_capturing():
             return _new_table(addresses, base, item, device)

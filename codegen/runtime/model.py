@@ -149,4 +149,4 @@ def _microseconds(gpu: _Gpu, work: _Work, config: "Config", registers: float, sh
     time = fit["launch"] + _slowest(chip, memory, fit["cache"] * moved * scale, power=fit["blend"])
     if any(knob.startswith("split") and count > 1 for knob, count in config.items()):
         time += fit["merge"] + fit["partials"] * work.programs * work.phases[0].stored
-    return time + fit["descriptors"] * config.get("tma", 0)
+    return time + (fit["descriptors"] if config.get("tma") else 0)

@@ -54,8 +54,9 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
         "num_stages": config["stages"],
         "enable_fp_fusion": True,
     }
-    if _IN_SEQUENCE and _has(launch.gpu, "overlap"):
-        options["launch_pdl"] = True
+    # Only a kernel that waits for the one before it may overlap that one.
+    if _IN_SEQUENCE or launch.options.get("wide"):
+        options |= {"launch_pdl": True} if _has(launch.gpu, "overlap") else {}
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied: list[Any] = [None] * len(shape.blocks)  # for the copy engine: a place, and a block

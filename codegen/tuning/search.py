@@ -16,6 +16,7 @@ from codegen import driver, output
 from codegen.harness import device as devices
 from codegen.harness import modules
 from codegen.harness.inputs import label
+from codegen.harness.warm import Job
 from codegen.ir.backends import BACKENDS, PRINTED
 from codegen.ir.cost import op_cost
 from codegen.records import format as records
@@ -53,7 +54,8 @@ class Tuning:
         build = driver.build(text)
         self.op, self.plan, self.path = build.op, build.plan, path
         device = devices.prepare()
-        self.gpu = modules.controls(modules.load(build.files["triton_kernel.py"])).gpu(device)
+        controls = modules.controls(modules.load(build.files["triton_kernel.py"]))
+        self.gpu = controls.gpu(device)
         entries, _ = usable(self.op, self.plan, records.read(path, self.op))
         earlier = [x for x in entries if x.arch == self.gpu.arch]
         self.problems: list[Problem] = []
@@ -64,7 +66,9 @@ class Tuning:
                 seeds.sort(key=lambda x: (x.backend != backend, x.gpu != self.gpu.name))
                 recorded = any((x.backend, x.gpu) == (backend, self.gpu.name) for x in seeds)
                 earlier_configs = [x.configs for x in seeds]
-                for kernels in units(self.plan):
+                with controls.using(gpu=self.gpu, configs=earlier_configs[0] if recorded else {}):
+                    launched = Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
+                for kernels in units(self.plan.launched(launched)):
                     names = tuple(kernel.kernel.name for kernel in kernels)
                     first = Trial(subject, build.files[BACKENDS[backend].filename], names, {})
                     space = space_of(kernels, case, self.gpu.arch)

@@ -8,7 +8,7 @@ from codegen.ir.evaluate import evaluate
 from codegen.ir.op import Case
 from codegen.plan.schedules import Config, choosable
 from codegen.plan.tiles import Tile
-from codegen.planner import KernelPlan, Plan
+from codegen.planner import KernelPlan
 
 Configs = dict[str, Config]  # by kernel
 Value = int | str
@@ -71,10 +71,10 @@ class Space:
                 yield configs | {kernel: configs[kernel] | {knob: values[at]}}
 
 
-def units(plan: Plan) -> list[tuple[KernelPlan, ...]]:
+def units(kernels: Sequence[KernelPlan]) -> list[tuple[KernelPlan, ...]]:
     """The kernels in groups that are tuned apart. The parts of a split go with their merge."""
     groups: list[tuple[KernelPlan, ...]] = []
-    for kernel in plan.kernels:
+    for kernel in kernels:
         follows_parts = bool(groups) and groups[-1][-1].part is not None
         groups.append((*groups.pop(), kernel) if follows_parts else (kernel,))
     return groups

@@ -90,7 +90,8 @@ def attempt(trial: Trial, take_turn: Callable[[], float], end_turn: Callable[[],
         _release()
         end_turn()
     bench, module = _benches[trial.subject], _load(trial.source)
-    with modules.controls(module).using(configs=trial.configs):
+    named: Configs = {name: {} for name in trial.kernels}  # it decides on a wide form
+    with modules.controls(module).using(configs=named | trial.configs):
         try:
             configs, launches = _compile(bench, module, trial)
         except _Pruned as reason:

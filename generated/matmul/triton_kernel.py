@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import operator
+import re
 import typing
 
 import torch
@@ -88,14 +89,34 @@ def _multiply_launch(_gpu, _record, M, K, N, X, *, _chosen=None):
             blocks={0: (BLOCK_M, BLOCK_K), 1: (BLOCK_K, BLOCK_N)},
         )
 
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_K = _config["tile k"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N),
+            M * K * X.itemsize + K * N * X.itemsize + M * N * X.itemsize,
+            min(BLOCK_K * X.itemsize, BLOCK_N * X.itemsize),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_N * X.itemsize, operations=BLOCK_M * BLOCK_N),
+                _Phase(
+                    _cdiv(K, BLOCK_K),
+                    loaded=BLOCK_M * BLOCK_K * X.itemsize + BLOCK_N * BLOCK_K * X.itemsize,
+                    dots=((BLOCK_M, BLOCK_N, BLOCK_K, DOT),)
+                )
+            )
+        )
+
     _tiles = {
         "tile m": _Tile("grid", M, 16, 128),
         "tile n": _Tile("grid", N, 8, 256),
         "tile k": _Tile("loop", K, 16, 64),
     }
-    _pins = _record.get("multiply", {})
-    _choices = _configs(
-        _gpu, _tiles, _shape, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, _pins
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("multiply", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
     return _Launch(
@@ -110,12 +131,221 @@ def _multiply_resize(_gpu, _config, M, K, N, X):
     return _cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N), (M,), 0, ()
 
 
+# `multiply` with more programs, for calls at which it has too few.
+@triton.jit
+def _multiply_wide_parts_kernel(
+    a, b, c, multiply_wide_sum, M, K: tl.constexpr, N: tl.constexpr, SPLIT_K: tl.constexpr,
+    BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, K, N = tl.cast(M, INDEX), tl.cast(K, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_K
+    pid //= SPLIT_K
+    n = pid % tl.cdiv(N, BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    pid //= tl.cdiv(N, BLOCK_N)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    multiply_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    share = tl.cdiv(K, SPLIT_K * BLOCK_K) * BLOCK_K
+    k_first = part * share
+    k_end = tl.minimum(k_first + share, K)
+    m_ok = m < M
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    for k_start in range(k_first, k_end, BLOCK_K):
+        k_start = tl.cast(k_start, INDEX)
+        k = k_start + tl.arange(0, BLOCK_K)
+        k_ok = k < k_end
+        a_tile = tl.load(_at(a, (m[:, None], k[None, :])), m_ok[:, None] & k_ok[None, :], 0.0)
+        b_tile = tl.load(_at(b, (k[:, None], n[None, :])), k_ok[:, None] & n_ok[None, :], 0.0)
+        multiply_wide_sum_tile = _dot(a_tile, b_tile, multiply_wide_sum_tile, DOT)
+    tl.store(
+        _at(multiply_wide_sum, (m[:, None], n[None, :], part)), multiply_wide_sum_tile,
+        m_ok[:, None] & n_ok[None, :] & (SPLIT_K > 1)
+    )
+    tl.store(
+        _at(c, (m[:, None], n[None, :])), multiply_wide_sum_tile.to(X),
+        m_ok[:, None] & n_ok[None, :] & (SPLIT_K == 1)
+    )
+
+
+def _multiply_wide_parts_launch(_gpu, _record, M, K, N, X, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_K = _config["tile k"]
+        SPLIT_K = _config["split k"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Shape(
+            {
+                "K": K, "N": N, "SPLIT_K": SPLIT_K, "BLOCK_K": BLOCK_K, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    K + SPLIT_K * BLOCK_K,
+                    _cdiv(K, SPLIT_K * BLOCK_K) * SPLIT_K * BLOCK_K
+                    + _cdiv(K, SPLIT_K * BLOCK_K) * BLOCK_K
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N) * SPLIT_K,
+            held=BLOCK_M * BLOCK_N,
+            dots=((BLOCK_M, BLOCK_N),),
+            staged=BLOCK_M * BLOCK_K * X.itemsize + BLOCK_N * BLOCK_K * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_K = _config["tile k"]
+        SPLIT_K = _config["split k"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N) * SPLIT_K,
+            M * K * X.itemsize + K * N * X.itemsize + M * N * SPLIT_K * 4 + M * N * X.itemsize,
+            min(BLOCK_K * X.itemsize, BLOCK_N * X.itemsize),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * BLOCK_N * 4 + BLOCK_M * BLOCK_N * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N
+                ),
+                _Phase(
+                    _cdiv(_cdiv(K, SPLIT_K), BLOCK_K),
+                    loaded=BLOCK_M * BLOCK_K * X.itemsize + BLOCK_N * BLOCK_K * X.itemsize,
+                    dots=((BLOCK_M, BLOCK_N, BLOCK_K, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile n": _Tile("grid", N, 8, 256),
+        "tile k": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("multiply_wide_parts", {}),
+        _pins, ("split k", K)
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _multiply_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", wide=True
+    )
+
+
+def _multiply_wide_parts_resize(_gpu, _config, M, K, N, X):
+    BLOCK_M = _config["tile m"]
+    BLOCK_N = _config["tile n"]
+    BLOCK_K = _config["tile k"]
+    SPLIT_K = _config["split k"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N) * SPLIT_K, (M,),
+        max(
+            K + SPLIT_K * BLOCK_K,
+            _cdiv(K, SPLIT_K * BLOCK_K) * SPLIT_K * BLOCK_K + _cdiv(K, SPLIT_K * BLOCK_K) * BLOCK_K
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _multiply_wide_kernel(
+    c, multiply_wide_sum, M, N: tl.constexpr, SPLIT_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    n = pid % tl.cdiv(N, BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    pid //= tl.cdiv(N, BLOCK_N)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    c_tile = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    m_ok = m < M
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    mask = SPLIT_K % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_K, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_K) | mask
+        multiply_wide_sum_tile = tl.load(
+            _at(multiply_wide_sum, (m[:, None, None], n[None, :, None], part[None, None, :])),
+            m_ok[:, None, None] & n_ok[None, :, None] & part_ok[None, None, :], 0.0
+        )
+        c_tile = c_tile + tl.sum(multiply_wide_sum_tile, 2)
+    tl.store(_at(c, (m[:, None], n[None, :])), c_tile.to(X), m_ok[:, None] & n_ok[None, :])
+
+
+def _multiply_wide_launch(_gpu, _record, M, K, N, X, SPLIT_K, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "SPLIT_K": SPLIT_K, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
+                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N) if SPLIT_K > 1 else 0,
+            plain=BLOCK_M * BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N), M * N * SPLIT_K * 4 + M * N * X.itemsize, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_N * X.itemsize, operations=BLOCK_M * BLOCK_N),
+                _Phase(
+                    _cdiv(SPLIT_K, BLOCK_PART), loaded=BLOCK_M * BLOCK_N * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_N * BLOCK_PART + BLOCK_M * BLOCK_N, folds=1,
+                    folded=BLOCK_M * BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile n": _Tile("grid", N, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("multiply_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _multiply_wide_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _multiply_wide_resize(_gpu, _config, M, K, N, X, SPLIT_K):
+    BLOCK_M = _config["tile m"]
+    BLOCK_N = _config["tile n"]
+    return _cdiv(M, BLOCK_M) * _cdiv(N, BLOCK_N) if SPLIT_K > 1 else 0, (M,), 0, ()
+
+
 def _plan(_device, _gpu, K, N, X, M):
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned(_gpu, (K, N, _TYPE_NAMES[X]), (M,))
     _like = {}
     _like["multiply"] = _multiply_launch(_gpu, _record, M, K, N, X)
     _like["multiply"].fixed = (K, N, X)
+    _recorded = _is_recorded(_record, "multiply_wide_parts")
+    if _recorded or _is_starved(_record, "multiply", _like["multiply"]):
+        _like["multiply_wide_parts"] = _multiply_wide_parts_launch(_gpu, _record, M, K, N, X)
+        _like["multiply_wide_parts"].fixed = (K, N, X)
+        SPLIT_K = _like["multiply_wide_parts"].config["split k"]
+        _like["multiply_wide"] = _multiply_wide_launch(_gpu, _record, M, K, N, X, SPLIT_K)
+        _like["multiply_wide"].fixed = (K, N, X, SPLIT_K)
+        _wide = [_like["multiply_wide_parts"], _like["multiply_wide"]]
+        if not (_recorded or _is_quicker(_wide, _like["multiply"])):
+            del _like["multiply_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -136,13 +366,31 @@ def _prepare(a, b):
     _near = _typical((M,), ((4096,),))
     _record, _like, _index = _once(_plan, _device, _gpu, K, N, X, *_near)
     _launches = {}
-    _launches["multiply"] = _Sized(
-        _like["multiply"], _record, _multiply_launch, _multiply_resize, (M, K, N, X)
-    )
+    if _multiply_is_wide := "multiply_wide_parts" in _like:
+        _launches["multiply_wide_parts"] = _Sized(
+            _like["multiply_wide_parts"], _record, _multiply_wide_parts_launch,
+            _multiply_wide_parts_resize, (M, K, N, X)
+        )
+        SPLIT_K = _like["multiply_wide_parts"].config["split k"]
+        _launches["multiply_wide"] = _Sized(
+            _like["multiply_wide"], _record, _multiply_wide_launch, _multiply_wide_resize,
+            (M, K, N, X, SPLIT_K)
+        )
+    else:
+        _launches["multiply"] = _Sized(
+            _like["multiply"], _record, _multiply_launch, _multiply_resize, (M, K, N, X)
+        )
 
     def _run(a, b, _lend=None):
         c = (_lend or _allocate)("c", (M, N), X, _device, False)
-        _launches["multiply"]((a, b, c), ())
+        if _multiply_is_wide:
+            multiply_wide_sum = (_lend or _allocate)(
+                "multiply_wide_sum", (M, N, SPLIT_K), torch.float32, _device, False
+            )
+            _launches["multiply_wide_parts"]((a, b, c, multiply_wide_sum), ())
+            _launches["multiply_wide"]((c, multiply_wide_sum), ())
+        else:
+            _launches["multiply"]((a, b, c), ())
         return c
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -235,6 +483,13 @@ def _load(tensor, index, mask, blocks, corner, TRANSPOSE: tl.constexpr = False):
 
 
 @triton.jit
+def _follow(OVERLAP: tl.constexpr):
+    """Waits for the kernel before, whose end this one's launch may overlap."""
+    if OVERLAP:
+        tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
 def _program(turn):
     """The number of this program, or under a persistent grid, of the one that it stands in for."""
     return tl.program_id(0) if turn is None else turn
@@ -303,6 +558,9 @@ def _bind(launch, shape, tensors):
         "num_stages": config["stages"],
         "enable_fp_fusion": True,
     }
+    # Only a kernel that waits for the one before it may overlap that one.
+    if launch.options.get("wide"):
+        options |= {"launch_pdl": True} if _has(launch.gpu, "overlap") else {}
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -335,7 +593,7 @@ def _bind(launch, shape, tensors):
         if usual and compiled:
             compiled[grid](*args)
             return _Launched(compiled, grid, args, learn)
-        binary = kernel[grid](*args, **options)
+        binary = _vetted(kernel, config).run(*args, grid=grid, warmup=False, **options)
         compiled = binary if usual else compiled
         return _Launched(binary, grid, args, learn)
 
@@ -553,6 +811,7 @@ class _Sized:
             self.like.config, self.like.variants = whole.config, None
         return launched
 
+
     def bind(self, tensors, scalars):
         """Launches, and leaves in `start` the quickest way to do so again."""
         like = self.like
@@ -603,6 +862,24 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, name):
+    return name in record and not isinstance(record[name], _Nearby)
+
+
+def _is_starved(record, name, launch):
+    """Whether a kernel was not tuned as it is, and more programs might pay for a second launch."""
+    few = launch.shape(launch.config).programs < 2 * launch.gpu.sms
+    return few and _estimate(launch) > 6 and not _is_recorded(record, name)
+
+
+def _is_quicker(wide, plain):
+    return sum(map(_estimate, wide)) < 0.9 * _estimate(plain)
 
 
 class _Layout(typing.NamedTuple):
@@ -791,6 +1068,34 @@ def _lend(lent, name, shape, dtype, device, zeroed):
     return tensor.detach().zero_() if zeroed else tensor
 
 
+def _spills(binary):
+    """Bytes of stack on NVIDIA, and registers on AMD."""
+    if "amdgcn" in binary.asm:
+        return sum(map(int, re.findall(r"\.vgpr_spill_count:\s+(\d+)", binary.asm["amdgcn"])))
+    # A cubin's attributes are a tag, a length, a symbol and a value. 0x11 is the frame's size.
+    frames = re.findall(rb"\x04\x11\x08\x00..\x00\x00(...)\x00", binary.asm["cubin"], re.DOTALL)
+    return sum(int.from_bytes(frame, "little") for frame in frames)
+
+
+class _Vetted:
+    """Stands in for a kernel at its first launch, which it compiles before it runs anything."""
+
+    def __init__(self, kernel, guess):
+        self.kernel, self.guess = kernel, guess
+
+    def run(self, *args, **options):
+        self.guess.spills = _spills(self.kernel.run(*args, **options | {"warmup": True}))
+        if self.guess.spills:
+            raise triton.OutOfResources(self.guess.spills, 0, "spilled registers")
+        return self.kernel.run(*args, **options)
+
+
+def _vetted(kernel, config):
+    if isinstance(config, _Guess) and config.spills != 0 and not triton.knobs.runtime.interpret:
+        return _Vetted(kernel, config)
+    return kernel
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -798,7 +1103,6 @@ class _Tile(typing.NamedTuple):
     most: int
     wide: bool = False  # memory runs along it
     least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
-    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def largest(self):
@@ -833,90 +1137,190 @@ def _halve(config, tiles, knobs):
     return bool(knobs)
 
 
-def _heuristic(gpu, tiles, shape, config, free, fill):
-    """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
-    grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
-    narrow = _is_narrow(shape(config))
-    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
-    while shape(config).held > room and _halve(config, tiles, grid or free):
-        pass
-    # A loop along memory is best taken in few steps, so the other tiles give way to it.
-    along = any(tiles[k].wide for k in loops)
-    first = [k for k in free if not (along and tiles[k].wide)]
-    once = [k for k in loops if tiles[k].reread]
-    if once and all(config[k] >= (tiles[k].extent or 0) for k in once):  # it is read only once
-        others, trial = [k for k in free if k not in once], dict(config)
-        while shape(trial).plain > 4096 and _halve(trial, tiles, others):
-            pass
-        if shape(trial).plain <= 32768:
-            config |= trial
-            config.setdefault("warps", min(max(shape(trial).plain // 1024, 4), 16))
-            first = free = others
-    while shape(config).plain > (4096 if grid and not along else 8192) and (
-        _halve(config, tiles, first) or _halve(config, tiles, free)
-    ):
-        pass
-    if fill:
-        knob, work = fill
-        programs = max(shape(config).programs, 1)
-        wanted = gpu.sms * (1.5 if shape(config).held else 4)
-        count = _power_of_two(math.ceil(wanted / programs))
-        if work is not None:  # a part is worth its merge only if it has a few tiles to walk
-            tiles_in_all = work // config[knob.replace("split", "tile", 1)]
-            count = min(count, _power_of_two(tiles_in_all))
-            count //= 2 if count > 1 and tiles_in_all < 8 * count * programs else 1
-        config[knob] = count
-    while shape(config).programs * 2 <= gpu.sms and _halve(config, tiles, grid):
-        pass
-    for knob in loops if shape(config).held else ():
-        # Each step of a loop of dots should load some 32 KB.
-        while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
-            pass
-        while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
-            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
-            if grown.held > now.held or grown.plain > max(now.plain, 8192):
-                break
-            config[knob] *= 2
+class _Nearby(dict[str, typing.Any]):
+    """A config that was measured at other sizes. It is used only if the model agrees."""
 
 
-def _is_narrow(shape):
-    """Whether every product goes straight from shared memory to the matrix units."""
-    return all(mode in ("f16", "bf16", "fp8", "i8") for mode in shape.modes)
+class _Guess(dict[str, typing.Any]):
+    """A config that the model chose. Its first launch sets `spills`, and refuses it for any."""
+
+    spills: int | None = None
+    microseconds = 0.0
 
 
-def _configs(gpu, tiles, shape, defaults, pins, fill=None):
-    """The config of choice, then ever smaller ones, less those that cannot fit."""
-    config = defaults | ({"stages": 2} if _has(gpu, "two_stages") else {})
-    config |= (
-        {knob: tile.largest for knob, tile in tiles.items()} | ({fill[0]: 1} if fill else {}) | pins
-    )
+class _Search:
+    """Walks downhill in the model's estimate of the time, over the knobs that are not pinned."""
+
+    def __init__(self, gpu, tiles, shape, work, knobs):
+        self.gpu, self.tiles, self.shape, self.work, self.knobs = gpu, tiles, shape, work, knobs
+        self.room = math.inf  # for the pressure on registers: less, once a config has spilled
+        # The model was not fitted to larger tiles, but for those that spare a second reading.
+        self.plain = 65536 if any(tile.most > 8192 for tile in tiles.values()) else 8192
+        self.times = {}
+
+    def time(self, config):
+        key = self.room, *config.values()
+        if key not in self.times:
+            shape, work = self.shape(config), self.work(config)
+            registers, shared = _needs(self.gpu, shape, work, config)
+            time = _microseconds(self.gpu, work, config, registers, shared)
+            # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
+            time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
+            time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
+            excess = max(
+                shared / self.gpu.shared,
+                _pressure(registers, config) / self.room,
+                shape.plain / self.plain,
+            )
+            time *= 100 * excess if excess > 1 else 1
+            self.times[key] = time * (1 if _legal(self.gpu, shape, config) == config else 1000)
+        return self.times[key]
+
+    def step(self, config, knob, up):
+        """Stages and switches go by one, and the rest by a factor of two."""
+        if knob not in self.knobs:
+            return config
+        (least, most), now = self.knobs[knob], config[knob]
+        if knob in ("stages", "tma", "persistent"):
+            return config | {knob: min(max(now + (1 if up else -1), least), most)}
+        return config | {knob: min(max(now * 2 if up else now // 2, least), most)}
+
+    def descend(self, config):
+        """Tries one knob at a time, and when none helps, a tile together with another knob."""
+        moves = [(knob, up) for knob in self.knobs for up in (False, True)]
+        while True:
+            best = config
+            for knob, up in moves:
+                while self.time(moved := self.step(best, knob, up)) < self.time(best):
+                    best = moved
+            if best is config:
+                pairs = (
+                    self.step(self.step(config, tile, up), knob, other)
+                    for tile, up in moves
+                    for knob, other in moves
+                    if tile in self.tiles and knob not in (tile, "tma", "persistent")
+                )
+                best = min([config, *pairs], key=self.time)
+            if best is config:
+                return config
+            config = best
+
+
+def _legal(gpu, shape, config):
+    # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
+    room = (rows // 16 * max(columns // 16, 1) for rows, columns in shape.dots if rows >= 64)
+    config = config | {"warps": min([config["warps"], *room])}
+    if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in shape.dots):
+        config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
+    return config
+
+
+def _ranges(gpu, tiles, shape, waits, fill):
+    """The least and the most of each knob that the model may set."""
+    knobs = {}
+    for knob, tile in tiles.items():
+        most = max(tile.most, 256) if tile.role == "loop" else tile.most
+        most = tile._replace(most=most).largest
+        least = max(tile.least, 16 if tile.wide or shape.dots and not waits else 0)
+        if tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
+            least = most = min(most, max(least, 64))
+        most = max(most, tile.least)
+        knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
+    if fill and fill[0] != "programs":
+        knobs[fill[0]] = 1, 1024
+    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    if shape.staged and not _has(gpu, "two_stages"):
+        knobs["stages"] = 2, 5
+    return knobs
+
+
+def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fill=None):
+    """The config of choice, then others for a launch that finds it to spill or not to fit."""
+    nearby = isinstance(recorded, _Nearby)
+    pins = {k: x for k, x in recorded.items() if not nearby or k.startswith("precision")} | pins
+    config = defaults | {"stages": 2 if _has(gpu, "two_stages") else 3, "warps": 4}
+    config |= {knob: 0 for knob in ("tma", "persistent") if knob in config}
+    config |= {knob: tile.largest for knob, tile in tiles.items()}
+    config |= ({fill[0]: 1} if fill else {}) | pins
     if any("16" in mode for mode in shape(config).modes):
         tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
-        config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
-    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
-        config["tma"] = int(
-            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
-        )
-    free = [knob for knob in tiles if knob not in pins]
-    _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
-    needs = shape(config)
-    config.setdefault("warps", 8 if needs.held > 16384 or needs.plain > 4096 else 4)
-    loops = [knob for knob in tiles if tiles[knob].role == "loop"]
-    trusted = "stages" in pins  # it was asked for or measured, so try it whatever the estimate
+    floors = {knob: tile.least for knob, tile in tiles.items()}
+    config |= {knob: max(config[knob], least) for knob, least in floors.items()}
+    knobs = _ranges(gpu, tiles, shape(config), any(x.waits for x in work(config).phases), fill)
+    exact = recorded and not nearby
+    if _has(gpu, "overlap") and not exact:
+        knobs |= dict.fromkeys(switches, (0, 1))
+    knobs = {knob: ends for knob, ends in knobs.items() if knob not in pins}
+    config |= {knob: least for knob, (least, most) in knobs.items() if least == most}
+    knobs = {knob: (least, most) for knob, (least, most) in knobs.items() if least < most}
+    if fill and fill[0] == "programs" and "programs" not in pins:
+        wanted = gpu.sms * (1.5 if shape(config).held else 4)
+        config["programs"] = _power_of_two(math.ceil(wanted / max(shape(config).programs, 1)))
+    search = _Search(gpu, tiles, shape, work, knobs)
+    chosen = _best(search, config)
+    if nearby:
+        theirs = chosen | recorded | pins
+        theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
+        if search.time(theirs) <= search.time(chosen) * 1.05:
+            chosen = theirs
+    if knobs.keys() & {"warps", *tiles} and not exact:
+        chosen = yield from _unspilled(search, chosen)
+    yield from _smaller(search, chosen)
+
+
+def _best(search, config):
+    """The better of two descents: from large tiles with many warps, and from small ones."""
+    ends, free = [], [knob for knob in search.tiles if knob in search.knobs]
+    for warps, held in (8, 32768), (4, 8192):
+        start = config | {
+            k: warps if k == "warps" else 1 for k in ("warps", "tma") if k in search.knobs
+        }
+        while (shape := search.shape(start)).held > held or shape.plain > held // 2:
+            first = [k for k in free if not (warps > 4 and search.tiles[k].most > 8192)]
+            if not (_halve(start, search.tiles, first) or _halve(start, search.tiles, free)):
+                break
+        ends.append(search.descend(start))
+    return min(ends, key=search.time)
+
+
+def _unspilled(search, config):
+    """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
+    search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
+    first = config
+    for _ in range(4):
+        shape = search.shape(config)
+        guess = _Guess(_legal(search.gpu, shape, config))
+        guess.microseconds = search.time(config)
+        yield guess
+        if not guess.spills:  # it did not fit
+            return _reduced(search.tiles, config)
+        registers, _ = _needs(search.gpu, shape, search.work(config), config)
+        search.room = 0.85 * _pressure(registers, config)
+        config, before = search.descend(config), config
+        if config == before:
+            break
+    return first
+
+
+def _reduced(tiles, config):
+    """With less shared memory: fewer stages first, then smaller tiles."""
+    smaller, loops = dict(config), [knob for knob in tiles if tiles[knob].role == "loop"]
+    if config["stages"] > 2:
+        smaller["stages"] -= 1
+    elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
+        smaller["stages"] = 1
+    return smaller
+
+
+def _smaller(search, config):
+    """This config whatever the estimate, then ever smaller ones, less those that cannot fit."""
+    trusted = True
     while True:
-        needs = shape(config)
-        # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
-        room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
-        config["warps"] = min([config["warps"], *room])
-        if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in needs.dots):
-            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
-        smaller = dict(config)
-        if config["stages"] > 2:
-            smaller["stages"] -= 1
-        elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
-            smaller["stages"] = 1
-        buffers = config["stages"] - (not _is_narrow(needs))
-        if trusted or smaller == config or needs.staged * buffers + needs.shared <= gpu.shared:
+        shape = search.shape(config)
+        config = _legal(search.gpu, shape, config)
+        smaller = _reduced(search.tiles, config)
+        shared = _needs(search.gpu, shape, search.work(config), config)[1]
+        if trusted or smaller == config or shared <= search.gpu.shared:
             yield config
         if smaller == config:
             return
@@ -935,7 +1339,150 @@ def _tuned(gpu, fixed, dynamic):
         near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
         if arch == gpu.arch and their_fixed == fixed and near:
             found.append(((name != gpu.name, sum(abs(math.log(r)) for r in ratios)), configs))
-    return min(found, key=lambda entry: entry[0])[1] if found else {}
+    (_, distance), configs = min(found, key=lambda entry: entry[0], default=((0, 0), {}))
+    return {name: _Nearby(config) for name, config in configs.items()} if distance else configs
+
+
+class _Phase(typing.NamedTuple):
+    """What a program does in each turn of a loop, or outside its loops."""
+
+    turns: int
+    loaded: int = 0  # bytes
+    stored: int = 0
+    operations: int = 0  # on elements
+    folds: int = 0  # reductions across threads
+    folded: int = 0  # the elements of their results
+    dots: tuple[tuple[int, int, int, str], ...] = ()  # rows, columns, depth and mode
+    waits: bool = False  # for the turn before
+
+
+class _Work(typing.NamedTuple):
+    programs: int
+    size: int  # the bytes of the kernel's tensors
+    run: int  # the bytes that lie together in a tile
+    phases: tuple[_Phase, ...]
+
+
+# The time of a product, over that of a 16-bit one.
+_PASSES = {"fp8": 0.5, "i8": 0.5, "tf32": 2.0, "bf16x3": 3.0, "tf32x3": 6.0, "ieee": 16.0}
+
+
+# Fitted to an H100 by `python -m benchmarks.model.fit`. Times are in microseconds.
+_FIT = {
+    "partials": 1.95e-07, "recurrent": 8.01e-07, "wide_product": 0.646, "crowded": 1.62,
+    "registers": 23.9, "held": 1.03, "plain": 0.014, "addresses": 0.109,
+    "values": 0.0986, "left": 0.87, "right": 1.26, "widened": 0.0964,
+    "moved": 0.201, "folded": 0.000166, "blend": 1.53, "launch": 1.85,
+    "merge": 0.546, "program": 0.0315, "descriptors": 0.249, "memory": 2.69e-07,
+    "cache": 5.37e-08, "port": 5.09e-06, "short_run": 8.67, "product": 1.06e-07,
+    "few_rows": 26.3, "few_columns": 88, "small_product": 2.82, "lone_group": 0.0113,
+    "operation": 2.3e-06, "address": 1.4e-06, "conversion": 7.5e-05, "few_warps": 8.09,
+    "fold": 0.00264, "fold_warp": 0.00229, "latency": 0.277, "staged": 0.557,
+    "turn": 0.00203, "wait": 0.155, "spill": 1.15, "two_stages": 0.276,
+    "overlap": 0.101, "store": 2.96,
+}
+
+
+def _passes(mode):
+    return _PASSES.get(mode.removesuffix("_native"), 1)
+
+
+def _needs(gpu, shape, work, config):
+    """The registers of a thread, and the bytes of shared memory of a program."""
+    fit, warps = _FIT, config["warps"]
+    words, small = fit["held"] * shape.held + fit["plain"] * shape.plain, False
+    operands = busiest = moved = 0.0  # the operands that are converted in registers
+    for phase in work.phases:
+        busiest, moved = max(busiest, phase.operations), max(moved, phase.loaded + phase.stored)
+        for rows, columns, depth, mode in phase.dots:
+            small = small or rows < 64
+            if _passes(mode) > 1:
+                operands += (fit["left"] * rows + fit["right"] * columns) * depth
+            elif mode != "fp8" and "fp8" in shape.modes:
+                operands += fit["widened"] * rows * depth * warps**0.5
+    words += operands + (fit["values"] * busiest if shape.dots else fit["moved"] * moved)
+    words += fit["addresses"] * shape.staged * (not config.get("tma"))
+    # A product that goes through registers frees its stage early.
+    shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
+    if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
+        shared += work.phases[0].loaded  # an operand stays through the loop
+    return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
+
+
+def _pressure(registers, config):
+    """The share of a thread's registers that its tiles take."""
+    return float(max(registers - _FIT["registers"], 0.01) / min(255, 2048 // config["warps"]))
+
+
+def _turn(gpu, phase, config, run):
+    """The time of one turn alone, and what it takes of the matrix units, the cores and the port."""
+    fit, warps, matrix = _FIT, config["warps"], 0.0
+    cores = fit["operation"] * phase.operations
+    cores += (fit["fold_warp"] * phase.folds + fit["folded"] * phase.folded) * warps
+    copied = config.get("tma") and phase.dots and phase.turns > 4
+    cores += fit["address"] * phase.loaded * (not copied)
+    for rows, columns, depth, mode in phase.dots:
+        passes = _passes(mode)
+        # Each group of four warps takes 64 rows, and reads its own operands.
+        width = columns * min(1, rows / (16 * warps))
+        slowness = math.hypot(1, fit["few_columns"] / width) + fit["few_rows"] / rows
+        slowness *= fit["small_product"] if rows < 64 or warps < 4 else 1
+        slowness *= fit["wide_product"] if passes > 1 else 1 + 128 / depth**2
+        matrix += fit["product"] * rows * columns * depth * passes * slowness
+        cores += fit["conversion"] * columns * depth * (passes > 1)
+    if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
+        chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        matrix *= 1 + fit["crowded"] * (chained or passes > 1)
+    matrix /= _target(gpu.arch).pace[1]
+    port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run
+    own = matrix * (1 + fit["lone_group"] * 4 / warps) + cores * (1 + fit["few_warps"] / warps)
+    own += (
+        fit["turn"]
+        + fit["fold"] * phase.folds
+        + (fit["wait"] + fit["recurrent"] * phase.operations) * phase.waits
+    )
+    if phase.dots and phase.turns > 1 and config["stages"] > 1:  # its loads run ahead
+        ahead = (fit["staged"] + port) / (config["stages"] - 1)
+        alone = math.hypot(own, ahead) + fit["two_stages"] * ahead * (config["stages"] == 2)
+    else:
+        alone = own + port + fit["latency"] * bool(phase.loaded)
+    return alone, matrix, cores, port
+
+
+def _slowest(*times, power=4):
+    """Of things that overlap, though never perfectly."""
+    return float(sum([time**power for time in times]) ** (1 / power))
+
+
+def _microseconds(gpu, work, config, registers, shared):
+    """Programs run in waves, as many on a multiprocessor as it has room for."""
+    fit, target, run = _FIT, _target(gpu.arch), 1 + _FIT["short_run"] / max(work.run, 1)
+    alone, matrix, cores, port, moved = 0.0, 0.0, fit["program"], 0.0, 0
+    turning = config.get("persistent") and work.programs > gpu.sms
+    for phase in work.phases:
+        turns, times = max(phase.turns, 0), _turn(gpu, phase, config, run)
+        hidden = turning and not phase.dots  # behind the next tile's loads
+        alone += turns * times[0] * (fit["overlap"] if hidden else 1)
+        matrix, cores = matrix + turns * times[1], cores + turns * times[2]
+        port, moved = port + turns * times[3], moved + turns * (phase.loaded + phase.stored)
+    most = min(255, 2048 // config["warps"])
+    room = min(2048 / min(registers, most), 64) // config["warps"]
+    together = config.get("persistent") or max(min(room, gpu.shared // (shared + 1), 32), 1)
+    each = -(-work.programs // gpu.sms)
+    waves, rest = each // together, each % together
+    shares = _slowest(matrix, cores, port)
+    chip = waves * _slowest(alone, together * shares) + bool(rest) * _slowest(alone, rest * shares)
+    chip *= 1 + fit["spill"] * max(registers / most - 1, 0)
+    # What is read twice comes from memory again, if all the programs at work overflow the cache.
+    crowd = (moved * min(work.programs, together * gpu.sms) / 9e7) ** 4
+    moved *= work.programs
+    missed = min(work.size, moved) + (not matrix) * max(moved - work.size, 0) * crowd / (1 + crowd)
+    scale = 132 / gpu.sms / target.pace[0] * run
+    memory = fit["memory"] * missed * scale
+    time = fit["launch"] + _slowest(chip, memory, fit["cache"] * moved * scale, power=fit["blend"])
+    if any(knob.startswith("split") and count > 1 for knob, count in config.items()):
+        time += fit["merge"] + fit["partials"] * work.programs * work.phases[0].stored
+    return time + (fit["descriptors"] if config.get("tma") else 0)
 
 
 class _Gpu(typing.NamedTuple):
@@ -1143,41 +1690,46 @@ class _Target(typing.NamedTuple):
     warp: int
     fp8: torch.dtype | None  # the flavour that it computes in
     traits: tuple[str, ...]
+    pace: tuple[float, float]  # a multiprocessor's bytes and flops, over those of an H100's
 
 
 _TARGETS = {
-    "sm80": _Target("nvidia", 80, 166912, 32, None, ("tf32", "tf32x3")),
-    "sm86": _Target("nvidia", 86, 101376, 32, None, ("tf32", "tf32x3")),
-    "sm89": _Target("nvidia", 89, 101376, 32, torch.float8_e4m3fn, ("tf32", "tf32x3")),
+    "sm80": _Target("nvidia", 80, 166912, 32, None, ("tf32", "tf32x3"), (0.74, 0.39)),
+    "sm86": _Target("nvidia", 86, 101376, 32, None, ("tf32", "tf32x3"), (0.44, 0.25)),
+    "sm89": _Target(
+        "nvidia", 89, 101376, 32, torch.float8_e4m3fn, ("tf32", "tf32x3"), (0.31, 0.17)
+    ),
     "sm90": _Target(
         "nvidia", 90, 232448, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "slow_fp8_transpose")
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "slow_fp8_transpose"), (1, 1)
     ),
     "sm100": _Target(
         "nvidia", 100, 232448, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma"), (2.1, 2.0)
     ),
     "sm120": _Target(
         "nvidia", 120, 101376, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma"), (0.42, 0.16)
     ),
     "gfx90a": _Target(
         "amd", 2314, 65536, 64, None,
-        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit"), (0.62, 0.23)
     ),
     "gfx942": _Target(
         "amd", 2370, 65536, 64, torch.float8_e4m3fnuz,
-        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit", "tf32")
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit", "tf32"), (0.69, 0.57)
     ),
     "gfx950": _Target(
         "amd", 2384, 163840, 64, torch.float8_e4m3fn,
-        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit"), (1.2, 1.3)
     ),
     "cpu": _Target(
         "generic", 0, 1048576, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "tma", "slow_fp8_transpose")
+        ("tf32", "tf32x3", "tma", "slow_fp8_transpose"), (1, 1)
     ),
-    "other": _Target("generic", 0, 65536, 32, torch.float8_e4m3fn, ("tf32", "tf32x3", "tma")),
+    "other": _Target(
+        "generic", 0, 65536, 32, torch.float8_e4m3fn, ("tf32", "tf32x3", "tma"), (1, 1)
+    ),
 }
 
 

@@ -9,6 +9,7 @@ import importlib.util
 import itertools
 import math
 import operator
+import re
 import sys
 import typing
 import warnings
@@ -551,13 +552,38 @@ def _route_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
             blocks={0: (BLOCK_M, BLOCK_D), 1: (BLOCK_E, BLOCK_D)},
         )
 
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M), M * D * 2 + E * D * 2 + M * TOP * 4 + M * TOP * 2,
+            min(BLOCK_D * 2, 64, 32),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * 16 * 4 + BLOCK_M * 16 * 2,
+                    operations=BLOCK_M * BLOCK_E * 25 + BLOCK_M * 3 + BLOCK_M * 16 * 3, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_E, BLOCK_D, DOT),)
+                ),
+                _Phase(min(4, E), operations=BLOCK_M * BLOCK_E, folds=1, folded=BLOCK_M)
+            )
+        )
+
     _tiles = {
         "tile m": _Tile("grid", M, 16, 128),
         "tile e": _Tile("whole", E, 8, 256),
         "tile d": _Tile("loop", D, 16, 64),
     }
-    _pins = _record.get("route", {})
-    _choices = _configs(_gpu, _tiles, _shape, {"stages": 3, "tma": 0, "persistent": 0}, _pins)
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("route", {}), _pins
+    )
     _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _route_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
@@ -582,11 +608,29 @@ def _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
             plain=BLOCK_FLAT,
         )
 
+    def _work(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        return _Work(
+            E, M * TOP * 4 + M * TOP * 4, BLOCK_FLAT * 4,
+            (
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, operations=BLOCK_FLAT * 11,
+                    folds=2, folded=2
+                ),
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, stored=BLOCK_FLAT * 4,
+                    operations=BLOCK_FLAT * 13, folds=2, folded=BLOCK_FLAT + 1
+                )
+            )
+        )
+
     _tiles = {
         "tile flat": _Tile("loop", M * TOP, 2, 8192, wide=True),
     }
-    _pins = _record.get("sort_expert", {})
-    _choices = _configs(_gpu, _tiles, _shape, {"stages": 3}, _pins)
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("sort_expert", {}), _pins
+    )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
     return _Launch(
         _sort_expert_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX"
@@ -619,8 +663,34 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
             held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
             dots=((BLOCK_M, BLOCK_F),),
             plain=BLOCK_OWNER,
-            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
             blocks={1: (1, BLOCK_D, BLOCK_F), 2: (1, BLOCK_D, BLOCK_F)},
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            E * 4 + M * TOP * 4 + M * D * 2 + E * D * F * 4 + M * TOP * F * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M * BLOCK_F * 14
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
         )
 
     _tiles = {
@@ -629,9 +699,10 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
         "tile f": _Tile("grid", F, 8, 256),
         "tile d": _Tile("loop", D, 16, 64),
     }
-    _pins = _record.get("expert_up", {})
-    _choices = _configs(
-        _gpu, _tiles, _shape, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, _pins
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_up", {}), _pins
     )
     _layouts = (
         _Layout((0,)), _Layout((), listed=True), _Layout((), listed=True), _Layout((0,)),
@@ -682,15 +753,42 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
             blocks={0: (1, BLOCK_F, BLOCK_D)},
         )
 
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            E * 4 + M * TOP * 4 + M * TOP * F * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * BLOCK_D * 2,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                )
+            )
+        )
+
     _tiles = {
         "tile owner": _Tile("loop", E, 2, 8192, wide=True),
         "tile m": _Tile("grid", None, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", F, 16, 64),
     }
-    _pins = _record.get("expert_down", {})
-    _choices = _configs(
-        _gpu, _tiles, _shape, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, _pins
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_down", {}), _pins
     )
     _layouts = (
         _Layout((), listed=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
@@ -730,8 +828,25 @@ def _shared_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
             programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F),
             held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
             dots=((BLOCK_M, BLOCK_F),),
-            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
             blocks={0: (BLOCK_M, BLOCK_D), 1: (BLOCK_D, BLOCK_F), 2: (BLOCK_D, BLOCK_F)},
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * D * 2 + D * S * 4 + M * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 2, operations=BLOCK_M * BLOCK_F * 14),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
         )
 
     _tiles = {
@@ -739,9 +854,10 @@ def _shared_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
         "tile f": _Tile("grid", S, 8, 256),
         "tile d": _Tile("loop", D, 16, 64),
     }
-    _pins = _record.get("shared_up", {})
-    _choices = _configs(
-        _gpu, _tiles, _shape, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, _pins
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
     return _Launch(
@@ -776,14 +892,35 @@ def _combine_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
             blocks={3: (BLOCK_M, BLOCK_F), 0: (BLOCK_F, BLOCK_D)},
         )
 
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            M * TOP * D * 2 + M * S * 2 + S * D * 2 + M * D * 2, min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * BLOCK_D * 2, stored=BLOCK_M * BLOCK_D * 2,
+                    operations=BLOCK_M * BLOCK_D * 3
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                )
+            )
+        )
+
     _tiles = {
         "tile m": _Tile("grid", M, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", S, 16, 64),
     }
-    _pins = _record.get("combine", {})
-    _choices = _configs(
-        _gpu, _tiles, _shape, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, _pins
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("combine", {}), _pins
     )
     _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
@@ -817,14 +954,35 @@ def _combine_rest_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
             blocks={2: (BLOCK_M, BLOCK_F), 0: (BLOCK_F, BLOCK_D)},
         )
 
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * 4 + M * S * 2 + S * D * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * BLOCK_D * 2, stored=BLOCK_M * BLOCK_D * 2,
+                    operations=BLOCK_M * BLOCK_D * 2
+                ),
+                _Phase(
+                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                )
+            )
+        )
+
     _tiles = {
         "tile m": _Tile("grid", M, 16, 128),
         "tile d": _Tile("grid", D, 8, 256),
         "tile f": _Tile("loop", S, 16, 64),
     }
-    _pins = _record.get("combine_rest", {})
-    _choices = _configs(
-        _gpu, _tiles, _shape, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, _pins
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("combine_rest", {}), _pins
     )
     _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
@@ -839,12 +997,695 @@ def _combine_rest_resize(_gpu, _config, TOP, M, D, E, F, S):
     return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), (M,), 0, ()
 
 
+# `route` with more programs, for calls at which it has too few.
+@triton.jit
+def _route_wide_parts_kernel(
+    x, router, route_wide_sum, M, D: tl.constexpr, E: tl.constexpr, SPLIT_D: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_D
+    pid //= SPLIT_D
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    share = tl.cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+    d_first = part * share
+    d_end = tl.minimum(d_first + share, D)
+    m_ok = m < M
+    mask = E % BLOCK_E == 0
+    for e_start in range(0, E, BLOCK_E):
+        e = e_start + tl.arange(0, BLOCK_E)
+        route_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_E), tl.float32)
+        e_ok = (e < E) | mask
+        for d_start in range(d_first, d_end, BLOCK_D):
+            d_start = tl.cast(d_start, INDEX)
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = d < d_end
+            x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
+            router_tile = tl.load(
+                _at(router, (e[:, None], d[None, :])), e_ok[:, None] & d_ok[None, :], 0.0
+            )
+            route_wide_sum_tile = _dot(x_tile, router_tile, route_wide_sum_tile, DOT, transpose="b")
+        tl.store(
+            _at(route_wide_sum, (m[:, None], part, e[None, :])), route_wide_sum_tile,
+            m_ok[:, None] & e_ok[None, :]
+        )
+
+
+def _route_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "E": E, "SPLIT_D": SPLIT_D, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    D + SPLIT_D * BLOCK_D,
+                    _cdiv(D, SPLIT_D * BLOCK_D) * SPLIT_D * BLOCK_D
+                    + _cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * SPLIT_D,
+            held=BLOCK_M * BLOCK_E,
+            dots=((BLOCK_M, BLOCK_E),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * SPLIT_D, M * D * 2 + E * D * 2 + M * SPLIT_D * E * 4,
+            min(BLOCK_D * 2, BLOCK_E * 4),
+            (
+                _Phase(_cdiv(E, BLOCK_E), stored=BLOCK_M * BLOCK_E * 4),
+                _Phase(
+                    _cdiv(E, BLOCK_E) * _cdiv(_cdiv(D, SPLIT_D), BLOCK_D),
+                    loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_E, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile e": _Tile("loop", E, 8, 256),
+        "tile d": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_wide_parts", {}), _pins,
+        ("split d", D)
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _route_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _route_wide_parts_resize(_gpu, _config, TOP, M, D, E, F, S):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    SPLIT_D = _config["split d"]
+    return (
+        _cdiv(M, BLOCK_M) * SPLIT_D, (M,),
+        max(
+            D + SPLIT_D * BLOCK_D,
+            _cdiv(D, SPLIT_D * BLOCK_D) * SPLIT_D * BLOCK_D + _cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+        ),
+        ()
+    )
+
+
+# `route` with more programs, for calls at which it has too few.
+@triton.jit
+def _route_wide_kernel(
+    expert, weight, route_wide_sum, M, E: tl.constexpr, SPLIT_D: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, E = tl.cast(M, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    limit = tl.full((BLOCK_M,), 9223372036854775807, tl.int64)
+    s = tl.arange(0, 4)
+    found = tl.full((BLOCK_M, 4), -9223372036854775808, tl.int64)
+    e = tl.arange(0, BLOCK_E)
+    e_ok = (e < E) | (E == BLOCK_E)
+    sum_part = tl.zeros((BLOCK_M, BLOCK_E), tl.float32)
+    m_ok = m < M
+    mask = SPLIT_D % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_D, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_D) | mask
+        route_wide_sum_tile = tl.load(
+            _at(route_wide_sum, (m[:, None, None], part[None, :, None], e[None, None, :])),
+            m_ok[:, None, None] & part_ok[None, :, None] & e_ok[None, None, :], 0.0
+        )
+        sum_part = sum_part + tl.sum(route_wide_sum_tile, 1)
+    value = sum_part.to(tl.float16)
+    masked = tl.where(e_ok[None, :], value.to(tl.float32), float("-inf"))
+    max_e = tl.max(masked, 1)
+    sum_e = tl.sum(
+        tl.exp2(
+            (masked - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None]) * 1.4426950408889634
+        ),
+        1
+    )
+    value_2 = tl.where(sum_e == 0.0, 1.0, sum_e)
+    p = (
+        tl.exp2(
+            (value.to(tl.float32) - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+            * 1.4426950408889634
+        )
+        / value_2[:, None]
+    ).to(tl.float16)
+    keys = _key(_sortable(p.to(tl.float32)), e[None, :])
+    for rank in range(tl.minimum(4, E)):
+        best = tl.max(
+            tl.where(
+                e_ok[None, :], tl.where(keys <= limit[:, None], keys, -9223372036854775808),
+                -9223372036854775808
+            ),
+            1
+        )
+        limit = (tl.maximum(best, -9223372036854775807) - 1).to(tl.int64)
+        found = tl.where((s == rank)[None, :], best[:, None], found).to(tl.int64)
+    mask_2 = found != -9223372036854775808
+    tl.store(
+        _at(expert, (m[:, None], s[None, :])), tl.where(mask_2, _key_position(found), -1),
+        m_ok[:, None]
+    )
+    tl.store(
+        _at(weight, (m[:, None], s[None, :])),
+        tl.where(mask_2, _unsortable(_key_high(found)), float("-inf")).to(tl.float16), m_ok[:, None]
+    )
+
+
+def _route_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "E": E, "SPLIT_D": SPLIT_D, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M),
+            plain=max(BLOCK_M * 4, BLOCK_M * BLOCK_E * BLOCK_PART),
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M), M * SPLIT_D * E * 4 + M * TOP * 4 + M * TOP * 2, BLOCK_E * 4,
+            (
+                _Phase(
+                    1, stored=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2,
+                    operations=BLOCK_M * BLOCK_E * 24 + BLOCK_M * 3 + BLOCK_M * 4 * 3, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(SPLIT_D, BLOCK_PART), loaded=BLOCK_M * BLOCK_E * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_E * BLOCK_PART + BLOCK_M * BLOCK_E, folds=1,
+                    folded=BLOCK_M * BLOCK_E
+                ),
+                _Phase(min(4, E), operations=BLOCK_M * BLOCK_E, folds=1, folded=BLOCK_M)
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile e": _Tile("whole", E, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_D, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_wide_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _route_wide_resize(_gpu, _config, TOP, M, D, E, F, S, SPLIT_D):
+    BLOCK_M = _config["tile m"]
+    return _cdiv(M, BLOCK_M), (M,), 0, ()
+
+
+# `shared_up` with more programs, for calls at which it has too few.
+@triton.jit
+def _shared_up_wide_parts_kernel(
+    x, s_gate, s_up, shared, shared_up_wide_sum, shared_up_wide_sum_2, M, D: tl.constexpr,
+    S: tl.constexpr, SPLIT_D_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_D_2
+    pid //= SPLIT_D_2
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    shared_up_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    dot_d = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    share = tl.cdiv(D, SPLIT_D_2 * BLOCK_D) * BLOCK_D
+    d_first = part * share
+    d_end = tl.minimum(d_first + share, D)
+    m_ok = m < M
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for d_start in range(d_first, d_end, BLOCK_D):
+        d_start = tl.cast(d_start, INDEX)
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = d < d_end
+        x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
+        s_gate_tile = tl.load(
+            _at(s_gate, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0
+        )
+        s_up_tile = tl.load(_at(s_up, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0)
+        shared_up_wide_sum_tile = _dot(x_tile, s_gate_tile, shared_up_wide_sum_tile, DOT)
+        dot_d = _dot(x_tile, s_up_tile, dot_d, DOT)
+    tl.store(
+        _at(shared_up_wide_sum, (m[:, None], f[None, :], part)), shared_up_wide_sum_tile,
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 > 1)
+    )
+    tl.store(
+        _at(shared_up_wide_sum_2, (m[:, None], f[None, :], part)), dot_d,
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 > 1)
+    )
+    shared_tile = (
+        _silu(
+            (shared_up_wide_sum_tile + 0.0).to(tl.float16).to(tl.float32)
+        ).to(tl.float16).to(tl.float32)
+        * (dot_d + 0.0).to(tl.float16).to(tl.float32)
+    )
+    tl.store(
+        _at(shared, (m[:, None], f[None, :])), shared_tile.to(tl.float16),
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 == 1)
+    )
+
+
+def _shared_up_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D_2 = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "SPLIT_D_2": SPLIT_D_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    D + SPLIT_D_2 * BLOCK_D,
+                    _cdiv(D, SPLIT_D_2 * BLOCK_D) * SPLIT_D_2 * BLOCK_D
+                    + _cdiv(D, SPLIT_D_2 * BLOCK_D) * BLOCK_D
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D_2,
+            held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D_2 = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D_2,
+            M * D * 2 + D * S * 4 + M * S * SPLIT_D_2 * 8 + M * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * BLOCK_F * 8 + BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M * BLOCK_F * 14
+                ),
+                _Phase(
+                    _cdiv(_cdiv(D, SPLIT_D_2), BLOCK_D),
+                    loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_wide_parts", {}),
+        _pins, ("split d", D)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _shared_up_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", wide=True
+    )
+
+
+def _shared_up_wide_parts_resize(_gpu, _config, TOP, M, D, E, F, S):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    SPLIT_D_2 = _config["split d"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D_2, (M,),
+        max(
+            D + SPLIT_D_2 * BLOCK_D,
+            _cdiv(D, SPLIT_D_2 * BLOCK_D) * SPLIT_D_2 * BLOCK_D
+            + _cdiv(D, SPLIT_D_2 * BLOCK_D) * BLOCK_D
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _shared_up_wide_kernel(
+    shared, shared_up_wide_sum, shared_up_wide_sum_2, M, S: tl.constexpr, SPLIT_D_2: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, S = tl.cast(M, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    sum_part = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    sum_part_2 = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    m_ok = m < M
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    mask = SPLIT_D_2 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_D_2, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_D_2) | mask
+        shared_up_wide_sum_tile = tl.load(
+            _at(shared_up_wide_sum, (m[:, None, None], f[None, :, None], part[None, None, :])),
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0
+        )
+        sum_part = sum_part + tl.sum(shared_up_wide_sum_tile, 2)
+        shared_up_wide_sum_2_tile = tl.load(
+            _at(shared_up_wide_sum_2, (m[:, None, None], f[None, :, None], part[None, None, :])),
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0
+        )
+        sum_part_2 = sum_part_2 + tl.sum(shared_up_wide_sum_2_tile, 2)
+    shared_tile = (
+        _silu(sum_part.to(tl.float16).to(tl.float32)).to(tl.float16).to(tl.float32)
+        * sum_part_2.to(tl.float16).to(tl.float32)
+    )
+    tl.store(
+        _at(shared, (m[:, None], f[None, :])), shared_tile.to(tl.float16),
+        m_ok[:, None] & f_ok[None, :]
+    )
+
+
+def _shared_up_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "S": S, "SPLIT_D_2": SPLIT_D_2, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if SPLIT_D_2 > 1 else 0,
+            plain=BLOCK_M * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * S * SPLIT_D_2 * 8 + M * S * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 2, operations=BLOCK_M * BLOCK_F * 12),
+                _Phase(
+                    _cdiv(SPLIT_D_2, BLOCK_PART), loaded=BLOCK_M * BLOCK_F * BLOCK_PART * 8,
+                    operations=BLOCK_M * BLOCK_F * BLOCK_PART * 2 + BLOCK_M * BLOCK_F * 2, folds=2,
+                    folded=BLOCK_M * BLOCK_F * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_D_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_wide_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _shared_up_wide_resize(_gpu, _config, TOP, M, D, E, F, S, SPLIT_D_2):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if SPLIT_D_2 > 1 else 0, (M,), 0, ()
+
+
+# `combine` with more programs, for calls at which it has too few.
+@triton.jit
+def _combine_wide_parts_kernel(
+    s_down, shared, combine_wide_sum, M, D: tl.constexpr, S: tl.constexpr, SPLIT_F: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_F
+    pid //= SPLIT_F
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    combine_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    share = tl.cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+    f_first = part * share
+    f_end = tl.minimum(f_first + share, S)
+    m_ok = m < M
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for f_start in range(f_first, f_end, BLOCK_F):
+        f_start = tl.cast(f_start, INDEX)
+        f = f_start + tl.arange(0, BLOCK_F)
+        f_ok = f < f_end
+        shared_tile = tl.load(
+            _at(shared, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
+        )
+        s_down_tile = tl.load(
+            _at(s_down, (f[:, None], d[None, :])), f_ok[:, None] & d_ok[None, :], 0.0
+        )
+        combine_wide_sum_tile = _dot(shared_tile, s_down_tile, combine_wide_sum_tile, DOT)
+    tl.store(
+        _at(combine_wide_sum, (m[:, None], d[None, :], part)), combine_wide_sum_tile,
+        m_ok[:, None] & d_ok[None, :]
+    )
+
+
+def _combine_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        SPLIT_F = _config["split f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    S + SPLIT_F * BLOCK_F,
+                    _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F
+                    + _cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            staged=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        SPLIT_F = _config["split f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
+            M * S * 2 + S * D * 2 + M * D * SPLIT_F * 4, min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4),
+                _Phase(
+                    _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
+                    loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_wide_parts", {}),
+        _pins, ("split f", S)
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", wide=True
+    )
+
+
+def _combine_wide_parts_resize(_gpu, _config, TOP, M, D, E, F, S):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    SPLIT_F = _config["split f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F, (M,),
+        max(
+            S + SPLIT_F * BLOCK_F,
+            _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F + _cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+        ),
+        ()
+    )
+
+
+# `combine` with more programs, for calls at which it has too few.
+@triton.jit
+def _combine_wide_kernel(
+    y, routed, combine_wide_sum, M, D: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    sum_part = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    m_ok = m < M
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    mask = SPLIT_F % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_F, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_F) | mask
+        combine_wide_sum_tile = tl.load(
+            _at(combine_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])),
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0
+        )
+        sum_part = sum_part + tl.sum(combine_wide_sum_tile, 2)
+    s = tl.arange(0, 4)
+    routed_tile = tl.load(
+        _at(routed, (m[:, None, None], s[None, :, None], d[None, None, :])),
+        m_ok[:, None, None] & d_ok[None, None, :], 0.0
+    )
+    tl.store(
+        _at(y, (m[:, None], d[None, :])),
+        (sum_part + tl.sum(routed_tile.to(tl.float32), 1)).to(tl.float16),
+        m_ok[:, None] & d_ok[None, :]
+    )
+
+
+def _combine_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_F, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            plain=max(BLOCK_M * BLOCK_D * BLOCK_PART, BLOCK_M * BLOCK_D * 4),
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            M * D * SPLIT_F * 4 + M * TOP * D * 2 + M * D * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * BLOCK_D * 4 * 2, stored=BLOCK_M * BLOCK_D * 2,
+                    operations=BLOCK_M * BLOCK_D * 4 * 2 + BLOCK_M * BLOCK_D * 2, folds=1,
+                    folded=BLOCK_M * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_D * BLOCK_PART + BLOCK_M * BLOCK_D, folds=1,
+                    folded=BLOCK_M * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile part": _Tile("loop", SPLIT_F, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_wide_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _combine_wide_resize(_gpu, _config, TOP, M, D, E, F, S, SPLIT_F):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), (M,), 0, ()
+
+
 def _plan(_device, _gpu, TOP, D, E, F, S, M):
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned(_gpu, (D, E, F, S), (M,))
     _like = {}
     _like["route"] = _route_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["route"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, "route_wide_parts")
+    if _recorded or _is_starved(_record, "route", _like["route"]):
+        _like["route_wide_parts"] = _route_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
+        _like["route_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_D = _like["route_wide_parts"].config["split d"]
+        _like["route_wide"] = _route_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D)
+        _like["route_wide"].fixed = (TOP, D, E, F, S, SPLIT_D)
+        _wide = [_like["route_wide_parts"], _like["route_wide"]]
+        if not (_recorded or _is_quicker(_wide, _like["route"])):
+            del _like["route_wide_parts"]
     _like["sort_expert"] = _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["sort_expert"].fixed = (TOP, D, E, F, S)
     _like["expert_up"] = _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S)
@@ -853,8 +1694,32 @@ def _plan(_device, _gpu, TOP, D, E, F, S, M):
     _like["expert_down"].fixed = (TOP, D, E, F, S)
     _like["shared_up"] = _shared_up_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["shared_up"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, "shared_up_wide_parts")
+    if _recorded or _is_starved(_record, "shared_up", _like["shared_up"]):
+        _like["shared_up_wide_parts"] = _shared_up_wide_parts_launch(
+            _gpu, _record, TOP, M, D, E, F, S
+        )
+        _like["shared_up_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_D_2 = _like["shared_up_wide_parts"].config["split d"]
+        _like["shared_up_wide"] = _shared_up_wide_launch(
+            _gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2
+        )
+        _like["shared_up_wide"].fixed = (TOP, D, E, F, S, SPLIT_D_2)
+        _wide = [_like["shared_up_wide_parts"], _like["shared_up_wide"]]
+        if not (_recorded or _is_quicker(_wide, _like["shared_up"])):
+            del _like["shared_up_wide_parts"]
     _like["combine"] = _combine_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["combine"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, "combine_wide_parts")
+    if _recorded or _is_starved(_record, "combine", _like["combine"]):
+        _like["combine_wide_parts"] = _combine_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
+        _like["combine_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_F = _like["combine_wide_parts"].config["split f"]
+        _like["combine_wide"] = _combine_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_F)
+        _like["combine_wide"].fixed = (TOP, D, E, F, S, SPLIT_F)
+        _wide = [_like["combine_wide_parts"], _like["combine_wide"]]
+        if not (_recorded or _is_quicker(_wide, _like["combine"])):
+            del _like["combine_wide_parts"]
     _like["combine_rest"] = _combine_rest_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["combine_rest"].fixed = (TOP, D, E, F, S)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
@@ -903,9 +1768,20 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     _near = _typical((M,), ((2048,), (8192,)))
     _record, _like, _index = _once(_plan, _device, _gpu, TOP, D, E, F, S, *_near)
     _launches = {}
-    _launches["route"] = _Sized(
-        _like["route"], _record, _route_launch, _route_resize, (TOP, M, D, E, F, S)
-    )
+    if _route_is_wide := "route_wide_parts" in _like:
+        _launches["route_wide_parts"] = _Sized(
+            _like["route_wide_parts"], _record, _route_wide_parts_launch, _route_wide_parts_resize,
+            (TOP, M, D, E, F, S)
+        )
+        SPLIT_D = _like["route_wide_parts"].config["split d"]
+        _launches["route_wide"] = _Sized(
+            _like["route_wide"], _record, _route_wide_launch, _route_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_D)
+        )
+    else:
+        _launches["route"] = _Sized(
+            _like["route"], _record, _route_launch, _route_resize, (TOP, M, D, E, F, S)
+        )
     _launches["sort_expert"] = _Sized(
         _like["sort_expert"], _record, _sort_expert_launch, _sort_expert_resize,
         (TOP, M, D, E, F, S)
@@ -917,12 +1793,34 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         _like["expert_down"], _record, _expert_down_launch, _expert_down_resize,
         (TOP, M, D, E, F, S)
     )
-    _launches["shared_up"] = _Sized(
-        _like["shared_up"], _record, _shared_up_launch, _shared_up_resize, (TOP, M, D, E, F, S)
-    )
-    _launches["combine"] = _Sized(
-        _like["combine"], _record, _combine_launch, _combine_resize, (TOP, M, D, E, F, S)
-    )
+    if _shared_up_is_wide := "shared_up_wide_parts" in _like:
+        _launches["shared_up_wide_parts"] = _Sized(
+            _like["shared_up_wide_parts"], _record, _shared_up_wide_parts_launch,
+            _shared_up_wide_parts_resize, (TOP, M, D, E, F, S)
+        )
+        SPLIT_D_2 = _like["shared_up_wide_parts"].config["split d"]
+        _launches["shared_up_wide"] = _Sized(
+            _like["shared_up_wide"], _record, _shared_up_wide_launch, _shared_up_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_D_2)
+        )
+    else:
+        _launches["shared_up"] = _Sized(
+            _like["shared_up"], _record, _shared_up_launch, _shared_up_resize, (TOP, M, D, E, F, S)
+        )
+    if _combine_is_wide := "combine_wide_parts" in _like:
+        _launches["combine_wide_parts"] = _Sized(
+            _like["combine_wide_parts"], _record, _combine_wide_parts_launch,
+            _combine_wide_parts_resize, (TOP, M, D, E, F, S)
+        )
+        SPLIT_F = _like["combine_wide_parts"].config["split f"]
+        _launches["combine_wide"] = _Sized(
+            _like["combine_wide"], _record, _combine_wide_launch, _combine_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_F)
+        )
+    else:
+        _launches["combine"] = _Sized(
+            _like["combine"], _record, _combine_launch, _combine_resize, (TOP, M, D, E, F, S)
+        )
     _launches["combine_rest"] = _Sized(
         _like["combine_rest"], _record, _combine_rest_launch, _combine_rest_resize,
         (TOP, M, D, E, F, S)
@@ -956,8 +1854,27 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             expert = (_lend or _allocate)("expert", (M, TOP), torch.int32, _device, False)
             weight = (_lend or _allocate)("weight", (M, TOP), torch.float16, _device, False)
             shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
-            _launches["route"]((x, router, expert, weight), ())
-            _launches["shared_up"]((x, s_gate, s_up, shared), ())
+            if _route_is_wide:
+                route_wide_sum = (_lend or _allocate)(
+                    "route_wide_sum", (M, SPLIT_D, E), torch.float32, _device, False
+                )
+                _launches["route_wide_parts"]((x, router, route_wide_sum), ())
+                _launches["route_wide"]((expert, weight, route_wide_sum), ())
+            else:
+                _launches["route"]((x, router, expert, weight), ())
+            if _shared_up_is_wide:
+                shared_up_wide_sum = (_lend or _allocate)(
+                    "shared_up_wide_sum", (M, S, SPLIT_D_2), torch.float32, _device, False
+                )
+                shared_up_wide_sum_2 = (_lend or _allocate)(
+                    "shared_up_wide_sum_2", (M, S, SPLIT_D_2), torch.float32, _device, False
+                )
+                _launches["shared_up_wide_parts"](
+                    (x, s_gate, s_up, shared, shared_up_wide_sum, shared_up_wide_sum_2), ()
+                )
+                _launches["shared_up_wide"]((shared, shared_up_wide_sum, shared_up_wide_sum_2), ())
+            else:
+                _launches["shared_up"]((x, s_gate, s_up, shared), ())
             mixed = _moe_experts(
                 _aiter, w_down.aiter_packs[2].tensors, x=x, ids=expert, weights=weight, gain=1.0
             )
@@ -972,7 +1889,14 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
         expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
         expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
-        _launches["route"]((x, router, expert, weight), ())
+        if _route_is_wide:
+            route_wide_sum = (_lend or _allocate)(
+                "route_wide_sum", (M, SPLIT_D, E), torch.float32, _device, False
+            )
+            _launches["route_wide_parts"]((x, router, route_wide_sum), ())
+            _launches["route_wide"]((expert, weight, route_wide_sum), ())
+        else:
+            _launches["route"]((x, router, expert, weight), ())
         _launches["sort_expert"]((expert, expert_order, expert_starts, expert_counts), ())
         _launches["expert_up"](
             (x, w_gate, w_up, hidden, expert_order, expert_starts, expert_counts), ()
@@ -980,8 +1904,27 @@ def _prepare(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
         _launches["expert_down"](
             (w_down, weight, hidden, routed, expert_order, expert_starts, expert_counts), ()
         )
-        _launches["shared_up"]((x, s_gate, s_up, shared), ())
-        _launches["combine"]((s_down, y, routed, shared), ())
+        if _shared_up_is_wide:
+            shared_up_wide_sum = (_lend or _allocate)(
+                "shared_up_wide_sum", (M, S, SPLIT_D_2), torch.float32, _device, False
+            )
+            shared_up_wide_sum_2 = (_lend or _allocate)(
+                "shared_up_wide_sum_2", (M, S, SPLIT_D_2), torch.float32, _device, False
+            )
+            _launches["shared_up_wide_parts"](
+                (x, s_gate, s_up, shared, shared_up_wide_sum, shared_up_wide_sum_2), ()
+            )
+            _launches["shared_up_wide"]((shared, shared_up_wide_sum, shared_up_wide_sum_2), ())
+        else:
+            _launches["shared_up"]((x, s_gate, s_up, shared), ())
+        if _combine_is_wide:
+            combine_wide_sum = (_lend or _allocate)(
+                "combine_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
+            )
+            _launches["combine_wide_parts"]((s_down, shared, combine_wide_sum), ())
+            _launches["combine_wide"]((y, routed, combine_wide_sum), ())
+        else:
+            _launches["combine"]((s_down, y, routed, shared), ())
         return y
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1389,8 +2332,8 @@ def _bind(launch, shape, tensors):
         "num_stages": config["stages"],
         "enable_fp_fusion": True,
     }
-    if _has(launch.gpu, "overlap"):
-        options["launch_pdl"] = True
+    # Only a kernel that waits for the one before it may overlap that one.
+    options |= {"launch_pdl": True} if _has(launch.gpu, "overlap") else {}
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -1423,7 +2366,7 @@ def _bind(launch, shape, tensors):
         if usual and compiled:
             compiled[grid](*args)
             return _Launched(compiled, grid, args, learn)
-        binary = kernel[grid](*args, **options)
+        binary = _vetted(kernel, config).run(*args, grid=grid, warmup=False, **options)
         compiled = binary if usual else compiled
         return _Launched(binary, grid, args, learn)
 
@@ -1668,6 +2611,7 @@ class _Sized:
             self.like.config, self.like.variants = whole.config, None
         return launched
 
+
     def bind(self, tensors, scalars):
         """Launches, and leaves in `start` the quickest way to do so again."""
         like = self.like
@@ -1720,6 +2664,24 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, name):
+    return name in record and not isinstance(record[name], _Nearby)
+
+
+def _is_starved(record, name, launch):
+    """Whether a kernel was not tuned as it is, and more programs might pay for a second launch."""
+    few = launch.shape(launch.config).programs < 2 * launch.gpu.sms
+    return few and _estimate(launch) > 6 and not _is_recorded(record, name)
+
+
+def _is_quicker(wide, plain):
+    return sum(map(_estimate, wide)) < 0.9 * _estimate(plain)
 
 
 class _Layout(typing.NamedTuple):
@@ -1802,14 +2764,18 @@ _TABLES = {}
 
 
 def _table(tensors, base):
-    """Where each tensor of a list starts, counted from `base`, and the unit in bytes.
+    """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
+    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
+    make = _kept_table
+    return make(addresses, base, tensors[0].element_size(), tensors[0].device)
 
-    A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
+
+def _kept_table(addresses, base, item, device):
+    """A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
     A CUDA graph may outlive that, so it gets a table of its own.
     """
-    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
-    device, item, stream = tensors[0].device, tensors[0].element_size(), 0
-    if tensors[0].is_cuda:
+    stream = 0
+    if _is_cuda(device):
         stream = torch._C._cuda_getCurrentRawStream(device.index)
         if stream and torch.cuda.is_current_stream_capturing():
             return _new_table(addresses, base, item, device)
@@ -1969,6 +2935,34 @@ def _lend(lent, name, shape, dtype, device, zeroed):
     return tensor.detach().zero_() if zeroed else tensor
 
 
+def _spills(binary):
+    """Bytes of stack on NVIDIA, and registers on AMD."""
+    if "amdgcn" in binary.asm:
+        return sum(map(int, re.findall(r"\.vgpr_spill_count:\s+(\d+)", binary.asm["amdgcn"])))
+    # A cubin's attributes are a tag, a length, a symbol and a value. 0x11 is the frame's size.
+    frames = re.findall(rb"\x04\x11\x08\x00..\x00\x00(...)\x00", binary.asm["cubin"], re.DOTALL)
+    return sum(int.from_bytes(frame, "little") for frame in frames)
+
+
+class _Vetted:
+    """Stands in for a kernel at its first launch, which it compiles before it runs anything."""
+
+    def __init__(self, kernel, guess):
+        self.kernel, self.guess = kernel, guess
+
+    def run(self, *args, **options):
+        self.guess.spills = _spills(self.kernel.run(*args, **options | {"warmup": True}))
+        if self.guess.spills:
+            raise triton.OutOfResources(self.guess.spills, 0, "spilled registers")
+        return self.kernel.run(*args, **options)
+
+
+def _vetted(kernel, config):
+    if isinstance(config, _Guess) and config.spills != 0 and not triton.knobs.runtime.interpret:
+        return _Vetted(kernel, config)
+    return kernel
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -1976,7 +2970,6 @@ class _Tile(typing.NamedTuple):
     most: int
     wide: bool = False  # memory runs along it
     least_16: int = 0  # Triton 3.6 miscompiles a narrower one for Hopper, in a 16-bit product
-    reread: bool = False  # it is read more than once, unless one tile covers it
 
     @property
     def largest(self):
@@ -2011,90 +3004,190 @@ def _halve(config, tiles, knobs):
     return bool(knobs)
 
 
-def _heuristic(gpu, tiles, shape, config, free, fill):
-    """Finds the largest `free` tiles that fit in registers and give every multiprocessor work."""
-    grid, loops = ([k for k in free if tiles[k].role == role] for role in ("grid", "loop"))
-    narrow = _is_narrow(shape(config))
-    room = 12288 if not narrow else 16384 if "fp8" in shape(config).modes else 32768
-    while shape(config).held > room and _halve(config, tiles, grid or free):
-        pass
-    # A loop along memory is best taken in few steps, so the other tiles give way to it.
-    along = any(tiles[k].wide for k in loops)
-    first = [k for k in free if not (along and tiles[k].wide)]
-    once = [k for k in loops if tiles[k].reread]
-    if once and all(config[k] >= (tiles[k].extent or 0) for k in once):  # it is read only once
-        others, trial = [k for k in free if k not in once], dict(config)
-        while shape(trial).plain > 4096 and _halve(trial, tiles, others):
-            pass
-        if shape(trial).plain <= 32768:
-            config |= trial
-            config.setdefault("warps", min(max(shape(trial).plain // 1024, 4), 16))
-            first = free = others
-    while shape(config).plain > (4096 if grid and not along else 8192) and (
-        _halve(config, tiles, first) or _halve(config, tiles, free)
-    ):
-        pass
-    if fill:
-        knob, work = fill
-        programs = max(shape(config).programs, 1)
-        wanted = gpu.sms * (1.5 if shape(config).held else 4)
-        count = _power_of_two(math.ceil(wanted / programs))
-        if work is not None:  # a part is worth its merge only if it has a few tiles to walk
-            tiles_in_all = work // config[knob.replace("split", "tile", 1)]
-            count = min(count, _power_of_two(tiles_in_all))
-            count //= 2 if count > 1 and tiles_in_all < 8 * count * programs else 1
-        config[knob] = count
-    while shape(config).programs * 2 <= gpu.sms and _halve(config, tiles, grid):
-        pass
-    for knob in loops if shape(config).held else ():
-        # Each step of a loop of dots should load some 32 KB.
-        while shape(config).staged > 40960 and not narrow and _halve(config, tiles, [knob]):
-            pass
-        while shape(config).staged <= 16384 and config[knob] < min(tiles[knob].extent or 0, 256):
-            now, grown = shape(config), shape(config | {knob: config[knob] * 2})
-            if grown.held > now.held or grown.plain > max(now.plain, 8192):
-                break
-            config[knob] *= 2
+class _Nearby(dict[str, typing.Any]):
+    """A config that was measured at other sizes. It is used only if the model agrees."""
 
 
-def _is_narrow(shape):
-    """Whether every product goes straight from shared memory to the matrix units."""
-    return all(mode in ("f16", "bf16", "fp8", "i8") for mode in shape.modes)
+class _Guess(dict[str, typing.Any]):
+    """A config that the model chose. Its first launch sets `spills`, and refuses it for any."""
+
+    spills: int | None = None
+    microseconds = 0.0
 
 
-def _configs(gpu, tiles, shape, defaults, pins, fill=None):
-    """The config of choice, then ever smaller ones, less those that cannot fit."""
-    config = defaults | ({"stages": 2} if _has(gpu, "two_stages") else {})
-    config |= (
-        {knob: tile.largest for knob, tile in tiles.items()} | ({fill[0]: 1} if fill else {}) | pins
-    )
+class _Search:
+    """Walks downhill in the model's estimate of the time, over the knobs that are not pinned."""
+
+    def __init__(self, gpu, tiles, shape, work, knobs):
+        self.gpu, self.tiles, self.shape, self.work, self.knobs = gpu, tiles, shape, work, knobs
+        self.room = math.inf  # for the pressure on registers: less, once a config has spilled
+        # The model was not fitted to larger tiles, but for those that spare a second reading.
+        self.plain = 65536 if any(tile.most > 8192 for tile in tiles.values()) else 8192
+        self.times = {}
+
+    def time(self, config):
+        key = self.room, *config.values()
+        if key not in self.times:
+            shape, work = self.shape(config), self.work(config)
+            registers, shared = _needs(self.gpu, shape, work, config)
+            time = _microseconds(self.gpu, work, config, registers, shared)
+            # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
+            time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
+            time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
+            excess = max(
+                shared / self.gpu.shared,
+                _pressure(registers, config) / self.room,
+                shape.plain / self.plain,
+            )
+            time *= 100 * excess if excess > 1 else 1
+            self.times[key] = time * (1 if _legal(self.gpu, shape, config) == config else 1000)
+        return self.times[key]
+
+    def step(self, config, knob, up):
+        """Stages and switches go by one, and the rest by a factor of two."""
+        if knob not in self.knobs:
+            return config
+        (least, most), now = self.knobs[knob], config[knob]
+        if knob in ("stages", "tma", "persistent"):
+            return config | {knob: min(max(now + (1 if up else -1), least), most)}
+        return config | {knob: min(max(now * 2 if up else now // 2, least), most)}
+
+    def descend(self, config):
+        """Tries one knob at a time, and when none helps, a tile together with another knob."""
+        moves = [(knob, up) for knob in self.knobs for up in (False, True)]
+        while True:
+            best = config
+            for knob, up in moves:
+                while self.time(moved := self.step(best, knob, up)) < self.time(best):
+                    best = moved
+            if best is config:
+                pairs = (
+                    self.step(self.step(config, tile, up), knob, other)
+                    for tile, up in moves
+                    for knob, other in moves
+                    if tile in self.tiles and knob not in (tile, "tma", "persistent")
+                )
+                best = min([config, *pairs], key=self.time)
+            if best is config:
+                return config
+            config = best
+
+
+def _legal(gpu, shape, config):
+    # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
+    room = (rows // 16 * max(columns // 16, 1) for rows, columns in shape.dots if rows >= 64)
+    config = config | {"warps": min([config["warps"], *room])}
+    if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in shape.dots):
+        config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
+    return config
+
+
+def _ranges(gpu, tiles, shape, waits, fill):
+    """The least and the most of each knob that the model may set."""
+    knobs = {}
+    for knob, tile in tiles.items():
+        most = max(tile.most, 256) if tile.role == "loop" else tile.most
+        most = tile._replace(most=most).largest
+        least = max(tile.least, 16 if tile.wide or shape.dots and not waits else 0)
+        if tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
+            least = most = min(most, max(least, 64))
+        most = max(most, tile.least)
+        knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
+    if fill and fill[0] != "programs":
+        knobs[fill[0]] = 1, 1024
+    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    if shape.staged and not _has(gpu, "two_stages"):
+        knobs["stages"] = 2, 5
+    return knobs
+
+
+def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fill=None):
+    """The config of choice, then others for a launch that finds it to spill or not to fit."""
+    nearby = isinstance(recorded, _Nearby)
+    pins = {k: x for k, x in recorded.items() if not nearby or k.startswith("precision")} | pins
+    config = defaults | {"stages": 2 if _has(gpu, "two_stages") else 3, "warps": 4}
+    config |= {knob: 0 for knob in ("tma", "persistent") if knob in config}
+    config |= {knob: tile.largest for knob, tile in tiles.items()}
+    config |= ({fill[0]: 1} if fill else {}) | pins
     if any("16" in mode for mode in shape(config).modes):
         tiles = {knob: t._replace(least=max(t.least, t.least_16)) for knob, t in tiles.items()}
-        config |= {knob: max(config[knob], tile.least) for knob, tile in tiles.items()}
-    if config.get("tma") == "if padded":  # the copy engine pads a tile for nothing
-        config["tma"] = int(
-            any(t.role == "whole" and t.extent != t.largest for t in tiles.values())
-        )
-    free = [knob for knob in tiles if knob not in pins]
-    _heuristic(gpu, tiles, shape, config, free, fill if fill and fill[0] not in pins else None)
-    needs = shape(config)
-    config.setdefault("warps", 8 if needs.held > 16384 or needs.plain > 4096 else 4)
-    loops = [knob for knob in tiles if tiles[knob].role == "loop"]
-    trusted = "stages" in pins  # it was asked for or measured, so try it whatever the estimate
+    floors = {knob: tile.least for knob, tile in tiles.items()}
+    config |= {knob: max(config[knob], least) for knob, least in floors.items()}
+    knobs = _ranges(gpu, tiles, shape(config), any(x.waits for x in work(config).phases), fill)
+    exact = recorded and not nearby
+    if _has(gpu, "overlap") and not exact:
+        knobs |= dict.fromkeys(switches, (0, 1))
+    knobs = {knob: ends for knob, ends in knobs.items() if knob not in pins}
+    config |= {knob: least for knob, (least, most) in knobs.items() if least == most}
+    knobs = {knob: (least, most) for knob, (least, most) in knobs.items() if least < most}
+    if fill and fill[0] == "programs" and "programs" not in pins:
+        wanted = gpu.sms * (1.5 if shape(config).held else 4)
+        config["programs"] = _power_of_two(math.ceil(wanted / max(shape(config).programs, 1)))
+    search = _Search(gpu, tiles, shape, work, knobs)
+    chosen = _best(search, config)
+    if nearby:
+        theirs = chosen | recorded | pins
+        theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
+        if search.time(theirs) <= search.time(chosen) * 1.05:
+            chosen = theirs
+    if knobs.keys() & {"warps", *tiles} and not exact:
+        chosen = yield from _unspilled(search, chosen)
+    yield from _smaller(search, chosen)
+
+
+def _best(search, config):
+    """The better of two descents: from large tiles with many warps, and from small ones."""
+    ends, free = [], [knob for knob in search.tiles if knob in search.knobs]
+    for warps, held in (8, 32768), (4, 8192):
+        start = config | {
+            k: warps if k == "warps" else 1 for k in ("warps", "tma") if k in search.knobs
+        }
+        while (shape := search.shape(start)).held > held or shape.plain > held // 2:
+            first = [k for k in free if not (warps > 4 and search.tiles[k].most > 8192)]
+            if not (_halve(start, search.tiles, first) or _halve(start, search.tiles, free)):
+                break
+        ends.append(search.descend(start))
+    return min(ends, key=search.time)
+
+
+def _unspilled(search, config):
+    """Offers configs with ever fewer registers. If none is taken, returns the best of the rest."""
+    search.knobs = {k: x for k, x in search.knobs.items() if not k.startswith("split")}
+    first = config
+    for _ in range(4):
+        shape = search.shape(config)
+        guess = _Guess(_legal(search.gpu, shape, config))
+        guess.microseconds = search.time(config)
+        yield guess
+        if not guess.spills:  # it did not fit
+            return _reduced(search.tiles, config)
+        registers, _ = _needs(search.gpu, shape, search.work(config), config)
+        search.room = 0.85 * _pressure(registers, config)
+        config, before = search.descend(config), config
+        if config == before:
+            break
+    return first
+
+
+def _reduced(tiles, config):
+    """With less shared memory: fewer stages first, then smaller tiles."""
+    smaller, loops = dict(config), [knob for knob in tiles if tiles[knob].role == "loop"]
+    if config["stages"] > 2:
+        smaller["stages"] -= 1
+    elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
+        smaller["stages"] = 1
+    return smaller
+
+
+def _smaller(search, config):
+    """This config whatever the estimate, then ever smaller ones, less those that cannot fit."""
+    trusted = True
     while True:
-        needs = shape(config)
-        # Triton 3.6 miscompiles for Hopper a product that leaves under 16 columns to four warps.
-        room = (rows // 16 * max(columns // 16, 1) for rows, columns in needs.dots if rows >= 64)
-        config["warps"] = min([config["warps"], *room])
-        if _has(gpu, "no_narrow_pipeline") and any(columns < 16 for _, columns in needs.dots):
-            config["stages"] = 1  # or Triton 3.6 crashes, in pipelining a product so narrow
-        smaller = dict(config)
-        if config["stages"] > 2:
-            smaller["stages"] -= 1
-        elif not _halve(smaller, tiles, loops) and not _halve(smaller, tiles, tiles):
-            smaller["stages"] = 1
-        buffers = config["stages"] - (not _is_narrow(needs))
-        if trusted or smaller == config or needs.staged * buffers + needs.shared <= gpu.shared:
+        shape = search.shape(config)
+        config = _legal(search.gpu, shape, config)
+        smaller = _reduced(search.tiles, config)
+        shared = _needs(search.gpu, shape, search.work(config), config)[1]
+        if trusted or smaller == config or shared <= search.gpu.shared:
             yield config
         if smaller == config:
             return
@@ -2113,7 +3206,150 @@ def _tuned(gpu, fixed, dynamic):
         near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
         if arch == gpu.arch and their_fixed == fixed and near:
             found.append(((name != gpu.name, sum(abs(math.log(r)) for r in ratios)), configs))
-    return min(found, key=lambda entry: entry[0])[1] if found else {}
+    (_, distance), configs = min(found, key=lambda entry: entry[0], default=((0, 0), {}))
+    return {name: _Nearby(config) for name, config in configs.items()} if distance else configs
+
+
+class _Phase(typing.NamedTuple):
+    """What a program does in each turn of a loop, or outside its loops."""
+
+    turns: int
+    loaded: int = 0  # bytes
+    stored: int = 0
+    operations: int = 0  # on elements
+    folds: int = 0  # reductions across threads
+    folded: int = 0  # the elements of their results
+    dots: tuple[tuple[int, int, int, str], ...] = ()  # rows, columns, depth and mode
+    waits: bool = False  # for the turn before
+
+
+class _Work(typing.NamedTuple):
+    programs: int
+    size: int  # the bytes of the kernel's tensors
+    run: int  # the bytes that lie together in a tile
+    phases: tuple[_Phase, ...]
+
+
+# The time of a product, over that of a 16-bit one.
+_PASSES = {"fp8": 0.5, "i8": 0.5, "tf32": 2.0, "bf16x3": 3.0, "tf32x3": 6.0, "ieee": 16.0}
+
+
+# Fitted to an H100 by `python -m benchmarks.model.fit`. Times are in microseconds.
+_FIT = {
+    "partials": 1.95e-07, "recurrent": 8.01e-07, "wide_product": 0.646, "crowded": 1.62,
+    "registers": 23.9, "held": 1.03, "plain": 0.014, "addresses": 0.109,
+    "values": 0.0986, "left": 0.87, "right": 1.26, "widened": 0.0964,
+    "moved": 0.201, "folded": 0.000166, "blend": 1.53, "launch": 1.85,
+    "merge": 0.546, "program": 0.0315, "descriptors": 0.249, "memory": 2.69e-07,
+    "cache": 5.37e-08, "port": 5.09e-06, "short_run": 8.67, "product": 1.06e-07,
+    "few_rows": 26.3, "few_columns": 88, "small_product": 2.82, "lone_group": 0.0113,
+    "operation": 2.3e-06, "address": 1.4e-06, "conversion": 7.5e-05, "few_warps": 8.09,
+    "fold": 0.00264, "fold_warp": 0.00229, "latency": 0.277, "staged": 0.557,
+    "turn": 0.00203, "wait": 0.155, "spill": 1.15, "two_stages": 0.276,
+    "overlap": 0.101, "store": 2.96,
+}
+
+
+def _passes(mode):
+    return _PASSES.get(mode.removesuffix("_native"), 1)
+
+
+def _needs(gpu, shape, work, config):
+    """The registers of a thread, and the bytes of shared memory of a program."""
+    fit, warps = _FIT, config["warps"]
+    words, small = fit["held"] * shape.held + fit["plain"] * shape.plain, False
+    operands = busiest = moved = 0.0  # the operands that are converted in registers
+    for phase in work.phases:
+        busiest, moved = max(busiest, phase.operations), max(moved, phase.loaded + phase.stored)
+        for rows, columns, depth, mode in phase.dots:
+            small = small or rows < 64
+            if _passes(mode) > 1:
+                operands += (fit["left"] * rows + fit["right"] * columns) * depth
+            elif mode != "fp8" and "fp8" in shape.modes:
+                operands += fit["widened"] * rows * depth * warps**0.5
+    words += operands + (fit["values"] * busiest if shape.dots else fit["moved"] * moved)
+    words += fit["addresses"] * shape.staged * (not config.get("tma"))
+    # A product that goes through registers frees its stage early.
+    shared = shape.staged * max(config["stages"] - bool(operands or small), 1) + shape.shared
+    if shape.staged and len(shape.dots) > 1 and not work.phases[0].dots:
+        shared += work.phases[0].loaded  # an operand stays through the loop
+    return fit["registers"] + words / (warps * _target(gpu.arch).warp), shared
+
+
+def _pressure(registers, config):
+    """The share of a thread's registers that its tiles take."""
+    return float(max(registers - _FIT["registers"], 0.01) / min(255, 2048 // config["warps"]))
+
+
+def _turn(gpu, phase, config, run):
+    """The time of one turn alone, and what it takes of the matrix units, the cores and the port."""
+    fit, warps, matrix = _FIT, config["warps"], 0.0
+    cores = fit["operation"] * phase.operations
+    cores += (fit["fold_warp"] * phase.folds + fit["folded"] * phase.folded) * warps
+    copied = config.get("tma") and phase.dots and phase.turns > 4
+    cores += fit["address"] * phase.loaded * (not copied)
+    for rows, columns, depth, mode in phase.dots:
+        passes = _passes(mode)
+        # Each group of four warps takes 64 rows, and reads its own operands.
+        width = columns * min(1, rows / (16 * warps))
+        slowness = math.hypot(1, fit["few_columns"] / width) + fit["few_rows"] / rows
+        slowness *= fit["small_product"] if rows < 64 or warps < 4 else 1
+        slowness *= fit["wide_product"] if passes > 1 else 1 + 128 / depth**2
+        matrix += fit["product"] * rows * columns * depth * passes * slowness
+        cores += fit["conversion"] * columns * depth * (passes > 1)
+    if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
+        chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        matrix *= 1 + fit["crowded"] * (chained or passes > 1)
+    matrix /= _target(gpu.arch).pace[1]
+    port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run
+    own = matrix * (1 + fit["lone_group"] * 4 / warps) + cores * (1 + fit["few_warps"] / warps)
+    own += (
+        fit["turn"]
+        + fit["fold"] * phase.folds
+        + (fit["wait"] + fit["recurrent"] * phase.operations) * phase.waits
+    )
+    if phase.dots and phase.turns > 1 and config["stages"] > 1:  # its loads run ahead
+        ahead = (fit["staged"] + port) / (config["stages"] - 1)
+        alone = math.hypot(own, ahead) + fit["two_stages"] * ahead * (config["stages"] == 2)
+    else:
+        alone = own + port + fit["latency"] * bool(phase.loaded)
+    return alone, matrix, cores, port
+
+
+def _slowest(*times, power=4):
+    """Of things that overlap, though never perfectly."""
+    return float(sum([time**power for time in times]) ** (1 / power))
+
+
+def _microseconds(gpu, work, config, registers, shared):
+    """Programs run in waves, as many on a multiprocessor as it has room for."""
+    fit, target, run = _FIT, _target(gpu.arch), 1 + _FIT["short_run"] / max(work.run, 1)
+    alone, matrix, cores, port, moved = 0.0, 0.0, fit["program"], 0.0, 0
+    turning = config.get("persistent") and work.programs > gpu.sms
+    for phase in work.phases:
+        turns, times = max(phase.turns, 0), _turn(gpu, phase, config, run)
+        hidden = turning and not phase.dots  # behind the next tile's loads
+        alone += turns * times[0] * (fit["overlap"] if hidden else 1)
+        matrix, cores = matrix + turns * times[1], cores + turns * times[2]
+        port, moved = port + turns * times[3], moved + turns * (phase.loaded + phase.stored)
+    most = min(255, 2048 // config["warps"])
+    room = min(2048 / min(registers, most), 64) // config["warps"]
+    together = config.get("persistent") or max(min(room, gpu.shared // (shared + 1), 32), 1)
+    each = -(-work.programs // gpu.sms)
+    waves, rest = each // together, each % together
+    shares = _slowest(matrix, cores, port)
+    chip = waves * _slowest(alone, together * shares) + bool(rest) * _slowest(alone, rest * shares)
+    chip *= 1 + fit["spill"] * max(registers / most - 1, 0)
+    # What is read twice comes from memory again, if all the programs at work overflow the cache.
+    crowd = (moved * min(work.programs, together * gpu.sms) / 9e7) ** 4
+    moved *= work.programs
+    missed = min(work.size, moved) + (not matrix) * max(moved - work.size, 0) * crowd / (1 + crowd)
+    scale = 132 / gpu.sms / target.pace[0] * run
+    memory = fit["memory"] * missed * scale
+    time = fit["launch"] + _slowest(chip, memory, fit["cache"] * moved * scale, power=fit["blend"])
+    if any(knob.startswith("split") and count > 1 for knob, count in config.items()):
+        time += fit["merge"] + fit["partials"] * work.programs * work.phases[0].stored
+    return time + (fit["descriptors"] if config.get("tma") else 0)
 
 
 class _Gpu(typing.NamedTuple):
@@ -2340,41 +3576,46 @@ class _Target(typing.NamedTuple):
     warp: int
     fp8: torch.dtype | None  # the flavour that it computes in
     traits: tuple[str, ...]
+    pace: tuple[float, float]  # a multiprocessor's bytes and flops, over those of an H100's
 
 
 _TARGETS = {
-    "sm80": _Target("nvidia", 80, 166912, 32, None, ("tf32", "tf32x3")),
-    "sm86": _Target("nvidia", 86, 101376, 32, None, ("tf32", "tf32x3")),
-    "sm89": _Target("nvidia", 89, 101376, 32, torch.float8_e4m3fn, ("tf32", "tf32x3")),
+    "sm80": _Target("nvidia", 80, 166912, 32, None, ("tf32", "tf32x3"), (0.74, 0.39)),
+    "sm86": _Target("nvidia", 86, 101376, 32, None, ("tf32", "tf32x3"), (0.44, 0.25)),
+    "sm89": _Target(
+        "nvidia", 89, 101376, 32, torch.float8_e4m3fn, ("tf32", "tf32x3"), (0.31, 0.17)
+    ),
     "sm90": _Target(
         "nvidia", 90, 232448, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "slow_fp8_transpose")
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "slow_fp8_transpose"), (1, 1)
     ),
     "sm100": _Target(
         "nvidia", 100, 232448, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma"), (2.1, 2.0)
     ),
     "sm120": _Target(
         "nvidia", 120, 101376, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma")
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma"), (0.42, 0.16)
     ),
     "gfx90a": _Target(
         "amd", 2314, 65536, 64, None,
-        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit"), (0.62, 0.23)
     ),
     "gfx942": _Target(
         "amd", 2370, 65536, 64, torch.float8_e4m3fnuz,
-        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit", "tf32")
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit", "tf32"), (0.69, 0.57)
     ),
     "gfx950": _Target(
         "amd", 2384, 163840, 64, torch.float8_e4m3fn,
-        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit"), (1.2, 1.3)
     ),
     "cpu": _Target(
         "generic", 0, 1048576, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "tma", "slow_fp8_transpose")
+        ("tf32", "tf32x3", "tma", "slow_fp8_transpose"), (1, 1)
     ),
-    "other": _Target("generic", 0, 65536, 32, torch.float8_e4m3fn, ("tf32", "tf32x3", "tma")),
+    "other": _Target(
+        "generic", 0, 65536, 32, torch.float8_e4m3fn, ("tf32", "tf32x3", "tma"), (1, 1)
+    ),
 }
 
 

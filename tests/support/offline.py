@@ -7,10 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from unittest import mock
 
-import torch
-
 from codegen.harness import modules
-from codegen.harness.inputs import torch_dtype
 from codegen.harness.offline import compile_job
 from codegen.harness.warm import Job
 from codegen.ir.targets import TARGETS
@@ -23,17 +20,10 @@ def job_for(build, backend, bench=-1):
 def planned(job, arch):
     """Each kernel's launch, with its first choice of config. Nothing is compiled."""
     target = TARGETS[arch]
-
-    def tensor(shape, name):
-        dtype = (
-            getattr(torch, target.fp8) if name == "fp8" else torch_dtype(name, torch.device("cpu"))
-        )
-        return torch.empty(shape, dtype=dtype, device="meta")
-
     controls = modules.controls(modules.load(job.text))
     with controls.using(gpu=(target.name, target.arch, target.sms, target.shared)):
         given = (job.arguments[at] for at in job.selecting)
-        return controls.launches(*(tensor(*x) if isinstance(x, tuple) else x for x in given))
+        return job.launches(controls, target.fp8)
 
 
 @cache

@@ -30,23 +30,32 @@ def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict
     names.fresh(safe(op.name))  # Helion mistakes a local of this name for the global
     made = [
         *op.tensors[len(written.tensors) :],
-        *(c for k in plan.kernels for c in k.copies.values()),
+        *(tensor for k in plan.kernels if k.wide for tensor in k.wide.tensors),
+        *(c for k in plan.every_form for c in k.copies.values()),
         *(x.check.report for x in plan.checks),
     ]
     for name in dict.fromkeys(tensor.name for tensor in made):
         names.declare(name)
-    shared = {k.parts: names.fresh(constant_name(k.parts)) for k in plan.kernels if k.parts}
+    shared = {k.parts: names.fresh(constant_name(k.parts)) for k in plan.every_form if k.parts}
 
     def launch_of(kernel: KernelPlan) -> Launch:
         symbols = Symbols(plan, kernel, names, shared)
         return describe_launch(kernel, PRINTERS[backend](kernel, symbols).source(), symbols)
 
+    host = Symbols(plan, plan.kernels[0], names, shared)
+
     launches = []
     for kernel in plan.kernels:
         mine = [x for x in plan.checks if x.before == kernel.kernel.name]
         checks = [describe_check(x.check, launch_of(x.planned), Host(names)) for x in mine]
-        launches.append(replace(launch_of(kernel), checks=checks))
-    host = Symbols(plan, plan.kernels[0], names, shared)
+        launch = replace(launch_of(kernel), checks=checks)
+        if wide := kernel.wide:
+            others = list(map(launch_of, wide.kernels))
+            launch = replace(
+                launch, wide=others, scratch=[_allocation(t, host) for t in wide.tensors]
+            )
+        launches.append(launch)
+    every_form = [x for launch in launches for x in (launch, *launch.wide)]
     return {
         "op": describe(written, names),
         "launches": launches,
@@ -55,7 +64,7 @@ def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict
         "makes_fp8": any(t.type.name == "fp8" for t in op.tensors if t.role in ("out", "tmp")),
         "modes": reachable_modes(plan),
         "has_lists": any(tensor.listed for tensor in op.inputs),
-        "tuning": _tuning(op, host, launches, [x for x in entries if x.backend == backend]),
+        "tuning": _tuning(op, host, every_form, [x for x in entries if x.backend == backend]),
     }
 
 

@@ -58,6 +58,8 @@ class Launch:
     shares: tuple[str, str] | None  # the variable that later kernels read a split count from
     checks: list[Checker["Launch"]] = field(default_factory=list)  # of bounds, to run before it
     spared: dict[str, str] = field(default_factory=dict)  # a copy, and when it is not needed
+    wide: list["Launch"] = field(default_factory=list)  # in its place, if it has too few programs
+    scratch: list[tuple[object, ...]] = field(default_factory=list)  # for those
 
 
 def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launch:

@@ -28,7 +28,9 @@ class Symbols(Host):
         self.scope = names.child()
         self.tensors = [*plan.op.tensors, *kernel.copies.values()]
         self.tensors += dict.fromkeys(x.check.report for x in plan.checks)
-        self.in_sequence = len(plan.kernels) > 1
+        wide = [k.wide for k in plan.kernels if k.wide and any(kernel is x for x in k.wide.kernels)]
+        self.tensors += (tensor for form in wide for tensor in form.tensors)
+        self.in_sequence = len(plan.kernels) > 1 or bool(wide)
         self._positive = positive_sizes(counter.index for counter in kernel.program.grid)
         self.uses_fp8 = may_use_fp8(plan)
         self.configs: dict[Setting, str] = dict(shared)
@@ -136,7 +138,7 @@ def constant_name(setting: Setting) -> str:
 def reachable_modes(plan: Plan) -> set[str]:
     """Every mode that some call may multiply in, whatever its types, config and GPU."""
     found: set[str] = set()
-    for kernel in (*plan.kernels, *(x.planned for x in plan.checks)):
+    for kernel in (*plan.every_form, *(x.planned for x in plan.checks)):
         for mode in kernel.modes.values():
             found |= {default for _, default in mode.defaults}
             found |= set(kernel.precisions.get(mode.precision or "", ()))

@@ -103,6 +103,7 @@ FEATURES = {
     "a list of tensors": lambda t: any(x.listed for x in t.build.op.inputs),
     "strides": lambda t: t.case.strided,
     "a split": lambda t: any(plan.part for plan in t.build.plan.kernels),
+    "a wide form": lambda t: t.wide,
     "an online softmax": lambda t: any(
         isinstance(x, Weight) for plan in t.build.plan.kernels for x in nodes(*roots(plan.kernel))
     ),

@@ -5,6 +5,7 @@ import random
 import re
 import sys
 import traceback
+from contextlib import nullcontext
 from functools import cached_property
 from unittest import mock
 
@@ -56,15 +57,27 @@ class Trial:
         arrays = (call.after[x.name] for call in self.calls for x in call.results)
         return {value for array in arrays for value in array.elements.values()}
 
+    @property
+    def wide(self):
+        """For half the cases, configs that pick the wide forms, which small sizes never would."""
+        forms = [x.wide for x in self.build.plan.kernels if x.wide and self.case.data % 2]
+        return {
+            x.kernel.name: {x.parts.knob.key: 1 << self.case.data % 3} if x.parts else {}
+            for form in forms
+            for x in form.kernels
+        }
+
     def check(self, backend):
         """Raises unless the back end gives the interpreter's results. Returns its module."""
         name = "reference.py" if backend == "reference" else f"{backend}_kernel.py"
         module = load(self.build.files[name])
         if self.case.small_blocks:
             module._BLOCK = 64
+        wide = backend != "reference" and self.wide
         try:
-            for call in self.calls:
-                call.check(modules.entry(module, self.build.op.name), backend)
+            with modules.controls(module).using(configs=wide) if wide else nullcontext():
+                for call in self.calls:
+                    call.check(modules.entry(module, self.build.op.name), backend)
         finally:
             del sys.modules[module.__name__]
         return module

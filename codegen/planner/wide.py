@@ -1,0 +1,75 @@
+"""Plans a second form of a kernel, for calls at which its grid cannot fill the GPU."""
+
+import math
+from dataclasses import replace
+
+from codegen.ir.derived import Dot, drivers, label
+from codegen.ir.maths import Expr, For, Index, Kernel, Over, Reduce, Scan
+from codegen.ir.op import Op
+from codegen.ir.typical import typical_extent
+from codegen.ir.walk import find, map_kernel, rewriter, roots
+from codegen.passes.spread import spread, spreadable
+from codegen.planner.kernels import plan_kernels
+from codegen.planner.plans import KernelPlan, Plan, Wide
+
+_SHORT = 512  # an axis that is no longer at the bench sizes is not worth sharing out
+
+
+def widen(written: Op, plan: Plan) -> Plan:
+    op, names = plan.op, [kernel.kernel.name for kernel in plan.kernels]
+    kernels = dict(zip(names, plan.kernels, strict=True))
+    for kernel in (kernel for kernel in written.kernels if _is_open(written, kernel)):
+        if found := _wider(written, kernel, kernels[kernel.name]):
+            name = f"{kernel.name}_wide"
+            while any(other.startswith(name) for other in names):
+                name += "r"
+            comment = f"`{kernel.name}` with more programs, for calls at which it has too few."
+            wider = replace(found[0], name=name, comment=comment)
+            made = plan_kernels(replace(op, kernels=(wider,)))
+            if made.kernels[0].part or wider.parallel != kernel.parallel:
+                planned = tuple(planned.launched_whole for planned in made.kernels)
+                wide = Wide(planned, made.op.tensors[len(op.tensors) :], found[1])
+                kernels[kernel.name] = replace(kernels[kernel.name], wide=wide)
+                op, names = made.op, [*names, name]
+    return replace(plan, kernels=tuple(kernels.values()))
+
+
+def _is_open(op: Op, kernel: Kernel) -> bool:
+    """Whether the spec leaves it to the planner, and its grid is known at the call."""
+    return (
+        all(line.kernel != kernel.name for line in op.schedules)
+        and not any(index.split for index in find(Index, *roots(kernel)))
+        and not any(isinstance(statement, For) for statement in kernel.body)
+        and all(index.fixed for index in kernel.parallel)
+        and not kernel.positions
+    )
+
+
+def _wider(op: Op, kernel: Kernel, planned: KernelPlan) -> tuple[Kernel, tuple[str, ...]] | None:
+    """With its long axes in the grid, or else the longest split. Also the labels of those."""
+
+    def extent(axis: Index) -> float:
+        return typical_extent(op, axis) or math.inf
+
+    looped = (x.index for x in planned.layout.placements.values() if x.kind == "looped")
+    long = {label(i): extent(i) for i in looped if extent(i) > _SHORT and not drivers(i)}
+    if axes := [axis for axis in spreadable(kernel) if label(axis) in long]:
+        return spread(kernel, axes), tuple(map(label, axes))
+    reductions = find(Over, *roots(planned.kernel))
+    reduced = {label(node.axis) for node in reductions} & long.keys()
+    # A result along another long reduction would be stored whole, as a product's scores would.
+    inner = {
+        label(node.axis)
+        for node in reductions
+        if isinstance(node, Scan)
+        or isinstance(node, Reduce | Dot)
+        and reduced.intersection(map(label, node.free))
+    }
+    name = max(sorted(reduced - inner), key=long.__getitem__, default=None)
+
+    def split(node: Expr) -> Expr:
+        if isinstance(node, Index) and node.role == "axis" and label(node) == name:
+            return replace(node, by=node.by or "auto", split="auto")
+        return node
+
+    return (map_kernel(kernel, rewriter(split)), (name,)) if name else None

@@ -22,7 +22,6 @@ def planned(job, arch):
     target = TARGETS[arch]
     controls = modules.controls(modules.load(job.text))
     with controls.using(gpu=(target.name, target.arch, target.sms, target.shared)):
-        given = (job.arguments[at] for at in job.selecting)
         return job.launches(controls, target.fp8)
 
 

@@ -6,6 +6,7 @@ from codegen.frontend import syntax
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
 from codegen.ir import build
+from codegen.ir.algebra import same_range
 from codegen.ir.maths import Expr, Index, Number
 from codegen.ir.operators import AXIS_FUNCTIONS, FUNCTIONS
 from codegen.ir.ranges import is_data, wrapped
@@ -17,20 +18,52 @@ CALLABLE = frozenset([*FUNCTIONS, *AXIS_FUNCTIONS, *TYPES, "given"])
 
 def usage(name: str) -> str:
     """How one of AXIS_FUNCTIONS is called."""
-    return f"{name}(d: x[d]{', rank' * (AXIS_FUNCTIONS[name].arguments - 1)})"
+    function = AXIS_FUNCTIONS[name]
+    return f"{name}({', '.join(function.axes)}: {', '.join(function.arguments)})"
 
 
-def over_axis(call: syntax.Call, axis: Index, args: list[Expr], context: Context) -> Expr | None:
-    """One of AXIS_FUNCTIONS, over one axis."""
-    op, body = call.name.text, args[0]
-    if AXIS_FUNCTIONS[op].kind == "scan":
-        return build.scan(op, axis, body)
-    if AXIS_FUNCTIONS[op].kind == "rank":
-        return _ranked(call, axis, args, context)
-    precision = context.precision if op == "sum" else None
-    if precision:
-        context.sums.add(precision)
-    return build.reduce(op, axis, body, precision)
+def over_axes(
+    call: syntax.Call, axes: list[Index], args: list[Expr], context: Context
+) -> Expr | None:
+    """One of AXIS_FUNCTIONS, with as many axes and arguments as it takes."""
+    op, axis = call.name.text, axes[0]
+    match AXIS_FUNCTIONS[op].kind:
+        case "scan":
+            return build.scan(op, axis, *args)
+        case "rank":
+            return _ranked(call, axis, args, context)
+        case "at":
+            return build.at(axis, *args)
+        case "linear_scan":
+            return build.linear_scan(axis, *args)
+        case "solve":
+            return _solved(call, axes, args, context)
+    precision = _precision(context) if op == "sum" else None
+    body = over_axes(call, axes[1:], args, context) if axes[1:] else args[0]
+    body = body and context.gauge.admit(body, call.span)
+    return body and build.reduce(op, axis, body, precision)
+
+
+def _precision(context: Context) -> str | None:
+    if context.precision:
+        context.sums.add(context.precision)
+    return context.precision
+
+
+def _solved(
+    call: syntax.Call, axes: list[Index], args: list[Expr], context: Context
+) -> Expr | None:
+    (i, j), (matrix, body) = axes, args
+    if not same_range(i, j):
+        span, message = call.span, f"`{i.name}` and `{j.name}` have different ranges"
+        remedy = f"declare them together: `axis {i.name}, {j.name} in ...`"
+    elif j in body.free:
+        span, message = call.args[1].span, f"this lies along `{j.name}`, the axis that is summed"
+        remedy = f"write it along `{i.name}`, or move it there with `at({j.name}: ..., {i.name})`"
+    else:
+        return build.solve(i, j, matrix, body, _precision(context))
+    context.report.add(Code.BAD_SOLVE, span, message, remedy)
+    return None
 
 
 def _ranked(call: syntax.Call, axis: Index, args: list[Expr], context: Context) -> Expr | None:

@@ -36,6 +36,7 @@ class Code(Enum):
     WIDE_RANKING = "E305"
     ZERO_DIVISOR = "E306"
     NUMBER_RANGE = "E307"
+    BAD_SOLVE = "E320"
     # Loops
     RANGE_ALONG_AXIS = "E401"
     BAD_TILING = "E402"

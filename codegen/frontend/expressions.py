@@ -4,7 +4,7 @@ from typing import TypeGuard, TypeVar
 
 from codegen.diagnostics import Span
 from codegen.frontend import bits, limits, syntax
-from codegen.frontend.builtins import CALLABLE, CONSTANTS, over_axis, usage
+from codegen.frontend.builtins import CALLABLE, CONSTANTS, over_axes, usage
 from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
 from codegen.frontend.foreign import function_hint, possible_typos
@@ -75,7 +75,13 @@ def condition(node: syntax.Expr, context: Context) -> Expr | None:
 def element(node: syntax.Element, context: Context, nesting: int = 0) -> Load | None:
     """`x[i, j]`, on either side of a statement."""
     subscripts = [integer(arg, context, "a subscript", nesting) for arg in node.args]
-    entry = context.scope.find(node.name, "tensor")
+    entry = context.scope.get(node.name.text)
+    if not entry or entry.kind != "parameter":
+        entry = context.scope.find(node.name, "tensor")
+    elif isinstance(entry.meaning, Expr):
+        message = f"`{node.name.text}` has subscripts, and is given a value"
+        remedy = "pass it the name of a tensor; for a value along an axis, use `at(d: x, place)`"
+        context.report.add(Code.WRONG_KIND, node.name.span, message, remedy)
     if not (entry and context.allows(node.name, entry) and isinstance(entry.meaning, Tensor)):
         return None
     tensor, rank = entry.meaning, len(entry.meaning.shape)
@@ -214,15 +220,14 @@ def _call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
         remedy = "it is a whole range of `parallel`, as in `(m, s) in positions(ids, e)`"
         context.report.add(Code.BAD_POSITIONS, node.span, message, remedy)
         return None
+    if entry and entry.kind == "def":
+        return _inline(node, entry, context, nesting)
     args = [value(arg, context, nesting) for arg in node.args]
     meaning = entry.meaning if entry else TYPES.get(name)
-    if entry and entry.kind not in ("def", "type"):
+    if entry and entry.kind != "type":
         remedy = f"rename it: it hides the builtin `{name}`" if name in CALLABLE else ""
         remedy = remedy or (f"read an element: `{name}[...]`" if entry.kind == "tensor" else "")
         context.scope.wrong_kind(node.name, entry, "a function", remedy)
-    elif isinstance(meaning, syntax.Function):
-        if _takes(node, len(meaning.parameters), context) and complete(args):
-            return _inline(meaning, args, context, nesting)
     elif isinstance(meaning, Type):
         if _takes(node, 1, context) and complete(args):
             return _cast(node, meaning, args[0], context)
@@ -255,14 +260,28 @@ def _takes(node: syntax.Call, arity: int, context: Context) -> bool:
     return False
 
 
-def _inline(
-    function: syntax.Function, args: list[Expr], context: Context, nesting: int
-) -> Expr | None:
-    entries = {
-        name.text: Entry("parameter", name.span, arg)
-        for name, arg in zip(function.parameters, args, strict=True)
-    }
-    return value(function.value, context.inside(context.globals.child(entries)), nesting)
+def _inline(call: syntax.Call, entry: Entry, context: Context, nesting: int) -> Expr | None:
+    """A call of a def. What that reads counts as read where it is called."""
+    function, args = entry.meaning, [_argument(arg, context, nesting) for arg in call.args]
+    if not isinstance(function, syntax.Function):
+        return None
+    if not (_takes(call, len(function.parameters), context) and complete(args)):
+        return None
+    entries = {name.text: arg for name, arg in zip(function.parameters, args, strict=True)}
+    first = len(context.reads)
+    result = value(function.value, context.inside(context.globals.child(entries)), nesting)
+    context.reads[first:] = [(load, call.span) for load, _ in context.reads[first:]]
+    return result
+
+
+def _argument(node: syntax.Expr, context: Context, nesting: int) -> Entry | None:
+    """What a def's parameter stands for: a value, or a tensor."""
+    if isinstance(node, syntax.Name):
+        entry = context.scope.get(node.text)
+        if entry and entry.kind == "tensor":
+            return entry if context.allows(node, entry) else None
+    result = value(node, context, nesting)
+    return Entry("parameter", node.span, result) if result else None
 
 
 def _cast(node: syntax.Call, type: Type, operand: Expr, context: Context) -> Expr | None:
@@ -277,12 +296,15 @@ def _cast(node: syntax.Call, type: Type, operand: Expr, context: Context) -> Exp
 def _axis_call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
     name, function = node.name.text, AXIS_FUNCTIONS[node.name.text]
     axes = [_axis(axis, name, context, nesting) for axis in node.axes]
-    args = [value(arg, context, nesting) for arg in node.args[:1]]
-    args += [integer(arg, context, "a rank", nesting) for arg in node.args[1:]]
-    if not axes or len(axes) > 1 and not function.several_axes or len(args) != function.arguments:
+    whole = node.args[1:] if function.integer else ()
+    args = [value(arg, context, nesting) for arg in node.args if arg not in whole]
+    args += [integer(arg, context, function.integer, nesting) for arg in whole]
+    fits = len(axes) == len(function.axes) or axes and function.several_axes
+    if not fits or len(args) != len(function.arguments):
+        taken = "two axes" if function.axes[1:] else "one axis"
         message = (
-            f"`{name}` takes {'its axes' if function.several_axes else 'one axis'}, a colon and "
-            f"{count(function.arguments, 'argument')}"
+            f"`{name}` takes {'its axes' if function.several_axes else taken}, a colon and "
+            f"{count(len(function.arguments), 'argument')}"
         )
         context.report.add(Code.WRONG_ARGUMENTS, node.span, message, f"write `{usage(name)}`")
         return None
@@ -292,11 +314,7 @@ def _axis_call(node: syntax.Call, context: Context, nesting: int) -> Expr | None
         message = f"`{name}` is given an axis twice"
         context.report.add(Code.WRONG_ARGUMENTS, node.span, message, "name each axis once")
         return None
-    result: Expr | None = args[0]
-    for axis in reversed(axes):
-        result = result and over_axis(node, axis, [result, *args[1:]], context)
-        result = result and context.gauge.admit(result, node.span)
-    return result
+    return over_axes(node, axes, args, context)
 
 
 def _axis(node: syntax.Expr, function: str, context: Context, nesting: int) -> Index | None:

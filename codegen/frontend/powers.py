@@ -51,6 +51,8 @@ def _parts(kernel: Kernel, floats: list[Expr]) -> dict[Expr, tuple[Expr, ...]]:
                 parts[node] = tuple(arg for arg in node.args if arg.dtype == "f32")
             case Over(op="sum" | "max" | "min" | "cumsum") | Rank() if node.body.dtype == "f32":
                 parts[node] = (node.body,)
+            case Over(op="at"):
+                parts[node] = (node.body,)
             case State() if (node.name, node.loop) in carried:
                 parts[node] = carried[node.name, node.loop]
     return parts

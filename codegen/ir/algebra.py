@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from codegen.ir.build import apply, chain, const, known
-from codegen.ir.maths import Apply, Cast, Expr
+from codegen.ir.maths import Apply, Cast, Expr, Index
 
 Atom = TypeVar("Atom")
 Coefficient = Any  # an int or a Fraction; in patterns, a float too
@@ -129,3 +129,7 @@ def expression(form: Form) -> Expr:
 def _term(product: tuple[Expr, ...], times: int) -> Expr:
     factors = sorted(product, key=repr) if len(product) > 1 else product  # `id` varies by run
     return chain("mul", [*factors, *[const(times)] * (times != 1)], 1)
+
+
+def same_range(a: Index, b: Index) -> bool:
+    return all(polynomial(x) == polynomial(y) for x, y in zip(a.operands, b.operands, strict=True))

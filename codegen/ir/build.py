@@ -5,15 +5,19 @@ from functools import reduce as fold
 
 from codegen.ir.maths import (
     Apply,
+    At,
     Cast,
     Const,
     Expr,
     Index,
+    LinearScan,
     Load,
     Number,
     Rank,
     Reduce,
+    Row,
     Scan,
+    Solve,
     Symbol,
     Tensor,
 )
@@ -125,3 +129,19 @@ def scan(op: str, axis: Index, body: Expr) -> Scan:
 def rank(op: str, axis: Index, body: Expr, place: Expr) -> Rank:
     dtype = "f32" if op == "top" else axis.dtype
     return Rank(dtype, op, axis, convert(body, common([body])), convert(place, common([place])))
+
+
+def at(axis: Index, body: Expr, place: Expr) -> At:
+    return At(body.dtype, "at", axis, body, convert(place, common([place])))
+
+
+def linear_scan(axis: Index, factor: Expr, body: Expr) -> LinearScan:
+    """Integers stay integers, and wrap at 64 bits as a var does."""
+    dtype = common([factor, body], "i64")
+    return LinearScan(dtype, "linear_scan", axis, convert(body, dtype), convert(factor, dtype))
+
+
+def solve(axis: Index, other: Index, matrix: Expr, body: Expr, precision: str | None) -> Solve:
+    """Requires two axes with one range, and a `body` that does not lie along `other`."""
+    row = Row("f32", "row", other, apply("where", apply("lt", other, axis), matrix, 0.0))
+    return Solve("f32", "solve", axis, convert(body, "f32"), row, precision)

@@ -13,6 +13,7 @@ from codegen.ir.build import apply, chain, const, convert, known, load, reduce
 from codegen.ir.effects import takes_effect
 from codegen.ir.maths import (
     Apply,
+    At,
     Expr,
     For,
     Index,
@@ -125,8 +126,13 @@ class _Finder:
                 return _worst([stray(a), _pick(a, stray(b))])
             case Apply(op="or", args=(a, b)):
                 return _worst([stray(a), _pick(a, NONE, stray(b))])
-            case Over(axis=axis, body=body):
-                return _worst([_over([axis], stray(body)), *map(stray, node.outer)])
+            case At(axis=axis, body=body, place=place) if stray(body) is not NONE:
+                inside = apply("and", apply("ge", place, axis.lo), apply("lt", place, axis.hi))
+                there = _pick(inside, replace(node, dtype="i64", body=stray(body)))
+                return _worst([there, *map(stray, node.outer)])
+            case Over(axis=axis):
+                inner = _worst(stray(getattr(node, name)) for name in node.scoped)
+                return _worst([_over([axis], inner), *map(stray, node.outer)])
         return _worst([*map(stray, node.operands), self._own(node)])
 
     def _own(self, node: Expr) -> Expr:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from codegen.ir.knobs import Knob, numbered
-from codegen.ir.maths import Apply, Const, Expr, Index, Kernel, Over, Symbol
+from codegen.ir.maths import Apply, Const, Expr, Index, Kernel, Over, State, Symbol
 from codegen.ir.types import Type
 from codegen.ir.walk import find, nodes
 
@@ -30,6 +30,30 @@ class Nth(Over):
 
 
 NO_KEY = -(2**63)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Over):
+    """`body` where the axis equals `place`, taken from its tiles. Unspecified if it never does."""
+
+    place: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Previous(State):
+    """What an Iterate has come to so far. Unlike a var, it asks for no axis to be held whole."""
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate(Over):
+    """A loop within an expression. `previous` starts as `first`, and becomes `body` for each value
+    of the axis, which is a `for` index. The result is unspecified where `needed` is false."""
+
+    previous: Previous
+    first: Expr
+    needed: Expr
+
+    scoped = ("body", "previous")
 
 
 @dataclass(frozen=True)
@@ -105,6 +129,11 @@ class Across(Expr):
     @cached_property
     def free(self) -> frozenset[Index]:
         return self.value.free - lanes(self.value)
+
+
+def carried(*roots: Expr) -> list[State]:
+    """The vars under some values."""
+    return [state for state in find(State, *roots) if not isinstance(state, Previous)]
 
 
 def is_lane(index: Index) -> bool:

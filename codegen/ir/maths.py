@@ -113,6 +113,7 @@ class Index(Expr):
     namesake: int = 1
     variant: str = ""
     aligned: bool = False  # `lo` is a multiple of its tile size, unless the range is empty
+    held: str = ""  # why a pass needs all the values of an axis in one tile
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -234,6 +235,37 @@ class Scan(Over):
     """`softmax` or `cumsum`, which keep their axis."""
 
     keeps_axis = True
+
+
+@dataclass(frozen=True, eq=False)
+class LinearScan(Scan):
+    """The y with y[i] = factor[i] * y[i - 1] + body[i]."""
+
+    factor: Expr
+
+    scoped = ("body", "factor")
+
+
+@dataclass(frozen=True, eq=False)
+class Row(Over):
+    """All of `body` along its axis. It is no value: it binds the second axis of a Solve."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solve(Scan):
+    """The y with y[i] = body[i] + sum(j: row[i, j] * y[j]). The row is 0 from j = i on."""
+
+    row: Row
+    precision: str | None = None
+
+    scoped = ("body", "row")
+
+
+@dataclass(frozen=True, eq=False)
+class At(Over):
+    """`body` where the axis equals `place`, or 0 if it never does."""
+
+    place: Expr
 
 
 @dataclass(frozen=True, eq=False)

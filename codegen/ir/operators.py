@@ -42,9 +42,11 @@ class Operator:
 class AxisFunction:
     """A builtin that takes axes before a colon. The reference has a helper of the same name."""
 
-    kind: Literal["reduce", "scan", "rank"]
-    arguments: int = 1
+    kind: Literal["reduce", "scan", "rank", "at", "linear_scan", "solve"]
+    arguments: tuple[str, ...] = ("x[d]",)  # as a remedy shows them
+    axes: tuple[str, ...] = ("d",)
     several_axes: bool = False
+    integer: str = ""  # what its last argument is, if that must be an integer
 
 
 def _total(function: Callable[..., float]) -> Callable[..., float]:
@@ -273,8 +275,11 @@ AXIS_FUNCTIONS = {
     "argmax": AxisFunction("rank"),
     "softmax": AxisFunction("scan"),
     "cumsum": AxisFunction("scan"),
-    "top": AxisFunction("rank", arguments=2),
-    "argtop": AxisFunction("rank", arguments=2),
+    "top": AxisFunction("rank", ("x[d]", "rank"), integer="a rank"),
+    "argtop": AxisFunction("rank", ("x[d]", "rank"), integer="a rank"),
+    "at": AxisFunction("at", ("x[d]", "place"), integer="a place on an axis"),
+    "linear_scan": AxisFunction("linear_scan", ("a[d]", "x[d]")),
+    "solve": AxisFunction("solve", ("a[i, j]", "x[i]"), ("i", "j")),
 }
 
 

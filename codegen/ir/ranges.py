@@ -15,8 +15,8 @@ from functools import lru_cache, reduce
 from codegen.ir.algebra import Form, Polynomial, expression
 from codegen.ir.bounds import at_most, below, widest
 from codegen.ir.build import apply, chain, const, known
-from codegen.ir.derived import Across, Dot, Setting, TileStart, drivers, is_lane
-from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Rank, State, Symbol
+from codegen.ir.derived import Across, Dot, Gather, Setting, TileStart, drivers, is_lane
+from codegen.ir.maths import Apply, At, Cast, Expr, Index, Load, Over, Rank, State, Symbol
 from codegen.ir.types import TYPES
 from codegen.ir.walk import nodes
 
@@ -163,6 +163,8 @@ def range_of(node: Expr) -> Range:
             return range_of(inner) if keeps_value(node) else Range.of(type.values)
         case Apply(op=op, args=args) if op in _RULES:
             return _RULES[op](*args)
+        case At(body=body) | Gather(body=body):
+            return range_of(body)
         case Rank(axis=axis):
             return range_of(axis) | Range.between(-1, 0)
         case Over(op="sum" | "cumsum", axis=axis, body=body):

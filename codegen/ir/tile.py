@@ -100,10 +100,28 @@ class Iota(Value):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fold(Value):
-    """`sum`, `max` or `min` over a lane, or `cumsum` along it. It does not mask."""
+    """`sum`, `max` or `min` over a lane, or `cumsum` along it. It does not mask.
+
+    A `linear_scan` has its factors in args[1], which has the same lanes.
+    """
 
     op: str
     lane: Lane
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Take(Value):
+    """The elements of args[0] at the places args[1] of its `lane`.
+
+    The places have the lanes of the result. So has args[0], but for `lane` instead of one of them.
+    """
+
+    lane: Lane
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Relabel(Value):
+    """Its argument as it stands, with other lanes of the same sizes."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from codegen.ir.derived import Dot, Weight, weight_of
+from codegen.ir.derived import Dot, Weight, carried, weight_of
 from codegen.ir.maths import (
     Apply,
     Cast,
@@ -14,7 +14,6 @@ from codegen.ir.maths import (
     Over,
     Reduce,
     Scan,
-    State,
     Statement,
     Store,
     Tensor,
@@ -85,7 +84,7 @@ def _uses(
 ) -> Iterator[str]:
     for value in values:
         yield from _unbound(value.free.union(*(i.range_free for i in value.free)), bound, where)
-        for state in find(State, value):
+        for state in carried(value):
             if state.loop.order not in [loop.order for loop in (ended if state.final else bound)]:
                 yield f"{where} reads the var {state.name} where it has no value"
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.bounds import at_most
 from codegen.ir.build import apply, known
-from codegen.ir.maths import Expr, For, Index
+from codegen.ir.derived import Iterate
+from codegen.ir.maths import Carry, Expr, For, Index
 from codegen.ir.tile import Lanes, Value, Variable
 from codegen.ir.types import Type
 from codegen.lower.scopes import Scope, state_key
@@ -73,12 +74,21 @@ class Loops:
             value = arrange(value, target.lanes)
         self._values.scopes.emit(tile.Assign(target=target, args=(value,), comment=comment))
 
-    def for_loop(self, loop: For, body: Callable[[], None]) -> None:
+    def iterate(self, node: Iterate) -> Value:
+        """It takes no step if no lane needs its result."""
+        lo, hi = self._values.hull(node.axis)
+        if known(node.needed) is not True:
+            hi = self._values.masks.extreme("max", apply("where", node.needed, hi, lo))
+        loop = For(node.axis, (Carry(node.previous, node.first, node.body),), ())
+        self.for_loop(loop, lambda: None, lo, hi)
+        return self._values.scopes.current.states[state_key(node.previous, final=True)]
+
+    def for_loop(self, loop: For, body: Callable[[], None], *bounds: Expr) -> None:
         targets = []
         for carry in loop.carries:
             first, order = self._values.value(carry.first), self._values.lanes(carry.state)
             targets.append(self.carried(carry.state, first, order, carry.state.name))
-        with self.loop(loop.index, comment=loop.comment) as scope:
+        with self.loop(loop.index, *bounds, comment=loop.comment) as scope:
             for carry, target in zip(loop.carries, targets, strict=True):
                 scope.states[state_key(carry.state)] = target
             body()

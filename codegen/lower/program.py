@@ -8,14 +8,27 @@ from itertools import groupby, product
 from codegen.ir import tile
 from codegen.ir.build import apply, chain, known
 from codegen.ir.demand import conditions_of
-from codegen.ir.derived import Nth, is_lane, worker
-from codegen.ir.maths import Expr, For, Index, Kernel, Load, Over, Scan, Statement, Store, Symbol
+from codegen.ir.derived import Gather, Iterate, Nth, is_lane, worker
+from codegen.ir.maths import (
+    Expr,
+    For,
+    Index,
+    Kernel,
+    LinearScan,
+    Load,
+    Over,
+    Scan,
+    Statement,
+    Store,
+    Symbol,
+)
 from codegen.ir.ranges import largest, range_of
 from codegen.ir.walk import expressions, find, ordered, reads, roots, statements, writes
 from codegen.lower.accesses import Accesses
 from codegen.lower.accumulators import shield
 from codegen.lower.adds import gathered
 from codegen.lower.dots import turned_loads
+from codegen.lower.gathers import Gathers
 from codegen.lower.loops import Loops
 from codegen.lower.masks import Masks
 from codegen.lower.naming import name_values
@@ -69,7 +82,10 @@ class _Statements:
         scans = Scans(values, self._loops)
         values.rules = {
             Load: self._accesses.load,
+            LinearScan: scans.linear_scan,
             Scan: scans.cumsum,
+            Gather: Gathers(values, self._loops).lower,
+            Iterate: self._loops.iterate,
             Nth: scans.nth,
             Over: self._reductions.lower,
         }

@@ -5,6 +5,7 @@ import math
 from codegen.ir.build import apply, const, convert, known, reduce
 from codegen.ir.derived import (
     Dot,
+    Iterate,
     Nth,
     Weight,
     is_lane,
@@ -91,7 +92,7 @@ class Reductions:
         for node in nodes(root, enter=lambda node: node not in known):
             if node not in known:
                 earlier = max((known[operand] for operand in node.operands), default=0)
-                known[node] = earlier + (self._needs_loop(node) or isinstance(node, Nth))
+                known[node] = earlier + (self._needs_loop(node) or isinstance(node, Nth | Iterate))
         return known[root]
 
     def host(self, rider: Rider) -> Expr | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from codegen.ir.derived import Iterate
 from codegen.ir.maths import Expr, Index, Over, State
 from codegen.ir.tile import Counter, Step, Value, Variable
 from codegen.ir.walk import nodes
@@ -93,6 +94,7 @@ class Scopes:
                 known[node] = frozenset([state_key(node), *node.along])
             elif isinstance(node, Over) and _binds(node):
                 inner = frozenset().union(*(known[x] for x in node.operands)) - {node.axis}
+                inner -= {state_key(node.previous)} if isinstance(node, Iterate) else set()
                 known[node] = inner.union(*(known[x] for x in node.outer))
             else:
                 known[node] = frozenset().union(*(known[x] for x in node.operands))

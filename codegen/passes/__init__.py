@@ -6,11 +6,13 @@ from codegen.ir.op import Op
 from codegen.passes.canonicalise import canonicalise
 from codegen.passes.contract import contract
 from codegen.passes.expand import expand
+from codegen.passes.moves import moves
 from codegen.passes.online import online
 from codegen.passes.pack import pack
 from codegen.passes.positions import positions
 from codegen.passes.ranks import ranks
 from codegen.passes.serialise import serialise
+from codegen.passes.solves import solves
 from codegen.passes.split import split
 from codegen.passes.unwanted import unwanted
 
@@ -18,6 +20,8 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     canonicalise,
     ranks,  # before split, which can share out the maximum that an argmax becomes
     online,  # after canonicalise, which brings a softmax out to the sum over its axis
+    moves,  # after online, which leaves of a softmax only what it can move
+    solves,
     positions,
     split,  # before contract, so that it meets plain sums only
     pack,  # after split, which shares out only what has a fixed place

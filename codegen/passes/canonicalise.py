@@ -26,7 +26,7 @@ from codegen.ir.bounds import at_most, below, length
 from codegen.ir.build import apply, common, const, convert, known, reduce, whole_number
 from codegen.ir.derived import drivers
 from codegen.ir.evaluate import evaluate
-from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, State
+from codegen.ir.maths import Apply, Cast, Expr, Index, Kernel, Reduce, Solve, State
 from codegen.ir.op import Op
 from codegen.ir.operators import OPERATORS
 from codegen.ir.ranges import is_data, may_wrap, range_of
@@ -50,7 +50,8 @@ def _distinct_indices(kernel: Kernel) -> Kernel:
         namesakes[index.order] = seen[index.name]
 
     # A var's axes are held whole, which a range that spans a tile of other ranges might not allow.
-    carried = (axis for state in find(State, *roots(kernel)) for axis in state.along)
+    carried = [axis for state in find(State, *roots(kernel)) for axis in state.along]
+    carried += [node.axis for node in find(Solve, *roots(kernel))]
     driving = {index.order for axis in carried if axis.role == "axis" for index in drivers(axis)}
     for group in kernel.positions:
         orders = {index.order for index in group.indices}
@@ -69,7 +70,7 @@ def _distinct_indices(kernel: Kernel) -> Kernel:
 def _simplify(node: Expr) -> Expr:
     match node:
         case Reduce(op="sum"):
-            return _hoist(node)
+            return hoist(node)
         case Reduce(op="max" | "min", dtype="i32") if not range_of(node.body).is_i32:
             return _wide_extreme(node)
         case Apply(op="where", args=(test, a, b)) if test.on_host and evaluate(test) is not None:
@@ -109,7 +110,8 @@ def _wide_extreme(node: Reduce) -> Expr:
     return whole_number(found)
 
 
-def _hoist(node: Reduce) -> Expr:
+def hoist(node: Reduce) -> Expr:
+    """A sum, with the factors that are the same in all its terms taken out."""
     axis = node.axis
     inside, outside = partition(factors(node.body), lambda part: axis in part.value.free)
     if not outside:

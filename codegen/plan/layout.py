@@ -8,8 +8,18 @@ from codegen.diagnostics import Diagnostic, SpecError
 from codegen.ir.algebra import linear
 from codegen.ir.bounds import at_most, widest
 from codegen.ir.build import apply, known
-from codegen.ir.derived import Dot, Nth, drivers, is_lane, is_worker, label, lanes, tile_size
-from codegen.ir.maths import Expr, Index, Kernel, Over, State, Symbol
+from codegen.ir.derived import (
+    Dot,
+    Nth,
+    carried,
+    drivers,
+    is_lane,
+    is_worker,
+    label,
+    lanes,
+    tile_size,
+)
+from codegen.ir.maths import Expr, Index, Kernel, Over, Symbol
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent, typical_tile
 from codegen.ir.walk import find, nodes, ordered, roots, stores
@@ -86,10 +96,10 @@ def _place(op: Op, index: Index, top: list[Expr]) -> Placement:
 
 def _place_axis(op: Op, axis: Index, top: list[Expr]) -> tuple[Kind, str]:
     bound = widest(axis)
-    if carried := [state for state in find(State, *top) if axis in state.along]:
+    if reason := _why_held(axis, top):
         if bound is None:
-            raise SpecError([_unbounded(axis, carried[0])])
-        return "resident", f"the var `{carried[0].name}` lies along it"
+            raise SpecError([_unbounded(axis, reason)])
+        return "resident", reason
     if axis.by:
         return "looped", "the spec tiles it"
     if (
@@ -108,12 +118,19 @@ def _place_axis(op: Op, axis: Index, top: list[Expr]) -> tuple[Kind, str]:
     return "looped", "a loop over it costs nothing and fits any length"
 
 
-def _unbounded(axis: Index, state: State) -> Diagnostic:
+def _why_held(axis: Index, top: list[Expr]) -> str:
+    """Empty if a loop could take the place of a tile that holds all of an axis."""
+    along = (f"the var `{x.name}` lies along it" for x in carried(*top) if axis in x.along)
+    return next(along, axis.held)
+
+
+def _unbounded(axis: Index, reason: str) -> Diagnostic:
+    remedy = "a var is held whole: cap the range, as in `min(n, 256)`, or make the index `parallel`"
     return Diagnostic(
         "E901",
-        f"the var `{state.name}` lies along `{label(axis)}`, whose length has no bound",
+        f"{reason.removesuffix(' it')} `{label(axis)}`, whose length has no bound",
         axis.span,
-        "a var is held whole: cap the range, as in `min(n, 256)`, or make the index `parallel`",
+        "it is held whole: cap the range, as in `min(n, 256)`" if axis.held else remedy,
     )
 
 
@@ -133,7 +150,7 @@ def _is_inner(axis: Index, top: list[Expr]) -> bool:
 
 def _shrink(op: Op, placed: dict[str, Placement], top: list[Expr]) -> None:
     """Loops the longest axis of any tile whose resident axes would not fit in registers."""
-    forced = {axis for state in find(State, *top) for axis in state.along}
+    forced = {axis for axis in find(Index, *top) if _why_held(axis, top)}
     for shape in dict.fromkeys(ordered(lanes(node)) for node in nodes(*top)):
         held = [i for i in shape if placed[label(i)].kind == "resident"]
         while math.prod(typical_tile(op, i) for i in held) > _LARGEST_TILE and set(held) - forced:

@@ -107,7 +107,8 @@ def ignored_hints(written: Kernel, tiles: list[Tile], splits: set[str]) -> Itera
     for tile in tiles:
         by, name = tile.index.by, label(tile.index)
         if isinstance(by, int) and tile.given is None:
-            message = f"`by {by}` is ignored: `{name}` is held whole, since a var lies along it"
+            reason = tile.index.held or "a var lies along it"
+            message = f"`by {by}` is ignored: `{name}` is held whole, since {reason}"
             yield _warning(message, tile.index.span, "remove the `by`")
         elif isinstance(by, int) and tile.given and tile.given > max(by, 2):
             yield _raised(f"by {by}", tile.given, tile.index.span)

@@ -1,10 +1,11 @@
 """Decides which sizes each tile may take. The generated file picks among them at the call."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from codegen.ir.algebra import same_range
 from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
-from codegen.ir.derived import Dot, Setting, is_lane, label, lanes, tile_size
+from codegen.ir.derived import Dot, Gather, Setting, is_lane, label, lanes, tile_size
 from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.walk import addresses, find, nodes, roots, stores
 from codegen.plan.layout import Kind, Layout
@@ -26,13 +27,14 @@ class Tile:
     most: int
     contiguous: bool  # memory runs along it, so it should stay wide
     chained: bool  # it gives the columns of a dot whose rows come from another
+    leader: Index | None = None  # the axis whose size it shares
 
     @property
     def size(self) -> Expr:
         """A literal where there is no choice to make."""
         extent = known(self.extent) if self.kind == "resident" and self.extent else None
         if extent is None or self.chained and extent < CHAINED_COLUMNS:
-            return tile_size(self.index)
+            return tile_size(self.leader or self.index)
         return const(max(self.least, 1 << (max(int(extent), 1) - 1).bit_length()))
 
     @property
@@ -66,6 +68,23 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
             tiles[name] = Tile(
                 index, placement.kind, extent, least, max(least, most), wide, name in chained
             )
+    return _tied(tiles, find(Gather, *top))
+
+
+def _tied(tiles: dict[str, Tile], gathers: list[Gather]) -> dict[str, Tile]:
+    """Gives one size to the axes that a value moves between whole, so that it stays in place."""
+    groups: dict[str, list[str]] = {}
+    for node in gathers:
+        if isinstance(node.place, Index) and same_range(node.axis, node.place):
+            pair = label(node.axis), label(node.place)
+            if all(name in tiles and tiles[name].kind == "resident" for name in pair):
+                joined = sorted({x for name in pair for x in groups.get(name, [name])})
+                groups |= dict.fromkeys(joined, joined)
+    for name, group in groups.items():
+        members = [tiles[x] for x in group]
+        least, chained = max(x.least for x in members), any(x.chained for x in members)
+        tied = replace(tiles[name], leader=members[0].index, extent=members[0].extent)
+        tiles[name] = replace(tied, least=least, chained=chained)
     return tiles
 
 
@@ -84,7 +103,8 @@ def _configured(extent: Expr | None, index: Index) -> bool:
 
 def _chained(dot: Dot, layout: Layout) -> tuple[Index, ...]:
     rows, columns = layout.sides(dot)
-    if not any(lanes(inner) <= lanes(rows) for inner in find(Dot, rows)):
+    moved = any(find(Dot, x.body) for x in find(Gather, rows) if lanes(x) <= lanes(rows))
+    if not (moved or any(lanes(inner) <= lanes(rows) for inner in find(Dot, rows))):
         return ()
     return layout.in_order(lanes(columns) - lanes(rows))[-1:]
 

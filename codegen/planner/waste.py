@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from codegen.diagnostics import Diagnostic, Span
 from codegen.ir.cost import Iterations, kernel_cost
-from codegen.ir.maths import Const, For, Kernel, Let, Over, Rank, Store
+from codegen.ir.maths import Const, For, Kernel, Let, Over, Rank, Solve, Store
 from codegen.ir.op import Case, Op
 from codegen.ir.walk import find, roots
 from codegen.plan.schedules import follows
@@ -48,6 +48,8 @@ def _least(op: Op, kernel: Kernel, case: Case) -> float:
     """Any reduction, not only a sum, has to look at each of its terms."""
     cost, ranges = kernel_cost(op, kernel, case), Iterations(kernel, case)
     terms = sum(ranges.iterations(x.body.free | {x.axis}) for x in find(Over, *roots(kernel)))
+    for node in find(Solve, *roots(kernel)):  # an inverse takes the cube of its length
+        terms += ranges.iterations(node.free | {node.row.axis}) * ranges.length(node.axis)
     return max(cost.flops, terms) + cost.bytes
 
 

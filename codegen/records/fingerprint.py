@@ -107,7 +107,13 @@ def _form(node: Expr) -> _Form:
             return _Form(node.type.name, (node.value,))
         case maths.Reduce():
             return _Form(node.op, (node.axis, node.body), node.precision)
-        case maths.Scan():
+        case maths.LinearScan():
+            return _Form(node.op, (node.axis, node.body, node.factor))
+        case maths.Solve():
+            return _Form(node.op, (node.axis, node.body, node.row), node.precision)
+        case maths.At():
+            return _Form(node.op, (node.axis, node.body, node.place))
+        case maths.Scan() | maths.Row():
             return _Form(node.op, (node.axis, node.body))
         case maths.Rank():
             return _Form(node.op, (node.axis, node.body, node.rank))

@@ -75,6 +75,12 @@ class Printer:
                 return applied(node.op, args)
             case maths.Cast():
                 return Code(f"{node.type.name}({args[0]})")
+            case maths.LinearScan():
+                return Code(f"{node.op}({args[0]}: {args[2]}, {args[1]})")
+            case maths.Row():
+                return args[1]
+            case maths.Solve(row=row):
+                return Code(f"{node.op}({args[0]}, {row.axis.full_name}: {args[2]}, {args[1]})")
             case maths.Reduce() | maths.Scan() | maths.Rank():
                 return Code(f"{node.op}({args[0]}: {listed(args[1:])})")
             case maths.Over():

@@ -89,7 +89,9 @@ class _Printer:
             case tile.Convert():
                 return Code(f"{value.type.name if value.type else 'offset'}({args[0]})")
             case tile.Fold():
-                return Code(f"{value.op}({value.lane.index.full_name}: {args[0]})")
+                return Code(f"{value.op}({value.lane.index.full_name}: {listed(args[::-1])})")
+            case tile.Take():
+                return Code(f"take({value.lane.index.full_name}: {listed(args)})")
             case tile.Matmul():
                 return Code(f"dot({value.lane.index.full_name}: {listed(args)})")
             case tile.Iota():

@@ -116,3 +116,9 @@ def _key_high(key: d.Tile) -> d.Tile:
 @d.jit
 def _key_position(key: d.Tile) -> d.Tile:
     return (0x7FFFFFFF - (key & 0x7FFFFFFF)).to(d.int32)
+
+
+@d.jit
+def _in_turn(a: d.Tile, x: d.Tile, b: d.Tile, y: d.Tile) -> tuple[d.Tile, d.Tile]:
+    """The step `a * s + x`, and then `b * s + y`. A 0 stays 0, even if `b` has overflowed."""
+    return a * b, d.where(x == 0, y, b * x + y)

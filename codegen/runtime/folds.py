@@ -121,3 +121,28 @@ def _top(axis: Axis, x: Value, rank: Value) -> torch.Tensor:
 def _argtop(axis: Axis, x: Value, rank: Value) -> torch.Tensor:
     _, step, exists = _ranked(axis, x, rank)
     return torch.where(exists, axis.lo + step, -1)
+
+
+def _at(axis: Axis, x: Value, place: Value) -> torch.Tensor:
+    x, step = _spread(axis, x), _tensor(place - axis.lo)
+    ndim = max(x.ndim, step.ndim)
+    x, step = (y[(None,) * (ndim - y.ndim)] for y in (x, step))
+    found = x.take_along_dim(step.clamp(0, len(axis.steps) - 1), axis.along)
+    return torch.where((step >= 0) & (step < axis.length), found, found.new_zeros(()))
+
+
+def _linear_scan(axis: Axis, x: Value, factor: Value) -> torch.Tensor:
+    both = torch.broadcast_tensors(_spread(axis, x), _tensor(factor))
+    terms, factors = (y.split(1, axis.along) for y in both)
+    found = [terms[0]]
+    for term, scale in zip(terms[1:], factors[1:], strict=True):
+        found.append(torch.where(found[-1] == 0, found[-1], scale * found[-1]) + term)
+    return torch.cat(found, axis.along)
+
+
+def _solve(axis: Axis, x: Value, other: Axis, matrix: Value) -> torch.Tensor:
+    """Each element, once it is known, is added to all the later ones."""
+    y = _spread(axis, x)
+    for step, column in enumerate(_spread(other, matrix).split(1, other.along)):
+        y = torch.where(axis.steps > step, y + column * y.narrow(axis.along, step, 1), y)
+    return y

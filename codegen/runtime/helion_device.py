@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import helion.language as hl
 import torch
 
 
@@ -13,3 +14,9 @@ def _offset(strides: Sequence[int], index: Sequence[torch.Tensor | int]) -> Any:
 def _floor(x: torch.Tensor) -> torch.Tensor:
     whole = x.to(torch.int64).to(x.dtype)
     return torch.where(torch.abs(x) < 2.0**52, torch.where(whole > x, whole - 1, whole), x)
+
+
+def _take(x: torch.Tensor, places: torch.Tensor, dim: int) -> Any:
+    """Helion's own gather takes only the rows of a matrix."""
+    source = f"tl.gather({{0}}, {{1}}, {dim})"
+    return hl.inline_triton(source, args=(x, places), output_like=places.to(x.dtype))

@@ -8,14 +8,17 @@ from dataclasses import dataclass, field
 
 from codegen.ir.maths import (
     Apply,
+    At,
     Cast,
     Const,
     For,
     Index,
+    LinearScan,
     Load,
     Rank,
     Reduce,
     Scan,
+    Solve,
     State,
     Store,
     Symbol,
@@ -221,6 +224,14 @@ class _Kernel:
             case State():
                 return self.state(node, env)
         span = self.range(node.axis, env)
+        match node:
+            case At():
+                place = self.value(node.place, env)
+                if place not in span:
+                    return round_to(node.dtype, 0)
+                return self.value(node.body, {**env, node.axis: place})
+            case LinearScan() | Solve():
+                return self.recur(node, span, env)
         xs = self.terms(node, span, env)
         match node:
             case Reduce():
@@ -229,6 +240,22 @@ class _Kernel:
                 return _scan(node.op, xs, env[node.axis] - span.start)
             case Rank():
                 return _rank(node.op, xs, span, self.value(node.rank, env))
+
+    def recur(self, node, span, env):
+        """Asks for the earlier elements in order, so that each finds its own remembered."""
+        earlier = range(span.start, env[node.axis])
+        ys = [self.value(node, {**env, node.axis: i}) for i in earlier]
+        if isinstance(node, Solve):
+            for i in span if not earlier else ():  # all of the system counts as read
+                self.value(node.body, {**env, node.axis: i})
+                for j in range(span.start, i):
+                    self.value(node.row.body, {**env, node.axis: i, node.row.axis: j})
+            row = [self.value(node.row.body, {**env, node.row.axis: j}) for j in earlier]
+            terms = [self.value(node.body, env), *map(operator.mul, row, ys)]
+            return sum(x * (self.blur() if self.blur else 1) for x in terms)
+        factor = self.value(node.factor, env)
+        y = (factor * ys[-1] if ys and ys[-1] else 0) + self.value(node.body, env)
+        return y if node.dtype == "f32" else round_to("i64", y)
 
     def terms(self, node, span, env):
         key = node, span, *(env[index] for index in node.body.free if index is not node.axis)

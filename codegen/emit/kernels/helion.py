@@ -25,6 +25,8 @@ class HelionPrinter(Printer):
         "fold_max": "torch.amax({0}, {1})",
         "fold_min": "torch.amin({0}, {1})",
         "fold_cumsum": "torch.cumsum({0}, {1})",
+        "fold_linear_scan": "hl.associative_scan(_in_turn, ({2}, {0}), {1})[1]",
+        "take": "_take({0}, {2}, {1})",
         "iota": "hl.arange({0})",
         "transpose": "{0}.T",
         "permute": "{0}.permute({1})",
@@ -232,7 +234,8 @@ class HelionPrinter(Printer):
 
 
 def _may_alias(value: Value) -> bool:
-    if isinstance(value, tile.Convert | tile.Arrange) or getattr(value, "op", None) == "same":
+    wraps = isinstance(value, tile.Convert | tile.Arrange | tile.Relabel)
+    if wraps or getattr(value, "op", None) == "same":
         return _may_alias(value.args[0])
     return isinstance(value, tile.Variable | tile.Iota)
 

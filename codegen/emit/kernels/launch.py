@@ -178,7 +178,7 @@ def _fill(plan: KernelPlan, symbols: Symbols) -> tuple[str, str] | None:
 def _settings(plan: KernelPlan, symbols: Symbols) -> list[tuple[str, str]]:
     sizes = [tile.size for tile in plan.tiles.values()]
     sizes += [PROGRAMS] * ("programs" in plan.knobs)
-    chosen = [x for x in (*sizes, plan.parts) if isinstance(x, Setting)]
+    chosen = [x for x in dict.fromkeys([*sizes, plan.parts]) if isinstance(x, Setting)]
     settings = [(symbols.config(x), f'_config["{x.knob.key}"]') for x in chosen]
     return settings + [(name, _mode(mode, symbols)) for mode, name in symbols.modes.items()]
 

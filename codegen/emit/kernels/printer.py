@@ -159,9 +159,12 @@ class Printer(ABC):
                 return self.full(inner, value.lanes, self.dtype(value.dtype))
             case tile.Iota(lanes=(lane,)):
                 return fill(self.forms["iota"], self.size(lane.size))
-            case tile.Fold(op=op, args=(inner,)):
+            case tile.Fold(args=(inner, *others)) | tile.Take(args=(inner, *others)):
+                form = self.forms[f"fold_{value.op}" if isinstance(value, tile.Fold) else "take"]
                 position = str(inner.lanes.index(value.lane))
-                return fill(self.forms[f"fold_{op}"], self.code(inner), position)
+                return fill(form, self.code(inner), position, *map(self.code, others))
+            case tile.Relabel(args=(inner,)):
+                return self.code(inner)
             case tile.Matmul():
                 return self._matmul(value)
             case Access():

@@ -28,6 +28,8 @@ class TritonPrinter(Printer):
         spellings(lambda row: row.triton)
         | {f"fold_{op}": f"tl.{op}({{0}}, {{1}})" for op in ("sum", "max", "min", "cumsum")}
         | {
+            "fold_linear_scan": "tl.associative_scan(({2}, {0}), {1}, _in_turn)[1]",
+            "take": "tl.gather({0}, {2}, {1})",
             "iota": "tl.arange(0, {0})",
             "transpose": "tl.trans({0})",
             "permute": "tl.permute({0}, {1})",

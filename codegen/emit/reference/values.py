@@ -9,7 +9,7 @@ from codegen.emit.names import Names
 from codegen.emit.reference.layout import Layout, is_number
 from codegen.emit.reference.products import as_product
 from codegen.ir.build import known
-from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Rank
+from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Solve
 from codegen.ir.operators import OPERATORS, spellings
 from codegen.ir.ranges import range_of
 from codegen.ir.walk import find
@@ -108,10 +108,9 @@ class Values:
         axis = self.code(node.axis)
         if product := as_product(node):
             return Code(f"_dot({axis}, {', '.join(self.code(x).text for x in product.operands)})")
-        arguments = [axis.text, self.code(node.body).text]
-        if isinstance(node, Rank):
-            arguments.append(self.code(node.rank).text)
-        elif (node.op, node.dtype) in _EMPTY and not range_of(node.body).is_i32:
+        operands = (node.axis, node.body, *node.row.operands) if isinstance(node, Solve) else None
+        arguments = [self.code(operand).text for operand in operands or node.operands]
+        if (node.op, node.dtype) in _EMPTY and not range_of(node.body).is_i32:
             # Its terms may lie beyond the value that it has when it is empty.
             found = f"_{node.op}({', '.join(arguments)}, empty={_EMPTY[node.op, 'i64']})"
             return Code(f"_where({axis}.length > 0, {found}, {_EMPTY[node.op, node.dtype]})")

@@ -5,6 +5,9 @@ and only those reach comparisons, roundings and ranks. A `real` one is smooth an
 `integer` is small too, but a `wide` one needs up to 64 bits.
 """
 
+import math
+from dataclasses import replace
+
 from tests.support.fuzz.draft import room
 
 _SMOOTH = (
@@ -140,7 +143,7 @@ class Expressions:
     def _integer(self, scope, depth):
         draft = self.draft
         kinds = "leaf", "pair", "pair", "where", "cast", "reduce", "rank", "scan", "wide", "divide"
-        kinds += "wide", "divide"
+        kinds += "wide", "divide", "at"
         kind = draft.pick(*kinds) if depth > 0 or draft.chance(0.15) and depth == 0 else "leaf"
         if kind == "leaf":
             return self._earlier("integer", scope) or self._whole_number(scope)
@@ -160,6 +163,8 @@ class Expressions:
             axis, inner = self._over(scope)
             form = draft.pick("sum({})", "sum({} > 1)", "max(max({}), -9)", "min(min({}), 9)")
             return form.format(f"{axis.name}: {self.of('integer', inner, depth - 1)}")
+        if kind == "at" and depth > 0:
+            return self._moved(scope, depth, draft.pick("integer", "integer", "boolean"))
         if kind == "rank" and depth > 0:
             return self._rank(draft.pick("argmax", "argtop"), scope, depth)
         if kind == "scan" and depth > 0 and (axes := [x for x in scope if x.role == "axis"]):
@@ -233,6 +238,7 @@ class Expressions:
         form = draft.pick(
             *(self._leaf, self._smooth, self._pair, self._select, self._exact, self._scan),
             *(self._attend, *[self._rebound, self._reduction, self._product] * 2),
+            *(self._moved, self._solved),
         )
         text = form(scope, depth)
         return draft.name_value(text, "real", scope) if draft.chance(0.3) else text
@@ -285,9 +291,41 @@ class Expressions:
         if not axes:
             return self._attend(scope, depth)
         axis, body = self.draft.pick(*axes), self.of("real", scope, depth - 1)
+        if self.draft.chance(0.25):
+            return f"(linear_scan({axis.name}: tanh({self.of('real', scope)}), {body}) * 0.125)"
         if self.draft.chance(0.5):
             return f"(cumsum({axis.name}: {body}) * 0.125)"
         return self.softmax(axis, scope, body)
+
+    def _moved(self, scope, depth, kind="real"):
+        axis, inner = self._over(scope)
+        body = self.of(kind, inner, depth - 1)
+        if self.draft.chance(0.3):
+            body = f"cumsum({axis.name}: {body})" + " / 8" * (kind == "real")
+        return f"(at({axis.name}: {body}, {self._place(scope)}) + 0)"
+
+    def _place(self, scope):
+        draft = self.draft
+        if draft.chance(0.3):
+            return self.of("integer", scope)
+        loop = draft.pick(*scope)
+        return draft.pick("{i}", "{i}", *_MOVED).format(i=loop.name, size=loop.size)
+
+    def _solved(self, scope, depth):
+        draft = self.draft
+        span = draft.range(scope, math.isqrt(room(scope)))
+        if not span.bounded or span.extent**2 > room(scope):
+            return self._moved(scope, depth)
+        if draft.chance(0.5):  # a length that consts bound is inverted
+            lo, _, hi = span.text.rpartition(" .. ")
+            span = replace(span, text=f"{lo or 0} .. min({hi}, {lo or 0} + {span.extent + 1})")
+        i, j = (draft.axis(scope, span, tiled=0.1) for _ in "ij")
+        matrix = f"tanh({self.of('real', [*draft.shuffled(scope, 1), i, j], depth - 1)})"
+        body = self.of("real", [*scope, i], depth - 1)
+        y = f"solve({i.name}, {j.name}: {matrix} / {span.extent + 1}, {body})"
+        if draft.chance(0.3):
+            return f"at({i.name}: {y}, {self._place(scope)})"
+        return f"(sum({i.name}: {y} * {self.load([i])}) * 0.125)"
 
     def softmax(self, axis, scope, body):
         draft = self.draft

@@ -1,0 +1,108 @@
+"""Solves a triangular system: by its inverse if that fits a tile, and otherwise step by step.
+
+Before:
+    in  a: f32[M, 2, 2]
+    in  x: f32[M, 2]
+    out y: f32[M, 2]
+    kernel k {
+      parallel m in M {
+        axis i, j in 2
+        y[m, i] = solve(i, j: a[m, i, j], x[m, i])
+      }
+    }
+
+After:
+    kernel k:
+      parallel m in M
+      axis i in 2
+      axis j in 2
+      y[m, i] = sum(j: where(i == j, 1.0, where(i == where(j % 2 == 0, j + 1, -1),
+        where(j < i, a[m, i, j], 0.0), 0.0)) * gather(i: x[m, i], j))
+"""
+
+from dataclasses import replace
+from itertools import count
+
+from codegen.ir.bounds import widest
+from codegen.ir.build import apply, const, known, reduce
+from codegen.ir.derived import Gather, Iterate, Previous
+from codegen.ir.maths import Expr, Index, Kernel, Solve
+from codegen.ir.op import Op
+from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
+from codegen.passes.moves import moved, taken
+
+LONGEST_INVERTED = 64
+
+
+def solves(op: Op) -> Op:
+    """Requires that no At is left, and guarantees that no Solve is. Its first axis is held whole.
+
+    Two solves with one matrix share their inverse, since equal nodes are one.
+    """
+    return replace(op, kernels=tuple(map(_kernel, op.kernels)))
+
+
+def _is_inverted(node: Solve) -> bool:
+    bound = widest(node.axis)
+    return bound is not None and 0 < (known(bound) or 0) <= LONGEST_INVERTED
+
+
+def _kernel(kernel: Kernel) -> Kernel:
+    found, numbers = find(Solve, *roots(kernel)), count(1)
+    held = {node.axis.order for node in found}
+    held |= {node.row.axis.order for node in found if _is_inverted(node)}
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Index) and node.role == "axis" and node.order in held:
+            return replace(node, held="a `solve` runs along it", split=None)
+        if isinstance(node, Solve):
+            return _by_inverse(node) if _is_inverted(node) else _by_steps(node, next(numbers))
+        return node
+
+    return map_kernel(kernel, rewriter(rule)) if found else kernel
+
+
+def _move(axis: Index, body: Expr, other: Index) -> Expr:
+    """A dot takes the result for a computed value, so only a `precision` line narrows it."""
+    return Gather("f32", "gather", axis, body, other)
+
+
+def _by_inverse(node: Solve) -> Expr:
+    """From the inverses of the diagonal blocks of one size, two dots give those of twice that.
+
+    Powers of the matrix would give the same in theory, but they grow far beyond the result.
+    """
+    i, j = node.axis, node.row.axis
+    k = replace(j, variant="inner_solve")
+
+    def corner(size: int) -> Expr:
+        """The matrix in the lower left quarter of each diagonal block of 2 * size rows."""
+        row, column = (_block(axis, size) for axis in (i, j))
+        is_left = apply("eq", apply("mod", column, 2), 0)
+        below = apply("eq", row, apply("where", is_left, apply("add", column, 1), -1))
+        return apply("where", below, node.row.body, 0.0)
+
+    def times(left: Expr, right: Expr) -> Expr:
+        terms = apply("mul", _move(j, left, k), _move(i, right, k))
+        return reduce("sum", k, terms, node.precision)
+
+    inverse, size = apply("where", apply("eq", i, j), 1.0, corner(1)), 2
+    while size < (known(widest(i) or const(0)) or 0):
+        inverse = apply("add", inverse, times(times(inverse, corner(size)), inverse))
+        size *= 2
+    return reduce("sum", j, apply("mul", inverse, _move(i, node.body, j)), node.precision)
+
+
+def _block(axis: Index, size: int) -> Expr:
+    step = axis if known(axis.lo) == 0 else apply("sub", axis, axis.lo)
+    return step if size == 1 else apply("floordiv", step, size)
+
+
+def _by_steps(node: Solve, number: int) -> Expr:
+    """Each element, once it is known, is added to all the later ones."""
+    i, j = node.axis, node.row.axis
+    step = replace(j, role="for", variant="each", by=None, split=None, held="")
+    y = Previous("f32", f"solution{number}", step, ordered(node.free))
+    term = apply("mul", moved(j, node.row.body, step), taken(i, y, step))
+    update = apply("where", apply("gt", i, step), apply("add", y, term), y)
+    return Iterate("f32", "iterate", step, update, y, node.body, const(True))

@@ -9,12 +9,16 @@ _EXCERPT_WIDTH = 120
 
 @dataclass(frozen=True, order=True)
 class Span:
-    """A stretch of a spec. Lines and columns count from 1, and the end column is excluded."""
+    """A stretch of a spec. Lines and columns count from 1, and the end column is excluded.
+
+    `file` is the path of a used file from the spec's folder, and is empty for the spec itself.
+    """
 
     line: int = 1
     column: int = 1
     end_line: int = 1
     end_column: int = 1
+    file: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class SpecError(Exception):
 
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         self.diagnostics = tuple(diagnostics)
-        super().__init__("\n".join(f"{d.span.line}: {d.message}" for d in self.diagnostics))
+        lines = (f"{d.span.file}:{d.span.line}: {d.message}" for d in self.diagnostics)
+        super().__init__("\n".join(line.removeprefix(":") for line in lines))
 
 
 def split_lines(text: str) -> list[str]:

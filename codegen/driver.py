@@ -17,6 +17,7 @@ from codegen.ir.op import Op
 from codegen.ir.options import needs_options, read_at_run_time
 from codegen.planner import Plan, Trace, board_backend, make_plan, untraced
 from codegen.records import format as records
+from codegen.records.borrowed import borrowed
 from codegen.records.usable import usable
 
 
@@ -35,19 +36,23 @@ def build(
     templates: Templates | None = None,
     tuning: str | None = None,
     trace: Trace = untraced,
+    path: Path | None = None,
 ) -> Build:
-    """Compiles a spec, with the text of its tuning record if it has one. Raises SpecError."""
-    op, warnings = read_op(text, overrides)
+    """Compiles a spec, with the text of its tuning record if it has one. Raises SpecError.
+
+    The files that it uses are found from `path`, or else from the current folder.
+    """
+    op, warnings = read_op(text, overrides, path)
     record = records.Record.empty() if tuning is None else records.parse(tuning, op)
-    return _finish(op, warnings, templates, record, trace)
+    return _finish(op, warnings, templates, record, trace, path or Path("-"))
 
 
 def build_file(
     path: Path, *, overrides: Mapping[str, Number] | None = None, templates: Templates | None = None
 ) -> Build:
     """Compiles a spec with the tuning record that stands beside it."""
-    op, warnings = read_op(path.read_text(encoding="utf-8-sig"), overrides)
-    return _finish(op, warnings, templates, records.read(path, op), untraced)
+    op, warnings = read_op(path.read_text(encoding="utf-8-sig"), overrides, path)
+    return _finish(op, warnings, templates, records.read(path, op), untraced, path)
 
 
 def _finish(
@@ -56,16 +61,18 @@ def _finish(
     templates: Templates | None,
     record: records.Record,
     trace: Trace,
+    path: Path,
 ) -> Build:
     templates = templates or Templates()
     if op.options and not needs_options(op) and templates.lacks("options"):
         op = read_at_run_time(op)
     plan = make_plan(op, trace, templates.folders)
     entries, stale = usable(op, plan, record)
+    lent = borrowed(op, plan, path)
     files = {"reference.py": reference.render(op, templates, plan.checks)}
-    contexts = {backend: context(op, plan, backend, entries) for backend in PRINTERS}
+    contexts = {backend: context(op, plan, backend, entries, lent) for backend in PRINTERS}
     if plan.detour:
-        contexts["aiter"] = aiter.context(op, plan, plan.detour, entries)
+        contexts["aiter"] = aiter.context(op, plan, plan.detour, entries, lent)
     for backend, parts in contexts.items():
         files[BACKENDS[backend].filename] = templates.render(BACKENDS[backend].template, **parts)
     if op.leaderboard:

@@ -250,6 +250,11 @@ def test_watch_follows_specs_and_templates_and_outlives_faults(tmp_path):
         save("templates/reference.py.jinja", "{{ header }}\nedited = 1\n")
         wait_for_round(4)
         assert "edited = 1" in (OUT / "reference.py").read_text()
+        save(SPEC, SCALE.replace("  const", '  use "../parts.kdsl"\n  const'))
+        wait_for_round(5)
+        save("parts.kdsl", "op parts { def f(v) = w }")
+        wait_for_round(6)
+        assert "E701" in log.read_text() and "parts.kdsl:1:23: error E101" in log.read_text()
     finally:
         watcher.kill()
         watcher.wait()

@@ -35,7 +35,7 @@ SPECS = [
 
 @pytest.mark.parametrize("text", SPECS)
 def test_a_complete_spec_compiles_without_warnings(text):
-    assert driver.build(text).warnings == ()
+    assert driver.build(text, path=ROOT / "spec" / "example.kdsl").warnings == ()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -12,6 +12,7 @@ from codegen.diagnostics import Diagnostic, SpecError, render
 from codegen.emit.names import public
 from codegen.emit.template_errors import TemplateError
 from codegen.emit.templates import Templates
+from codegen.frontend.uses import beside, text_of
 from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
 
@@ -115,7 +116,8 @@ def compile_all(
             problems.append(str(error))
     if problems:
         raise Failure("\n".join(dict.fromkeys(problems)))
-    consts = sorted({const.name for spec in specs for const in spec.build.op.consts})
+    ops = [op for spec in specs for op in (spec.build.op, *spec.build.op.used)]
+    consts = sorted({const.name for op in ops for const in op.consts})
     for name in overrides:
         if name not in consts:
             known = f"the consts are {', '.join(consts)}" if consts else "there are none"
@@ -143,8 +145,14 @@ def _compile(
 
 
 def _rendered(diagnostics: Iterable[Diagnostic], path: Path, label: str) -> str:
-    text = path.read_text(encoding="utf-8-sig")
-    return "\n".join(render(diagnostic, text, label) for diagnostic in diagnostics)
+    """A used file is named as its user is: by a path, which may follow a revision."""
+    texts, rendered = {"": path.read_text(encoding="utf-8-sig")}, []
+    for diagnostic in diagnostics:
+        if (file := diagnostic.span.file) not in texts:
+            texts[file] = text_of(beside(path, file))
+        name = label.removesuffix(path.name) + file if file else label
+        rendered.append(render(diagnostic, texts[file], name))
+    return "\n".join(rendered)
 
 
 def check_backends(specs: Iterable[Spec], backends: Sequence[str] | None) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from codegen.cli.errors import UsageError, reported
 from codegen.cli.specs import SPEC_FOLDER, find
 from codegen.emit.templates import search_path, template_files
+from codegen.frontend.uses import files_used, text_of
 
 _POLL_SECONDS = 0.1
 
@@ -38,6 +39,12 @@ def _state(options: argparse.Namespace) -> dict[Path, tuple[int, int, int]]:
     for given in options.specs or [SPEC_FOLDER]:
         paths += given.glob("*.kdsl") if given.is_dir() else [given]
         paths += (given if given.is_dir() else given.parent).glob("*.tune.json")
+    specs = [path for path in paths if not path.name.endswith(".tune.json")]
+    used = [file for spec in specs for file in files_used(spec, text_of)]
+    paths += [
+        *used,
+        *(x for folder in {x.parent for x in used} for x in folder.glob("*.tune.json")),
+    ]
     paths += (path for folder in search_path(options.templates) for path in template_files(folder))
     state = {}
     for path in paths:

@@ -1,6 +1,6 @@
 """What aiter_kernel.py is laid out from: the Triton file's parts, and the route through aiter."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from codegen.library.patterns import Pattern
 from codegen.library.unify import View
 from codegen.planner import Plan
 from codegen.planner.plans import Detour
+from codegen.records.borrowed import Borrowed
 from codegen.records.format import Entry
 
 
@@ -53,8 +54,10 @@ class Route:
     prepare: str  # the name of the function that takes them
 
 
-def context(written: Op, plan: Plan, detour: Detour, entries: list[Entry]) -> dict[str, Any]:
-    parts: dict[str, Any] = files.context(written, detour.plan, "triton", entries)
+def context(
+    written: Op, plan: Plan, detour: Detour, entries: list[Entry], lent: Sequence[Borrowed]
+) -> dict[str, Any]:
+    parts: dict[str, Any] = files.context(written, detour.plan, "triton", entries, lent)
     host = Host(Names.of(written))
     names = {t.name: host.names[t.name] for t in written.inputs}
     names |= {spec_name: name for spec_name, name, *_ in parts["allocations"]}

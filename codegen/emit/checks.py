@@ -1,8 +1,10 @@
 """What the templates need to run one of the kernels that check bounds."""
 
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Generic, TypeVar
 
+from codegen.diagnostics import Span
 from codegen.emit.host import Host
 from codegen.ir.checks import Check
 
@@ -18,7 +20,11 @@ class Checker(Generic[Printed]):
 
 def describe_check(check: Check, kernel: Printed, host: Host) -> Checker[Printed]:
     sites = [
-        f'({site.line}, "{site.element.tensor.name}", {site.dim}, {host.code(site.size)})'
+        f'({_place(site.span)!r}, "{site.element.tensor.name}", {site.dim}, {host.code(site.size)})'
         for site in check.sites
     ]
     return Checker(kernel, host.names[check.report.name], sites)
+
+
+def _place(span: Span) -> int | str:
+    return f"line {span.line} of {PurePosixPath(span.file).name}" if span.file else span.line

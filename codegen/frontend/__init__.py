@@ -2,24 +2,25 @@
 
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 from codegen.diagnostics import Diagnostic
-from codegen.frontend.check import check
-from codegen.frontend.parser import parse
 from codegen.frontend.report import Report
+from codegen.frontend.uses import Reader
 from codegen.ir.op import Op
 
 _RECURSION = 20_000  # analyses and lowering recurse on expressions, whose depth is limited here
 
 
 def read_op(
-    text: str, overrides: Mapping[str, bool | int | float] | None = None
+    text: str, overrides: Mapping[str, bool | int | float] | None = None, path: Path | None = None
 ) -> tuple[Op, list[Diagnostic]]:
     """The op and its warnings. Raises SpecError with all of the text's errors.
 
     `overrides` replaces the values of consts; a name that is not one of this op's is ignored.
+    They reach the files that it uses. Those are found from `path`, or else the current folder.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     report = Report()
-    op = check(parse(text, report), overrides or {}, report)
+    op = Reader(path or Path("-"), overrides or {}, report).read(text)
     return op, report.finish()

@@ -61,6 +61,9 @@ class Code(Enum):
     UNMET_REQUIRE = "E605"
     BAD_LEADERBOARD = "E606"
     BAD_SAMPLE = "E607"
+    # Composition
+    BAD_USE = "E701"
+    CALL_MISMATCH = "E702"
     # Limits
     TOO_LARGE = "E801"
     TOO_DEEP = "E802"

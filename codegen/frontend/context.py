@@ -11,6 +11,7 @@ from codegen.frontend.report import Report
 from codegen.frontend.scope import Entry, Kind, Scope
 from codegen.frontend.syntax import Name
 from codegen.ir.maths import Expr, Load, Symbol
+from codegen.ir.op import Op
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ RESULT = Place("a result's `when`", _SETTLED, _SIZES)
 LEADERBOARD = Place("a number in `data`", "literals, consts and sizes", _SIZES, has_options=False)
 DEF = Place("a def", f"its parameters, {_SETTLED}", _SIZES, on_host=False)
 REQUIRE = Place("a `require`", "consts, sizes and scalar arguments", _SCALARS)
+ARGUMENT = Place("an op's scalar argument", "consts, sizes and scalar arguments", _SCALARS)
 SCHEDULE = Place("a schedule", f"generic types, {_SETTLED}", _SIZES, compares_types=True)
 TOLERANCE = Place(
     "a tolerance", "consts, sizes, scalar arguments and types", _SCALARS, compares_types=True
@@ -64,6 +66,7 @@ class Context:
     precision: str | None = None
     reads: list[tuple[Load, Span]] = field(default_factory=list)
     sums: set[str] = field(default_factory=set)
+    ops: dict[str, list[Op]] = field(default_factory=dict)  # of the used files, by name
     powers: dict[Expr, Span] = field(default_factory=dict)
     shifts: bool = False  # there is a `<<`, to which the width of an integer matters
     asked: set[Symbol] = field(default_factory=set)

@@ -8,20 +8,33 @@ from codegen.ir.maths import Tensor
 
 
 def check_dataflow(
-    kernels: list[tuple[syntax.Kernel, list[Access]]], tensors: tuple[Tensor, ...], report: Report
+    kernels: list[tuple[syntax.Kernel | syntax.OpCall, list[Access]]],
+    tensors: tuple[Tensor, ...],
+    report: Report,
 ) -> None:
-    """Stores are taken from the text, so that a faulty one still counts as a store."""
+    """Stores are taken from the text, so that a faulty one still counts as a store.
+
+    A call reads each tensor that it updates, unless that starts as zeros. Its results must all be
+    named, so one of several may go unread.
+    """
     written, read = set(report.doubtful), set()
     for kernel, accesses in kernels:
-        body = list(syntax.statements(kernel.body))
+        is_call = isinstance(kernel, syntax.OpCall)
+        body = [] if isinstance(kernel, syntax.OpCall) else list(syntax.statements(kernel.body))
         targets = {x.target.name.text for x in body if isinstance(x, syntax.Store)}
         if body and not targets and not any(isinstance(x, syntax.Broken) for x in body):
             message = f"the kernel `{kernel.name.text}` stores nothing"
             report.add(Code.NO_STORE, kernel.span, message, "add a store, such as `y[i] = value`")
         written |= targets
+        if isinstance(kernel, syntax.OpCall):
+            results = {name.text for name in kernel.results}
+            written |= results | {
+                x.tensor.name for x in accesses if x.kind == "add" and x.tensor.zeroed
+            }
+            read |= results if len(results) > 1 else set()
         for access in accesses:
             name = access.tensor.name
-            if access.kind == "read":
+            if access.kind == "read" or is_call and access.kind == "add":
                 read.add(name)
             if access.tensor.role in ("out", "tmp") and name not in written:
                 message = f"`{name}` is read before any kernel writes it"

@@ -29,7 +29,7 @@ def define(spec: syntax.Spec, overrides: Mapping[str, Number], context: Context)
             entry.meaning = line
 
 
-def _uses(line: Definition) -> list[str]:
+def names_in(line: Definition) -> list[str]:
     hidden = {p.text for p in line.parameters} if isinstance(line, syntax.Function) else set()
     names = (x.name if isinstance(x, syntax.Call) else x for x in syntax.parts(line.value))
     return [x.text for x in names if isinstance(x, syntax.Name) and x.text not in hidden]
@@ -37,7 +37,7 @@ def _uses(line: Definition) -> list[str]:
 
 def _in_order_of_use(lines: dict[str, Definition], context: Context) -> list[str]:
     """Each definition after those that it uses. Those on a circle are reported and left out."""
-    uses = {name: [x for x in _uses(line) if x in lines] for name, line in lines.items()}
+    uses = {name: [x for x in names_in(line) if x in lines] for name, line in lines.items()}
     while True:
         try:
             return [name for name in TopologicalSorter(uses).static_order() if name in uses]
@@ -71,7 +71,9 @@ def _check_function(line: syntax.Function, lengths: dict[str, int], context: Con
     parameters = Scope(context.report)
     for name in line.parameters:
         parameters.declare(name, "parameter")
-    length = sum(1 for _ in syntax.parts(line.value)) + sum(lengths.get(x, 0) for x in _uses(line))
+    length = sum(1 for _ in syntax.parts(line.value)) + sum(
+        lengths.get(x, 0) for x in names_in(line)
+    )
     if length > limits.TERMS:
         message = f"written out, `{line.name.text}` has more than {limits.TERMS} terms"
         remedy = "call other defs fewer times, and pass their results as arguments"

@@ -1,5 +1,6 @@
 """Checks expressions and turns them into Math IR. A faulty one gives None, and one report."""
 
+from dataclasses import replace
 from typing import TypeGuard, TypeVar
 
 from codegen.diagnostics import Span
@@ -220,6 +221,8 @@ def _call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
         remedy = "it is a whole range of `parallel`, as in `(m, s) in positions(ids, e)`"
         context.report.add(Code.BAD_POSITIONS, node.span, message, remedy)
         return None
+    if not _is_callable(node.name, entry, context):
+        return None
     if entry and entry.kind == "def":
         return _inline(node, entry, context, nesting)
     args = [value(arg, context, nesting) for arg in node.args]
@@ -239,6 +242,24 @@ def _call(node: syntax.Call, context: Context, nesting: int) -> Expr | None:
         builtins = [] if hint else possible_typos(name, CALLABLE)
         context.scope.unknown(node.name, [*context.scope.names("def", "type"), *builtins], hint)
     return None
+
+
+def _is_callable(name: syntax.Name, entry: Entry | None, context: Context) -> bool:
+    """False, with a report, for what a used file has that an expression cannot call."""
+    origin = entry.origin if entry else None
+    if entry is None and name.text in context.ops and name.text not in CALLABLE:
+        code, message = Code.WRONG_KIND, f"`{name.text}` is an op, and takes whole tensors"
+        remedy = f"call it among the kernels: `result = {name.text}(...)`"
+    elif entry and origin and origin.rival:
+        code, remedy = Code.REDECLARED, "rename one, or hide both with a def of this file's"
+        message = f"{entry.span.file} and {origin.rival} each define `{name.text}`"
+    elif entry and origin and origin.needs:
+        code, remedy = Code.NOT_AVAILABLE, "make that a parameter of the def"
+        message = f"`{name.text}` uses {origin.needs} of {entry.span.file}, which has no value here"
+    else:
+        return True
+    context.report.add(code, name.span, message, remedy)
+    return False
 
 
 def _takes(node: syntax.Call, arity: int, context: Context) -> bool:
@@ -269,7 +290,9 @@ def _inline(call: syntax.Call, entry: Entry, context: Context, nesting: int) -> 
         return None
     entries = {name.text: arg for name, arg in zip(function.parameters, args, strict=True)}
     first = len(context.reads)
-    result = value(function.value, context.inside(context.globals.child(entries)), nesting)
+    home = entry.origin.scope if entry.origin else context.globals
+    inner = replace(context, globals=home, scope=home.child(entries))
+    result = value(function.value, inner, nesting)
     context.reads[first:] = [(load, call.span) for load, _ in context.reads[first:]]
     return result
 

@@ -1,12 +1,13 @@
 """The names of an op: its types, sizes, consts, tensors and scalar arguments."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from codegen.frontend import expressions, options, syntax, tensors
 from codegen.frontend.codes import Code
 from codegen.frontend.context import DEFAULT, REQUIRE, Context
 from codegen.frontend.definitions import define
+from codegen.frontend.exports import Module, bring_in
 from codegen.frontend.measure import value_at
 from codegen.frontend.report import listing, suggest
 from codegen.frontend.scope import Kind
@@ -20,10 +21,13 @@ from codegen.ir.types import STORED, TYPES, Type
 _SCALAR_TYPES = ("f32", "i32", "i64", "bool")
 
 
-def check_interface(spec: syntax.Spec, overrides: Mapping[str, Number], context: Context) -> Op:
+def check_interface(
+    spec: syntax.Spec, overrides: Mapping[str, Number], used: Sequence[Module], context: Context
+) -> Op:
     """Fills the op's scope, and gives an op that has no kernels or settings yet."""
     _declare_names(spec, context)
     _declare_sizes(spec, context)
+    bring_in(used, context)
     types = [type for line in spec.all(syntax.Generic) if (type := _generic(line, context))]
     options.declare_options(spec, context)
     define(spec, overrides, context)

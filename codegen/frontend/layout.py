@@ -17,9 +17,9 @@ Comments = dict[tuple[int, int], list[str]]
 _OPENERS, _CLOSERS = ("LPAR", "LSQB"), ("RPAR", "RSQB")
 
 
-def span_of(token: Token) -> Span:
+def span_of(token: Token, file: str = "") -> Span:
     line, column = token.line or 1, token.column or 1
-    return Span(line, column, line, column + len(token))
+    return Span(line, column, line, column + len(token), file)
 
 
 def lay_out(stream: Iterable[Token], report: Report) -> tuple[list[Token], Comments]:

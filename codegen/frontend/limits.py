@@ -1,6 +1,7 @@
 """Bounds on a spec. They keep every stage fast and within Python's stack, whatever the text."""
 
-CHARACTERS = 256 * 1024  # in a file
+CHARACTERS = 256 * 1024  # in a spec and the files that it uses
+FILES = 64  # that a spec uses
 WORD = 100  # characters in a name or a number
 BLOCKS = 16  # braces open at once
 NESTING = 100  # brackets open at once, and operands within operands, through defs

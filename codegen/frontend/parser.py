@@ -31,7 +31,7 @@ def parse(text: str, report: Report) -> syntax.Spec:
         report.stop(Code.TOO_LARGE, Span(), message, "divide it into several ops")
     lines = split_lines(text)
     tokens, comments = lay_out(grammar().lex("\n".join(lines), dont_ignore=True), report)
-    return build_tree(_Parser(tokens, report).run(), lines, comments)
+    return build_tree(_Parser(tokens, report).run(), lines, comments, report.file)
 
 
 class _Parser:
@@ -50,7 +50,9 @@ class _Parser:
             token = self._tokens[position]
             choices = self._lark.choices()
             contextual = token.isidentifier() and token.isascii() and token not in RESERVED
-            if contextual and ("NAME" in choices or token.type not in choices):
+            if contextual and "LEADER" in choices and self._starts_call(position):
+                token.type = "LEADER"
+            elif contextual and ("NAME" in choices or token.type not in choices):
                 token.type = "NAME"
             if token.type == "BROKEN":
                 position = self._recover(position)
@@ -63,6 +65,15 @@ class _Parser:
             if token.type == "$END":
                 return tree
             position += 1
+
+    def _starts_call(self, position: int) -> bool:
+        """Whether a declaration is `f(`, or `a, b = f(`."""
+        tokens, first = self._tokens, position
+        while tokens[position + 1].type == "COMMA" and tokens[position + 2].isidentifier():
+            position += 2
+        if tokens[position + 1].type == "EQUAL" and tokens[position + 2].isidentifier():
+            return bool(tokens[position + 3].type == "LPAR")
+        return bool(tokens[first + 1].type == "LPAR" and tokens[first] != "require")
 
     def _recover(self, position: int) -> int:
         """Puts a BROKEN token in the place of the statement, and says where to go on."""

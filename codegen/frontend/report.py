@@ -1,6 +1,8 @@
 """Collects a spec's problems, so that one run reports them all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import NoReturn
 
 from codegen.diagnostics import Diagnostic, Span, SpecError
@@ -15,6 +17,7 @@ class Report:
 
     def __init__(self) -> None:
         self.doubtful: set[str] = set()
+        self.file = ""  # that is being read
         self._found: dict[tuple[Span, str, str], Diagnostic] = {}
         self._errors = 0
         self._work = 0
@@ -23,8 +26,19 @@ class Report:
     def errors(self) -> int:
         return self._errors
 
+    @contextmanager
+    def within(self, file: str) -> Iterator[None]:
+        """While a used file is read."""
+        outer, self.file, self.doubtful = (self.file, self.doubtful), file, set()
+        yield
+        self.file, self.doubtful = outer
+
+    def _placed(self, span: Span) -> Span:
+        return replace(span, file=span.file or self.file)
+
     def add(self, code: Code, span: Span, message: str, remedy: str) -> None:
         """Notes a problem. Checking goes on, with None for whatever could not be made."""
+        span = self._placed(span)
         key = (span, code.value, message)
         if key in self._found:
             return
@@ -38,7 +52,8 @@ class Report:
 
     def stop(self, code: Code, span: Span, message: str, remedy: str) -> NoReturn:
         """Notes a problem that nothing can be checked past, and raises with all the errors."""
-        raise SpecError([*self._sorted(errors=True), Diagnostic(code.value, message, span, remedy)])
+        last = Diagnostic(code.value, message, self._placed(span), remedy)
+        raise SpecError([*self._sorted(errors=True), last])
 
     def spend(self, steps: int, span: Span) -> None:
         """Counts work, which defs and vars can make far greater than the text."""
@@ -64,7 +79,7 @@ class Report:
 
     def _sorted(self, *, errors: bool) -> list[Diagnostic]:
         found = (d for d in self._found.values() if d.is_error == errors)
-        return sorted(found, key=lambda d: (d.span.line, d.span.column, d.code))
+        return sorted(found, key=lambda d: (d.span.file, d.span.line, d.span.column, d.code))
 
 
 def suggest(word: str, candidates: Iterable[str], otherwise: str) -> str:

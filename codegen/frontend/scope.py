@@ -28,6 +28,15 @@ Kind = Literal[
 ]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Of a def that comes from a used file."""
+
+    scope: Scope  # of that file
+    needs: str | None = None  # what it uses that only a call of that file's op has
+    rival: str | None = None  # another used file with a def of its name
+
+
 @dataclass(eq=False)
 class Entry:
     """A declared name. Its meaning is None if the declaration is faulty, which was reported."""
@@ -37,6 +46,7 @@ class Entry:
     meaning: Expr | Tensor | Type | syntax.Function | None = None
     contested: bool = False  # declared twice, so that a use may mean either
     given: Symbol | None = None  # of an optional argument
+    origin: Origin | None = None
 
     @property
     def phrase(self) -> str:
@@ -66,7 +76,7 @@ class Scope:
     def declare(self, name: syntax.Name, kind: Kind, meaning: Expr | None = None) -> Entry:
         """Adds a name. If it is taken, the entry returned belongs to no scope."""
         entry = Entry(kind, name.span, meaning)
-        if earlier := self.get(name.text):
+        if (earlier := self.get(name.text)) and not earlier.origin:
             message = (
                 f"`{name.text}` is already declared, as {earlier.phrase} on line "
                 f"{earlier.span.line}"
@@ -106,5 +116,6 @@ class Scope:
         if entry.contested:
             return
         message = f"`{name.text}` is {entry.phrase}, not {wanted}"
-        remedy = remedy or f"see its declaration on line {entry.span.line}"
+        file = f" of {entry.span.file}" if entry.origin else ""
+        remedy = remedy or f"see its declaration on line {entry.span.line}{file}"
         self._report.add(Code.WRONG_KIND, name.span, message, remedy)

@@ -8,9 +8,10 @@ from codegen.frontend.choices import is_one_of, once_each
 from codegen.frontend.codes import Code
 from codegen.frontend.context import SCHEDULE, TOLERANCE, Context
 from codegen.ir.backends import SERVED
-from codegen.ir.maths import Tensor
-from codegen.ir.op import MODES, Precision, Schedule, Tolerance
+from codegen.ir.maths import Index, Kernel, Tensor
+from codegen.ir.op import MODES, Op, Precision, Schedule, Tolerance
 from codegen.ir.targets import TARGETS
+from codegen.ir.walk import find, roots
 
 OPTIONS = ("warps", "stages", "group", "tma", "persistent", "programs")
 
@@ -84,8 +85,9 @@ def backends(spec: syntax.Spec, context: Context) -> dict[str, str]:
     return found
 
 
-def schedules(spec: syntax.Spec, context: Context) -> tuple[Schedule, ...]:
-    indices = {kernel.name.text: _index_names(kernel) for kernel in spec.all(syntax.Kernel)}
+def schedules(spec: syntax.Spec, op: Op, context: Context) -> tuple[Schedule, ...]:
+    indices = {kernel.name: _called_index_names(kernel) for kernel in op.kernels if op.calls}
+    indices |= {kernel.name.text: _index_names(kernel) for kernel in spec.all(syntax.Kernel)}
     found = []
     for line in spec.all(syntax.Schedule):
         if line.kernel.text not in indices:
@@ -116,6 +118,14 @@ def _index_names(kernel: syntax.Kernel) -> dict[str, Collection[str]]:
     return {
         "tile": dict.fromkeys(name for name, _ in names),
         "split": dict.fromkeys(name for name, x in names if isinstance(x, syntax.Axes)),
+    }
+
+
+def _called_index_names(kernel: Kernel) -> dict[str, Collection[str]]:
+    indices = find(Index, *roots(kernel))
+    return {
+        "tile": dict.fromkeys(index.name for index in indices),
+        "split": dict.fromkeys(index.name for index in indices if index.role == "axis"),
     }
 
 

@@ -186,6 +186,21 @@ class Kernel(Node):
 
 
 @dataclass(eq=False, repr=False)
+class Use(Node):
+    path: str
+
+
+@dataclass(eq=False, repr=False)
+class OpCall(Node):
+    """`results = name(args)`, among the kernels."""
+
+    results: tuple[Name, ...]
+    name: Name
+    args: tuple[Expr | Setting, ...]
+    comment: str
+
+
+@dataclass(eq=False, repr=False)
 class Require(Node):
     condition: Expr
     text: str

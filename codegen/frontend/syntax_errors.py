@@ -19,6 +19,7 @@ _DECLARATIONS = {
     "dynamic": "dynamic M, N",
     "def": "def f(a, b) = a + b",
     "kernel": "kernel name { ... }",
+    "use": 'use "name.kdsl"',
     "require": "require N % 8 == 0",
     "precision": "precision dot = bf16x3 | tf32",
     "tolerance": "tolerance abs = 1e-3, rel = 1e-3",
@@ -121,6 +122,8 @@ def _remedy(first: Token, token: Token, accepted: set[str]) -> str:
     after_name = accepted == {"EQUAL", "LSQB"}
     if first in _DECLARATIONS and ("VAR" in accepted or after_name):
         return f"`{first}` belongs in the op, outside its kernels"
+    if first.type == "LEADER":
+        return "an op is called as `a, b = name(x, w, eps = 1e-5)`, on whole tensors and scalars"
     if first.type != "NAME" and first in _FORMS:
         return f"the form is `{_FORMS[first]}`"
     if token == "+=":

@@ -15,14 +15,14 @@ Loops = tuple[syntax.Loop, ...]
 Body = tuple[Statement, ...]
 
 
-def build_tree(root: Tree[Token], lines: list[str], comments: Comments) -> syntax.Spec:
+def build_tree(root: Tree[Token], lines: list[str], comments: Comments, file: str) -> syntax.Spec:
     """Works from the leaves up and without recursion, as no limit has been put on depth yet."""
     builder = _Builder(lines, comments)
     built: dict[int, Any] = {}
 
     def part(child: Tree[Token] | Token | None) -> Any:
         if isinstance(child, Token):
-            return Name(span_of(child), str(child))
+            return Name(span_of(child, file), str(child))
         return None if child is None else built[id(child)]
 
     for tree in reversed(list(root.iter_subtrees_topdown())):
@@ -35,7 +35,7 @@ def build_tree(root: Tree[Token], lines: list[str], comments: Comments) -> synta
 def _cover(first: Node, *rest: Node | None) -> Span:
     """From the start of `first` to the end of the last part that is there."""
     end = next((node for node in reversed(rest) if node), first).span
-    return Span(first.span.line, first.span.column, end.end_line, end.end_column)
+    return Span(first.span.line, first.span.column, end.end_line, end.end_column, end.file)
 
 
 class _Builder:
@@ -101,6 +101,14 @@ class _Builder:
 
     def kernel(self, keyword: Name, name: Name, body: Body) -> Node:
         return syntax.Kernel(_cover(keyword, name), name, body, self._comment(keyword))
+
+    def use(self, keyword: Name, path: Name) -> Node:
+        return syntax.Use(_cover(keyword, path), path.text[1:-1])
+
+    def op_call(self, *parts: Any) -> Node:
+        *results, name, _open, args, close = parts
+        span, comment = _cover(parts[0], close), self._comment(parts[0])
+        return syntax.OpCall(span, tuple(results[::2]), name, args or (), comment)
 
     def require(self, keyword: Name, condition: Expr) -> Node:
         return syntax.Require(_cover(keyword, condition), condition, self._text(condition.span))

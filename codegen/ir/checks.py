@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
+from codegen.diagnostics import Span
 from codegen.ir.bounds import at_most, below
 from codegen.ir.build import apply, chain, const, convert, known, load, reduce
 from codegen.ir.effects import takes_effect
@@ -34,11 +35,11 @@ NONE = const(-(2**63))  # in a report: no subscript strayed
 
 @dataclass(frozen=True)
 class Site:
-    """One subscript of an element, and the first line of the spec that has it."""
+    """One subscript of an element, and the first place in the text that has it."""
 
     element: Load
     dim: int
-    line: int
+    span: Span
 
     @property
     def size(self) -> Expr:
@@ -76,8 +77,8 @@ def checks(kernel: Kernel, report_name: str) -> Iterator[Check]:
 
 
 def _sites(kernel: Kernel) -> Iterator[Site]:
-    lines = {element: span.line for element, span in reversed(kernel.sites)}
-    for element in sorted(dict.fromkeys(x for x, _ in kernel.sites), key=lambda x: lines[x]):
+    lines = {element: span for element, span in reversed(kernel.sites)}
+    for element in sorted(dict.fromkeys(x for x, _ in kernel.sites), key=lambda x: lines[x].line):
         for dim, (at, size) in enumerate(
             zip(element.subscripts, element.tensor.shape, strict=True)
         ):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from codegen.ir.build import chain
+from codegen.ir.build import chain, const
 from codegen.ir.maths import Expr, For, Kernel, Load, Store, Tensor
 from codegen.ir.op import Op
 from codegen.ir.options import has_options
@@ -30,9 +30,8 @@ def demands(op: Op) -> dict[Tensor, Tests]:
 
 def conditions_of(store: Store, wanted: Mapping[Tensor, Tests]) -> Tests:
     """`wanted` is what `demands` gives."""
-    own = (
-        [x for x in flatten("and", store.when) if x.sized and has_options(x)] if store.when else []
-    )
+    tests = flatten("and", store.when) if store.when else []
+    own = [x for x in tests if x.sized and has_options(x) or x is const(False)]
     exists = flatten("and", store.tensor.when) if store.tensor.when else []
     return tuple(dict.fromkeys([*own, *exists, *wanted.get(store.tensor, ())]))
 

@@ -153,6 +153,12 @@ class Tensor:
     most: Expr | None = None  # of a pass's own tensor: its elements lie from 0 to this
     when: Expr | None = None  # where this is false it is absent, and has no elements
     leading: bool = False  # to the caller, its first dimension is any number of them
+    updated: bool = False  # an `out` or a `tmp` that a called op takes as an `inout`
+
+    @property
+    def in_place(self) -> bool:
+        """Whether one kernel may both read and write it."""
+        return self.role == "inout" or self.updated
 
 
 @dataclass(frozen=True, eq=False)

@@ -168,6 +168,19 @@ class Leaderboard:
 
 
 @dataclass(frozen=True)
+class Call:
+    """An op whose kernels are among another's. Each table takes a name there to what it is here."""
+
+    op: "Op"
+    kernels: Mapping[str, str]
+    precisions: Mapping[str, str]
+    tensors: Mapping[str, str]
+    values: Mapping[str, Expr]  # of its sizes, consts, scalars and options
+    types: Mapping[str, Type]
+    span: Span
+
+
+@dataclass(frozen=True)
 class Op:
     name: str
     params: tuple[Tensor | Scalar, ...]  # in the order of the call
@@ -189,6 +202,17 @@ class Op:
     leaderboard: Leaderboard | None = None
     samples: tuple[Sample, ...] = ()  # these go before the file that `sample` names
     options: tuple[Symbol, ...] = ()  # each `given`, then the bool arguments
+    calls: tuple[Call, ...] = ()
+    used: tuple["Op", ...] = ()  # of each file that it uses, directly or not
+
+    def precision_lines(self, kernel: str) -> dict[str, str]:
+        """The lines that a kernel's products fall back on: by `dot`, and by the tensor added to."""
+        for call in self.calls:
+            for name in (name for name, here in call.kernels.items() if here == kernel):
+                words = {**call.tensors, "dot": "dot"}
+                lines = call.op.precision_lines(name).items()
+                return {words[word]: call.precisions[x] for word, x in lines if word in words}
+        return {line.name: line.name for line in self.precisions}
 
     @property
     def sizes(self) -> tuple[Symbol, ...]:

@@ -248,7 +248,7 @@ _INTERNAL = {
         2, "number", triton="tl.cdiv({0}, {1})", helion="({0} + {1} - 1) // {1}"
     ),
     # An i32 is a whole number, so this takes one from an i64 without wrapping it.
-    "same": Operator(1, "number", **_in_kernels("{0}")),
+    "same": Operator(1, "number", int, None, "{0}", "{0}", **_in_kernels("{0}")),
     # `<`, for operands that are close, even if the first has wrapped.
     "short_of": Operator(2, "compare", **_in_kernels("{0} - {1} < 0")),
     "exact_div": Operator(2, "float", **_in_kernels("_exact_div({0}, {1})")),

@@ -149,10 +149,11 @@ def _is_typed(node: Apply) -> bool:
 def _tensors(op: Op, written: Op) -> Iterator[str]:
     """A load gives what its kernel in the spec began with, even once passes have divided that."""
     ready = {tensor for tensor in op.tensors if tensor.role in ("in", "inout")}
+    ready |= {tensor for tensor in op.tensors if tensor.updated and tensor.zeroed}
     changed: set[Tensor] = set()  # by the earlier pieces of this kernel
     for kernel in op.kernels:
         for tensor in reads(kernel):
-            own = tensor.role != "inout" and tensor in writes(kernel)
+            own = not tensor.in_place and tensor in writes(kernel)
             if tensor not in ready or tensor in changed or own:
                 yield f"`{kernel.name}` reads {tensor.name}, which does not hold what it should"
         for store in stores(kernel):

@@ -48,7 +48,7 @@ def definitions(op: Op) -> dict[Tensor, Definition]:
         if later.intersection(reads(kernel)) or any(isinstance(s, For) for s in kernel.body):
             continue
         for store in stores(kernel):
-            alone = written.count(store.tensor) == 1 and store.tensor.role != "inout"
+            alone = written.count(store.tensor) == 1 and not store.tensor.in_place
             if alone and (definition := _definition(kernel, store)):
                 found[store.tensor] = definition
     return found

@@ -80,7 +80,7 @@ class Accesses:
             and isinstance(last := load.subscripts[-1], Index)
             and is_lane(last)
             and _is_aligned(last.lo)
-            and load.tensor.role != "inout"
+            and not load.tensor.in_place
             and not load.tensor.when
             and load.dtype == "f32"
             and all(

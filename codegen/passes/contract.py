@@ -56,10 +56,13 @@ def contract(op: Op) -> Op:
     a raw load. `x + dot` becomes the dot's accumulator. A `+=` of such a product sums over a
     tiled `parallel` index that its address ignores: that Dot is of one tile.
     """
-    contraction = _Contraction(op)
-    kernels = (map_kernel(k, rewriter(contraction.rewrite)) for k in op.kernels)
-    kernels = (replace(k, body=contraction.adds(k.body, k.parallel)) for k in kernels)
-    return replace(op, kernels=tuple(map(_accumulate, kernels)))
+    return replace(op, kernels=tuple(_contracted(op, kernel) for kernel in op.kernels))
+
+
+def _contracted(op: Op, kernel: Kernel) -> Kernel:
+    contraction = _Contraction(op, op.precision_lines(kernel.origin or kernel.name))
+    kernel = map_kernel(kernel, rewriter(contraction.rewrite))
+    return _accumulate(replace(kernel, body=contraction.adds(kernel.body, kernel.parallel)))
 
 
 def stored_type(node: Expr) -> Type | None:
@@ -80,8 +83,8 @@ def _narrow(node: Load | Cast) -> bool:
 
 
 class _Contraction:
-    def __init__(self, op: Op) -> None:
-        self._op = op
+    def __init__(self, op: Op, lines: dict[str, str]) -> None:
+        self._op, self._lines = op, lines
         self._modes = {line.name: line.modes for line in op.precisions}
 
     def rewrite(self, node: Expr) -> Expr:
@@ -112,7 +115,7 @@ class _Contraction:
         if store.when and lanes(store.when) > {index}:
             return None
         inside, outside = partition(factors(store.value), lambda part: index in part.value.free)
-        name = store.tensor.name if store.tensor.name in self._modes else None
+        name = self._lines.get(store.tensor.name)
         total = reduce("sum", index, product(inside, "f32"), name)
         if not inside or (found := self._contract(total, total.body, depth=3)) is None:
             return None
@@ -137,7 +140,7 @@ class _Contraction:
             types = None, types[1]  # the range is selected on widened values
         if node.dtype != "f32" and not all(t and t.options == ("i8",) for t in types):
             return None
-        name = node.precision or ("dot" if "dot" in self._modes else None)
+        name = node.precision or self._lines.get("dot")
         scaled = (
             "fp8" in self._modes.get(name or "", ())
             and not weight_of(node)

@@ -82,6 +82,11 @@ def usable(op: Op, plan: Plan, record: Record) -> tuple[list[Entry], list[Diagno
     return sorted(kept.values(), key=lambda entry: entry.key), warnings
 
 
+def applies(op: Op, plan: Plan, maths: str, entry: Entry) -> bool:
+    """Whether an entry is of this op, and sets only what this plan's kernels have."""
+    return not any(_faults(op, plan, maths, entry))
+
+
 def _faults(op: Op, plan: Plan, maths: str, entry: Entry) -> Iterator[str]:
     """Only the first is sure to be true."""
     if not entry.gpu.strip() or not entry.gpu.isprintable():

@@ -54,6 +54,10 @@ def _maths(build: Build) -> Items:
     op = build.op
     items = {const.name: f"const {const.name} = {const.value}" for const in op.consts}
     items |= {t.name: declaration(t) for t in op.tensors if t.role == "tmp"}
+    for used in op.used:
+        items[f"use {used.span.file}"] = f'use "{used.span.file}"'
+        consts = {f"const {x.name} of {used.name}": x.value for x in used.consts}
+        items |= {name: f"{name} = {value}" for name, value in consts.items()}
     return _quoted(items | {"the kernels": f"kernels {listed(k.name for k in op.kernels)}"})
 
 

@@ -114,7 +114,11 @@ def _mode(mode: Mode, default: str, wanted: str) -> str:
 
 
 def _notes(op: Op, plan: Plan) -> list[str]:
-    notes = []
+    notes = [
+        f"line {call.span.line} calls {call.op.name} of {call.op.span.file}, "
+        f"which runs as {', '.join(call.kernels.values())}"
+        for call in op.calls
+    ]
     if op.options:
         names = [option.name for option in op.options]
         notes.append(f"kernels are compiled for each value of {', '.join(names)}")

@@ -21,11 +21,12 @@ def _blank_report(sites: int, device: torch.device) -> torch.Tensor:
     return torch.full((sites,), -(2**63), dtype=torch.int64, device=device)
 
 
-def _raise_strays(report: torch.Tensor, sites: Sequence[tuple[int, str, int, int]]) -> None:
-    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+def _raise_strays(report: torch.Tensor, sites: Sequence[tuple[int | str, str, int, int]]) -> None:
+    """A site is a line or a used file's, a tensor, one of its dimensions, and that one's size."""
     for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
         if value != -(2**63):
+            place = line if isinstance(line, str) else f"line {line} of its spec"
             raise IndexError(
-                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"{_OP_NAME}, {place}: the subscript {value} is out of range for "
                 f"dimension {dim} of {name}, which has size {size}"
             )

@@ -11,7 +11,9 @@ from codegen.runtime.targets import _target
 Config = dict[str, typing.Any]
 Fill = tuple[str, int | None]  # the knob that fills the GPU, and a bound on the work it divides
 
-_TUNED: list[tuple[str, str, tuple[int | str, ...], tuple[int, ...], bool, dict[str, Config]]] = []
+Row = tuple[str, str, tuple[int | str, ...], tuple[int, ...], bool, dict[str, Config]]
+
+_TUNED: list[Row] = []
 
 
 class _Tile(typing.NamedTuple):
@@ -265,13 +267,19 @@ def _smaller(search: _Search, config: Config) -> Iterator[Config]:
 
 
 def _tuned(gpu: _Gpu, fixed: tuple[int | str, ...], dynamic: tuple[int, ...]) -> dict[str, Config]:
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _tuned_among(
+    rows: list[Row], gpu: _Gpu, fixed: tuple[int | str, ...], dynamic: tuple[int, ...]
+) -> dict[str, Config]:
     """The measured configs nearest to these sizes, by kernel.
 
     An entry applies on its own architecture, to the same compiled code, within a factor of 4 in
     each dynamic size. One that rounds more than the spec's first mode applies to no larger size.
     """
     found = []
-    for name, arch, their_fixed, sizes, rounder, configs in _TUNED:
+    for name, arch, their_fixed, sizes, rounder, configs in rows:
         ratios = [max(a, 1) / max(b, 1) for a, b in zip(dynamic, sizes, strict=True)]
         near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
         if arch == gpu.arch and their_fixed == fixed and near:

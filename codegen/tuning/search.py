@@ -51,7 +51,7 @@ def run(spec_path: Path, *, budget: float, backends: Sequence[str] | None = None
 class Tuning:
     def __init__(self, path: Path, backends: Sequence[str] | None = None) -> None:
         text = path.read_text(encoding="utf-8-sig")
-        build = driver.build(text)
+        build = driver.build(text, path=path)
         self.op, self.plan, self.path = build.op, build.plan, path
         device = devices.prepare()
         controls = modules.controls(modules.load(build.files["triton_kernel.py"]))

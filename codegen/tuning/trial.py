@@ -64,7 +64,7 @@ class _Pruned(Exception):
 
 class _Bench:
     def __init__(self, subject: Subject) -> None:
-        self.subject, self.op = subject, read_op(subject.text)[0]
+        self.subject, self.op = subject, read_op(subject.text, path=subject.path)[0]
         self.case = self.op.benches[subject.bench]
         self.inputs = make_inputs(self.op, self.case, subject.path, devices.prepare())
         self.bytes = op_cost(self.op, self.case).bytes

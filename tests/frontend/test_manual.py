@@ -18,7 +18,7 @@ EXAMPLES = re.findall(r"```kdsl\n(.*?)```", MANUAL, re.S)
 
 @pytest.mark.parametrize("text", EXAMPLES, ids=lambda text: re.search(r"op (\w+) {", text)[1])
 def test_an_example_is_accepted_without_warnings(text):
-    op, warnings = read_op(text)
+    op, warnings = read_op(text, path=ROOT / "spec" / "example.kdsl")
     assert op.tests and not warnings
 
 

@@ -22,7 +22,7 @@ MOST_SHOWN = 12
 def test_messages(path):
     spec = path.read_text(encoding="utf-8").partition("\n#>")[0]
     try:
-        _, diagnostics = read_op(spec)
+        _, diagnostics = read_op(spec, path=path)
     except SpecError as error:
         diagnostics = error.diagnostics
     shown = "\n".join(render(d, spec, "f.kdsl") for d in diagnostics[-MOST_SHOWN:])

@@ -27,9 +27,11 @@ BACKENDS = ("reference", *KERNEL_BACKENDS)
 _templates = cache(Templates)
 
 
-def build(text, overrides=None):
+def build(text, overrides=None, path=None):
     """Compiles a spec, and verifies its IR after every pass."""
-    return driver.build(text, overrides=overrides, templates=_templates(), trace=Verifier())
+    return driver.build(
+        text, overrides=overrides, templates=_templates(), trace=Verifier(), path=path
+    )
 
 
 @cache

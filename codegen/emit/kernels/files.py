@@ -1,6 +1,6 @@
 """Puts a back end's file together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from codegen.emit.checks import describe_check
@@ -16,6 +16,7 @@ from codegen.emit.names import Names, safe
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Op
 from codegen.planner import KernelPlan, Plan
+from codegen.records.borrowed import Borrowed
 from codegen.records.format import Entry
 
 PRINTERS: dict[str, Callable[[KernelPlan, Symbols], Printer]] = {
@@ -24,7 +25,9 @@ PRINTERS: dict[str, Callable[[KernelPlan, Symbols], Printer]] = {
 }
 
 
-def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict[str, object]:
+def context(
+    written: Op, plan: Plan, backend: str, entries: list[Entry], lent: Sequence[Borrowed] = ()
+) -> dict[str, object]:
     """Everything that a back end's template lays out."""
     op, names = plan.op, Names.of(written)
     names.fresh(safe(op.name))  # Helion mistakes a local of this name for the global
@@ -64,7 +67,8 @@ def context(written: Op, plan: Plan, backend: str, entries: list[Entry]) -> dict
         "makes_fp8": any(t.type.name == "fp8" for t in op.tensors if t.role in ("out", "tmp")),
         "modes": reachable_modes(plan),
         "has_lists": any(tensor.listed for tensor in op.inputs),
-        "tuning": _tuning(op, host, every_form, [x for x in entries if x.backend == backend]),
+        "tuning": _tuning(op, host, every_form, [x for x in entries if x.backend == backend])
+        | {"borrowed": [x for each in lent if (x := _borrowed(op, host, each, backend))["rows"]]},
     }
 
 
@@ -76,32 +80,42 @@ def _allocation(tensor: Tensor, host: Host) -> tuple[object, ...]:
 
 
 def _tuning(op: Op, host: Host, launches: list[Launch], entries: list[Entry]) -> dict[str, object]:
-    fixed = [size.name for size in op.sizes if size.kind == "size"]
-    dynamic = [size.name for size in op.sizes if size.kind == "dynamic"]
-    first = {f"precision {line.name}": line.modes[0] for line in op.precisions}
-
-    def lowers_precision(entry: Entry) -> bool:
-        configs = entry.configs.values()
-        return any(first.get(knob, value) != value for c in configs for knob, value in c.items())
-
+    fixed = [host.names[size.name] for size in op.sizes if size.kind == "size"]
+    dynamic = [host.names[size.name] for size in op.sizes if size.kind == "dynamic"]
     return {
-        "fixed": [host.names[name] for name in fixed]
-        + [f"_TYPE_NAMES[{host.names[type.name]}]" for type in op.types],
-        "dynamic": (spelled := [host.names[name] for name in dynamic]),
-        "varying": {launch.name: varying(launch, spelled) for launch in launches},
-        "exact": exact(launches, spelled),
-        "rows": [
-            {
-                "gpu": entry.gpu,
-                "arch": entry.arch,
-                "fixed": (
-                    *(entry.sizes[n] for n in fixed),
-                    *(entry.types[t.name] for t in op.types),
-                ),
-                "dynamic": tuple(entry.sizes[name] for name in dynamic),
-                "rounder": lowers_precision(entry),
-                "configs": entry.configs,
-            }
-            for entry in entries
-        ],
+        "fixed": fixed + [f"_TYPE_NAMES[{host.names[type.name]}]" for type in op.types],
+        "dynamic": dynamic,
+        "varying": {launch.name: varying(launch, dynamic) for launch in launches},
+        "exact": exact(launches, dynamic),
+        "rows": [_row(op, op, entry) for entry in entries],
+    }
+
+
+def _borrowed(op: Op, host: Host, lent: Borrowed, backend: str) -> dict[str, object]:
+    """A called op's table, and its sizes and types in terms of the caller's."""
+    call = lent.call
+    fixed, dynamic = (
+        [host.code(call.values[size.name]).text for size in call.op.sizes if size.kind == kind]
+        for kind in ("size", "dynamic")
+    )
+    types = (call.types[type.name] for type in call.op.types)
+    fixed += [f"_TYPE_NAMES[{host.names[x.name]}]" if x.generic else repr(x.name) for x in types]
+    rows = [_row(call.op, op, entry) for entry in lent.entries if entry.backend == backend]
+    return {"op": call.op.name, "fixed": fixed, "dynamic": dynamic, "rows": rows}
+
+
+def _row(tuned: Op, op: Op, entry: Entry) -> dict[str, object]:
+    """`tuned` is `op`, or an op that it calls."""
+    first = {f"precision {line.name}": line.modes[0] for line in op.precisions}
+    choices = (choice for config in entry.configs.values() for choice in config.items())
+    return {
+        "gpu": entry.gpu,
+        "arch": entry.arch,
+        "fixed": (
+            *(entry.sizes[size.name] for size in tuned.sizes if size.kind == "size"),
+            *(entry.types[type.name] for type in tuned.types),
+        ),
+        "dynamic": tuple(entry.sizes[size.name] for size in tuned.sizes if size.kind == "dynamic"),
+        "rounder": any(first.get(knob, value) != value for knob, value in choices),
+        "configs": entry.configs,
     }

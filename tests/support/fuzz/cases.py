@@ -42,6 +42,7 @@ class Case:
     strided: bool = False
     poisoned: bool = False  # elements that nothing reads are NaN
     small_blocks: bool = False  # the reference works in many blocks, as it does at real sizes
+    called: bool = False  # another op calls it
 
     def dumps(self):
         return json.dumps(asdict(self) | {"text": self.text.splitlines()}, indent=1)
@@ -90,6 +91,7 @@ def cases(draw):
         {name: value for name, value in scalars.items() if name in words},
         data,
         *how,
+        called=data % 5 == 0,
     )
 
 

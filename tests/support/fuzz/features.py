@@ -53,7 +53,7 @@ def _has_two_passes(trial):
 
 
 def _types(trial):
-    return {x.type.resolve(trial.case.types) for x in trial.build.op.tensors}
+    return {x.type.resolve(trial.case.types) for x in trial.calls[0].op.tensors}
 
 
 def _sizes(trial):
@@ -106,6 +106,7 @@ FEATURES = {
     "bool": lambda t: "bool" in _types(t),
     "a generic type": lambda t: t.case.types,
     "a list of tensors": lambda t: any(x.listed for x in t.build.op.inputs),
+    "an op call": lambda t: t.build.op.calls,
     "strides": lambda t: t.case.strided,
     "a split": lambda t: any(plan.part for plan in t.build.plan.kernels),
     "a wide form": lambda t: t.wide,

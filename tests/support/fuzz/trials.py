@@ -12,10 +12,12 @@ from unittest import mock
 import torch
 
 from codegen.emit.kernels.files import PRINTERS
+from codegen.frontend import read_op
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
 from tests.support import DEVICE, build
 from tests.support.calling import load
+from tests.support.fuzz.called import build_caller
 from tests.support.scalar import Array, interpret, round_to, shape_of, subscripts
 
 # What f32 and the GPU's functions may cost, over 1 + a result's largest value.
@@ -50,8 +52,9 @@ def _describe(error):
 
 class Trial:
     def __init__(self, case):
-        self.case, self.build = case, build(case.text)
-        self.calls = [_Call(case, self.build.op, sizes) for sizes in case.calls]
+        op, _ = read_op(case.text)
+        self.case, self.build = case, build_caller(case, op) if case.called else build(case.text)
+        self.calls = [_Call(case, op, sizes) for sizes in case.calls]
 
     def values(self):
         arrays = (call.after[x.name] for call in self.calls for x in call.results)

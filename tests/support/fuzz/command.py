@@ -49,7 +49,7 @@ def run(workers, options):
             print(
                 f"seed {seed}: {problem[:300]}\n  {save(case, seed, problem, options)}", flush=True
             )
-        if done % 500 == 0 or done == len(options.seeds):
+        if done % 100 == 0 or done == len(options.seeds):
             each = ", ".join(f"{count} on {backend}" for backend, count in counts.items())
             seconds = time.monotonic() - start
             print(f"{len(texts)} distinct specs ({each}) in {seconds:.0f} s: {len(failed)} failed")

@@ -266,3 +266,18 @@ def test_names_that_python_and_the_back_ends_use(backend, name):
     expect(first, [[14, 4, 18]])
     expect(second, [[7, 2, 9]])
     expect(run(**given, torch=0.5)[0], [[8, 5.5, 9]])
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+def test_a_loaded_subscript_before_three_tiles(backend):
+    text = """op pick {
+      in  x: f32[2, A, A, A]
+      in  row: i32[1]
+      out y: f32[A, A, A]
+      kernel k {
+        parallel i in A by 2, j in A by 2, l in A by 2 { y[i, j, l] = x[row[0], i, j, l] }
+      }
+    }"""
+    x = whole_numbers(2, 3, 3, 3)
+    expect(function(text, backend)(x, ints([1])), x[1])

@@ -61,6 +61,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
         "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks, *wide)),
         "_IN_SEQUENCE": len(launches) > 1,
+        "_OVERLAPS": len(launches) > 1 or bool(wide),
         "_CALLS_LIBRARY": bool(context.get("route")),
         "_IS_SUBMISSION": "board" in context,
         "_MODES": tuple(sorted(context.get("modes", ()))),

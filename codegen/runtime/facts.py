@@ -10,6 +10,7 @@ _HAS_CHECKS = True  # a loaded subscript may be out of range
 _HAS_INTEGERS = True  # among the scalar arguments
 _HAS_BLOCKS = True  # the copy engine may load a tile
 _IN_SEQUENCE = True  # there are several kernels
+_OVERLAPS = True  # or one has a wide form
 _CALLS_LIBRARY = True  # such as aiter
 _IS_SUBMISSION = False
 _MODES: tuple[str, ...] = ("f16", "bf16", "i8", "fp8", "tf32", "bf16x3")  # of its products

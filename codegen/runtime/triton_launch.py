@@ -11,7 +11,7 @@ from codegen.runtime import printed
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
 from codegen.runtime.direct import _describer, _kind
-from codegen.runtime.facts import _HAS_BLOCKS, _HAS_LISTS, _IN_SEQUENCE
+from codegen.runtime.facts import _HAS_BLOCKS, _HAS_LISTS, _IN_SEQUENCE, _OVERLAPS
 from codegen.runtime.gpu import _has
 from codegen.runtime.launch import (
     Again,
@@ -55,8 +55,8 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
         "enable_fp_fusion": True,
     }
     # Only a kernel that waits for the one before it may overlap that one.
-    if _IN_SEQUENCE or launch.options.get("wide"):
-        options |= {"launch_pdl": True} if _has(launch.gpu, "overlap") else {}
+    if _OVERLAPS and _has(launch.gpu, "overlap"):
+        options["launch_pdl"] = True if _IN_SEQUENCE else "wide" in launch.options
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied: list[Any] = [None] * len(shape.blocks)  # for the copy engine: a place, and a block

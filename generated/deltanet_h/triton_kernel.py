@@ -457,8 +457,6 @@ def _bind(launch, shape, tensors):
         "enable_fp_fusion": True,
     }
     # Only a kernel that waits for the one before it may overlap that one.
-    if launch.options.get("wide"):
-        options |= {"launch_pdl": True} if _has(launch.gpu, "overlap") else {}
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block

@@ -148,6 +148,23 @@ def compiled(function: Callable[..., torch.Tensor], x: Inputs) -> Call:
     return lambda: fast(*tensors)
 
 
+def residual_norm(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    residual: torch.Tensor,
+    bias: torch.Tensor | None,
+    p: float,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    total = F.dropout(x.float(), p) + residual
+    y = total * (total.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight
+    return (y if bias is None else y + bias).to(x.dtype), total.to(x.dtype)
+
+
+def compiled_residual_norm(x: Inputs) -> Call:
+    fast = torch.compile(residual_norm, dynamic=False)
+    return partial(fast, x["x"], x["weight"], x["residual"], x.get("bias"), x.get("p", 0.0))
+
+
 def _scores(x: Inputs) -> torch.Tensor:
     return F.linear(x["x"], x["router"]).softmax(-1)
 

@@ -9,6 +9,7 @@ TUNED = ("deltanet_o", "deltanet_h", "mla_decode", "attention", "moe")  # at the
 UNTUNED = (
     *("matmul", "attention_widths", "rmsnorm", "row_softmax", "column_sum", "block_gemm"),
     *("varlen", "gdn_decode", "mla_ragged", "mla_heads"),
+    "residual_norm",
 )
 SUITES = (*TUNED, *UNTUNED)
 BACKENDS = ("Helion", "Triton")

@@ -67,6 +67,8 @@ _PEERS = {
         function.__name__: [Peer("torch.compile", partial(peers.compiled, function))]
         for function in (peers.rmsnorm, peers.row_softmax, peers.column_sum)
     },
+    # Unchecked: its dropout draws another mask.
+    "residual_norm": [Peer("torch.compile", peers.compiled_residual_norm, checked=False)],
     "block_gemm": [Peer("scaled_mm", peers.scaled_mm)],
     "varlen": [Peer("flash", peers.flash_packed)],
     "gdn_decode": [Peer("FLA recurrent", peers.fla_step, checked=False)],
@@ -92,13 +94,16 @@ def path_of(suite: str) -> Path:
 
 def shape(suite: str, number: int, options: Options) -> Shape:
     """What sets a row's inputs apart from the sample."""
-    return SHAPES[suite][1][number] if suite in SHAPES and not options.dry_run else Shape({})
+    if suite in SHAPES and not options.dry_run:
+        return SHAPES[suite][1][number]
+    absent = cases(suite, options)[number].absent
+    return Shape({}, f"no {', '.join(absent)}" if absent else "")
 
 
 @cache
 def build(suite: str, tuned: bool = True) -> Built:
     path, tuned = path_of(suite), tuned and suite not in SHAPES
-    return driver.build_file(path) if tuned else driver.build(path.read_text(encoding="utf-8"))
+    return driver.build_file(path) if tuned else driver.build(path.read_text("utf-8"), path=path)
 
 
 def cases(suite: str, options: Options) -> list[Case]:

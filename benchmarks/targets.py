@@ -166,6 +166,7 @@ TARGETS = [
     *_peer("rmsnorm", "torch.compile", worst=0.95),
     *_peer("row_softmax", "torch.compile", worst=0.95),
     *_peer("column_sum", "torch.compile", worst=0.95),
+    *_peer("residual_norm", "torch.compile", 1.0),
     *_peer("block_gemm", "scaled_mm", 0.8),
     *_peer("varlen", "flash", 1.2),
     *_peer("gdn_decode", "FLA recurrent", worst=1.0),

@@ -90,7 +90,7 @@ class _Bench:
     def warm(self) -> None:
         """Calls every column on zeros, which take less memory and time than the sample."""
         inputs: Inputs = {}
-        for tensor in self.op.inputs:
+        for tensor in (x for x in self.op.inputs if x.name not in self.case.absent):
             dtype = torch_dtype(tensor.type.resolve(self.case.types), self.device)
             shape = shape_of(tensor, self.case)
             inputs[tensor.name] = torch.zeros(shape, dtype=dtype, device=self.device)

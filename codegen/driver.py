@@ -11,6 +11,7 @@ from codegen.emit.kernels.files import PRINTERS, context
 from codegen.emit.names import Names
 from codegen.emit.templates import Templates
 from codegen.frontend import read_op
+from codegen.frontend.uses import stand_in
 from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
 from codegen.ir.op import Op
@@ -40,11 +41,12 @@ def build(
 ) -> Build:
     """Compiles a spec, with the text of its tuning record if it has one. Raises SpecError.
 
-    The files that it uses are found from `path`, or else from the current folder.
+    The files that it uses are found from `path`, or else from its `stand_in`.
     """
+    path = path or stand_in(text)
     op, warnings = read_op(text, overrides, path)
     record = records.Record.empty() if tuning is None else records.parse(tuning, op)
-    return _finish(op, warnings, templates, record, trace, path or Path("-"))
+    return _finish(op, warnings, templates, record, trace, path)
 
 
 def build_file(

@@ -49,8 +49,9 @@ def test_load_and_explain_find_it_from_the_spec(monkeypatch):
     out = gencode("explain", TOP, "--no-compile").out
     assert "line 6 calls scale of ../parts/scale.kdsl, which runs as scale_apply" in out
     assert codegen.load(TOP)(torch.ones(2, 3)).eq(2).all()
-    monkeypatch.chdir("spec")
-    assert "_scale_apply_kernel" in codegen.compile_spec(CALLER)["triton_kernel.py"]
+    for folder in ".", "spec":
+        monkeypatch.chdir(folder)
+        assert "_scale_apply_kernel" in codegen.compile_spec(CALLER)["triton_kernel.py"]
 
 
 def test_diff_reads_it_as_it_was_at_a_revision():

@@ -19,12 +19,14 @@ from codegen.records.fingerprint import fingerprint
 from codegen.records.format import Entry, Record
 from tests.support import build
 from tests.support.calling import (
+    capture,
     edited,
     every_backend,
     example,
     expect,
     full,
     ints,
+    kernel_backends,
     load,
     tensor,
     whole_numbers,
@@ -397,6 +399,17 @@ def test_used_files_past_a_limit_are_refused_at_once(tmp_path):
     written(tmp_path, f0=first + "#" * 10 * limits.CHARACTERS)
     assert faults(level(1, 1), path)[0][0] == "E801"
     assert time.process_time() - start < 5
+
+
+@pytest.mark.gpu
+@kernel_backends
+def test_a_caller_works_in_a_cuda_graph(backend):
+    ids, seen = ints([0, 0, 0, 2, 3, 9]), ints([0] * 4)
+    graph, (first, *_) = capture(lambda: function(IN_PLACE, backend)(ids, seen))
+    ids.fill_(1)
+    for _ in range(2):
+        graph.replay()
+    assert first.tolist() == [1, 1, 7, 1]
 
 
 @pytest.mark.slow

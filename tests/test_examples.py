@@ -12,14 +12,20 @@ from tests.support.calling import (
     every_backend,
     example,
     expect_tolerance,
+    full,
     function,
     sample,
+    tensor,
 )
 
 OPS = {path.stem: read_op(path.read_text())[0] for path in sorted(SPECS.glob("*.kdsl"))}
+SLOW = {"residual_norm"}  # on Helion, even at the first `test` line
 CASES = [
     pytest.param(
-        name, number, id=f"{name} {label(case)}", marks=[pytest.mark.slow_on_helion] * (number > 0)
+        name,
+        number,
+        id=f"{name} {label(case)}",
+        marks=[pytest.mark.slow_on_helion] * (number > 0 or name in SLOW),
     )
     for name, op in OPS.items()
     for number, case in enumerate(op.tests)
@@ -41,6 +47,18 @@ def test_an_example_matches_its_oracle(name, number, backend):
 def test_an_example_has_sizes_to_test_and_time_and_is_documented(name):
     assert OPS[name].tests and OPS[name].benches
     assert f"{name}.kdsl" in (ROOT / "docs" / "examples.md").read_text()
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+def test_residual_norm_drops_its_share_of_any_leading_dimensions(backend):
+    call, x = function(example("residual_norm"), backend), full((2, 10, 100), 3)
+    inputs = {"residual": x / 3, "seed": tensor(7, torch.int64), "p": 0.25}
+    y, total = call(x, x[0, 0], **inputs)
+    assert total.unique().tolist() == [1, 5] and 440 < total.eq(1).sum() < 560
+    expect_tolerance("residual_norm", (y, total), oracles.residual_norm(x, x[0, 0], **inputs), 1)
+    with pytest.raises(ValueError, match="requires"):
+        call(x, x[0, 0], p=0.25)
 
 
 def test_moe_is_closer_to_float64_without_its_casts():

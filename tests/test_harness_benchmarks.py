@@ -8,7 +8,9 @@ from benchmarks.__main__ import main
 from benchmarks.results import Cell, Row, Table
 from codegen.harness.inputs import arguments, make_inputs
 from codegen.harness.modules import entry, load
+from tests import oracles
 from tests.support import DEVICE, SPECS, generate
+from tests.support.calling import expect_tolerance, sample
 
 
 def mla_figures(problem=""):
@@ -50,6 +52,12 @@ def test_the_page_is_redone_from_saved_figures_alone(tmp_path):
     assert text.index("| 4, 4096 | 20.0 (0.50) | 10.0 (0.50) | 10.0 | 2.00 TB/s") < text.index(
         "\nz\n"
     )
+
+
+def test_the_residual_norm_peer_computes_the_specs_op_but_for_its_mask():
+    x = sample("residual_norm")
+    given = x["x"], x["weight"], x["residual"], x["bias"]
+    expect_tolerance("residual_norm", peers.residual_norm(*given, 0), oracles.residual_norm(*given))
 
 
 def test_the_moe_peers_compute_the_specs_layer():

@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 from codegen.cli.errors import Failure, UsageError
-from codegen.cli.specs import SPEC_FOLDER
 from codegen.diagnostics import SpecError
 from codegen.emit.template_errors import TemplateError
 from codegen.emit.templates import PACKAGED, Templates, template_files
 from codegen.frontend import read_op
+from codegen.frontend.uses import SPEC_FOLDER
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

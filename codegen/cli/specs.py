@@ -12,11 +12,9 @@ from codegen.diagnostics import Diagnostic, SpecError, render
 from codegen.emit.names import public
 from codegen.emit.template_errors import TemplateError
 from codegen.emit.templates import Templates
-from codegen.frontend.uses import beside, text_of
+from codegen.frontend.uses import SPEC_FOLDER, beside, text_of
 from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
-
-SPEC_FOLDER = Path("spec")
 
 
 @dataclass(frozen=True)

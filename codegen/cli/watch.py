@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from codegen.cli.errors import UsageError, reported
-from codegen.cli.specs import SPEC_FOLDER, find
+from codegen.cli.specs import find
 from codegen.emit.templates import search_path, template_files
-from codegen.frontend.uses import files_used, text_of
+from codegen.frontend.uses import SPEC_FOLDER, files_used, text_of
 
 _POLL_SECONDS = 0.1
 

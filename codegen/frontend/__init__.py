@@ -6,7 +6,7 @@ from pathlib import Path
 
 from codegen.diagnostics import Diagnostic
 from codegen.frontend.report import Report
-from codegen.frontend.uses import Reader
+from codegen.frontend.uses import Reader, stand_in
 from codegen.ir.op import Op
 
 _RECURSION = 20_000  # analyses and lowering recurse on expressions, whose depth is limited here
@@ -18,9 +18,9 @@ def read_op(
     """The op and its warnings. Raises SpecError with all of the text's errors.
 
     `overrides` replaces the values of consts; a name that is not one of this op's is ignored.
-    They reach the files that it uses. Those are found from `path`, or else the current folder.
+    They reach the files that it uses. Those are found from `path`, or else its `stand_in`.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION))
     report = Report()
-    op = Reader(path or Path("-"), overrides or {}, report).read(text)
+    op = Reader(path or stand_in(text), overrides or {}, report).read(text)
     return op, report.finish()

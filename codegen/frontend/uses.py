@@ -19,6 +19,8 @@ from codegen.frontend.samples import is_relative
 from codegen.ir.maths import Number
 from codegen.ir.op import Op
 
+SPEC_FOLDER = Path("spec")
+
 _BYTES = 4 * limits.CHARACTERS + 4  # more of UTF-8 is past the limit, whatever it holds
 
 
@@ -36,6 +38,16 @@ def _names_used(text: str) -> list[str]:
     pairs = zip(tokens, tokens[1:], strict=False)
     names = [name[1:-1] for word, name in pairs if word == "use" and name.type == "STRING"]
     return [name for name in names if is_relative(name, ".kdsl")]
+
+
+def stand_in(text: str) -> Path:
+    """For a spec without a file: in the current folder, or in `spec/` if what it uses is there."""
+    here, usual = Path("-"), SPEC_FOLDER / "-"
+    first = _names_used(text)[:1]
+    there = any(
+        os.path.isfile(beside(usual, x)) and not os.path.isfile(beside(here, x)) for x in first
+    )
+    return usual if there else here
 
 
 def files_used(spec: Path, read: Callable[[Path], str]) -> list[Path]:

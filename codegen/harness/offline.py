@@ -75,7 +75,7 @@ def compile_job(
         launches = controls.launches(*(arguments[at] for at in job.selecting))
     started = [(name, launch) for name, launch in launches.items() if launch.start]
     return [
-        Compiled(name, launch.config, binary.metadata.shared, *usage(binary))
+        Compiled(name, dict(launch.config), binary.metadata.shared, *usage(binary))
         for (name, launch), binary in zip(started, binaries, strict=True)
     ]
 

@@ -83,9 +83,10 @@ def _random(seed: d.Tile, n: d.Tile) -> d.Tile:
     c = a & 0
     e = c
     for _ in d.unrolled(10):
-        p = ((a.to(d.int64) & 0xFFFFFFFF) * 0xD2511F53 >> 32).to(d.int32)
-        q = ((c.to(d.int64) & 0xFFFFFFFF) * 0xCD9E8D57 >> 32).to(d.int32)
-        a, b, c, e = q ^ b ^ low, c * -0x326172A9, p ^ e ^ high, a * -0x2DAEE0AD
+        p = (a.to(d.int64) & 0xFFFFFFFF) * 0xD2511F53  # one instruction gives both halves
+        q = (c.to(d.int64) & 0xFFFFFFFF) * 0xCD9E8D57
+        a, c = (q >> 32).to(d.int32) ^ b ^ low, (p >> 32).to(d.int32) ^ e ^ high
+        b, e = q.to(d.int32), p.to(d.int32)
         low, high = low - 0x61C88647, high - 0x4498517B
     return (a >> 8 & 0xFFFFFF).to(d.float32) * 5.9604644775390625e-08
 

@@ -31,7 +31,7 @@ def _as_outs(out: Any, names: Sequence[str]) -> tuple[Any, ...]:
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        if not (_HAS_ABSENT and x is None):
+        if not _HAS_ABSENT or x is not None:
             _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 

@@ -27,7 +27,7 @@ BACKENDS = ("reference", *KERNEL_BACKENDS)
 _templates = cache(Templates)
 
 
-def build(text, overrides=None, path=None):
+def build(text, overrides=None, path=SPECS / "unsaved.kdsl"):
     """Compiles a spec, and verifies its IR after every pass."""
     return driver.build(
         text, overrides=overrides, templates=_templates(), trace=Verifier(), path=path
@@ -43,7 +43,7 @@ def example_build(name):
 def generate(text, backend, overrides=None):
     """The op, and the text of one back end's file."""
     if backend == "reference":
-        op, _ = read_op(text, overrides)
+        op, _ = read_op(text, overrides, SPECS / "unsaved.kdsl")
         return op, reference.render(op, _templates())
     built = build(text, overrides)
     return built.op, built.files[f"{backend}_kernel.py"]

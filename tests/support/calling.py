@@ -95,6 +95,8 @@ def expect_tolerance(name, got, want, number=0):
     results = [x for x in op.tensors if x.role in ("out", "inout")]
     got, want = (x if isinstance(x, tuple) else (x,) for x in (got, want))
     for result, mine, theirs in zip(results, got, want, strict=True):
+        if mine is None and theirs is None:
+            continue
         assert mine.shape == theirs.shape
         assert share(mine, theirs, limits_for(op, op.tests[number], result)) <= 1, result.name
 

@@ -108,9 +108,20 @@ def cublas(x: Inputs) -> Call:
 
 
 def flash_packed(x: Inputs) -> Call:
-    longest, ends = int(x["cu"].diff().max()), x["cu"]
+    ends, count = x["cu_seqlens"], 1 + x.get("want_lse", False)
+    longest = int(ends.diff().max())
+    window = {"window_size_left": x["window"] - 1, "window_size_right": 0} if "window" in x else {}
     given = x["q"], x["k"], x["v"], ends, ends, longest, longest, 0.0, True, False
-    return lambda: torch.ops.aten._flash_attention_forward(*given)[:2]
+    return lambda: (*torch.ops.aten._flash_attention_forward(*given, **window)[:count], None)[:2]
+
+
+def fused_adamw(x: Inputs) -> Call:
+    params = [tensor.clone() for tensor in x["params"]]
+    for tensor, grad in zip(params, x["grads"], strict=True):
+        tensor.grad = grad
+    optimiser = torch.optim.AdamW(params, x["lr"], fused=True, capturable=x["lr"].is_cuda)
+    optimiser.step()  # it makes its state
+    return optimiser.step
 
 
 def scaled_mm(x: Inputs) -> Call:

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parent.parent
 TUNED = ("deltanet_o", "deltanet_h", "mla_decode", "attention", "moe")  # at their `bench` lines
 UNTUNED = (
     *("matmul", "attention_widths", "rmsnorm", "row_softmax", "column_sum", "block_gemm"),
-    *("varlen", "gdn_decode", "mla_ragged", "mla_heads"),
+    *("varlen", "varlen_window", "adamw", "gdn_decode", "mla_ragged", "mla_heads"),
     "residual_norm",
 )
 SUITES = (*TUNED, *UNTUNED)

@@ -1,7 +1,7 @@
 """The shapes that are timed with no tuning record, and the inputs that they need."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -15,6 +15,8 @@ class Shape:
     sizes: Mapping[str, int]
     note: str = ""
     change: Callable[[Inputs], Inputs] = lambda inputs: inputs
+    scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
+    members: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # the sizes in its lists
 
 
 def _shapes(names: str, *rows: Sequence[int], **fixed: int) -> list[Shape]:
@@ -35,6 +37,14 @@ def _log_normal(count: int, total: int) -> list[int]:
     weights = torch.randn(count, generator=torch.Generator().manual_seed(0)).exp()
     lengths = (weights / weights.sum() * total).long().tolist()
     return [*lengths[:-1], total - sum(lengths[:-1])]
+
+
+def _model(layers: int, width: int, words: int) -> Shape:
+    """The parameters of a GPT-2: matrices, and the biases and gains that outnumber them."""
+    matrices = [3 * width**2, width**2, 4 * width**2, 4 * width**2]
+    sizes = (words * width, *[*matrices, 3 * width, 4 * width, *[width] * 6] * layers, width, width)
+    note = f"GPT-2, {layers} layers of width {width}"
+    return Shape({"E": len(sizes), "max(N)": max(sizes)}, note, members={"N": sizes})
 
 
 def _by_columns(inputs: Inputs) -> Inputs:
@@ -60,7 +70,15 @@ SHAPES: dict[str, tuple[str, list[Shape]]] = {
     "row_softmax": ("row_softmax", _ROWS),
     "column_sum": ("column_sum", _ROWS),
     "block_gemm": ("block_gemm", _shapes("M K N", (4096, 7168, 4096))),
-    "varlen": ("varlen", [Shape(_PACKED, "16 to 8192", _packed("cu", _MIXED))]),
+    "varlen": (
+        "attention_varlen",
+        [Shape(_PACKED, "16 to 8192", _packed("cu_seqlens", _MIXED), {"want_lse": True})],
+    ),
+    "varlen_window": (
+        "attention_varlen",
+        [Shape(_PACKED, "window 1024", _packed("cu_seqlens", _MIXED), {"window": 1024})],
+    ),
+    "adamw": ("adamw", [_model(12, 768, 50257), _model(32, 256, 1000)]),
     "gdn_decode": ("gdn_decode", _shapes("B S", (1, 4), (64, 64), H=16, HV=32, K=128, V=128)),
     "mla_ragged": (
         "mla_decode",

@@ -13,6 +13,7 @@ from benchmarks import peers
 from benchmarks.results import BACKENDS, spec_path
 from benchmarks.shapes import SHAPES, Shape
 from codegen import driver
+from codegen.frontend.cases import with_implied
 from codegen.harness.built import Built
 from codegen.harness.inputs import Inputs
 from codegen.ir.op import Case
@@ -71,6 +72,9 @@ _PEERS = {
     "residual_norm": [Peer("torch.compile", peers.compiled_residual_norm, checked=False)],
     "block_gemm": [Peer("scaled_mm", peers.scaled_mm)],
     "varlen": [Peer("flash", peers.flash_packed)],
+    "varlen_window": [Peer("flash", peers.flash_packed)],
+    # Unchecked: it keeps its state to itself.
+    "adamw": [Peer("fused AdamW", peers.fused_adamw, checked=False)],
     "gdn_decode": [Peer("FLA recurrent", peers.fla_step, checked=False)],
     "mla_ragged": [Peer("FlashInfer", peers.flashinfer_mla)],
     "mla_heads": [Peer("FlashInfer", peers.flashinfer_mla)],
@@ -110,7 +114,9 @@ def cases(suite: str, options: Options) -> list[Case]:
     op = build(suite).op
     lines = op.tests[:1] if options.dry_run else op.benches
     if suite in SHAPES and not options.dry_run:
-        return [Case(x.sizes, {t.name: t.options[0] for t in op.types}) for x in SHAPES[suite][1]]
+        types = {t.name: t.options[0] for t in op.types}
+        made = (Case(x.sizes, types, x.scalars, members=x.members) for x in SHAPES[suite][1])
+        return [with_implied(op, case) for case in made]
     if suite not in _TYPES:
         return list(lines)
     shapes = {tuple(sorted(case.sizes.items())): case for case in lines}
@@ -132,7 +138,7 @@ def _ours(suite: str, first: bool) -> list[Ours]:
         file = f"{backend.lower()}_kernel.py"
         text, untuned = build(suite).files[file], build(suite, tuned=False).files[file]
         forms = [Ours(backend, text)]
-        if any(tensor.listed for tensor in build(suite).op.inputs):
+        if any(tensor.listed and not tensor.sizes for tensor in build(suite).op.inputs):
             forms.append(Ours(f"{backend}, listed", text, listed=True))
         found += forms
         found += [Ours(f"{backend}, untuned", untuned)] if untuned != text else []

@@ -169,6 +169,8 @@ TARGETS = [
     *_peer("residual_norm", "torch.compile", 1.0),
     *_peer("block_gemm", "scaled_mm", 0.8),
     *_peer("varlen", "flash", 1.2),
+    *_peer("varlen_window", "flash", 1.2),
+    *_peer("adamw", "fused AdamW", worst=1.0),
     *_peer("gdn_decode", "FLA recurrent", worst=1.0),
     *_peer("mla_ragged", "FlashInfer", worst=1.3),
     _limit("mla_ragged", "time over that of even lengths", _over_even, 1.2),

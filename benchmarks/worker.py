@@ -23,8 +23,8 @@ from codegen.harness import device as devices
 from codegen.harness import modules, timing
 from codegen.harness.built import summarise
 from codegen.harness.checker import Checker, Report
-from codegen.harness.inputs import Inputs, arguments, make_inputs, torch_dtype
-from codegen.ir.cost import shape_of
+from codegen.harness.inputs import Inputs, arguments, make_inputs
+from codegen.harness.warm import Job
 
 RowKey = tuple[str, int]  # a suite, and the number of one of its cases
 
@@ -89,11 +89,8 @@ class _Bench:
 
     def warm(self) -> None:
         """Calls every column on zeros, which take less memory and time than the sample."""
-        inputs: Inputs = {}
-        for tensor in (x for x in self.op.inputs if x.name not in self.case.absent):
-            dtype = torch_dtype(tensor.type.resolve(self.case.types), self.device)
-            shape = shape_of(tensor, self.case)
-            inputs[tensor.name] = torch.zeros(shape, dtype=dtype, device=self.device)
+        zeros = zip(self.op.params, Job.of(self.op, self.case, "").zeros(self.device), strict=True)
+        inputs: Inputs = {param.name: x for param, x in zeros if param in self.op.inputs}
         inputs = self.change(inputs)
         for column in self.columns.values():
             with contextlib.suppress(Exception):  # it comes again when the cell is measured

@@ -124,3 +124,28 @@ def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, top=4, rounding=T
         result = half(swiglu(x[token], w_gate[e], w_up[e]) @ w_down[e])
         y[token] += half(result * ranked.values[token, rank, None])
     return y
+
+
+def adamw(params, grads, means, squares, lr, step, beta1=0.9, beta2=0.999, **options):
+    """PyTorch's own optimiser, resumed from this state. Each list comes back end to end."""
+    params = [x.double().clone() for x in params]
+    optimiser = torch.optim.AdamW(params, lr.item(), (beta1, beta2), **options)
+    for x, *state in zip(params, grads, means, squares, strict=True):
+        x.grad, mean, square = (part.double().clone() for part in state)
+        optimiser.state[x] = {"step": step.cpu() - 1, "exp_avg": mean, "exp_avg_sq": square}
+    optimiser.step()
+    states = ([optimiser.state[x][key] for x in params] for key in ("exp_avg", "exp_avg_sq"))
+    return tuple(torch.cat([x.flatten() for x in tensors]) for tensors in (params, *states))
+
+
+def attention_varlen(q, k, v, cu_seqlens, window=None, want_lse=False):
+    rows, totals, lengths = [], [], cu_seqlens.diff().tolist()
+    for parts in zip(*(x.double().split(lengths) for x in (q, k, v)), strict=True):
+        queries, keys, values = (x.transpose(0, 1) for x in parts)
+        keys, values = (x.repeat_interleave(len(queries) // len(x), 0) for x in (keys, values))
+        scores = queries @ keys.mT / q.shape[-1] ** 0.5
+        seen = torch.ones_like(scores, dtype=torch.bool).tril().triu(1 - (window or len(q)))
+        scores = scores.masked_fill(~seen, -torch.inf)
+        rows.append(scores.softmax(-1) @ values)
+        totals.append(scores.logsumexp(-1))
+    return torch.cat(rows, 1).transpose(0, 1), torch.cat(totals, 1) if want_lse else None

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from codegen.frontend import read_op
-from codegen.harness.inputs import arguments, label
+from codegen.harness.inputs import arguments, label, whole
 from tests import oracles
 from tests.support import ROOT, SPECS
 from tests.support.calling import (
@@ -39,7 +39,8 @@ def test_an_example_matches_its_oracle(name, number, backend):
     given = arguments(op, inputs)
     got = function(example(name), backend)(*given)
     if not op.outputs:
-        (got,) = (x for x, param in zip(given, op.params, strict=True) if param.name == "y")
+        updated = [x for x in op.inputs if x.role == "inout"]
+        got = tuple(whole(x, given[op.params.index(x)]) for x in updated)
     expect_tolerance(name, got, getattr(oracles, name)(**inputs), number)
 
 

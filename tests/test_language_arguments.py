@@ -5,7 +5,9 @@ import torch
 
 from codegen.frontend import read_op
 from codegen.harness import verify
+from codegen.passes import variants
 from codegen.records.fingerprint import fingerprint
+from codegen.report.maths import op_lines
 from tests.support import DEVICE, SPECS, build
 from tests.support.calling import (
     edited,
@@ -244,3 +246,19 @@ def test_no_subscript_strays_in_an_absent_tensor(file, monkeypatch):
     expect(run(ints([0, 2])), 0)
     with pytest.raises(IndexError, match="subscript 2 is out of range"):
         run(ints([0, 2]), tensor([1, 1]))
+
+
+def test_variants_do_what_their_example_shows():
+    spec, shown = variants.__doc__.partition("Before:")[2].split("After:")
+    op, _ = read_op(f"op example {{\n{spec}\n}}")
+    assert " ".join(op_lines(variants.variants(op))[len(op.tensors) :]).split() == shown.split()
+
+
+@kernel_backends
+def test_with_its_options_off_a_kernel_is_the_one_without_them(backend):
+    def body(text):
+        source = build(text).files[f"{backend}_kernel.py"]
+        return source.partition("def _all_kernel(")[2].partition("\n\n\n")[0].partition("max_j = ")[2]
+
+    plain = edited(edited(MASKED, "where(causal, i + 1, T)", "T"), " + bias[i, j]", "")
+    assert body(MASKED) == body(plain) != ""

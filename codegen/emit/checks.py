@@ -6,7 +6,8 @@ from typing import Generic, TypeVar
 
 from codegen.diagnostics import Span
 from codegen.emit.host import Host
-from codegen.ir.checks import Check
+from codegen.ir.checks import Check, Site
+from codegen.ir.maths import Load
 
 Printed = TypeVar("Printed")
 
@@ -19,8 +20,12 @@ class Checker(Generic[Printed]):
 
 
 def describe_check(check: Check, kernel: Printed, host: Host) -> Checker[Printed]:
+    def size(site: Site) -> object:
+        listed = isinstance(site.size, Load) and site.element.tensor.sizes
+        return f'"{listed.name}[...]"' if listed else host.code(site.size)
+
     sites = [
-        f'({_place(site.span)!r}, "{site.element.tensor.name}", {site.dim}, {host.code(site.size)})'
+        f'({_place(site.span)!r}, "{site.element.tensor.name}", {site.dim}, {size(site)})'
         for site in check.sites
     ]
     return Checker(kernel, host.names[check.report.name], sites)

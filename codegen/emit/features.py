@@ -34,6 +34,7 @@ FEATURES = {
     "reference_bounds": Feature("GENCODE_CHECK_BOUNDS", ("reference.py.jinja",)),
     "out": Feature("`out=`", tuple(x for x in _OF_CALLS if x != "aiter_runtime.jinja")),
     "options": Feature("optional tensors, `given`, or a bool outside a kernel", _OF_CALLS),
+    "lists": Feature("an `inout` list, or a list of any shapes", _OF_CALLS),
     "leading": Feature("leading dimensions", _OF_CALLS),
 }
 
@@ -44,6 +45,8 @@ def needed(op: Op) -> Iterator[str]:
         yield "options"
     if any(tensor.leading for tensor in op.tensors):
         yield "leading"
+    if any(tensor.has_members for tensor in op.tensors):
+        yield "lists"
 
 
 def supported(source: str) -> set[str]:

@@ -36,6 +36,8 @@ class Argument:
     option: bool = False  # kernels are compiled for each value of this scalar
     when: str = ""  # the test that a tensor is present, unless it always is
     dtype: str = ""  # of a tensor that stands in for it
+    has_members: bool = False  # it is a list that is updated in place, or that holds any shapes
+    sizes: str = ""  # of a list of any shapes
     flat: str = ""  # if it has leading dimensions, the shape that kernels see
 
 
@@ -57,6 +59,7 @@ class Interface:
     givens: list[tuple[str, str]]  # the options that are no argument, and their values
     selectors: list[Argument]  # the scalars that options come from
     leading: list[tuple[str, str]]  # the variables that hold leading dimensions
+    members: list[tuple[str, str]]  # the sizes of each kind of list of any shapes, and its length
     features: tuple[str, ...]  # that templates must be able to express
     registered: bool = True  # whether the file gives PyTorch an operator, as `library.jinja` does
 
@@ -108,12 +111,15 @@ def describe(op: Op, names: Names) -> Interface:
         ],
         selectors=[x for x in arguments if x.name in selectors],
         leading=sources.leading(op, names),
+        members=[(names[x.name], host.code(x.shape[0]).text) for x in op.tensors if x.is_sizes],
         features=tuple(needed(op)),
     )
 
 
 def typed(tensor: Tensor, sizes: list[str]) -> str:
     """A tensor's type and shape as a spec has them, given its sizes as text."""
+    if tensor.sizes:
+        return f"{tensor.type.name}[{sizes[0]}][*{tensor.sizes.name}[e]]"
     first = f"[{sizes[0]}]" if tensor.listed else ""
     return f"{tensor.type.name}{first}[{'*' * tensor.leading}{', '.join(sizes[tensor.listed :])}]"
 
@@ -169,6 +175,8 @@ def _tensor(tensor: Tensor, public_name: str, host: Host, dtypes: str) -> Argume
         when=host.code(tensor.when).at(Level.OR) if tensor.when else "",
         dtype=host.dtype(tensor.type),
         flat=flat,
+        has_members=tensor.has_members,
+        sizes=host.names[tensor.sizes.name] if tensor.sizes else "",
     )
 
 

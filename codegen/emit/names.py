@@ -33,7 +33,8 @@ def public(name: str) -> str:
 
 
 def safe(name: str) -> str:
-    """A name that hides nothing which generated code needs."""
+    """A name that hides nothing which generated code needs. `given(a)` becomes `given_a`."""
+    name = name.replace("(", "_").replace(")", "")
     return f"{name}_" if name in RESERVED else public(name)
 
 
@@ -50,13 +51,8 @@ class Names:
     @classmethod
     def of(cls, op: Op) -> "Names":
         """The scope of an op's arguments, tensors, consts, sizes, generic types and options."""
-        names = cls(
-            x.name for xs in (op.params, op.tensors, op.consts, op.sizes, op.types) for x in xs
-        )
-        for option in op.options:
-            if option.name not in names._declared:  # `given(a)`
-                names._declared[option.name] = names.fresh(option.name[:-1].replace("(", "_"))
-        return names
+        groups = op.params, op.tensors, op.consts, op.sizes, op.types, op.options
+        return cls(x.name for xs in groups for x in xs)
 
     def __getitem__(self, declared: str) -> str:
         return self._declared[declared]

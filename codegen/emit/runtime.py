@@ -26,7 +26,17 @@ class Kind:
     controlled: str | None = None  # a file that uses this name gets `__gencode__`
 
 
-_CALL = ("checks", "bounds", "memory", "forms", "results", "targets", "operators", "replacing")
+_CALL = (
+    "checks",
+    "bounds",
+    "memory",
+    "forms",
+    "lists",
+    "results",
+    "targets",
+    "operators",
+    "replacing",
+)
 _DEVICE = ("dots", "elementwise")
 _CHOICE = ("spills", "configs", "model", "gpu")
 _LAUNCH = ("direct", "wide", "launch", "lending")
@@ -57,6 +67,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_HAS_LISTS": any(x.listed for x in op.tensors),
         "_HAS_INOUT": any(x.inout for x in op.tensors),
         "_HAS_ABSENT": "options" in op.features,
+        "_HAS_MEMBERS": "lists" in op.features,
         "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
         "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks, *wide)),

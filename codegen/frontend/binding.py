@@ -66,6 +66,8 @@ class _Binder:
         if fault := self._misfit(theirs, ours):
             self._refuse(fault[0], theirs, *fault[1:])
         self.transplant.tensors[theirs.name] = ours
+        if theirs.sizes and ours.sizes:
+            self.transplant.tensors.setdefault(theirs.sizes.name, ours.sizes)
         return not fault
 
     def _misfit(self, theirs: Tensor, ours: Tensor) -> tuple[Code, str, str] | None:
@@ -79,6 +81,10 @@ class _Binder:
         if other is not theirs and {other.role, theirs.role} != {"in"}:
             problem = f"must be apart from `{other.name}`, and `{ours.name}` stands for both"
             return Code.READS_OWN_OUTPUT, problem, "give one of them a `tmp` of its own"
+        if bool(theirs.sizes) != bool(ours.sizes):
+            kinds = "is a list of any shapes", "has one shape"
+            mine, its = kinds if theirs.sizes else kinds[::-1]
+            return Code.CALL_MISMATCH, f"{mine}, and `{ours.name}` {its}", "declare the two alike"
         if len(ours.shape) < rank or len(ours.shape) > rank and not theirs.leading:
             wanted = f"{'at least ' * theirs.leading}{count(rank, 'dimension')}"
             problem = f"has {wanted}, and `{ours.name}` has {len(ours.shape)}"

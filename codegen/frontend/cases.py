@@ -9,10 +9,13 @@ from codegen.frontend.context import Context
 from codegen.frontend.measure import value_at
 from codegen.frontend.options import is_none
 from codegen.frontend.report import listing
+from codegen.frontend.tensors import largest_of
 from codegen.ir.maths import Expr, Number, Symbol
 from codegen.ir.op import Case, Op
 from codegen.ir.options import given
 from codegen.ir.walk import nodes
+
+_USUAL_MEMBER = 3000  # the largest size in a list, unless a line gives it
 
 
 def cases(spec: syntax.Spec, keyword: str, op: Op, context: Context) -> tuple[Case, ...]:
@@ -31,6 +34,10 @@ def _case(line: syntax.Case, op: Op, context: Context) -> Case:
     for setting in once_each(((x.name, x) for x in line.settings), report):
         name = setting.name.text
         entry = context.globals.get(name)
+        if context.globals.get(largest := largest_of(name).name):
+            if (size := _size(setting.value, context)) is not None:
+                sizes[largest] = size
+            continue
         if entry and entry.kind == "const":
             remedy = f"a const has one value in a build; change it with `--set {name}=...`"
             context.globals.wrong_kind(setting.name, entry, "a size", remedy)
@@ -56,32 +63,33 @@ def _case(line: syntax.Case, op: Op, context: Context) -> Case:
     unread = [
         b.size.name for b in op.bindings if all(x.tensor.name in absent for x in (b, *b.others))
     ]
-    sizes |= dict.fromkeys(unread, 0)
+    usual = {largest_of(x.name).name: _USUAL_MEMBER for x in op.tensors if x.is_sizes}
+    sizes = usual | sizes | dict.fromkeys(unread, 0)
     for type in op.types:
         if all(tensor.name in absent for tensor in op.inputs if tensor.type == type):
             types[type.name] = type.options[0]
-    named = {*unread, *(setting.name.text for setting in line.settings)}
+    named = {*unread, *usual, *(setting.name.text for setting in line.settings)}
     if missing := [size.name for size in op.sizes if size.name not in named]:
         message = f"this `{line.keyword}` gives no value for {listing(missing, 'or')}"
         remedy = f"add `{', '.join(f'{name} = ...' for name in missing)}`"
         report.add(Code.MISSING_SETTING, line.span, message, remedy)
     sizes = {size.name: sizes[size.name] for size in op.sizes if size.name in sizes}
     case = Case(sizes, types, scalars, line.span, tuple(absent))
-    case = replace(case, implied=_implied(op, case))
+    case = with_implied(op, case)
     if report.errors == errors:
         _check_callable(line, op, case.values, context)
     return case
 
 
-def _implied(op: Op, case: Case) -> dict[str, bool]:
-    """The options that follow from what a line leaves out."""
+def with_implied(op: Op, case: Case) -> Case:
+    """With the options that follow from what it leaves out."""
     implied = {given(x.name).name: x.name not in case.absent for x in op.inputs if x.when}
     implied |= {given(x.name).name: x.name in case.scalars for x in op.scalars if x.default}
     for scalar in op.scalars:
         if scalar.symbol.kind == "option" and scalar.default and scalar.name not in case.scalars:
             default = value_at(scalar.default, case.values | implied)
             implied |= {} if default is None else {scalar.name: bool(default)}
-    return implied
+    return replace(case, implied=implied)
 
 
 def _size(node: syntax.Expr, context: Context) -> int | None:

@@ -37,12 +37,13 @@ def check_interface(
     options.check_defaults(params, context)
     meanings = [entry.meaning for entry in context.globals.entries.values()]
     bindings = _bind_sizes(spec, [x for x in params if isinstance(x, Tensor)], context)
-    tensors.check_leading([x for x in data if isinstance(x, Tensor)], context)
+    declared = [x for x in data if isinstance(x, Tensor)]
+    tensors.check_leading(declared, context)
     requires = [x for line in spec.all(syntax.Require) if (x := _require(line, context))]
     return Op(
         spec.name.text,
         params=tuple(params),
-        tensors=tuple(x for x in data if isinstance(x, Tensor)),
+        tensors=(*declared, *dict.fromkeys(x.sizes for x in declared if x.sizes)),
         consts=tuple(x for x in meanings if isinstance(x, Symbol) and x.kind == "const"),
         types=_bound_types(spec, types, context),
         bindings=bindings,
@@ -74,6 +75,9 @@ def _declare_names(spec: syntax.Spec, context: Context) -> None:
 
 def _names_in_shapes(lines: list[syntax.Data]) -> Iterator[syntax.Name]:
     dims = (dim for line in lines for shape in line.shapes for dim in shape)
+    dims = (
+        x for x in dims if not isinstance(x, syntax.Starred) or isinstance(x.operand, syntax.Name)
+    )
     return (x for dim in dims for x in syntax.parts(dim) if isinstance(x, syntax.Name))
 
 
@@ -81,12 +85,15 @@ def _declare_sizes(spec: syntax.Spec, context: Context) -> None:
     """A name in a shape is a size, unless it is declared as something else."""
     dynamic = [name for line in spec.all(syntax.Dynamic) for name in line.names]
     varying = {name.text for name in dynamic}
+    for line in spec.all(syntax.Data):
+        tensors.declare_sizes(line, context)
     for name in _names_in_shapes([*argument_tensors(spec), *spec.all(syntax.Data)]):
         if not context.globals.get(name.text):
             size = Symbol("i32", name.text, "dynamic" if name.text in varying else "size")
             context.globals.declare(name, "size", size)
     for name in dynamic:
-        context.globals.find(name, "size")
+        if not context.globals.get(tensors.largest_of(name.text).name):  # those are always dynamic
+            context.globals.find(name, "size")
 
 
 def _bind_sizes(spec: syntax.Spec, inputs: list[Tensor], context: Context) -> tuple[Binding, ...]:
@@ -108,7 +115,7 @@ def _bind_sizes(spec: syntax.Spec, inputs: list[Tensor], context: Context) -> tu
     for name in (name for name in sizes if name not in found):
         entry = context.globals.entries[name]
         entry.meaning = None
-        if name not in excused:
+        if name not in excused and name.isidentifier():  # a list's own fault has been reported
             remedy = f"give an input a dimension `{name}` or `{name} + 1`, or make it a `const`"
             remedy = suggest(name, [*found, *context.globals.names("const")], remedy)
             message = f"no input's dimension gives the size `{name}`"

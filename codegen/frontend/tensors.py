@@ -11,7 +11,7 @@ from codegen.frontend.measure import value_at
 from codegen.frontend.options import is_none
 from codegen.ir.maths import Expr, Symbol, Tensor
 from codegen.ir.options import given
-from codegen.ir.types import Type
+from codegen.ir.types import TYPES, Type
 
 Role = Literal["in", "inout", "out", "tmp"]
 
@@ -22,11 +22,14 @@ def tensor(line: syntax.Data, type: Type | None, context: Context) -> Tensor | N
     """The first that a line declares."""
     dims = [dim for dims in line.shapes for dim in dims]
     shape = [_dimension(dim, line, context) for dim in dims]
+    sizes = _sizes(line, shape[0], context) if sizes_name(line) and shape[1] else None
     _check_initial(line, context)
     when = None
     if line.when and line.role not in ARGUMENTS:
         when = expressions.condition(line.when, context.at(RESULT))
     if not (_has_shape(line, context) and type and expressions.complete(shape)):
+        return None
+    if sizes_name(line) and not sizes:
         return None
     return Tensor(
         line.names[0].text,
@@ -38,7 +41,45 @@ def tensor(line: syntax.Data, type: Type | None, context: Context) -> Tensor | N
         comment=line.comment,
         when=when,
         leading=line.role != "tmp" and bool(dims) and isinstance(dims[0], syntax.Starred),
+        sizes=sizes,
     )
+
+
+def sizes_name(line: syntax.Data) -> syntax.Name | None:
+    """The `N` of `[E][*N[e]]`."""
+    match line.shapes:
+        case ((_,), (syntax.Starred(op="*", operand=syntax.Element(args=(syntax.Name(),)) as x),)):
+            return x.name
+    return None
+
+
+def declare_sizes(line: syntax.Data, context: Context) -> None:
+    """To a kernel, `N` is a tensor. The largest of its elements is a dynamic size."""
+    if (name := sizes_name(line)) and not context.globals.get(largest_of(name.text).name):
+        context.globals.declare(name, "tensor")
+        largest = largest_of(name.text)
+        context.globals.declare(syntax.Name(name.span, largest.name), "size", largest)
+
+
+def largest_of(sizes: str) -> Symbol:
+    return Symbol("i32", f"max({sizes})", "dynamic")
+
+
+def _sizes(line: syntax.Data, count: Expr | None, context: Context) -> Tensor | None:
+    name = sizes_name(line)
+    entry = context.globals.get(name.text) if name else None
+    if not (name and entry and count) or entry.contested:
+        return None
+    made = Tensor(
+        name.text, "in", TYPES["i32"], (count,), span=name.span, most=largest_of(name.text)
+    )
+    entry.meaning = entry.meaning or made
+    if entry.meaning != made:
+        message = f"the lists with the sizes `{name.text}` must have one length"
+        remedy = f"write it as on line {entry.span.line}, or name other sizes"
+        context.report.add(Code.BAD_SHAPE, line.span, message, remedy)
+        return None
+    return made
 
 
 def named(first: Tensor, line: syntax.Data, name: syntax.Name) -> Tensor:
@@ -76,8 +117,8 @@ def _has_shape(line: syntax.Data, context: Context) -> bool:
     if not line.shapes:
         message = f"`{line.role}` declares tensors, and this has no shape"
         remedy = f"for a single number, write `{type}[]`"
-    elif len(line.shapes) > 1 and line.role != "in":
-        message = "only an `in` can be a list of tensors"
+    elif len(line.shapes) > 1 and line.role not in ARGUMENTS:
+        message = "only an `in` or an `inout` can be a list of tensors"
         remedy = "put all the dimensions in one pair of brackets"
     elif len(line.shapes) > 2 or len(line.shapes) == 2 and len(line.shapes[0]) != 1:
         message = "a list of tensors has one length, then one shape"
@@ -106,10 +147,13 @@ def _dimension(node: syntax.Expr, line: syntax.Data, context: Context) -> Expr |
 
 def _starred(node: syntax.Starred, line: syntax.Data, context: Context) -> Expr | None:
     name = node.operand
+    if (sizes := sizes_name(line)) and node is line.shapes[1][0]:
+        return largest_of(sizes.text)
     is_first = len(line.shapes) == 1 and line.shapes[0][0] is node
     if node.op == "*" and is_first and isinstance(name, syntax.Name):
         entry = context.globals.find(name, "size")
         return entry.meaning if entry and isinstance(entry.meaning, Expr) else None
     message = "a `*` stands before the name of a tensor's first size"
-    context.report.add(Code.BAD_SHAPE, node.span, message, f"write `{line.type.text}[*M, N]`")
+    remedy = f"write `{line.type.text}[*M, N]`, or for a list `{line.type.text}[E][*N[e]]`"
+    context.report.add(Code.BAD_SHAPE, node.span, message, remedy)
     return None

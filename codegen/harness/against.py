@@ -14,8 +14,8 @@ from codegen.emit.names import public
 from codegen.harness import modules
 from codegen.harness.built import summarise
 from codegen.harness.checker import Results
-from codegen.harness.inputs import copied, named_consts, scalar_values, settled, torch_dtype
-from codegen.ir.cost import is_present, shape_of
+from codegen.harness.inputs import copied, named_consts, scalar_values, settled, torch_dtype, whole
+from codegen.ir.cost import is_present, member_sizes, shape_of
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
 from codegen.runtime.arrays import _round
@@ -65,7 +65,7 @@ class Oracle:
         pairs = zip([*op.outputs, *updated], outputs, strict=True)
         case = settled(op, case, inputs)
         present = ((tensor, x) for tensor, x in pairs if is_present(tensor, case))
-        return {tensor.name: self._conformed(x, tensor, case, device) for tensor, x in present}
+        return {t.name: self._conformed(whole(t, x), t, case, device) for t, x in present}
 
     def _arguments(
         self, op: Op, given: Mapping[str, Any], inputs: Mapping[str, Any]
@@ -92,6 +92,7 @@ class Oracle:
 
     def _conformed(self, value: Any, tensor: Tensor, case: Case, device: torch.device) -> Any:
         dtype, shape = torch_dtype(tensor.type.resolve(case.types), device), shape_of(tensor, case)
+        shape = (sum(member_sizes(tensor.sizes, case)),) if tensor.sizes else shape
         if not isinstance(value, torch.Tensor) or value.shape != shape:
             found = list(value.shape) if torch.is_tensor(value) else type(value).__name__
             wanted = f"{tensor.name} as a tensor of shape {list(shape)}"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from codegen.harness import modules, prepared
-from codegen.harness.inputs import arguments, settled
+from codegen.harness.inputs import arguments, settled, whole
 from codegen.harness.stages import Contents, Stages, State
 from codegen.harness.tolerance import distance, element_shares, limits_by_name, share
 from codegen.ir.demand import demands
@@ -87,7 +87,9 @@ class Checker:
             raise TypeError(f"{len(outputs)} values were returned, not {len(self.op.outputs)}")
         named = zip([*self.op.params, *self.op.outputs], [*given, *outputs], strict=False)
         written = ((p, x) for p, x in named if isinstance(p, Tensor) and p.role != "in")
-        return {p.name: x for p, x in written if x is not None or p.name not in self._idle}
+        return {
+            p.name: whole(p, x) for p, x in written if x is not None or p.name not in self._idle
+        }
 
     def compare(self, results: Results, right: Results | None = None) -> Report:
         """With `right`, the reference says only which of those values are specified."""

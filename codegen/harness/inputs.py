@@ -1,7 +1,7 @@
 """Makes the arguments for a `test` or `bench` line."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,13 @@ from codegen.emit.names import public
 from codegen.harness import modules
 from codegen.harness.draws import draw
 from codegen.ir import options
-from codegen.ir.cost import shape_of
+from codegen.ir.build import const
+from codegen.ir.cost import member_sizes, shape_of
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Number, Tensor
 from codegen.ir.op import Case, Op, Sample, Scalar
 from codegen.ir.types import STORED
+from codegen.runtime.lists import _joined
 from codegen.runtime.targets import _FP8, _fp8
 
 # By name: tensors, lists of tensors and numbers. What takes its default is absent.
@@ -33,13 +35,21 @@ def make_inputs(op: Op, case: Case, spec_path: Path, device: torch.device, seed:
     with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
         torch.manual_seed(seed)
         given = {**_sample(op, case, spec_path), **case.scalars}
+        shapes = _member_shapes(op, case, given)
         lines = {line.name: line for line in op.samples if line.name not in case.scalars}
         inputs: Inputs = {}
         passed = (param for param in op.params if param.name not in case.absent)
         for param in sorted(passed, key=lambda param: isinstance(param, Tensor)):
             case = settled(op, case, inputs) if isinstance(param, Tensor) else case
-            if line := lines.get(param.name):
-                given[param.name] = _drawn(line, param, case, scalar_values(op, case, inputs))
+            line, values = lines.get(param.name), scalar_values(op, case, inputs)
+            if isinstance(param, Tensor) and param.sizes and shapes[param.sizes.name]:
+                inputs[param.name] = [
+                    _tensor(x, _drawn(line, x, case, values) if line else part, case, device)
+                    for x, part in _members(param, shapes[param.sizes.name], given.get(param.name))
+                ]
+                continue
+            if line:
+                given[param.name] = _drawn(line, param, case, values)
             if isinstance(param, Tensor):
                 inputs[param.name] = _tensor(param, given.pop(param.name, None), case, device)
             elif param.name in given or param.default is None:
@@ -63,7 +73,10 @@ def selecting(op: Op, given: Sequence[Any]) -> list[Any]:
 
 
 def settled(op: Op, case: Case, inputs: Mapping[str, Any]) -> Case:
-    """The case with the options that a sample's scalars decide."""
+    """The case with the options that a sample's scalars decide, and the sizes of its lists."""
+    lists = ((x.sizes.name, inputs[x.name]) for x in op.inputs if x.sizes and x.name in inputs)
+    found = {name: tuple(x.numel() for x in tensors) for name, tensors in lists}
+    case = replace(case, members={**case.members, **found})
     values = case.values | {options.given(x.name).name: x.name in inputs for x in op.scalars}
     for scalar in (scalar for scalar in op.scalars if scalar.symbol in op.options):
         default = scalar.default and evaluate(scalar.default, values)
@@ -111,6 +124,33 @@ def copied(value: Any) -> Any:
     return list(map(copied, value)) if isinstance(value, list) else value
 
 
+def whole(tensor: Tensor, value: Any) -> Any:
+    """A list as a reference holds it: stacked, or if it may have any shapes, end to end."""
+    if tensor.sizes and value is not None:
+        return _joined(value)
+    return torch.stack(value) if tensor.listed and isinstance(value, list) else value
+
+
+def _member_shapes(op: Op, case: Case, given: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """For each kind of list of any shapes: those of the first that the sample gives, or lines."""
+    found = {x.name: [(n,) for n in member_sizes(x, case)] for x in op.tensors if x.is_sizes}
+    for tensor in reversed(op.inputs):
+        if tensor.sizes and (parts := given.get(tensor.name)) is not None:
+            if not (isinstance(parts, list | tuple) and all(map(torch.is_tensor, parts))):
+                raise SampleError(f"the sample's {tensor.name} is not a list of tensors")
+            if len(parts) != (count := shape_of(tensor, case)[0]):
+                raise SampleError(f"the sample's {tensor.name} has {len(parts)} items, not {count}")
+            found[tensor.sizes.name] = [tuple(part.shape) for part in parts]
+    return found
+
+
+def _members(tensor: Tensor, shapes: list[Any], given: Any) -> Iterator[tuple[Tensor, Any]]:
+    """Each tensor of such a list as if it were declared alone, with what the sample gives."""
+    for n, shape in enumerate(shapes):
+        alone = Tensor(tensor.name, tensor.role, tensor.type, tuple(map(const, shape)))
+        yield alone, given[n] if given else None
+
+
 def _drawn(
     line: Sample, param: Tensor | Scalar, case: Case, values: Mapping[str, Number]
 ) -> torch.Tensor:
@@ -131,7 +171,9 @@ def _sample(op: Op, case: Case, spec_path: Path) -> Mapping[str, Any]:
     where = f"{op.name}() in {path}"
     try:
         function = getattr(modules.load_file(path), public(op.name), None)
-        given = function and function(**case.sizes, **named_consts(function, op))
+        given = function and function(
+            **_sizes_for(function, op, case), **named_consts(function, op)
+        )
     except Exception as error:  # the user's code, which may raise anything
         raise SampleError(f"{where} raised {type(error).__name__}: {error}") from error
     if function is None:
@@ -141,6 +183,15 @@ def _sample(op: Op, case: Case, spec_path: Path) -> Mapping[str, Any]:
     if unknown := [name for name in given if name not in {param.name for param in op.params}]:
         raise SampleError(f"{where} returns {unknown[0]!r}, which is not an input of the op")
     return given
+
+
+def _sizes_for(function: Callable[..., Any], op: Op, case: Case) -> dict[str, int]:
+    """A function that makes its own lists need not take the largest size in them."""
+    sizes = {name: size for name, size in case.sizes.items() if name.isidentifier()}
+    for tensor in (tensor for tensor in op.tensors if tensor.is_sizes):
+        if tensor.name in inspect.signature(function).parameters:
+            sizes[tensor.name] = max(member_sizes(tensor, case), default=0)
+    return sizes
 
 
 def _tensor(tensor: Tensor, given: Any, case: Case, device: torch.device) -> Any:

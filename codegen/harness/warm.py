@@ -2,7 +2,7 @@
 
 import multiprocessing
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
-from codegen.ir.cost import shape_of
+from codegen.ir.cost import member_sizes, shape_of
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
 
@@ -21,11 +21,12 @@ _FEWEST_JOBS = 4
 
 @dataclass(frozen=True)
 class Job:
-    """One call of a generated file. A tensor is given by its shape and type."""
+    """One call of a generated file. A tensor is given by its shape and type, and a list of any
+    shapes by a shape for each tensor."""
 
     text: str
     op_name: str
-    arguments: tuple[tuple[tuple[int, ...], str] | bool | int | float | None, ...]
+    arguments: tuple[tuple[tuple[Any, ...], str] | bool | int | float | None, ...]
     selecting: tuple[int, ...]  # the places of those that `launches` takes
 
     @classmethod
@@ -33,7 +34,7 @@ class Job:
         arguments = (
             None
             if param.name in case.absent
-            else (shape_of(param, case), param.type.resolve(case.types))
+            else (_shape(param, case), param.type.resolve(case.types))
             if isinstance(param, Tensor)
             else case.scalars.get(param.name, None if param.default else 1)
             for param in op.params
@@ -48,19 +49,36 @@ class Job:
             dtype = own or torch_dtype(name, torch.device("cpu"))
             return torch.empty(shape, dtype=dtype, device=device)
 
-        return [tensor(*x) if isinstance(x, tuple) else x for x in self.arguments]
+        return self._made(tensor)
 
     def launches(self, controls: Any, fp8: str | torch.dtype | None) -> Any:
         """What a file's `__gencode__` plans for this call."""
         blanks = self.blanks(fp8)
         return controls.launches(*(blanks[at] for at in self.selecting))
 
-    def run(self, device: torch.device) -> None:
+    def zeros(self, device: torch.device) -> list[Any]:
+        """The arguments, with tensors of zeros."""
+
         def zeros(shape: tuple[int, ...], type_name: str) -> Any:
             return torch.zeros(shape, dtype=torch_dtype(type_name, device), device=device)
 
-        given = [zeros(*x) if isinstance(x, tuple) else x for x in self.arguments]
-        modules.entry(modules.load(self.text), self.op_name)(*given)
+        return self._made(zeros)
+
+    def run(self, device: torch.device) -> None:
+        modules.entry(modules.load(self.text), self.op_name)(*self.zeros(device))
+
+    def _made(self, tensor: Callable[[tuple[int, ...], str], Any]) -> list[Any]:
+        def made(shape: tuple[Any, ...], type_name: str) -> Any:
+            if shape and isinstance(shape[0], tuple):
+                return [tensor(member, type_name) for member in shape]
+            return tensor(shape, type_name)
+
+        return [made(*x) if isinstance(x, tuple) else x for x in self.arguments]
+
+
+def _shape(tensor: Tensor, case: Case) -> tuple[Any, ...]:
+    sizes = member_sizes(tensor.sizes, case) if tensor.sizes else ()
+    return tuple((size,) for size in sizes) or shape_of(tensor, case)
 
 
 def compile_cases(

@@ -101,6 +101,8 @@ def _limits(term: Expr, upper: bool) -> list[list[Form]]:
             return _number(kind == "config")
         case Cast(value=value) if value.dtype == "bool":
             return _number(upper)
+        case Load(tensor=tensor) if tensor.is_sizes and tensor.most:
+            return [[linear(tensor.most)]] if upper else _number(0)
         case Load(tensor=tensor) if term.dtype == "i32" and tensor.type.values.stop <= 2**16:
             return _number(tensor.type.values[-1 if upper else 0])
         case Reduce(op="sum", body=body) | Across(op="max", value=body) if not upper:

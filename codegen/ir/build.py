@@ -115,6 +115,11 @@ def present(tensor: Tensor) -> list[Expr]:
     return [apply("where", tensor.when, size, 0) if tensor.when else size for size in tensor.shape]
 
 
+def extents(tensor: Tensor, subscripts: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """What each subscript must stay below."""
+    return (tensor.shape[0], load(tensor.sizes, subscripts[0])) if tensor.sizes else tensor.shape
+
+
 def reduce(op: str, axis: Index, body: Expr, precision: str | None = None) -> Reduce:
     """A reduction over one axis; nest them for several. Integers stay integers."""
     body = convert(body, "f32" if op == "logsumexp" else common([body]))

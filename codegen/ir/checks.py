@@ -10,7 +10,7 @@ from functools import cache
 
 from codegen.diagnostics import Span
 from codegen.ir.bounds import at_most, below
-from codegen.ir.build import apply, chain, const, convert, known, load, reduce
+from codegen.ir.build import apply, chain, const, convert, extents, known, load, reduce
 from codegen.ir.effects import takes_effect
 from codegen.ir.maths import (
     Apply,
@@ -43,7 +43,7 @@ class Site:
 
     @property
     def size(self) -> Expr:
-        return self.element.tensor.shape[self.dim]
+        return extents(self.element.tensor, self.element.subscripts)[self.dim]
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _sites(kernel: Kernel) -> Iterator[Site]:
     lines = {element: span for element, span in reversed(kernel.sites)}
     for element in sorted(dict.fromkeys(x for x, _ in kernel.sites), key=lambda x: lines[x].line):
         for dim, (at, size) in enumerate(
-            zip(element.subscripts, element.tensor.shape, strict=True)
+            zip(element.subscripts, extents(element.tensor, element.subscripts), strict=True)
         ):
             if is_data(at) and (may_wrap(at) or not (at_most(0, at) and below(at, size))):
                 yield Site(element, dim, lines[element])

@@ -17,6 +17,7 @@ from codegen.ir.types import STORED
 from codegen.ir.walk import find, flatten, rewriter, roots, stores
 
 _SAMPLES = 32
+_SHARES = (1, 3, 1024, 4, 16, 101)  # as a model's matrices and vectors have
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,21 @@ def shape_of(tensor: Tensor, case: Case) -> tuple[int, ...]:
     return tuple(int(_value(size, case) or 0) for size in tensor.shape)
 
 
+def member_sizes(sizes: Tensor, case: Case) -> tuple[int, ...]:
+    """Of a list of any shapes: a sample's, or else unequal ones of which the first is largest."""
+    if sizes.name in case.members:
+        return case.members[sizes.name]
+    largest = int(sizes.most and _value(sizes.most, case) or 0)
+    return tuple(largest // _SHARES[n % len(_SHARES)] for n in range(shape_of(sizes, case)[0]))
+
+
+def _mean_shape(tensor: Tensor, case: Case) -> tuple[float, ...]:
+    if tensor.sizes is None:
+        return shape_of(tensor, case)
+    sizes = member_sizes(tensor.sizes, case)
+    return len(sizes), sum(sizes) / max(len(sizes), 1)
+
+
 def is_present(tensor: Tensor, case: Case) -> bool:
     """True unless the case is known to leave it out."""
     return not tensor.when or _value(tensor.when, case) is not False
@@ -54,7 +70,7 @@ def _value(node: Expr, case: Case) -> float | None:
 def _traffic(counters: list["Iterations"], tensors: Iterable[Tensor], case: Case) -> int:
     total = 0.0
     for tensor in (tensor for tensor in tensors if is_present(tensor, case)):
-        size = math.prod(shape_of(tensor, case))
+        size = math.prod(_mean_shape(tensor, case))
         for kind in (Load, Store):
             touched = sum(counter.touched(tensor, kind) for counter in counters)
             total += min(size, touched) * STORED[tensor.type.resolve(case.types)].bytes
@@ -129,7 +145,7 @@ class Iterations:
     def _extents(self, index: Index) -> Iterable[float]:
         """Lengths of a loaded range if, over all iterations, it covers a tensor that it indexes."""
         for access in self.accesses:
-            sizes = shape_of(access.tensor, self.case)
+            sizes = _mean_shape(access.tensor, self.case)
             for at, size in zip(access.subscripts, sizes, strict=True):
                 if step := self._step(at, index):
                     others = {i for x in access.subscripts if x is not at for i in x.free}

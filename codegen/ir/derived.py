@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from codegen.ir.knobs import Knob, numbered
-from codegen.ir.maths import Apply, Const, Expr, Index, Kernel, Over, State, Symbol
+from codegen.ir.maths import Apply, Const, Expr, Index, Kernel, Load, Over, State, Symbol
 from codegen.ir.types import Type
 from codegen.ir.walk import find, nodes
 
@@ -149,6 +149,11 @@ def drivers(index: Index) -> frozenset[Index]:
     """The tiled indices that an index's range varies with, directly or through other ranges."""
     direct = frozenset(filter(is_lane, index.range_free))
     return direct.union(*map(drivers, index.range_free))
+
+
+def spans_member(index: Index) -> bool:
+    """Whether an index's range depends on the size of one tensor of a list."""
+    return any(load.tensor.is_sizes for load in find(Load, index.hi))
 
 
 def weight_of(node: Over) -> Weight | None:

@@ -150,15 +150,26 @@ class Tensor:
     listed: bool = False
     comment: str = field(default="", compare=False)
     span: Span = field(default=Span(), compare=False)
-    most: Expr | None = None  # of a pass's own tensor: its elements lie from 0 to this
+    most: Expr | None = None  # of the compiler's own tensor: its elements lie from 0 to this
     when: Expr | None = None  # where this is false it is absent, and has no elements
     leading: bool = False  # to the caller, its first dimension is any number of them
     updated: bool = False  # an `out` or a `tmp` that a called op takes as an `inout`
+    sizes: Tensor | None = None  # of a list of any shapes, whose last dimension only bounds them
 
     @property
     def in_place(self) -> bool:
         """Whether one kernel may both read and write it."""
         return self.role == "inout" or self.updated
+
+    @property
+    def has_members(self) -> bool:
+        """Whether it is a list that is updated in place, or that holds any shapes."""
+        return self.sizes is not None or self.listed and self.role == "inout"
+
+    @property
+    def is_sizes(self) -> bool:
+        """Whether it is the `N` of `[*N[e]]`, which the call makes."""
+        return self.role == "in" and self.most is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -375,6 +386,7 @@ class Kernel:
     span: Span = Span()
     filters: tuple[Expr, ...] = ()  # what its stores test, in the place of `positions`
     workers: Expr | None = None  # how many share its first unknown range, if not `programs`
+    turns: Expr | None = None  # about how many they take in all, if more than one each
     origin: str | None = None  # for a kernel that a pass made, the one whose `schedule` it follows
     # Each element that the spec reads or stores to, and where it says so. Passes leave these alone.
     sites: tuple[tuple[Load, Span], ...] = field(default=(), compare=False)

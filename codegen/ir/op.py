@@ -107,6 +107,7 @@ class Case:
     scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
     span: Span = Span()
     absent: tuple[str, ...] = ()  # the optional tensors that it leaves out
+    members: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # the sizes in its lists
     implied: Mapping[str, bool] = field(default_factory=dict)  # the options that it does not set
 
     @property

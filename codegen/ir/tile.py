@@ -224,7 +224,9 @@ class If(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Else(Step):
-    """Follows an If on a Flag. The two share no variable but the grid's."""
+    """Follows an If, and shares none of that one's variables."""
+
+    compiled: bool = True  # the If is on a Flag, so a kernel is compiled with only one of them
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,11 @@ def conditions(op: Op, found: Found) -> list[Require]:
             raise Refused(f"`{view.tensor.name}` must be an `in`, to be laid out ahead of the call")
         if name not in found.pattern.prepared and view.tensor.listed:
             raise Refused(f"`{view.tensor.name}` may be a list, where it takes one tensor")
-        if name in found.pattern.prepared and (view.tensor.when or view.tensor.leading):
+        if view.tensor.is_sizes:
+            raise Refused(f"`{view.tensor.name}` holds the sizes of a list")
+        if name in found.pattern.prepared and (
+            view.tensor.when or view.tensor.leading or view.tensor.sizes
+        ):
             raise Refused(f"`{view.tensor.name}` needs one shape, to be laid out ahead of the call")
     rewrite = rewriter(given=symbols(found))
     wanted = [Require(rewrite(x.condition), x.text) for x in found.form.requires]

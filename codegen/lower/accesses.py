@@ -6,7 +6,7 @@ from dataclasses import replace
 from codegen.ir import tile
 from codegen.ir.algebra import linear
 from codegen.ir.bounds import at_most
-from codegen.ir.build import apply, known
+from codegen.ir.build import apply, extents, known
 from codegen.ir.derived import TileStart, is_lane, lanes
 from codegen.ir.maths import Expr, Index, Load, Tensor
 from codegen.ir.ranges import MARGIN, Width, may_wrap, width
@@ -39,7 +39,7 @@ class Accesses:
         masks: list[tuple[Expr, Lane | None]]
         masks = [(test, lane) for lane in order for test in values.within(lane.index)]
         inside = []
-        for subscript, size in zip(subscripts, tensor.shape, strict=True):
+        for subscript, size in zip(subscripts, extents(tensor, subscripts), strict=True):
             padded = values.within(subscript) if isinstance(subscript, Index) else []
             if padded and (both := values.masks.within_both(subscript, size)):
                 masks = [mask for mask in masks if mask[0] not in padded]
@@ -81,7 +81,7 @@ class Accesses:
             and is_lane(last)
             and _is_aligned(last.lo)
             and not load.tensor.in_place
-            and not load.tensor.when
+            and not (load.tensor.when or load.tensor.sizes)
             and load.dtype == "f32"
             and all(
                 isinstance(at, Index)

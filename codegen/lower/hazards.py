@@ -36,8 +36,15 @@ def read_copies(kernel: Kernel, copies: dict[Tensor, Tensor]) -> Kernel:
 def _scan(
     body: tuple[Step, ...], written: list[Access], loops: list[Loop], found: list[Tensor]
 ) -> None:
+    before = written
     for step in body:
         match step:
+            case tile.If():
+                before = list(written)
+                _scan(step.body, written, loops, found)
+            case tile.Else():
+                _scan(step.body, before, loops, found)
+                written += before
             case Write(args=(Access() as target, _)):
                 written.append(target)
             case tile.Assign(args=(Access() as read,)):

@@ -96,7 +96,8 @@ class Masks:
         driver = ordered(varies)[0]
         sliding = _slopes(axis.lo) == _slopes(axis.hi) == {driver: True}
         following = rewriter(given={driver: apply("add", driver, 1)})(axis.lo)
-        return not (sliding and at_most(following, axis.hi))
+        starts = filter(lanes, flatten("max", following))  # nothing in the hull precedes the others
+        return not (sliding and all(at_most(start, axis.hi) for start in starts))
 
     def stretches(self, axis: Index) -> list[tuple[Expr, Expr, bool]]:
         """Parts a loop into the tiles that need masks and the interior, which needs none."""

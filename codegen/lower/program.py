@@ -8,7 +8,7 @@ from itertools import groupby, product
 from codegen.ir import tile
 from codegen.ir.build import apply, chain, known
 from codegen.ir.demand import conditions_of
-from codegen.ir.derived import Gather, Iterate, Nth, is_lane, worker
+from codegen.ir.derived import Gather, Iterate, Nth, is_lane, spans_member, worker
 from codegen.ir.maths import (
     Expr,
     For,
@@ -130,7 +130,27 @@ class _Statements:
                     loops.enter_context(self._loops.loop(index, start, hi, step))
                 else:
                     loops.enter_context(self._loops.loop(index))
-            self._block(self._body)
+            if row := self._member_row():
+                self._whole_or_not(row)
+            else:
+                self._block(self._body)
+
+    def _member_row(self) -> Index | None:
+        """A tile of one tensor of a list, in a kernel that is short enough to be written twice."""
+        kind, indices = self._values.layout.kind, find(Index, *roots(self._kernel))
+        rows = (x for x in self._kernel.parallel if kind(x) == "single" and spans_member(x))
+        return None if "looped" in map(kind, indices) else next(rows, None)
+
+    def _whole_or_not(self, row: Index) -> None:
+        """A mask that may end anywhere rules out vector accesses, so whole tiles go without."""
+        values, bodies = self._values, []
+        is_whole = values.value(apply("eq", apply("sub", row.hi, row.lo), values.masks.size(row)))
+        for interior in (True, False):
+            with values.scopes.inside(Scope(interior=interior, claims=row)) as scope:
+                self._block(self._body)
+            bodies.append(tuple(scope.body))
+        values.scopes.emit(tile.If(args=(is_whole,), body=bodies[0]))
+        values.scopes.emit(tile.Else(body=bodies[1], compiled=False))
 
     def _block(self, body: tuple[Statement, ...]) -> None:
         run: list[list[Store]] = []

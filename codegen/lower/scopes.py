@@ -33,6 +33,7 @@ class Scope:
     done: dict[Expr, Value] = field(default_factory=dict)
     interior: bool = False  # every lane of this loop's tiles is in range
     totals: dict[Expr, Variable] = field(default_factory=dict)  # running sums, kept between tiles
+    claims: Index | None = None  # the `single` index whose tile this branch defines
 
 
 class Scopes:
@@ -69,6 +70,9 @@ class Scopes:
         return None if None in depths else max((d for d in depths if d), default=0)
 
     def depth(self, need: Need) -> int | None:
+        for depth, scope in enumerate(self.stack):
+            if scope.claims is need:
+                return depth
         if isinstance(need, Index) and self._layout.kind(need) in ("resident", "single"):
             depths = [self.home(need.lo), self.home(need.hi)]
             return None if None in depths else max(d or 0 for d in depths)

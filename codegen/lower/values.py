@@ -186,7 +186,7 @@ class Values:
         return tuple(map(self.lane, self.layout.in_order(lanes(node))))
 
     def _interior(self, index: Index) -> bool:
-        return self.layout.kind(index) == "looped" and self.scopes.owner(index).interior
+        return self.layout.kind(index) in ("looped", "single") and self.scopes.owner(index).interior
 
     def within(self, index: Index) -> list[Expr]:
         """The test that hides the padding of an index's tile, if it has any."""

@@ -32,14 +32,16 @@ After:
 from dataclasses import replace
 
 from codegen.ir.algebra import linear
-from codegen.ir.bounds import length
+from codegen.ir.bounds import length, widest
 from codegen.ir.build import apply, const
-from codegen.ir.derived import PROGRAMS, tile_size
+from codegen.ir.derived import PROGRAMS, spans_member, tile_size
 from codegen.ir.maths import Expr, Index, Kernel, Let
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, rewriter, roots, stores, substitute
 from codegen.passes.batches import GROUP, Group, batch_index
 from codegen.passes.common import index_name
+
+_LIST_WORKERS = 4096
 
 
 def pack(op: Op) -> Op:
@@ -56,7 +58,8 @@ def _kernel(kernel: Kernel) -> Kernel:
     groups = apply("cdiv", length(batch), GROUP)
     number = Index("i32", index_name(kernel, "group"), "parallel", batch.order, const(0), groups)
     group, tile = Group(kernel, batch, number), tile_size(ragged)
-    size = _stored_size(kernel, ragged)
+    longest = widest(ragged) if spans_member(ragged) else None
+    size = None if longest else _stored_size(kernel, ragged)
     lo, hi = (apply("min", apply("max", x, 0), size) if size else x for x in ragged.operands)
     tiles = apply("cdiv", apply("max", apply("sub", hi, lo), 0), tile)
     slot = Index(
@@ -77,6 +80,10 @@ def _kernel(kernel: Kernel) -> Kernel:
     if size:  # as many as there are tiles, if the ranges do not overlap
         tiles_in_group = apply("cdiv", apply("cdiv", size, tile), apply("max", groups, 1))
         workers = apply("max", workers, apply("add", tiles_in_group, members))
+    if longest:  # one member may hold nearly all, so any group must be able to fill the GPU
+        turns = apply("mul", members, apply("cdiv", longest, tile))
+        workers = apply("min", turns, apply("mul", PROGRAMS, _LIST_WORKERS))
+        kernel = replace(kernel, turns=turns)
     replaced = {batch: [number], ragged: [slot, row]}
     parallel = tuple(x for index in kernel.parallel for x in replaced.get(index, [index]))
     moved = replace(kernel, parallel=parallel, workers=workers)

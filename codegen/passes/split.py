@@ -135,7 +135,7 @@ class _Stage:
             guard=shares.guard,
             comment=whole.comment,
             span=whole.span,
-            origin=whole.name,
+            origin=whole.origin or whole.name,
         )
         self.kernel = map_kernel(self._kernel, rewriter(given=shares.batch))
 

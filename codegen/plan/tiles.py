@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from codegen.ir.algebra import same_range
 from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
-from codegen.ir.derived import Dot, Gather, Setting, is_lane, label, lanes, tile_size
+from codegen.ir.derived import Dot, Gather, Setting, is_lane, label, lanes, spans_member, tile_size
 from codegen.ir.maths import Expr, Index, Kernel
 from codegen.ir.walk import addresses, find, nodes, roots, stores
 from codegen.plan.layout import Kind, Layout
@@ -61,7 +61,8 @@ def plan_tiles(kernel: Kernel, layout: Layout) -> dict[str, Tile]:
             least = max(
                 (least for least, _ in mine), default=_ROWS if name in packed else _SMALLEST
             )
-            most = min((most for _, most in mine), default=8192 if index.role == "axis" else 1024)
+            usual = 8192 if index.role == "axis" else 2048 if spans_member(index) else 1024
+            most = min((most for _, most in mine), default=usual)
             extent = length(index) if index.fixed else widest(index)
             extent = None if placement.kind == "single" or _configured(extent, index) else extent
             wide = name in contiguous and not mine

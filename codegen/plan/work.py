@@ -115,9 +115,10 @@ def _count(step: Step, phase: Phase) -> None:
                 phase.operations[shape] += 1
 
 
-def busy_programs(program: Program, counts: list[Expr], parts: Expr | None) -> Expr:
-    """A balanced split launches a spare part for each range, which mostly leaves at once."""
-    programs = chain("mul", counts, 1)
+def busy_programs(kernel: Kernel, program: Program, counts: list[Expr], parts: Expr | None) -> Expr:
+    """A balanced split launches a spare part for each range, which mostly leaves at once.
+    Each turn of a list's workers counts as a program."""
+    programs = chain("mul", [kernel.turns, *counts[1:]] if kernel.turns else counts, 1)
     if parts and any(c.index.split and c.index.hi is not parts for c in program.grid):
         return apply("floordiv", apply("mul", programs, parts), apply("add", parts, 1))
     return programs

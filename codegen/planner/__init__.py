@@ -7,6 +7,7 @@ from pathlib import Path
 from codegen.ir.backends import BACKENDS
 from codegen.ir.op import Leaderboard, Op
 from codegen.library.calls import find_calls
+from codegen.passes.variants import variants
 from codegen.plan.backend import choose_backends, unmet_backends
 from codegen.planner.checks import plan_checks
 from codegen.planner.detour import plan_detour
@@ -21,7 +22,8 @@ __all__ = ["KernelPlan", "Plan", "Trace", "board_backend", "make_plan", "untrace
 def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()) -> Plan:
     """`trace` sees the op as written and after each pass. `folders` hold the library's patterns."""
     calls, offer = find_calls(written, folders)
-    plan = widen(written, plan_kernels(written, trace))
+    varied = variants(written, [name for call in calls for name in (call.kernel, *call.absorbed)])
+    plan = widen(varied, plan_kernels(varied, trace))
     plan = replace(
         plan,
         checks=tuple(plan_checks(written, plan)),

@@ -3,12 +3,15 @@
 import math
 from dataclasses import replace
 
+from codegen.ir.demand import demands
 from codegen.ir.derived import Dot, drivers, label
 from codegen.ir.maths import Expr, For, Index, Kernel, Over, Reduce, Scan
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent
 from codegen.ir.walk import find, map_kernel, rewriter, roots
 from codegen.passes.spread import spread, spreadable
+from codegen.passes.unwanted import only_when
+from codegen.plan.schedules import follows
 from codegen.planner.kernels import plan_kernels
 from codegen.planner.plans import KernelPlan, Plan, Wide
 
@@ -18,7 +21,8 @@ _SHORT = 512  # an axis that is no longer at the bench sizes is not worth sharin
 def widen(written: Op, plan: Plan) -> Plan:
     op, names = plan.op, [kernel.kernel.name for kernel in plan.kernels]
     kernels = dict(zip(names, plan.kernels, strict=True))
-    for kernel in (kernel for kernel in written.kernels if _is_open(written, kernel)):
+    wanted = demands(written)
+    for kernel in (only_when(x, wanted) for x in written.kernels if _is_open(written, x)):
         if found := _wider(written, kernel, kernels[kernel.name]):
             name = f"{kernel.name}_wide"
             while any(other.startswith(name) for other in names):
@@ -37,7 +41,7 @@ def widen(written: Op, plan: Plan) -> Plan:
 def _is_open(op: Op, kernel: Kernel) -> bool:
     """Whether the spec leaves it to the planner, and its grid is known at the call."""
     return (
-        all(line.kernel != kernel.name for line in op.schedules)
+        all(line.kernel != follows(kernel) for line in op.schedules)
         and not any(index.split for index in find(Index, *roots(kernel)))
         and not any(isinstance(statement, For) for statement in kernel.body)
         and all(index.fixed for index in kernel.parallel)

@@ -114,7 +114,7 @@ class _Walk:
                     if step.args[0] is not counted:
                         self._steps(step.body, times * trips, (*nest, counter.index))
                     counted = step.args[1] if None in args[:2] else None
-                case _ if step.body and args[:1] != [0]:
+                case tile.If() if args[0] != 0:
                     self._steps(step.body, times, nest)
 
     def _count(self, value: tile.Value, times: float, nest: Nest) -> None:

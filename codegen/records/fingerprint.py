@@ -32,6 +32,8 @@ def _presence(tensor: maths.Tensor) -> Iterator[str]:
     """Nothing for a tensor that version 1 could declare."""
     if tensor.leading:
         yield f"{tensor.name} leading"
+    if tensor.sizes:
+        yield f"{tensor.name} of sizes {tensor.sizes.name}"
     numbers, nodes = _number([tensor.when] if tensor.when else [])
     for form in nodes:
         yield f"{tensor.name} when {form.word} {[numbers[x] for x in form.operands]}"

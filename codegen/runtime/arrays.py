@@ -125,6 +125,19 @@ class _Array:
             _bits(tensor)[index] = value
 
 
+class _Ragged(_Array):
+    """A list of tensors of these sizes, which lie end to end in one line."""
+
+    def __init__(self, line: torch.Tensor, sizes: torch.Tensor, snapshot: bool = False) -> None:
+        super().__init__(line, snapshot)
+        self.sizes, self.starts = _Array(sizes), _Array(sizes.cumsum(0) - sizes)
+
+    def _locate(self, subscripts: Any) -> tuple[Index, torch.Tensor]:
+        member, at = map(_tensor, subscripts)
+        inside = (at >= 0) & (at < self.sizes[member])
+        return super()._locate(torch.where(inside, self.starts[member] + at, -1))
+
+
 def _tensor(x: Value) -> torch.Tensor:
     if isinstance(x, torch.Tensor):
         return x

@@ -4,6 +4,7 @@ import math
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from codegen.runtime.facts import _HAS_MEMBERS
 from codegen.runtime.gpu import _Gpu, _has
 from codegen.runtime.model import _microseconds, _needs, _pressure, _Work
 from codegen.runtime.targets import _target
@@ -146,18 +147,20 @@ def _ranges(
     gpu: _Gpu, tiles: Mapping[str, _Tile], shape: _Shape, waits: bool, fill: Fill | None
 ) -> dict[str, tuple[int, int]]:
     """The least and the most of each knob that the model may set."""
-    knobs = {}
+    knobs, fewest = {}, 1
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
         least = max(tile.least, 16 if tile.wide or shape.dots and not waits else 0)
-        if tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
+        if _HAS_MEMBERS and tile.role == "grid" and tile.most > 1024:
+            fewest = 4  # the last tile of a list's tensor takes an address for each element
+        elif tile.wide and tile.role == "grid" and fill:  # measured best, for sums down columns
             least = most = min(most, max(least, 64))
         most = max(most, tile.least)
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

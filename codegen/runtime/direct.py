@@ -20,8 +20,8 @@ from codegen.runtime.launch import (
     Again,
     Arrange,
     Start,
+    _addresses,
     _empty,
-    _is_aligned,
     _Launch,
     _Launched,
     _Layout,
@@ -271,7 +271,7 @@ def _learn(
     if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
         return None
     lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
-    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    aligned = all(math.gcd(16, *_addresses(members)) == 16 for members in lists)
     if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
         return None
     again = launched.learn(tensors, scalars)

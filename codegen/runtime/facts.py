@@ -5,6 +5,7 @@ The values here hold when the run-time code is imported as it stands, with every
 
 _HAS_LISTS = True  # a tensor may be given as a list of its slices
 _HAS_INOUT = True
+_HAS_MEMBERS = True  # a list is updated in place, or holds tensors of any shapes
 _HAS_ABSENT = True  # an argument or a result may be None
 _HAS_CHECKS = True  # a loaded subscript may be out of range
 _HAS_INTEGERS = True  # among the scalar arguments

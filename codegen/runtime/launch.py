@@ -20,11 +20,13 @@ from codegen.runtime.facts import (
     _HAS_CHECKS,
     _HAS_INTEGERS,
     _HAS_LISTS,
+    _HAS_MEMBERS,
     _IS_SUBMISSION,
     _LACKING,
 )
 from codegen.runtime.gpu import _check_grid, _Gpu, _has
 from codegen.runtime.interpreter import _repair_interpreter
+from codegen.runtime.lists import _Members
 from codegen.runtime.memory import _any_lazy, _reach
 
 Start = Callable[[Sequence[Any], Sequence[Any]], Any]  # takes the tensors and the scalars
@@ -127,36 +129,43 @@ def _stacked(tensors: Listed) -> torch.Tensor:
     return tensors[0].expand(len(tensors), *tensors[0].shape)
 
 
-_TABLES: dict[object, tuple[torch.Tensor, int]] = {}
+_TABLES: dict[object, Any] = {}
 
 
 def _table(tensors: Sequence[torch.Tensor], base: int) -> tuple[torch.Tensor, int]:
     """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
-    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
-    make = _new_table if _IS_SUBMISSION else _kept_table
-    return make(addresses, base, tensors[0].element_size(), tensors[0].device)
+    first = tensors[0]
+    return _on_device(_new_table, _addresses(tensors), base, first.element_size(), first.device)  # type: ignore[no-any-return]
 
 
-def _kept_table(
-    addresses: Sequence[int], base: int, item: int, device: torch.device
-) -> tuple[torch.Tensor, int]:
+def _addresses(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
+    if _HAS_MEMBERS and isinstance(tensors, _Members):
+        return tensors.addresses
+    return tuple(map(torch.Tensor.data_ptr, tensors))
+
+
+def _on_device(make: Callable[..., Any], *arguments: Any) -> Any:
+    """A table that `make` copies to the device, which is the last of its arguments."""
+    return make(*arguments) if _IS_SUBMISSION else _kept(make, arguments)
+
+
+def _kept(make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     """A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
     A CUDA graph may outlive that, so it gets a table of its own.
     """
-    stream = 0
+    device, stream = arguments[-1], 0
     if _is_cuda(device):
         stream = torch._C._cuda_getCurrentRawStream(device.index)
         if stream and torch.cuda.is_current_stream_capturing():
-            return _new_table(addresses, base, item, device)
-    key = addresses, base, item, device, stream
-    found = _TABLES.get(key)
-    if not found:
-        found = _new_table(addresses, base, item, device)
+            return make(*arguments)
+    found = _TABLES.get((arguments, stream))
+    if found is None:
+        found = make(*arguments)
         # torch.compile warms its graphs up on another stream, in a pool where nothing may stay.
         if not stream or "torch._inductor.cudagraph_trees" not in sys.modules:
             if len(_TABLES) >= 1024:
                 _TABLES.clear()
-            _TABLES[key] = found
+            _TABLES[arguments, stream] = found
     return found
 
 
@@ -165,10 +174,12 @@ def _new_table(
 ) -> tuple[torch.Tensor, int]:
     starts = [address - base for address in addresses]
     unit = 16 if all(start % 16 == 0 for start in starts) else item
-    table = torch.tensor(
-        [start // unit for start in starts], device="cpu", pin_memory=device.type == "cuda"
-    )
-    return table.to(device, non_blocking=True), unit
+    return _sent([start // unit for start in starts], torch.int64, device), unit
+
+
+def _sent(values: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    table = torch.tensor(values, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
+    return table.to(device, non_blocking=True)
 
 
 class _Launch:
@@ -261,10 +272,14 @@ def _stand_in(rank: int, dtype: torch.dtype, device: torch.device) -> torch.Tens
     found = _STAND_INS.get((rank, dtype, device))
     if found is None:
         found = _empty((2,) * rank, dtype, device)
-        # On any other stream, the memory may belong to a CUDA graph.
-        if device.type != "cuda" or not torch._C._cuda_getCurrentRawStream(device.index):
+        if not _IS_SUBMISSION and _is_outside_graphs(device):
             _STAND_INS[rank, dtype, device] = found
     return found
+
+
+def _is_outside_graphs(device: torch.device) -> bool:
+    """Whether new memory is sure to belong to no CUDA graph, as on the default stream."""
+    return not (_is_cuda(device) and torch._C._cuda_getCurrentRawStream(device.index))
 
 
 def _signature(tensors: Listed) -> tuple[object, ...]:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from codegen.runtime.checks import Listed
-from codegen.runtime.facts import _HAS_ABSENT, _HAS_INOUT, _HAS_LISTS
+from codegen.runtime.facts import _HAS_ABSENT, _HAS_INOUT, _HAS_LISTS, _HAS_MEMBERS
+from codegen.runtime.forms import _write_back
 
 
 def _reach(tensor: torch.Tensor, below: float = math.inf) -> int:
@@ -67,6 +68,46 @@ def _check_apart(name: str, tensor: torch.Tensor, others: Mapping[str, Listed]) 
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
 
 
+def _check_all_apart(
+    given: Mapping[str, Any], updated: Sequence[str], passed: set[object]
+) -> dict[int, tuple[int, ...]]:
+    """As `_check_apart`, for long lists. Returns each argument's addresses, by its identity.
+
+    `passed` holds the addresses of earlier calls with these shapes and strides.
+    """
+    lists = {
+        k: x if isinstance(x, (list, tuple)) else [x] for k, x in given.items() if x is not None
+    }
+    key = tuple(tuple(map(torch.Tensor.data_ptr, tensors)) for tensors in lists.values())
+    if key not in passed:
+        spans = []
+        for (name, tensors), starts in zip(lists.items(), key, strict=True):
+            for i, (x, start) in enumerate(zip(tensors, starts, strict=True)):
+                place = f"{name}[{i}]" if tensors is given[name] else name
+                if name in updated:
+                    _check_apart(place, x, {})
+                if start:
+                    end = start + (x.nbytes if x.is_contiguous() else _reach(x))
+                    spans.append((start, end, name in updated, place, x))
+        _sweep(sorted(spans, key=lambda span: span[0]))
+        if len(passed) >= 64:
+            passed.clear()
+        passed.add(key)
+    return {id(tensors): starts for tensors, starts in zip(lists.values(), key, strict=True)}
+
+
+def _sweep(spans: Sequence[tuple[int, int, bool, str, torch.Tensor]]) -> None:
+    """Each is a start, an end, whether it is updated, a name and a tensor. They are in order."""
+    reaching: list[tuple[int, int, bool, str, torch.Tensor]] = []
+    for span in spans:
+        reaching = [other for other in reaching if other[1] > span[0]]
+        for other in reaching:
+            if span[2] or other[2]:
+                mine, theirs = (span, other) if span[2] else (other, span)
+                _check_apart(mine[3], mine[4], {theirs[3]: theirs[4]})
+        reaching.append(span)
+
+
 def _any_lazy(*arguments: Any) -> bool:
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
@@ -94,12 +135,18 @@ def _call_resolved(
     """Calls with plain tensors in the place of lazy ones. Those named in `updated` are `inout`."""
     if _HAS_INOUT:
         tensors = {k: x for k, x in given.items() if isinstance(x, (torch.Tensor, list, tuple))}
-        for name in updated:
-            _check_apart(name, given[name], {k: x for k, x in tensors.items() if k != name})
+        if _HAS_MEMBERS:
+            _check_all_apart(tensors, updated, set())
+        else:
+            for name in updated:
+                _check_apart(name, given[name], {k: x for k, x in tensors.items() if k != name})
     plain = {name: _resolved(x) for name, x in given.items()}
     results = call(*plain.values())
     if _HAS_INOUT:
         for name in updated:
-            if plain[name] is not given[name]:
+            if _HAS_MEMBERS and isinstance(given[name], (list, tuple)):
+                for mine, used in zip(given[name], plain[name], strict=True):
+                    _write_back(mine, used)
+            elif plain[name] is not given[name]:
                 given[name].detach().copy_(plain[name])
     return results

@@ -1,5 +1,6 @@
 """Makes an op a `torch.library` operator, which torch.compile and autograd can see."""
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from codegen.runtime.checks import Listed, _check_number, _check_rank
-from codegen.runtime.facts import _HAS_ABSENT, _OP_NAME
+from codegen.runtime.facts import _HAS_ABSENT, _HAS_MEMBERS, _OP_NAME
 from codegen.runtime.results import Results
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ def _mark_changed(tensor: object) -> None:
     """Tells autograd, in case an earlier operation saved the tensor for its own backward pass."""
     if isinstance(tensor, torch.Tensor):
         torch.autograd.graph.increment_version(tensor)
+    elif _HAS_MEMBERS and isinstance(tensor, (list, tuple)):
+        with contextlib.suppress(TypeError, RuntimeError):  # not tensors: the checks will say which
+            torch.autograd.graph.increment_version(tensor)
 
 
 def _to_list(name: str, tensors: Listed, rank: int) -> list[torch.Tensor]:

@@ -70,6 +70,8 @@ class Tuning:
                     launched = Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
                 for kernels in units(self.plan.launched(launched)):
                     names = tuple(kernel.kernel.name for kernel in kernels)
+                    if not any(launched[x].shape(launched[x].config).programs for x in names):
+                        continue  # the case's options leave them out
                     first = Trial(subject, build.files[BACKENDS[backend].filename], names, {})
                     space = space_of(kernels, case, self.gpu.arch)
                     self.problems.append(Problem(first, backend, space, earlier_configs, recorded))

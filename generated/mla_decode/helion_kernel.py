@@ -1088,7 +1088,7 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
         return None
     lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
-    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    aligned = all(math.gcd(16, *_addresses(members)) == 16 for members in lists)
     if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
         return None
     again = launched.learn(tensors, scalars)
@@ -1171,6 +1171,10 @@ def _stacked(tensors):
     if isinstance(tensors, torch.Tensor):
         return tensors
     return tensors[0].expand(len(tensors), *tensors[0].shape)
+
+
+def _addresses(tensors):
+    return tuple(map(torch.Tensor.data_ptr, tensors))
 
 
 class _Launch:
@@ -1437,7 +1441,7 @@ def _legal(gpu, shape, config):
 
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
-    knobs = {}
+    knobs, fewest = {}, 1
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
@@ -1448,7 +1452,7 @@ def _ranges(gpu, tiles, shape, waits, fill):
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

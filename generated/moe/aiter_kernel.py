@@ -2653,7 +2653,7 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
         return None
     lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
-    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    aligned = all(math.gcd(16, *_addresses(members)) == 16 for members in lists)
     if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
         return None
     again = launched.learn(tensors, scalars)
@@ -2766,39 +2766,48 @@ _TABLES = {}
 
 def _table(tensors, base):
     """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
-    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
-    make = _kept_table
-    return make(addresses, base, tensors[0].element_size(), tensors[0].device)
+    first = tensors[0]
+    return _on_device(_new_table, _addresses(tensors), base, first.element_size(), first.device)
 
 
-def _kept_table(addresses, base, item, device):
+def _addresses(tensors):
+    return tuple(map(torch.Tensor.data_ptr, tensors))
+
+
+def _on_device(make, *arguments):
+    """A table that `make` copies to the device, which is the last of its arguments."""
+    return _kept(make, arguments)
+
+
+def _kept(make, arguments):
     """A table is kept for the stream that made it, which orders its copy, its uses and its reuse.
     A CUDA graph may outlive that, so it gets a table of its own.
     """
-    stream = 0
+    device, stream = arguments[-1], 0
     if _is_cuda(device):
         stream = torch._C._cuda_getCurrentRawStream(device.index)
         if stream and torch.cuda.is_current_stream_capturing():
-            return _new_table(addresses, base, item, device)
-    key = addresses, base, item, device, stream
-    found = _TABLES.get(key)
-    if not found:
-        found = _new_table(addresses, base, item, device)
+            return make(*arguments)
+    found = _TABLES.get((arguments, stream))
+    if found is None:
+        found = make(*arguments)
         # torch.compile warms its graphs up on another stream, in a pool where nothing may stay.
         if not stream or "torch._inductor.cudagraph_trees" not in sys.modules:
             if len(_TABLES) >= 1024:
                 _TABLES.clear()
-            _TABLES[key] = found
+            _TABLES[arguments, stream] = found
     return found
 
 
 def _new_table(addresses, base, item, device):
     starts = [address - base for address in addresses]
     unit = 16 if all(start % 16 == 0 for start in starts) else item
-    table = torch.tensor(
-        [start // unit for start in starts], device="cpu", pin_memory=device.type == "cuda"
-    )
-    return table.to(device, non_blocking=True), unit
+    return _sent([start // unit for start in starts], torch.int64, device), unit
+
+
+def _sent(values, dtype, device):
+    table = torch.tensor(values, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
+    return table.to(device, non_blocking=True)
 
 
 class _Launch:
@@ -3085,7 +3094,7 @@ def _legal(gpu, shape, config):
 
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
-    knobs = {}
+    knobs, fewest = {}, 1
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
@@ -3096,7 +3105,7 @@ def _ranges(gpu, tiles, shape, waits, fill):
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

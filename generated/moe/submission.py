@@ -2267,18 +2267,28 @@ def _stacked(tensors):
 
 def _table(tensors, base):
     """Where each tensor of a list starts, counted from `base`, and the unit in bytes."""
-    addresses = tuple(map(torch.Tensor.data_ptr, tensors))
-    make = _new_table
-    return make(addresses, base, tensors[0].element_size(), tensors[0].device)
+    first = tensors[0]
+    return _on_device(_new_table, _addresses(tensors), base, first.element_size(), first.device)
+
+
+def _addresses(tensors):
+    return tuple(map(torch.Tensor.data_ptr, tensors))
+
+
+def _on_device(make, *arguments):
+    """A table that `make` copies to the device, which is the last of its arguments."""
+    return make(*arguments)
 
 
 def _new_table(addresses, base, item, device):
     starts = [address - base for address in addresses]
     unit = 16 if all(start % 16 == 0 for start in starts) else item
-    table = torch.tensor(
-        [start // unit for start in starts], device="cpu", pin_memory=device.type == "cuda"
-    )
-    return table.to(device, non_blocking=True), unit
+    return _sent([start // unit for start in starts], torch.int64, device), unit
+
+
+def _sent(values, dtype, device):
+    table = torch.tensor(values, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
+    return table.to(device, non_blocking=True)
 
 
 class _Launch:
@@ -2542,7 +2552,7 @@ def _legal(gpu, shape, config):
 
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
-    knobs = {}
+    knobs, fewest = {}, 1
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
@@ -2553,7 +2563,7 @@ def _ranges(gpu, tiles, shape, waits, fill):
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

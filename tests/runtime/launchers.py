@@ -166,3 +166,10 @@ def moe_calls(sizes):
     lists = [[half(64, 64) for _ in range(8)] for _ in range(2)]
     weights = half(8, 64), *lists, half(8, 64, 64), half(64, 64), half(64, 64), half(64, 64)
     return ((half(m, 64), *weights) for m in sizes)
+
+
+def list_calls(sizes):
+    """With a tensor off a 16-byte boundary at the first call and later, and a bias or none."""
+    for n in sizes:
+        for start, bias in (1, None), (0, None), (0, empty(3)), (1, empty(3)), (0, None):
+            yield [empty(n, 3), empty(8)[start:][:5], empty(0)], empty(), bias

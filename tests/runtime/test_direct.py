@@ -48,6 +48,17 @@ PICK = """op pick {
   }
 }
 """
+LISTS = """op lists {
+  inout p: f32[E][*N[e]]
+  in scale: f32[]
+  in bias: f32[E] = none
+  kernel apply {
+    parallel e in E, i in N[e] by auto {
+      p[e, i] = p[e, i] * scale[] + bias[e]
+    }
+  }
+}
+"""
 SIZES = [*range(20), 31, 32, 33, 63, 64, 65, *range(250, 275), 1000, 1008, 1023, 1024, 1025]
 
 
@@ -70,6 +81,8 @@ slow = pytest.mark.slow
         (SHIFT, "triton", launchers.shift_calls, [0, 1, 2, 16, *FEW]),
         (SHIFT, "triton", launchers.huge_calls, None, None, "gfx942"),
         (PICK, "triton", launchers.pick_calls, SIZES),
+        (LISTS, "triton", launchers.list_calls, FEW),
+        pytest.param((LISTS, "helion", launchers.list_calls, FEW), marks=slow),
         (example("matmul"), "triton", launchers.matmul_calls, SIZES, COPYING),
         (example("attention"), "triton", launchers.attention_calls, SIZES),
         pytest.param((example("moe"), "triton", launchers.moe_calls, SIZES), marks=slow),

@@ -94,7 +94,9 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
         sizes=[*symbols.ordered("dynamic"), *map(str, map(symbols.code, symbols.derived))],
         constants=_constants(symbols) + _reach(plan, symbols),
         estimates=estimates,
-        work=describe_work(plan, symbols, busy_programs(plan.program, _counts(plan), parts)),
+        work=describe_work(
+            plan, symbols, busy_programs(plan.kernel, plan.program, _counts(plan), parts)
+        ),
         modes=list(symbols.modes.values()),
         index=symbols.extras.get("INDEX"),
         steady=symbols.extras.get("STEADY"),

@@ -120,7 +120,7 @@ class Printer(ABC):
                     self.line(f"if {self.code(condition)}:")
                     self.indent()
                 case tile.Else():
-                    self.names.release(self._ended)
+                    self.names.release(self._ended if step.compiled else ())
                     self.line("else:")
                     self.indent()
             if step.body:

@@ -45,7 +45,8 @@ def function_name(kernel: Kernel) -> str:
 
 
 def print_kernel(op: Op, kernel: Kernel, names: Names) -> Function:
-    tensors = [tensor for tensor in op.tensors if tensor in (*reads(kernel), *writes(kernel))]
+    used = (*reads(kernel), *writes(kernel))
+    tensors = [x for x in op.tensors if x in used or any(x == other.sizes for other in used)]
     symbols, types = find(Symbol, *roots(kernel)), [c.type for c in find(Cast, *roots(kernel))]
     known = (*op.consts, *op.sizes, *(s.symbol for s in op.scalars), *op.options)
     numbers = [x for x in dict.fromkeys(known) if x in symbols]
@@ -56,9 +57,11 @@ def print_kernel(op: Op, kernel: Kernel, names: Names) -> Function:
     parameters += ["_device"] if any(type.options == ("fp8",) for type in types) else []
 
     printer = _Printer(kernel, names)
-    for tensor in tensors:
+    for tensor in (tensor for tensor in tensors if tensor in used):
+        kind, name = "_Ragged" if tensor.sizes else "_Array", names[tensor.name]
+        sizes = f", {names[tensor.sizes.name]}" if tensor.sizes else ""  # they are declared later
         snapshot = ", snapshot=True" if tensor in reads(kernel) and tensor in writes(kernel) else ""
-        printer.values.line(f"{names[tensor.name]} = _Array({names[tensor.name]}{snapshot})")
+        printer.values.line(f"{name} = {kind}({name}{sizes}{snapshot})")
     printer.parallel()
     return Function(function_name(kernel), kernel.comment, parameters, printer.values.lines)
 

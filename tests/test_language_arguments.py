@@ -258,7 +258,9 @@ def test_variants_do_what_their_example_shows():
 def test_with_its_options_off_a_kernel_is_the_one_without_them(backend):
     def body(text):
         source = build(text).files[f"{backend}_kernel.py"]
-        return source.partition("def _all_kernel(")[2].partition("\n\n\n")[0].partition("max_j = ")[2]
+        return (
+            source.partition("def _all_kernel(")[2].partition("\n\n\n")[0].partition("max_j = ")[2]
+        )
 
     plain = edited(edited(MASKED, "where(causal, i + 1, T)", "T"), " + bias[i, j]", "")
     assert body(MASKED) == body(plain) != ""

@@ -143,7 +143,10 @@ class _Inliner:
         for theirs in (x for x in self._called.tensors if x.name not in transplant.tensors):
             tensor = transplant.parts(replace(theirs, name=self._fresh(theirs.name, taken)))
             if theirs.role != "tmp":
-                stand_in = replace(tensor, role="tmp", listed=False, leading=False)
+                stand_in = replace(tensor, role="tmp", listed=False, leading=False, sizes=None)
+                stand_in = (
+                    replace(stand_in, when=build.const(False)) if theirs.is_sizes else stand_in
+                )
                 tensor = replace(stand_in, zeroed=True, updated=True)
             transplant.tensors[theirs.name] = tensor
             made.append(tensor)

@@ -108,7 +108,7 @@ def _options(
 def _warnings(written: Op, kernels: tuple[KernelPlan, ...]) -> list[Diagnostic]:
     warnings: list[Diagnostic] = []
     for kernel in written.kernels:
-        made = [plan for plan in kernels if follows(plan.kernel) == kernel.name]
+        made = [plan for plan in kernels if follows(plan.kernel) == follows(kernel)]
         tiles = [tile for plan in made for tile in plan.tiles.values()]
         splits = {plan.parts.knob.subject for plan in made if plan.parts}
         warnings += ignored_hints(kernel, tiles, splits)

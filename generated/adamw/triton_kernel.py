@@ -123,7 +123,6 @@ def _update_launch(_gpu, _record, max_N, E, X, *, _chosen=None):
 
     def _work(_config):
         BLOCK_I = _config["tile i"]
-        PROGRAMS = _config["programs"]
         return _Work(
             min(E, 128) * _cdiv(max_N, BLOCK_I) * _cdiv(E, 128), E * 4 + E * max_N * 4 * X.itemsize,
             min(512, BLOCK_I * X.itemsize),
@@ -384,8 +383,6 @@ def _bind(launch, shape, tensors):
         "enable_fp_fusion": True,
     }
     # Only a kernel that waits for the one before it may overlap that one.
-    if launch.options.get("wide"):
-        options |= {"launch_pdl": True} if _has(launch.gpu, "overlap") else {}
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -1161,13 +1158,17 @@ def _smaller(search, config):
 
 
 def _tuned(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _tuned_among(rows, gpu, fixed, dynamic):
     """The measured configs nearest to these sizes, by kernel.
 
     An entry applies on its own architecture, to the same compiled code, within a factor of 4 in
     each dynamic size. One that rounds more than the spec's first mode applies to no larger size.
     """
     found = []
-    for name, arch, their_fixed, sizes, rounder, configs in _TUNED:
+    for name, arch, their_fixed, sizes, rounder, configs in rows:
         ratios = [max(a, 1) / max(b, 1) for a, b in zip(dynamic, sizes, strict=True)]
         near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
         if arch == gpu.arch and their_fixed == fixed and near:

@@ -1705,13 +1705,17 @@ def _smaller(search, config):
 
 
 def _tuned(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _tuned_among(rows, gpu, fixed, dynamic):
     """The measured configs nearest to these sizes, by kernel.
 
     An entry applies on its own architecture, to the same compiled code, within a factor of 4 in
     each dynamic size. One that rounds more than the spec's first mode applies to no larger size.
     """
     found = []
-    for name, arch, their_fixed, sizes, rounder, configs in _TUNED:
+    for name, arch, their_fixed, sizes, rounder, configs in rows:
         ratios = [max(a, 1) / max(b, 1) for a, b in zip(dynamic, sizes, strict=True)]
         near = all(0.25 <= ratio <= (1 if rounder else 4) for ratio in ratios)
         if arch == gpu.arch and their_fixed == fixed and near:
@@ -1979,11 +1983,12 @@ def _blank_report(sites, device):
 
 
 def _raise_strays(report, sites):
-    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    """A site is a line or a used file's, a tensor, one of its dimensions, and that one's size."""
     for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
         if value != -(2**63):
+            place = line if isinstance(line, str) else f"line {line} of its spec"
             raise IndexError(
-                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"{_OP_NAME}, {place}: the subscript {value} is out of range for "
                 f"dimension {dim} of {name}, which has size {size}"
             )
 
@@ -2089,8 +2094,9 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        if not (x is None):
-            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is None:
+            continue
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 

@@ -445,11 +445,12 @@ def _blank_report(sites, device):
 
 
 def _raise_strays(report, sites):
-    """A site is a line of the spec, a tensor, one of its dimensions, and that dimension's size."""
+    """A site is a line or a used file's, a tensor, one of its dimensions, and that one's size."""
     for value, (line, name, dim, size) in zip(report.tolist(), sites, strict=True):
         if value != -(2**63):
+            place = line if isinstance(line, str) else f"line {line} of its spec"
             raise IndexError(
-                f"{_OP_NAME}, line {line} of its spec: the subscript {value} is out of range for "
+                f"{_OP_NAME}, {place}: the subscript {value} is out of range for "
                 f"dimension {dim} of {name}, which has size {size}"
             )
 
@@ -532,8 +533,9 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        if not (x is None):
-            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is None:
+            continue
+        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 

@@ -98,9 +98,12 @@ class Array:
     elements: dict
     read: set = field(default_factory=set)
     unrounded: dict = field(default_factory=dict)  # the values that were stored
+    present: bool = True
+    sizes: list | None = None  # of the tensors in a list of any shapes
 
     def holds(self, at):
-        return min(at) >= 0 and all(map(operator.lt, at, self.shape))
+        inside = self.present and min(at, default=0) >= 0 and all(map(operator.lt, at, self.shape))
+        return inside and (self.sizes is None or at[1] < self.sizes[at[0]])
 
 
 def subscripts(shape):
@@ -143,8 +146,9 @@ def interpret(op, numbers, types, inputs, blur=None):
         if tensor.role in ("out", "tmp"):
             shape = shape_of(tensor, numbers)
             zero = round_to(tensor.type.resolve(types), 0)
-            filled = subscripts(shape) if tensor.zeroed else ()
-            arrays[tensor.name] = Array(shape, dict.fromkeys(filled, zero))
+            present = not tensor.when or host.value(tensor.when, {})
+            filled = subscripts(shape) if tensor.zeroed and present else ()
+            arrays[tensor.name] = Array(shape, dict.fromkeys(filled, zero), present=present)
     for kernel in op.kernels:
         _Kernel(numbers, types, arrays, kernel.body, blur).run(kernel)
     return arrays

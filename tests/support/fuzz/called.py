@@ -14,7 +14,7 @@ def build_caller(case, op):
     lines = "\n".join(_INTERFACE.findall(case.text)).replace("] = 0", "]")
     for name in (x.name for x in (*op.sizes, *op.types)):
         lines = re.sub(rf"\b{name}\b", f"{name}_here", lines)
-    literals = case.scalars if case.data % 2 else {}
+    literals = case.scalars | {"option": "option"} if case.data % 2 else {}
     args = ", ".join(f"{x.name} = {literals.get(x.name, x.name)}" for x in op.params)
     results = ", ".join(x.name for x in op.outputs)
     call = f"{results}{' = ' * bool(results)}{op.name}({args})"

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
-from tests.support.fuzz import chains
+from tests.support.fuzz import arguments, chains
 from tests.support.fuzz.draft import Draft
 from tests.support.fuzz.kernels import Kernel
 
@@ -19,12 +19,14 @@ _FILLS = (
     *[Kernel.anything] * 10,
     *(chains.product, chains.product, chains.attention, chains.attention),
     *(chains.decoding, chains.within_chunks, chains.across_chunks),
+    *(arguments.members, arguments.alone),
 )
 _MODES = ("ieee", "tf32", "tf32", "tf32x3", "bf16x3", "f16", "bf16", "fp8")
 _DECLARED_IF_USED = {
     "HALF": "const HALF = 0.5",
     "gain": "in gain: f32",
     "shift": "in shift: i32",
+    "option": "in option: bool",
     "blend": "def blend(p, q) = p * 0.75 + tanh(q)",
 }
 
@@ -43,6 +45,8 @@ class Case:
     poisoned: bool = False  # elements that nothing reads are NaN
     small_blocks: bool = False  # the reference works in many blocks, as it does at real sizes
     called: bool = False  # another op calls it
+    absent: list = field(default_factory=list)
+    lent: bool = False  # the results go to `out=`
 
     def dumps(self):
         return json.dumps(asdict(self) | {"text": self.text.splitlines()}, indent=1)
@@ -69,10 +73,13 @@ def cases(draw):
         body += draft.part(
             lambda last: Kernel(draft, last).write(draft.pick(*_FILLS)), n == count - 1
         )
-    words = set(re.findall(r"\w+", "\n".join(body)))
     if not draft.sources or draft.generic and all(x.type != "X" for x in draft.sources):
         draft.source("x", "X" if draft.generic else "f32", ["1"], "grid")
-    read = {size.removesuffix(" + 1") for source in draft.sources for size in source.shape}
+    absent, scalars["option"] = arguments.vary(draft), draft.chance(0.5)
+    words = set(re.findall(r"\w+", "\n".join([*body, *draft.declarations])))
+    read = {
+        size.removesuffix(" + 1").lstrip("*") for source in draft.sources for size in source.shape
+    }
     sizes = {name: n for name, n in draft.sizes.items() if name in read}
     dynamic = [name for name in sizes if draft.chance(0.35)]
     lines = [*_declarations(draft, sizes, dynamic, words), *body]
@@ -92,6 +99,8 @@ def cases(draw):
         data,
         *how,
         called=data % 5 == 0,
+        absent=absent,
+        lent=data % 7 == 0,
     )
 
 
@@ -101,7 +110,7 @@ def _declarations(draft, sizes, dynamic, words):
     lines += [f"dynamic {', '.join(dynamic)}"] if dynamic else []
     for x in draft.sources:
         shape = "][".join([x.shape[0], ", ".join(x.shape[1:])]) if x.listed else ", ".join(x.shape)
-        lines.append(f"{x.role} {x.name}: {x.type}[{shape}]")
+        lines.append(f"{x.role} {x.name}: {x.type}[{shape}]{x.default}")
     used = [line for word, line in _DECLARED_IF_USED.items() if word in words]
     return [*lines, *used, *draft.declarations]
 

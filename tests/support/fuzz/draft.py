@@ -49,6 +49,7 @@ class Source:
     fill: str
     limits: tuple = ()
     listed: bool = False
+    default: str = ""
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,8 @@ class Draft:
     def ragged(self, loop, most):
         i, kind = loop.name, self.pick("causal", "causal", "window", "chunk", "offsets", "length")
         if kind == "causal" and loop.extent <= most:
-            text = self.pick(f"{i} + 1", f"{i} + 1", i, f"{i} .. {loop.size}")
+            optional = f"where(option, {i} + 1, {loop.size})"
+            text = self.pick(f"{i} + 1", f"{i} + 1", i, f"{i} .. {loop.size}", optional)
             return Range(text, loop.size, loop.extent, loop.bounded)
         if kind == "window":
             return Range(f"{i} - 2 .. {i} + 1", loop.size, 3, loop.bounded)

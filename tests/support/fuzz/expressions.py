@@ -205,6 +205,8 @@ class Expressions:
         if depth > 0 and draft.chance(0.4):
             form = draft.pick("({} and {})", "({} or {})", "({} and not {})")
             return form.format(*(self.of("boolean", scope, depth - 1) for _ in range(2)))
+        if draft.chance(0.1):
+            return "option"
         if draft.chance(0.2):
             loops = self._leaf_loops(scope)
             name = draft.source("flag", "bool", [loop.size for loop in loops], "flags")
@@ -249,6 +251,8 @@ class Expressions:
             return self._earlier("real", scope) or self._exact(scope, 0)
         if draft.chance(0.3):
             return f"tanh({self.of('wide', scope)} / 1e10)"
+        if draft.chance(0.3):
+            return f"{draft.source('x', draft.float_type(), [], 'grid')}[]"
         return draft.pick("0.3", "gain", "HALF")
 
     def _smooth(self, scope, depth):

@@ -179,7 +179,14 @@ class Kernel:
         draft = self.draft
         axes = self._stored_axes(1) if axes is None else axes
         scope, loops = [*self.scope, *axes], [*self.owners, *axes]
-        name = draft.source("s", draft.float_type(), [x.size for x in loops], "grid", role="inout")
+        name = draft.source(
+            "s",
+            draft.float_type(),
+            [x.size for x in loops],
+            "grid",
+            role="inout",
+            listed=draft.chance(0.1),
+        )
         at = [loop.name for loop in loops]
         element, outermost = f"{name}[{', '.join(at)}]", self.scope[-1].role != "for"
         if axes and outermost and draft.chance(0.3):

@@ -6,6 +6,7 @@ import re
 import sys
 import traceback
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from unittest import mock
 
@@ -15,8 +16,10 @@ from codegen.emit.kernels.files import PRINTERS
 from codegen.frontend import read_op
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
+from codegen.ir.options import given
 from tests.support import DEVICE, build
 from tests.support.calling import load
+from tests.support.fuzz.arguments import leading
 from tests.support.fuzz.called import build_caller
 from tests.support.scalar import Array, interpret, round_to, shape_of, subscripts
 
@@ -88,17 +91,39 @@ class Trial:
 
 class _Call:
     def __init__(self, case, op, sizes):
-        self.case, self.op, self.numbers = case, op, sizes | case.scalars
-        rng = random.Random(case.data)
-        self.before = {
-            x.name: _fill(shape_of(x, sizes), rng, *case.fills[x.name]) for x in op.inputs
-        }
+        self.case, self.op, rng = case, op, random.Random(case.data)
+        self.numbers = sizes = sizes | case.scalars
+        sizes |= {given(x.name).name: x.name not in case.absent for x in op.inputs}
+        for first in op.bindings:
+            if all(x.tensor.name in case.absent for x in (first, *first.others)):
+                sizes[first.size.name] = 0
+        passed = {x.type.name for x in op.inputs if x.name not in case.absent}
+        self.types = {name: x for name, x in case.types.items() if name in passed}
+        self.before = {}
+        for tensor in op.inputs:
+            self.before[tensor.name] = self._filled(tensor, rng)
         self.results = [x for x in op.tensors if x.role in ("out", "inout")]
         self.after = self._interpret()
 
+    def _filled(self, tensor, rng):
+        fill, *limits = self.case.fills[tensor.name]
+        if tensor.sizes and tensor.sizes.name not in self.before:
+            most = self.numbers.get(tensor.sizes.most.name, limits[0])
+            sizes = _fill(shape_of(tensor.sizes, self.numbers), rng, "integers", 0, most)
+            self.before[tensor.sizes.name] = sizes
+            self.numbers[tensor.sizes.most.name] = max(sizes.elements.values(), default=0)
+        array = _fill(shape_of(tensor, self.numbers), rng, fill, *limits)
+        array.present = tensor.name not in self.case.absent
+        array.sizes = tensor.sizes and list(self.before[tensor.sizes.name].elements.values())
+        array.elements = {at: x for at, x in array.elements.items() if array.holds(at)}
+        return array
+
     def _interpret(self, blur=None):
-        inputs = {name: Array(x.shape, dict(x.elements)) for name, x in self.before.items()}
-        return interpret(self.op, self.numbers, self.case.types, inputs, blur)
+        inputs = {
+            name: replace(x, elements=dict(x.elements), read=set(), unrounded={})
+            for name, x in self.before.items()
+        }
+        return interpret(self.op, self.numbers, self.types, inputs, blur)
 
     @cached_property
     def _blurred(self):
@@ -112,29 +137,58 @@ class _Call:
 
     def check(self, function, backend):
         layouts = random.Random(self.case.data)
-        given = {tensor.name: self._argument(tensor, layouts) for tensor in self.op.inputs}
-        returned = function(**given, **self.case.scalars)
+        passed = {x.name: self._argument(x, self.before[x.name], layouts) for x in self.op.inputs}
+        blanks = [replace(self.after[x.name], elements={}) for x in self.op.outputs]
+        lent = [self._argument(*x, layouts) for x in zip(self.op.outputs, blanks, strict=True)]
+        extra = {"out": lent} if lent and self.case.lent else {}
+        returned = function(**passed, **self.case.scalars, **extra)
         outputs = returned if isinstance(returned, tuple) else [returned]
-        got = given | {x.name: y for x, y in zip(self.op.outputs, outputs, strict=False)}
+        got = passed | {x.name: y for x, y in zip(self.op.outputs, outputs, strict=False)}
         for tensor in self.results:
-            self._compare(tensor, got[tensor.name], backend)
+            assert (got[tensor.name] is not None) == self.after[tensor.name].present, tensor.name
+            if got[tensor.name] is not None:
+                self._compare(tensor, self._as_seen(tensor, got[tensor.name]), backend)
 
-    def _argument(self, tensor, rng):
-        array = self.before[tensor.name]
-        dtype = torch_dtype(tensor.type.resolve(self.case.types), DEVICE)
+    def _whole_shape(self, tensor, shape):
+        dims = leading(shape[0], random.Random(self.case.data)) if tensor.leading else shape[:1]
+        passed = (x for x in self.op.inputs if x.leading and x.name not in self.case.absent)
+        return (*dims, *shape[1:]) if any(passed) else shape
+
+    def _as_seen(self, tensor, got):
+        """With the spec's dimensions. A list of any shapes is padded."""
+        shape = self.after[tensor.name].shape
+        if isinstance(got, list):
+            whole = got[0].new_empty(shape)
+            for row, part in zip(whole, got, strict=True):
+                (row[: part.numel()] if tensor.sizes else row).copy_(part)
+            return whole
+        assert got.shape == self._whole_shape(tensor, shape)
+        return got.reshape(shape)
+
+    def _argument(self, tensor, array, rng):
+        if not array.present:
+            return None
+        dtype = torch_dtype(tensor.type.resolve(self.types), DEVICE)
         poison = self.case.poisoned and dtype.is_floating_point and tensor.role == "in"
-        read = self.after[tensor.name].read
-        values = [math.nan if poison and at not in read else x for at, x in array.elements.items()]
-        dense = torch.tensor(values, dtype=torch.float64).reshape(array.shape).to(dtype)
+        read, known = self.after[tensor.name].read, array.elements
+        values = [
+            math.nan if poison and at not in read else known.get(at, 1)
+            for at in subscripts(array.shape)
+        ]
+        dense = torch.tensor(values, dtype=torch.float64).to(dtype)
+        dense = dense.reshape(self._whole_shape(tensor, array.shape))
         kinds = ["contiguous"] * 2 + ["permuted", "gaps"] * self.case.strided
         kind, layout = rng.choice(kinds), rng.random()
+        if array.sizes:
+            parts = zip(dense, array.sizes, strict=True)
+            return [_lay_out(part[:size], rng.choice(kinds), rng) for part, size in parts]
         if tensor.listed and len(dense) and rng.random() < 0.7:
             return [_lay_out(part, kind, random.Random(layout)) for part in dense]
         return _lay_out(dense, kind, random.Random(layout))
 
     def _compare(self, tensor, got, backend):
         """An element must be the rounding of something near its true value."""
-        want, type_name = self.after[tensor.name], tensor.type.resolve(self.case.types)
+        want, type_name = self.after[tensor.name], tensor.type.resolve(self.types)
         assert (got.shape, got.dtype) == (want.shape, torch_dtype(type_name, DEVICE))
         flat = (got.float() if got.is_floating_point() else got).flatten().tolist()
         found = dict(zip(subscripts(want.shape), flat, strict=True))

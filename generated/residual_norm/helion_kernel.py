@@ -1059,7 +1059,7 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
         return None
     lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
-    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    aligned = all(math.gcd(16, *_addresses(members)) == 16 for members in lists)
     if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
         return None
     again = launched.learn(tensors, scalars)
@@ -1162,6 +1162,10 @@ def _stacked(tensors):
     return tensors[0].expand(len(tensors), *tensors[0].shape)
 
 
+def _addresses(tensors):
+    return tuple(map(torch.Tensor.data_ptr, tensors))
+
+
 class _Launch:
     """A kernel, with the first of its configs that the GPU has room for."""
 
@@ -1235,10 +1239,14 @@ def _stand_in(rank, dtype, device):
     found = _STAND_INS.get((rank, dtype, device))
     if found is None:
         found = _empty((2,) * rank, dtype, device)
-        # On any other stream, the memory may belong to a CUDA graph.
-        if device.type != "cuda" or not torch._C._cuda_getCurrentRawStream(device.index):
+        if _is_outside_graphs(device):
             _STAND_INS[rank, dtype, device] = found
     return found
+
+
+def _is_outside_graphs(device):
+    """Whether new memory is sure to belong to no CUDA graph, as on the default stream."""
+    return not (_is_cuda(device) and torch._C._cuda_getCurrentRawStream(device.index))
 
 
 def _signature(tensors):
@@ -1454,7 +1462,7 @@ def _legal(gpu, shape, config):
 
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
-    knobs = {}
+    knobs, fewest = {}, 1
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
@@ -1465,7 +1473,7 @@ def _ranges(gpu, tiles, shape, waits, fill):
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

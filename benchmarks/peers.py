@@ -140,6 +140,21 @@ def fla_step(x: Inputs) -> Call:
     return lambda: step(q, k, v, g, beta=beta, initial_state=state, **options)
 
 
+def sorted_sampling(x: Inputs) -> Call:
+    """One sort serves both filters."""
+    logits = x["logits"]
+    ranks = torch.arange(logits.shape[1], device=logits.device)
+    top_k = torch.where(x["top_k"] > 0, x["top_k"], len(ranks))[:, None]
+
+    def call() -> Any:
+        ranked, order = (logits / x["temperature"][:, None]).sort(descending=True)
+        p = ranked.masked_fill_(ranks >= top_k, -math.inf).softmax(-1)
+        p.masked_fill_(p.cumsum(-1) - p >= x["top_p"][:, None], 0)
+        return order.gather(1, torch.multinomial(p, 1))
+
+    return call
+
+
 def rmsnorm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     wide = x.float()
     return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight).to(x.dtype)

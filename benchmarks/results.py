@@ -9,7 +9,7 @@ TUNED = ("deltanet_o", "deltanet_h", "mla_decode", "attention", "moe")  # at the
 UNTUNED = (
     *("matmul", "attention_widths", "rmsnorm", "row_softmax", "column_sum", "block_gemm"),
     *("varlen", "varlen_window", "adamw", "gdn_decode", "mla_ragged", "mla_heads"),
-    "residual_norm",
+    *("residual_norm", "sample_token"),
 )
 SUITES = (*TUNED, *UNTUNED)
 BACKENDS = ("Helion", "Triton")

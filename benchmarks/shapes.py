@@ -51,6 +51,10 @@ def _by_columns(inputs: Inputs) -> Inputs:
     return inputs | {"b": inputs["b"].mT.contiguous().mT}
 
 
+def _without_top_k(inputs: Inputs) -> Inputs:
+    return inputs | {"top_k": torch.zeros_like(inputs["top_k"])}
+
+
 _SKEWED = [131072, *[2048] * 63]
 _MIXED = [8192, 4096, 2048, 1024, *[512] * 4, *[100] * 8, *[16] * 48]
 _ROWS = _shapes("M N", (32, 131072), (1024, 32768), (4096, 7168), (16384, 4096), (262144, 128))
@@ -86,6 +90,13 @@ SHAPES: dict[str, tuple[str, list[Shape]]] = {
             _decode("even", [sum(_SKEWED) // 64] * 64),
             _decode("skewed", _SKEWED),
             _decode("log-normal", _log_normal(64, sum(_SKEWED))),
+        ],
+    ),
+    "sample_token": (
+        "sample_token",
+        [
+            *_shapes("B V", (64, 128256), (1, 128256)),
+            Shape({"B": 64, "V": 128256}, "top-p alone", _without_top_k),
         ],
     ),
     "mla_heads": ("mla_decode", [_decode("", [4096] * 32, heads=128)]),

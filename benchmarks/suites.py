@@ -77,6 +77,8 @@ _PEERS = {
     "adamw": [Peer("fused AdamW", peers.fused_adamw, checked=False)],
     "gdn_decode": [Peer("FLA recurrent", peers.fla_step, checked=False)],
     "mla_ragged": [Peer("FlashInfer", peers.flashinfer_mla)],
+    # Unchecked: its random numbers are its own.
+    "sample_token": [Peer("sort", peers.sorted_sampling, checked=False)],
     "mla_heads": [Peer("FlashInfer", peers.flashinfer_mla)],
 }
 _ENTRIES = {

@@ -175,4 +175,7 @@ TARGETS = [
     *_peer("mla_ragged", "FlashInfer", worst=1.3),
     _limit("mla_ragged", "time over that of even lengths", _over_even, 1.2),
     *_peer("mla_heads", "FlashInfer", 0.7),
+    Target(
+        "sample_token", "against sort", _against("sort", min), 3.0, rows=_sized(B=64), charted=True
+    ),
 ]

@@ -3,8 +3,12 @@
 Each takes the op's arguments and returns its outputs, or else the new value of its `inout`.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
+
+from tests.support.scalar import uniform
 
 CHUNK = 64
 
@@ -149,3 +153,24 @@ def attention_varlen(q, k, v, cu_seqlens, window=None, want_lse=False):
         rows.append(scores.softmax(-1) @ values)
         totals.append(scores.logsumexp(-1))
     return torch.cat(rows, 1).transpose(0, 1), torch.cat(totals, 1) if want_lse else None
+
+
+def kept_tokens(logits, temperature, top_k, top_p):
+    """The probability of each token, by sorting."""
+    ranked, order = logits.double().sort(descending=True)
+    count = torch.where(top_k > 0, top_k, logits.shape[1]).clamp(max=logits.shape[1])
+    out = ranked < ranked.gather(1, count.long()[:, None] - 1)
+    scaled = ranked / temperature.double().clamp(min=1e-6)[:, None]
+    short = scaled.masked_fill(out, -torch.inf).softmax(1).cumsum(1) < top_p[:, None]
+    last = short.sum(1, keepdim=True).clamp(max=logits.shape[1] - 1)
+    out |= (ranked < ranked.gather(1, last)) & (top_p[:, None] < 1)
+    return scaled.masked_fill(out, -torch.inf).softmax(1).gather(1, order.argsort(1))
+
+
+def sample_token(logits, temperature, top_k, top_p, seed=0):
+    """A race of exponential clocks, each with its token's probability as its rate."""
+    rates = kept_tokens(logits, temperature, top_k, top_p)
+    times = torch.full_like(rates, torch.inf).flatten()
+    for n in rates.flatten().nonzero().flatten().tolist():
+        times[n] = -math.log(uniform(seed, n) or 1e-300)
+    return (times.view_as(rates) / rates).argmin(1).int()

@@ -19,7 +19,7 @@ from tests.support.calling import (
 )
 
 OPS = {path.stem: read_op(path.read_text())[0] for path in sorted(SPECS.glob("*.kdsl"))}
-SLOW = {"residual_norm"}  # on Helion, even at the first `test` line
+SLOW = {"residual_norm", "sample_token"}  # on Helion, even at the first `test` line
 CASES = [
     pytest.param(
         name,

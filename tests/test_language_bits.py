@@ -45,6 +45,7 @@ INTEGERS = {
     "u8(a) << 24": lambda a, b, c, i: i32(a << 24),
     "i64(a) << c + 32": lambda a, b, c, i: i64(a << c + 32),
     "b >> c * 2": lambda a, b, c, i: b >> c * 2,
+    "(i64(0x40000000) >> (c & 7)) * 3": lambda a, b, c, i: (2**30 >> (c & 7)) * 3,
     "(a | i) << 31": lambda a, b, c, i: (a | i) << 31,
     "i32(i) << 31": lambda a, b, c, i: i32(i << 31),
     "(i << 62) // 3 + (M << 40)": lambda a, b, c, i: i64(i << 62) // 3 + (7 << 40),

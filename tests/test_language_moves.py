@@ -9,26 +9,21 @@ import torch.nn.functional as F
 from codegen.diagnostics import SpecError
 from codegen.ir import tile
 from tests.support import DEVICE, build
-from tests.support.calling import edited, every_backend, expect, function, ints, whole_numbers
+from tests.support.calling import (
+    edited,
+    every_backend,
+    expect,
+    function,
+    ints,
+    variants,
+    whole_numbers,
+)
 
 INF, NAN = math.inf, math.nan
 
 
 def normal(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(DEVICE)
-
-
-def variants(text, old, *news):
-    """A spec with each declaration of its axes, on each back end."""
-    return pytest.mark.parametrize(
-        ("text", "backend"),
-        [
-            pytest.param(edited(text, old, new), backend, id=f"{new}-{backend}", marks=marks)
-            for new in news
-            for backend in ("reference", "triton", "helion")
-            for marks in [[pytest.mark.slow] * (backend == "helion")]
-        ],
-    )
 
 
 AT = """
@@ -59,7 +54,7 @@ op moved {
 """
 
 
-@variants(AT, "j in 12", "j in 12", "j in 12 by 4")
+@variants(AT, "j in 12", "j in 12 by 4", "j in 12")
 def test_at(text, backend):
     x, steps = whole_numbers(3, 12), torch.arange(12, device=DEVICE)
     place = whole_numbers(3, 12, dtype=torch.int64, seed=1) * 3 + 4

@@ -19,8 +19,8 @@ PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("heli
 WORK = [(name, backend, arch) for name in NAMES for backend, arch in PLACES]
 WORK += [("mla_decode", backend, "sm89") for backend in ("triton", "helion")]
 
-# Each spec once, and each place at least once. The rest are slow.
-QUICK = {(name, "triton", "sm90") for name in NAMES} | {
+# Each spec that compiles quickly once, and each place at least once. The rest are slow.
+QUICK = {(name, "triton", "sm90") for name in NAMES if name != "sample_token"} | {
     ("matmul", "triton", "gfx942"),
     ("deltanet_h", "triton", "gfx950"),
     ("matmul", "helion", "sm90"),

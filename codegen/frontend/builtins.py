@@ -32,6 +32,8 @@ def over_axes(
             return build.scan(op, axis, *args)
         case "rank":
             return _ranked(call, axis, args, context)
+        case "quantile":
+            return build.quantile(axis, *args)
         case "at":
             return build.at(axis, *args)
         case "linear_scan":

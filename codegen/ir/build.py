@@ -13,6 +13,7 @@ from codegen.ir.maths import (
     LinearScan,
     Load,
     Number,
+    Quantile,
     Rank,
     Reduce,
     Row,
@@ -134,6 +135,11 @@ def scan(op: str, axis: Index, body: Expr) -> Scan:
 def rank(op: str, axis: Index, body: Expr, place: Expr) -> Rank:
     dtype = "f32" if op == "top" else axis.dtype
     return Rank(dtype, op, axis, convert(body, common([body])), convert(place, common([place])))
+
+
+def quantile(axis: Index, body: Expr, weight: Expr, mass: Expr) -> Quantile:
+    weight, mass = (convert(x, common([x])) for x in (weight, mass))
+    return Quantile("f32", "quantile", axis, convert(body, "f32"), weight, mass)
 
 
 def at(axis: Index, body: Expr, place: Expr) -> At:

@@ -293,6 +293,16 @@ class Rank(Over):
 
 
 @dataclass(frozen=True, eq=False)
+class Quantile(Over):
+    """The largest value of `body` at or above which the weights come to `mass`, or else -inf."""
+
+    weight: Expr
+    mass: Expr
+
+    scoped = ("body", "weight")
+
+
+@dataclass(frozen=True, eq=False)
 class State(Expr):
     """A `var` at the start of an iteration of `loop` or, when `final`, after the loop.
 

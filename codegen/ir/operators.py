@@ -42,7 +42,7 @@ class Operator:
 class AxisFunction:
     """A builtin that takes axes before a colon. The reference has a helper of the same name."""
 
-    kind: Literal["reduce", "scan", "rank", "at", "linear_scan", "solve"]
+    kind: Literal["reduce", "scan", "rank", "quantile", "at", "linear_scan", "solve"]
     arguments: tuple[str, ...] = ("x[d]",)  # as a remedy shows them
     axes: tuple[str, ...] = ("d",)
     several_axes: bool = False
@@ -277,6 +277,7 @@ AXIS_FUNCTIONS = {
     "cumsum": AxisFunction("scan"),
     "top": AxisFunction("rank", ("x[d]", "rank"), integer="a rank"),
     "argtop": AxisFunction("rank", ("x[d]", "rank"), integer="a rank"),
+    "quantile": AxisFunction("quantile", ("x[d]", "weight[d]", "p")),
     "at": AxisFunction("at", ("x[d]", "place"), integer="a place on an axis"),
     "linear_scan": AxisFunction("linear_scan", ("a[d]", "x[d]")),
     "solve": AxisFunction("solve", ("a[i, j]", "x[i]"), ("i", "j")),

@@ -42,6 +42,8 @@ class Integers:
         wanted = max((bounds.width for bounds in results(node)), default=Width.SMALL)
         if op == "shift_right" and (may_wrap(args[1]) or not at_most(args[1], 31)):
             wanted = Width.WIDE
+        if op == "shift_right" and node.dtype == "i64":  # a literal takes the type of its count
+            wanted = Width.WIDE
         is_offset = any(self._is_offset(args[at]) for at in variable)
         if wanted is Width.WIDE and not any(map(_is_wide, values)):
             first = next(iter(variable), 0)

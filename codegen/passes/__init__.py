@@ -10,8 +10,10 @@ from codegen.passes.moves import moves
 from codegen.passes.online import online
 from codegen.passes.pack import pack
 from codegen.passes.positions import positions
+from codegen.passes.quantiles import quantiles
 from codegen.passes.ranks import ranks
 from codegen.passes.serialise import serialise
+from codegen.passes.shortlists import shortlists
 from codegen.passes.solves import solves
 from codegen.passes.split import split
 from codegen.passes.unwanted import unwanted
@@ -22,6 +24,8 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     online,  # after canonicalise, which brings a softmax out to the sum over its axis
     moves,  # after online, which leaves of a softmax only what it can move
     solves,
+    shortlists,  # before split, which can share out the one pass that it leaves
+    quantiles,
     positions,
     split,  # before contract, so that it meets plain sums only
     pack,  # after split, which shares out only what has a fixed place

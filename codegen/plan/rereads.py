@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from codegen.ir import tile
 from codegen.ir.build import known
-from codegen.ir.derived import Dot, drivers, is_lane, label, lanes
+from codegen.ir.derived import Dot, Iterate, drivers, is_lane, label, lanes
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.tile import Access, Loop, Step
 from codegen.ir.walk import find, roots
@@ -24,7 +24,8 @@ def reread(
     multiplied = {label(index) for dot in dots for index in (dot.axis, *lanes(dot))}
     if any(isinstance(step, Loop) and step.recurrence for step in tile.steps(program.body)):
         return []
-    sweeps, copied = Counter(_sweeps(program.body, ())), set(copies)
+    seldom = {x.axis for x in find(Iterate, *roots(kernel)) if known(x.needed) is not True}
+    sweeps, copied = Counter(_sweeps(program.body, (), seldom)), set(copies)
     again = {name for (name, tensor), count in sweeps.items() if count > 1 or tensor in copied}
     return [name for name in tiles if name in again - multiplied and _may_cover(tiles[name])]
 
@@ -36,19 +37,23 @@ def _may_cover(sizes: Tile) -> bool:
     return chosen and bounded and not drivers(axis)
 
 
-def _sweeps(body: tuple[Step, ...], around: tuple[Index, ...]) -> Iterator[tuple[str, Tensor]]:
-    """For each loop, the tensors that it reads along its index: twice if an outer loop repeats."""
+def _sweeps(
+    body: tuple[Step, ...], around: tuple[Index, ...], seldom: set[Index]
+) -> Iterator[tuple[str, Tensor]]:
+    """For each loop, the tensors that it reads along its index: twice if an outer loop repeats.
+    Loops that `seldom` run do not count."""
     for step in body:
         if not isinstance(step, Loop):
-            yield from _sweeps(step.body, around)
+            yield from _sweeps(step.body, around, seldom)
             continue
-        index = step.counter.index
+        if (index := step.counter.index) in seldom:
+            continue
         made = (s.args[0] for s in tile.steps(step.body) if isinstance(s, tile.Assign))
         reads = [x for x in made if isinstance(x, Access) and index in x.indices]
         repeated = [x for x in reads if not x.indices.issuperset(around)]
         for group in (reads, repeated) if is_lane(index) else ():
             yield from ((label(index), tensor) for tensor in {x.tensor for x in group})
-        yield from _sweeps(step.body, (*around, index))
+        yield from _sweeps(step.body, (*around, index), seldom)
 
 
 def held_whole(layout: Layout, names: Iterable[str]) -> Layout:

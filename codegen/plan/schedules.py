@@ -97,12 +97,12 @@ def unfollowed(
 
 def ignored_hints(written: Kernel, tiles: list[Tile], splits: set[str]) -> Iterator[Diagnostic]:
     """Warnings for the `by` and `split` of a spec's kernel, given what was made of it."""
+    # An axis that a pass puts in another's place has its order.
+    shared = {tile.index.order for tile in tiles if tile.index.name in splits}
     for index in find(Index, *roots(written)):
-        if index.split not in (None, 1) and index.name not in splits:
+        if index.split not in (None, 1) and index.name not in splits and index.order not in shared:
             message = f"`split` is ignored: no reduction over `{index.name}` can be shared out"
-            remedy = (
-                "it needs a result with a fixed place: no `for`, `var`, `top` or `cumsum` in it"
-            )
+            remedy = "it needs a result with a fixed place: no `for`, `var` or scan in it"
             yield _warning(message, index.span, remedy)
     for tile in tiles:
         by, name = tile.index.by, label(tile.index)

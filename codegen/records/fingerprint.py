@@ -113,6 +113,8 @@ def _form(node: Expr) -> _Form:
             return _Form(node.op, (node.axis, node.body, node.factor))
         case maths.Solve():
             return _Form(node.op, (node.axis, node.body, node.row), node.precision)
+        case maths.Quantile():
+            return _Form(node.op, (node.axis, node.body, node.weight, node.mass))
         case maths.At():
             return _Form(node.op, (node.axis, node.body, node.place))
         case maths.Scan() | maths.Row():

@@ -123,6 +123,16 @@ def _argtop(axis: Axis, x: Value, rank: Value) -> torch.Tensor:
     return torch.where(exists, axis.lo + step, -1)
 
 
+def _quantile(axis: Axis, x: Value, weight: Value, mass: Value) -> torch.Tensor:
+    values, weights = torch.broadcast_tensors(_pad(axis, x, math.nan), _tensor(weight))
+    absent = values.isnan()
+    values, order = torch.where(absent, -math.inf, values).sort(axis.along, descending=True)
+    totals = torch.where(absent, 0, weights).gather(axis.along, order).cumsum(axis.along)
+    # The steps move to a dimension of their own, since `mass` may lie along the axis too.
+    values, totals = (y[..., None].transpose(axis.along - 1, -1) for y in (values, totals))
+    return torch.where(totals >= _tensor(mass)[..., None], values, -math.inf).amax(-1)
+
+
 def _at(axis: Axis, x: Value, place: Value) -> torch.Tensor:
     x, step = _spread(axis, x), _tensor(place - axis.lo)
     ndim = max(x.ndim, step.ndim)

@@ -27,6 +27,20 @@ def edited(text, old, new):
     return text.replace(old, new)
 
 
+def variants(text, old, *news):
+    """Runs a test on each edit of a spec, and on each back end. Only the first edit is quick, and
+    not on Helion."""
+    return pytest.mark.parametrize(
+        ("text", "backend"),
+        [
+            pytest.param(edited(text, old, new), backend, id=f"{new}-{backend}", marks=marks)
+            for new in news
+            for backend in BACKENDS
+            for marks in [[pytest.mark.slow] * (backend == "helion" or new != news[0])]
+        ],
+    )
+
+
 def with_line(text, line):
     """A spec with one more declaration, at its end."""
     return text.rstrip().removesuffix("}") + f"  {line}\n}}\n"

@@ -15,6 +15,7 @@ from codegen.ir.maths import (
     Index,
     LinearScan,
     Load,
+    Quantile,
     Rank,
     Reduce,
     Scan,
@@ -242,6 +243,9 @@ class _Kernel:
                 return _reduce(node.op, xs, node.dtype)
             case Scan():
                 return _scan(node.op, xs, env[node.axis] - span.start)
+            case Quantile():
+                weights = [self.value(node.weight, {**env, node.axis: i}) for i in span]
+                return _quantile(xs, weights, self.value(node.mass, env))
             case Rank():
                 return _rank(node.op, xs, span, self.value(node.rank, env))
 
@@ -303,6 +307,12 @@ def _scan(op, xs, place):
         return 0.0
     peak = max(xs)
     return _exp(xs[place] - peak) / sum(_exp(x - peak) for x in xs)
+
+
+def _quantile(xs, weights, mass):
+    pairs = list(zip(xs, weights, strict=True))
+    enough = (v for v in xs if sum(w for x, w in pairs if x >= v) >= mass and not math.isnan(v))
+    return max(enough, default=-math.inf)
 
 
 def _rank(op, xs, span, rank):

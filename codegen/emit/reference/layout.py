@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from codegen.emit.reference.products import as_product
 from codegen.ir.evaluate import evaluate
-from codegen.ir.maths import Apply, Cast, Expr, For, Index, Kernel, Over, Positions, State
+from codegen.ir.maths import Apply, Cast, Expr, For, Index, Kernel, Over, Positions, Quantile, State
 from codegen.ir.ranges import drops_bits
 from codegen.ir.walk import expressions, nodes, ordered, statements, stores
 
@@ -62,6 +62,7 @@ class Layout:
             elif isinstance(node, Over):
                 product = as_product(node)
                 padded = product.left if product else node.body
+                padded = node if isinstance(node, Quantile) else padded
                 yield padded.free | node.axis.free | node.axis.range_free
         for store in stores(self.kernel):
             free = _free(expressions(store)) | frozenset(self.kernel.parallel if store.add else ())

@@ -197,7 +197,7 @@ class Expressions:
         if op == "argmax":
             return f"argmax({axis.name}: {body})"
         loop = axis if axis in scope and draft.chance(0.6) else draft.pick(*scope)
-        place = draft.pick("0", "1", "2", *[f"abs({loop.name})"] * 2)
+        place = draft.pick("0", "1", "2", "5", *[f"abs({loop.name})"] * 2)
         return f"{op}({axis.name}: {body}, {place})"
 
     def _boolean(self, scope, depth):
@@ -216,7 +216,7 @@ class Expressions:
 
     def _exact(self, scope, depth):
         draft = self.draft
-        kinds = "leaf", *["pair"] * 3, "cast", "integer", "extreme", "top"
+        kinds = "leaf", *["pair"] * 3, "cast", "integer", "extreme", "top", "quantile"
         kind = draft.pick(*kinds) if depth > 0 else "leaf"
         if kind == "leaf":
             return self._earlier("exact", scope) or self.load(self._leaf_loops(scope))
@@ -228,6 +228,13 @@ class Expressions:
             axis, inner = self._over(scope)
             form = draft.pick("max(max({}), -3)", "min(min({}), 3)")
             return form.format(f"{axis.name}: {self.of('exact', inner, depth - 1)}")
+        if kind == "quantile":
+            axis, inner = self._over(scope)
+            weight = draft.pick(None, "exact", "integer", "boolean")
+            weight = f"abs({self.of(weight, inner, -1)})" if weight else "1"
+            mass = self.of(draft.pick("integer", "exact"), scope, -1)
+            body = self.of("exact", inner, depth - 1)
+            return f"max(quantile({axis.name}: {body}, {weight}, {mass}), -3)"
         if kind == "top":
             return f"max({self._rank('top', scope, depth)}, -3)"
         form = draft.pick(*_EXACT)

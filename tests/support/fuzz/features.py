@@ -75,6 +75,8 @@ FEATURES = {
     "cumsum": lambda t: any(x.op == "cumsum" for x in _written(t, Scan)),
     "at": _says(r"\bat\("),
     "a value taken from its tiles": lambda t: _lowered(t, tile.Take),
+    "quantile": _says(r"quantile\("),
+    "a shortlist": lambda t: any("_pick" in x for p in t.build.plan.kernels for x in p.tiles),
     "linear_scan": _says(r"linear_scan\("),
     "a solve by its inverse": lambda t: _lowered(t, tile.Relabel) and "solve(" in t.case.text,
     "a solve by steps": lambda t: any("solution" in x.hint for x in _lowered(t, tile.Variable)),

@@ -67,13 +67,13 @@ op kth {
 
 @variants(TOP_K, "count[m]", "count[m]", "count[m] split auto")
 def test_a_quantile_among_the_largest_elements_and_beyond_them(text, backend):
-    x, ks, counts = normal(5, 9000).bfloat16(), [50, 700, 40, 1, 9], [9000, 8000, 9000, 0, 11]
+    x, ks, counts = normal(5, 9000).bfloat16(), [50, 700, 40, 0, 9], [9000, 8000, 9000, 0, 11]
     x[2, 3::2048] = x[2, 4::2048] = 9  # the largest share their slots
     x[:, :3] = NAN
     rows = [
         row[3:count].float().sort(descending=True)[0] for row, count in zip(x, counts, strict=True)
     ]
-    want = [row[k - 1] if k <= len(row) else -INF for row, k in zip(rows, ks, strict=True)]
+    want = [row[k - 1] if 0 < k <= len(row) else -INF for row, k in zip(rows, ks, strict=True)]
     expect(function(text, backend)(x, ints(ks), ints(counts)), want)
 
 

@@ -14,7 +14,7 @@ After:
     kernel k:
       parallel m in M
       axis n in 8
-      %1 = i64(max(n: max(sortable(x[m, n]), -2139095041)))
+      %1 = i64(max(max(n: sortable(x[m, n])), -2139095041))
       %2 = min(threshold1 + (1073741824 >> n_round#each * 2), %1)
       %3 = min(%2 + (1073741824 >> n_round#each * 2), %1)
       %4 = min(%3 + (1073741824 >> n_round#each * 2), %1)
@@ -91,7 +91,7 @@ class _Searches:
         if axis in node.mass.free:
             axis = replace(axis, variant=f"searched{number}")
             body, weight = (moved(node.axis, x, axis) for x in (body, weight))
-        ceiling = ceiling or reduce("max", axis, apply("max", _key(body), _LOWEST))
+        ceiling = ceiling or apply("max", reduce("max", axis, _key(body)), _LOWEST)
         turn = self._tables.axis(node.axis, "round", const(32 // _BITS))
         turn = replace(turn, role="for", variant="each")
         previous = Previous("i64", f"threshold{number}", turn, ordered(node.free))

@@ -95,12 +95,9 @@ def _cut_kernel(
             mask_3, torch.where(mask_4, logits_tile_2.to(torch.float32), float("-inf")),
             float("-inf")
         )
-        index_8 = torch.amax(
-            torch.where(
-                v_pick_ok, torch.maximum(_sortable(value), hl.full([], -2139095041, torch.int32)),
-                -2147483648
-            ),
-            0
+        index_8 = torch.maximum(
+            torch.amax(torch.where(v_pick_ok, _sortable(value), -2147483648), 0),
+            hl.full([], -2139095041, torch.int32)
         ).to(torch.int64)
         index_9 = torch.where(mask_3, torch.where(mask_4, hl.full([], 1, torch.int32), 0), 0)
         index_10 = torch.where(mask, top_k_value, 0)
@@ -771,12 +768,9 @@ def _cut_wide_kernel(
         value = torch.where(
             mask_3, torch.where(mask_4, logits_tile.to(torch.float32), float("-inf")), float("-inf")
         )
-        index_6 = torch.amax(
-            torch.where(
-                v_pick_ok, torch.maximum(_sortable(value), hl.full([], -2139095041, torch.int32)),
-                -2147483648
-            ),
-            0
+        index_6 = torch.maximum(
+            torch.amax(torch.where(v_pick_ok, _sortable(value), -2147483648), 0),
+            hl.full([], -2139095041, torch.int32)
         ).to(torch.int64)
         index_7 = torch.where(mask_3, torch.where(mask_4, hl.full([], 1, torch.int32), 0), 0)
         index_8 = torch.where(mask, top_k_value, 0)

@@ -84,7 +84,7 @@ def _cut_kernel(
         mask_2, tl.where(mask_3, logits_tile.to(tl.float32), float("-inf")), float("-inf")
     )
     index_7 = tl.cast(
-        tl.max(tl.where(v_pick_ok, tl.maximum(_sortable(value), -2139095041), -2147483648), 0),
+        tl.maximum(tl.max(tl.where(v_pick_ok, _sortable(value), -2147483648), 0), -2139095041),
         tl.int64
     )
     index_8 = tl.where(mask_2, tl.where(mask_3, 1, 0), 0)
@@ -733,7 +733,7 @@ def _cut_wide_kernel(
         mask_3, tl.where(mask_4, logits_tile.to(tl.float32), float("-inf")), float("-inf")
     )
     index_6 = tl.cast(
-        tl.max(tl.where(v_pick_ok, tl.maximum(_sortable(value), -2139095041), -2147483648), 0),
+        tl.maximum(tl.max(tl.where(v_pick_ok, _sortable(value), -2147483648), 0), -2139095041),
         tl.int64
     )
     index_7 = tl.where(mask_3, tl.where(mask_4, 1, 0), 0)

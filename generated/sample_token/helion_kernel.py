@@ -1269,9 +1269,10 @@ def _random(seed, n):
     c = a & 0
     e = c
     for _ in range(10):
-        p = ((a.to(torch.int64) & 0xFFFFFFFF) * 0xD2511F53 >> 32).to(torch.int32)
-        q = ((c.to(torch.int64) & 0xFFFFFFFF) * 0xCD9E8D57 >> 32).to(torch.int32)
-        a, b, c, e = q ^ b ^ low, c * -0x326172A9, p ^ e ^ high, a * -0x2DAEE0AD
+        p = (a.to(torch.int64) & 0xFFFFFFFF) * 0xD2511F53  # one instruction gives both halves
+        q = (c.to(torch.int64) & 0xFFFFFFFF) * 0xCD9E8D57
+        a, c = (q >> 32).to(torch.int32) ^ b ^ low, (p >> 32).to(torch.int32) ^ e ^ high
+        b, e = q.to(torch.int32), p.to(torch.int32)
         low, high = low - 0x61C88647, high - 0x4498517B
     return (a >> 8 & 0xFFFFFF).to(torch.float32) * 5.9604644775390625e-08
 
@@ -1714,7 +1715,7 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not launched or not getattr(launched.binary, "function", None) or _is_profiled():
         return None
     lists = [[x] if isinstance(x, torch.Tensor) else x for x in tensors]
-    aligned = all(all(map(_is_aligned, members)) for members in lists)
+    aligned = all(math.gcd(16, *_addresses(members)) == 16 for members in lists)
     if not aligned or launched.binary.metadata.target.backend not in ("cuda", "hip"):
         return None
     again = launched.learn(tensors, scalars)
@@ -1825,6 +1826,10 @@ def _stacked(tensors):
     if isinstance(tensors, torch.Tensor):
         return tensors
     return tensors[0].expand(len(tensors), *tensors[0].shape)
+
+
+def _addresses(tensors):
+    return tuple(map(torch.Tensor.data_ptr, tensors))
 
 
 class _Launch:
@@ -2093,7 +2098,7 @@ def _legal(gpu, shape, config):
 
 def _ranges(gpu, tiles, shape, waits, fill):
     """The least and the most of each knob that the model may set."""
-    knobs = {}
+    knobs, fewest = {}, 1
     for knob, tile in tiles.items():
         most = max(tile.most, 256) if tile.role == "loop" else tile.most
         most = tile._replace(most=most).largest
@@ -2104,7 +2109,7 @@ def _ranges(gpu, tiles, shape, waits, fill):
         knobs[knob] = (most if tile.role == "whole" else min(least, most)), most
     if fill and fill[0] != "programs":
         knobs[fill[0]] = 1, 1024
-    knobs["warps"] = (4, 8) if shape.dots else (1, 1024 // _target(gpu.arch).warp)
+    knobs["warps"] = (4, 8) if shape.dots else (fewest, 1024 // _target(gpu.arch).warp)
     if shape.staged and not _has(gpu, "two_stages"):
         knobs["stages"] = 2, 5
     return knobs

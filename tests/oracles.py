@@ -30,19 +30,6 @@ def rmsnorm(x, weight, eps=1e-6):
     return F.rms_norm(x.double(), weight.shape, weight.double(), eps)
 
 
-def uniform(seed, n):
-    """The top 24 bits of the first word of Philox4x32-10."""
-    words, keys = [n % 2**32, n >> 32, 0, 0], [seed % 2**32, (seed >> 32) % 2**32]
-    for _ in range(10):
-        (high0, low0), (high1, low1) = (
-            divmod(word * factor, 2**32)
-            for word, factor in zip(words[::2], (0xD2511F53, 0xCD9E8D57), strict=True)
-        )
-        words = [high1 ^ words[1] ^ keys[0], low1, high0 ^ words[3] ^ keys[1], low0]
-        keys = [(keys[0] + 0x9E3779B9) % 2**32, (keys[1] + 0xBB67AE85) % 2**32]
-    return (words[0] >> 8) / 2**24
-
-
 def residual_norm(x, weight, residual=None, bias=None, seed=None, p=0.0, eps=1e-6):
     total = x.double()
     if seed is not None:

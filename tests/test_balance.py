@@ -102,7 +102,7 @@ def test_a_long_range_gets_more_parts(mean, parts):
     x, cu, ranges = batch([4, 0, 240, 8])
     with modules.controls(module).using(allocate=allocate):
         expect(module.sums(x, cu), sums(x, ranges))
-    assert made["k_spans"][:, 1].tolist() == parts
+    assert made["k_wide_spans"][:, 1].tolist() == parts
 
 
 def test_packed_programs_are_as_many_as_the_tiles():

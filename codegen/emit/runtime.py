@@ -60,7 +60,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
     """The values of `runtime/facts.py` that follow from what a template is given."""
     op, launches = context["op"], context.get("launches", ())
     checks = [check.kernel for launch in launches for check in launch.checks]
-    wide = [other for launch in launches for other in launch.wide]
+    wide = [other for launch in launches if launch.wide for other in launch.wide.launches]
     return {
         "_OP_NAME": op.name,
         "_PREPARE": route.prepare if (route := context.get("route")) else "",

@@ -397,6 +397,7 @@ class Kernel:
     filters: tuple[Expr, ...] = ()  # what its stores test, in the place of `positions`
     workers: Expr | None = None  # how many share its first unknown range, if not `programs`
     turns: Expr | None = None  # about how many they take in all, if more than one each
+    balanced: bool = False  # `split auto` gives a long range of a batch more parts than a short one
     origin: str | None = None  # for a kernel that a pass made, the one whose `schedule` it follows
     # Each element that the spec reads or stores to, and where it says so. Passes leave these alone.
     sites: tuple[tuple[Load, Span], ...] = field(default=(), compare=False)

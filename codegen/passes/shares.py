@@ -33,13 +33,18 @@ def share_out(kernel: Kernel, axis: Index, count: Setting, table: str) -> Shares
     """`table` is a name for a tensor, should one be needed."""
     name = index_name(kernel, "part")
     part = Index("i32", name, "parallel", axis.order, const(0), count, split=axis.split)
-    batch = batch_index(axis)
-    if batch and axis.split == "auto" and is_data(axis) and kernel.guard is None:
+    if kernel.balanced and (batch := balanced_over(kernel, axis)):
         return _balanced(kernel, axis, batch, part, table)
     tile = tile_size(axis)
     share = apply("mul", apply("cdiv", length(axis), apply("mul", count, tile)), tile)
     parts = replace(part, role="axis", by="auto", split=None)
     return Shares(part, _own(axis, part, share), count, parts, parts, (Let("share", share),))
+
+
+def balanced_over(kernel: Kernel, axis: Index) -> Index | None:
+    """The index of the batch over which an axis's parts can be balanced."""
+    ragged = axis.split == "auto" and is_data(axis) and kernel.guard is None
+    return batch_index(axis) if ragged else None
 
 
 def _own(axis: Index, part: Expr, share: Expr) -> Index:
@@ -68,7 +73,13 @@ def _balanced(kernel: Kernel, axis: Index, batch: Index, even: Index, table: str
     last = apply("floordiv", apply("max", end, 0), tile)
     weight = apply("min", apply("add", last, 1), _HEAVIEST)
     programs = apply("max", apply("mul", group.size, mean), 1)
-    steps = apply("max", apply("cdiv", group.total(weight), programs), 1)
+    total = group.total(weight)
+    ideal = apply("max", apply("cdiv", total, programs), 1)
+    # Rounding up makes more parts than were asked for. They would wait for a second wave, so the
+    # shares grow to make room for them, by up to a third.
+    spare = apply("sub", programs, group.total(apply("cdiv", weight, ideal)))
+    room = apply("max", apply("add", programs, spare), apply("cdiv", apply("mul", programs, 3), 4))
+    steps = apply("max", apply("cdiv", total, apply("max", room, 1)), ideal)
     count = apply("min", apply("max", apply("cdiv", weight, steps), 1), in_group)
     found = group.find(count, apply("mod", part, in_group))
     share = apply("mul", apply("add", apply("floordiv", last, count), 1), tile)
@@ -80,6 +91,7 @@ def _balanced(kernel: Kernel, axis: Index, batch: Index, even: Index, table: str
     mine = substitute(count, batch, found.member)
     statements: tuple[Statement, ...] = (
         *found.names,
+        Let("ideal_steps", ideal),
         Let("steps", steps),
         Let("last_tile", last),
         Let("share", share),

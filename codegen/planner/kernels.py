@@ -35,7 +35,7 @@ def plan_kernels(written: Op, trace: Trace = untraced) -> Plan:
     for rewrite in PASSES:
         op = rewrite(op)
         trace(rewrite.__name__, op)
-    names = {kernel.name for kernel in written.kernels}
+    names = {kernel.origin or kernel.name for kernel in written.kernels}
     kernels = tuple(_plan_kernel(op, kernel, follows(kernel) in names) for kernel in op.kernels)
     warnings = tuple(dict.fromkeys(_warnings(written, kernels)))
     return Plan(op, kernels, warnings)

@@ -35,11 +35,21 @@ class Shortcut:
 
 @dataclass(frozen=True)
 class Wide:
-    """Kernels that take one's place at a call where it has too few programs to fill the GPU."""
+    """A second form of a spec's kernel, which a call may take. The first one's last holds it."""
 
     kernels: tuple[KernelPlan, ...]
     tensors: tuple[Tensor, ...]  # that only they need
     axes: tuple[str, ...]  # that they share among programs
+    replaces: tuple[str, ...]  # the kernels of the first form
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(x.kernel.name for x in self.kernels)
+
+    @property
+    def only_balances(self) -> bool:
+        """Whether the first form is split too, into as many parts for each range."""
+        return len(self.replaces) > 1
 
 
 @dataclass(frozen=True)
@@ -114,8 +124,9 @@ class Plan:
 
     def launched(self, names: Container[str]) -> list[KernelPlan]:
         """The kernels of a call, with the wide forms that are named."""
-        forms = ((k, k.wide.kernels if k.wide else (k,)) for k in self.kernels)
-        return [x for k, wide in forms for x in (wide if wide[0].kernel.name in names else (k,))]
+        forms = [kernel.wide for kernel in self.kernels if kernel.wide]
+        idle = {name for x in forms for name in (x.replaces if x.names[0] in names else x.names)}
+        return [x for x in self.every_form if x.kernel.name not in idle]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""Plans a second form of a kernel, for calls at which its grid cannot fill the GPU."""
+"""Plans a second form of a kernel, whose programs share its long axis, and share it evenly."""
 
 import math
 from dataclasses import replace
+from itertools import takewhile
 
 from codegen.ir.demand import demands
 from codegen.ir.derived import Dot, drivers, label
@@ -9,6 +10,7 @@ from codegen.ir.maths import Expr, For, Index, Kernel, Over, Reduce, Scan
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent
 from codegen.ir.walk import find, map_kernel, rewriter, roots
+from codegen.passes.shares import balanced_over
 from codegen.passes.spread import spread, spreadable
 from codegen.passes.unwanted import only_when
 from codegen.plan.schedules import follows
@@ -16,25 +18,39 @@ from codegen.planner.kernels import plan_kernels
 from codegen.planner.plans import KernelPlan, Plan, Wide
 
 _SHORT = 512  # an axis that is no longer at the bench sizes is not worth sharing out
+_WIDER = "`{}` with more programs, for calls at which it has too few."
+_BALANCED = "`{}` with more parts for a long range than for a short one."
 
 
 def widen(written: Op, plan: Plan) -> Plan:
     op, names = plan.op, [kernel.kernel.name for kernel in plan.kernels]
     kernels = dict(zip(names, plan.kernels, strict=True))
     wanted = demands(written)
-    for kernel in (only_when(x, wanted) for x in written.kernels if _is_open(written, x)):
-        if found := _wider(written, kernel, kernels[kernel.name]):
-            name = f"{kernel.name}_wide"
-            while any(other.startswith(name) for other in names):
-                name += "r"
-            comment = f"`{kernel.name}` with more programs, for calls at which it has too few."
-            wider = replace(found[0], name=name, comment=comment)
-            made = plan_kernels(replace(op, kernels=(wider,)))
-            if made.kernels[0].part or wider.parallel != kernel.parallel:
-                planned = tuple(planned.launched_whole for planned in made.kernels)
-                wide = Wide(planned, made.op.tensors[len(op.tensors) :], found[1])
-                kernels[kernel.name] = replace(kernels[kernel.name], wide=wide)
-                op, names = made.op, [*names, name]
+    for kernel in (only_when(x, wanted) for x in written.kernels):
+        earlier = plan.kernels[: names.index(kernel.name)]
+        parts = [*takewhile(lambda x: x.part, reversed(earlier))][::-1]
+        ragged = tuple(label(i) for i in find(Index, *roots(kernel)) if balanced_over(kernel, i))
+        if parts:  # the sort behind `positions` has no second form
+            found = (kernel, ragged) if ragged and not kernel.positions else None
+        else:
+            found = _wider(written, kernel, kernels[kernel.name])
+        if not found:
+            continue
+        name = f"{kernel.name}_wide"
+        while any(other.startswith(name) for other in names):
+            name += "r"
+        comment = (_BALANCED if parts else _WIDER).format(kernel.name)
+        wider = replace(found[0], name=name, comment=comment, origin=follows(kernel), balanced=True)
+        made = plan_kernels(replace(op, kernels=(wider,)))
+        if any(x.part for x in made.kernels) or wider.parallel != kernel.parallel:
+            wide = Wide(
+                tuple(planned.launched_whole for planned in made.kernels),
+                made.op.tensors[len(op.tensors) :],
+                found[1],
+                (*(x.kernel.name for x in parts), kernel.name),
+            )
+            kernels[kernel.name] = replace(kernels[kernel.name], wide=wide)
+            op, names = made.op, [*names, name]
     return replace(plan, kernels=tuple(kernels.values()))
 
 
@@ -51,6 +67,8 @@ def _is_open(op: Op, kernel: Kernel) -> bool:
 
 def _wider(op: Op, kernel: Kernel, planned: KernelPlan) -> tuple[Kernel, tuple[str, ...]] | None:
     """With its long axes in the grid, or else the longest split. Also the labels of those."""
+    if not _is_open(op, kernel):
+        return None
 
     def extent(axis: Index) -> float:
         return typical_extent(op, axis) or math.inf

@@ -59,8 +59,8 @@ def _kernel(op: Op, plan: KernelPlan) -> Facts:
         ],
         "copies": [tensor.name for tensor in plan.copies],
         "spared": [tensor.name for tensor in plan.shortcut.spared] if plan.shortcut else [],
-        "wide": plan.wide
-        and {"axes": plan.wide.axes, "kernels": [x.kernel.name for x in plan.wide.kernels]},
+        "wide": (wide := plan.wide)
+        and {"axes": wide.axes, "kernels": wide.names, "only_balances": wide.only_balances},
         "schedule": follows(plan.kernel) if scheduled else None,
         "choices": [*dict.fromkeys(tiles), *(knob.key for knob in plan.options)],
         "pins": [

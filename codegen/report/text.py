@@ -51,7 +51,10 @@ def _kernel(kernel: Facts) -> Iterator[str]:
         yield f"  {name} is copied first{unless}, since a store would overtake a read of it"
     if wide := kernel["wide"]:
         shared, kernels = (", ".join(wide[key]) for key in ("axes", "kernels"))
-        yield f"  with too few programs to fill the GPU, it shares out {shared}: {kernels}"
+        if wide["only_balances"]:
+            yield f"  unless it was tuned with equal parts, it balances {shared}: {kernels}"
+        else:
+            yield f"  with too few programs to fill the GPU, it shares out {shared}: {kernels}"
     if kernel["schedule"]:
         yield f"  `schedule {kernel['schedule']}` can pin: {', '.join(kernel['choices'])}"
     for pin in kernel["pins"]:

@@ -10,15 +10,15 @@ def _estimate(launch: _Launch) -> float:
     return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
 
 
-def _is_recorded(record: Mapping[str, Config], name: str) -> bool:
-    return name in record and not isinstance(record[name], _Nearby)
+def _is_recorded(record: Mapping[str, Config], names: Sequence[str]) -> bool:
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
 
 
-def _is_starved(record: Mapping[str, Config], name: str, launch: _Launch) -> bool:
-    """Whether a kernel was not tuned as it is, and more programs might pay for a second launch."""
-    few = launch.shape(launch.config).programs < 2 * launch.gpu.sms
-    return few and _estimate(launch) > 6 and not _is_recorded(record, name)
+def _is_starved(launch: _Launch) -> bool:
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
 
 
-def _is_quicker(wide: Sequence[_Launch], plain: _Launch) -> bool:
-    return sum(map(_estimate, wide)) < 0.9 * _estimate(plain)
+def _is_quicker(launches: Mapping[str, _Launch], wide: Sequence[str], plain: str) -> bool:
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])

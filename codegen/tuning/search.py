@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm import tqdm
@@ -19,16 +20,18 @@ from codegen.harness.inputs import label
 from codegen.harness.warm import Job
 from codegen.ir.backends import BACKENDS, PRINTED
 from codegen.ir.cost import op_cost
+from codegen.ir.op import Case
 from codegen.records import format as records
 from codegen.records.fingerprint import fingerprint
 from codegen.records.usable import usable
 from codegen.tuning.problem import Problem
-from codegen.tuning.space import space_of, units
+from codegen.tuning.space import Unit, space_of, units
 from codegen.tuning.trial import Outcome, Subject, Trial, attempt
 from codegen.tuning.workers import Failure, Workers
 
 _WORKER_BYTES = 2**31  # a context, besides the tensors
 _CLEAR_GAIN = 1.05
+_WORTH_IMBALANCE = 1.03
 
 
 def run(spec_path: Path, *, budget: float, backends: Sequence[str] | None = None) -> bool:
@@ -66,16 +69,23 @@ class Tuning:
                 seeds.sort(key=lambda x: (x.backend != backend, x.gpu != self.gpu.name))
                 recorded = any((x.backend, x.gpu) == (backend, self.gpu.name) for x in seeds)
                 earlier_configs = [x.configs for x in seeds]
-                with controls.using(gpu=self.gpu, configs=earlier_configs[0] if recorded else {}):
-                    launched = Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
-                for kernels in units(self.plan.launched(launched)):
+                for kernels in self._units(controls, case, earlier_configs[:recorded]):
                     names = tuple(kernel.kernel.name for kernel in kernels)
-                    if not any(launched[x].shape(launched[x].config).programs for x in names):
-                        continue  # the case's options leave them out
                     first = Trial(subject, build.files[BACKENDS[backend].filename], names, {})
                     space = space_of(kernels, case, self.gpu.arch)
                     self.problems.append(Problem(first, backend, space, earlier_configs, recorded))
         self._owners: dict[int, Problem] = {}
+
+    def _units(self, controls: Any, case: Case, recorded: Sequence[Any]) -> list[Unit]:
+        """The plain forms, and those that a call takes with its record or without, less what the
+        case's options leave out."""
+        launches: dict[str, Any] = {}
+        for configs in [{}, *recorded]:
+            with controls.using(gpu=self.gpu, configs=configs):
+                launches |= Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
+        busy = {name for name, x in launches.items() if x.shape(x.config).programs}
+        forms = units([x for x in self.plan.every_form if x.kernel.name in launches])
+        return [unit for unit in forms if any(x.kernel.name in busy for x in unit)]
 
     def worker_count(self) -> int:
         """One for each core, as far as the GPU has memory for their tensors."""
@@ -146,11 +156,13 @@ class Tuning:
         case = self.op.benches[bench]
         tried = [outcome for problem in problems for outcome in problem.outcomes]
         where = f"  {backend:6}  {label(case)}"
+        finished = all(problem.has_baselines for problem in problems)
+        problems = self._faster_forms(problems)
         if failed := next((problem for problem in problems if not problem.best), None):
             reason = failed.outcomes[0].problem if failed.outcomes else "not reached"
             print(f"{where}: no config; {reason}")
             return None
-        if not all(problem.has_baselines for problem in problems):
+        if not finished:
             print(f"{where}: stopped before the recorded config was tried, so that one stays")
             return None
         configs: dict[str, dict[str, int | str]] = {}
@@ -167,6 +179,18 @@ class Tuning:
         return records.Entry(
             self.gpu.name, self.gpu.arch, backend, sizes, types, maths, configs, round(total, 2)
         )
+
+    def _faster_forms(self, problems: list[Problem]) -> list[Problem]:
+        """Equal parts must win clearly, since other lengths may unbalance them."""
+        for wide in (kernel.wide for kernel in self.plan.kernels if kernel.wide):
+            plain, other = (
+                [problem for problem in problems if problem.first.kernels[0] in names]
+                for names in (wide.replaces, wide.names)
+            )
+            times = [sum(problem.to_beat for problem in form) for form in (plain, other)]
+            slower = other if times[0] * _WORTH_IMBALANCE**wide.only_balances <= times[1] else plain
+            problems = [problem for problem in problems if not other or problem not in slower]
+        return problems
 
     def _advise(self, entries: list[records.Entry]) -> None:
         times = {(e.backend, str(e.sizes), str(e.types)): e.microseconds for e in entries}

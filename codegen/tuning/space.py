@@ -12,6 +12,7 @@ from codegen.planner import KernelPlan
 
 Configs = dict[str, Config]  # by kernel
 Value = int | str
+Unit = tuple[KernelPlan, ...]  # kernels that are timed together
 
 _RANGES: dict[str, Sequence[Value]] = {
     "warps": (1, 2, 4, 8, 16, 32),
@@ -71,9 +72,9 @@ class Space:
                 yield configs | {kernel: configs[kernel] | {knob: values[at]}}
 
 
-def units(kernels: Sequence[KernelPlan]) -> list[tuple[KernelPlan, ...]]:
+def units(kernels: Sequence[KernelPlan]) -> list[Unit]:
     """The kernels in groups that are tuned apart. The parts of a split go with their merge."""
-    groups: list[tuple[KernelPlan, ...]] = []
+    groups: list[Unit] = []
     for kernel in kernels:
         follows_parts = bool(groups) and groups[-1][-1].part is not None
         groups.append((*groups.pop(), kernel) if follows_parts else (kernel,))

@@ -291,15 +291,16 @@ def _plan(_device, _gpu, K, N, X, M):
     _like = {}
     _like["multiply"] = _multiply_launch(_gpu, _record, M, K, N, X)
     _like["multiply"].fixed = (K, N, X)
-    _recorded = _is_recorded(_record, "multiply_wide_parts")
-    if _recorded or _is_starved(_record, "multiply", _like["multiply"]):
+    _recorded = _is_recorded(_record, ["multiply_wide_parts", "multiply_wide"])
+    if _recorded or not _is_recorded(_record, ["multiply"]) and _is_starved(_like["multiply"]):
         _like["multiply_wide_parts"] = _multiply_wide_parts_launch(_gpu, _record, M, K, N, X)
         _like["multiply_wide_parts"].fixed = (K, N, X)
         SPLIT_K = _like["multiply_wide_parts"].config["split k"]
         _like["multiply_wide"] = _multiply_wide_launch(_gpu, _record, M, K, N, X, SPLIT_K)
         _like["multiply_wide"].fixed = (K, N, X, SPLIT_K)
-        _wide = [_like["multiply_wide_parts"], _like["multiply_wide"]]
-        if not (_recorded or _is_quicker(_wide, _like["multiply"])):
+        if not (
+            _recorded or _is_quicker(_like, ["multiply_wide_parts", "multiply_wide"], "multiply")
+        ):
             del _like["multiply_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
@@ -860,18 +861,18 @@ def _estimate(launch):
     return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
 
 
-def _is_recorded(record, name):
-    return name in record and not isinstance(record[name], _Nearby)
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
 
 
-def _is_starved(record, name, launch):
-    """Whether a kernel was not tuned as it is, and more programs might pay for a second launch."""
-    few = launch.shape(launch.config).programs < 2 * launch.gpu.sms
-    return few and _estimate(launch) > 6 and not _is_recorded(record, name)
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
 
 
-def _is_quicker(wide, plain):
-    return sum(map(_estimate, wide)) < 0.9 * _estimate(plain)
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -1293,8 +1294,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

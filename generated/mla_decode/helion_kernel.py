@@ -20,235 +20,147 @@ import triton
 
 
 def _attend_parts_kernel(
-    q, q_strides, kv, kv_scale, kv_indptr, o, o_strides, attend_spans, attend_spans_strides,
-    attend_sum, attend_max, attend_sum_2, scale, B, N, L: hl.constexpr, H: hl.constexpr,
-    D: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_HD: hl.constexpr, BLOCK_R: hl.constexpr,
-    BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr, DOT: hl.constexpr, FP8: hl.constexpr,
-    INDEX: hl.constexpr, SHUFFLE: hl.constexpr, STEADY: hl.constexpr
+    q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, B, N,
+    L: hl.constexpr, H: hl.constexpr, D: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_HD: hl.constexpr, BLOCK_R: hl.constexpr, BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr,
+    DOT: hl.constexpr, FP8: hl.constexpr, INDEX: hl.constexpr, SHUFFLE: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            q.stride(0), kv.stride(0), kv.stride(1), kv.stride(2), kv_scale.stride(0),
-            kv_indptr.stride(0), o.stride(0), attend_spans.stride(0), attend_sum.stride(1),
-            attend_sum.stride(2), attend_max.stride(1), attend_sum_2.stride(1)
+            q.stride(0), q.stride(1), q.stride(2), kv.stride(0), kv.stride(1), kv.stride(2),
+            kv_scale.stride(0), kv_indptr.stride(0), o.stride(0), o.stride(1), o.stride(2),
+            attend_sum.stride(0), attend_sum.stride(1), attend_sum.stride(2), attend_sum.stride(3),
+            attend_max.stride(0), attend_max.stride(1), attend_max.stride(2),
+            attend_sum_2.stride(0), attend_sum_2.stride(1), attend_sum_2.stride(2)
         ))
-    for part_tile, hd in hl.tile([B * (SPLIT_T + 1), H], block_size=[1, BLOCK_HD]):
+    for b_tile, hd, part_tile in hl.tile([B, H, SPLIT_T], block_size=[1, BLOCK_HD, 1]):
+        b = b_tile.begin
         part = part_tile.begin
-        index = (SPLIT_T + 1) * 128
-        index_2 = part // index * 128
-        member = hl.arange(128)
-        members = index_2 + member
-        index_3 = members + 1
-        kv_indptr_tile = hl.load(kv_indptr, [index_3], extra_mask=index_3 < B + 1)
-        kv_indptr_tile_2 = hl.load(kv_indptr, [members], extra_mask=members < B + 1)
-        mask = members < B
-        index_4 = torch.minimum(
-            torch.maximum(
-                kv_indptr_tile.to(torch.int64) - kv_indptr_tile_2.to(torch.int64),
-                hl.zeros([], torch.int32)
-            )
-            - 1,
-            hl.full([], 2146435072, torch.int32)
-        ).to(INDEX)
-        index_5 = torch.minimum(
-            torch.maximum(index_4, hl.zeros([], torch.int32)) // BLOCK_T + 1,
-            hl.full([], 2097152, torch.int32)
-        )
-        index_6 = min(B - index_2, 128)
-        steps = torch.maximum(
+        kv_indptr_value = kv_indptr[b]
+        kv_indptr_value_2 = kv_indptr[b + 1]
+        c = hl.arange(512)
+        in_kv = c < D
+        q_tile = hl.load(q, [b, hd, c], extra_mask=in_kv[None, :])
+        r = L + hl.arange(BLOCK_R)
+        r_ok = (r < D) | (max(D - L, 0) == BLOCK_R)
+        q_tile_2 = hl.load(q, [b, hd, r], extra_mask=r_ok[None, :])
+        kv_scale_value = kv_scale[0]
+        max_t = hl.full([hd], float("-inf"), torch.float32)
+        attend_sum_tile = hl.zeros([512, hd], torch.float32)
+        sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
+        share = (
             (
-                torch.sum(torch.where(mask, index_5, 0), 0).to(INDEX)
-                + hl.full([], max(index_6 * SPLIT_T, 1), INDEX)
+                torch.maximum(
+                    kv_indptr_value_2.to(torch.int64) - kv_indptr_value, hl.zeros([], torch.int32)
+                )
+                + (SPLIT_T * BLOCK_T)
                 - 1
             )
-            // hl.full([], max(index_6 * SPLIT_T, 1), INDEX),
-            hl.full([], 1, torch.int32)
+            // (SPLIT_T * BLOCK_T)
+            * BLOCK_T
         )
-        slots = torch.where(
-            mask,
-            torch.minimum(
-                torch.maximum((index_5 + steps - 1) // steps, hl.full([], 1, torch.int32)),
-                hl.full([], index, INDEX)
-            ),
-            0
+        index = kv_indptr_value + hl.full([], part, INDEX) * share
+        t_first = torch.minimum(index, kv_indptr_value_2).to(INDEX)
+        t_end = torch.minimum(index + share, kv_indptr_value_2).to(INDEX)
+        index_2 = torch.maximum(
+            torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
         )
-        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        index_7 = part % index
-        passed = ends <= index_7
-        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
-        if members_passed < hl.full([], index_6, INDEX):
-            b = torch.maximum(
-                torch.minimum(
-                    hl.full([], index_2, INDEX) + members_passed, hl.full([], B - 1, INDEX)
-                ),
-                hl.zeros([], torch.int32)
+        max_c = torch.amax(torch.abs(q_tile.to(torch.float32)), 1)
+        value = torch.where((max_c > 1e-30) & (DOT_SCORE == "fp8"), max_c / 240.0, 1.0)
+        value_2 = q_tile.to(torch.float32) * (1.0 / value)[:, None]
+        max_r = torch.amax(
+            torch.where(r_ok[None, :], torch.abs(q_tile_2.to(torch.float32)), float("-inf")), 1
+        )
+        value_3 = torch.where((max_r > 1e-30) & (DOT_SCORE == "fp8"), max_r / 240.0, 1.0)
+        value_4 = torch.where(
+            r_ok[None, :], q_tile_2.to(torch.float32) * (1.0 / value_3)[:, None], 0.0
+        )
+        for t_start_past in hl.grid(
+            0, torch.maximum(t_end.to(INDEX), t_first.to(INDEX)) - t_first.to(INDEX), BLOCK_T
+        ):
+            t_past = t_start_past + hl.arange(BLOCK_T)
+            t = t_first.to(INDEX) + t_past
+            in_kv_2 = (t >= 0) & (t < index_2)
+            kv_tile = hl.load(kv, [t, 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
+            kv_tile_2 = hl.load(kv, [t, 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None])
+            t_ok = t - t_end < 0
+            value_5 = (
+                _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
             )
-            index_8 = b + 1
-            kv_indptr_value = hl.load(
-                kv_indptr, [index_8], extra_mask=index_8 < hl.full([], B + 1, INDEX)
+            score = (
+                _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :]
+                + value_5
             )
-            kv_indptr_value_2 = kv_indptr[b]
-            c = hl.arange(512)
-            hd_ok = (hl.tile_index(hd) < H) | (H % BLOCK_HD == 0)
-            in_attend_spans = b < hl.full([], B, INDEX)
-            in_kv = c < D
-            q_tile = hl.load(
-                q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
-                extra_mask=hd_ok[:, None] & in_attend_spans & in_kv[None, :]
+            masked = torch.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
+            new_max = torch.maximum(max_t, torch.amax(masked, 0))
+            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
+            weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
+            max_t = new_max
+            attend_sum_tile = _shuffled_dot(
+                kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
             )
-            r = L + hl.arange(BLOCK_R)
-            r_ok = (r < D) | (max(D - L, 0) == BLOCK_R)
-            q_tile_2 = hl.load(
-                q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], r[None, :]))],
-                extra_mask=hd_ok[:, None] & r_ok[None, :] & in_attend_spans
-            )
-            kv_scale_value = kv_scale[0]
-            place = torch.maximum(
-                hl.full([], index_7, INDEX)
-                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
-                hl.zeros([], torch.int32)
-            )
-            hl.store(
-                attend_spans, [hl.zeros([hd], INDEX) + _offset(attend_spans_strides, (b, 0))],
-                hl.full([], part, INDEX) - place, extra_mask=hd_ok & in_attend_spans
-            )
-            index_9 = torch.minimum(
-                torch.maximum(
-                    kv_indptr_value.to(torch.int64) - kv_indptr_value_2, hl.zeros([], torch.int32)
-                )
-                - 1,
-                hl.full([], 2146435072, torch.int32)
-            ).to(INDEX)
-            last_tile = torch.maximum(index_9, hl.zeros([], torch.int32)) // BLOCK_T
-            parts = torch.minimum(
-                torch.maximum(
-                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
-                    // steps,
-                    hl.full([], 1, torch.int32)
-                ),
-                hl.full([], index, INDEX)
-            )
-            hl.store(
-                attend_spans, [hl.zeros([hd], INDEX) + _offset(attend_spans_strides, (b, 1))],
-                parts, extra_mask=hd_ok & in_attend_spans
-            )
-            max_t = hl.full([hd], float("-inf"), torch.float32)
-            attend_sum_tile = hl.zeros([512, hd], torch.float32)
-            sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
-            share = (last_tile // parts + 1).to(torch.int64) * BLOCK_T
-            index_10 = kv_indptr_value_2 + place * share
-            t_first = torch.minimum(index_10, kv_indptr_value).to(INDEX)
-            t_end = torch.minimum(index_10 + share, kv_indptr_value).to(INDEX)
-            index_11 = torch.maximum(
-                torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
-            )
-            max_c = torch.amax(torch.abs(q_tile.to(torch.float32)), 1)
-            value = torch.where((max_c > 1e-30) & (DOT_SCORE == "fp8"), max_c / 240.0, 1.0)
-            value_2 = q_tile.to(torch.float32) * (1.0 / value)[:, None]
-            max_r = torch.amax(
-                torch.where(r_ok[None, :], torch.abs(q_tile_2.to(torch.float32)), float("-inf")), 1
-            )
-            value_3 = torch.where((max_r > 1e-30) & (DOT_SCORE == "fp8"), max_r / 240.0, 1.0)
-            value_4 = torch.where(
-                r_ok[None, :], q_tile_2.to(torch.float32) * (1.0 / value_3)[:, None], 0.0
-            )
-            for t_start_past in hl.grid(
-                0, torch.maximum(t_end.to(INDEX), t_first.to(INDEX)) - t_first.to(INDEX), BLOCK_T
-            ):
-                t_past = t_start_past + hl.arange(BLOCK_T)
-                t = t_first.to(INDEX) + t_past
-                in_kv_2 = (t >= 0) & (t < index_11)
-                kv_tile = hl.load(kv, [t, 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
-                kv_tile_2 = hl.load(kv, [t, 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None])
-                t_ok = t - t_end < 0
-                value_5 = (
-                    _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
-                )
-                score = (
-                    _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :]
-                    + value_5
-                )
-                masked = torch.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
-                new_max = torch.maximum(max_t, torch.amax(masked, 0))
-                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-                rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
-                weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
-                max_t = new_max
-                attend_sum_tile = _shuffled_dot(
-                    kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
-                )
-                sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-            sum_t = torch.sum(sum_t_terms, 0)
-            mask_2 = parts > 1
-            hl.store(attend_sum, [hd, part, c], attend_sum_tile.T, extra_mask=mask_2)
-            hl.store(attend_max, [hd, part], max_t, extra_mask=mask_2)
-            hl.store(attend_sum_2, [hd, part], sum_t, extra_mask=mask_2)
-            o_tile = (
-                attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
-            )
-            hl.store(
-                o, [_offset(o_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
-                o_tile.to(torch.bfloat16).T,
-                extra_mask=hd_ok[:, None] & in_attend_spans & (parts == 1)
-            )
+            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+        sum_t = torch.sum(sum_t_terms, 0)
+        hl.store(
+            attend_sum, [b, hd, part, c], attend_sum_tile.T,
+            extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        hl.store(attend_max, [b, hd, part], max_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool))
+        hl.store(
+            attend_sum_2, [b, hd, part], sum_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
+        hl.store(
+            o, [b, hd, c], o_tile.to(torch.bfloat16).T,
+            extra_mask=hl.full([], SPLIT_T == 1, torch.bool)
+        )
 
 
 # Merges the parts.
 def _attend_kernel(
-    kv_scale, o, attend_spans, attend_sum, attend_max, attend_sum_2, B, L: hl.constexpr,
-    H: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_C: hl.constexpr, BLOCK_PART: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    kv_scale, o, attend_sum, attend_max, attend_sum_2, B, L: hl.constexpr, H: hl.constexpr,
+    SPLIT_T: hl.constexpr, BLOCK_C: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            kv_scale.stride(0), o.stride(0), o.stride(1), o.stride(2), attend_spans.stride(0),
-            attend_spans.stride(1), attend_sum.stride(1), attend_sum.stride(2),
-            attend_max.stride(1), attend_sum_2.stride(1)
+            kv_scale.stride(0), o.stride(0), o.stride(1), o.stride(2), attend_sum.stride(0),
+            attend_sum.stride(1), attend_sum.stride(2), attend_sum.stride(3), attend_max.stride(0),
+            attend_max.stride(1), attend_max.stride(2), attend_sum_2.stride(0),
+            attend_sum_2.stride(1), attend_sum_2.stride(2)
         ))
     for b_tile, hd_tile, c in hl.tile([B, H, L], block_size=[1, 1, BLOCK_C]):
         b = b_tile.begin
         hd = hd_tile.begin
-        attend_spans_value = attend_spans[b, 1]
-        if attend_spans_value > 1:
-            max_part = hl.full([], float("-inf"), torch.float32)
-            sum_part = hl.zeros([c], torch.float32)
-            sum_part_2 = hl.zeros([], torch.float32)
-            attend_spans_value_2 = attend_spans[b, 0]
-            index = hl.full([], B, INDEX) * (SPLIT_T + 1)
-            for part in hl.tile(attend_spans_value, block_size=BLOCK_PART):
-                part_ok = hl.tile_index(part) < attend_spans_value
-                index_2 = attend_spans_value_2.to(INDEX) + hl.tile_index(part)
-                in_attend_max = (index_2 >= 0) & (index_2 < index)
-                attend_max_tile = hl.load(
-                    attend_max, [hd, index_2], extra_mask=part_ok & in_attend_max
+        max_part = hl.full([], float("-inf"), torch.float32)
+        sum_part = hl.zeros([c], torch.float32)
+        sum_part_2 = hl.zeros([], torch.float32)
+        mask = SPLIT_T % BLOCK_PART == 0
+        for part in hl.tile(SPLIT_T, block_size=BLOCK_PART):
+            part_ok = (hl.tile_index(part) < SPLIT_T) | mask
+            attend_max_tile = attend_max[b, hd, part]
+            masked = torch.where(part_ok, attend_max_tile, float("-inf"))
+            new_max = torch.maximum(max_part, torch.amax(masked, 0))
+            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
+            weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
+            new_max_part = new_max
+            max_part = new_max_part
+            attend_sum_tile = attend_sum[b, hd, part, c]
+            sum_part = (
+                sum_part * rescale
+                + torch.sum(
+                    torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0
                 )
-                masked = torch.where(part_ok, attend_max_tile, float("-inf"))
-                new_max = torch.maximum(max_part, torch.amax(masked, 0))
-                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-                rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
-                weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
-                new_max_part = new_max
-                max_part = new_max_part
-                attend_sum_tile = hl.load(
-                    attend_sum, [hd, index_2, c],
-                    extra_mask=part_ok[:, None] & in_attend_max[:, None]
-                )
-                sum_part = (
-                    sum_part * rescale
-                    + torch.sum(
-                        torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0),
-                        0
-                    )
-                )
-                attend_sum_2_tile = hl.load(
-                    attend_sum_2, [hd, index_2], extra_mask=part_ok & in_attend_max
-                )
-                sum_part_2 = (
-                    sum_part_2 * rescale
-                    + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
-                )
-            o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2) * kv_scale[0]
-            o[b, hd, c] = o_tile.to(torch.bfloat16)
+            )
+            attend_sum_2_tile = attend_sum_2[b, hd, part]
+            sum_part_2 = (
+                sum_part_2 * rescale
+                + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
+            )
+        o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2) * kv_scale[0]
+        o[b, hd, c] = o_tile.to(torch.bfloat16)
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -316,18 +228,12 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
             {
                 "L": L, "H": H, "D": D, "SPLIT_T": SPLIT_T, "BLOCK_HD": BLOCK_HD,
                 "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
-                "FP8": _gpu.fp8, "SHUFFLE": _has(_gpu, "slow_fp8_transpose"),
-                "_reach": max(
-                    SPLIT_T * B * 128 + B * 128 + 129,
-                    SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-                    SPLIT_T * 128 + SPLIT_T * B + B + 128
-                )
+                "FP8": _gpu.fp8, "SHUFFLE": _has(_gpu, "slow_fp8_transpose")
             },
             modes=(DOT_SCORE, DOT),
-            programs=B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD),
+            programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,
             held=BLOCK_HD * BLOCK_T + BLOCK_HD * BLOCK_T + BLOCK_HD * 512,
             dots=((BLOCK_T, BLOCK_HD), (512, BLOCK_HD)),
-            plain=128,
             staged=BLOCK_T * 512 + BLOCK_T * BLOCK_R,
         )
 
@@ -339,17 +245,19 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
         DOT_SCORE = _mode(_gpu, "bf16", _config["precision score"], scaled=True)
         DOT = _mode(_gpu, "f16")
         return _Work(
-            B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD) * SPLIT_T // (SPLIT_T + 1),
-            (B + 1) * 4 + B * H * D * 2 + B * 2 * 4 + N * 1 * D + H * (B * (SPLIT_T + 1)) * L * 4
-            + H * (B * (SPLIT_T + 1)) * 8 + B * H * L * 2,
+            B * _cdiv(H, BLOCK_HD) * SPLIT_T,
+            B * H * D * 2 + N * 1 * D + B * H * SPLIT_T * L * 4 + B * H * SPLIT_T * 8
+            + B * H * L * 2,
             min(1024, BLOCK_R * 2, 512, BLOCK_R, 2048),
             (
                 _Phase(
-                    1, loaded=1024 + BLOCK_HD * 512 * 2 + BLOCK_HD * BLOCK_R * 2,
-                    stored=BLOCK_HD * 8 + BLOCK_HD * 512 * 4 + BLOCK_HD * 8 + BLOCK_HD * 512 * 2,
-                    operations=512 + BLOCK_HD * 512 * 11 + BLOCK_HD * 19 + BLOCK_HD * BLOCK_R * 7
+                    1, loaded=BLOCK_HD * 512 * 2 + BLOCK_HD * BLOCK_R * 2,
+                    stored=BLOCK_HD * 512 * 4 + BLOCK_HD * 8 + BLOCK_HD * 512 * 2,
+                    operations=BLOCK_HD * 512 * 11
+                    + BLOCK_HD * 19
+                    + BLOCK_HD * BLOCK_R * 7
                     + BLOCK_HD * BLOCK_T,
-                    folds=7, folded=3 + 128 + BLOCK_HD * 3
+                    folds=3, folded=BLOCK_HD * 3
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(N, max(B, 1)), SPLIT_T), BLOCK_T),
@@ -378,12 +286,11 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
         _record.get("attend_parts", {}), _pins, ("split t", N)
     )
     _layouts = (
-        _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout((0,)),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((1,)), _Layout((1,)),
-        _Layout((1,))
+        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, rank=2,
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, rank=3,
         steady="STEADY", index="INDEX"
     )
 
@@ -391,15 +298,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
 def _attend_parts_resize(_gpu, _config, L, B, H, D, N):
     BLOCK_HD = _config["tile hd"]
     SPLIT_T = _config["split t"]
-    return (
-        B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD), (B, N),
-        max(
-            SPLIT_T * B * 128 + B * 128 + 129,
-            SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-            SPLIT_T * 128 + SPLIT_T * B + B + 128
-        ),
-        ()
-    )
+    return B * _cdiv(H, BLOCK_HD) * SPLIT_T, (B, N), 0, ()
 
 
 def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
@@ -407,9 +306,414 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
         BLOCK_PART = _config["tile part"]
         BLOCK_C = _config["tile c"]
         return _Shape(
+            {"L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART},
+            programs=B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0,
+            plain=BLOCK_PART * BLOCK_C,
+        )
+
+    def _work(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_C = _config["tile c"]
+        return _Work(
+            B * H * _cdiv(L, BLOCK_C),
+            B * H * SPLIT_T * 8 + B * H * SPLIT_T * L * 4 + B * H * L * 2, BLOCK_C * 4,
+            (
+                _Phase(1, stored=BLOCK_C * 2, operations=BLOCK_C * 6),
+                _Phase(
+                    _cdiv(SPLIT_T, BLOCK_PART), loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_C * 4,
+                    operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_C * 3 + BLOCK_C * 2, folds=3,
+                    folded=2 + BLOCK_C
+                )
+            )
+        )
+
+    _tiles = {
+        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
+        "tile c": _Tile("grid", L, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=3, steady="STEADY"
+    )
+
+
+def _attend_resize(_gpu, _config, L, B, H, D, N, SPLIT_T):
+    BLOCK_C = _config["tile c"]
+    return B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0, (B,), 0, ()
+
+
+# `attend` with more parts for a long range than for a short one.
+def _attend_wide_parts_kernel(
+    q, q_strides, kv, kv_scale, kv_indptr, o, o_strides, attend_wide_spans,
+    attend_wide_spans_strides, attend_wide_sum, attend_wide_max, attend_wide_sum_2, scale, B, N,
+    L: hl.constexpr, H: hl.constexpr, D: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_HD: hl.constexpr, BLOCK_R: hl.constexpr, BLOCK_T: hl.constexpr, DOT_SCORE: hl.constexpr,
+    DOT: hl.constexpr, FP8: hl.constexpr, INDEX: hl.constexpr, SHUFFLE: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), kv.stride(0), kv.stride(1), kv.stride(2), kv_scale.stride(0),
+            kv_indptr.stride(0), o.stride(0), attend_wide_spans.stride(0),
+            attend_wide_sum.stride(1), attend_wide_sum.stride(2), attend_wide_max.stride(1),
+            attend_wide_sum_2.stride(1)
+        ))
+    for part_tile, hd in hl.tile([B * (SPLIT_T_2 + 1), H], block_size=[1, BLOCK_HD]):
+        part = part_tile.begin
+        index = (SPLIT_T_2 + 1) * 128
+        index_2 = part // index * 128
+        member = hl.arange(128)
+        members = index_2 + member
+        index_3 = members + 1
+        kv_indptr_tile = hl.load(kv_indptr, [index_3], extra_mask=index_3 < B + 1)
+        kv_indptr_tile_2 = hl.load(kv_indptr, [members], extra_mask=members < B + 1)
+        mask = members < B
+        index_4 = torch.minimum(
+            torch.maximum(
+                kv_indptr_tile.to(torch.int64) - kv_indptr_tile_2.to(torch.int64),
+                hl.zeros([], torch.int32)
+            )
+            - 1,
+            hl.full([], 2146435072, torch.int32)
+        ).to(INDEX)
+        index_5 = torch.minimum(
+            torch.maximum(index_4, hl.zeros([], torch.int32)) // BLOCK_T + 1,
+            hl.full([], 2097152, torch.int32)
+        )
+        sum_member = torch.sum(torch.where(mask, index_5, 0), 0).to(INDEX)
+        index_6 = min(B - index_2, 128)
+        index_7 = max(index_6 * SPLIT_T_2, 1)
+        ideal_steps = torch.maximum(
+            (sum_member + hl.full([], index_7, INDEX) - 1) // hl.full([], index_7, INDEX),
+            hl.full([], 1, torch.int32)
+        )
+        index_8 = (
+            hl.full([], index_7, INDEX)
+            + (
+                hl.full([], index_7, INDEX)
+                - torch.sum(
+                    torch.where(mask, (index_5 + ideal_steps - 1) // ideal_steps, 0), 0
+                ).to(INDEX)
+            )
+        )
+        steps = torch.maximum(
+            (
+                sum_member
+                + torch.maximum(
+                    torch.maximum(index_8, hl.full([], (index_7 * 3 + 4 - 1) // 4, INDEX)),
+                    hl.full([], 1, torch.int32)
+                )
+                - 1
+            )
+            // torch.maximum(
+                torch.maximum(index_8, hl.full([], (index_7 * 3 + 4 - 1) // 4, INDEX)),
+                hl.full([], 1, torch.int32)
+            ),
+            ideal_steps
+        )
+        slots = torch.where(
+            mask,
+            torch.minimum(
+                torch.maximum((index_5 + steps - 1) // steps, hl.full([], 1, torch.int32)),
+                hl.full([], index, INDEX)
+            ),
+            0
+        )
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        index_9 = part % index
+        passed = ends <= index_9
+        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+        if members_passed < hl.full([], index_6, INDEX):
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index_2, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_10 = b + 1
+            kv_indptr_value = hl.load(
+                kv_indptr, [index_10], extra_mask=index_10 < hl.full([], B + 1, INDEX)
+            )
+            kv_indptr_value_2 = kv_indptr[b]
+            c = hl.arange(512)
+            hd_ok = (hl.tile_index(hd) < H) | (H % BLOCK_HD == 0)
+            in_attend_wide_spans = b < hl.full([], B, INDEX)
+            in_kv = c < D
+            q_tile = hl.load(
+                q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
+                extra_mask=hd_ok[:, None] & in_attend_wide_spans & in_kv[None, :]
+            )
+            r = L + hl.arange(BLOCK_R)
+            r_ok = (r < D) | (max(D - L, 0) == BLOCK_R)
+            q_tile_2 = hl.load(
+                q, [_offset(q_strides, (b, hl.tile_index(hd)[:, None], r[None, :]))],
+                extra_mask=hd_ok[:, None] & r_ok[None, :] & in_attend_wide_spans
+            )
+            kv_scale_value = kv_scale[0]
+            place = torch.maximum(
+                hl.full([], index_9, INDEX)
+                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            hl.store(
+                attend_wide_spans,
+                [hl.zeros([hd], INDEX) + _offset(attend_wide_spans_strides, (b, 0))],
+                hl.full([], part, INDEX) - place, extra_mask=hd_ok & in_attend_wide_spans
+            )
+            index_11 = torch.minimum(
+                torch.maximum(
+                    kv_indptr_value.to(torch.int64) - kv_indptr_value_2, hl.zeros([], torch.int32)
+                )
+                - 1,
+                hl.full([], 2146435072, torch.int32)
+            ).to(INDEX)
+            last_tile = torch.maximum(index_11, hl.zeros([], torch.int32)) // BLOCK_T
+            parts = torch.minimum(
+                torch.maximum(
+                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
+                    // steps,
+                    hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            )
+            hl.store(
+                attend_wide_spans,
+                [hl.zeros([hd], INDEX) + _offset(attend_wide_spans_strides, (b, 1))], parts,
+                extra_mask=hd_ok & in_attend_wide_spans
+            )
+            max_t = hl.full([hd], float("-inf"), torch.float32)
+            attend_wide_sum_tile = hl.zeros([512, hd], torch.float32)
+            sum_t_terms = hl.zeros([BLOCK_T, hd], torch.float32)
+            share = (last_tile // parts + 1).to(torch.int64) * BLOCK_T
+            index_12 = kv_indptr_value_2 + place * share
+            t_first = torch.minimum(index_12, kv_indptr_value).to(INDEX)
+            t_end = torch.minimum(index_12 + share, kv_indptr_value).to(INDEX)
+            index_13 = torch.maximum(
+                torch.minimum(t_end, hl.full([], N, INDEX)), hl.zeros([], torch.int32)
+            )
+            max_c = torch.amax(torch.abs(q_tile.to(torch.float32)), 1)
+            value = torch.where((max_c > 1e-30) & (DOT_SCORE == "fp8"), max_c / 240.0, 1.0)
+            value_2 = q_tile.to(torch.float32) * (1.0 / value)[:, None]
+            max_r = torch.amax(
+                torch.where(r_ok[None, :], torch.abs(q_tile_2.to(torch.float32)), float("-inf")), 1
+            )
+            value_3 = torch.where((max_r > 1e-30) & (DOT_SCORE == "fp8"), max_r / 240.0, 1.0)
+            value_4 = torch.where(
+                r_ok[None, :], q_tile_2.to(torch.float32) * (1.0 / value_3)[:, None], 0.0
+            )
+            for t_start_past in hl.grid(
+                0, torch.maximum(t_end.to(INDEX), t_first.to(INDEX)) - t_first.to(INDEX), BLOCK_T
+            ):
+                t_past = t_start_past + hl.arange(BLOCK_T)
+                t = t_first.to(INDEX) + t_past
+                in_kv_2 = (t >= 0) & (t < index_13)
+                kv_tile = hl.load(kv, [t, 0, c], extra_mask=in_kv_2[:, None] & in_kv[None, :])
+                kv_tile_2 = hl.load(kv, [t, 0, r], extra_mask=r_ok[None, :] & in_kv_2[:, None])
+                t_ok = t - t_end < 0
+                value_5 = (
+                    _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
+                )
+                score = (
+                    _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :]
+                    + value_5
+                )
+                masked = torch.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
+                new_max = torch.maximum(max_t, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
+                weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
+                max_t = new_max
+                attend_wide_sum_tile = _shuffled_dot(
+                    kv_tile, weight_t, attend_wide_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
+                )
+                sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+            sum_t = torch.sum(sum_t_terms, 0)
+            mask_2 = parts > 1
+            hl.store(attend_wide_sum, [hd, part, c], attend_wide_sum_tile.T, extra_mask=mask_2)
+            hl.store(attend_wide_max, [hd, part], max_t, extra_mask=mask_2)
+            hl.store(attend_wide_sum_2, [hd, part], sum_t, extra_mask=mask_2)
+            o_tile = (
+                attend_wide_sum_tile
+                / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+                * kv_scale_value
+            )
+            hl.store(
+                o, [_offset(o_strides, (b, hl.tile_index(hd)[:, None], c[None, :]))],
+                o_tile.to(torch.bfloat16).T,
+                extra_mask=hd_ok[:, None] & in_attend_wide_spans & (parts == 1)
+            )
+
+
+def _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_HD = _config["tile hd"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_R = _config["tile r"]
+        SPLIT_T_2 = _config["split t"]
+        DOT_SCORE = _mode(_gpu, "bf16", _config["precision score"], scaled=True)
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
             {
-                "L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART,
-                "_reach": SPLIT_T * B * 2 + B * 2
+                "L": L, "H": H, "D": D, "SPLIT_T_2": SPLIT_T_2, "BLOCK_HD": BLOCK_HD,
+                "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
+                "FP8": _gpu.fp8, "SHUFFLE": _has(_gpu, "slow_fp8_transpose"),
+                "_reach": max(
+                    SPLIT_T_2 * B * 128 + B * 128 + 129,
+                    SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+                    SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128
+                )
+            },
+            modes=(DOT_SCORE, DOT),
+            programs=B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD),
+            held=BLOCK_HD * BLOCK_T + BLOCK_HD * BLOCK_T + BLOCK_HD * 512,
+            dots=((BLOCK_T, BLOCK_HD), (512, BLOCK_HD)),
+            plain=128,
+            staged=BLOCK_T * 512 + BLOCK_T * BLOCK_R,
+        )
+
+    def _work(_config):
+        BLOCK_HD = _config["tile hd"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_R = _config["tile r"]
+        SPLIT_T_2 = _config["split t"]
+        DOT_SCORE = _mode(_gpu, "bf16", _config["precision score"], scaled=True)
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD) * SPLIT_T_2 // (SPLIT_T_2 + 1),
+            (B + 1) * 4 + B * H * D * 2 + B * 2 * 4 + N * 1 * D + H * (B * (SPLIT_T_2 + 1)) * L * 4
+            + H * (B * (SPLIT_T_2 + 1)) * 8 + B * H * L * 2,
+            min(1024, BLOCK_R * 2, 512, BLOCK_R, 2048),
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_HD * 512 * 2 + BLOCK_HD * BLOCK_R * 2,
+                    stored=BLOCK_HD * 8 + BLOCK_HD * 512 * 4 + BLOCK_HD * 8 + BLOCK_HD * 512 * 2,
+                    operations=640 + BLOCK_HD * 512 * 11 + BLOCK_HD * 19 + BLOCK_HD * BLOCK_R * 7
+                    + BLOCK_HD * BLOCK_T,
+                    folds=8, folded=4 + 128 + BLOCK_HD * 3
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(N, max(B, 1)), SPLIT_T_2), BLOCK_T),
+                    loaded=BLOCK_T * 512 + BLOCK_T * BLOCK_R,
+                    operations=BLOCK_HD * BLOCK_T * 15
+                    + BLOCK_HD * 8
+                    + BLOCK_T * 512
+                    + BLOCK_HD * 512,
+                    folds=1, folded=BLOCK_HD,
+                    dots=(
+                        (BLOCK_T, BLOCK_HD, 512, DOT_SCORE),
+                        (BLOCK_T, BLOCK_HD, BLOCK_R, DOT_SCORE), (512, BLOCK_HD, BLOCK_T, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile hd": _Tile("grid", H, 8, 256),
+        "tile t": _Tile("loop", None, 16, 64),
+        "tile r": _Tile("whole", max(D - L, 0), 32, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"precision score": "fp8", "stages": 3}, (),
+        _record.get("attend_wide_parts", {}), _pins, ("split t", N)
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((1,)), _Layout((1,)),
+        _Layout((1,))
+    )
+    return _Launch(
+        _attend_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, rank=2,
+        steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _attend_wide_parts_resize(_gpu, _config, L, B, H, D, N):
+    BLOCK_HD = _config["tile hd"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD), (B, N),
+        max(
+            SPLIT_T_2 * B * 128 + B * 128 + 129,
+            SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+            SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _attend_wide_kernel(
+    kv_scale, o, attend_wide_spans, attend_wide_sum, attend_wide_max, attend_wide_sum_2, B,
+    L: hl.constexpr, H: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_C: hl.constexpr,
+    BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            kv_scale.stride(0), o.stride(0), o.stride(1), o.stride(2), attend_wide_spans.stride(0),
+            attend_wide_spans.stride(1), attend_wide_sum.stride(1), attend_wide_sum.stride(2),
+            attend_wide_max.stride(1), attend_wide_sum_2.stride(1)
+        ))
+    for b_tile, hd_tile, c in hl.tile([B, H, L], block_size=[1, 1, BLOCK_C]):
+        b = b_tile.begin
+        hd = hd_tile.begin
+        attend_wide_spans_value = attend_wide_spans[b, 1]
+        if attend_wide_spans_value > 1:
+            max_part = hl.full([], float("-inf"), torch.float32)
+            sum_part = hl.zeros([c], torch.float32)
+            sum_part_2 = hl.zeros([], torch.float32)
+            attend_wide_spans_value_2 = attend_wide_spans[b, 0]
+            index = hl.full([], B, INDEX) * (SPLIT_T_2 + 1)
+            for part in hl.tile(attend_wide_spans_value, block_size=BLOCK_PART):
+                part_ok = hl.tile_index(part) < attend_wide_spans_value
+                index_2 = attend_wide_spans_value_2.to(INDEX) + hl.tile_index(part)
+                in_attend_wide_max = (index_2 >= 0) & (index_2 < index)
+                attend_wide_max_tile = hl.load(
+                    attend_wide_max, [hd, index_2], extra_mask=part_ok & in_attend_wide_max
+                )
+                masked = torch.where(part_ok, attend_wide_max_tile, float("-inf"))
+                new_max = torch.maximum(max_part, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
+                weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
+                new_max_part = new_max
+                max_part = new_max_part
+                attend_wide_sum_tile = hl.load(
+                    attend_wide_sum, [hd, index_2, c],
+                    extra_mask=part_ok[:, None] & in_attend_wide_max[:, None]
+                )
+                sum_part = (
+                    sum_part * rescale
+                    + torch.sum(
+                        torch.where(
+                            part_ok[:, None], weight_part[:, None] * attend_wide_sum_tile, 0.0
+                        ),
+                        0
+                    )
+                )
+                attend_wide_sum_2_tile = hl.load(
+                    attend_wide_sum_2, [hd, index_2], extra_mask=part_ok & in_attend_wide_max
+                )
+                sum_part_2 = (
+                    sum_part_2 * rescale
+                    + torch.sum(torch.where(part_ok, weight_part * attend_wide_sum_2_tile, 0.0), 0)
+                )
+            o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2) * kv_scale[0]
+            o[b, hd, c] = o_tile.to(torch.bfloat16)
+
+
+def _attend_wide_launch(_gpu, _record, L, B, H, D, N, SPLIT_T_2, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_C = _config["tile c"]
+        return _Shape(
+            {
+                "L": L, "H": H, "SPLIT_T_2": SPLIT_T_2, "BLOCK_C": BLOCK_C,
+                "BLOCK_PART": BLOCK_PART, "_reach": SPLIT_T_2 * B * 2 + B * 2
             },
             programs=B * H * _cdiv(L, BLOCK_C),
             plain=BLOCK_PART * BLOCK_C,
@@ -420,12 +724,12 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
         BLOCK_C = _config["tile c"]
         return _Work(
             B * H * _cdiv(L, BLOCK_C),
-            H * (B * (SPLIT_T + 1)) * 8 + H * (B * (SPLIT_T + 1)) * L * 4 + B * H * L * 2,
+            H * (B * (SPLIT_T_2 + 1)) * 8 + H * (B * (SPLIT_T_2 + 1)) * L * 4 + B * H * L * 2,
             BLOCK_C * 4,
             (
                 _Phase(1, stored=BLOCK_C * 2, operations=BLOCK_C * 6),
                 _Phase(
-                    _cdiv(_cdiv(B * (SPLIT_T + 1), max(B, 1)), BLOCK_PART),
+                    _cdiv(_cdiv(B * (SPLIT_T_2 + 1), max(B, 1)), BLOCK_PART),
                     loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_C * 4,
                     operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_C * 3 + BLOCK_C * 2, folds=3,
                     folded=2 + BLOCK_C
@@ -439,20 +743,20 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_wide", {}), _pins
     )
     _layouts = (
         _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((1,)), _Layout((1,)), _Layout((1,))
     )
     return _Launch(
-        _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=3, steady="STEADY",
-        index="INDEX"
+        _attend_wide_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=3,
+        steady="STEADY", index="INDEX", wide=True
     )
 
 
-def _attend_resize(_gpu, _config, L, B, H, D, N, SPLIT_T):
+def _attend_wide_resize(_gpu, _config, L, B, H, D, N, SPLIT_T_2):
     BLOCK_C = _config["tile c"]
-    return B * H * _cdiv(L, BLOCK_C), (B,), SPLIT_T * B * 2 + B * 2, ()
+    return B * H * _cdiv(L, BLOCK_C), (B,), SPLIT_T_2 * B * 2 + B * 2, ()
 
 
 def _plan(_device, _gpu, L, H, D, B, N):
@@ -464,6 +768,12 @@ def _plan(_device, _gpu, L, H, D, B, N):
     SPLIT_T = _like["attend_parts"].config["split t"]
     _like["attend"] = _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T)
     _like["attend"].fixed = (L, H, D, SPLIT_T)
+    if not _is_recorded(_record, ["attend_parts", "attend"]):  # or it was measured with equal parts
+        _like["attend_wide_parts"] = _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N)
+        _like["attend_wide_parts"].fixed = (L, H, D)
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _like["attend_wide"] = _attend_wide_launch(_gpu, _record, L, B, H, D, N, SPLIT_T_2)
+        _like["attend_wide"].fixed = (L, H, D, SPLIT_T_2)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -496,13 +806,25 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     )
     _record, _like, _index = _once(_plan, _device, _gpu, L, H, D, *_near)
     _launches = {}
-    _launches["attend_parts"] = _Sized(
-        _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize, (L, B, H, D, N)
-    )
     SPLIT_T = _like["attend_parts"].config["split t"]
-    _launches["attend"] = _Sized(
-        _like["attend"], _record, _attend_launch, _attend_resize, (L, B, H, D, N, SPLIT_T)
-    )
+    if _attend_is_wide := "attend_wide_parts" in _like:
+        _launches["attend_wide_parts"] = _Sized(
+            _like["attend_wide_parts"], _record, _attend_wide_parts_launch,
+            _attend_wide_parts_resize, (L, B, H, D, N)
+        )
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _launches["attend_wide"] = _Sized(
+            _like["attend_wide"], _record, _attend_wide_launch, _attend_wide_resize,
+            (L, B, H, D, N, SPLIT_T_2)
+        )
+    else:
+        _launches["attend_parts"] = _Sized(
+            _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize,
+            (L, B, H, D, N)
+        )
+        _launches["attend"] = _Sized(
+            _like["attend"], _record, _attend_launch, _attend_resize, (L, B, H, D, N, SPLIT_T)
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -512,25 +834,51 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     def _run(q, kv, kv_scale, kv_indptr, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = (_lend or _allocate)("o", (B, H, L), torch.bfloat16, _device, False)
-        attend_spans = (_lend or _allocate)("attend_spans", (B, 2), torch.int32, _device, False)
-        attend_sum = (_lend or _allocate)(
-            "attend_sum", (H, B * (SPLIT_T + 1), L), torch.float32, _device, False
-        )
-        attend_max = (_lend or _allocate)(
-            "attend_max", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
-        attend_sum_2 = (_lend or _allocate)(
-            "attend_sum_2", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
         if _checkers and _can_wait(_device):
             attend_strays = _blank_report(2, _device)
             _checkers["check_attend"]((kv_indptr, attend_strays), ())
             _raise_strays(attend_strays, ((20, "kv", 0, N), (20, "kv", 0, N)))
-        _launches["attend_parts"](
-            (q, kv, kv_scale, kv_indptr, o, attend_spans, attend_sum, attend_max, attend_sum_2),
-            (scale,)
-        )
-        _launches["attend"]((kv_scale, o, attend_spans, attend_sum, attend_max, attend_sum_2), ())
+        if _attend_is_wide:
+            attend_wide_spans = (_lend or _allocate)(
+                "attend_wide_spans", (B, 2), torch.int32, _device, False
+            )
+            attend_wide_sum = (_lend or _allocate)(
+                "attend_wide_sum", (H, B * (SPLIT_T_2 + 1), L), torch.float32, _device, False
+            )
+            attend_wide_max = (_lend or _allocate)(
+                "attend_wide_max", (H, B * (SPLIT_T_2 + 1)), torch.float32, _device, False
+            )
+            attend_wide_sum_2 = (_lend or _allocate)(
+                "attend_wide_sum_2", (H, B * (SPLIT_T_2 + 1)), torch.float32, _device, False
+            )
+            _launches["attend_wide_parts"](
+                (
+                    q, kv, kv_scale, kv_indptr, o, attend_wide_spans, attend_wide_sum,
+                    attend_wide_max, attend_wide_sum_2
+                ),
+                (scale,)
+            )
+            _launches["attend_wide"](
+                (
+                    kv_scale, o, attend_wide_spans, attend_wide_sum, attend_wide_max,
+                    attend_wide_sum_2
+                ),
+                ()
+            )
+        else:
+            attend_sum = (_lend or _allocate)(
+                "attend_sum", (B, H, SPLIT_T, L), torch.float32, _device, False
+            )
+            attend_max = (_lend or _allocate)(
+                "attend_max", (B, H, SPLIT_T), torch.float32, _device, False
+            )
+            attend_sum_2 = (_lend or _allocate)(
+                "attend_sum_2", (B, H, SPLIT_T), torch.float32, _device, False
+            )
+            _launches["attend_parts"](
+                (q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2), (scale,)
+            )
+            _launches["attend"]((kv_scale, o, attend_sum, attend_max, attend_sum_2), ())
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1102,6 +1450,11 @@ def _learn(launched, programs, sizes, tensors, scalars):
     return _Variant(launched.binary, again, listed, launched.relative), found
 
 
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
 class _Layout(typing.NamedTuple):
     """How a kernel takes a tensor."""
 
@@ -1521,8 +1874,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

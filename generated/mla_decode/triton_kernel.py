@@ -19,174 +19,114 @@ import triton.language as tl
 
 @triton.jit
 def _attend_parts_kernel(
-    q, kv, kv_scale, kv_indptr, o, attend_spans, attend_sum, attend_max, attend_sum_2, scale, B, N,
-    L: tl.constexpr, H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_HD: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr,
-    DOT: tl.constexpr, FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    SHUFFLE: tl.constexpr, turn
+    q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
+    H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_HD: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr, DOT: tl.constexpr,
+    FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        B, N, H, D = tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX)
+        N, H, D = tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX)
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
+    part = pid % SPLIT_T
+    pid //= SPLIT_T
     hd = pid % tl.cdiv(H, BLOCK_HD) * BLOCK_HD + tl.arange(0, BLOCK_HD)
     pid //= tl.cdiv(H, BLOCK_HD)
-    part = pid
-    index = (SPLIT_T + 1) * 128
-    index_2 = part // index * 128
-    member = tl.arange(0, 128)
-    members = index_2 + member
-    index_3 = members + 1
-    kv_indptr_tile = tl.load(_at(kv_indptr, (index_3,)), index_3 < B + 1, 0)
-    kv_indptr_tile_2 = tl.load(_at(kv_indptr, (members,)), members < B + 1, 0)
-    mask = members < B
-    index_4 = (
-        tl.maximum(
-            tl.minimum(
-                tl.maximum(kv_indptr_tile.to(tl.int64) - kv_indptr_tile_2, 0) - 1, 2146435072
-            ).to(INDEX),
-            0
+    b = pid
+    kv_indptr_value = tl.load(_at(kv_indptr, (b,)))
+    kv_indptr_value_2 = tl.load(_at(kv_indptr, (b + 1,)))
+    c = tl.arange(0, 512)
+    hd_ok = (hd < H) | (H % BLOCK_HD == 0)
+    in_kv = c < D
+    q_tile = tl.load(_at(q, (b, hd[:, None], c[None, :])), hd_ok[:, None] & in_kv[None, :], 0.0)
+    r = L + tl.arange(0, BLOCK_R)
+    r_ok = (r < D) | (tl.maximum(D - L, 0) == BLOCK_R)
+    q_tile_2 = tl.load(_at(q, (b, hd[:, None], r[None, :])), hd_ok[:, None] & r_ok[None, :], 0.0)
+    kv_scale_value = tl.load(_at(kv_scale, (0,)))
+    max_t = tl.full((BLOCK_HD,), float("-inf"), tl.float32)
+    attend_sum_tile = tl.zeros((512, BLOCK_HD), tl.float32)
+    sum_t_terms = tl.zeros((BLOCK_T, BLOCK_HD), tl.float32)
+    share = (
+        tl.cdiv(
+            tl.maximum(tl.cast(kv_indptr_value_2, tl.int64) - kv_indptr_value, 0), SPLIT_T * BLOCK_T
         )
-        // BLOCK_T
+        * BLOCK_T
     )
-    index_5 = tl.minimum(index_4 + 1, 2097152)
-    index_6 = tl.minimum(B - index_2, 128)
-    steps = tl.maximum(
-        tl.cdiv(tl.sum(tl.where(mask, index_5, 0), 0), tl.maximum(index_6 * SPLIT_T, 1)), 1
+    index = kv_indptr_value + part * share
+    t_first = tl.cast(tl.minimum(index, kv_indptr_value_2), INDEX)
+    t_end = tl.cast(tl.minimum(index + share, kv_indptr_value_2), INDEX)
+    index_2 = tl.maximum(tl.minimum(t_end, N), 0)
+    max_c = tl.max(tl.abs(q_tile.to(tl.float32)), 1)
+    value = tl.where((DOT_SCORE == "fp8") & (max_c > 1e-30), max_c / 240.0, 1.0)
+    value_2 = q_tile.to(tl.float32) * (1.0 / value)[:, None]
+    max_r = tl.max(tl.where(r_ok[None, :], tl.abs(q_tile_2.to(tl.float32)), float("-inf")), 1)
+    value_3 = tl.where((DOT_SCORE == "fp8") & (max_r > 1e-30), max_r / 240.0, 1.0)
+    value_4 = tl.where(r_ok[None, :], q_tile_2.to(tl.float32) * (1.0 / value_3)[:, None], 0.0)
+    for t_start_past in range(
+        0, tl.maximum(tl.cast(t_end, INDEX), tl.cast(t_first, INDEX)) - tl.cast(t_first, INDEX),
+        BLOCK_T
+    ):
+        t_past = t_start_past + tl.arange(0, BLOCK_T)
+        t = tl.cast(t_first, INDEX) + t_past
+        in_kv_2 = (t >= 0) & (t < index_2)
+        kv_tile = tl.load(
+            _at(kv, (t[:, None], 0, c[None, :])), in_kv_2[:, None] & in_kv[None, :], 0.0
+        )
+        kv_tile_2 = tl.load(
+            _at(kv, (t[:, None], 0, r[None, :])), r_ok[None, :] & in_kv_2[:, None], 0.0
+        )
+        t_ok = t - t_end < 0
+        value_5 = _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
+        score = (
+            _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :] + value_5
+        )
+        masked = tl.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
+        new_max = tl.maximum(max_t, tl.max(masked, 0))
+        shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+        rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
+        weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
+        max_t = new_max
+        attend_sum_tile = _shuffled_dot(
+            kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
+        )
+        sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+    sum_t = tl.sum(sum_t_terms, 0)
+    tl.store(
+        _at(attend_sum, (b, hd[:, None], part, c[None, :])), tl.trans(attend_sum_tile),
+        hd_ok[:, None] & (SPLIT_T > 1)
     )
-    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_5, steps), 1), index), 0)
-    ends = tl.cumsum(slots.to(INDEX), 0)
-    index_7 = part % index
-    passed = ends <= index_7
-    members_passed = tl.sum(passed.to(tl.int32), 0)
-    if members_passed < index_6:
-        b = tl.maximum(tl.minimum(index_2 + members_passed, B - 1), 0)
-        index_8 = b + 1
-        kv_indptr_value = tl.load(_at(kv_indptr, (index_8,)), index_8 < B + 1, 0)
-        kv_indptr_value_2 = tl.load(_at(kv_indptr, (b,)))
-        c = tl.arange(0, 512)
-        hd_ok = (hd < H) | (H % BLOCK_HD == 0)
-        in_attend_spans = b < B
-        in_kv = c < D
-        q_tile = tl.load(
-            _at(q, (b, hd[:, None], c[None, :])), hd_ok[:, None] & in_attend_spans & in_kv[None, :],
-            0.0
-        )
-        r = L + tl.arange(0, BLOCK_R)
-        r_ok = (r < D) | (tl.maximum(D - L, 0) == BLOCK_R)
-        q_tile_2 = tl.load(
-            _at(q, (b, hd[:, None], r[None, :])), hd_ok[:, None] & r_ok[None, :] & in_attend_spans,
-            0.0
-        )
-        kv_scale_value = tl.load(_at(kv_scale, (0,)))
-        place = tl.maximum(index_7 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
-        tl.store(
-            _at(attend_spans, (b, 0)) + tl.zeros((BLOCK_HD,), tl.int32), part - place,
-            hd_ok & in_attend_spans
-        )
-        last_tile = (
-            tl.maximum(
-                tl.cast(
-                    tl.minimum(
-                        tl.maximum(tl.cast(kv_indptr_value, tl.int64) - kv_indptr_value_2, 0) - 1,
-                        2146435072
-                    ),
-                    INDEX
-                ),
-                0
-            )
-            // BLOCK_T
-        )
-        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
-        tl.store(
-            _at(attend_spans, (b, 1)) + tl.zeros((BLOCK_HD,), tl.int32), parts,
-            hd_ok & in_attend_spans
-        )
-        max_t = tl.full((BLOCK_HD,), float("-inf"), tl.float32)
-        attend_sum_tile = tl.zeros((512, BLOCK_HD), tl.float32)
-        sum_t_terms = tl.zeros((BLOCK_T, BLOCK_HD), tl.float32)
-        share = tl.cast(last_tile // parts + 1, tl.int64) * BLOCK_T
-        index_9 = kv_indptr_value_2 + place * share
-        t_first = tl.cast(tl.minimum(index_9, kv_indptr_value), INDEX)
-        t_end = tl.cast(tl.minimum(index_9 + share, kv_indptr_value), INDEX)
-        index_10 = tl.maximum(tl.minimum(t_end, N), 0)
-        max_c = tl.max(tl.abs(q_tile.to(tl.float32)), 1)
-        value = tl.where((DOT_SCORE == "fp8") & (max_c > 1e-30), max_c / 240.0, 1.0)
-        value_2 = q_tile.to(tl.float32) * (1.0 / value)[:, None]
-        max_r = tl.max(tl.where(r_ok[None, :], tl.abs(q_tile_2.to(tl.float32)), float("-inf")), 1)
-        value_3 = tl.where((DOT_SCORE == "fp8") & (max_r > 1e-30), max_r / 240.0, 1.0)
-        value_4 = tl.where(r_ok[None, :], q_tile_2.to(tl.float32) * (1.0 / value_3)[:, None], 0.0)
-        for t_start_past in range(
-            0, tl.maximum(tl.cast(t_end, INDEX), tl.cast(t_first, INDEX)) - tl.cast(t_first, INDEX),
-            BLOCK_T
-        ):
-            t_past = t_start_past + tl.arange(0, BLOCK_T)
-            t = tl.cast(t_first, INDEX) + t_past
-            in_kv_2 = (t >= 0) & (t < index_10)
-            kv_tile = tl.load(
-                _at(kv, (t[:, None], 0, c[None, :])), in_kv_2[:, None] & in_kv[None, :], 0.0
-            )
-            kv_tile_2 = tl.load(
-                _at(kv, (t[:, None], 0, r[None, :])), r_ok[None, :] & in_kv_2[:, None], 0.0
-            )
-            t_ok = t - t_end < 0
-            value_5 = (
-                _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
-            )
-            score = (
-                _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :]
-                + value_5
-            )
-            masked = tl.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
-            new_max = tl.maximum(max_t, tl.max(masked, 0))
-            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
-            weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
-            max_t = new_max
-            attend_sum_tile = _shuffled_dot(
-                kv_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
-            )
-            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-        sum_t = tl.sum(sum_t_terms, 0)
-        mask_2 = parts > 1
-        tl.store(
-            _at(attend_sum, (hd[:, None], part, c[None, :])), tl.trans(attend_sum_tile),
-            hd_ok[:, None] & mask_2
-        )
-        tl.store(_at(attend_max, (hd, part)), max_t, hd_ok & mask_2)
-        tl.store(_at(attend_sum_2, (hd, part)), sum_t, hd_ok & mask_2)
-        o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
-        tl.store(
-            _at(o, (b, hd[:, None], c[None, :])), tl.trans(o_tile.to(tl.bfloat16)),
-            hd_ok[:, None] & in_attend_spans & (parts == 1)
-        )
+    tl.store(_at(attend_max, (b, hd, part)), max_t, hd_ok & (SPLIT_T > 1))
+    tl.store(_at(attend_sum_2, (b, hd, part)), sum_t, hd_ok & (SPLIT_T > 1))
+    o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
+    tl.store(
+        _at(o, (b, hd[:, None], c[None, :])), tl.trans(o_tile.to(tl.bfloat16)),
+        hd_ok[:, None] & (SPLIT_T == 1)
+    )
 
 
 @triton.jit
 def _attend_parts_persistent(
-    q, kv, kv_scale, kv_indptr, o, attend_spans, attend_sum, attend_max, attend_sum_2, scale, B, N,
-    L: tl.constexpr, H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_HD: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr,
-    DOT: tl.constexpr, FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    SHUFFLE: tl.constexpr, _programs
+    q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, N, L: tl.constexpr,
+    H: tl.constexpr, D: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_HD: tl.constexpr,
+    BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr, DOT_SCORE: tl.constexpr, DOT: tl.constexpr,
+    FP8: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _attend_parts_kernel(
-            q, kv, kv_scale, kv_indptr, o, attend_spans, attend_sum, attend_max, attend_sum_2,
-            scale, B, N, L, H, D, SPLIT_T, BLOCK_HD, BLOCK_R, BLOCK_T, DOT_SCORE, DOT, FP8, INDEX,
-            OVERLAP, SHUFFLE, _turn
+            q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2, scale, N, L, H, D,
+            SPLIT_T, BLOCK_HD, BLOCK_R, BLOCK_T, DOT_SCORE, DOT, FP8, INDEX, OVERLAP, SHUFFLE, _turn
         )
 
 
 # Merges the parts.
 @triton.jit
 def _attend_kernel(
-    kv_scale, o, attend_spans, attend_sum, attend_max, attend_sum_2, B, L: tl.constexpr,
-    H: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_PART: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    kv_scale, o, attend_sum, attend_max, attend_sum_2, L: tl.constexpr, H: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_C: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, H = tl.cast(B, INDEX), tl.cast(H, INDEX)
+        H = tl.cast(H, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     c = pid % tl.cdiv(L, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
@@ -194,45 +134,36 @@ def _attend_kernel(
     hd = pid % H
     pid //= H
     b = pid
-    attend_spans_value = tl.load(_at(attend_spans, (b, 1)))
-    if attend_spans_value > 1:
-        max_part = tl.full((), float("-inf"), tl.float32)
-        sum_part = tl.zeros((BLOCK_C,), tl.float32)
-        sum_part_2 = tl.zeros((), tl.float32)
-        attend_spans_value_2 = tl.load(_at(attend_spans, (b, 0)))
-        index = B * (SPLIT_T + 1)
-        c_ok = (c < L) | (L % BLOCK_C == 0)
-        for part_start in range(0, attend_spans_value, BLOCK_PART):
-            part = part_start + tl.arange(0, BLOCK_PART)
-            part_ok = part < attend_spans_value
-            index_2 = tl.cast(attend_spans_value_2, INDEX) + part
-            in_attend_max = (index_2 >= 0) & (index_2 < index)
-            attend_max_tile = tl.load(_at(attend_max, (hd, index_2)), part_ok & in_attend_max, 0.0)
-            masked = tl.where(part_ok, attend_max_tile, float("-inf"))
-            new_max = tl.maximum(max_part, tl.max(masked, 0))
-            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
-            weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
-            max_part = tl.full((), new_max, tl.float32)
-            attend_sum_tile = tl.load(
-                _at(attend_sum, (hd, index_2[:, None], c[None, :])),
-                part_ok[:, None] & c_ok[None, :] & in_attend_max[:, None], 0.0
-            )
-            sum_part = (
-                sum_part * rescale
-                + tl.sum(tl.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0)
-            )
-            attend_sum_2_tile = tl.load(
-                _at(attend_sum_2, (hd, index_2)), part_ok & in_attend_max, 0.0
-            )
-            sum_part_2 = (
-                sum_part_2 * rescale
-                + tl.sum(tl.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
-            )
-        o_tile = (
-            sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2) * tl.load(_at(kv_scale, (0,)))
+    max_part = tl.full((), float("-inf"), tl.float32)
+    sum_part = tl.zeros((BLOCK_C,), tl.float32)
+    sum_part_2 = tl.zeros((), tl.float32)
+    mask = SPLIT_T % BLOCK_PART == 0
+    c_ok = (c < L) | (L % BLOCK_C == 0)
+    for part_start in range(0, SPLIT_T, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_T) | mask
+        attend_max_tile = tl.load(_at(attend_max, (b, hd, part)), part_ok, 0.0)
+        masked = tl.where(part_ok, attend_max_tile, float("-inf"))
+        new_max = tl.maximum(max_part, tl.max(masked, 0))
+        shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+        rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
+        weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
+        max_part = tl.full((), new_max, tl.float32)
+        attend_sum_tile = tl.load(
+            _at(attend_sum, (b, hd, part[:, None], c[None, :])), part_ok[:, None] & c_ok[None, :],
+            0.0
         )
-        tl.store(_at(o, (b, hd, c)), o_tile.to(tl.bfloat16), c_ok)
+        sum_part = (
+            sum_part * rescale
+            + tl.sum(tl.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0)
+        )
+        attend_sum_2_tile = tl.load(_at(attend_sum_2, (b, hd, part)), part_ok, 0.0)
+        sum_part_2 = (
+            sum_part_2 * rescale
+            + tl.sum(tl.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
+        )
+    o_tile = sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2) * tl.load(_at(kv_scale, (0,)))
+    tl.store(_at(o, (b, hd, c)), o_tile.to(tl.bfloat16), c_ok)
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -301,18 +232,12 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
                 "L": L, "H": H, "D": D, "SPLIT_T": SPLIT_T, "BLOCK_HD": BLOCK_HD,
                 "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
                 "FP8": _gpu.fp8, "OVERLAP": _gpu.since_hopper,
-                "SHUFFLE": _has(_gpu, "slow_fp8_transpose"),
-                "_reach": max(
-                    SPLIT_T * B * 128 + B * 128 + 129,
-                    SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-                    SPLIT_T * 128 + SPLIT_T * B + B + 128
-                )
+                "SHUFFLE": _has(_gpu, "slow_fp8_transpose")
             },
             modes=(DOT_SCORE, DOT),
-            programs=B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD),
+            programs=B * _cdiv(H, BLOCK_HD) * SPLIT_T,
             held=BLOCK_HD * BLOCK_T + BLOCK_HD * BLOCK_T + BLOCK_HD * 512,
             dots=((BLOCK_T, BLOCK_HD), (512, BLOCK_HD)),
-            plain=128,
             staged=BLOCK_T * 512 + BLOCK_T * BLOCK_R,
         )
 
@@ -324,17 +249,19 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
         DOT_SCORE = _mode(_gpu, "bf16", _config["precision score"], scaled=True)
         DOT = _mode(_gpu, "f16")
         return _Work(
-            B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD) * SPLIT_T // (SPLIT_T + 1),
-            (B + 1) * 4 + B * H * D * 2 + B * 2 * 4 + N * 1 * D + H * (B * (SPLIT_T + 1)) * L * 4
-            + H * (B * (SPLIT_T + 1)) * 8 + B * H * L * 2,
+            B * _cdiv(H, BLOCK_HD) * SPLIT_T,
+            B * H * D * 2 + N * 1 * D + B * H * SPLIT_T * L * 4 + B * H * SPLIT_T * 8
+            + B * H * L * 2,
             min(1024, BLOCK_R * 2, 512, BLOCK_R, 2048),
             (
                 _Phase(
-                    1, loaded=1024 + BLOCK_HD * 512 * 2 + BLOCK_HD * BLOCK_R * 2,
-                    stored=BLOCK_HD * 8 + BLOCK_HD * 512 * 4 + BLOCK_HD * 8 + BLOCK_HD * 512 * 2,
-                    operations=512 + BLOCK_HD * 512 * 11 + BLOCK_HD * 19 + BLOCK_HD * BLOCK_R * 7
+                    1, loaded=BLOCK_HD * 512 * 2 + BLOCK_HD * BLOCK_R * 2,
+                    stored=BLOCK_HD * 512 * 4 + BLOCK_HD * 8 + BLOCK_HD * 512 * 2,
+                    operations=BLOCK_HD * 512 * 11
+                    + BLOCK_HD * 19
+                    + BLOCK_HD * BLOCK_R * 7
                     + BLOCK_HD * BLOCK_T,
-                    folds=7, folded=3 + 128 + BLOCK_HD * 3
+                    folds=3, folded=BLOCK_HD * 3
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(N, max(B, 1)), SPLIT_T), BLOCK_T),
@@ -364,10 +291,10 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
     )
     _layouts = (
         _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
-        _Layout((1,)), _Layout((1,)), _Layout((1,))
+        _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts, index="INDEX",
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (N,), _layouts, index="INDEX",
         persistent=_attend_parts_persistent
     )
 
@@ -375,15 +302,7 @@ def _attend_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
 def _attend_parts_resize(_gpu, _config, L, B, H, D, N):
     BLOCK_HD = _config["tile hd"]
     SPLIT_T = _config["split t"]
-    return (
-        B * (SPLIT_T + 1) * _cdiv(H, BLOCK_HD), (B, N),
-        max(
-            SPLIT_T * B * 128 + B * 128 + 129,
-            SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-            SPLIT_T * 128 + SPLIT_T * B + B + 128
-        ),
-        ()
-    )
+    return B * _cdiv(H, BLOCK_HD) * SPLIT_T, (N,), 0, ()
 
 
 def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
@@ -393,7 +312,368 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
         return _Shape(
             {
                 "L": L, "H": H, "SPLIT_T": SPLIT_T, "BLOCK_C": BLOCK_C, "BLOCK_PART": BLOCK_PART,
-                "OVERLAP": _gpu.since_hopper, "_reach": SPLIT_T * B * 2 + B * 2
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0,
+            plain=BLOCK_PART * BLOCK_C,
+        )
+
+    def _work(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_C = _config["tile c"]
+        return _Work(
+            B * H * _cdiv(L, BLOCK_C),
+            B * H * SPLIT_T * 8 + B * H * SPLIT_T * L * 4 + B * H * L * 2, BLOCK_C * 4,
+            (
+                _Phase(1, stored=BLOCK_C * 2, operations=BLOCK_C * 6),
+                _Phase(
+                    _cdiv(SPLIT_T, BLOCK_PART), loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_C * 4,
+                    operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_C * 3 + BLOCK_C * 2, folds=3,
+                    folded=2 + BLOCK_C
+                )
+            )
+        )
+
+    _tiles = {
+        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
+        "tile c": _Tile("grid", L, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(_attend_kernel, _gpu, _chosen or _choices, _shape, (), _layouts, index="INDEX")
+
+
+def _attend_resize(_gpu, _config, L, B, H, D, N, SPLIT_T):
+    BLOCK_C = _config["tile c"]
+    return B * H * _cdiv(L, BLOCK_C) if SPLIT_T > 1 else 0, (), 0, ()
+
+
+# `attend` with more parts for a long range than for a short one.
+@triton.jit
+def _attend_wide_parts_kernel(
+    q, kv, kv_scale, kv_indptr, o, attend_wide_spans, attend_wide_sum, attend_wide_max,
+    attend_wide_sum_2, scale, B, N, L: tl.constexpr, H: tl.constexpr, D: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_HD: tl.constexpr, BLOCK_R: tl.constexpr, BLOCK_T: tl.constexpr,
+    DOT_SCORE: tl.constexpr, DOT: tl.constexpr, FP8: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, SHUFFLE: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, N, H, D = tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    hd = pid % tl.cdiv(H, BLOCK_HD) * BLOCK_HD + tl.arange(0, BLOCK_HD)
+    pid //= tl.cdiv(H, BLOCK_HD)
+    part = pid
+    index = (SPLIT_T_2 + 1) * 128
+    index_2 = part // index * 128
+    member = tl.arange(0, 128)
+    members = index_2 + member
+    index_3 = members + 1
+    kv_indptr_tile = tl.load(_at(kv_indptr, (index_3,)), index_3 < B + 1, 0)
+    kv_indptr_tile_2 = tl.load(_at(kv_indptr, (members,)), members < B + 1, 0)
+    mask = members < B
+    index_4 = (
+        tl.maximum(
+            tl.minimum(
+                tl.maximum(kv_indptr_tile.to(tl.int64) - kv_indptr_tile_2, 0) - 1, 2146435072
+            ).to(INDEX),
+            0
+        )
+        // BLOCK_T
+    )
+    index_5 = tl.minimum(index_4 + 1, 2097152)
+    sum_member = tl.sum(tl.where(mask, index_5, 0), 0)
+    index_6 = tl.minimum(B - index_2, 128)
+    index_7 = tl.maximum(index_6 * SPLIT_T_2, 1)
+    ideal_steps = tl.maximum(tl.cdiv(sum_member, index_7), 1)
+    index_8 = tl.cdiv(index_7 * 3, 4)
+    index_9 = tl.maximum(
+        tl.maximum(
+            index_7 + (index_7 - tl.sum(tl.where(mask, tl.cdiv(index_5, ideal_steps), 0), 0)),
+            index_8
+        ),
+        1
+    )
+    steps = tl.maximum(tl.cdiv(sum_member, index_9), ideal_steps)
+    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_5, steps), 1), index), 0)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    index_10 = part % index
+    passed = ends <= index_10
+    members_passed = tl.sum(passed.to(tl.int32), 0)
+    if members_passed < index_6:
+        b = tl.maximum(tl.minimum(index_2 + members_passed, B - 1), 0)
+        index_11 = b + 1
+        kv_indptr_value = tl.load(_at(kv_indptr, (index_11,)), index_11 < B + 1, 0)
+        kv_indptr_value_2 = tl.load(_at(kv_indptr, (b,)))
+        c = tl.arange(0, 512)
+        hd_ok = (hd < H) | (H % BLOCK_HD == 0)
+        in_attend_wide_spans = b < B
+        in_kv = c < D
+        q_tile = tl.load(
+            _at(q, (b, hd[:, None], c[None, :])),
+            hd_ok[:, None] & in_attend_wide_spans & in_kv[None, :], 0.0
+        )
+        r = L + tl.arange(0, BLOCK_R)
+        r_ok = (r < D) | (tl.maximum(D - L, 0) == BLOCK_R)
+        q_tile_2 = tl.load(
+            _at(q, (b, hd[:, None], r[None, :])),
+            hd_ok[:, None] & r_ok[None, :] & in_attend_wide_spans, 0.0
+        )
+        kv_scale_value = tl.load(_at(kv_scale, (0,)))
+        place = tl.maximum(index_10 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        tl.store(
+            _at(attend_wide_spans, (b, 0)) + tl.zeros((BLOCK_HD,), tl.int32), part - place,
+            hd_ok & in_attend_wide_spans
+        )
+        last_tile = (
+            tl.maximum(
+                tl.cast(
+                    tl.minimum(
+                        tl.maximum(tl.cast(kv_indptr_value, tl.int64) - kv_indptr_value_2, 0) - 1,
+                        2146435072
+                    ),
+                    INDEX
+                ),
+                0
+            )
+            // BLOCK_T
+        )
+        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
+        tl.store(
+            _at(attend_wide_spans, (b, 1)) + tl.zeros((BLOCK_HD,), tl.int32), parts,
+            hd_ok & in_attend_wide_spans
+        )
+        max_t = tl.full((BLOCK_HD,), float("-inf"), tl.float32)
+        attend_wide_sum_tile = tl.zeros((512, BLOCK_HD), tl.float32)
+        sum_t_terms = tl.zeros((BLOCK_T, BLOCK_HD), tl.float32)
+        share = tl.cast(last_tile // parts + 1, tl.int64) * BLOCK_T
+        index_12 = kv_indptr_value_2 + place * share
+        t_first = tl.cast(tl.minimum(index_12, kv_indptr_value), INDEX)
+        t_end = tl.cast(tl.minimum(index_12 + share, kv_indptr_value), INDEX)
+        index_13 = tl.maximum(tl.minimum(t_end, N), 0)
+        max_c = tl.max(tl.abs(q_tile.to(tl.float32)), 1)
+        value = tl.where((DOT_SCORE == "fp8") & (max_c > 1e-30), max_c / 240.0, 1.0)
+        value_2 = q_tile.to(tl.float32) * (1.0 / value)[:, None]
+        max_r = tl.max(tl.where(r_ok[None, :], tl.abs(q_tile_2.to(tl.float32)), float("-inf")), 1)
+        value_3 = tl.where((DOT_SCORE == "fp8") & (max_r > 1e-30), max_r / 240.0, 1.0)
+        value_4 = tl.where(r_ok[None, :], q_tile_2.to(tl.float32) * (1.0 / value_3)[:, None], 0.0)
+        for t_start_past in range(
+            0, tl.maximum(tl.cast(t_end, INDEX), tl.cast(t_first, INDEX)) - tl.cast(t_first, INDEX),
+            BLOCK_T
+        ):
+            t_past = t_start_past + tl.arange(0, BLOCK_T)
+            t = tl.cast(t_first, INDEX) + t_past
+            in_kv_2 = (t >= 0) & (t < index_13)
+            kv_tile = tl.load(
+                _at(kv, (t[:, None], 0, c[None, :])), in_kv_2[:, None] & in_kv[None, :], 0.0
+            )
+            kv_tile_2 = tl.load(
+                _at(kv, (t[:, None], 0, r[None, :])), r_ok[None, :] & in_kv_2[:, None], 0.0
+            )
+            t_ok = t - t_end < 0
+            value_5 = (
+                _dot(kv_tile_2, value_4, None, DOT_SCORE, FP8, transpose="b") * value_3[None, :]
+            )
+            score = (
+                _dot(kv_tile, value_2, None, DOT_SCORE, FP8, transpose="b") * value[None, :]
+                + value_5
+            )
+            masked = tl.where(t_ok[:, None], score * kv_scale_value * scale, float("-inf"))
+            new_max = tl.maximum(max_t, tl.max(masked, 0))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
+            weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
+            max_t = new_max
+            attend_wide_sum_tile = _shuffled_dot(
+                kv_tile, weight_t, attend_wide_sum_tile * rescale[None, :], DOT, FP8, SHUFFLE
+            )
+            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+        sum_t = tl.sum(sum_t_terms, 0)
+        mask_2 = parts > 1
+        tl.store(
+            _at(attend_wide_sum, (hd[:, None], part, c[None, :])), tl.trans(attend_wide_sum_tile),
+            hd_ok[:, None] & mask_2
+        )
+        tl.store(_at(attend_wide_max, (hd, part)), max_t, hd_ok & mask_2)
+        tl.store(_at(attend_wide_sum_2, (hd, part)), sum_t, hd_ok & mask_2)
+        o_tile = attend_wide_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :] * kv_scale_value
+        tl.store(
+            _at(o, (b, hd[:, None], c[None, :])), tl.trans(o_tile.to(tl.bfloat16)),
+            hd_ok[:, None] & in_attend_wide_spans & (parts == 1)
+        )
+
+
+def _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_HD = _config["tile hd"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_R = _config["tile r"]
+        SPLIT_T_2 = _config["split t"]
+        DOT_SCORE = _mode(_gpu, "bf16", _config["precision score"], scaled=True)
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "L": L, "H": H, "D": D, "SPLIT_T_2": SPLIT_T_2, "BLOCK_HD": BLOCK_HD,
+                "BLOCK_R": BLOCK_R, "BLOCK_T": BLOCK_T, "DOT_SCORE": DOT_SCORE, "DOT": DOT,
+                "FP8": _gpu.fp8, "OVERLAP": _gpu.since_hopper,
+                "SHUFFLE": _has(_gpu, "slow_fp8_transpose"),
+                "_reach": max(
+                    SPLIT_T_2 * B * 128 + B * 128 + 129,
+                    SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+                    SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128
+                )
+            },
+            modes=(DOT_SCORE, DOT),
+            programs=B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD),
+            held=BLOCK_HD * BLOCK_T + BLOCK_HD * BLOCK_T + BLOCK_HD * 512,
+            dots=((BLOCK_T, BLOCK_HD), (512, BLOCK_HD)),
+            plain=128,
+            staged=BLOCK_T * 512 + BLOCK_T * BLOCK_R,
+        )
+
+    def _work(_config):
+        BLOCK_HD = _config["tile hd"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_R = _config["tile r"]
+        SPLIT_T_2 = _config["split t"]
+        DOT_SCORE = _mode(_gpu, "bf16", _config["precision score"], scaled=True)
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD) * SPLIT_T_2 // (SPLIT_T_2 + 1),
+            (B + 1) * 4 + B * H * D * 2 + B * 2 * 4 + N * 1 * D + H * (B * (SPLIT_T_2 + 1)) * L * 4
+            + H * (B * (SPLIT_T_2 + 1)) * 8 + B * H * L * 2,
+            min(1024, BLOCK_R * 2, 512, BLOCK_R, 2048),
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_HD * 512 * 2 + BLOCK_HD * BLOCK_R * 2,
+                    stored=BLOCK_HD * 8 + BLOCK_HD * 512 * 4 + BLOCK_HD * 8 + BLOCK_HD * 512 * 2,
+                    operations=640 + BLOCK_HD * 512 * 11 + BLOCK_HD * 19 + BLOCK_HD * BLOCK_R * 7
+                    + BLOCK_HD * BLOCK_T,
+                    folds=8, folded=4 + 128 + BLOCK_HD * 3
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(N, max(B, 1)), SPLIT_T_2), BLOCK_T),
+                    loaded=BLOCK_T * 512 + BLOCK_T * BLOCK_R,
+                    operations=BLOCK_HD * BLOCK_T * 15
+                    + BLOCK_HD * 8
+                    + BLOCK_T * 512
+                    + BLOCK_HD * 512,
+                    folds=1, folded=BLOCK_HD,
+                    dots=(
+                        (BLOCK_T, BLOCK_HD, 512, DOT_SCORE),
+                        (BLOCK_T, BLOCK_HD, BLOCK_R, DOT_SCORE), (512, BLOCK_HD, BLOCK_T, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile hd": _Tile("grid", H, 8, 256),
+        "tile t": _Tile("loop", None, 16, 64),
+        "tile r": _Tile("whole", max(D - L, 0), 32, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"precision score": "fp8", "stages": 3}, (),
+        _record.get("attend_wide_parts", {}), _pins, ("split t", N)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((1,)), _Layout((1,)), _Layout((1,))
+    )
+    return _Launch(
+        _attend_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, N), _layouts,
+        index="INDEX", wide=True
+    )
+
+
+def _attend_wide_parts_resize(_gpu, _config, L, B, H, D, N):
+    BLOCK_HD = _config["tile hd"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD), (B, N),
+        max(
+            SPLIT_T_2 * B * 128 + B * 128 + 129,
+            SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+            SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _attend_wide_kernel(
+    kv_scale, o, attend_wide_spans, attend_wide_sum, attend_wide_max, attend_wide_sum_2, B,
+    L: tl.constexpr, H: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_C: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, H = tl.cast(B, INDEX), tl.cast(H, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    c = pid % tl.cdiv(L, BLOCK_C) * BLOCK_C + tl.arange(0, BLOCK_C)
+    pid //= tl.cdiv(L, BLOCK_C)
+    hd = pid % H
+    pid //= H
+    b = pid
+    attend_wide_spans_value = tl.load(_at(attend_wide_spans, (b, 1)))
+    if attend_wide_spans_value > 1:
+        max_part = tl.full((), float("-inf"), tl.float32)
+        sum_part = tl.zeros((BLOCK_C,), tl.float32)
+        sum_part_2 = tl.zeros((), tl.float32)
+        attend_wide_spans_value_2 = tl.load(_at(attend_wide_spans, (b, 0)))
+        index = B * (SPLIT_T_2 + 1)
+        c_ok = (c < L) | (L % BLOCK_C == 0)
+        for part_start in range(0, attend_wide_spans_value, BLOCK_PART):
+            part = part_start + tl.arange(0, BLOCK_PART)
+            part_ok = part < attend_wide_spans_value
+            index_2 = tl.cast(attend_wide_spans_value_2, INDEX) + part
+            in_attend_wide_max = (index_2 >= 0) & (index_2 < index)
+            attend_wide_max_tile = tl.load(
+                _at(attend_wide_max, (hd, index_2)), part_ok & in_attend_wide_max, 0.0
+            )
+            masked = tl.where(part_ok, attend_wide_max_tile, float("-inf"))
+            new_max = tl.maximum(max_part, tl.max(masked, 0))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
+            weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
+            max_part = tl.full((), new_max, tl.float32)
+            attend_wide_sum_tile = tl.load(
+                _at(attend_wide_sum, (hd, index_2[:, None], c[None, :])),
+                part_ok[:, None] & c_ok[None, :] & in_attend_wide_max[:, None], 0.0
+            )
+            sum_part = (
+                sum_part * rescale
+                + tl.sum(
+                    tl.where(part_ok[:, None], weight_part[:, None] * attend_wide_sum_tile, 0.0), 0
+                )
+            )
+            attend_wide_sum_2_tile = tl.load(
+                _at(attend_wide_sum_2, (hd, index_2)), part_ok & in_attend_wide_max, 0.0
+            )
+            sum_part_2 = (
+                sum_part_2 * rescale
+                + tl.sum(tl.where(part_ok, weight_part * attend_wide_sum_2_tile, 0.0), 0)
+            )
+        o_tile = (
+            sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2) * tl.load(_at(kv_scale, (0,)))
+        )
+        tl.store(_at(o, (b, hd, c)), o_tile.to(tl.bfloat16), c_ok)
+
+
+def _attend_wide_launch(_gpu, _record, L, B, H, D, N, SPLIT_T_2, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_C = _config["tile c"]
+        return _Shape(
+            {
+                "L": L, "H": H, "SPLIT_T_2": SPLIT_T_2, "BLOCK_C": BLOCK_C,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
+                "_reach": SPLIT_T_2 * B * 2 + B * 2
             },
             programs=B * H * _cdiv(L, BLOCK_C),
             plain=BLOCK_PART * BLOCK_C,
@@ -404,12 +684,12 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
         BLOCK_C = _config["tile c"]
         return _Work(
             B * H * _cdiv(L, BLOCK_C),
-            H * (B * (SPLIT_T + 1)) * 8 + H * (B * (SPLIT_T + 1)) * L * 4 + B * H * L * 2,
+            H * (B * (SPLIT_T_2 + 1)) * 8 + H * (B * (SPLIT_T_2 + 1)) * L * 4 + B * H * L * 2,
             BLOCK_C * 4,
             (
                 _Phase(1, stored=BLOCK_C * 2, operations=BLOCK_C * 6),
                 _Phase(
-                    _cdiv(_cdiv(B * (SPLIT_T + 1), max(B, 1)), BLOCK_PART),
+                    _cdiv(_cdiv(B * (SPLIT_T_2 + 1), max(B, 1)), BLOCK_PART),
                     loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_C * 4,
                     operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_C * 3 + BLOCK_C * 2, folds=3,
                     folded=2 + BLOCK_C
@@ -423,17 +703,20 @@ def _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T, *, _chosen=None):
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_wide", {}), _pins
     )
     _layouts = (
         _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((1,)), _Layout((1,)), _Layout((1,))
     )
-    return _Launch(_attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, index="INDEX")
+    return _Launch(
+        _attend_wide_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, index="INDEX",
+        wide=True
+    )
 
 
-def _attend_resize(_gpu, _config, L, B, H, D, N, SPLIT_T):
+def _attend_wide_resize(_gpu, _config, L, B, H, D, N, SPLIT_T_2):
     BLOCK_C = _config["tile c"]
-    return B * H * _cdiv(L, BLOCK_C), (B,), SPLIT_T * B * 2 + B * 2, ()
+    return B * H * _cdiv(L, BLOCK_C), (B,), SPLIT_T_2 * B * 2 + B * 2, ()
 
 
 def _plan(_device, _gpu, L, H, D, B, N):
@@ -445,6 +728,12 @@ def _plan(_device, _gpu, L, H, D, B, N):
     SPLIT_T = _like["attend_parts"].config["split t"]
     _like["attend"] = _attend_launch(_gpu, _record, L, B, H, D, N, SPLIT_T)
     _like["attend"].fixed = (L, H, D, SPLIT_T)
+    if not _is_recorded(_record, ["attend_parts", "attend"]):  # or it was measured with equal parts
+        _like["attend_wide_parts"] = _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N)
+        _like["attend_wide_parts"].fixed = (L, H, D)
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _like["attend_wide"] = _attend_wide_launch(_gpu, _record, L, B, H, D, N, SPLIT_T_2)
+        _like["attend_wide"].fixed = (L, H, D, SPLIT_T_2)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -477,13 +766,25 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     )
     _record, _like, _index = _once(_plan, _device, _gpu, L, H, D, *_near)
     _launches = {}
-    _launches["attend_parts"] = _Sized(
-        _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize, (L, B, H, D, N)
-    )
     SPLIT_T = _like["attend_parts"].config["split t"]
-    _launches["attend"] = _Sized(
-        _like["attend"], _record, _attend_launch, _attend_resize, (L, B, H, D, N, SPLIT_T)
-    )
+    if _attend_is_wide := "attend_wide_parts" in _like:
+        _launches["attend_wide_parts"] = _Sized(
+            _like["attend_wide_parts"], _record, _attend_wide_parts_launch,
+            _attend_wide_parts_resize, (L, B, H, D, N)
+        )
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _launches["attend_wide"] = _Sized(
+            _like["attend_wide"], _record, _attend_wide_launch, _attend_wide_resize,
+            (L, B, H, D, N, SPLIT_T_2)
+        )
+    else:
+        _launches["attend_parts"] = _Sized(
+            _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize,
+            (L, B, H, D, N)
+        )
+        _launches["attend"] = _Sized(
+            _like["attend"], _record, _attend_launch, _attend_resize, (L, B, H, D, N, SPLIT_T)
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -493,25 +794,51 @@ def _prepare(q, kv, kv_scale, kv_indptr):
     def _run(q, kv, kv_scale, kv_indptr, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = (_lend or _allocate)("o", (B, H, L), torch.bfloat16, _device, False)
-        attend_spans = (_lend or _allocate)("attend_spans", (B, 2), torch.int32, _device, False)
-        attend_sum = (_lend or _allocate)(
-            "attend_sum", (H, B * (SPLIT_T + 1), L), torch.float32, _device, False
-        )
-        attend_max = (_lend or _allocate)(
-            "attend_max", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
-        attend_sum_2 = (_lend or _allocate)(
-            "attend_sum_2", (H, B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
         if _checkers and _can_wait(_device):
             attend_strays = _blank_report(2, _device)
             _checkers["check_attend"]((kv_indptr, attend_strays), ())
             _raise_strays(attend_strays, ((20, "kv", 0, N), (20, "kv", 0, N)))
-        _launches["attend_parts"](
-            (q, kv, kv_scale, kv_indptr, o, attend_spans, attend_sum, attend_max, attend_sum_2),
-            (scale,)
-        )
-        _launches["attend"]((kv_scale, o, attend_spans, attend_sum, attend_max, attend_sum_2), ())
+        if _attend_is_wide:
+            attend_wide_spans = (_lend or _allocate)(
+                "attend_wide_spans", (B, 2), torch.int32, _device, False
+            )
+            attend_wide_sum = (_lend or _allocate)(
+                "attend_wide_sum", (H, B * (SPLIT_T_2 + 1), L), torch.float32, _device, False
+            )
+            attend_wide_max = (_lend or _allocate)(
+                "attend_wide_max", (H, B * (SPLIT_T_2 + 1)), torch.float32, _device, False
+            )
+            attend_wide_sum_2 = (_lend or _allocate)(
+                "attend_wide_sum_2", (H, B * (SPLIT_T_2 + 1)), torch.float32, _device, False
+            )
+            _launches["attend_wide_parts"](
+                (
+                    q, kv, kv_scale, kv_indptr, o, attend_wide_spans, attend_wide_sum,
+                    attend_wide_max, attend_wide_sum_2
+                ),
+                (scale,)
+            )
+            _launches["attend_wide"](
+                (
+                    kv_scale, o, attend_wide_spans, attend_wide_sum, attend_wide_max,
+                    attend_wide_sum_2
+                ),
+                ()
+            )
+        else:
+            attend_sum = (_lend or _allocate)(
+                "attend_sum", (B, H, SPLIT_T, L), torch.float32, _device, False
+            )
+            attend_max = (_lend or _allocate)(
+                "attend_max", (B, H, SPLIT_T), torch.float32, _device, False
+            )
+            attend_sum_2 = (_lend or _allocate)(
+                "attend_sum_2", (B, H, SPLIT_T), torch.float32, _device, False
+            )
+            _launches["attend_parts"](
+                (q, kv, kv_scale, kv_indptr, o, attend_sum, attend_max, attend_sum_2), (scale,)
+            )
+            _launches["attend"]((kv_scale, o, attend_sum, attend_max, attend_sum_2), ())
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -988,6 +1315,11 @@ def _learn(launched, programs, sizes, tensors, scalars):
     return _Variant(launched.binary, again, listed, launched.relative), found
 
 
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
 class _Layout(typing.NamedTuple):
     """How a kernel takes a tensor."""
 
@@ -1397,8 +1729,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

@@ -1561,15 +1561,14 @@ def _plan(_device, _gpu, TOP, D, E, F, S, M):
     _like = {}
     _like["route"] = _route_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["route"].fixed = (TOP, D, E, F, S)
-    _recorded = _is_recorded(_record, "route_wide_parts")
-    if _recorded or _is_starved(_record, "route", _like["route"]):
+    _recorded = _is_recorded(_record, ["route_wide_parts", "route_wide"])
+    if _recorded or not _is_recorded(_record, ["route"]) and _is_starved(_like["route"]):
         _like["route_wide_parts"] = _route_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
         _like["route_wide_parts"].fixed = (TOP, D, E, F, S)
         SPLIT_D = _like["route_wide_parts"].config["split d"]
         _like["route_wide"] = _route_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D)
         _like["route_wide"].fixed = (TOP, D, E, F, S, SPLIT_D)
-        _wide = [_like["route_wide_parts"], _like["route_wide"]]
-        if not (_recorded or _is_quicker(_wide, _like["route"])):
+        if not (_recorded or _is_quicker(_like, ["route_wide_parts", "route_wide"], "route")):
             del _like["route_wide_parts"]
     _like["sort_expert"] = _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["sort_expert"].fixed = (TOP, D, E, F, S)
@@ -1579,8 +1578,8 @@ def _plan(_device, _gpu, TOP, D, E, F, S, M):
     _like["expert_down"].fixed = (TOP, D, E, F, S)
     _like["shared_up"] = _shared_up_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["shared_up"].fixed = (TOP, D, E, F, S)
-    _recorded = _is_recorded(_record, "shared_up_wide_parts")
-    if _recorded or _is_starved(_record, "shared_up", _like["shared_up"]):
+    _recorded = _is_recorded(_record, ["shared_up_wide_parts", "shared_up_wide"])
+    if _recorded or not _is_recorded(_record, ["shared_up"]) and _is_starved(_like["shared_up"]):
         _like["shared_up_wide_parts"] = _shared_up_wide_parts_launch(
             _gpu, _record, TOP, M, D, E, F, S
         )
@@ -1590,20 +1589,20 @@ def _plan(_device, _gpu, TOP, D, E, F, S, M):
             _gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2
         )
         _like["shared_up_wide"].fixed = (TOP, D, E, F, S, SPLIT_D_2)
-        _wide = [_like["shared_up_wide_parts"], _like["shared_up_wide"]]
-        if not (_recorded or _is_quicker(_wide, _like["shared_up"])):
+        if not (
+            _recorded or _is_quicker(_like, ["shared_up_wide_parts", "shared_up_wide"], "shared_up")
+        ):
             del _like["shared_up_wide_parts"]
     _like["combine"] = _combine_launch(_gpu, _record, TOP, M, D, E, F, S)
     _like["combine"].fixed = (TOP, D, E, F, S)
-    _recorded = _is_recorded(_record, "combine_wide_parts")
-    if _recorded or _is_starved(_record, "combine", _like["combine"]):
+    _recorded = _is_recorded(_record, ["combine_wide_parts", "combine_wide"])
+    if _recorded or not _is_recorded(_record, ["combine"]) and _is_starved(_like["combine"]):
         _like["combine_wide_parts"] = _combine_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
         _like["combine_wide_parts"].fixed = (TOP, D, E, F, S)
         SPLIT_F = _like["combine_wide_parts"].config["split f"]
         _like["combine_wide"] = _combine_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_F)
         _like["combine_wide"].fixed = (TOP, D, E, F, S, SPLIT_F)
-        _wide = [_like["combine_wide_parts"], _like["combine_wide"]]
-        if not (_recorded or _is_quicker(_wide, _like["combine"])):
+        if not (_recorded or _is_quicker(_like, ["combine_wide_parts", "combine_wide"], "combine")):
             del _like["combine_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
@@ -2175,18 +2174,18 @@ def _estimate(launch):
     return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
 
 
-def _is_recorded(record, name):
-    return name in record and not isinstance(record[name], _Nearby)
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
 
 
-def _is_starved(record, name, launch):
-    """Whether a kernel was not tuned as it is, and more programs might pay for a second launch."""
-    few = launch.shape(launch.config).programs < 2 * launch.gpu.sms
-    return few and _estimate(launch) > 6 and not _is_recorded(record, name)
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
 
 
-def _is_quicker(wide, plain):
-    return sum(map(_estimate, wide)) < 0.9 * _estimate(plain)
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2632,8 +2631,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

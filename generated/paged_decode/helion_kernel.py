@@ -20,239 +20,161 @@ import triton
 
 
 def _attend_parts_kernel(
-    q, q_strides, k_cache, k_cache_strides, v_cache, v_cache_strides, pages, pages_strides, lengths,
-    o, o_strides, attend_spans, attend_spans_strides, attend_sum, attend_max, attend_sum_2, scale,
-    B, P, W, H: hl.constexpr, D: hl.constexpr, S: hl.constexpr, KH: hl.constexpr,
-    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_G: hl.constexpr, BLOCK_T: hl.constexpr,
-    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    q, q_strides, k_cache, k_cache_strides, v_cache, v_cache_strides, pages, lengths, o, o_strides,
+    attend_sum, attend_max, attend_sum_2, scale, B, P, W, H: hl.constexpr, D: hl.constexpr,
+    S: hl.constexpr, KH: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_G: hl.constexpr, BLOCK_T: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            q.stride(0), k_cache.stride(0), v_cache.stride(0), pages.stride(0), lengths.stride(0),
-            o.stride(0), attend_spans.stride(0), attend_sum.stride(2), attend_sum.stride(3),
-            attend_max.stride(2), attend_sum_2.stride(2)
+            q.stride(0), k_cache.stride(0), v_cache.stride(0), pages.stride(1), lengths.stride(0),
+            o.stride(0), attend_sum.stride(0), attend_sum.stride(1), attend_sum.stride(2),
+            attend_sum.stride(3), attend_sum.stride(4), attend_max.stride(0), attend_max.stride(1),
+            attend_max.stride(2), attend_max.stride(3), attend_sum_2.stride(0),
+            attend_sum_2.stride(1), attend_sum_2.stride(2), attend_sum_2.stride(3)
         ))
-    for part_tile, kh_tile, g in hl.tile(
-        [B * (SPLIT_T + 1), KH, H // KH], block_size=[1, 1, BLOCK_G]
+    for b_tile, kh_tile, g, part_tile in hl.tile(
+        [B, KH, H // KH, SPLIT_T], block_size=[1, 1, BLOCK_G, 1]
     ):
-        part = part_tile.begin
+        b = b_tile.begin
         kh = kh_tile.begin
-        index = (SPLIT_T + 1) * 128
-        index_2 = part // index * 128
-        member = hl.arange(128)
-        members = index_2 + member
-        mask = members < B
-        lengths_tile = hl.load(lengths, [members], extra_mask=mask)
-        index_3 = (
-            torch.maximum(
-                torch.minimum(
-                    torch.maximum(lengths_tile, hl.zeros([], torch.int32)) - 1,
-                    hl.full([], 2146435072, torch.int32)
-                ),
-                hl.zeros([], torch.int32)
-            )
-            // BLOCK_T
+        part = part_tile.begin
+        lengths_value = lengths[b]
+        hd = kh * (H // KH) + hl.tile_index(g)
+        d = hl.arange(BLOCK_D)
+        g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
+        d_ok = (d < D) | (D == BLOCK_D)
+        in_q = hd < H
+        q_tile = hl.load(
+            q, [_offset(q_strides, (b, hd[:, None], d[None, :]))],
+            extra_mask=g_ok[:, None] & d_ok[None, :] & in_q[:, None]
         )
-        index_4 = torch.minimum(index_3 + 1, hl.full([], 2097152, torch.int32))
-        index_5 = min(B - index_2, 128)
-        steps = torch.maximum(
+        max_t = hl.full([g], float("-inf"), torch.float32)
+        attend_sum_tile = hl.zeros([BLOCK_D, g], torch.float32)
+        sum_t_terms = hl.zeros([BLOCK_T, g], torch.float32)
+        index = torch.maximum(lengths_value, hl.zeros([], torch.int32))
+        share = (
             (
-                torch.sum(torch.where(mask, index_4, 0), 0).to(INDEX)
-                + hl.full([], max(index_5 * SPLIT_T, 1), INDEX)
-                - 1
-            )
-            // hl.full([], max(index_5 * SPLIT_T, 1), INDEX),
-            hl.full([], 1, torch.int32)
+                (index.to(torch.int64) + (SPLIT_T * BLOCK_T) - 1) // (SPLIT_T * BLOCK_T)
+            ).to(INDEX).to(torch.int64)
+            * BLOCK_T
         )
-        slots = torch.where(
-            mask,
-            torch.minimum(
-                torch.maximum(
-                    (index_4.to(INDEX) + steps - 1) // steps, hl.full([], 1, torch.int32)
-                ),
-                hl.full([], index, INDEX)
-            ),
-            0
+        index_2 = hl.full([], part, INDEX) * share
+        t_end = torch.minimum(index_2 + share, lengths_value).to(INDEX)
+        for t_start in hl.grid(torch.minimum(index_2, index).to(INDEX), t_end, BLOCK_T):
+            t = t_start + hl.arange(BLOCK_T)
+            index_3 = t * min(S, 1) // max(S, 1)
+            t_ok = t < t_end
+            page = hl.load(pages, [b, index_3], extra_mask=t_ok & (index_3 < W))
+            index_4 = t % max(S, 1)
+            in_k_cache = (page >= 0) & (page.to(INDEX) < P)
+            in_k_cache_2 = index_4 < S
+            k_cache_tile = hl.load(
+                k_cache,
+                [
+                    _offset(
+                        k_cache_strides, (page.to(INDEX)[:, None], index_4[:, None], kh, d[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & d_ok[None, :]
+                & in_k_cache[:, None]
+                & in_k_cache_2[:, None]
+            )
+            v_cache_tile = hl.load(
+                v_cache,
+                [
+                    _offset(
+                        v_cache_strides, (page.to(INDEX)[:, None], index_4[:, None], kh, d[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & d_ok[None, :]
+                & in_k_cache[:, None]
+                & in_k_cache_2[:, None]
+            )
+            masked = torch.where(
+                t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
+                float("-inf")
+            )
+            new_max = torch.maximum(max_t, torch.amax(masked, 0))
+            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
+            weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
+            max_t = new_max
+            attend_sum_tile = _dot(
+                v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
+            )
+            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+        sum_t = torch.sum(sum_t_terms, 0)
+        hl.store(
+            attend_sum, [b, kh, g, part, d], attend_sum_tile.T,
+            extra_mask=d_ok[None, :] & hl.full([], SPLIT_T > 1, torch.bool)
         )
-        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        index_6 = part % index
-        passed = ends <= index_6
-        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
-        if members_passed < hl.full([], index_5, INDEX):
-            b = torch.maximum(
-                torch.minimum(
-                    hl.full([], index_2, INDEX) + members_passed, hl.full([], B - 1, INDEX)
-                ),
-                hl.zeros([], torch.int32)
-            )
-            in_attend_spans = b < hl.full([], B, INDEX)
-            lengths_value = hl.load(lengths, [b], extra_mask=in_attend_spans)
-            hd = kh * (H // KH) + hl.tile_index(g)
-            d = hl.arange(BLOCK_D)
-            g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
-            d_ok = (d < D) | (D == BLOCK_D)
-            in_q = hd < H
-            q_tile = hl.load(
-                q, [_offset(q_strides, (b, hd[:, None], d[None, :]))],
-                extra_mask=g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None]
-            )
-            place = torch.maximum(
-                hl.full([], index_6, INDEX)
-                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
-                hl.zeros([], torch.int32)
-            )
-            hl.store(
-                attend_spans, [hl.zeros([g], INDEX) + _offset(attend_spans_strides, (b, 0))],
-                hl.full([], part, INDEX) - place, extra_mask=g_ok & in_attend_spans
-            )
-            index_7 = torch.maximum(lengths_value, hl.zeros([], torch.int32))
-            last_tile = (
-                torch.maximum(
-                    torch.minimum(index_7 - 1, hl.full([], 2146435072, torch.int32)),
-                    hl.zeros([], torch.int32)
-                )
-                // BLOCK_T
-            )
-            parts = torch.minimum(
-                torch.maximum(
-                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
-                    // steps,
-                    hl.full([], 1, torch.int32)
-                ),
-                hl.full([], index, INDEX)
-            )
-            hl.store(
-                attend_spans, [hl.zeros([g], INDEX) + _offset(attend_spans_strides, (b, 1))], parts,
-                extra_mask=g_ok & in_attend_spans
-            )
-            max_t = hl.full([g], float("-inf"), torch.float32)
-            attend_sum_tile = hl.zeros([BLOCK_D, g], torch.float32)
-            sum_t_terms = hl.zeros([BLOCK_T, g], torch.float32)
-            share = (last_tile // parts + 1).to(torch.int64) * BLOCK_T
-            index_8 = place * share
-            t_end = torch.minimum(index_8 + share, lengths_value).to(INDEX)
-            for t_start in hl.grid(torch.minimum(index_8, index_7).to(INDEX), t_end, BLOCK_T):
-                t = t_start + hl.arange(BLOCK_T)
-                index_9 = (t * min(S, 1) + 0) // max(S, 1)
-                t_ok = t < t_end
-                page = hl.load(
-                    pages, [_offset(pages_strides, (b, index_9))],
-                    extra_mask=t_ok & in_attend_spans & ((index_9 >= 0) & (index_9 < W))
-                )
-                index_10 = (t + 0) % max(S, 1)
-                in_k_cache = (page >= 0) & (page.to(INDEX) < P)
-                in_k_cache_2 = (index_10 >= 0) & (index_10 < S)
-                k_cache_tile = hl.load(
-                    k_cache,
-                    [
-                        _offset(
-                            k_cache_strides,
-                            (page.to(INDEX)[:, None], index_10[:, None], kh, d[None, :])
-                        )
-                    ],
-                    extra_mask=t_ok[:, None]
-                    & d_ok[None, :]
-                    & in_k_cache[:, None]
-                    & in_k_cache_2[:, None]
-                )
-                v_cache_tile = hl.load(
-                    v_cache,
-                    [
-                        _offset(
-                            v_cache_strides,
-                            (page.to(INDEX)[:, None], index_10[:, None], kh, d[None, :])
-                        )
-                    ],
-                    extra_mask=t_ok[:, None]
-                    & d_ok[None, :]
-                    & in_k_cache[:, None]
-                    & in_k_cache_2[:, None]
-                )
-                masked = torch.where(
-                    t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
-                    float("-inf")
-                )
-                new_max = torch.maximum(max_t, torch.amax(masked, 0))
-                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-                rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
-                weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
-                max_t = new_max
-                attend_sum_tile = _dot(
-                    v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
-                )
-                sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-            sum_t = torch.sum(sum_t_terms, 0)
-            mask_2 = parts > 1
-            hl.store(
-                attend_sum, [kh, g, part, d], attend_sum_tile.T, extra_mask=d_ok[None, :] & mask_2
-            )
-            hl.store(attend_max, [kh, g, part], max_t, extra_mask=mask_2)
-            hl.store(attend_sum_2, [kh, g, part], sum_t, extra_mask=mask_2)
-            o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
-            hl.store(
-                o, [_offset(o_strides, (b, hd[:, None], d[None, :]))], o_tile.to(X).T,
-                extra_mask=g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None]
-                & (parts == 1)
-            )
+        hl.store(
+            attend_max, [b, kh, g, part], max_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        hl.store(
+            attend_sum_2, [b, kh, g, part], sum_t, extra_mask=hl.full([], SPLIT_T > 1, torch.bool)
+        )
+        o_tile = attend_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+        hl.store(
+            o, [_offset(o_strides, (b, hd[:, None], d[None, :]))], o_tile.to(X).T,
+            extra_mask=g_ok[:, None]
+            & d_ok[None, :]
+            & in_q[:, None]
+            & hl.full([], SPLIT_T == 1, torch.bool)
+        )
 
 
 # Merges the parts.
 def _attend_kernel(
-    o, attend_spans, attend_sum, attend_max, attend_sum_2, B, H: hl.constexpr, D: hl.constexpr,
-    KH: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_PART: hl.constexpr,
-    X: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    o, attend_sum, attend_max, attend_sum_2, B, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr,
+    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_PART: hl.constexpr, X: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            o.stride(0), o.stride(1), o.stride(2), attend_spans.stride(0), attend_spans.stride(1),
-            attend_sum.stride(2), attend_sum.stride(3), attend_max.stride(2), attend_sum_2.stride(2)
+            o.stride(0), o.stride(1), o.stride(2), attend_sum.stride(0), attend_sum.stride(1),
+            attend_sum.stride(2), attend_sum.stride(3), attend_sum.stride(4), attend_max.stride(0),
+            attend_max.stride(1), attend_max.stride(2), attend_max.stride(3),
+            attend_sum_2.stride(0), attend_sum_2.stride(1), attend_sum_2.stride(2),
+            attend_sum_2.stride(3)
         ))
     for b_tile, kh_tile, g_tile, d in hl.tile([B, KH, H // KH, D], block_size=[1, 1, 1, BLOCK_D]):
         b = b_tile.begin
         kh = kh_tile.begin
         g = g_tile.begin
-        attend_spans_value = attend_spans[b, 1]
-        if attend_spans_value > 1:
-            max_part = hl.full([], float("-inf"), torch.float32)
-            sum_part = hl.zeros([d], torch.float32)
-            sum_part_2 = hl.zeros([], torch.float32)
-            attend_spans_value_2 = attend_spans[b, 0]
-            index = hl.full([], B, INDEX) * (SPLIT_T + 1)
-            for part in hl.tile(attend_spans_value, block_size=BLOCK_PART):
-                part_ok = hl.tile_index(part) < attend_spans_value
-                index_2 = attend_spans_value_2.to(INDEX) + hl.tile_index(part)
-                in_attend_max = (index_2 >= 0) & (index_2 < index)
-                attend_max_tile = hl.load(
-                    attend_max, [kh, g, index_2], extra_mask=part_ok & in_attend_max
+        max_part = hl.full([], float("-inf"), torch.float32)
+        sum_part = hl.zeros([d], torch.float32)
+        sum_part_2 = hl.zeros([], torch.float32)
+        mask = SPLIT_T % BLOCK_PART == 0
+        for part in hl.tile(SPLIT_T, block_size=BLOCK_PART):
+            part_ok = (hl.tile_index(part) < SPLIT_T) | mask
+            attend_max_tile = attend_max[b, kh, g, part]
+            masked = torch.where(part_ok, attend_max_tile, float("-inf"))
+            new_max = torch.maximum(max_part, torch.amax(masked, 0))
+            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
+            weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
+            new_max_part = new_max
+            max_part = new_max_part
+            attend_sum_tile = attend_sum[b, kh, g, part, d]
+            sum_part = (
+                sum_part * rescale
+                + torch.sum(
+                    torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0
                 )
-                masked = torch.where(part_ok, attend_max_tile, float("-inf"))
-                new_max = torch.maximum(max_part, torch.amax(masked, 0))
-                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
-                rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
-                weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
-                new_max_part = new_max
-                max_part = new_max_part
-                attend_sum_tile = hl.load(
-                    attend_sum, [kh, g, index_2, d],
-                    extra_mask=part_ok[:, None] & in_attend_max[:, None]
-                )
-                sum_part = (
-                    sum_part * rescale
-                    + torch.sum(
-                        torch.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0),
-                        0
-                    )
-                )
-                attend_sum_2_tile = hl.load(
-                    attend_sum_2, [kh, g, index_2], extra_mask=part_ok & in_attend_max
-                )
-                sum_part_2 = (
-                    sum_part_2 * rescale
-                    + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
-                )
-            o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2)
-            hd = kh * (H // KH) + g
-            hl.store(o, [b, hd, d], o_tile.to(X), extra_mask=hl.full([], hd, INDEX) < H)
+            )
+            attend_sum_2_tile = attend_sum_2[b, kh, g, part]
+            sum_part_2 = (
+                sum_part_2 * rescale
+                + torch.sum(torch.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
+            )
+        o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2)
+        hd = kh * (H // KH) + g
+        hl.store(o, [b, hd, d], o_tile.to(X), extra_mask=hl.full([], hd, INDEX) < H)
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -274,18 +196,12 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
         return _Shape(
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
-                "_reach": max(
-                    SPLIT_T * B * 128 + B * 128 + 128,
-                    SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-                    SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
-                )
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT, "_reach": H * KH + H
             },
             modes=(DOT,),
-            programs=B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
+            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
             held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
             dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
-            plain=128,
             staged=BLOCK_T * BLOCK_D * 2 * X.itemsize,
         )
 
@@ -296,20 +212,16 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
         SPLIT_T = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
         return _Work(
-            B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T // (SPLIT_T + 1),
-            B * 4 + B * H * D * 2 * X.itemsize + B * 2 * 4 + B * W * 4
-            + P * S * KH * D * 2 * X.itemsize + KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * D * 4
-            + KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * 8,
+            B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
+            B * H * D * 2 * X.itemsize + B * W * 4 + P * S * KH * D * 2 * X.itemsize
+            + B * KH * _divide(H, KH) * SPLIT_T * D * 4 + B * KH * _divide(H, KH) * SPLIT_T * 8,
             min(BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=512 + BLOCK_G * BLOCK_D * X.itemsize,
-                    stored=BLOCK_G * 8
-                    + BLOCK_G * BLOCK_D * 4
-                    + BLOCK_G * 8
-                    + BLOCK_G * BLOCK_D * X.itemsize,
-                    operations=512 + BLOCK_G * BLOCK_T + BLOCK_G + BLOCK_G * BLOCK_D * 5, folds=5,
-                    folded=3 + 128 + BLOCK_G
+                    1, loaded=BLOCK_G * BLOCK_D * X.itemsize,
+                    stored=BLOCK_G * BLOCK_D * 4 + BLOCK_G * 8 + BLOCK_G * BLOCK_D * X.itemsize,
+                    operations=BLOCK_G * BLOCK_T + BLOCK_G + BLOCK_G * BLOCK_D * 5, folds=1,
+                    folded=BLOCK_G
                 ),
                 _Phase(
                     _cdiv(_cdiv(W * S, SPLIT_T), BLOCK_T),
@@ -333,11 +245,11 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
     )
     _layouts = (
         _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((2,)), _Layout((2,)), _Layout((2,))
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,)),
+        _Layout((0,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts, rank=3,
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts, rank=4,
         steady="STEADY", index="INDEX"
     )
 
@@ -345,15 +257,7 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
 def _attend_parts_resize(_gpu, _config, B, H, D, P, S, KH, W, X):
     BLOCK_G = _config["tile g"]
     SPLIT_T = _config["split t"]
-    return (
-        B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G), (B, P, W),
-        max(
-            SPLIT_T * B * 128 + B * 128 + 128,
-            SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-            SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
-        ),
-        ()
-    )
+    return B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T, (B, P, W), H * KH + H, ()
 
 
 def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=None):
@@ -363,7 +267,419 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_PART": BLOCK_PART, "X": X, "_reach": max(SPLIT_T * B * 2 + B * 2, H * KH + H)
+                "BLOCK_PART": BLOCK_PART, "X": X, "_reach": H * KH + H
+            },
+            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
+            plain=BLOCK_PART * BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
+            B * KH * _divide(H, KH) * SPLIT_T * 8
+            + B * KH * _divide(H, KH) * SPLIT_T * D * 4
+            + B * H * D * X.itemsize,
+            BLOCK_D * 4,
+            (
+                _Phase(1, stored=BLOCK_D * X.itemsize, operations=BLOCK_D * 5),
+                _Phase(
+                    _cdiv(SPLIT_T, BLOCK_PART), loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_D * 4,
+                    operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_D * 3 + BLOCK_D * 2, folds=3,
+                    folded=2 + BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=4, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _attend_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0, (B,), H * KH + H, ()
+
+
+# `attend` with more parts for a long range than for a short one.
+def _attend_wide_parts_kernel(
+    q, q_strides, k_cache, k_cache_strides, v_cache, v_cache_strides, pages, pages_strides, lengths,
+    o, o_strides, attend_wide_spans, attend_wide_spans_strides, attend_wide_sum, attend_wide_max,
+    attend_wide_sum_2, scale, B, P, W, H: hl.constexpr, D: hl.constexpr, S: hl.constexpr,
+    KH: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_G: hl.constexpr,
+    BLOCK_T: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), k_cache.stride(0), v_cache.stride(0), pages.stride(0), lengths.stride(0),
+            o.stride(0), attend_wide_spans.stride(0), attend_wide_sum.stride(2),
+            attend_wide_sum.stride(3), attend_wide_max.stride(2), attend_wide_sum_2.stride(2)
+        ))
+    for part_tile, kh_tile, g in hl.tile(
+        [B * (SPLIT_T_2 + 1), KH, H // KH], block_size=[1, 1, BLOCK_G]
+    ):
+        part = part_tile.begin
+        kh = kh_tile.begin
+        index = (SPLIT_T_2 + 1) * 128
+        index_2 = part // index * 128
+        member = hl.arange(128)
+        members = index_2 + member
+        mask = members < B
+        lengths_tile = hl.load(lengths, [members], extra_mask=mask)
+        index_3 = (
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(lengths_tile, hl.zeros([], torch.int32)) - 1,
+                    hl.full([], 2146435072, torch.int32)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            // BLOCK_T
+        )
+        index_4 = torch.minimum(index_3 + 1, hl.full([], 2097152, torch.int32))
+        sum_member = torch.sum(torch.where(mask, index_4, 0), 0).to(INDEX)
+        index_5 = min(B - index_2, 128)
+        index_6 = max(index_5 * SPLIT_T_2, 1)
+        ideal_steps = torch.maximum(
+            (sum_member + hl.full([], index_6, INDEX) - 1) // hl.full([], index_6, INDEX),
+            hl.full([], 1, torch.int32)
+        )
+        index_7 = (
+            hl.full([], index_6, INDEX)
+            + (
+                hl.full([], index_6, INDEX)
+                - torch.sum(
+                    torch.where(mask, (index_4.to(INDEX) + ideal_steps - 1) // ideal_steps, 0), 0
+                ).to(INDEX)
+            )
+        )
+        steps = torch.maximum(
+            (
+                sum_member
+                + torch.maximum(
+                    torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                    hl.full([], 1, torch.int32)
+                )
+                - 1
+            )
+            // torch.maximum(
+                torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                hl.full([], 1, torch.int32)
+            ),
+            ideal_steps
+        )
+        slots = torch.where(
+            mask,
+            torch.minimum(
+                torch.maximum(
+                    (index_4.to(INDEX) + steps - 1) // steps, hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            ),
+            0
+        )
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        index_8 = part % index
+        passed = ends <= index_8
+        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+        if members_passed < hl.full([], index_5, INDEX):
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index_2, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            in_attend_wide_spans = b < hl.full([], B, INDEX)
+            lengths_value = hl.load(lengths, [b], extra_mask=in_attend_wide_spans)
+            hd = kh * (H // KH) + hl.tile_index(g)
+            d = hl.arange(BLOCK_D)
+            g_ok = (hl.tile_index(g) < H // KH) | (H // KH % BLOCK_G == 0)
+            d_ok = (d < D) | (D == BLOCK_D)
+            in_q = hd < H
+            q_tile = hl.load(
+                q, [_offset(q_strides, (b, hd[:, None], d[None, :]))],
+                extra_mask=g_ok[:, None] & d_ok[None, :] & in_attend_wide_spans & in_q[:, None]
+            )
+            place = torch.maximum(
+                hl.full([], index_8, INDEX)
+                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            hl.store(
+                attend_wide_spans,
+                [hl.zeros([g], INDEX) + _offset(attend_wide_spans_strides, (b, 0))],
+                hl.full([], part, INDEX) - place, extra_mask=g_ok & in_attend_wide_spans
+            )
+            index_9 = torch.maximum(lengths_value, hl.zeros([], torch.int32))
+            last_tile = (
+                torch.maximum(
+                    torch.minimum(index_9 - 1, hl.full([], 2146435072, torch.int32)),
+                    hl.zeros([], torch.int32)
+                )
+                // BLOCK_T
+            )
+            parts = torch.minimum(
+                torch.maximum(
+                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
+                    // steps,
+                    hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            )
+            hl.store(
+                attend_wide_spans,
+                [hl.zeros([g], INDEX) + _offset(attend_wide_spans_strides, (b, 1))], parts,
+                extra_mask=g_ok & in_attend_wide_spans
+            )
+            max_t = hl.full([g], float("-inf"), torch.float32)
+            attend_wide_sum_tile = hl.zeros([BLOCK_D, g], torch.float32)
+            sum_t_terms = hl.zeros([BLOCK_T, g], torch.float32)
+            share = (last_tile // parts + 1).to(torch.int64) * BLOCK_T
+            index_10 = place * share
+            t_end = torch.minimum(index_10 + share, lengths_value).to(INDEX)
+            for t_start in hl.grid(torch.minimum(index_10, index_9).to(INDEX), t_end, BLOCK_T):
+                t = t_start + hl.arange(BLOCK_T)
+                index_11 = (t * min(S, 1) + 0) // max(S, 1)
+                t_ok = t < t_end
+                page = hl.load(
+                    pages, [_offset(pages_strides, (b, index_11))],
+                    extra_mask=t_ok & in_attend_wide_spans & ((index_11 >= 0) & (index_11 < W))
+                )
+                index_12 = (t + 0) % max(S, 1)
+                in_k_cache = (page >= 0) & (page.to(INDEX) < P)
+                in_k_cache_2 = (index_12 >= 0) & (index_12 < S)
+                k_cache_tile = hl.load(
+                    k_cache,
+                    [
+                        _offset(
+                            k_cache_strides,
+                            (page.to(INDEX)[:, None], index_12[:, None], kh, d[None, :])
+                        )
+                    ],
+                    extra_mask=t_ok[:, None]
+                    & d_ok[None, :]
+                    & in_k_cache[:, None]
+                    & in_k_cache_2[:, None]
+                )
+                v_cache_tile = hl.load(
+                    v_cache,
+                    [
+                        _offset(
+                            v_cache_strides,
+                            (page.to(INDEX)[:, None], index_12[:, None], kh, d[None, :])
+                        )
+                    ],
+                    extra_mask=t_ok[:, None]
+                    & d_ok[None, :]
+                    & in_k_cache[:, None]
+                    & in_k_cache_2[:, None]
+                )
+                masked = torch.where(
+                    t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
+                    float("-inf")
+                )
+                new_max = torch.maximum(max_t, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_t - shift) * 1.4426950408889634)
+                weight_t = torch.exp2((masked - shift[None, :]) * 1.4426950408889634)
+                max_t = new_max
+                attend_wide_sum_tile = _dot(
+                    v_cache_tile, weight_t, attend_wide_sum_tile * rescale[None, :], DOT,
+                    transpose="a"
+                )
+                sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+            sum_t = torch.sum(sum_t_terms, 0)
+            mask_2 = parts > 1
+            hl.store(
+                attend_wide_sum, [kh, g, part, d], attend_wide_sum_tile.T,
+                extra_mask=d_ok[None, :] & mask_2
+            )
+            hl.store(attend_wide_max, [kh, g, part], max_t, extra_mask=mask_2)
+            hl.store(attend_wide_sum_2, [kh, g, part], sum_t, extra_mask=mask_2)
+            o_tile = attend_wide_sum_tile / torch.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+            hl.store(
+                o, [_offset(o_strides, (b, hd[:, None], d[None, :]))], o_tile.to(X).T,
+                extra_mask=g_ok[:, None] & d_ok[None, :] & in_attend_wide_spans & in_q[:, None]
+                & (parts == 1)
+            )
+
+
+def _attend_wide_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_G = _config["tile g"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Shape(
+            {
+                "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
+                "_reach": max(
+                    SPLIT_T_2 * B * 128 + B * 128 + 128,
+                    SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+                    SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128, H * KH + H
+                )
+            },
+            modes=(DOT,),
+            programs=B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
+            held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
+            dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
+            plain=128,
+            staged=BLOCK_T * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_G = _config["tile g"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Work(
+            B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T_2
+            // (SPLIT_T_2 + 1),
+            B * 4 + B * H * D * 2 * X.itemsize + B * 2 * 4 + B * W * 4
+            + P * S * KH * D * 2 * X.itemsize + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * D * 4
+            + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * 8,
+            min(BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=512 + BLOCK_G * BLOCK_D * X.itemsize,
+                    stored=BLOCK_G * 8
+                    + BLOCK_G * BLOCK_D * 4
+                    + BLOCK_G * 8
+                    + BLOCK_G * BLOCK_D * X.itemsize,
+                    operations=640 + BLOCK_G * BLOCK_T + BLOCK_G + BLOCK_G * BLOCK_D * 5, folds=6,
+                    folded=4 + 128 + BLOCK_G
+                ),
+                _Phase(
+                    _cdiv(_cdiv(W * S, SPLIT_T_2), BLOCK_T),
+                    loaded=BLOCK_T * 4 + BLOCK_T * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_G * BLOCK_T * 11 + BLOCK_G * 8 + BLOCK_G * BLOCK_D, folds=1,
+                    folded=BLOCK_G,
+                    dots=((BLOCK_T, BLOCK_G, BLOCK_D, DOT), (BLOCK_D, BLOCK_G, BLOCK_T, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile g": _Tile("grid", _divide(H, KH), 8, 256),
+        "tile t": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64),
+    }
+    _pins = {"tile g": 16}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_wide_parts", {}), _pins,
+        ("split t", None)
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((2,)), _Layout((2,)), _Layout((2,))
+    )
+    return _Launch(
+        _attend_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts, rank=3,
+        steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _attend_wide_parts_resize(_gpu, _config, B, H, D, P, S, KH, W, X):
+    BLOCK_G = _config["tile g"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G), (B, P, W),
+        max(
+            SPLIT_T_2 * B * 128 + B * 128 + 128,
+            SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+            SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128, H * KH + H
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _attend_wide_kernel(
+    o, attend_wide_spans, attend_wide_sum, attend_wide_max, attend_wide_sum_2, B, H: hl.constexpr,
+    D: hl.constexpr, KH: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_PART: hl.constexpr, X: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            o.stride(0), o.stride(1), o.stride(2), attend_wide_spans.stride(0),
+            attend_wide_spans.stride(1), attend_wide_sum.stride(2), attend_wide_sum.stride(3),
+            attend_wide_max.stride(2), attend_wide_sum_2.stride(2)
+        ))
+    for b_tile, kh_tile, g_tile, d in hl.tile([B, KH, H // KH, D], block_size=[1, 1, 1, BLOCK_D]):
+        b = b_tile.begin
+        kh = kh_tile.begin
+        g = g_tile.begin
+        attend_wide_spans_value = attend_wide_spans[b, 1]
+        if attend_wide_spans_value > 1:
+            max_part = hl.full([], float("-inf"), torch.float32)
+            sum_part = hl.zeros([d], torch.float32)
+            sum_part_2 = hl.zeros([], torch.float32)
+            attend_wide_spans_value_2 = attend_wide_spans[b, 0]
+            index = hl.full([], B, INDEX) * (SPLIT_T_2 + 1)
+            for part in hl.tile(attend_wide_spans_value, block_size=BLOCK_PART):
+                part_ok = hl.tile_index(part) < attend_wide_spans_value
+                index_2 = attend_wide_spans_value_2.to(INDEX) + hl.tile_index(part)
+                in_attend_wide_max = (index_2 >= 0) & (index_2 < index)
+                attend_wide_max_tile = hl.load(
+                    attend_wide_max, [kh, g, index_2], extra_mask=part_ok & in_attend_wide_max
+                )
+                masked = torch.where(part_ok, attend_wide_max_tile, float("-inf"))
+                new_max = torch.maximum(max_part, torch.amax(masked, 0))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_part - shift) * 1.4426950408889634)
+                weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
+                new_max_part = new_max
+                max_part = new_max_part
+                attend_wide_sum_tile = hl.load(
+                    attend_wide_sum, [kh, g, index_2, d],
+                    extra_mask=part_ok[:, None] & in_attend_wide_max[:, None]
+                )
+                sum_part = (
+                    sum_part * rescale
+                    + torch.sum(
+                        torch.where(
+                            part_ok[:, None], weight_part[:, None] * attend_wide_sum_tile, 0.0
+                        ),
+                        0
+                    )
+                )
+                attend_wide_sum_2_tile = hl.load(
+                    attend_wide_sum_2, [kh, g, index_2], extra_mask=part_ok & in_attend_wide_max
+                )
+                sum_part_2 = (
+                    sum_part_2 * rescale
+                    + torch.sum(torch.where(part_ok, weight_part * attend_wide_sum_2_tile, 0.0), 0)
+                )
+            o_tile = sum_part / torch.where(sum_part_2 == 0.0, 1.0, sum_part_2)
+            hd = kh * (H // KH) + g
+            hl.store(o, [b, hd, d], o_tile.to(X), extra_mask=hl.full([], hd, INDEX) < H)
+
+
+def _attend_wide_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T_2, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_PART": BLOCK_PART, "X": X,
+                "_reach": max(SPLIT_T_2 * B * 2 + B * 2, H * KH + H)
             },
             programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
             plain=BLOCK_PART * BLOCK_D,
@@ -374,14 +690,14 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
         BLOCK_D = _config["tile d"]
         return _Work(
             B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
-            KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * 8
-            + KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * D * 4
+            KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * 8
+            + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * D * 4
             + B * H * D * X.itemsize,
             BLOCK_D * 4,
             (
                 _Phase(1, stored=BLOCK_D * X.itemsize, operations=BLOCK_D * 5),
                 _Phase(
-                    _cdiv(_cdiv(B * (SPLIT_T + 1), max(B, 1)), BLOCK_PART),
+                    _cdiv(_cdiv(B * (SPLIT_T_2 + 1), max(B, 1)), BLOCK_PART),
                     loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_D * 4,
                     operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_D * 3 + BLOCK_D * 2, folds=3,
                     folded=2 + BLOCK_D
@@ -395,20 +711,20 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_wide", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((2,)), _Layout((2,)), _Layout((2,)))
     return _Launch(
-        _attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=4, steady="STEADY",
-        index="INDEX"
+        _attend_wide_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=4,
+        steady="STEADY", index="INDEX", wide=True
     )
 
 
-def _attend_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T):
+def _attend_wide_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T_2):
     BLOCK_D = _config["tile d"]
     return (
-        B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D), (B,), max(SPLIT_T * B * 2 + B * 2, H * KH + H),
-        ()
+        B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D), (B,),
+        max(SPLIT_T_2 * B * 2 + B * 2, H * KH + H), ()
     )
 
 
@@ -421,6 +737,16 @@ def _plan(_device, _gpu, H, D, S, KH, X, B, P, W):
     SPLIT_T = _like["attend_parts"].config["split t"]
     _like["attend"] = _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T)
     _like["attend"].fixed = (H, D, S, KH, X, SPLIT_T)
+    if not _is_recorded(_record, ["attend_parts", "attend"]):  # or it was measured with equal parts
+        _like["attend_wide_parts"] = _attend_wide_parts_launch(
+            _gpu, _record, B, H, D, P, S, KH, W, X
+        )
+        _like["attend_wide_parts"].fixed = (H, D, S, KH, X)
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _like["attend_wide"] = _attend_wide_launch(
+            _gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T_2
+        )
+        _like["attend_wide"].fixed = (H, D, S, KH, X, SPLIT_T_2)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -457,14 +783,26 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     _near = _typical((B, P, W), ((64, 16384, 256),))
     _record, _like, _index = _once(_plan, _device, _gpu, H, D, S, KH, X, *_near)
     _launches = {}
-    _launches["attend_parts"] = _Sized(
-        _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize,
-        (B, H, D, P, S, KH, W, X)
-    )
     SPLIT_T = _like["attend_parts"].config["split t"]
-    _launches["attend"] = _Sized(
-        _like["attend"], _record, _attend_launch, _attend_resize, (B, H, D, P, S, KH, W, X, SPLIT_T)
-    )
+    if _attend_is_wide := "attend_wide_parts" in _like:
+        _launches["attend_wide_parts"] = _Sized(
+            _like["attend_wide_parts"], _record, _attend_wide_parts_launch,
+            _attend_wide_parts_resize, (B, H, D, P, S, KH, W, X)
+        )
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _launches["attend_wide"] = _Sized(
+            _like["attend_wide"], _record, _attend_wide_launch, _attend_wide_resize,
+            (B, H, D, P, S, KH, W, X, SPLIT_T_2)
+        )
+    else:
+        _launches["attend_parts"] = _Sized(
+            _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize,
+            (B, H, D, P, S, KH, W, X)
+        )
+        _launches["attend"] = _Sized(
+            _like["attend"], _record, _attend_launch, _attend_resize,
+            (B, H, D, P, S, KH, W, X, SPLIT_T)
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -474,16 +812,6 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     def _run(q, k_cache, v_cache, pages, lengths, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = (_lend or _allocate)("o", (B, H, D), X, _device, False)
-        attend_spans = (_lend or _allocate)("attend_spans", (B, 2), torch.int32, _device, False)
-        attend_sum = (_lend or _allocate)(
-            "attend_sum", (KH, _divide(H, KH), B * (SPLIT_T + 1), D), torch.float32, _device, False
-        )
-        attend_max = (_lend or _allocate)(
-            "attend_max", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
-        attend_sum_2 = (_lend or _allocate)(
-            "attend_sum_2", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
         if _checkers and _can_wait(_device):
             attend_strays = _blank_report(5, _device)
             _checkers["check_attend"]((pages, lengths, attend_strays), ())
@@ -494,14 +822,47 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
                     (23, "v_cache", 0, P), (23, "v_cache", 1, S)
                 )
             )
-        _launches["attend_parts"](
-            (
-                q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max,
-                attend_sum_2
-            ),
-            (scale,)
-        )
-        _launches["attend"]((o, attend_spans, attend_sum, attend_max, attend_sum_2), ())
+        if _attend_is_wide:
+            attend_wide_spans = (_lend or _allocate)(
+                "attend_wide_spans", (B, 2), torch.int32, _device, False
+            )
+            attend_wide_sum = (_lend or _allocate)(
+                "attend_wide_sum", (KH, _divide(H, KH), B * (SPLIT_T_2 + 1), D), torch.float32,
+                _device, False
+            )
+            attend_wide_max = (_lend or _allocate)(
+                "attend_wide_max", (KH, _divide(H, KH), B * (SPLIT_T_2 + 1)), torch.float32,
+                _device, False
+            )
+            attend_wide_sum_2 = (_lend or _allocate)(
+                "attend_wide_sum_2", (KH, _divide(H, KH), B * (SPLIT_T_2 + 1)), torch.float32,
+                _device, False
+            )
+            _launches["attend_wide_parts"](
+                (
+                    q, k_cache, v_cache, pages, lengths, o, attend_wide_spans, attend_wide_sum,
+                    attend_wide_max, attend_wide_sum_2
+                ),
+                (scale,)
+            )
+            _launches["attend_wide"](
+                (o, attend_wide_spans, attend_wide_sum, attend_wide_max, attend_wide_sum_2), ()
+            )
+        else:
+            attend_sum = (_lend or _allocate)(
+                "attend_sum", (B, KH, _divide(H, KH), SPLIT_T, D), torch.float32, _device, False
+            )
+            attend_max = (_lend or _allocate)(
+                "attend_max", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            )
+            attend_sum_2 = (_lend or _allocate)(
+                "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            )
+            _launches["attend_parts"](
+                (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2),
+                (scale,)
+            )
+            _launches["attend"]((o, attend_sum, attend_max, attend_sum_2), ())
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1033,6 +1394,11 @@ def _learn(launched, programs, sizes, tensors, scalars):
     return _Variant(launched.binary, again, listed, launched.relative), found
 
 
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
 class _Layout(typing.NamedTuple):
     """How a kernel takes a tensor."""
 
@@ -1452,8 +1818,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

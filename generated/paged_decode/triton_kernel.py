@@ -19,144 +19,110 @@ import triton.language as tl
 
 @triton.jit
 def _attend_parts_kernel(
-    q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max, attend_sum_2,
-    scale, B, P, W, H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr,
-    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P, W,
+    H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
-        B, P, W, H, D, S, KH = (
-            tl.cast(B, INDEX), tl.cast(P, INDEX), tl.cast(W, INDEX), tl.cast(H, INDEX),
-            tl.cast(D, INDEX), tl.cast(S, INDEX), tl.cast(KH, INDEX)
+        P, W, H, D, S, KH = (
+            tl.cast(P, INDEX), tl.cast(W, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(S, INDEX), tl.cast(KH, INDEX)
         )
     _follow(OVERLAP)
     pid = tl.cast(_program(turn), INDEX)
+    part = pid % SPLIT_T
+    pid //= SPLIT_T
     g = pid % tl.cdiv(H // KH, BLOCK_G) * BLOCK_G + tl.arange(0, BLOCK_G)
     pid //= tl.cdiv(H // KH, BLOCK_G)
     kh = pid % KH
     pid //= KH
-    part = pid
-    index = (SPLIT_T + 1) * 128
-    index_2 = part // index * 128
-    member = tl.arange(0, 128)
-    members = index_2 + member
-    mask = members < B
-    lengths_tile = tl.load(_at(lengths, (members,)), mask, 0)
-    index_3 = tl.minimum(
-        tl.maximum(tl.minimum(tl.maximum(lengths_tile, 0) - 1, 2146435072), 0) // BLOCK_T + 1,
-        2097152
+    b = pid
+    lengths_value = tl.load(_at(lengths, (b,)))
+    hd = kh * (H // KH) + g
+    d = tl.arange(0, BLOCK_D)
+    g_ok = (g < H // KH) | (H // KH % BLOCK_G == 0)
+    d_ok = (d < D) | (D == BLOCK_D)
+    in_q = hd < H
+    q_tile = tl.load(
+        _at(q, (b, hd[:, None], d[None, :])), g_ok[:, None] & d_ok[None, :] & in_q[:, None], 0.0
     )
-    index_4 = tl.minimum(B - index_2, 128)
-    steps = tl.maximum(
-        tl.cdiv(tl.sum(tl.where(mask, index_3, 0), 0), tl.maximum(index_4 * SPLIT_T, 1)), 1
+    max_t = tl.full((BLOCK_G,), float("-inf"), tl.float32)
+    attend_sum_tile = tl.zeros((BLOCK_D, BLOCK_G), tl.float32)
+    sum_t_terms = tl.zeros((BLOCK_T, BLOCK_G), tl.float32)
+    index = tl.maximum(lengths_value, 0)
+    share = (
+        tl.cast(tl.cast(tl.cdiv(tl.cast(index, tl.int64), SPLIT_T * BLOCK_T), INDEX), tl.int64)
+        * BLOCK_T
     )
-    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_3, steps), 1), index), 0)
-    ends = tl.cumsum(slots.to(INDEX), 0)
-    index_5 = part % index
-    passed = ends <= index_5
-    members_passed = tl.sum(passed.to(tl.int32), 0)
-    if members_passed < index_4:
-        b = tl.maximum(tl.minimum(index_2 + members_passed, B - 1), 0)
-        in_attend_spans = b < B
-        lengths_value = tl.load(_at(lengths, (b,)), in_attend_spans, 0)
-        hd = kh * (H // KH) + g
-        d = tl.arange(0, BLOCK_D)
-        g_ok = (g < H // KH) | (H // KH % BLOCK_G == 0)
-        d_ok = (d < D) | (D == BLOCK_D)
-        in_q = hd < H
-        q_tile = tl.load(
-            _at(q, (b, hd[:, None], d[None, :])),
-            g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None], 0.0
+    index_2 = part * share
+    t_end = tl.cast(tl.minimum(index_2 + share, lengths_value), INDEX)
+    for t_start in range(tl.cast(tl.minimum(index_2, index), INDEX), t_end, BLOCK_T):
+        t = t_start + tl.arange(0, BLOCK_T)
+        index_3 = t * tl.minimum(S, 1) // tl.maximum(S, 1)
+        t_ok = t < t_end
+        page = tl.load(_at(pages, (b, index_3)), t_ok & (index_3 < W), 0)
+        index_4 = t % tl.maximum(S, 1)
+        in_k_cache = (page >= 0) & (page < P)
+        in_k_cache_2 = index_4 < S
+        k_cache_tile = tl.load(
+            _at(k_cache, (page[:, None], index_4[:, None], kh, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
         )
-        place = tl.maximum(index_5 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
-        tl.store(
-            _at(attend_spans, (b, 0)) + tl.zeros((BLOCK_G,), tl.int32), part - place,
-            g_ok & in_attend_spans
+        v_cache_tile = tl.load(
+            _at(v_cache, (page[:, None], index_4[:, None], kh, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
         )
-        index_6 = tl.maximum(lengths_value, 0)
-        last_tile = tl.maximum(tl.minimum(index_6 - 1, 2146435072), 0) // BLOCK_T
-        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
-        tl.store(
-            _at(attend_spans, (b, 1)) + tl.zeros((BLOCK_G,), tl.int32), parts,
-            g_ok & in_attend_spans
+        masked = tl.where(
+            t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
+            float("-inf")
         )
-        max_t = tl.full((BLOCK_G,), float("-inf"), tl.float32)
-        attend_sum_tile = tl.zeros((BLOCK_D, BLOCK_G), tl.float32)
-        sum_t_terms = tl.zeros((BLOCK_T, BLOCK_G), tl.float32)
-        share = tl.cast(last_tile // parts + 1, tl.int64) * BLOCK_T
-        index_7 = place * share
-        t_end = tl.cast(tl.minimum(index_7 + share, lengths_value), INDEX)
-        for t_start in range(tl.cast(tl.minimum(index_7, index_6), INDEX), t_end, BLOCK_T):
-            t = t_start + tl.arange(0, BLOCK_T)
-            index_8 = _floordiv(t * tl.minimum(S, 1), tl.maximum(S, 1))
-            t_ok = t < t_end
-            page = tl.load(
-                _at(pages, (b, index_8)), t_ok & in_attend_spans & ((index_8 >= 0) & (index_8 < W)),
-                0
-            )
-            index_9 = _mod(t, tl.maximum(S, 1))
-            in_k_cache = (page >= 0) & (page < P)
-            in_k_cache_2 = (index_9 >= 0) & (index_9 < S)
-            k_cache_tile = tl.load(
-                _at(k_cache, (page[:, None], index_9[:, None], kh, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
-            )
-            v_cache_tile = tl.load(
-                _at(v_cache, (page[:, None], index_9[:, None], kh, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
-            )
-            masked = tl.where(
-                t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
-                float("-inf")
-            )
-            new_max = tl.maximum(max_t, tl.max(masked, 0))
-            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
-            weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
-            max_t = new_max
-            attend_sum_tile = _dot(
-                v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
-            )
-            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
-        sum_t = tl.sum(sum_t_terms, 0)
-        mask_2 = parts > 1
-        tl.store(
-            _at(attend_sum, (kh, g[:, None], part, d[None, :])), tl.trans(attend_sum_tile),
-            g_ok[:, None] & d_ok[None, :] & mask_2
+        new_max = tl.maximum(max_t, tl.max(masked, 0))
+        shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+        rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
+        weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
+        max_t = new_max
+        attend_sum_tile = _dot(
+            v_cache_tile, weight_t, attend_sum_tile * rescale[None, :], DOT, transpose="a"
         )
-        tl.store(_at(attend_max, (kh, g, part)), max_t, g_ok & mask_2)
-        tl.store(_at(attend_sum_2, (kh, g, part)), sum_t, g_ok & mask_2)
-        o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
-        tl.store(
-            _at(o, (b, hd[:, None], d[None, :])), tl.trans(o_tile.to(X)),
-            g_ok[:, None] & d_ok[None, :] & in_attend_spans & in_q[:, None] & (parts == 1)
-        )
+        sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+    sum_t = tl.sum(sum_t_terms, 0)
+    tl.store(
+        _at(attend_sum, (b, kh, g[:, None], part, d[None, :])), tl.trans(attend_sum_tile),
+        g_ok[:, None] & d_ok[None, :] & (SPLIT_T > 1)
+    )
+    tl.store(_at(attend_max, (b, kh, g, part)), max_t, g_ok & (SPLIT_T > 1))
+    tl.store(_at(attend_sum_2, (b, kh, g, part)), sum_t, g_ok & (SPLIT_T > 1))
+    o_tile = attend_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+    tl.store(
+        _at(o, (b, hd[:, None], d[None, :])), tl.trans(o_tile.to(X)),
+        g_ok[:, None] & d_ok[None, :] & in_q[:, None] & (SPLIT_T == 1)
+    )
 
 
 @triton.jit
 def _attend_parts_persistent(
-    q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max, attend_sum_2,
-    scale, B, P, W, H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr,
-    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P, W,
+    H: tl.constexpr, D: tl.constexpr, S: tl.constexpr, KH: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr, BLOCK_T: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
-    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _attend_parts_kernel(
-            q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max,
-            attend_sum_2, scale, B, P, W, H, D, S, KH, SPLIT_T, BLOCK_D, BLOCK_G, BLOCK_T, X, DOT,
-            INDEX, OVERLAP, _turn
+            q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2, scale, P,
+            W, H, D, S, KH, SPLIT_T, BLOCK_D, BLOCK_G, BLOCK_T, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
 # Merges the parts.
 @triton.jit
 def _attend_kernel(
-    o, attend_spans, attend_sum, attend_max, attend_sum_2, B, H: tl.constexpr, D: tl.constexpr,
-    KH: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr,
-    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    o, attend_sum, attend_max, attend_sum_2, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_PART: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
-        B, H, D, KH = tl.cast(B, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX), tl.cast(KH, INDEX)
+        H, D, KH = tl.cast(H, INDEX), tl.cast(D, INDEX), tl.cast(KH, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
     d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
@@ -166,46 +132,37 @@ def _attend_kernel(
     kh = pid % KH
     pid //= KH
     b = pid
-    attend_spans_value = tl.load(_at(attend_spans, (b, 1)))
-    if attend_spans_value > 1:
-        max_part = tl.full((), float("-inf"), tl.float32)
-        sum_part = tl.zeros((BLOCK_D,), tl.float32)
-        sum_part_2 = tl.zeros((), tl.float32)
-        attend_spans_value_2 = tl.load(_at(attend_spans, (b, 0)))
-        index = B * (SPLIT_T + 1)
-        d_ok = (d < D) | (D % BLOCK_D == 0)
-        for part_start in range(0, attend_spans_value, BLOCK_PART):
-            part = part_start + tl.arange(0, BLOCK_PART)
-            part_ok = part < attend_spans_value
-            index_2 = tl.cast(attend_spans_value_2, INDEX) + part
-            in_attend_max = (index_2 >= 0) & (index_2 < index)
-            attend_max_tile = tl.load(
-                _at(attend_max, (kh, g, index_2)), part_ok & in_attend_max, 0.0
-            )
-            masked = tl.where(part_ok, attend_max_tile, float("-inf"))
-            new_max = tl.maximum(max_part, tl.max(masked, 0))
-            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
-            rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
-            weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
-            max_part = tl.full((), new_max, tl.float32)
-            attend_sum_tile = tl.load(
-                _at(attend_sum, (kh, g, index_2[:, None], d[None, :])),
-                part_ok[:, None] & d_ok[None, :] & in_attend_max[:, None], 0.0
-            )
-            sum_part = (
-                sum_part * rescale
-                + tl.sum(tl.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0)
-            )
-            attend_sum_2_tile = tl.load(
-                _at(attend_sum_2, (kh, g, index_2)), part_ok & in_attend_max, 0.0
-            )
-            sum_part_2 = (
-                sum_part_2 * rescale
-                + tl.sum(tl.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
-            )
-        o_tile = sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2)
-        hd = kh * (H // KH) + g
-        tl.store(_at(o, (b, hd, d)), o_tile.to(X), d_ok & (hd < H))
+    max_part = tl.full((), float("-inf"), tl.float32)
+    sum_part = tl.zeros((BLOCK_D,), tl.float32)
+    sum_part_2 = tl.zeros((), tl.float32)
+    mask = SPLIT_T % BLOCK_PART == 0
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for part_start in range(0, SPLIT_T, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_T) | mask
+        attend_max_tile = tl.load(_at(attend_max, (b, kh, g, part)), part_ok, 0.0)
+        masked = tl.where(part_ok, attend_max_tile, float("-inf"))
+        new_max = tl.maximum(max_part, tl.max(masked, 0))
+        shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+        rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
+        weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
+        max_part = tl.full((), new_max, tl.float32)
+        attend_sum_tile = tl.load(
+            _at(attend_sum, (b, kh, g, part[:, None], d[None, :])),
+            part_ok[:, None] & d_ok[None, :], 0.0
+        )
+        sum_part = (
+            sum_part * rescale
+            + tl.sum(tl.where(part_ok[:, None], weight_part[:, None] * attend_sum_tile, 0.0), 0)
+        )
+        attend_sum_2_tile = tl.load(_at(attend_sum_2, (b, kh, g, part)), part_ok, 0.0)
+        sum_part_2 = (
+            sum_part_2 * rescale
+            + tl.sum(tl.where(part_ok, weight_part * attend_sum_2_tile, 0.0), 0)
+        )
+    o_tile = sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2)
+    hd = kh * (H // KH) + g
+    tl.store(_at(o, (b, hd, d)), o_tile.to(X), d_ok & (hd < H))
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -228,18 +185,12 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
             {
                 "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
                 "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(
-                    SPLIT_T * B * 128 + B * 128 + 128,
-                    SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-                    SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
-                )
+                "OVERLAP": _gpu.since_hopper, "_reach": H * KH + H
             },
             modes=(DOT,),
-            programs=B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
+            programs=B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
             held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
             dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
-            plain=128,
             staged=BLOCK_T * BLOCK_D * 2 * X.itemsize,
         )
 
@@ -250,20 +201,16 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
         SPLIT_T = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
         return _Work(
-            B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T // (SPLIT_T + 1),
-            B * 4 + B * H * D * 2 * X.itemsize + B * 2 * 4 + B * W * 4
-            + P * S * KH * D * 2 * X.itemsize + KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * D * 4
-            + KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * 8,
+            B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T,
+            B * H * D * 2 * X.itemsize + B * W * 4 + P * S * KH * D * 2 * X.itemsize
+            + B * KH * _divide(H, KH) * SPLIT_T * D * 4 + B * KH * _divide(H, KH) * SPLIT_T * 8,
             min(BLOCK_D * X.itemsize, BLOCK_D * 4),
             (
                 _Phase(
-                    1, loaded=512 + BLOCK_G * BLOCK_D * X.itemsize,
-                    stored=BLOCK_G * 8
-                    + BLOCK_G * BLOCK_D * 4
-                    + BLOCK_G * 8
-                    + BLOCK_G * BLOCK_D * X.itemsize,
-                    operations=512 + BLOCK_G * BLOCK_T + BLOCK_G + BLOCK_G * BLOCK_D * 5, folds=5,
-                    folded=3 + 128 + BLOCK_G
+                    1, loaded=BLOCK_G * BLOCK_D * X.itemsize,
+                    stored=BLOCK_G * BLOCK_D * 4 + BLOCK_G * 8 + BLOCK_G * BLOCK_D * X.itemsize,
+                    operations=BLOCK_G * BLOCK_T + BLOCK_G + BLOCK_G * BLOCK_D * 5, folds=1,
+                    folded=BLOCK_G
                 ),
                 _Phase(
                     _cdiv(_cdiv(W * S, SPLIT_T), BLOCK_T),
@@ -287,10 +234,10 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
     )
     _layouts = (
         _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
-        _Layout((0,)), _Layout((2,)), _Layout((2,)), _Layout((2,))
+        _Layout((0,)), _Layout((0,)), _Layout((0,))
     )
     return _Launch(
-        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts, index="INDEX",
+        _attend_parts_kernel, _gpu, _chosen or _choices, _shape, (P, W), _layouts, index="INDEX",
         persistent=_attend_parts_persistent
     )
 
@@ -298,15 +245,7 @@ def _attend_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None
 def _attend_parts_resize(_gpu, _config, B, H, D, P, S, KH, W, X):
     BLOCK_G = _config["tile g"]
     SPLIT_T = _config["split t"]
-    return (
-        B * (SPLIT_T + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G), (B, P, W),
-        max(
-            SPLIT_T * B * 128 + B * 128 + 128,
-            SPLIT_T * SPLIT_T * B * 128 + SPLIT_T * B * 128 + SPLIT_T * 128,
-            SPLIT_T * 128 + SPLIT_T * B + B + 128, H * KH + H
-        ),
-        ()
-    )
+    return B * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T, (P, W), H * KH + H, ()
 
 
 def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=None):
@@ -316,8 +255,339 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
         return _Shape(
             {
                 "H": H, "D": D, "KH": KH, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper, "_reach": H * KH + H
+            },
+            programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0,
+            plain=BLOCK_PART * BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
+            B * KH * _divide(H, KH) * SPLIT_T * 8
+            + B * KH * _divide(H, KH) * SPLIT_T * D * 4
+            + B * H * D * X.itemsize,
+            BLOCK_D * 4,
+            (
+                _Phase(1, stored=BLOCK_D * X.itemsize, operations=BLOCK_D * 5),
+                _Phase(
+                    _cdiv(SPLIT_T, BLOCK_PART), loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_D * 4,
+                    operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_D * 3 + BLOCK_D * 2, folds=3,
+                    folded=2 + BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile part": _Tile("loop", SPLIT_T, 2, 8192),
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(_attend_kernel, _gpu, _chosen or _choices, _shape, (), _layouts, index="INDEX")
+
+
+def _attend_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D) if SPLIT_T > 1 else 0, (), H * KH + H, ()
+
+
+# `attend` with more parts for a long range than for a short one.
+@triton.jit
+def _attend_wide_parts_kernel(
+    q, k_cache, v_cache, pages, lengths, o, attend_wide_spans, attend_wide_sum, attend_wide_max,
+    attend_wide_sum_2, scale, B, P, W, H: tl.constexpr, D: tl.constexpr, S: tl.constexpr,
+    KH: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_G: tl.constexpr,
+    BLOCK_T: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, P, W, H, D, S, KH = (
+            tl.cast(B, INDEX), tl.cast(P, INDEX), tl.cast(W, INDEX), tl.cast(H, INDEX),
+            tl.cast(D, INDEX), tl.cast(S, INDEX), tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    g = pid % tl.cdiv(H // KH, BLOCK_G) * BLOCK_G + tl.arange(0, BLOCK_G)
+    pid //= tl.cdiv(H // KH, BLOCK_G)
+    kh = pid % KH
+    pid //= KH
+    part = pid
+    index = (SPLIT_T_2 + 1) * 128
+    index_2 = part // index * 128
+    member = tl.arange(0, 128)
+    members = index_2 + member
+    mask = members < B
+    lengths_tile = tl.load(_at(lengths, (members,)), mask, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(lengths_tile, 0) - 1, 2146435072), 0) // BLOCK_T + 1,
+        2097152
+    )
+    sum_member = tl.sum(tl.where(mask, index_3, 0), 0)
+    index_4 = tl.minimum(B - index_2, 128)
+    index_5 = tl.maximum(index_4 * SPLIT_T_2, 1)
+    ideal_steps = tl.maximum(tl.cdiv(sum_member, index_5), 1)
+    index_6 = tl.cdiv(index_5 * 3, 4)
+    index_7 = tl.maximum(
+        tl.maximum(
+            index_5 + (index_5 - tl.sum(tl.where(mask, tl.cdiv(index_3, ideal_steps), 0), 0)),
+            index_6
+        ),
+        1
+    )
+    steps = tl.maximum(tl.cdiv(sum_member, index_7), ideal_steps)
+    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_3, steps), 1), index), 0)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    index_8 = part % index
+    passed = ends <= index_8
+    members_passed = tl.sum(passed.to(tl.int32), 0)
+    if members_passed < index_4:
+        b = tl.maximum(tl.minimum(index_2 + members_passed, B - 1), 0)
+        in_attend_wide_spans = b < B
+        lengths_value = tl.load(_at(lengths, (b,)), in_attend_wide_spans, 0)
+        hd = kh * (H // KH) + g
+        d = tl.arange(0, BLOCK_D)
+        g_ok = (g < H // KH) | (H // KH % BLOCK_G == 0)
+        d_ok = (d < D) | (D == BLOCK_D)
+        in_q = hd < H
+        q_tile = tl.load(
+            _at(q, (b, hd[:, None], d[None, :])),
+            g_ok[:, None] & d_ok[None, :] & in_attend_wide_spans & in_q[:, None], 0.0
+        )
+        place = tl.maximum(index_8 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        tl.store(
+            _at(attend_wide_spans, (b, 0)) + tl.zeros((BLOCK_G,), tl.int32), part - place,
+            g_ok & in_attend_wide_spans
+        )
+        index_9 = tl.maximum(lengths_value, 0)
+        last_tile = tl.maximum(tl.minimum(index_9 - 1, 2146435072), 0) // BLOCK_T
+        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
+        tl.store(
+            _at(attend_wide_spans, (b, 1)) + tl.zeros((BLOCK_G,), tl.int32), parts,
+            g_ok & in_attend_wide_spans
+        )
+        max_t = tl.full((BLOCK_G,), float("-inf"), tl.float32)
+        attend_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_G), tl.float32)
+        sum_t_terms = tl.zeros((BLOCK_T, BLOCK_G), tl.float32)
+        share = tl.cast(last_tile // parts + 1, tl.int64) * BLOCK_T
+        index_10 = place * share
+        t_end = tl.cast(tl.minimum(index_10 + share, lengths_value), INDEX)
+        for t_start in range(tl.cast(tl.minimum(index_10, index_9), INDEX), t_end, BLOCK_T):
+            t = t_start + tl.arange(0, BLOCK_T)
+            index_11 = _floordiv(t * tl.minimum(S, 1), tl.maximum(S, 1))
+            t_ok = t < t_end
+            page = tl.load(
+                _at(pages, (b, index_11)),
+                t_ok & in_attend_wide_spans & ((index_11 >= 0) & (index_11 < W)), 0
+            )
+            index_12 = _mod(t, tl.maximum(S, 1))
+            in_k_cache = (page >= 0) & (page < P)
+            in_k_cache_2 = (index_12 >= 0) & (index_12 < S)
+            k_cache_tile = tl.load(
+                _at(k_cache, (page[:, None], index_12[:, None], kh, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
+            )
+            v_cache_tile = tl.load(
+                _at(v_cache, (page[:, None], index_12[:, None], kh, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & in_k_cache[:, None] & in_k_cache_2[:, None], 0.0
+            )
+            masked = tl.where(
+                t_ok[:, None], _dot(k_cache_tile, q_tile, None, DOT, transpose="b") * scale,
+                float("-inf")
+            )
+            new_max = tl.maximum(max_t, tl.max(masked, 0))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_t - shift) * 1.4426950408889634)
+            weight_t = tl.exp2((masked - shift[None, :]) * 1.4426950408889634)
+            max_t = new_max
+            attend_wide_sum_tile = _dot(
+                v_cache_tile, weight_t, attend_wide_sum_tile * rescale[None, :], DOT, transpose="a"
+            )
+            sum_t_terms = sum_t_terms * rescale[None, :] + weight_t
+        sum_t = tl.sum(sum_t_terms, 0)
+        mask_2 = parts > 1
+        tl.store(
+            _at(attend_wide_sum, (kh, g[:, None], part, d[None, :])),
+            tl.trans(attend_wide_sum_tile), g_ok[:, None] & d_ok[None, :] & mask_2
+        )
+        tl.store(_at(attend_wide_max, (kh, g, part)), max_t, g_ok & mask_2)
+        tl.store(_at(attend_wide_sum_2, (kh, g, part)), sum_t, g_ok & mask_2)
+        o_tile = attend_wide_sum_tile / tl.where(sum_t == 0.0, 1.0, sum_t)[None, :]
+        tl.store(
+            _at(o, (b, hd[:, None], d[None, :])), tl.trans(o_tile.to(X)),
+            g_ok[:, None] & d_ok[None, :] & in_attend_wide_spans & in_q[:, None] & (parts == 1)
+        )
+
+
+def _attend_wide_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_G = _config["tile g"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Shape(
+            {
+                "H": H, "D": D, "S": S, "KH": KH, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_G": BLOCK_G, "BLOCK_T": BLOCK_T, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    SPLIT_T_2 * B * 128 + B * 128 + 128,
+                    SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+                    SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128, H * KH + H
+                )
+            },
+            modes=(DOT,),
+            programs=B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
+            held=BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_T + BLOCK_G * BLOCK_D,
+            dots=((BLOCK_T, BLOCK_G), (BLOCK_D, BLOCK_G)),
+            plain=128,
+            staged=BLOCK_T * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_G = _config["tile g"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Work(
+            B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T_2
+            // (SPLIT_T_2 + 1),
+            B * 4 + B * H * D * 2 * X.itemsize + B * 2 * 4 + B * W * 4
+            + P * S * KH * D * 2 * X.itemsize + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * D * 4
+            + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * 8,
+            min(BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=512 + BLOCK_G * BLOCK_D * X.itemsize,
+                    stored=BLOCK_G * 8
+                    + BLOCK_G * BLOCK_D * 4
+                    + BLOCK_G * 8
+                    + BLOCK_G * BLOCK_D * X.itemsize,
+                    operations=640 + BLOCK_G * BLOCK_T + BLOCK_G + BLOCK_G * BLOCK_D * 5, folds=6,
+                    folded=4 + 128 + BLOCK_G
+                ),
+                _Phase(
+                    _cdiv(_cdiv(W * S, SPLIT_T_2), BLOCK_T),
+                    loaded=BLOCK_T * 4 + BLOCK_T * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_G * BLOCK_T * 11 + BLOCK_G * 8 + BLOCK_G * BLOCK_D, folds=1,
+                    folded=BLOCK_G,
+                    dots=((BLOCK_T, BLOCK_G, BLOCK_D, DOT), (BLOCK_D, BLOCK_G, BLOCK_T, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile g": _Tile("grid", _divide(H, KH), 8, 256),
+        "tile t": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64),
+    }
+    _pins = {"tile g": 16}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_wide_parts", {}), _pins,
+        ("split t", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((2,)), _Layout((2,)), _Layout((2,))
+    )
+    return _Launch(
+        _attend_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, P, W), _layouts,
+        index="INDEX", wide=True
+    )
+
+
+def _attend_wide_parts_resize(_gpu, _config, B, H, D, P, S, KH, W, X):
+    BLOCK_G = _config["tile g"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G), (B, P, W),
+        max(
+            SPLIT_T_2 * B * 128 + B * 128 + 128,
+            SPLIT_T_2 * SPLIT_T_2 * B * 128 + SPLIT_T_2 * B * 128 + SPLIT_T_2 * 128,
+            SPLIT_T_2 * 128 + SPLIT_T_2 * B + B + 128, H * KH + H
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _attend_wide_kernel(
+    o, attend_wide_spans, attend_wide_sum, attend_wide_max, attend_wide_sum_2, B, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_PART: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, H, D, KH = tl.cast(B, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX), tl.cast(KH, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    g = pid % (H // KH)
+    pid //= H // KH
+    kh = pid % KH
+    pid //= KH
+    b = pid
+    attend_wide_spans_value = tl.load(_at(attend_wide_spans, (b, 1)))
+    if attend_wide_spans_value > 1:
+        max_part = tl.full((), float("-inf"), tl.float32)
+        sum_part = tl.zeros((BLOCK_D,), tl.float32)
+        sum_part_2 = tl.zeros((), tl.float32)
+        attend_wide_spans_value_2 = tl.load(_at(attend_wide_spans, (b, 0)))
+        index = B * (SPLIT_T_2 + 1)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        for part_start in range(0, attend_wide_spans_value, BLOCK_PART):
+            part = part_start + tl.arange(0, BLOCK_PART)
+            part_ok = part < attend_wide_spans_value
+            index_2 = tl.cast(attend_wide_spans_value_2, INDEX) + part
+            in_attend_wide_max = (index_2 >= 0) & (index_2 < index)
+            attend_wide_max_tile = tl.load(
+                _at(attend_wide_max, (kh, g, index_2)), part_ok & in_attend_wide_max, 0.0
+            )
+            masked = tl.where(part_ok, attend_wide_max_tile, float("-inf"))
+            new_max = tl.maximum(max_part, tl.max(masked, 0))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_part - shift) * 1.4426950408889634)
+            weight_part = tl.exp2((masked - shift) * 1.4426950408889634)
+            max_part = tl.full((), new_max, tl.float32)
+            attend_wide_sum_tile = tl.load(
+                _at(attend_wide_sum, (kh, g, index_2[:, None], d[None, :])),
+                part_ok[:, None] & d_ok[None, :] & in_attend_wide_max[:, None], 0.0
+            )
+            sum_part = (
+                sum_part * rescale
+                + tl.sum(
+                    tl.where(part_ok[:, None], weight_part[:, None] * attend_wide_sum_tile, 0.0), 0
+                )
+            )
+            attend_wide_sum_2_tile = tl.load(
+                _at(attend_wide_sum_2, (kh, g, index_2)), part_ok & in_attend_wide_max, 0.0
+            )
+            sum_part_2 = (
+                sum_part_2 * rescale
+                + tl.sum(tl.where(part_ok, weight_part * attend_wide_sum_2_tile, 0.0), 0)
+            )
+        o_tile = sum_part / tl.where(sum_part_2 == 0.0, 1.0, sum_part_2)
+        hd = kh * (H // KH) + g
+        tl.store(_at(o, (b, hd, d)), o_tile.to(X), d_ok & (hd < H))
+
+
+def _attend_wide_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T_2, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_PART = _config["tile part"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
                 "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(SPLIT_T * B * 2 + B * 2, H * KH + H)
+                "_reach": max(SPLIT_T_2 * B * 2 + B * 2, H * KH + H)
             },
             programs=B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
             plain=BLOCK_PART * BLOCK_D,
@@ -328,14 +598,14 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
         BLOCK_D = _config["tile d"]
         return _Work(
             B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D),
-            KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * 8
-            + KH * _divide(H, KH) * (B * (SPLIT_T + 1)) * D * 4
+            KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * 8
+            + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * D * 4
             + B * H * D * X.itemsize,
             BLOCK_D * 4,
             (
                 _Phase(1, stored=BLOCK_D * X.itemsize, operations=BLOCK_D * 5),
                 _Phase(
-                    _cdiv(_cdiv(B * (SPLIT_T + 1), max(B, 1)), BLOCK_PART),
+                    _cdiv(_cdiv(B * (SPLIT_T_2 + 1), max(B, 1)), BLOCK_PART),
                     loaded=BLOCK_PART * 8 + BLOCK_PART * BLOCK_D * 4,
                     operations=BLOCK_PART * 11 + BLOCK_PART * BLOCK_D * 3 + BLOCK_D * 2, folds=3,
                     folded=2 + BLOCK_D
@@ -349,17 +619,20 @@ def _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T, *, _chosen=N
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("attend_wide", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((2,)), _Layout((2,)), _Layout((2,)))
-    return _Launch(_attend_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, index="INDEX")
+    return _Launch(
+        _attend_wide_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, index="INDEX",
+        wide=True
+    )
 
 
-def _attend_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T):
+def _attend_wide_resize(_gpu, _config, B, H, D, P, S, KH, W, X, SPLIT_T_2):
     BLOCK_D = _config["tile d"]
     return (
-        B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D), (B,), max(SPLIT_T * B * 2 + B * 2, H * KH + H),
-        ()
+        B * KH * _divide(H, KH) * _cdiv(D, BLOCK_D), (B,),
+        max(SPLIT_T_2 * B * 2 + B * 2, H * KH + H), ()
     )
 
 
@@ -372,6 +645,16 @@ def _plan(_device, _gpu, H, D, S, KH, X, B, P, W):
     SPLIT_T = _like["attend_parts"].config["split t"]
     _like["attend"] = _attend_launch(_gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T)
     _like["attend"].fixed = (H, D, S, KH, X, SPLIT_T)
+    if not _is_recorded(_record, ["attend_parts", "attend"]):  # or it was measured with equal parts
+        _like["attend_wide_parts"] = _attend_wide_parts_launch(
+            _gpu, _record, B, H, D, P, S, KH, W, X
+        )
+        _like["attend_wide_parts"].fixed = (H, D, S, KH, X)
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _like["attend_wide"] = _attend_wide_launch(
+            _gpu, _record, B, H, D, P, S, KH, W, X, SPLIT_T_2
+        )
+        _like["attend_wide"].fixed = (H, D, S, KH, X, SPLIT_T_2)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -408,14 +691,26 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     _near = _typical((B, P, W), ((64, 16384, 256),))
     _record, _like, _index = _once(_plan, _device, _gpu, H, D, S, KH, X, *_near)
     _launches = {}
-    _launches["attend_parts"] = _Sized(
-        _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize,
-        (B, H, D, P, S, KH, W, X)
-    )
     SPLIT_T = _like["attend_parts"].config["split t"]
-    _launches["attend"] = _Sized(
-        _like["attend"], _record, _attend_launch, _attend_resize, (B, H, D, P, S, KH, W, X, SPLIT_T)
-    )
+    if _attend_is_wide := "attend_wide_parts" in _like:
+        _launches["attend_wide_parts"] = _Sized(
+            _like["attend_wide_parts"], _record, _attend_wide_parts_launch,
+            _attend_wide_parts_resize, (B, H, D, P, S, KH, W, X)
+        )
+        SPLIT_T_2 = _like["attend_wide_parts"].config["split t"]
+        _launches["attend_wide"] = _Sized(
+            _like["attend_wide"], _record, _attend_wide_launch, _attend_wide_resize,
+            (B, H, D, P, S, KH, W, X, SPLIT_T_2)
+        )
+    else:
+        _launches["attend_parts"] = _Sized(
+            _like["attend_parts"], _record, _attend_parts_launch, _attend_parts_resize,
+            (B, H, D, P, S, KH, W, X)
+        )
+        _launches["attend"] = _Sized(
+            _like["attend"], _record, _attend_launch, _attend_resize,
+            (B, H, D, P, S, KH, W, X, SPLIT_T)
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -425,16 +720,6 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
     def _run(q, k_cache, v_cache, pages, lengths, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
         o = (_lend or _allocate)("o", (B, H, D), X, _device, False)
-        attend_spans = (_lend or _allocate)("attend_spans", (B, 2), torch.int32, _device, False)
-        attend_sum = (_lend or _allocate)(
-            "attend_sum", (KH, _divide(H, KH), B * (SPLIT_T + 1), D), torch.float32, _device, False
-        )
-        attend_max = (_lend or _allocate)(
-            "attend_max", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
-        attend_sum_2 = (_lend or _allocate)(
-            "attend_sum_2", (KH, _divide(H, KH), B * (SPLIT_T + 1)), torch.float32, _device, False
-        )
         if _checkers and _can_wait(_device):
             attend_strays = _blank_report(5, _device)
             _checkers["check_attend"]((pages, lengths, attend_strays), ())
@@ -445,14 +730,47 @@ def _prepare(q, k_cache, v_cache, pages, lengths):
                     (23, "v_cache", 0, P), (23, "v_cache", 1, S)
                 )
             )
-        _launches["attend_parts"](
-            (
-                q, k_cache, v_cache, pages, lengths, o, attend_spans, attend_sum, attend_max,
-                attend_sum_2
-            ),
-            (scale,)
-        )
-        _launches["attend"]((o, attend_spans, attend_sum, attend_max, attend_sum_2), ())
+        if _attend_is_wide:
+            attend_wide_spans = (_lend or _allocate)(
+                "attend_wide_spans", (B, 2), torch.int32, _device, False
+            )
+            attend_wide_sum = (_lend or _allocate)(
+                "attend_wide_sum", (KH, _divide(H, KH), B * (SPLIT_T_2 + 1), D), torch.float32,
+                _device, False
+            )
+            attend_wide_max = (_lend or _allocate)(
+                "attend_wide_max", (KH, _divide(H, KH), B * (SPLIT_T_2 + 1)), torch.float32,
+                _device, False
+            )
+            attend_wide_sum_2 = (_lend or _allocate)(
+                "attend_wide_sum_2", (KH, _divide(H, KH), B * (SPLIT_T_2 + 1)), torch.float32,
+                _device, False
+            )
+            _launches["attend_wide_parts"](
+                (
+                    q, k_cache, v_cache, pages, lengths, o, attend_wide_spans, attend_wide_sum,
+                    attend_wide_max, attend_wide_sum_2
+                ),
+                (scale,)
+            )
+            _launches["attend_wide"](
+                (o, attend_wide_spans, attend_wide_sum, attend_wide_max, attend_wide_sum_2), ()
+            )
+        else:
+            attend_sum = (_lend or _allocate)(
+                "attend_sum", (B, KH, _divide(H, KH), SPLIT_T, D), torch.float32, _device, False
+            )
+            attend_max = (_lend or _allocate)(
+                "attend_max", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            )
+            attend_sum_2 = (_lend or _allocate)(
+                "attend_sum_2", (B, KH, _divide(H, KH), SPLIT_T), torch.float32, _device, False
+            )
+            _launches["attend_parts"](
+                (q, k_cache, v_cache, pages, lengths, o, attend_sum, attend_max, attend_sum_2),
+                (scale,)
+            )
+            _launches["attend"]((o, attend_sum, attend_max, attend_sum_2), ())
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -896,6 +1214,11 @@ def _learn(launched, programs, sizes, tensors, scalars):
     return _Variant(launched.binary, again, listed, launched.relative), found
 
 
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
 class _Layout(typing.NamedTuple):
     """How a kernel takes a tensor."""
 
@@ -1305,8 +1628,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

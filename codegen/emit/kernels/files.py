@@ -1,13 +1,13 @@
 """Puts a back end's file together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from codegen.emit.checks import describe_check
 from codegen.emit.host import Host
 from codegen.emit.interface import describe
 from codegen.emit.kernels.helion import HelionPrinter
-from codegen.emit.kernels.launch import Launch, describe_launch
+from codegen.emit.kernels.launch import Form, Launch, describe_launch
 from codegen.emit.kernels.printer import Printer
 from codegen.emit.kernels.symbols import Symbols, constant_name, reachable_modes
 from codegen.emit.kernels.triton import TritonPrinter
@@ -15,6 +15,7 @@ from codegen.emit.kernels.varying import exact, varying
 from codegen.emit.names import Names, safe
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Op
+from codegen.ir.walk import writes
 from codegen.planner import KernelPlan, Plan
 from codegen.records.borrowed import Borrowed
 from codegen.records.format import Entry
@@ -47,18 +48,28 @@ def context(
 
     host = Symbols(plan, plan.kernels[0], names, shared)
 
-    launches = []
+    def form(launches: Iterable[Launch], tensors: Iterable[Tensor]) -> Form:
+        return Form(list(launches), [_allocation(tensor, host) for tensor in tensors])
+
+    launches: list[Launch] = []
+    continued = {name for k in plan.kernels if k.wide for name in k.wide.replaces[:-1]}
     for kernel in plan.kernels:
         mine = [x for x in plan.checks if x.before == kernel.kernel.name]
         checks = [describe_check(x.check, launch_of(x.planned), Host(names)) for x in mine]
-        launch = replace(launch_of(kernel), checks=checks)
+        launch = launch_of(kernel)
+        launches.append(replace(launch, checks=checks, continued=launch.name in continued))
         if wide := kernel.wide:
-            others = list(map(launch_of, wide.kernels))
-            launch = replace(
-                launch, wide=others, scratch=[_allocation(t, host) for t in wide.tensors]
+            parts = (x.kernel for x in plan.kernels if x.kernel.name in wide.replaces[:-1])
+            scratch = (x for part in parts for x in writes(part) if x not in written.tensors)
+            launches[-1] = replace(
+                launches[-1],
+                plain=form((x for x in launches if x.name in wide.replaces), scratch),
+                wide=form(map(launch_of, wide.kernels), wide.tensors),
             )
-        launches.append(launch)
-    every_form = [x for launch in launches for x in (launch, *launch.wide)]
+    every_form = [
+        *launches,
+        *(x for launch in launches if launch.wide for x in launch.wide.launches),
+    ]
     return {
         "op": describe(written, names),
         "launches": launches,

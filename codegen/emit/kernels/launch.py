@@ -58,8 +58,16 @@ class Launch:
     shares: tuple[str, str] | None  # the variable that later kernels read a split count from
     checks: list[Checker["Launch"]] = field(default_factory=list)  # of bounds, to run before it
     spared: dict[str, str] = field(default_factory=dict)  # a copy, and when it is not needed
-    wide: list["Launch"] = field(default_factory=list)  # in its place, if it has too few programs
-    scratch: list[tuple[object, ...]] = field(default_factory=list)  # for those
+    # If its kernel of the spec has two forms: whether more of the first follows, or else both.
+    continued: bool = False
+    plain: "Form | None" = None
+    wide: "Form | None" = None
+
+
+@dataclass(frozen=True)
+class Form:
+    launches: list[Launch]
+    allocations: list[tuple[object, ...]]  # that only they need
 
 
 def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launch:

@@ -69,7 +69,7 @@ def test_prepared_experts_run_in_aiter_and_the_rest_in_triton(aiter, listed):
     assert [name for name, _ in aiter.calls] == ["shuffle_weight", "shuffle_weight", "fused_moe"]
     (launcher,) = module._LAUNCHERS.values()
     started = [name for name, launch in launcher.launches.items() if launch.start]
-    assert started == ["route", "shared_up", "combine_rest"]
+    assert started == ["route_wide_parts", "route_wide", "shared_up", "combine_rest"]
 
 
 def changed(gate, up, down):

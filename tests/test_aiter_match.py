@@ -19,7 +19,7 @@ SCORE = "sum(c: q[b, hd, c] * kv[t, 0, c]) + sum(r: q[b, hd, r] * kv[t, 0, r])"
 LOGITS = "score * kv_scale[0] * scale"
 VALUES = "sum(t: p * kv[t, 0, c]) * kv_scale[0]"
 SWIGLU = "f16(silu(f16(gate))) * f16(up)"
-INVERSE = "rsqrt(sum(n: x[m, n] ** 2) / N + eps)"
+INVERSE = "inverse_rms(n, x[m, n], N, eps)"
 NORMED = "x[m, n] * inverse * weight[n]"
 CALLS = {"mla_decode": "mla_decode_fwd", "moe": "fused_moe", "rmsnorm": "rms_norm"}
 
@@ -163,8 +163,8 @@ NEAR = {
         "where the call has",
         (NORMED, "(x[m, n] - sum(n: x[m, n]) / N) * inverse"),
     ),
-    "a sum for a mean": ("rmsnorm", "where the call has", (" / N + eps", " + eps")),
-    "an unbiased mean": ("rmsnorm", "where the call has", ("/ N + eps", "/ (N - 1) + eps")),
+    "a sum for a mean": ("rmsnorm", "where the call has", (" / length + eps", " + eps")),
+    "an unbiased mean": ("rmsnorm", "where the call has", ("N, eps)", "N - 1, eps)")),
     "eps in the sum": (
         "rmsnorm",
         "where the call has",

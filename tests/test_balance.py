@@ -91,7 +91,7 @@ def test_any_batch_gives_the_right_values(backend, name):
         expect(function(text, backend)(x, cu), want(x, ranges))
 
 
-@pytest.mark.parametrize(("mean", "parts"), [(1, [1, 1, 4, 1]), (4, [1, 1, 15, 1])])
+@pytest.mark.parametrize(("mean", "parts"), [(1, [1, 1, 3, 1]), (4, [1, 1, 12, 1])])
 def test_a_long_range_gets_more_parts(mean, parts):
     module = fresh_module(with_line(SUMS, f"schedule k {{ split t = {mean} }}"), "triton")
     made = {}

@@ -67,18 +67,19 @@ def test_a_record_serves_other_sizes_only_if_the_model_agrees(tile, agrees):
     assert (group(4096), group(8192)) == (4, 4 if agrees else 8)
 
 
-def test_a_config_that_spills_is_not_run_and_the_next_needs_fewer_registers():
+@pytest.mark.parametrize("registers, gives_way", [(70, True), (2, False)])
+def test_a_config_that_spills_gives_way_unless_the_spill_costs_less(registers, gives_way):
     launch, runs = first_launch("matmul", **MATMUL), []
 
     def run(warmup):
         runs.append(warmup)
-        return SimpleNamespace(asm={"amdgcn": ".vgpr_spill_count: 7"})
+        return SimpleNamespace(asm={"amdgcn": f".vgpr_spill_count: {registers}"})
 
     with pytest.raises(triton.OutOfResources):
         spills._Vetted(SimpleNamespace(run=run), launch.config).run(warmup=False)
     after = next(launch.like.choices)
     held = [launch.shape(config).held / config["warps"] for config in (launch.config, after)]
-    assert runs == [True] and held[1] < held[0]
+    assert runs == [True] and (held[1] < held[0]) == gives_way
 
 
 def test_a_default_gives_way_when_the_compiled_kernel_spills():

@@ -14,6 +14,8 @@ from codegen.tuning.problem import Problem
 from codegen.tuning.space import Space
 from codegen.tuning.trial import Outcome, attempt
 from tests.support import DEVICE, ROOT
+from tests.support.calling import ints, with_line
+from tests.test_balance import SUMS
 
 SPEC = """op product {
   dynamic M
@@ -143,6 +145,28 @@ def test_a_search_cut_short_never_replaces_a_record_that_it_has_not_tried(tmp_pa
     assert record.read_text() == before
     assert search_through(9, 5)
     assert record.read_text() == before
+
+
+@pytest.mark.parametrize(
+    "equal, balanced, kept", [(100, 110, "k_parts"), (100, 102, "k_wide_parts")]
+)
+def test_equal_parts_are_recorded_only_if_they_win_clearly(tmp_path, equal, balanced, kept):
+    path, sizes = tmp_path / "sums.kdsl", {"B": 3, "T": 64, "D": 16}
+    path.write_text(with_line(SUMS, "bench B = 3, T = 64, D = 16"))
+    tuning = search.Tuning(path, ["triton"])
+    for problem, microseconds in zip(tuning.problems, (equal, balanced), strict=True):
+        configs = {name: {} for name in problem.propose([]).kernels}
+        for (name, knob), values in problem.space.choices.items():
+            configs[name][knob] = values[0]
+        problem.record(Outcome(configs, microseconds, accepted=True))
+    assert tuning.save()
+    module = modules.load(driver.build_file(path).files["triton_kernel.py"])
+
+    def first_launch(T, B, D):
+        x, cu = torch.empty(T, D, device=DEVICE), ints([0] * (B + 1))
+        return next(iter(modules.controls(module).launches(x, cu)))
+
+    assert (first_launch(**sizes), first_launch(**sizes | {"T": 80})) == (kept, "k_wide_parts")
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """Lists that are updated in place, or whose tensors have any shapes: their checks and copies."""
 
 import math
+from builtins import id as _id
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -99,7 +100,7 @@ class _Listing:
         if not isinstance(given, (list, tuple)):
             return given[..., None].flatten(1) if self.flat and given is not None else given
         if not self.copied:
-            return _Members(given, self.largest, addresses.get(id(given)))
+            return _Members(given, self.largest, addresses.get(_id(given)))
         tensors = list(given)
         for i in self.copied:
             tensors[i] = given[i].new_empty(given[i].shape).copy_(given[i].detach())

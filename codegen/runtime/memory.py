@@ -2,6 +2,7 @@
 
 import functools
 import math
+from builtins import id as _id  # a spec may take that name
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ def _check_all_apart(
         if len(passed) >= 64:
             passed.clear()
         passed.add(key)
-    return {id(tensors): starts for tensors, starts in zip(lists.values(), key, strict=True)}
+    return {_id(tensors): starts for tensors, starts in zip(lists.values(), key, strict=True)}
 
 
 def _sweep(spans: Sequence[tuple[int, int, bool, str, torch.Tensor]]) -> None:

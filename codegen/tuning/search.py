@@ -25,7 +25,7 @@ from codegen.records import format as records
 from codegen.records.fingerprint import fingerprint
 from codegen.records.usable import usable
 from codegen.tuning.problem import Problem
-from codegen.tuning.space import Unit, space_of, units
+from codegen.tuning.space import Configs, Unit, space_of, units
 from codegen.tuning.trial import Outcome, Subject, Trial, attempt
 from codegen.tuning.workers import Failure, Workers
 
@@ -80,7 +80,8 @@ class Tuning:
         """The plain forms, and those that a call takes with its record or without, less what the
         case's options leave out."""
         launches: dict[str, Any] = {}
-        for configs in [{}, *recorded]:
+        plain: Configs = {kernel.kernel.name: {} for kernel in self.plan.kernels}
+        for configs in [plain, {}, *recorded]:
             with controls.using(gpu=self.gpu, configs=configs):
                 launches |= Job.of(self.op, case, "").launches(controls, self.gpu.fp8)
         busy = {name for name, x in launches.items() if x.shape(x.config).programs}

@@ -1575,8 +1575,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

@@ -440,8 +440,8 @@ def _plan(_device, _gpu, N, X, given_residual, given_bias, given_seed, M):
         _gpu, _record, M, N, X, given_residual, given_bias, given_seed
     )
     _like["normalise"].fixed = (N, X, given_residual, given_bias, given_seed)
-    _recorded = _is_recorded(_record, "normalise_wide_parts")
-    if _recorded or _is_starved(_record, "normalise", _like["normalise"]):
+    _recorded = _is_recorded(_record, ["normalise_wide_parts", "normalise_wide"])
+    if _recorded or not _is_recorded(_record, ["normalise"]) and _is_starved(_like["normalise"]):
         _like["normalise_wide_parts"] = _normalise_wide_parts_launch(
             _gpu, _record, M, N, X, given_residual, given_bias, given_seed
         )
@@ -451,8 +451,9 @@ def _plan(_device, _gpu, N, X, given_residual, given_bias, given_seed, M):
             _gpu, _record, M, N, X, given_residual, given_bias, given_seed, SPLIT_N
         )
         _like["normalise_wide"].fixed = (N, X, given_residual, given_bias, given_seed, SPLIT_N)
-        _wide = [_like["normalise_wide_parts"], _like["normalise_wide"]]
-        if not (_recorded or _is_quicker(_wide, _like["normalise"])):
+        if not (
+            _recorded or _is_quicker(_like, ["normalise_wide_parts", "normalise_wide"], "normalise")
+        ):
             del _like["normalise_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
@@ -1077,18 +1078,18 @@ def _estimate(launch):
     return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
 
 
-def _is_recorded(record, name):
-    return name in record and not isinstance(record[name], _Nearby)
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
 
 
-def _is_starved(record, name, launch):
-    """Whether a kernel was not tuned as it is, and more programs might pay for a second launch."""
-    few = launch.shape(launch.config).programs < 2 * launch.gpu.sms
-    return few and _estimate(launch) > 6 and not _is_recorded(record, name)
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
 
 
-def _is_quicker(wide, plain):
-    return sum(map(_estimate, wide)) < 0.9 * _estimate(plain)
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -1542,8 +1543,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

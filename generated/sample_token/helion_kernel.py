@@ -1092,15 +1092,14 @@ def _plan(_device, _gpu, V, X, B):
     _like = {}
     _like["cut"] = _cut_launch(_gpu, _record, B, V, X)
     _like["cut"].fixed = (V, X)
-    _recorded = _is_recorded(_record, "cut_wide_parts")
-    if _recorded or _is_starved(_record, "cut", _like["cut"]):
+    _recorded = _is_recorded(_record, ["cut_wide_parts", "cut_wide"])
+    if _recorded or not _is_recorded(_record, ["cut"]) and _is_starved(_like["cut"]):
         _like["cut_wide_parts"] = _cut_wide_parts_launch(_gpu, _record, B, V, X)
         _like["cut_wide_parts"].fixed = (V, X)
         SPLIT_V_ROW = _like["cut_wide_parts"].config["split v_row"]
         _like["cut_wide"] = _cut_wide_launch(_gpu, _record, B, V, X, SPLIT_V_ROW)
         _like["cut_wide"].fixed = (V, X, SPLIT_V_ROW)
-        _wide = [_like["cut_wide_parts"], _like["cut_wide"]]
-        if not (_recorded or _is_quicker(_wide, _like["cut"])):
+        if not (_recorded or _is_quicker(_like, ["cut_wide_parts", "cut_wide"], "cut")):
             del _like["cut_wide_parts"]
     _like["draw_parts"] = _draw_parts_launch(_gpu, _record, B, V, X)
     _like["draw_parts"].fixed = (V, X)
@@ -1733,18 +1732,18 @@ def _estimate(launch):
     return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
 
 
-def _is_recorded(record, name):
-    return name in record and not isinstance(record[name], _Nearby)
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
 
 
-def _is_starved(record, name, launch):
-    """Whether a kernel was not tuned as it is, and more programs might pay for a second launch."""
-    few = launch.shape(launch.config).programs < 2 * launch.gpu.sms
-    return few and _estimate(launch) > 6 and not _is_recorded(record, name)
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
 
 
-def _is_quicker(wide, plain):
-    return sum(map(_estimate, wide)) < 0.9 * _estimate(plain)
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2178,8 +2177,13 @@ def _unspilled(search, config):
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        if config == before:
-            break
+        # A few words go to the stack around a loop, not in it. That beats a much worse config.
+        if (
+            config == before
+            or guess.spills <= 32
+            and search.time(config) > 1.1 * guess.microseconds
+        ):
+            return before if guess.spills <= 32 else first
     return first
 
 

@@ -12,6 +12,7 @@ import operator
 import re
 import sys
 import typing
+from builtins import id as _id
 
 import helion
 import helion.language as hl
@@ -1347,12 +1348,9 @@ def _unspilled(search, config):
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
         # A few words go to the stack around a loop, not in it. That beats a much worse config.
-        if (
-            config == before
-            or guess.spills <= 32
-            and search.time(config) > 1.1 * guess.microseconds
-        ):
-            return before if guess.spills <= 32 else first
+        few, worse = guess.spills <= 32, search.time(config) > 1.1 * guess.microseconds
+        if config == before or few and worse:
+            return before if few else first
     return first
 
 
@@ -1705,7 +1703,7 @@ def _check_all_apart(given, updated, passed):
         if len(passed) >= 64:
             passed.clear()
         passed.add(key)
-    return {id(tensors): starts for tensors, starts in zip(lists.values(), key, strict=True)}
+    return {_id(tensors): starts for tensors, starts in zip(lists.values(), key, strict=True)}
 
 
 def _sweep(spans):
@@ -1828,7 +1826,7 @@ class _Listing:
         if not isinstance(given, (list, tuple)):
             return given[..., None].flatten(1) if self.flat and given is not None else given
         if not self.copied:
-            return _Members(given, self.largest, addresses.get(id(given)))
+            return _Members(given, self.largest, addresses.get(_id(given)))
         tensors = list(given)
         for i in self.copied:
             tensors[i] = given[i].new_empty(given[i].shape).copy_(given[i].detach())

@@ -10,6 +10,7 @@ import functools
 import math
 import numbers
 import operator
+from builtins import id as _id
 
 import torch
 
@@ -378,7 +379,7 @@ def _check_all_apart(given, updated, passed):
         if len(passed) >= 64:
             passed.clear()
         passed.add(key)
-    return {id(tensors): starts for tensors, starts in zip(lists.values(), key, strict=True)}
+    return {_id(tensors): starts for tensors, starts in zip(lists.values(), key, strict=True)}
 
 
 def _sweep(spans):

@@ -1855,12 +1855,9 @@ def _unspilled(search, config):
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
         # A few words go to the stack around a loop, not in it. That beats a much worse config.
-        if (
-            config == before
-            or guess.spills <= 32
-            and search.time(config) > 1.1 * guess.microseconds
-        ):
-            return before if guess.spills <= 32 else first
+        few, worse = guess.spills <= 32, search.time(config) > 1.1 * guess.microseconds
+        if config == before or few and worse:
+            return before if few else first
     return first
 
 

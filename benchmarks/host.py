@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from threading import Barrier, Lock
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ import torch
 from benchmarks.results import ROOT
 from codegen.harness import modules, timing
 
+_COMPILE_SECONDS = 180
 _Figures = Iterator[tuple[str, float, int]]  # what was timed, microseconds, and the target
 
 
@@ -38,20 +40,20 @@ def _resized_us(function: Callable[..., Any], calls: Sequence[Sequence[Any]]) ->
     return statistics.median(times)
 
 
-def _rmsnorm(rmsnorm: Callable[..., Any]) -> _Figures:
+def _rmsnorm(rmsnorm: Callable[..., Any], odd: int) -> _Figures:
     x, weight = _tensor(1280, 1024), _tensor(1024)
     yield "rmsnorm", _steady_us(rmsnorm, x, weight), 15
-    calls = [(x[:rows], weight) for rows in range(1025, 1280)]
+    calls = [(x[:rows], weight) for rows in range(1026 - odd, 1280, 2)]
     yield "rmsnorm, new size", _resized_us(rmsnorm, calls), 30
 
 
-def _attention(attention: Callable[..., Any]) -> _Figures:
+def _attention(attention: Callable[..., Any], odd: int) -> _Figures:
     yield "attention", _steady_us(attention, *(_tensor(1, 4, 1280, 64) for _ in "qkv")), 15
-    calls = [[_tensor(1, 4, length, 64) for _ in "qkv"] for length in range(1153, 1280)]
+    calls = [[_tensor(1, 4, length, 64) for _ in "qkv"] for length in range(1154 - odd, 1280, 2)]
     yield "attention, new size", _resized_us(attention, calls), 30
 
 
-def _moe(moe: Callable[..., Any], listed: bool) -> _Figures:
+def _moe(moe: Callable[..., Any], odd: int, listed: bool) -> _Figures:
     routed = [_tensor(32, 256, 256) for _ in range(3)]
     weights = [[x.clone() for x in w] for w in routed] if listed else routed
     shared = [_tensor(256, 256) for _ in range(3)]
@@ -59,7 +61,7 @@ def _moe(moe: Callable[..., Any], listed: bool) -> _Figures:
     yield ("moe, 96 listed weights", us, 120) if listed else ("moe", us, 80)
 
 
-_JOBS: list[tuple[str, Callable[[Callable[..., Any]], _Figures]]] = [
+_JOBS: list[tuple[str, Callable[[Callable[..., Any], int], _Figures]]] = [
     ("rmsnorm", _rmsnorm),
     ("attention", _attention),
     ("moe", partial(_moe, listed=False)),
@@ -67,10 +69,14 @@ _JOBS: list[tuple[str, Callable[[Callable[..., Any]], _Figures]]] = [
 ]
 
 
-def _lines(backend: str, job: int) -> str:
+def _lines(backend: str, job: int, compiled: Barrier, turn: Lock) -> str:
+    """Compiles on odd sizes beside the other jobs, and then times even ones alone."""
     name, measure = _JOBS[job]
     module = modules.load_file(ROOT / "generated" / name / f"{backend}_kernel.py")
-    figures = measure(modules.entry(module, name))
+    list(measure(modules.entry(module, name), 1))
+    compiled.wait()
+    with turn:
+        figures = list(measure(modules.entry(module, name), 0))
     return "\n".join(f"{what:24} {backend:7} {us:7.1f} {target:7}" for what, us, target in figures)
 
 
@@ -81,8 +87,10 @@ def main() -> int:
         return 1
     work = [(backend, job) for backend in ("triton", "helion") for job in range(len(_JOBS))]
     print(f"{torch.cuda.get_device_name():32} {'µs':>7} {'target':>7}")
-    with ProcessPoolExecutor(len(work), multiprocessing.get_context("spawn")) as pool:
-        for lines in [pool.submit(_lines, *job) for job in work]:
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(work), context) as pool:
+        shared = manager.Barrier(len(work), timeout=_COMPILE_SECONDS), manager.Lock()
+        for lines in [pool.submit(_lines, *job, *shared) for job in work]:
             print(lines.result(), flush=True)
     return 0
 

@@ -139,3 +139,12 @@ def test_a_graph_replays_with_other_lengths(backend, name):
         cu.copy_(bounds)
         graph.replay()
         expect(y, want(x, ranges))
+
+
+def test_a_persistent_pin_leaves_the_balanced_form_whole():
+    text = SUMS.replace("sum(t: x[t, d]) + b", "sum(t: x[t, d] * x[t, e])")
+    text = text.replace("[B, D]", "[B, D, D]").replace("axis d in", "axis d, e in")
+    text = with_line(text.replace("y[b, d]", "y[b, d, e]"), "schedule k { persistent = 1 }")
+    x, cu, ranges = batch([3, 9])
+    want = torch.stack([x[slice(*r)].T @ x[slice(*r)] for r in ranges])
+    expect(function(text, "triton")(x, cu), want)

@@ -91,6 +91,16 @@ def test_a_default_gives_way_when_the_compiled_kernel_spills():
     assert kernel.spills == 0 and kernel.config["tile n"] < 32768
 
 
+def test_a_pinned_tile_gives_way_if_triton_takes_none_so_large():
+    text = """op outer {
+      in x: f32[N]
+      out y: f32[N, N]
+      kernel k { parallel m in N by 2048, n in N by 2048 { y[m, n] = x[m] * x[n] } }
+    }"""
+    config = planned(job("outer", {"N": 4096}, text), "sm90")["k"].config
+    assert config["tile m"] * config["tile n"] == 2**20
+
+
 @pytest.mark.slow
 def test_the_shipped_constants_choose_well_at_shapes_that_they_were_not_fitted_to():
     from statistics import geometric_mean

@@ -282,3 +282,19 @@ def test_scaled_blocks_are_right_whether_or_not_a_tile_lies_in_one(backend, colu
     c, taken = called(SCALED, backend, {"tile n": columns}, *fp8, rows, blocks)
     assert taken == (columns == 16)
     expect(c, want)
+
+
+STREAMS = """op f {
+  in  x, y: f32[M, N]
+  in  w: f32[N]
+  in  at: i32[M]
+  out a, b: f32[M, N]
+  kernel one { parallel m in M by 4, n in N by 8 { a[m, n] = x[m, n] * w[n] + y[m, n] } }
+  kernel two { parallel m in M by 4, n in N by 8 { b[m, n] = y[m, n] + a[at[m], n] } }
+}"""
+
+
+def test_only_what_is_read_for_the_last_time_leaves_the_cache_first():
+    loads = (tile.values_in(tile.Access, x.program.body) for x in build(STREAMS).plan.kernels)
+    names = [{x.tensor.name for x in found if x.streamed} for found in loads]
+    assert names == [{"x"}, {"y"}]

@@ -39,7 +39,7 @@ _CALL = (
 )
 _DEVICE = ("dots", "elementwise")
 _CHOICE = ("spills", "configs", "model", "gpu")
-_LAUNCH = ("direct", "wide", "launch", "lending")
+_LAUNCH = ("direct", "descriptors", "wide", "launch", "lending")
 _HOST = (*_LAUNCH, *_CHOICE, *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
 _HELION = ("helion_device", *_DEVICE, "helion_launch", *_HOST)
@@ -71,6 +71,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
         "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks, *wide)),
+        "_HAS_COPIES": any("tma" in x.defaults for x in (*launches, *wide)),
         "_IN_SEQUENCE": len(launches) > 1,
         "_OVERLAPS": len(launches) > 1 or bool(wide),
         "_CALLS_LIBRARY": bool(context.get("route")),

@@ -155,6 +155,7 @@ class Access(Value):
     corner: tuple[Value, ...] = ()
     indices: frozenset[Index] = frozenset()  # that its address moves with
     place: tuple[Expr, ...] = ()  # its subscripts in the Math IR
+    streamed: bool = False  # read once, so the cache should keep other things before it
 
     @property
     def subscripts(self) -> tuple[Value, ...]:

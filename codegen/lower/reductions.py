@@ -142,8 +142,10 @@ class Reductions:
                 hi, f"{label(axis)}_{'interior_end' if interior else 'end'}"
             )
             scope = Scope(interior=interior, totals=running)
-            # Helion's own tiles have no size outside their loop, so this one is stepped by hand.
-            step = [self._values.masks.size(axis)] if late else []
+            # Helion's own tiles have no size outside their loop, and it masks them unless it sees
+            # that they are whole. Such loops are stepped by hand.
+            by_hand = late or interior and known(lo) is None
+            step = [self._values.masks.size(axis)] if by_hand else []
             scope.counters |= {axis: counter} if late else {}
             with self._loops.loop(axis, lo, hi, *step, scope=scope):
                 self._step(totals, weights)

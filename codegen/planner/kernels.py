@@ -1,6 +1,6 @@
 """Runs the passes, then lays out and lowers each kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from codegen.diagnostics import Diagnostic
@@ -9,9 +9,10 @@ from codegen.ir.derived import PROGRAMS, Dot, is_worker, parts_of, single
 from codegen.ir.knobs import Knob
 from codegen.ir.maths import Index, Kernel, Tensor
 from codegen.ir.op import Op
-from codegen.ir.walk import find, roots
+from codegen.ir.walk import find, reads, roots
 from codegen.lower.hazards import deciding, overwritten, read_copies
 from codegen.lower.program import finish, lower
+from codegen.lower.streams import mark_streams
 from codegen.passes import PASSES
 from codegen.passes.common import index_name, tensor_name
 from codegen.plan.footprint import blocks, footprint
@@ -37,6 +38,7 @@ def plan_kernels(written: Op, trace: Trace = untraced) -> Plan:
         trace(rewrite.__name__, op)
     names = {kernel.origin or kernel.name for kernel in written.kernels}
     kernels = tuple(_plan_kernel(op, kernel, follows(kernel) in names) for kernel in op.kernels)
+    kernels = tuple(_with_streams(plan, kernels[n + 1 :]) for n, plan in enumerate(kernels))
     warnings = tuple(dict.fromkeys(_warnings(written, kernels)))
     return Plan(op, kernels, warnings)
 
@@ -75,6 +77,13 @@ def _plan_kernel(op: Op, kernel: Kernel, is_users: bool) -> KernelPlan:
         pinned,
     )
     return with_shortcut(plan, direct, copies) if is_users else plan
+
+
+def _with_streams(plan: KernelPlan, later: Sequence[KernelPlan]) -> KernelPlan:
+    needed = {tensor for other in later for tensor in reads(other.kernel)}
+    if short := plan.shortcut:
+        plan = replace(plan, shortcut=replace(short, program=mark_streams(short.program, needed)))
+    return replace(plan, program=mark_streams(plan.program, needed))
 
 
 def _copies(op: Op, tensors: list[Tensor]) -> dict[Tensor, Tensor]:

@@ -93,7 +93,12 @@ class KernelPlan:
     @property
     def launched_whole(self) -> KernelPlan:
         """Without the choice of a persistent grid."""
-        return replace(self, options=tuple(x for x in self.options if x.kind != "persistent"))
+        options = tuple(x for x in self.options if x.kind != "persistent")
+        pins = [
+            replace(pin, values={k: x for k, x in pin.values.items() if k.kind != "persistent"})
+            for pin in self.pins
+        ]
+        return replace(self, options=options, pins=[pin for pin in pins if pin.values])
 
     def may_use(self, product: Product, mode: str) -> bool:
         """Whether the `precision` line that rules a product allows a mode."""

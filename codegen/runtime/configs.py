@@ -15,6 +15,7 @@ Fill = tuple[str, int | None]  # the knob that fills the GPU, and a bound on the
 Row = tuple[str, str, tuple[int | str, ...], tuple[int, ...], bool, dict[str, Config]]
 
 _TUNED: list[Row] = []
+_LARGEST_TILE = 2**20  # that Triton takes, in elements
 
 
 class _Tile(typing.NamedTuple):
@@ -205,7 +206,7 @@ def _candidates(
         theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
         if search.time(theirs) <= search.time(chosen) * 1.05:
             chosen = theirs
-    if knobs.keys() & {"warps", *tiles} and not exact:
+    if knobs.keys() & {"warps", *tiles} and not exact and shape(chosen).plain <= _LARGEST_TILE:
         chosen = yield from _unspilled(search, chosen)
     yield from _smaller(search, chosen)
 
@@ -264,7 +265,8 @@ def _smaller(search: _Search, config: Config) -> Iterator[Config]:
         config = _legal(search.gpu, shape, config)
         smaller = _reduced(search.tiles, config)
         shared = _needs(search.gpu, shape, search.work(config), config)[1]
-        if trusted or smaller == config or shared <= search.gpu.shared:
+        fits = (trusted or shared <= search.gpu.shared) and shape.plain <= _LARGEST_TILE
+        if fits or smaller == config:
             yield config
         if smaller == config:
             return

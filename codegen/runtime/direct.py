@@ -13,7 +13,8 @@ import triton
 
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.facts import _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION
+from codegen.runtime.descriptors import _keep_descriptors
+from codegen.runtime.facts import _HAS_COPIES, _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION
 from codegen.runtime.gpu import _check_grid, _Gpu
 from codegen.runtime.launch import (
     _NARROW,
@@ -112,19 +113,6 @@ def _unlisted(tensors: Sequence[Any], listed: Sequence[int], relative: bool) -> 
     return plain
 
 
-def _describer(at: int, example: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind: Any = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors: Sequence[torch.Tensor]) -> Any:
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain: Any, direct: Any) -> bool:
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -145,6 +133,8 @@ class _Variant:
         self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
         driver, self.run = triton.runtime.driver.active, binary.run
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        if _HAS_COPIES:
+            _keep_descriptors(binary)
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())

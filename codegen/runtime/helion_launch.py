@@ -11,7 +11,8 @@ import helion.language as hl
 import torch
 
 from codegen.runtime.configs import _Shape
-from codegen.runtime.direct import _describer, _kind
+from codegen.runtime.descriptors import _describer
+from codegen.runtime.direct import _kind
 from codegen.runtime.facts import _HAS_LISTS
 from codegen.runtime.launch import (
     Again,

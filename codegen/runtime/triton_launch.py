@@ -10,7 +10,8 @@ import triton.language as tl
 from codegen.runtime import printed
 from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
-from codegen.runtime.direct import _describer, _kind
+from codegen.runtime.descriptors import _describer
+from codegen.runtime.direct import _kind
 from codegen.runtime.facts import _HAS_BLOCKS, _HAS_LISTS, _IN_SEQUENCE, _OVERLAPS
 from codegen.runtime.gpu import _has
 from codegen.runtime.launch import (

@@ -534,19 +534,6 @@ def _is_profiled():
     return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -567,6 +554,7 @@ class _Variant:
         self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
         driver, self.run = triton.runtime.driver.active, binary.run
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        _keep_descriptors(binary)
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -685,6 +673,47 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
+
+
+def _keep_descriptors(binary):
+    """Triton 3.6 encodes each descriptor at each launch. This makes it look them up by address."""
+    wrapper = binary.run.launch if getattr(binary.metadata, "tensordesc_meta", None) else None
+    if not (triton.__version__.startswith("3.6.") and inspect.isfunction(wrapper)):
+        return
+    own, outer, *_ = inspect.getclosurevars(wrapper)
+    if "tensordesc_indices" not in own:  # it has been replaced already
+        return
+    launch, encode = own["launcher"], outer["make_tensordesc_arg"]
+    places = [outer["_BASE_ARGS_FORMAT_LEN"] + at for at in sorted(own["tensordesc_indices"])]
+    last_first = list(zip(places, own["tensordesc_meta"], strict=True))[::-1]
+    known = {}
+
+    def keeping(*given):
+        args = list(given)
+        for at, form in last_first:
+            described = args[at]
+            key = at, described.base.data_ptr(), *described.shape, *described.strides
+            if (encoded := known.get(key)) is None:
+                if len(known) >= 1024:
+                    known.clear()
+                encoded = known[key] = encode(described, form)
+            args[at : at + 1] = encoded
+        launch(*args)
+
+    binary.run.launch = keeping
 
 
 class _Layout(typing.NamedTuple):

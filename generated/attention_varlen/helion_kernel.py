@@ -172,8 +172,9 @@ def _attend_window_kernel(
                 // BLOCK_J
                 * BLOCK_J
             )
-            for j_2 in hl.tile(index_14.to(INDEX), j_interior_end.to(INDEX), block_size=BLOCK_J):
-                in_k_3 = hl.tile_index(j_2) >= 0
+            for j_start in hl.grid(index_14.to(INDEX), j_interior_end.to(INDEX), BLOCK_J):
+                j_2 = j_start + hl.arange(BLOCK_J)
+                in_k_3 = j_2 >= 0
                 k_tile_2 = hl.load(
                     k, [j_2, kh, d], extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
                 )
@@ -341,8 +342,9 @@ def _attend_kernel(
             end_row = torch.minimum(first_row + BLOCK_I, index_10)
             i_row_ok = i_row < end_row
             q_tile = hl.load(q, [i_row, h, d], extra_mask=i_row_ok[:, None] & d_ok[None, :])
-            for j in hl.tile(start, j_interior_end.to(INDEX), block_size=BLOCK_J):
-                in_k_2 = hl.tile_index(j) >= 0
+            for j_start in hl.grid(start, j_interior_end.to(INDEX), BLOCK_J):
+                j = j_start + hl.arange(BLOCK_J)
+                in_k_2 = j >= 0
                 k_tile = hl.load(k, [j, kh, d], extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k)
                 v_tile = hl.load(v, [j, kh, d], extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k)
                 value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
@@ -1082,19 +1084,6 @@ def _is_profiled():
     return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -1115,6 +1104,7 @@ class _Variant:
         self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
         driver, self.run = triton.runtime.driver.active, binary.run
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        _keep_descriptors(binary)
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -1235,6 +1225,47 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
+
+
+def _keep_descriptors(binary):
+    """Triton 3.6 encodes each descriptor at each launch. This makes it look them up by address."""
+    wrapper = binary.run.launch if getattr(binary.metadata, "tensordesc_meta", None) else None
+    if not (triton.__version__.startswith("3.6.") and inspect.isfunction(wrapper)):
+        return
+    own, outer, *_ = inspect.getclosurevars(wrapper)
+    if "tensordesc_indices" not in own:  # it has been replaced already
+        return
+    launch, encode = own["launcher"], outer["make_tensordesc_arg"]
+    places = [outer["_BASE_ARGS_FORMAT_LEN"] + at for at in sorted(own["tensordesc_indices"])]
+    last_first = list(zip(places, own["tensordesc_meta"], strict=True))[::-1]
+    known = {}
+
+    def keeping(*given):
+        args = list(given)
+        for at, form in last_first:
+            described = args[at]
+            key = at, described.base.data_ptr(), *described.shape, *described.strides
+            if (encoded := known.get(key)) is None:
+                if len(known) >= 1024:
+                    known.clear()
+                encoded = known[key] = encode(described, form)
+            args[at : at + 1] = encoded
+        launch(*args)
+
+    binary.run.launch = keeping
 
 
 class _Layout(typing.NamedTuple):

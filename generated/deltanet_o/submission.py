@@ -635,19 +635,6 @@ def _kind(number):
     return number == 1, number % 16 == 0, -(2**31) <= number < 2**31
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 class _Sized:
     """A kernel's launch at one call's sizes, with the config of `like`, planned at typical ones.
 
@@ -689,6 +676,19 @@ class _Sized:
         return launched
 
     bind: typing.Any = plainly
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
 
 
 class _Layout(typing.NamedTuple):

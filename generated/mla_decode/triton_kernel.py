@@ -151,7 +151,7 @@ def _attend_kernel(
         max_part = tl.full((), new_max, tl.float32)
         attend_sum_tile = tl.load(
             _at(attend_sum, (b, hd, part[:, None], c[None, :])), part_ok[:, None] & c_ok[None, :],
-            0.0
+            0.0, eviction_policy="evict_first"
         )
         sum_part = (
             sum_part * rescale

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import importlib.machinery
 import importlib.util
+import inspect
 import itertools
 import math
 import operator
@@ -1134,7 +1135,8 @@ def _route_wide_kernel(
         part_ok = (part < SPLIT_D) | mask
         route_wide_sum_tile = tl.load(
             _at(route_wide_sum, (m[:, None, None], part[None, :, None], e[None, None, :])),
-            m_ok[:, None, None] & part_ok[None, :, None] & e_ok[None, None, :], 0.0
+            m_ok[:, None, None] & part_ok[None, :, None] & e_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(route_wide_sum_tile, 1)
     value = sum_part.to(tl.float16)
@@ -1392,12 +1394,14 @@ def _shared_up_wide_kernel(
         part_ok = (part < SPLIT_D_2) | mask
         shared_up_wide_sum_tile = tl.load(
             _at(shared_up_wide_sum, (m[:, None, None], f[None, :, None], part[None, None, :])),
-            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(shared_up_wide_sum_tile, 2)
         shared_up_wide_sum_2_tile = tl.load(
             _at(shared_up_wide_sum_2, (m[:, None, None], f[None, :, None], part[None, None, :])),
-            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part_2 = sum_part_2 + tl.sum(shared_up_wide_sum_2_tile, 2)
     shared_tile = (
@@ -1598,13 +1602,14 @@ def _combine_wide_kernel(
         part_ok = (part < SPLIT_F) | mask
         combine_wide_sum_tile = tl.load(
             _at(combine_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(combine_wide_sum_tile, 2)
     s = tl.arange(0, 4)
     routed_tile = tl.load(
         _at(routed, (m[:, None, None], s[None, :, None], d[None, None, :])),
-        m_ok[:, None, None] & d_ok[None, None, :], 0.0
+        m_ok[:, None, None] & d_ok[None, None, :], 0.0, eviction_policy="evict_first"
     )
     tl.store(
         _at(y, (m[:, None], d[None, :])),
@@ -2507,19 +2512,6 @@ def _unlisted(tensors, listed, relative):
     return plain
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -2540,6 +2532,7 @@ class _Variant:
         self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
         driver, self.run = triton.runtime.driver.active, binary.run
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        _keep_descriptors(binary)
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2664,6 +2657,47 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
+
+
+def _keep_descriptors(binary):
+    """Triton 3.6 encodes each descriptor at each launch. This makes it look them up by address."""
+    wrapper = binary.run.launch if getattr(binary.metadata, "tensordesc_meta", None) else None
+    if not (triton.__version__.startswith("3.6.") and inspect.isfunction(wrapper)):
+        return
+    own, outer, *_ = inspect.getclosurevars(wrapper)
+    if "tensordesc_indices" not in own:  # it has been replaced already
+        return
+    launch, encode = own["launcher"], outer["make_tensordesc_arg"]
+    places = [outer["_BASE_ARGS_FORMAT_LEN"] + at for at in sorted(own["tensordesc_indices"])]
+    last_first = list(zip(places, own["tensordesc_meta"], strict=True))[::-1]
+    known = {}
+
+    def keeping(*given):
+        args = list(given)
+        for at, form in last_first:
+            described = args[at]
+            key = at, described.base.data_ptr(), *described.shape, *described.strides
+            if (encoded := known.get(key)) is None:
+                if len(known) >= 1024:
+                    known.clear()
+                encoded = known[key] = encode(described, form)
+            args[at : at + 1] = encoded
+        launch(*args)
+
+    binary.run.launch = keeping
 
 
 def _estimate(launch):

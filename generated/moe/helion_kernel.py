@@ -949,7 +949,8 @@ def _route_wide_kernel(
         sum_part = hl.zeros([m, BLOCK_E], torch.float32)
         for part in hl.tile(SPLIT_D, block_size=BLOCK_PART):
             route_wide_sum_tile = hl.load(
-                route_wide_sum, [m, part, e], extra_mask=e_ok[None, None, :]
+                route_wide_sum, [m, part, e], extra_mask=e_ok[None, None, :],
+                eviction_policy="evict_first"
             )
             sum_part = sum_part + torch.sum(route_wide_sum_tile, 1)
         value = sum_part.to(torch.float16)
@@ -1194,9 +1195,13 @@ def _shared_up_wide_kernel(
         sum_part = hl.zeros([m, f], torch.float32)
         sum_part_2 = hl.zeros([m, f], torch.float32)
         for part in hl.tile(SPLIT_D_2, block_size=BLOCK_PART):
-            shared_up_wide_sum_tile = shared_up_wide_sum[m, f, part]
+            shared_up_wide_sum_tile = hl.load(
+                shared_up_wide_sum, [m, f, part], eviction_policy="evict_first"
+            )
             sum_part = sum_part + torch.sum(shared_up_wide_sum_tile, 2)
-            shared_up_wide_sum_2_tile = shared_up_wide_sum_2[m, f, part]
+            shared_up_wide_sum_2_tile = hl.load(
+                shared_up_wide_sum_2, [m, f, part], eviction_policy="evict_first"
+            )
             sum_part_2 = sum_part_2 + torch.sum(shared_up_wide_sum_2_tile, 2)
         shared[m, f] = (
             _silu(sum_part.to(torch.float16).to(torch.float32)).to(torch.float16).to(torch.float32)
@@ -1369,10 +1374,12 @@ def _combine_wide_kernel(
     for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
         sum_part = hl.zeros([m, d], torch.float32)
         for part in hl.tile(SPLIT_F, block_size=BLOCK_PART):
-            combine_wide_sum_tile = combine_wide_sum[m, d, part]
+            combine_wide_sum_tile = hl.load(
+                combine_wide_sum, [m, d, part], eviction_policy="evict_first"
+            )
             sum_part = sum_part + torch.sum(combine_wide_sum_tile, 2)
         s = hl.arange(4)
-        routed_tile = routed[m, s, d]
+        routed_tile = hl.load(routed, [m, s, d], eviction_policy="evict_first")
         y[m, d] = (sum_part + torch.sum(routed_tile.to(torch.float32), 1)).to(torch.float16)
 
 
@@ -2067,19 +2074,6 @@ def _unlisted(tensors, listed, relative):
     return plain
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -2100,6 +2094,7 @@ class _Variant:
         self.binary, self.again, self.listed, self.relative = binary, again, listed, relative
         driver, self.run = triton.runtime.driver.active, binary.run
         self.stream = functools.partial(driver.get_current_stream, driver.get_current_device())
+        _keep_descriptors(binary)
         if getattr(binary.metadata, "global_scratch_size", 0):
             # Helion's own allocator looks the GPU up at each call, and is set in one thread only.
             device = torch.device("cuda", driver.get_current_device())
@@ -2224,6 +2219,47 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
+
+
+def _keep_descriptors(binary):
+    """Triton 3.6 encodes each descriptor at each launch. This makes it look them up by address."""
+    wrapper = binary.run.launch if getattr(binary.metadata, "tensordesc_meta", None) else None
+    if not (triton.__version__.startswith("3.6.") and inspect.isfunction(wrapper)):
+        return
+    own, outer, *_ = inspect.getclosurevars(wrapper)
+    if "tensordesc_indices" not in own:  # it has been replaced already
+        return
+    launch, encode = own["launcher"], outer["make_tensordesc_arg"]
+    places = [outer["_BASE_ARGS_FORMAT_LEN"] + at for at in sorted(own["tensordesc_indices"])]
+    last_first = list(zip(places, own["tensordesc_meta"], strict=True))[::-1]
+    known = {}
+
+    def keeping(*given):
+        args = list(given)
+        for at, form in last_first:
+            described = args[at]
+            key = at, described.base.data_ptr(), *described.shape, *described.strides
+            if (encoded := known.get(key)) is None:
+                if len(known) >= 1024:
+                    known.clear()
+                encoded = known[key] = encode(described, form)
+            args[at : at + 1] = encoded
+        launch(*args)
+
+    binary.run.launch = keeping
 
 
 def _estimate(launch):

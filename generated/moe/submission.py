@@ -1019,7 +1019,8 @@ def _route_wide_kernel(
         part_ok = (part < SPLIT_D) | mask
         route_wide_sum_tile = tl.load(
             _at(route_wide_sum, (m[:, None, None], part[None, :, None], e[None, None, :])),
-            m_ok[:, None, None] & part_ok[None, :, None] & e_ok[None, None, :], 0.0
+            m_ok[:, None, None] & part_ok[None, :, None] & e_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(route_wide_sum_tile, 1)
     value = sum_part.to(tl.float16)
@@ -1277,12 +1278,14 @@ def _shared_up_wide_kernel(
         part_ok = (part < SPLIT_D_2) | mask
         shared_up_wide_sum_tile = tl.load(
             _at(shared_up_wide_sum, (m[:, None, None], f[None, :, None], part[None, None, :])),
-            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(shared_up_wide_sum_tile, 2)
         shared_up_wide_sum_2_tile = tl.load(
             _at(shared_up_wide_sum_2, (m[:, None, None], f[None, :, None], part[None, None, :])),
-            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part_2 = sum_part_2 + tl.sum(shared_up_wide_sum_2_tile, 2)
     shared_tile = (
@@ -1483,13 +1486,14 @@ def _combine_wide_kernel(
         part_ok = (part < SPLIT_F) | mask
         combine_wide_sum_tile = tl.load(
             _at(combine_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])),
-            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(combine_wide_sum_tile, 2)
     s = tl.arange(0, 4)
     routed_tile = tl.load(
         _at(routed, (m[:, None, None], s[None, :, None], d[None, None, :])),
-        m_ok[:, None, None] & d_ok[None, None, :], 0.0
+        m_ok[:, None, None] & d_ok[None, None, :], 0.0, eviction_policy="evict_first"
     )
     tl.store(
         _at(y, (m[:, None], d[None, :])),
@@ -2114,19 +2118,6 @@ def _kind(number):
     return number == 1, number % 16 == 0, -(2**31) <= number < 2**31
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 class _Sized:
     """A kernel's launch at one call's sizes, with the config of `like`, planned at typical ones.
 
@@ -2168,6 +2159,19 @@ class _Sized:
         return launched
 
     bind: typing.Any = plainly
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
 
 
 def _estimate(launch):

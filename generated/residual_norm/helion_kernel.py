@@ -36,7 +36,7 @@ def _normalise_kernel(
             n_ok = (n < N) | (N == BLOCK_N)
             weight_tile = hl.load(weight, [n], extra_mask=n_ok)
             bias_tile = hl.load(bias, [n], extra_mask=n_ok & hl.full([], given_bias, torch.bool))
-            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :], eviction_policy="evict_first")
             value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
             kept = torch.where(
                 _random(
@@ -50,7 +50,9 @@ def _normalise_kernel(
                 value, 0.0
             )
             residual_tile = hl.load(
-                residual, [m, n], extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool)
+                residual, [m, n],
+                extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool),
+                eviction_policy="evict_first"
             )
             h = (
                 x_tile.to(torch.float32)
@@ -339,7 +341,7 @@ def _normalise_wide_kernel(
         ))
     for m_tile, n in hl.tile([M, N], block_size=[1, BLOCK_N]):
         m = m_tile.begin
-        x_tile = x[m, n]
+        x_tile = hl.load(x, [m, n], eviction_policy="evict_first")
         value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
         kept = torch.where(
             _random(
@@ -353,7 +355,8 @@ def _normalise_wide_kernel(
             value, 0.0
         )
         residual_tile = hl.load(
-            residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool)
+            residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool),
+            eviction_policy="evict_first"
         )
         h = (
             x_tile.to(torch.float32) * torch.where(hl.full([], given_seed, torch.bool), kept, 1.0)
@@ -921,19 +924,6 @@ def _is_profiled():
     return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -1072,6 +1062,19 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
 
 
 def _estimate(launch):

@@ -33,7 +33,10 @@ def _normalise_kernel(
         weight_tile = tl.load(_at(weight, (n,)), n_ok, 0.0)
         bias_tile = tl.load(_at(bias, (n,)), n_ok & given_bias, 0.0)
         m_ok = m < M
-        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+        x_tile = tl.load(
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
         value = 1.0 / (1.0 - p)
         kept = tl.where(
             _random(
@@ -44,7 +47,7 @@ def _normalise_kernel(
         )
         residual_tile = tl.load(
             _at(residual, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & given_residual,
-            0.0
+            0.0, eviction_policy="evict_first"
         )
         h = x_tile.to(tl.float32) * tl.where(given_seed, kept, 1.0) + residual_tile.to(tl.float32)
         tl.store(
@@ -323,12 +326,14 @@ def _normalise_wide_kernel(
     pid //= tl.cdiv(N, BLOCK_N)
     m = pid
     n_ok = (n < N) | (N % BLOCK_N == 0)
-    x_tile = tl.load(_at(x, (m, n)), n_ok, 0.0)
+    x_tile = tl.load(_at(x, (m, n)), n_ok, 0.0, eviction_policy="evict_first")
     value = 1.0 / (1.0 - p)
     kept = tl.where(
         _random(tl.load(_at(seed, ()), given_seed, 0), (m * N + n).to(tl.int64)) >= p, value, 0.0
     )
-    residual_tile = tl.load(_at(residual, (m, n)), n_ok & given_residual, 0.0)
+    residual_tile = tl.load(
+        _at(residual, (m, n)), n_ok & given_residual, 0.0, eviction_policy="evict_first"
+    )
     h = x_tile.to(tl.float32) * tl.where(given_seed, kept, 1.0) + residual_tile.to(tl.float32)
     tl.store(_at(total, (m, n)), h.to(X), n_ok & given_residual)
     sum_part = tl.zeros((), tl.float32)

@@ -31,7 +31,7 @@ def _normalise_kernel(
             n = hl.arange(BLOCK_N)
             n_ok = (n < N) | (N == BLOCK_N)
             weight_tile = hl.load(weight, [n], extra_mask=n_ok)
-            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :], eviction_policy="evict_first")
             inverse = torch.rsqrt(
                 torch.sum(
                     torch.where(
@@ -251,7 +251,7 @@ def _normalise_wide_kernel(
         ))
     for m_tile, n in hl.tile([M, N], block_size=[1, BLOCK_N]):
         m = m_tile.begin
-        x_tile = x[m, n]
+        x_tile = hl.load(x, [m, n], eviction_policy="evict_first")
         sum_part = hl.zeros([], torch.float32)
         for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
             normalise_wide_sum_tile = normalise_wide_sum[m, part]
@@ -713,19 +713,6 @@ def _is_profiled():
     return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -864,6 +851,19 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
 
 
 def _estimate(launch):

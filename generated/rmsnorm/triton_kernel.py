@@ -30,7 +30,10 @@ def _normalise_kernel(
         n_ok = (n < N) | (N == BLOCK_N)
         weight_tile = tl.load(_at(weight, (n,)), n_ok, 0.0)
         m_ok = m < M
-        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+        x_tile = tl.load(
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
         inverse = tl.rsqrt(
             tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
             / tl.cast(N, tl.float32)
@@ -247,7 +250,7 @@ def _normalise_wide_kernel(
     pid //= tl.cdiv(N, BLOCK_N)
     m = pid
     n_ok = (n < N) | (N % BLOCK_N == 0)
-    x_tile = tl.load(_at(x, (m, n)), n_ok, 0.0)
+    x_tile = tl.load(_at(x, (m, n)), n_ok, 0.0, eviction_policy="evict_first")
     sum_part = tl.zeros((), tl.float32)
     mask = SPLIT_N % BLOCK_PART == 0
     for part_start in range(0, SPLIT_N, BLOCK_PART):

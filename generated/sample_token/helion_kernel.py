@@ -368,7 +368,7 @@ def _draw_parts_kernel(
         index = b * V
         for v in hl.tile(v_first, v_end, block_size=BLOCK_V):
             v_ok = hl.tile_index(v) < v_end
-            x = logits[b, v]
+            x = hl.load(logits, [b, v], eviction_policy="evict_first")
             noise = -torch.log(
                 -torch.log(
                     _random(
@@ -409,7 +409,7 @@ def _draw_kernel(
         mask = SPLIT_V % BLOCK_PART == 0
         for part in hl.tile(SPLIT_V, block_size=BLOCK_PART):
             part_ok = (hl.tile_index(part) < SPLIT_V) | mask
-            draw_max_tile = draw_max[b, part]
+            draw_max_tile = hl.load(draw_max, [b, part], eviction_policy="evict_first")
             max_part = torch.maximum(
                 max_part, torch.amax(torch.where(part_ok, draw_max_tile, -9223372036854775808), 0)
             ).to(torch.int64)
@@ -730,7 +730,8 @@ def _cut_wide_kernel(
         for part in hl.tile(SPLIT_V_ROW, block_size=BLOCK_PART):
             part_ok = (hl.tile_index(part) < SPLIT_V_ROW) | mask_2
             cut_wide_max_tile = hl.load(
-                cut_wide_max, [b, part, v_slot], extra_mask=v_slot_ok[None, :]
+                cut_wide_max, [b, part, v_slot], extra_mask=v_slot_ok[None, :],
+                eviction_policy="evict_first"
             )
             max_part = torch.maximum(
                 max_part,
@@ -1573,19 +1574,6 @@ def _is_profiled():
     return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -1726,6 +1714,19 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
 
 
 def _estimate(launch):

@@ -349,7 +349,7 @@ def _draw_parts_kernel(
         v_start = tl.cast(v_start, INDEX)
         v = v_start + tl.arange(0, BLOCK_V)
         v_ok = v < v_end
-        x = tl.load(_at(logits, (b, v)), v_ok, 0.0)
+        x = tl.load(_at(logits, (b, v)), v_ok, 0.0, eviction_policy="evict_first")
         noise = -tl.log(-tl.log(_random(tl.cast(seed, tl.int64), (index + v).to(tl.int64))))
         index_2 = _key(
             _sortable(
@@ -386,7 +386,7 @@ def _draw_kernel(
     for part_start in range(0, SPLIT_V, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
         part_ok = (part < SPLIT_V) | mask
-        draw_max_tile = tl.load(_at(draw_max, (b, part)), part_ok, 0)
+        draw_max_tile = tl.load(_at(draw_max, (b, part)), part_ok, 0, eviction_policy="evict_first")
         max_part = tl.cast(
             tl.maximum(max_part, tl.max(tl.where(part_ok, draw_max_tile, -9223372036854775808), 0)),
             tl.int64
@@ -703,7 +703,7 @@ def _cut_wide_kernel(
         part_ok = (part < SPLIT_V_ROW) | mask_2
         cut_wide_max_tile = tl.load(
             _at(cut_wide_max, (b, part[:, None], v_slot[None, :])),
-            part_ok[:, None] & v_slot_ok[None, :], 0
+            part_ok[:, None] & v_slot_ok[None, :], 0, eviction_policy="evict_first"
         )
         max_part = tl.maximum(
             max_part, tl.max(tl.where(part_ok[:, None], cut_wide_max_tile, -2147483648), 0)

@@ -4,7 +4,7 @@ Triton still specialises each launch that it sees, so the launches that go aroun
 to what it would have done. It needs a process in which TRITON_INTERPRET is off.
 """
 
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import torch
 import triton
@@ -30,7 +30,7 @@ def _read(kind, value):
 
 
 class _Binary:
-    function, packed_metadata = 1, ()
+    function, packed_metadata, asm = 1, (), MappingProxyType({"cubin": b""})
 
     def __init__(self, key, signature, target):
         self.key, self.kinds = key, tuple(signature.values())
@@ -83,6 +83,7 @@ def compare(name, source, make_calls, sizes, configs=None, arch="sm90"):
     if "helion" in vars(plain):
         direct._compile = plain._compile
     plain._TABLES = direct._TABLES = {}
+    plain._STAND_INS = direct._STAND_INS = {}
     made, count = {}, 0
 
     def allocate(name, shape, dtype, device, zeroed):

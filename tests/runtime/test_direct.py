@@ -3,11 +3,15 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
+import triton
+from triton.backends.nvidia import driver
 
+from codegen.runtime.descriptors import _keep_descriptors
 from tests.runtime import launchers
 from tests.support import DEVICE, generate
 from tests.support.calling import (
@@ -106,10 +110,31 @@ def test_a_profilers_hook_sees_launches(apart):
     assert apart(launchers.hooked, generate(SHIFT, "triton")[1]) == (2, 0)
 
 
+@pytest.mark.skipif(not triton.__version__.startswith("3.6."), reason="others are left alone")
+def test_descriptors_are_encoded_once_for_each_address_and_shape():
+    def encoded(described, form):
+        return [(described.base.data_ptr(), form), *described.shape]
+
+    def launched(prepare):
+        seen, kinds = [], dict(enumerate(["tensordesc<a>", "i32", "tensordesc<b>"]))
+        launch = driver.wrap_handle_tensordesc(lambda *args: seen.append(args), kinds, "ab")
+        run = SimpleNamespace(launch=launch)
+        with mock.patch.object(driver, "make_tensordesc_arg", wraps=encoded) as encode:
+            prepare(SimpleNamespace(run=run, metadata=SimpleNamespace(tensordesc_meta="ab")))
+            for a, b in (x, x), (x, x), (x[1:], x), (x[:3], x):
+                pair = [SimpleNamespace(base=t, shape=t.shape, strides=t.stride()) for t in (a, b)]
+                run.launch(*range(13), pair[0], 7, pair[1])
+        return seen, encode.call_count
+
+    x = torch.empty(8, 16)
+    (plain, often), (kept, seldom) = launched(id), launched(_keep_descriptors)
+    assert kept == plain and (often, seldom) == (8, 4)
+
+
 def test_near_sizes_share_a_plan_whichever_came_first():
     def configs(sizes):
         module = fresh_module(SHIFT, "triton")
-        with mock.patch.object(module, "_configs", wraps=module._configs) as picked:
+        with mock.patch.object(module, "_candidates", wraps=module._candidates) as picked:
             found = {m: module.__gencode__.launches(*[whole_numbers(m, 8)] * 2) for m in sizes}
             assert picked.call_count == 1
         return {m: by_kernel["apply"].config for m, by_kernel in found.items()}

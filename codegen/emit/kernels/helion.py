@@ -213,9 +213,9 @@ class HelionPrinter(Printer):
 
     def read(self, access: Access) -> Code:
         name, mask = self.names[access.tensor.name], self.mask(access)
-        if mask is None:
-            return Code(f"{name}[{self._subscripts(access)}]")
-        return Code(f"hl.load({name}, [{self._subscripts(access)}], extra_mask={mask})")
+        if options := [*[f"extra_mask={mask}"] * bool(mask), *self.hints(access)]:
+            return Code(f"hl.load({name}, [{self._subscripts(access)}], {', '.join(options)})")
+        return Code(f"{name}[{self._subscripts(access)}]")
 
     def write(self, write: tile.Write, access: Access, value: Value) -> None:
         if write.fenced:

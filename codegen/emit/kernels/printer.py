@@ -215,6 +215,9 @@ class Printer(ABC):
             joined = fill("{0} & {1}", joined, code) if joined else code
         return joined
 
+    def hints(self, access: Access) -> list[str]:
+        return ['eviction_policy="evict_first"'] * access.streamed
+
     def _matmul(self, dot: tile.Matmul) -> Code:
         a, b, *start = dot.args
         batch = tuple(lane for lane in dot.lanes if lane in a.lanes and lane in b.lanes)

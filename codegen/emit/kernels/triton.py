@@ -189,7 +189,8 @@ class TritonPrinter(Printer):
 
     def read(self, access: Access) -> Code:
         mask, zero = self.mask(access), "0.0" if access.dtype == "f32" else "0"
-        return Code(f"tl.load({self._pointers(access)}{f', {mask}, {zero}' if mask else ''})")
+        args = [self._pointers(access), *[f"{mask}, {zero}"] * bool(mask), *self.hints(access)]
+        return Code(f"tl.load({', '.join(args)})")
 
     def write(self, write: tile.Write, access: Access, value: Value) -> None:
         if write.fenced:

@@ -232,7 +232,7 @@ class Expressions:
             axis, inner = self._over(scope)
             weight = draft.pick(None, "exact", "integer", "boolean")
             weight = f"abs({self.of(weight, inner, -1)})" if weight else "1"
-            mass = self.of(draft.pick("integer", "exact"), scope, -1)
+            mass = self.of(draft.pick("integer", "exact"), scope, -1) if scope else "1.5"
             body = self.of("exact", inner, depth - 1)
             return f"max(quantile({axis.name}: {body}, {weight}, {mass}), -3)"
         if kind == "top":

@@ -1977,6 +1977,9 @@ def _vetted(kernel, config):
     return kernel
 
 
+_LARGEST_TILE = 2**20  # that Triton takes, in elements
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -2144,7 +2147,7 @@ def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fil
         theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
         if search.time(theirs) <= search.time(chosen) * 1.05:
             chosen = theirs
-    if knobs.keys() & {"warps", *tiles} and not exact:
+    if knobs.keys() & {"warps", *tiles} and not exact and shape(chosen).plain <= _LARGEST_TILE:
         chosen = yield from _unspilled(search, chosen)
     yield from _smaller(search, chosen)
 
@@ -2203,7 +2206,8 @@ def _smaller(search, config):
         config = _legal(search.gpu, shape, config)
         smaller = _reduced(search.tiles, config)
         shared = _needs(search.gpu, shape, search.work(config), config)[1]
-        if trusted or smaller == config or shared <= search.gpu.shared:
+        fits = (trusted or shared <= search.gpu.shared) and shape.plain <= _LARGEST_TILE
+        if fits or smaller == config:
             yield config
         if smaller == config:
             return

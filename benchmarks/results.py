@@ -11,7 +11,8 @@ UNTUNED = (
     *("varlen", "varlen_window", "adamw", "gdn_decode", "mla_ragged", "mla_heads"),
     *("residual_norm", "sample_token"),
 )
-SUITES = (*TUNED, *UNTUNED)
+QUANTISED = ("w4a16", "mxfp4", "mla_decode_mxfp4")  # at their `bench` lines too
+SUITES = (*TUNED, *UNTUNED, *QUANTISED)
 BACKENDS = ("Helion", "Triton")
 
 _VERSION = 1

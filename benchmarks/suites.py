@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch.nn.attention import SDPBackend
 
-from benchmarks import peers
+from benchmarks import peers, quantised
 from benchmarks.results import BACKENDS, spec_path
 from benchmarks.shapes import SHAPES, Shape
 from codegen import driver
@@ -80,6 +80,9 @@ _PEERS = {
     # Unchecked: its random numbers are its own.
     "sample_token": [Peer("sort", peers.sorted_sampling, checked=False)],
     "mla_heads": [Peer("FlashInfer", peers.flashinfer_mla)],
+    "w4a16": [Peer("cuBLAS", quantised.dense_int4), Peer("int4pack_mm", quantised.int4pack)],
+    "mxfp4": [Peer("cuBLAS", quantised.dense_mxfp4)],
+    "mla_decode_mxfp4": [Peer("FlashInfer", quantised.flashinfer_mla)],
 }
 _ENTRIES = {
     "deltanet_o": {"entry": "deltanet_o_helion.py"},

@@ -178,4 +178,8 @@ TARGETS = [
     Target(
         "sample_token", "against sort", _against("sort", min), 3.0, rows=_sized(B=64), charted=True
     ),
+    Target("w4a16", "against cuBLAS in bf16", _against("cuBLAS"), 2.2, charted=True),
+    Target("w4a16", "against int4pack_mm, worst shape", _against("int4pack_mm", min), 1.0),
+    Target("mxfp4", "against cuBLAS in bf16", _against("cuBLAS"), 1.8, charted=True),
+    Target("mla_decode_mxfp4", "against FlashInfer", _against("FlashInfer"), 0.8, charted=True),
 ]

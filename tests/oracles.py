@@ -75,6 +75,34 @@ def mla_decode(q, kv, kv_scale, kv_indptr, scale=None, latent=512):
     return torch.stack(results)
 
 
+def _nibbles(packed):
+    return torch.stack([packed % 16, packed // 16], -1).flatten(-2).long()
+
+
+def _from_mxfp4(packed, scales):
+    codes = _nibbles(packed)
+    exponent, fraction = codes // 2 % 4, codes % 2 / 2
+    size = torch.where(exponent == 0, fraction, (1 + fraction) * 2.0 ** (exponent - 1))
+    return torch.where(codes >= 8, -size, size) * 2 ** (scales.double() - 127).repeat_interleave(
+        32, -1
+    )
+
+
+def w4a16(x, w, scale, zero):
+    groups = _nibbles(w).unflatten(1, (-1, 128))
+    weight = ((groups - zero[..., None]) * scale[..., None].double()).to(x.dtype)
+    return F.linear(x.double(), weight.flatten(1).double())
+
+
+def mxfp4(x, w, scale):
+    return F.linear(x.double(), _from_mxfp4(w, scale))
+
+
+def mla_decode_mxfp4(q, kv, kv_scale, kv_indptr, scale=None):
+    rows = _from_mxfp4(kv, kv_scale[:, None])
+    return mla_decode(q, rows, rows.new_ones(1), kv_indptr, scale)
+
+
 def paged_decode(q, k_cache, v_cache, pages, lengths, scale=None):
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     group, results = q.shape[1] // k_cache.shape[2], []

@@ -40,7 +40,7 @@ def test_more_random_specs(seed):
 def test_the_specs_reach_every_feature_and_fast_path():
     """The few that are rare are sought among further seeds, and run too."""
     missing = set(FEATURES)
-    for seed in range(200):
+    for seed in range(400):
         if missing and (found := missing & features(trial(seed))):
             knobs_run(seed, "triton")
             missing -= found
@@ -48,8 +48,14 @@ def test_the_specs_reach_every_feature_and_fast_path():
 
 
 def test_every_knob_runs_with_several_values():
-    values = Counter(knob for knob, _ in set().union(*(knobs_run(x, "triton") for x in SEEDS)))
-    assert [knob for knob in KNOBS if values[knob] < 2] == []
+    """Those that are rarely set are sought among further seeds."""
+    seen = set().union(*(knobs_run(seed, "triton") for seed in SEEDS))
+    for seed in range(200):
+        values = Counter(knob for knob, _ in seen)
+        missing = [knob for knob in KNOBS if values[knob] < 2]
+        if any(f"{knob} =" in case_for(seed).text for knob in missing):
+            seen |= knobs_run(seed, "triton")
+    assert missing == []
 
 
 def test_most_results_are_varied_enough_to_show_a_fault():

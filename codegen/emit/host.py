@@ -3,6 +3,7 @@
 from codegen.emit.code import Code, applied, fill, group, number
 from codegen.emit.names import Names
 from codegen.ir.bounds import may_be_zero
+from codegen.ir.codes import held_shape, is_coded
 from codegen.ir.maths import Apply, Cast, Const, Expr, Symbol, Tensor, TypeIs
 from codegen.ir.operators import spellings
 from codegen.ir.types import STORED, Type
@@ -68,7 +69,7 @@ class Host:
         return applied(node.op, [self.written(arg) for arg in node.args])
 
     def shape(self, tensor: Tensor) -> str:
-        return group([self.code(size).text for size in tensor.shape])
+        return group([self.code(size).text for size in held_shape(tensor)])
 
     def allocated(self, tensor: Tensor, absent: tuple[int, ...]) -> str:
         """The shape of a tensor that the op makes, and `absent` in its place where it is."""
@@ -83,3 +84,9 @@ class Host:
         if type.generic:
             return self.names[type.name]
         return "_fp8(_device)" if type.name == "fp8" else TORCH_TYPES[type.name]
+
+    def kind(self, type: Type, otherwise: str = "") -> str:
+        """A type's name where the call's is a coded one, and else `otherwise` or its dtype."""
+        plain = otherwise or self.dtype(type)
+        tests = [f" if {self.code(test)} else {plain}" for test in is_coded(type)]
+        return f'"{type.coded}"{"".join(tests)}' if type.coded else plain

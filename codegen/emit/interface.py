@@ -8,12 +8,13 @@ from codegen.emit.code import Level, group, number
 from codegen.emit.features import needed
 from codegen.emit.host import TORCH_TYPES, Host
 from codegen.emit.names import Names, public, safe
-from codegen.ir.build import chain
+from codegen.ir.build import apply, chain
+from codegen.ir.codes import is_coded, odd_widths
 from codegen.ir.limits import limits
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.op import Op, Scalar
 from codegen.ir.options import given
-from codegen.ir.types import Type
+from codegen.ir.types import STORED, Type
 from codegen.ir.walk import find
 
 
@@ -39,6 +40,7 @@ class Argument:
     has_members: bool = False  # it is a list that is updated in place, or that holds any shapes
     sizes: str = ""  # of a list of any shapes
     flat: str = ""  # if it has leading dimensions, the shape that kernels see
+    also: str = ""  # after a comma, another dtype that it may have
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class Interface:
     members: list[tuple[str, str]]  # the sizes of each kind of list of any shapes, and its length
     features: tuple[str, ...]  # that templates must be able to express
     registered: bool = True  # whether the file gives PyTorch an operator, as `library.jinja` does
+
+    @property
+    def has_codes(self) -> bool:
+        return any(x.also for x in (*self.arguments, *self.results))
 
     @property
     def tensors(self) -> list[Argument]:
@@ -95,7 +101,14 @@ def describe(op: Op, names: Names) -> Interface:
         types=[(names[x.name], sources.type_of(op, x, host)) for x in _generic(op)],
         bounds=[bound for b in op.bindings for bound in sources.bounds(b, names)],
         requires=[
-            (host.code(r.condition).text, repr(f"{op.name} requires {r.text}")) for r in requires
+            *(
+                (host.code(apply("not", odd)).text, _odd(x, host))
+                for x, odd in odd_widths(op.tensors)
+            ),
+            *(
+                (host.code(r.condition).text, repr(f"{op.name} requires {r.text}"))
+                for r in requires
+            ),
         ],
         scalar_conditions=[
             host.code(r.condition).text
@@ -124,6 +137,17 @@ def typed(tensor: Tensor, sizes: list[str]) -> str:
     return f"{tensor.type.name}{first}[{'*' * tensor.leading}{', '.join(sizes[tensor.listed :])}]"
 
 
+def _odd(tensor: Tensor, host: Host) -> str:
+    problem = f"{tensor.name} has elements of 4 bits, so its last dimension must be even, not "
+    return f"{problem!r} + str({host.code(tensor.shape[-1])})"
+
+
+def _also(type: Type, host: Host) -> str:
+    name = type.coded and STORED[type.coded].also
+    tests = [host.code(test) for test in is_coded(type)]
+    return "" if not name else f", *[torch.{name}] * ({tests[0]})" if tests else f", torch.{name}"
+
+
 def _generic(op: Op) -> list[Type]:
     return list(dict.fromkeys(tensor.type for tensor in op.inputs if tensor.type.generic))
 
@@ -145,7 +169,10 @@ def _dtypes(tensor: Tensor, earlier: Sequence[Tensor], host: Host) -> str:
     choosers = [x for x in earlier if x.type == tensor.type and x.type.generic]
     if not choosers:
         return _allowed(tensor.type)
-    chosen, tests = group([host.names[tensor.type.name]]), [x.when for x in choosers if x.when]
+    chosen, tests = (
+        group([host.names[tensor.type.name] + _also(tensor.type, host)]),
+        [x.when for x in choosers if x.when],
+    )
     if len(tests) < len(choosers):
         return chosen
     return f"{chosen} if {host.code(chain('or', tests, False))} else {_allowed(tensor.type)}"
@@ -154,7 +181,8 @@ def _dtypes(tensor: Tensor, earlier: Sequence[Tensor], host: Host) -> str:
 def _allowed(type: Type) -> str:
     if type.options == ("fp8",):
         return "_FP8"
-    return group([TORCH_TYPES.get(option, "*_FP8") for option in type.options])
+    others = [f"torch.{row.also}" for row in type.stored if row.also]
+    return group([*(TORCH_TYPES.get(option, "*_FP8") for option in type.options), *others])
 
 
 def _tensor(tensor: Tensor, public_name: str, host: Host, dtypes: str) -> Argument:
@@ -177,6 +205,7 @@ def _tensor(tensor: Tensor, public_name: str, host: Host, dtypes: str) -> Argume
         flat=flat,
         has_members=tensor.has_members,
         sizes=host.names[tensor.sizes.name] if tensor.sizes else "",
+        also=_also(tensor.type, host),
     )
 
 

@@ -24,7 +24,7 @@ def link(source: str, runtime: Runtime) -> str:
     ]
     used = {name for part in live(parts) for name in part.needs}
     runtime.facts["_USED"] = tuple(sorted(used & known))
-    if runtime.kind.controlled in used and not runtime.facts["_IS_SUBMISSION"]:
+    if used.intersection(runtime.kind.controlled) and not runtime.facts["_IS_SUBMISSION"]:
         used.add(CONTROLS)
     linked = _reached(used, parts, runtime)
     if not linked:

@@ -14,8 +14,8 @@ _MODULES = (
     "numbers operator os re sys tl torch triton typing warnings"
 )
 _BUILTINS = (
-    "abs all any bool callable dict enumerate float getattr globals hasattr int isinstance len "
-    "list map max min next property range repr reversed round set setattr slice sorted "
+    "abs all any bool callable dict enumerate float getattr globals hasattr id int isinstance "
+    "len list map max min next property range repr reversed round set setattr slice sorted "
     "staticmethod str sum super tuple type zip AttributeError Exception ImportError IndexError "
     "KeyError NotImplementedError OverflowError RuntimeError TypeError ValueError"
 )

@@ -23,7 +23,7 @@ class Kind:
 
     modules: tuple[str, ...]
     dialect: str | None = None  # the template that spells device functions
-    controlled: str | None = None  # a file that uses this name gets `__gencode__`
+    controlled: tuple[str, ...] = ()  # a file that uses one of these names gets `__gencode__`
 
 
 _CALL = (
@@ -37,7 +37,7 @@ _CALL = (
     "operators",
     "replacing",
 )
-_DEVICE = ("dots", "elementwise")
+_DEVICE = ("dots", "nibbles", "elementwise")
 _CHOICE = ("spills", "configs", "model", "gpu")
 _LAUNCH = ("direct", "descriptors", "wide", "launch", "lending")
 _HOST = (*_LAUNCH, *_CHOICE, *_CALL, "submission", "interpreter", "controls")
@@ -49,10 +49,12 @@ _AITER = ("aiter_library", *_PATTERNS, "aiter_weights")
 # By the template that lays the file out. A submission is of the kind of its back end's file.
 KINDS = {
     "__init__.py.jinja": Kind(("package", *_CALL)),
-    "reference.py.jinja": Kind(("arrays", "folds", *_CALL, "reference_controls"), None, "_Array"),
-    "triton_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", "_Launch"),
-    "helion_kernel.py.jinja": Kind(_HELION, "helion_dialect.jinja", "_Launch"),
-    "aiter_kernel.py.jinja": Kind((*_AITER, *_TRITON), "triton_dialect.jinja", "_Launch"),
+    "reference.py.jinja": Kind(
+        ("arrays", "codes", "folds", *_CALL, "reference_controls"), None, ("_Array", "_array")
+    ),
+    "triton_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", ("_Launch",)),
+    "helion_kernel.py.jinja": Kind(_HELION, "helion_dialect.jinja", ("_Launch",)),
+    "aiter_kernel.py.jinja": Kind((*_AITER, *_TRITON), "triton_dialect.jinja", ("_Launch",)),
 }
 
 
@@ -72,6 +74,7 @@ def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
         "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks, *wide)),
         "_HAS_COPIES": any("tma" in x.defaults for x in (*launches, *wide)),
+        "_HAS_CODES": op.has_codes,
         "_IN_SEQUENCE": len(launches) > 1,
         "_OVERLAPS": len(launches) > 1 or bool(wide),
         "_CALLS_LIBRARY": bool(context.get("route")),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from codegen.emit.code import group
 from codegen.emit.host import Host
 from codegen.emit.names import Names
+from codegen.ir.codes import held_shape
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.op import Binding, Op
 from codegen.ir.types import TYPES, Type
@@ -16,7 +17,7 @@ def size(binding: Binding, names: Names) -> str:
         if b.tensor.leading and not b.dim:
             return f"_count_leading({name}, {rank})"
         minus = "" if b.offset == 0 else f" - {b.offset}" if b.offset > 0 else f" + {-b.offset}"
-        return f"{name}.shape[{_dim(b)}]{minus}"
+        return f"{name}.shape[{_dim(b)}]{_per_byte(b, name)}{minus}"
 
     return _first([(b.tensor, read(b)) for b in (binding, *binding.others)], "0", names)
 
@@ -31,7 +32,8 @@ def bounds(binding: Binding, names: Names) -> Iterator[tuple[str, str]]:
 
 def type_of(op: Op, type: Type, host: Host) -> str:
     """One that only absent tensors have takes its first option."""
-    reads = [(x, f"{host.names[x.name]}.dtype") for x in op.inputs if x.type == type]
+    form = "_byte_type({}.dtype)" if type.coded else "{}.dtype"
+    reads = [(x, form.format(host.names[x.name])) for x in op.inputs if x.type == type]
     first = host.dtype(TYPES[type.options[0]]).replace("_device", device(op, host.names))
     return _first(reads, first, host.names)
 
@@ -55,13 +57,22 @@ def whole_shape(tensor: Tensor, host: Host) -> str:
     """As the caller has it."""
     if not tensor.leading:
         return host.shape(tensor)
-    dims, rest = f"_{_starred(tensor, host.names)}_dims", tensor.shape[1:]
+    dims, rest = f"_{_starred(tensor, host.names)}_dims", held_shape(tensor)[1:]
     return group([f"*{dims}", *(host.code(size).text for size in rest)]) if rest else dims
 
 
 def _starred(tensor: Tensor, names: Names) -> str:
     assert isinstance(tensor.shape[0], Symbol)
     return names[tensor.shape[0].name]
+
+
+def _per_byte(binding: Binding, name: str) -> str:
+    type = binding.tensor.type
+    if not type.packed or binding.dim < len(binding.tensor.shape) - 1:
+        return ""
+    return (
+        f" * (2 if _byte_type({name}.dtype) == torch.uint8 else 1)" if type.options[1:] else " * 2"
+    )
 
 
 def _dim(binding: Binding) -> int:

@@ -10,6 +10,8 @@ from codegen.frontend.measure import value_at
 from codegen.frontend.options import is_none
 from codegen.frontend.report import listing
 from codegen.frontend.tensors import largest_of
+from codegen.ir.codes import odd_widths
+from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Expr, Number, Symbol
 from codegen.ir.op import Case, Op
 from codegen.ir.options import given
@@ -77,7 +79,7 @@ def _case(line: syntax.Case, op: Op, context: Context) -> Case:
     case = Case(sizes, types, scalars, line.span, tuple(absent))
     case = with_implied(op, case)
     if report.errors == errors:
-        _check_callable(line, op, case.values, context)
+        _check_callable(line, op, case, context)
     return case
 
 
@@ -113,8 +115,9 @@ def _scalar(node: syntax.Expr, symbol: Symbol, context: Context) -> Number | Non
     return bool(number) if symbol.dtype == "bool" else int(number)
 
 
-def _check_callable(line: syntax.Case, op: Op, values: dict[str, Number], context: Context) -> None:
+def _check_callable(line: syntax.Case, op: Op, case: Case, context: Context) -> None:
     """Checks what a call with these sizes and scalars would."""
+    values = case.values
 
     def value_of(expression: Expr) -> Number | None:
         context.report.spend(sum(1 for _ in nodes(expression)), line.span)
@@ -130,6 +133,11 @@ def _check_callable(line: syntax.Case, op: Op, values: dict[str, Number], contex
             remedy = f"change its values, or the `require` on line {require.span.line}"
             context.report.add(Code.UNMET_REQUIRE, line.span, message, remedy)
             return
+    for tensor, odd in odd_widths(op.tensors):
+        if evaluate(odd, values, case.types):
+            message = f"at these sizes the last dimension of `{tensor.name}` is odd"
+            remedy = "make it even, since two elements of 4 bits share a byte"
+            context.report.add(Code.BAD_VALUE, line.span, message, remedy)
     present = [x for x in op.tensors if not x.when or value_of(x.when)]
     shapes = {extent: tensor for tensor in reversed(present) for extent in tensor.shape}
     for extent, tensor in shapes.items():

@@ -106,7 +106,7 @@ def _bind_sizes(spec: syntax.Spec, inputs: list[Tensor], context: Context) -> tu
                     earlier, binding = found.get(size.name), Binding(size, tensor, dim, offset)
                     if earlier and earlier.tensor.when:
                         found[size.name] = replace(earlier, others=(*earlier.others, binding))
-                    elif earlier is None or earlier.offset and not (offset or tensor.when):
+                    elif earlier is None or not tensor.when and _cost(binding) < _cost(earlier):
                         found[size.name] = binding
     sound = {tensor.name for tensor in inputs}
     faulty = [line for line in argument_tensors(spec) if line.names[0].text not in sound]
@@ -121,6 +121,12 @@ def _bind_sizes(spec: syntax.Spec, inputs: list[Tensor], context: Context) -> tu
             message = f"no input's dimension gives the size `{name}`"
             context.report.add(Code.UNBOUND_SIZE, entry.span, message, remedy)
     return tuple(found[name] for name in sizes if name in found)
+
+
+def _cost(binding: Binding) -> tuple[bool, bool]:
+    """A size is best read as it stands, and where an odd one would show."""
+    tensor = binding.tensor
+    return tensor.type.packed and binding.dim == len(tensor.shape) - 1, bool(binding.offset)
 
 
 def _stored_type(name: syntax.Name, context: Context, generic: bool) -> Type | None:
@@ -145,6 +151,10 @@ def _generic(line: syntax.Generic, context: Context) -> Type | None:
     if len({STORED[option].is_float for option in options}) > 1:
         message = f"`{line.name.text}` has both float and integer options"
         context.report.add(Code.MIXED_GENERIC, line.span, message, "keep those of one kind")
+        return None
+    if len(alike := [option for option in options if STORED[option].torch == "uint8"]) > 1:
+        message = f"a call cannot tell {listing(alike, 'and')} apart, since each is passed as uint8"
+        context.report.add(Code.MIXED_GENERIC, line.span, message, "keep one of them")
         return None
     entry.meaning = type = Type(line.name.text, options)
     return type if type.generic else None

@@ -29,7 +29,7 @@ def tensor(line: syntax.Data, type: Type | None, context: Context) -> Tensor | N
         when = expressions.condition(line.when, context.at(RESULT))
     if not (_has_shape(line, context) and type and expressions.complete(shape)):
         return None
-    if sizes_name(line) and not sizes:
+    if sizes_name(line) and not sizes or type.packed and not _fills_bytes(line, shape, context):
         return None
     return Tensor(
         line.names[0].text,
@@ -128,6 +128,20 @@ def _has_shape(line: syntax.Data, context: Context) -> bool:
     else:
         return True
     context.report.add(Code.BAD_SHAPE, line.span, message, remedy)
+    return False
+
+
+def _fills_bytes(line: syntax.Data, shape: list[Expr], context: Context) -> bool:
+    """Two elements of 4 bits share a byte, along the last dimension."""
+    last = line.shapes[-1][-1] if line.shapes[-1] else None
+    if last is None or isinstance(last, syntax.Starred):
+        message = "a tensor of 4-bit elements needs a last dimension of its own"
+    elif (size := value_at(shape[-1])) is not None and size % 2:
+        message = f"the last dimension of a tensor of 4-bit elements must be even, not {size}"
+    else:
+        return True
+    remedy = "end its shape with an even size, or use a type of 8 bits"
+    context.report.add(Code.BAD_SHAPE, (last or line).span, message, remedy)
     return False
 
 

@@ -14,10 +14,12 @@ from codegen.emit.names import public
 from codegen.harness import modules
 from codegen.harness.built import summarise
 from codegen.harness.checker import Results
+from codegen.harness.codes import as_bytes
 from codegen.harness.inputs import copied, named_consts, scalar_values, settled, torch_dtype, whole
 from codegen.ir.cost import is_present, member_sizes, shape_of
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
+from codegen.ir.types import STORED
 from codegen.runtime.arrays import _round
 
 
@@ -93,6 +95,10 @@ class Oracle:
     def _conformed(self, value: Any, tensor: Tensor, case: Case, device: torch.device) -> Any:
         dtype, shape = torch_dtype(tensor.type.resolve(case.types), device), shape_of(tensor, case)
         shape = (sum(member_sizes(tensor.sizes, case)),) if tensor.sizes else shape
+        code = tensor.type.resolve(case.types)
+        is_coded = STORED[code].coded and isinstance(value, torch.Tensor)
+        if is_coded and (coded := as_bytes(value.to(device), code, shape)) is not None:
+            return coded
         if not isinstance(value, torch.Tensor) or value.shape != shape:
             found = list(value.shape) if torch.is_tensor(value) else type(value).__name__
             wanted = f"{tensor.name} as a tensor of shape {list(shape)}"

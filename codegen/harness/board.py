@@ -31,7 +31,7 @@ def make_data(op: Op, given: Sequence[Any]) -> Any:
     arguments = {param.name: x for param, x in zip(op.params, given, strict=True)}
     if op.leaderboard is None:
         return tuple(arguments[tensor.name] for tensor in op.inputs)
-    shapes = {t.name: _shape(x) for t in op.inputs if (x := arguments[t.name]) is not None}
+    shapes = {t.name: _shape(x, t) for t in op.inputs if (x := arguments[t.name]) is not None}
     sizes = {size.name: 0 for size in op.sizes}
     for b in (
         b for first in op.bindings for b in (first, *first.others) if b.tensor.name in shapes
@@ -55,9 +55,11 @@ def make_data(op: Op, given: Sequence[Any]) -> Any:
     return _nest(leaves)
 
 
-def _shape(tensors: Any) -> tuple[int, ...]:
+def _shape(tensors: Any, declared: Tensor) -> tuple[int, ...]:
     listed = not isinstance(tensors, torch.Tensor)
-    return (len(tensors), *tensors[0].shape) if listed else tuple(tensors.shape)
+    shape = (len(tensors), *tensors[0].shape) if listed else tuple(tensors.shape)
+    packed = declared.type.packed and (tensors[0] if listed else tensors).dtype == torch.uint8
+    return (*shape[:-1], shape[-1] * 2) if packed else shape
 
 
 def _nest(leaves: Iterable[tuple[Place, Any]]) -> Any:

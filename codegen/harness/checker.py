@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from codegen.harness import modules, prepared
+from codegen.harness.codes import elements
 from codegen.harness.inputs import arguments, settled, whole
 from codegen.harness.stages import Contents, Stages, State
 from codegen.harness.tolerance import distance, element_shares, limits_by_name, share
@@ -97,7 +98,11 @@ class Checker:
         for tensor, got, want in self._pairs(results):
             if right is not None and tensor.name not in right:
                 continue
-            want = want if right is None else Contents(right[tensor.name], want.stored)
+            want = (
+                want
+                if right is None
+                else self._opened(tensor, Contents(right[tensor.name], want.stored))
+            )
             limits = self._limits[tensor.name]
             if not isinstance(got, torch.Tensor) or _form(got) != _form(want.values):
                 shares[tensor.name] = math.inf
@@ -125,10 +130,12 @@ class Checker:
                 self._computed[kernel.name] = written
             done = [t for t in writes(kernel) if self._last_writer[t.name] == kernel.name]
             done = [tensor for tensor in done if tensor.name in results]
-            accepted = self._allow_ties(kernel, state, {t: written[t.name] for t in done}, results)
+            got = {t.name: elements(results[t.name], t, self.case) for t in done}
+            wanted = {t: self._opened(t, written[t.name]) for t in done}
+            accepted = self._allow_ties(kernel, state, wanted, got)
             state |= written
             for tensor in done:
-                yield tensor, results[tensor.name], accepted[tensor]
+                yield tensor, got[tensor.name], accepted[tensor]
                 state[tensor.name] = Contents(results[tensor.name])
                 fed.add(tensor.name)
 
@@ -141,8 +148,14 @@ class Checker:
             if all(self._within(tensor, results, want) for tensor, want in wanted.items()):
                 break
             other = self._stages.run(kernel, state, shift)
-            wanted = {t: _closer(results[t.name], x, other[t.name]) for t, x in wanted.items()}
+            wanted = {
+                t: _closer(results[t.name], x, self._opened(t, other[t.name]))
+                for t, x in wanted.items()
+            }
         return wanted
+
+    def _opened(self, tensor: Tensor, contents: Contents) -> Contents:
+        return Contents(elements(contents.values, tensor, self.case), contents.stored)
 
     def _within(self, tensor: Tensor, results: Results, want: Contents) -> bool:
         got, expected = _specified(results[tensor.name], want), _specified(want.values, want)

@@ -11,6 +11,7 @@ from codegen.ir.operators import OPERATORS
 from codegen.ir.types import STORED, Type
 from codegen.ir.walk import nodes
 from codegen.runtime import arrays
+from codegen.runtime.codes import _recode
 
 _DRAWS = {"normal": torch.randn, "uniform": torch.rand}
 
@@ -54,7 +55,8 @@ def _value(
             case Draw(name=name):
                 done[node] = _DRAWS[name](shape)
             case Cast(type=type):
-                done[node] = arrays._cast(args[0], dtype_of(type.resolve(types)))
+                name = type.resolve(types)
+                done[node] = _recode(args[0], name if STORED[name].coded else dtype_of(name))
             case Apply(op="mod", dtype="f32"):
                 done[node] = arrays._float_remainder(*args)
             case Apply(op=op):

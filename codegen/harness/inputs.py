@@ -11,6 +11,7 @@ import torch
 
 from codegen.emit.names import public
 from codegen.harness import modules
+from codegen.harness.codes import as_bytes, usual_sample
 from codegen.harness.draws import draw
 from codegen.ir import options
 from codegen.ir.build import const
@@ -195,26 +196,31 @@ def _sizes_for(function: Callable[..., Any], op: Op, case: Case) -> dict[str, in
 
 
 def _tensor(tensor: Tensor, given: Any, case: Case, device: torch.device) -> Any:
-    dtype, shape = torch_dtype(tensor.type.resolve(case.types), device), shape_of(tensor, case)
+    type, shape = tensor.type.resolve(case.types), shape_of(tensor, case)
+    if given is None and STORED[type].coded:
+        given = usual_sample(type, shape)
     if given is None:
-        if not dtype.is_floating_point:
+        if not STORED[type].is_float:
             remedy = f"give its range, as in `sample {tensor.name} = 0 .. 100`"
             raise SampleError(f"{tensor.name} is not a float tensor: {remedy}")
         given = torch.randn(shape)
     if tensor.listed and isinstance(given, list | tuple):
         if len(given) != shape[0]:
             raise SampleError(f"the sample's {tensor.name} has {len(given)} items, not {shape[0]}")
-        return [_cast(tensor.name, part, shape[1:], dtype, device) for part in given]
-    return _cast(tensor.name, given, shape, dtype, device)
+        return [_cast(tensor.name, part, shape[1:], type, device) for part in given]
+    return _cast(tensor.name, given, shape, type, device)
 
 
 def _cast(
-    name: str, given: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    name: str, given: Any, shape: tuple[int, ...], type: str, device: torch.device
 ) -> torch.Tensor:
     try:
         value = torch.as_tensor(given, device=device)
     except (TypeError, ValueError, RuntimeError) as error:
         raise SampleError(f"the sample's {name} is not a tensor: {error}") from error
+    if STORED[type].coded and (coded := as_bytes(value, type, shape)) is not None:
+        return coded
+    dtype = torch_dtype(type, device)
     if value.shape != shape:
         raise SampleError(f"the sample's {name} has shape {tuple(value.shape)}, not {shape}")
     if dtype not in _FP8:

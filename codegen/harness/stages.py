@@ -10,6 +10,7 @@ import torch
 
 from codegen.emit.names import Names
 from codegen.harness import modules
+from codegen.harness.codes import elements
 from codegen.harness.inputs import arguments
 from codegen.harness.tolerance import DEFAULTS
 from codegen.ir.maths import Cast, Kernel, Load, Rank
@@ -50,7 +51,8 @@ class Stages:
             for tensor in writes(kernel):
                 values = self._calls[kernel.name][self._names[tensor.name]]
                 whole = tensor.zeroed or tensor.role == "inout"
-                stored = None if whole else torch.zeros_like(values, dtype=torch.bool)
+                like = elements(values, tensor, case)
+                stored = None if whole else torch.zeros_like(like, dtype=torch.bool)
                 self.start[tensor.name] = Contents(values, stored)
 
     def _record(self, name: str, function: Callable[..., None], *args: Any) -> None:

@@ -11,6 +11,7 @@ from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op, Tolerance
 from codegen.ir.types import STORED, Limits
 from codegen.passes import PASSES
+from codegen.passes.contract import contract
 from codegen.plan.rounding import roundings
 
 DEFAULTS = {name: row.tolerance for name, row in STORED.items() if row.tolerance}
@@ -29,7 +30,8 @@ def limits_by_name(op: Op, case: Case) -> dict[str, Limits]:
     """
     values = scalar_values(op, case, {})
     lines = [x for x in op.tolerances if x.when is None or evaluate(x.when, values, case.types)]
-    rounded = roundings(reduce(lambda op, rewrite: rewrite(op), PASSES, op), case.types)
+    passes = PASSES[: PASSES.index(contract) + 1]
+    rounded = roundings(reduce(lambda op, rewrite: rewrite(op), passes, op), case.types)
     found = {}
     for tensor in op.tensors:
         own = tensor.type.resolve(case.types)

@@ -11,7 +11,7 @@ import torch
 
 from codegen.harness import modules
 from codegen.harness.inputs import torch_dtype
-from codegen.ir.cost import member_sizes, shape_of
+from codegen.ir.cost import extents_of, member_sizes
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Case, Op
 
@@ -78,7 +78,7 @@ class Job:
 
 def _shape(tensor: Tensor, case: Case) -> tuple[Any, ...]:
     sizes = member_sizes(tensor.sizes, case) if tensor.sizes else ()
-    return tuple((size,) for size in sizes) or shape_of(tensor, case)
+    return tuple((size,) for size in sizes) or extents_of(tensor, case)
 
 
 def compile_cases(

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from codegen.ir.algebra import Form, Polynomial, expression, linear
 from codegen.ir.build import Operand, apply, const, known
-from codegen.ir.derived import Across, TileStart, drivers
+from codegen.ir.derived import Across, Coarse, TileStart, drivers
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Reduce, Symbol
 from codegen.ir.walk import rewriter
 
@@ -103,8 +103,10 @@ def _limits(term: Expr, upper: bool) -> list[list[Form]]:
             return _number(upper)
         case Load(tensor=tensor) if tensor.is_sizes and tensor.most:
             return [[linear(tensor.most)]] if upper else _number(0)
-        case Load(tensor=tensor) if term.dtype == "i32" and tensor.type.values.stop <= 2**16:
-            return _number(tensor.type.values[-1 if upper else 0])
+        case Load() if term.dtype == "i32" and term.values.stop <= 2**16:
+            return _number(term.values[-1 if upper else 0])
+        case Coarse(index=index, step=step):
+            return _quotient_limits("floordiv", index, const(step), upper)
         case Reduce(op="sum", body=body) | Across(op="max", value=body) if not upper:
             return _number(0) if _nonnegative(body) else []
         case Reduce(op="sum", body=body, axis=axis) if axis.fixed and at_most(body, 1):

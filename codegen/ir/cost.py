@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from codegen.ir import build
+from codegen.ir.codes import held_shape
 from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Apply, Expr, Index, Kernel, Load, Reduce, Store, Tensor
 from codegen.ir.op import Case, Op
@@ -56,6 +57,11 @@ def _mean_shape(tensor: Tensor, case: Case) -> tuple[float, ...]:
         return shape_of(tensor, case)
     sizes = member_sizes(tensor.sizes, case)
     return len(sizes), sum(sizes) / max(len(sizes), 1)
+
+
+def extents_of(tensor: Tensor, case: Case) -> tuple[int, ...]:
+    """The shape that torch has, which counts bytes where two elements share one."""
+    return tuple(int(_value(size, case) or 0) for size in held_shape(tensor))
 
 
 def is_present(tensor: Tensor, case: Case) -> bool:

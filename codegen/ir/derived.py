@@ -136,6 +136,35 @@ def carried(*roots: Expr) -> list[State]:
     return [state for state in find(State, *roots) if not isinstance(state, Previous)]
 
 
+@dataclass(frozen=True, eq=False)
+class Coarse(Expr):
+    """`index // step`, as a tile with one value for each group that the index's tile meets.
+
+    It is `whole` if the range ends with a group. Only a Repeated, an Unpacked or a store brings a
+    value that lies along it back to the index's own tile.
+    """
+
+    index: Index
+    step: int
+    whole: bool
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.index,)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeated(Expr):
+    """`value`, which lies along `coarse`, at each value of the index."""
+
+    coarse: Coarse
+    value: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.coarse, self.value
+
+
 def is_lane(index: Index) -> bool:
     """Whether a program holds many values of the index at once."""
     return index.role == "axis" or index.by is not None

@@ -183,6 +183,11 @@ class Load(Expr):
     def operands(self) -> tuple[Expr, ...]:
         return self.subscripts
 
+    @property
+    def values(self) -> range:
+        """Those that a load of integers may give."""
+        return self.tensor.type.values
+
 
 @dataclass(frozen=True, eq=False)
 class Apply(Expr):

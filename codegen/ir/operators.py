@@ -254,6 +254,10 @@ _INTERNAL = {
     "exact_div": Operator(2, "float", **_in_kernels("_exact_div({0}, {1})")),
     "float_floordiv": Operator(2, "float", **_in_kernels("_float_floordiv({0}, {1})")),
     "float_mod": Operator(2, "float", **_in_kernels("_float_mod({0}, {1})")),
+    **{
+        name: Operator(1, "number", **_in_kernels(f"_{name}({{0}})"))
+        for name in ("from_fp4", "to_fp4", "from_e8m0", "to_e8m0")
+    },
     "sortable": Operator(1, "float", **_in_kernels("_sortable({0})")),
     "unsortable": Operator(1, "number", **_in_kernels("_unsortable({0})")),
     "key": Operator(2, "number", **_in_kernels("_key({0}, {1})")),

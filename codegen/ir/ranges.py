@@ -15,7 +15,17 @@ from functools import lru_cache, reduce
 from codegen.ir.algebra import Form, Polynomial, expression
 from codegen.ir.bounds import at_most, below, widest
 from codegen.ir.build import apply, chain, const, known
-from codegen.ir.derived import Across, Dot, Gather, Setting, TileStart, drivers, is_lane
+from codegen.ir.derived import (
+    Across,
+    Coarse,
+    Dot,
+    Gather,
+    Repeated,
+    Setting,
+    TileStart,
+    drivers,
+    is_lane,
+)
 from codegen.ir.maths import Apply, At, Cast, Expr, Index, Load, Over, Rank, State, Symbol
 from codegen.ir.types import TYPES
 from codegen.ir.walk import nodes
@@ -155,10 +165,12 @@ def range_of(node: Expr) -> Range:
             return Range(_ZERO, Polynomial.atom(node))
         case Index(lo=lo, hi=hi):
             return Range(range_of(lo).down, range_of(hi).up)
-        case TileStart(index=inner) | Across(value=inner):
+        case TileStart(index=inner) | Coarse(index=inner) | Across(value=inner):
+            return range_of(inner)
+        case Repeated(value=inner):
             return range_of(inner)
         case Load(tensor=tensor):
-            return range_of(tensor.most) if tensor.most else Range.of(tensor.type.values)
+            return range_of(tensor.most) if tensor.most else Range.of(node.values)
         case Cast(type=type, value=inner):
             return range_of(inner) if keeps_value(node) else Range.of(type.values)
         case Apply(op=op, args=args) if op in _RULES:
@@ -332,7 +344,9 @@ def width(node: Expr) -> Width:
             # An axis of its own can let its padding wrap. Other tiles are compared with each other.
             alone = not is_lane(node) or node.role == "axis" and not drivers(node)
             return max(width(lo), width(hi)) if alone or not _ends_near(node) else Width.WIDE
-        case TileStart(index=inner) | Across(value=inner):
+        case TileStart(index=inner) | Coarse(index=inner) | Across(value=inner):
+            return width(inner)
+        case Repeated(value=inner):
             return width(inner)
         case Apply():
             return min(range_of(node).width, working_width(node))

@@ -10,6 +10,7 @@ Trait = Literal[
     "native_rounding",  # one instruction rounds to tf32, and bf16 widens in pairs
     "overlap",  # a launch may overlap the end of the kernel before it
     "tma",  # it has a copy engine
+    "scaled_dot",  # it has instructions for fp4 with e8m0 scales
     "any_fp8",  # it reads the flavour of fp8 that it does not compute in
     "slow_fp8_transpose",  # it loads a transposed fp8 operand a byte at a time
     "no_narrow_pipeline",  # Triton 3.6 crashes in pipelining a dot under 16 columns
@@ -45,6 +46,7 @@ FP8_FLAVOURS = {"float8_e4m3fn": "float8e4nv", "float8_e4m3fnuz": "float8e4b8"} 
 _FN, _FNUZ = FP8_FLAVOURS
 _AMPERE: tuple[Trait, ...] = ("tf32", "tf32x3")
 _HOPPER: tuple[Trait, ...] = (*_AMPERE, "native_rounding", "overlap", "tma")
+_BLACKWELL: tuple[Trait, ...] = (*_HOPPER, "scaled_dot")
 _CDNA: tuple[Trait, ...] = ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit")
 
 TARGETS = {
@@ -65,8 +67,10 @@ TARGETS = {
             name="NVIDIA H100 80GB HBM3",
             peak=(3.0e6, 790e6),
         ),
-        Target("sm100", "nvidia", 100, 148, 232448, _FN, _HOPPER, explained=True, pace=(2.1, 2.0)),
-        Target("sm120", "nvidia", 120, 170, 101376, _FN, _HOPPER, pace=(0.42, 0.16)),
+        Target(
+            "sm100", "nvidia", 100, 148, 232448, _FN, _BLACKWELL, explained=True, pace=(2.1, 2.0)
+        ),
+        Target("sm120", "nvidia", 120, 170, 101376, _FN, _BLACKWELL, pace=(0.42, 0.16)),
         Target("gfx90a", "amd", 0x90A, 104, 65536, None, _CDNA, pace=(0.62, 0.23)),
         Target(
             "gfx942",
@@ -79,7 +83,17 @@ TARGETS = {
             explained=True,
             pace=(0.69, 0.57),
         ),
-        Target("gfx950", "amd", 0x950, 256, 163840, _FN, _CDNA, explained=True, pace=(1.2, 1.3)),
+        Target(
+            "gfx950",
+            "amd",
+            0x950,
+            256,
+            163840,
+            _FN,
+            (*_CDNA, "scaled_dot"),
+            explained=True,
+            pace=(1.2, 1.3),
+        ),
     )
 }
 

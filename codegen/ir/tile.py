@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from codegen.ir.derived import Product
+from codegen.ir.derived import Coarse, Product
 from codegen.ir.maths import Expr, Index, Number, Symbol, Tensor
 from codegen.ir.types import Compute, Type
 
@@ -20,6 +20,7 @@ class Lane:
 
     index: Index
     size: Expr
+    coarse: Coarse | None = None  # if it has a value for each group of the index's, and no more
 
 
 Lanes = tuple[Lane, ...]
@@ -62,9 +63,10 @@ class IsEven(Flag):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fits(Flag):
-    """Whether the sizes and the config allow a kernel's shortcut."""
+    """Whether the sizes and the config allow a kernel's shortcut, or a call picks a type."""
 
     test: Expr
+    hint: str = "FITS"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,6 +98,31 @@ class Arrange(Value):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Iota(Value):
     """0, 1, 2, ... along one lane."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Repeat(Value):
+    """Its argument, with each value along a coarse lane repeated for all of its group."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unpack(Value):
+    """The two elements of each byte along the last lane, as `codes.Unpacked` has them."""
+
+    code: str
+    half: Type | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pack(Value):
+    """A byte for each two codes along the last lane."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fuse(Value):
+    """An `add`, a `mul` or an `fma`, in 16 bits if its arguments turn out to have them."""
+
+    op: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,6 +162,9 @@ class Matmul(Value):
     lane: Lane
     product: Product
     shuffled: bool = False
+    unpacked: str | None = None  # along its "terms" or its "rows", if the first comes from bytes
+    # For each operand that is fp4 with an e8m0 for each 32 terms, the bytes of the two.
+    scaled: tuple[tuple[Value, ...], ...] = ()
     # Where its operands come from, as far as tf32 instructions need them rearranged.
     chained: bool = False  # the first comes from another dot
     along_rows: Tensor | None = None  # the first is a tile of this, and runs along the rows

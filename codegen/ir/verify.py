@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from codegen.ir.codes import Byte
 from codegen.ir.derived import Dot, Weight, carried, weight_of
 from codegen.ir.maths import (
     Apply,
@@ -109,6 +110,8 @@ def _typing(node: Expr) -> str | None:
     match node:
         case Apply(op=op) if not _is_typed(node):
             return f"`{op}` makes {node.dtype} of {', '.join(arg.dtype for arg in node.args)}"
+        case Byte() if node.dtype == "i32" and _fits(node):
+            return None
         case Load(tensor=tensor) if node.dtype != tensor.type.compute or not _fits(node):
             return f"a load does not fit {tensor.name}"
         case Cast(type=type) if node.dtype != type.compute:
@@ -152,7 +155,9 @@ def _tensors(op: Op, written: Op) -> Iterator[str]:
     ready |= {tensor for tensor in op.tensors if tensor.updated and tensor.zeroed}
     changed: set[Tensor] = set()  # by the earlier pieces of this kernel
     for kernel in op.kernels:
-        for tensor in reads(kernel):
+        # One that packs what was staged keeps the other half of a byte, whatever that holds.
+        kept = [x for x in writes(kernel) if x.type.packed and kernel.origin is not None]
+        for tensor in (tensor for tensor in reads(kernel) if tensor not in kept):
             own = not tensor.in_place and tensor in writes(kernel)
             if tensor not in ready or tensor in changed or own:
                 yield f"`{kernel.name}` reads {tensor.name}, which does not hold what it should"

@@ -132,7 +132,7 @@ def _defines(op: Op, store: Store, along: tuple[Index, ...]) -> bool:
     definition = definitions(op).get(store.tensor)
     indices = {at for at in store.subscripts if isinstance(at, Index)}
     type = store.tensor.type
-    plain = type.compute == "f32" and "fp8" not in type.options
+    plain = type.compute == "f32" and all(row.bytes > 1 for row in type.stored)
     return bool(definition) and plain and not store.add and indices == set(along)
 
 

@@ -226,7 +226,7 @@ def _without(algebra: Algebra, mul: Term, factor: Term) -> Term:
 def _keeps_value(type: Type, value: Expr) -> bool:
     """Whether a conversion does no more than round to 16 bits or more."""
     if type.compute == "f32":
-        return "fp8" not in type.options
+        return all(row.bytes > 1 for row in type.stored)
     return value.dtype in ("i32", type.name) and type.name in ("i32", "i64")
 
 

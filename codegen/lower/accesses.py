@@ -7,13 +7,14 @@ from codegen.ir import tile
 from codegen.ir.algebra import linear
 from codegen.ir.bounds import at_most
 from codegen.ir.build import apply, extents, known
-from codegen.ir.derived import TileStart, is_lane, lanes
-from codegen.ir.maths import Expr, Index, Load, Tensor
+from codegen.ir.codes import Byte, is_coded
+from codegen.ir.derived import Coarse, TileStart, is_lane, lanes
+from codegen.ir.guards import guards
+from codegen.ir.maths import Apply, Expr, Index, Load, Tensor
 from codegen.ir.ranges import MARGIN, Width, may_wrap, width
 from codegen.ir.tile import Lane, Value
 from codegen.ir.walk import flatten, reached
 from codegen.lower.integers import narrowed
-from codegen.lower.masks import guards
 from codegen.lower.picks import Tests
 from codegen.lower.values import Values, as_mask
 
@@ -30,21 +31,31 @@ class Accesses:
         subscripts: tuple[Expr, ...],
         tests: Sequence[Expr] = (),
         across: Iterable[Index] = (),
+        coded: bool = False,
     ) -> tile.Access:
-        """A tile of a tensor, where `tests` hold. It also spans the lanes in `across`."""
+        """A tile of a tensor, where `tests` hold. It also spans the lanes in `across`.
+
+        If it is `coded`, it is one of bytes, which its subscripts count.
+        """
         values = self._values
+        tests = [*tests, *(x if coded else apply("not", x) for x in is_coded(tensor.type))]
+        place, shape = subscripts, (sizes := extents(tensor, subscripts))
+        if coded and tensor.type.packed:
+            place = *subscripts[:-1], _element(subscripts[-1])
+            shape = *shape[:-1], apply("floordiv", shape[-1], 2)
         address = [values.value(at) for at in _in_table(tensor, subscripts)]
         order = [lane for value in address for lane in value.lanes]
+        across = [index for index in across if all(lane.index is not index for lane in order)]
         order = list(dict.fromkeys([*order, *map(values.lane, across)]))
         masks: list[tuple[Expr, Lane | None]]
-        masks = [(test, lane) for lane in order for test in values.within(lane.index)]
+        masks = [(test, lane) for lane in order for test in values.within_lane(lane)]
         inside = []
-        for subscript, size in zip(subscripts, extents(tensor, subscripts), strict=True):
+        for subscript, size, *element in zip(subscripts, shape, place, sizes, strict=True):
             padded = values.within(subscript) if isinstance(subscript, Index) else []
             if padded and (both := values.masks.within_both(subscript, size)):
                 masks = [mask for mask in masks if mask[0] not in padded]
                 inside.append(both)
-            else:
+            elif guards(*element):
                 inside += guards(subscript, size)
         exists = flatten("and", tensor.when) if tensor.when else []
         exists = [x for x in exists if not any(x in flatten("and", test) for test in tests)]
@@ -53,17 +64,18 @@ class Accesses:
         masks += [(test, None) for test in [*inside, *map(as_mask, tests), *exists]]
         masks = [mask for mask in dict.fromkeys(masks) if known(mask[0]) is not True]
         return tile.Access(
-            dtype=tensor.type.compute,
+            dtype="i32" if coded else tensor.type.compute,
             lanes=tuple(order),
             args=(*address, *(values.value(test) for test, _ in masks)),
             tensor=tensor,
             bounds=tuple(lane for _, lane in masks),
             indices=frozenset().union(*map(reached, subscripts)),
-            place=subscripts,
+            place=place,
         )
 
     def load(self, load: Load) -> Value:
-        access = self.access(load.tensor, load.subscripts, self._picked.get(load, ()))
+        tests = self._picked.get(load, ())
+        access = self.access(load.tensor, load.subscripts, tests, coded=isinstance(load, Byte))
         if load in self._turned:
             access = replace(access, lanes=access.lanes[::-1])
         if load in self._picked or not self._is_block(load):
@@ -81,7 +93,7 @@ class Accesses:
             and is_lane(last)
             and _is_aligned(last.lo)
             and not load.tensor.in_place
-            and not (load.tensor.when or load.tensor.sizes)
+            and not (load.tensor.when or load.tensor.sizes or load.tensor.type.coded)
             and load.dtype == "f32"
             and all(
                 isinstance(at, Index)
@@ -89,6 +101,18 @@ class Accesses:
                 for at, n in tiled
             )
         )
+
+
+def _element(byte: Expr) -> Expr:
+    """The subscript of the elements that an access to bytes stands for."""
+    match byte:
+        case Coarse(index=index):
+            return index
+        case Apply(op="add", args=(offset, Coarse(index=index))):
+            return apply("add", apply("mul", offset, 2), index)
+        case Apply(op="floordiv", args=(element, _)):
+            return element
+    return apply("mul", byte, 2)
 
 
 def _is_aligned(start: Expr) -> bool:

@@ -9,6 +9,7 @@ from codegen.ir.maths import Cast, Expr, Index, Load
 from codegen.ir.tile import Lanes, Value
 from codegen.ir.types import TYPES
 from codegen.ir.walk import find, nodes, ordered
+from codegen.lower.packed import block_scaled, is_finite_padded, packed_along
 from codegen.lower.shapes import arrange
 from codegen.lower.values import Values
 from codegen.plan.layout import Layout
@@ -54,6 +55,7 @@ class Dots:
         if shuffled := self._has_byte_rows(dot, sides[0], operands[0], order):
             operands[0] = self._values.stored(sides[0].operands[0])
         args = (*operands, arrange(start, order)) if start else tuple(operands)
+        ways: dict[Index | None, str] = {axis: "terms", order[0].index: "rows"}
         return tile.Matmul(
             dtype=dot.dtype,
             lanes=order,
@@ -61,6 +63,8 @@ class Dots:
             lane=self._values.lane(axis),
             product=dot.product,
             shuffled=shuffled,
+            scaled=self._scaled(dot) if len(order) == 2 else (),
+            unpacked=ways.get(packed_along(sides[0])) if len(order) == 2 else None,
         )
 
     def _has_byte_rows(self, dot: Dot, rows: Expr, operand: Value, order: Lanes) -> bool:
@@ -86,7 +90,7 @@ class Dots:
             value = self._shapes.elementwise(
                 "where", side.dtype, self._is_read(dot, side), self._values.value(side), zero
             )
-        elif self.is_zero_padded(side, axis, exact=strict):
+        elif self.is_zero_padded(side, axis, exact=strict) or self._is_spared(dot, side):
             value = self._values.stored(side)
         else:
             value = self._values.stored(
@@ -96,6 +100,17 @@ class Dots:
             )
         every = {*value.lanes, *self._values.lanes(side)}  # an unmasked tile may vary with fewer
         return value if every == set(value.lanes) else arrange(value, self._shapes.in_order(every))
+
+    def _scaled(self, dot: Dot) -> tuple[tuple[Value, ...], ...]:
+        found = [block_scaled(side, dot.axis) for side in self._values.layout.sides(dot)]
+        if not any(found) or self._values.varying(dot.axis):
+            return ()
+        return tuple(tuple(map(self._values.stored, parts)) for parts in found)
+
+    def _is_spared(self, dot: Dot, side: Expr) -> bool:
+        """Whether the other operand's zeros are enough to hide this one's padding."""
+        finite = (x for x in self._values.layout.sides(dot) if is_finite_padded(x, dot.axis))
+        return side is next(finite, None) and not self._values.varying(dot.axis)
 
     def _is_read(self, dot: Dot, side: Expr) -> Value:
         """Whether any real lane of the other tiles reads an element of an operand."""

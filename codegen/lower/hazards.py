@@ -66,6 +66,7 @@ def _keeps_ahead(read: Access, loop: Loop) -> bool:
     if loop.counter.index.role == "for":
         # The checker has seen to a read that moves with it. Any other was named before the loop.
         return not written or loop.counter.index in read.indices
-    if loop.counter.lane not in read.lanes:  # it may run over the same axis in a loop of its own
+    paired = any(lane.coarse and lane.index is loop.counter.index for lane in read.lanes)
+    if not paired and loop.counter.lane not in read.lanes:  # it may have a loop of its own
         return all(disjoint(read.place, target.place) for target in written)
     return all(apart(read.place, target.place, loop.counter.index) for target in written)

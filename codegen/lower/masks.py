@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from codegen.ir.algebra import linear
 from codegen.ir.bounds import at_most, below, length, simplify
 from codegen.ir.build import apply, chain, convert, known
-from codegen.ir.derived import Across, Even, TileStart, drivers, label, lanes
+from codegen.ir.derived import Across, Coarse, Even, TileStart, drivers, label, lanes
 from codegen.ir.maths import Apply, Expr, Index, Symbol
-from codegen.ir.ranges import Width, may_overrun, may_wrap, width
+from codegen.ir.ranges import Width, may_overrun, width
 from codegen.ir.walk import find, flatten, nodes, ordered, rewriter
 from codegen.plan.tiles import Tile
 
@@ -59,6 +59,28 @@ class Masks:
         if tile.kind == "resident":
             return inside if known(size) else apply("or", inside, apply("eq", count, size))
         return apply("or", inside, apply("eq", apply("mod", count, size), 0))
+
+    def within_groups(self, coarse: Coarse) -> Expr:
+        """Whether a group begins inside the hull, in a form that leaves loads wide."""
+        index, size = coarse.index, self.size(coarse.index)
+        ends = flatten("min", self.hull(index)[1])
+        if self._tiles[label(index)].kind == "looped" and not drivers(index):
+            # No tile crosses the end of a share of a split axis.
+            spans = [simplify(apply("sub", end, index.lo)) for end in ends]
+            ends = [
+                x for x, span in zip(ends, spans, strict=True) if not _in_tiles(span, size)
+            ] or ends
+        end = chain("min", ends, 0)
+        inside = apply(
+            "lt", coarse, apply("floordiv" if coarse.whole else "cdiv", end, coarse.step)
+        )
+        if (
+            end.sized
+            and _in_tiles(index.lo, size)
+            and not any(s.kind == "dynamic" for s in find(Symbol, end))
+        ):
+            return apply("or", inside, apply("eq", apply("mod", end, size), 0))
+        return inside
 
     def within_both(self, index: Expr, size: Expr) -> Expr | None:
         """For a looped lane with loaded bounds: whether it is inside the hull and in `0 .. size`.
@@ -116,12 +138,9 @@ class Masks:
         return [*parts, (lo, middle, True), (middle, hi, False)]
 
 
-def guards(subscript: Expr, size: Expr) -> list[Expr]:
-    """The test that keeps a subscript inside its dimension, unless it is certain to pass."""
-    exact = not may_wrap(subscript)
-    ends = [] if exact and at_most(0, subscript) else [apply("ge", subscript, 0)]
-    ends += [] if exact and below(subscript, size) else [apply("lt", subscript, size)]
-    return [chain("and", ends, True)] if ends else []
+def _in_tiles(node: Expr, size: Expr) -> bool:
+    """Whether an integer is a whole number of tiles."""
+    return known(node) == 0 or size in flatten("mul", node)
 
 
 def _chunked(index: Index, size: Expr) -> Expr | None:

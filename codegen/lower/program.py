@@ -7,6 +7,7 @@ from itertools import groupby, product
 
 from codegen.ir import tile
 from codegen.ir.build import apply, chain, known
+from codegen.ir.codes import Encoded, held_shape
 from codegen.ir.demand import conditions_of
 from codegen.ir.derived import Gather, Iterate, Nth, is_lane, spans_member, worker
 from codegen.ir.maths import (
@@ -23,7 +24,8 @@ from codegen.ir.maths import (
     Symbol,
 )
 from codegen.ir.ranges import largest, range_of
-from codegen.ir.walk import expressions, find, ordered, reads, roots, statements, writes
+from codegen.ir.types import TYPES
+from codegen.ir.walk import expressions, find, ordered, reads, rewriter, roots, statements, writes
 from codegen.lower.accesses import Accesses
 from codegen.lower.accumulators import shield
 from codegen.lower.adds import gathered
@@ -33,6 +35,7 @@ from codegen.lower.loops import Loops
 from codegen.lower.masks import Masks
 from codegen.lower.naming import name_values
 from codegen.lower.overlap import apart
+from codegen.lower.packed import Packed
 from codegen.lower.picks import picked_loads
 from codegen.lower.prefetch import prefetch
 from codegen.lower.reductions import Reductions
@@ -82,6 +85,7 @@ class _Statements:
         scans = Scans(values, self._loops)
         values.rules = {
             Load: self._accesses.load,
+            **Packed(values).rules,
             LinearScan: scans.linear_scan,
             Scan: scans.cumsum,
             Gather: Gathers(values, self._loops).lower,
@@ -111,7 +115,7 @@ class _Statements:
     def _reach(self) -> Expr | None:
         """The call looks at the kernel's tensors by itself, so their sizes are left out."""
         kernel = self._kernel
-        seen = {size for tensor in (*reads(kernel), *writes(kernel)) for size in tensor.shape}
+        seen = {size for tensor in (*reads(kernel), *writes(kernel)) for size in held_shape(tensor)}
         sizes = (x for x in find(Symbol, *roots(kernel)) if x.kind in ("size", "dynamic"))
         forms = [*self._values.integers.reach, *(range_of(x).up for x in sizes if x not in seen)]
         forms = [form for form in forms if not any(form == range_of(x).up for x in seen)]
@@ -257,8 +261,14 @@ class _Statements:
         if store.add:
             value, tests, across = gathered(self._values, store, indices, tests)
         self._values.hints.setdefault(value, f"{store.tensor.name}_tile")
-        rounded = self._values.rounded(value, store.tensor.type)
-        target = self._accesses.access(store.tensor, store.subscripts, tests, across)
+        coded = isinstance(value, Encoded)
+        if isinstance(value, Encoded) and (
+            pairs := value.pairs
+        ):  # the even element stands for both
+            even = rewriter(given={pairs.index: apply("mul", pairs, 2)})
+            tests = [even(test) if pairs.index in test.free else test for test in tests]
+        rounded = self._values.rounded(value, TYPES["u8"] if coded else store.tensor.type)
+        target = self._accesses.access(store.tensor, store.subscripts, tests, across, coded)
         # A mask that is off removes a store, but neither a barrier nor one of Helion's atomics.
         fenced = self._is_fenced(store)
         settled = conditions_of(store, {}) if fenced or store.add else ()

@@ -6,13 +6,23 @@ from typing import Any
 
 from codegen.ir import build, maths, tile
 from codegen.ir.build import Operand, apply, chain, known
-from codegen.ir.derived import Across, Even, InFp8, TileStart, identifier, is_lane, label, lanes
+from codegen.ir.derived import (
+    Across,
+    Even,
+    InFp8,
+    Repeated,
+    TileStart,
+    identifier,
+    is_lane,
+    label,
+    lanes,
+)
 from codegen.ir.maths import Apply, Cast, Const, Expr, Index, Let, Load, Over, State, Symbol
 from codegen.ir.operators import OPERATORS, is_internal
 from codegen.ir.ranges import Width, range_of, width
 from codegen.ir.tile import Counter, Lane, Lanes, Value, Variable
 from codegen.ir.types import TYPES, Compute, Type
-from codegen.ir.walk import ordered
+from codegen.ir.walk import find, ordered
 from codegen.lower.integers import Integers, widened
 from codegen.lower.masks import Masks
 from codegen.lower.scopes import Scopes, state_key
@@ -73,11 +83,13 @@ class Values:
         elif let:
             kept = self.define(value, let.name, named=True, comment=let.comment)
         else:
-            named = isinstance(node, Load) and bool(value.lanes)
+            named = isinstance(node, Load | Repeated) and bool(value.lanes)
             named |= node in self._paddings
             kept = self.define(value, self.hint(node), named)
+        while isinstance(node, Repeated):
+            node = node.value
         type = node.tensor.type if isinstance(node, Load) else getattr(node, "type", None)
-        if type and type.options != (node.dtype,):
+        if type and not isinstance(node, maths.TypeIs) and type.options != (node.dtype,):
             self._stored_types[kept] = type
         return kept
 
@@ -86,6 +98,8 @@ class Values:
             return self.names[node].name
         if isinstance(node, Load):
             return f"{node.tensor.name}_{'tile' if lanes(node) else 'value'}"
+        if isinstance(node, Repeated):
+            return f"{find(Load, node)[-1].tensor.name}_each"
         if isinstance(node, Over) and node not in self.hints:
             return f"{node.op}_{label(node.axis)}"
         usual = "mask" if node.dtype == "bool" else "value" if node.dtype == "f32" else "index"
@@ -112,6 +126,8 @@ class Values:
                 return tile.IsFp8(dtype="bool", product=product)
             case Even(size=size, tile=by):
                 return tile.IsEven(dtype="bool", size=size, tile=by)
+            case maths.TypeIs(type=type, option=option):
+                return tile.Fits(dtype="bool", test=node, hint=f"{type.name}_is_{option}".upper())
             case Index():
                 counter = self.counter(node)
                 return _as_wide_as(node, counter.values or counter.start)
@@ -196,6 +212,14 @@ class Values:
             self._paddings.add(test)
             self.hints[test] = f"{identifier(index)}_ok"
         return [test] if test else []
+
+    def within_lane(self, lane: Lane) -> list[Expr]:
+        tests = self.within(lane.index)
+        if not (tests and lane.coarse):
+            return tests
+        test = self.masks.within_groups(lane.coarse)
+        self.hints[test] = f"{identifier(lane.index)}_groups_ok"
+        return [test]
 
     def varying(self, index: Index) -> list[Expr]:
         return [] if self._interior(index) else self.masks.varying(index)

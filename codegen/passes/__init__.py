@@ -6,6 +6,8 @@ from codegen.ir.op import Op
 from codegen.passes.canonicalise import canonicalise
 from codegen.passes.contract import contract
 from codegen.passes.expand import expand
+from codegen.passes.groups import groups
+from codegen.passes.halves import halves
 from codegen.passes.moves import moves
 from codegen.passes.online import online
 from codegen.passes.pack import pack
@@ -16,6 +18,8 @@ from codegen.passes.serialise import serialise
 from codegen.passes.shortlists import shortlists
 from codegen.passes.solves import solves
 from codegen.passes.split import split
+from codegen.passes.stage import stage
+from codegen.passes.unpack import unpack
 from codegen.passes.unwanted import unwanted
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
@@ -31,6 +35,10 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     pack,  # after split, which shares out only what has a fixed place
     contract,
     serialise,
+    stage,  # after the passes that change tiles
     unwanted,  # after the passes that add kernels and `tmp`s, or that a guard would hold back
+    halves,
+    groups,  # before unpack, so that a scale is decoded once for its group
+    unpack,
     expand,  # last: it hides `exp` and `**` from anything that would look for them
 )

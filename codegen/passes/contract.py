@@ -47,6 +47,7 @@ from codegen.passes.common import Factor, factors, partition, product
 
 _FP8_RANGE = 240.0  # both flavours reach it
 _MOST_SHAPES = 8
+_BLOCK_SCALED = {TYPES["fp4"], TYPES["e8m0"]}
 
 
 def contract(op: Op) -> Op:
@@ -74,6 +75,8 @@ def stored_type(node: Expr) -> Type | None:
         and _narrow(node)
     ):
         return node.tensor.type if isinstance(node, Load) else node.type
+    if isinstance(node, Apply) and node.op == "mul":  # a power of two adds no digits
+        return TYPES["fp4"] if {*map(stored_type, node.args)} == _BLOCK_SCALED else None
     return None
 
 
@@ -138,7 +141,9 @@ class _Contraction:
         types = stored_type(left), stored_type(right)
         if drivers(node.axis) and all(t and "fp8" in t.options for t in types):
             types = None, types[1]  # the range is selected on widened values
-        if node.dtype != "f32" and not all(t and t.options == ("i8",) for t in types):
+        if node.dtype != "f32" and not all(
+            t and set(t.options) <= {"i8", "i4", "u4"} for t in types
+        ):
             return None
         name = node.precision or self._lines.get("dot")
         scaled = (

@@ -178,6 +178,12 @@ class _Stage:
         along = ordered(node.free - self.shares.batch.keys())
         outer = sum(index.role == "parallel" for index in along)
         along = tuple(sorted(along, key=lambda index: index.role != "parallel"))
+        if (
+            outer == len(along) > 1
+            and along[-1].by
+            and any(x.type.packed for x in reads(self._whole))
+        ):
+            outer -= 1  # beside so few bytes of input, scattered partial results would show
         at = [i if known(i.lo) == 0 else apply("sub", i, i.lo) for i in along]
         if node not in self._stores:
             sizes = [length(index) for index in along]

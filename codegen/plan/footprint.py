@@ -28,7 +28,8 @@ def footprint(program: Program) -> Footprint:
     """Requires a program that has not been tidied."""
     dots = tile.values_in(Matmul, program.body)
     of_dots = {_key(value.lanes) for dot in dots for value in (dot, *dot.args)}
-    others = {_key(x.lanes): shape_of(x.lanes) for x in tile.values_in(Value, program.body)}
+    whole = (x for x in tile.values_in(Value, program.body) if not any(n.coarse for n in x.lanes))
+    others = {_key(x.lanes): shape_of(x.lanes) for x in whole}
     plain = [shape for key, shape in others.items() if not any(key <= k for k in of_dots)]
     widest = [s for key, s in others.items() if s in plain and not any(key < k for k in others)]
     staged, shared = _operands(program, {key for key in of_dots if len(key) > 1})

@@ -40,6 +40,9 @@ def allowed(op: Op, name: str | None) -> tuple[str, ...]:
 
 
 def _default(left: str | None, right: str | None) -> str:
+    if coded := [side for side in (left, right) if side and STORED[side].coded]:
+        other = right if left == coded[0] else left
+        return _beside_coded(coded[0], other)
     if left == right and left:
         return left
     stored = {side for side in (left, right) if side and STORED[side].is_float}
@@ -47,3 +50,12 @@ def _default(left: str | None, right: str | None) -> str:
         return "bf16"  # a computed value may not fit the range of f16
     stored -= {"fp8"}
     return stored.pop() or "f32" if len(stored) == 1 else "f32"
+
+
+def _beside_coded(coded: str, other: str | None) -> str:
+    """An operand of a coded type widens exactly, and the other is never narrowed for it."""
+    if not STORED[coded].is_float:
+        return "i8"
+    if other is None or (coded, other) == ("e8m0", "f16"):
+        return "f32"
+    return other if STORED[other].bytes > 1 else "bf16"

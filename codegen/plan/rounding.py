@@ -16,7 +16,7 @@ _PASS_ON = ("neg", "abs", "min", "max", "where")  # operators that give one of t
 
 
 def roundings(op: Op, types: Mapping[str, str]) -> dict[str, set[str]]:
-    """By the name of each tensor that is written. Requires an op that the passes have finished.
+    """By the name of each tensor that is written. Requires an op that has its dots.
 
     Each product has the first mode of its `precision` line. A cast or a store is the spec's own
     rounding, which the reference makes too, and does not count.

@@ -113,7 +113,7 @@ def _chained(dot: Dot, layout: Layout) -> tuple[Index, ...]:
 def _limits(dot: Dot, layout: Layout) -> list[tuple[Index, int, int]]:
     rows, columns = layout.sides(dot)
     types = [type for type in (dot.product.left, dot.product.right) if type]
-    bytewide = len(types) == 2 and all(any(row.bytes == 1 for row in type.stored) for type in types)
+    bytewide = len(types) == 2 and all(any(row.bytes <= 1 for row in type.stored) for type in types)
     limits = [(dot.axis, _BYTE_DEPTH if bytewide or dot.product.scaled else _DEPTH, 64)]
     # Helion pads a narrower tile itself, which it can do only in a plain 2-D product.
     narrowest = _COLUMNS if len(lanes(dot)) == 2 else _ROWS

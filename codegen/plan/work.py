@@ -16,6 +16,7 @@ from codegen.plan.lengths import mean_length
 
 _SLOW = {"exp2", "log", "log2", "log1p", "tanh", "sigmoid", "silu", "rsqrt", "sqrt", "div", "erf"}
 _SLOW_WEIGHT = 4
+_WORD = 8  # what larger groups share, such as a scale, is too little to set the pace
 
 
 @dataclass
@@ -47,6 +48,7 @@ def work(kernel: Kernel, program: Program) -> Work:
         (x.subscripts[-1].lanes[-1].size, x.tensor.type)
         for x in accesses
         if len(x.lanes) == rank and x.subscripts[-1].lanes and not _is_partial(x)
+        if not any(lane.coarse and lane.coarse.step > _WORD for lane in x.lanes)
     )
     # Beside floats, integers are mostly addresses and masks, which cost little.
     floats = any(x.dtype == "f32" for x in accesses)
@@ -111,7 +113,9 @@ def _count(step: Step, phase: Phase) -> None:
                 phase.folds[shape] += 1
             case Elementwise() if shape and (value.dtype == "f32" or not phase.floats):
                 phase.operations[shape] += _SLOW_WEIGHT if value.op in _SLOW else 1
-            case Convert(dtype="f32") if shape:
+            case tile.Unpack():
+                phase.operations[shape] += 2
+            case Convert(dtype="f32") | tile.Fuse() | tile.Pack() if shape:
                 phase.operations[shape] += 1
 
 

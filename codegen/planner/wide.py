@@ -67,7 +67,8 @@ def _is_open(op: Op, kernel: Kernel) -> bool:
 
 def _wider(op: Op, kernel: Kernel, planned: KernelPlan) -> tuple[Kernel, tuple[str, ...]] | None:
     """With its long axes in the grid, or else the longest split. Also the labels of those."""
-    if not _is_open(op, kernel):
+    is_staged = planned.kernel.origin != kernel.origin  # it only packs what another has stored
+    if is_staged or not _is_open(op, kernel):
         return None
 
     def extent(axis: Index) -> float:

@@ -16,7 +16,7 @@ from codegen.ir.evaluate import evaluate
 from codegen.ir.maths import Expr, Index, Number
 from codegen.ir.op import Case
 from codegen.ir.operators import OPERATORS, UNSIGNED
-from codegen.ir.types import STORED
+from codegen.ir.types import TYPES
 from codegen.planner.plans import KernelPlan, Plan
 
 Configs = Mapping[str, Mapping[str, int | str]]  # by kernel
@@ -122,7 +122,7 @@ class _Walk:
         match value:
             case tile.Access(tensor=tensor):
                 unpadded = (min(self._elements(x), self._longest(x)) for x in value.lanes)
-                size = math.prod(unpadded) * STORED[tensor.type.resolve(self.case.types)].bytes
+                size = math.prod(unpadded) * TYPES[tensor.type.resolve(self.case.types)].itemsize
             case tile.Matmul(lane=lane):
                 flops = 2 * self._elements(*value.lanes, lane)
             case tile.Fold(args=(operand, *_)):

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from codegen.emit.code import Code, applied, fill, number
+from codegen.emit.code import Code, Level, applied, fill, number
 from codegen.emit.interface import typed
 from codegen.ir import maths
+from codegen.ir.derived import Coarse
 from codegen.ir.maths import Expr, For, Index, Kernel, Let, Statement, Store, Tensor
 from codegen.ir.op import Op
 from codegen.ir.walk import find, nodes, ordered, roots, statements
@@ -73,6 +74,8 @@ class Printer:
                 return Code(f"{node.tensor.name}[{listed(args)}]")
             case maths.Apply():
                 return applied(node.op, args)
+            case Coarse(step=step):
+                return Code(f"{args[0]} per {step}", Level.CHOICE)
             case maths.Cast():
                 return Code(f"{node.type.name}({args[0]})")
             case maths.LinearScan():

@@ -94,7 +94,7 @@ class _Array:
         if _HAS_ABSENT and not subscripts:  # the stand-in for an absent number has a dimension
             subscripts = (0,) * self.tensor.ndim
         index, inside = [], _tensor(True)
-        for at, size in zip(map(_tensor, subscripts), self.tensor.shape, strict=True):
+        for at, size in zip(map(_tensor, subscripts), self.source.shape, strict=True):
             index.append(at.clamp(0, size - 1))
             inside = inside & (at >= 0) & (at < size)
         return tuple(index), inside

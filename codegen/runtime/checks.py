@@ -100,3 +100,14 @@ def _check_number(name: str, value: Any, kind: type[Any]) -> Any:
     if kind is int and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
     return value
+
+
+def _byte_type(dtype: torch.dtype) -> torch.dtype:
+    """Kernels take fp4 and e8m0 as bytes, whichever dtype they come in."""
+    return torch.uint8 if dtype in (torch.float4_e2m1fn_x2, torch.float8_e8m0fnu) else dtype
+
+
+def _as_bytes(x: Any) -> Any:
+    if isinstance(x, (list, tuple)):
+        return x if _byte_type(x[0].dtype) == x[0].dtype else list(map(_as_bytes, x))
+    return x if _byte_type(x.dtype) == x.dtype else x.view(torch.uint8)

@@ -18,6 +18,7 @@ from torch import (
     floor,
     fmod,
     int8,
+    int16,
     int32,
     int64,
     log1p,
@@ -36,6 +37,7 @@ __all__ = [
     "floor",
     "fmod",
     "int8",
+    "int16",
     "int32",
     "int64",
     "log1p",
@@ -77,6 +79,14 @@ def bytes(type: torch.dtype) -> int:
 
 def transpose(x: Tile) -> Tile:
     return x.T
+
+
+def join(a: Tile, b: Tile) -> Tile:
+    return torch.stack((a, b), -1)
+
+
+def split(x: Tile) -> tuple[Tile, ...]:
+    return x.unbind(-1)
 
 
 def dot(a: Tile, b: Tile, acc: Tile | None, type: torch.dtype) -> Tile:

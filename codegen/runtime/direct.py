@@ -11,10 +11,10 @@ from typing import Any
 import torch
 import triton
 
-from codegen.runtime.checks import Listed
+from codegen.runtime.checks import Listed, _as_bytes
 from codegen.runtime.configs import Config, _Shape
 from codegen.runtime.descriptors import _keep_descriptors
-from codegen.runtime.facts import _HAS_COPIES, _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION
+from codegen.runtime.facts import _HAS_CODES, _HAS_COPIES, _HAS_INTEGERS, _HAS_LISTS, _IS_SUBMISSION
 from codegen.runtime.gpu import _check_grid, _Gpu
 from codegen.runtime.launch import (
     _NARROW,
@@ -198,6 +198,8 @@ class _Sized:
         return self.whole  # type: ignore[no-any-return]
 
     def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> None:
+        if _HAS_CODES:
+            tensors = list(map(_as_bytes, tensors))
         (self.start or self.bind)(tensors, scalars)
 
     def plainly(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> Any:

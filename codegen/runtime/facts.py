@@ -11,6 +11,7 @@ _HAS_CHECKS = True  # a loaded subscript may be out of range
 _HAS_INTEGERS = True  # among the scalar arguments
 _HAS_BLOCKS = True  # the copy engine may load a tile
 _HAS_COPIES = True  # or Helion may ask it to
+_HAS_CODES = True  # a tensor may have one of torch's own dtypes for fp4 and e8m0
 _IN_SEQUENCE = True  # there are several kernels
 _OVERLAPS = True  # or one has a wide form
 _CALLS_LIBRARY = True  # such as aiter

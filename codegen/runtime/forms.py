@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from codegen.runtime.checks import _check_rank
-from codegen.runtime.facts import _HAS_ABSENT
+from codegen.runtime.checks import _as_bytes, _check_rank
+from codegen.runtime.facts import _HAS_ABSENT, _HAS_CODES
 
 
 def _device_of(*arguments: Any) -> torch.device:
@@ -50,6 +50,8 @@ def _unfolded(result: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
 def _write_back(given: Any, used: torch.Tensor) -> None:
     """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
     if given is not None and given.data_ptr() != used.data_ptr():
+        if _HAS_CODES:
+            given, used = _as_bytes(given), _as_bytes(used)
         given.detach().copy_(used.view(given.shape))
 
 

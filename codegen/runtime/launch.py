@@ -13,11 +13,12 @@ import torch
 import triton
 
 from codegen.runtime.bounds import _checks_bounds
-from codegen.runtime.checks import Listed
+from codegen.runtime.checks import Listed, _as_bytes
 from codegen.runtime.configs import Config, _Shape
 from codegen.runtime.facts import (
     _HAS_ABSENT,
     _HAS_CHECKS,
+    _HAS_CODES,
     _HAS_INTEGERS,
     _HAS_LISTS,
     _HAS_MEMBERS,
@@ -214,6 +215,8 @@ class _Launch:
     def __call__(self, tensors: Sequence[Listed], scalars: Sequence[float]) -> Any:
         if "lazy_tensors" in _LACKING and _any_lazy(*tensors):
             raise RuntimeError(_LACKING["lazy_tensors"])
+        if _HAS_CODES:
+            tensors = list(map(_as_bytes, tensors))
         if self.start:
             return self.start(tensors, scalars)
         while not self.idle:

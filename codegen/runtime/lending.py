@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from codegen.runtime.checks import _as_bytes
+from codegen.runtime.facts import _HAS_CODES
 from codegen.runtime.launch import _allocate
 from codegen.runtime.memory import _any_lazy, _call_resolved
 from codegen.runtime.results import Results, _check_outs, _check_outs_apart, _hand_over, _into
@@ -53,4 +55,6 @@ def _lend(
     if name not in lent:
         return _allocate(name, shape, dtype, device, zeroed)
     tensor = lent[name] if lent[name].shape == shape else lent[name].reshape(shape)
+    if _HAS_CODES:
+        tensor = _as_bytes(tensor)
     return tensor.detach().zero_() if zeroed else tensor

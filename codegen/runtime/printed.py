@@ -34,7 +34,7 @@ def _targets() -> str:
 
 def _types() -> list[tuple[str, str, str | None]]:
     """Each name in a spec, in torch and in Triton."""
-    plain = [(name, row.torch, row.triton) for name, row in STORED.items() if row.torch]
+    plain = [(n, x.torch, x.triton) for n, x in STORED.items() if x.torch and not x.coded]
     return [*plain, *(("fp8", *names) for names in FP8_FLAVOURS.items())]
 
 

@@ -8,9 +8,20 @@ from typing import Any
 import torch
 
 from codegen.runtime.arrays import Index, Value, _Array
+from codegen.runtime.codes import _Coded
 from codegen.runtime.facts import _USED
 from codegen.runtime.folds import Axis, _argtop, _pad, _ranked
 from codegen.runtime.replacing import _replacing
+
+
+def _watched(kind: Any, written: Any) -> Any:
+    class Watched(kind):  # type: ignore[misc]
+        def _write(self, index: Index, value: torch.Tensor, add: bool) -> None:
+            super()._write(index, value, add)
+            if value.numel():
+                written(self.tensor, index)
+
+    return Watched
 
 
 class _Controls:
@@ -28,14 +39,9 @@ class _Controls:
         """A context with other kernels, a witness of each store, or other ranks for `argtop`."""
         parts: dict[str, Any] = {f"_kernel_{name}": x for name, x in (kernels or {}).items()}
         if written:
-
-            class Watched(_Array):
-                def _write(self, index: Index, value: torch.Tensor, add: bool) -> None:
-                    super()._write(index, value, add)
-                    if value.numel():
-                        written(self.tensor, index)
-
-            parts["_Array"] = Watched
+            parts["_Array"] = _watched(_Array, written)
+        if "_array" in _USED and written:
+            parts["_Coded"] = _watched(_Coded, written)
         if "_argtop" in _USED and rerank:
             plain = _argtop
 

@@ -6,6 +6,7 @@ import triton.language as tl
 
 from codegen.runtime import dialect as d
 from codegen.runtime.facts import _HAS_LISTS
+from codegen.runtime.nibbles import _unpacked_dot
 
 
 @d.jit
@@ -81,3 +82,35 @@ def _mod(a: d.Tile, b: d.Tile) -> d.Tile:
 
 
 _NO_TEXT = tl.constexpr("")
+
+
+@d.jit
+def _scaled_dot(
+    a: d.Tile,
+    b: d.Tile,
+    acc: d.Tile | None,
+    MODE: d.Constant,
+    FP8: d.Constant,
+    SHUFFLE: d.Constant,
+    SCALED: d.Constant,
+    left: Any,
+    right: Any,
+    transpose: d.Constant = d.no_text,
+) -> Any:
+    """acc + a @ b. `left` and `right` are the bytes and scales of an operand that is MXFP4.
+
+    A GPU that is SCALED takes those as they are, and the operand is then never unpacked.
+    """
+    K: d.Constant = a.shape[0] if transpose == "a" or transpose == "ab" else a.shape[1]
+    if SCALED and MODE == "bf16" and K >= 128:
+        if left is None:
+            a = (tl.trans(a) if transpose == "a" or transpose == "ab" else a).to(tl.bfloat16)
+            acc = tl.dot_scaled(a, None, "bf16", tl.trans(right[0]), right[1], "e2m1", acc)
+        elif right is None:
+            b = (tl.trans(b) if transpose == "b" or transpose == "ab" else b).to(tl.bfloat16)
+            acc = tl.dot_scaled(left[0], left[1], "e2m1", b, None, "bf16", acc)
+        else:
+            acc = tl.dot_scaled(left[0], left[1], "e2m1", tl.trans(right[0]), right[1], "e2m1", acc)
+    else:
+        acc = _unpacked_dot(a, b, acc, MODE, FP8, SHUFFLE and left is not None, "terms", transpose)
+    return acc

@@ -255,7 +255,7 @@ class _Array:
     def _locate(self, subscripts):
         subscripts = subscripts if isinstance(subscripts, tuple) else (subscripts,)
         index, inside = [], _tensor(True)
-        for at, size in zip(map(_tensor, subscripts), self.tensor.shape, strict=True):
+        for at, size in zip(map(_tensor, subscripts), self.source.shape, strict=True):
             index.append(at.clamp(0, size - 1))
             inside = inside & (at >= 0) & (at < size)
         return tuple(index), inside
@@ -635,6 +635,16 @@ def _replacing(scope, parts):
         scope.update(before)
 
 
+def _watched(kind, written):
+    class Watched(kind):
+        def _write(self, index, value, add):
+            super()._write(index, value, add)
+            if value.numel():
+                written(self.tensor, index)
+
+    return Watched
+
+
 class _Controls:
     """What gencode's harness may do to this file."""
 
@@ -645,14 +655,7 @@ class _Controls:
         """A context with other kernels, a witness of each store, or other ranks for `argtop`."""
         parts = {f"_kernel_{name}": x for name, x in (kernels or {}).items()}
         if written:
-
-            class Watched(_Array):
-                def _write(self, index, value, add):
-                    super()._write(index, value, add)
-                    if value.numel():
-                        written(self.tensor, index)
-
-            parts["_Array"] = Watched
+            parts["_Array"] = _watched(_Array, written)
         if rerank:
             plain = _argtop
 

@@ -3301,11 +3301,11 @@ _TARGETS = {
     ),
     "sm100": _Target(
         "nvidia", 100, 232448, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma"), (2.1, 2.0)
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "scaled_dot"), (2.1, 2.0)
     ),
     "sm120": _Target(
         "nvidia", 120, 101376, 32, torch.float8_e4m3fn,
-        ("tf32", "tf32x3", "native_rounding", "overlap", "tma"), (0.42, 0.16)
+        ("tf32", "tf32x3", "native_rounding", "overlap", "tma", "scaled_dot"), (0.42, 0.16)
     ),
     "gfx90a": _Target(
         "amd", 2314, 65536, 64, None,
@@ -3317,7 +3317,7 @@ _TARGETS = {
     ),
     "gfx950": _Target(
         "amd", 2384, 163840, 64, torch.float8_e4m3fn,
-        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit"), (1.2, 1.3)
+        ("any_fp8", "no_narrow_pipeline", "two_stages", "thread_limit", "scaled_dot"), (1.2, 1.3)
     ),
     "cpu": _Target(
         "generic", 0, 1048576, 32, torch.float8_e4m3fn,

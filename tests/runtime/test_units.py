@@ -39,7 +39,7 @@ def test_slices_of_one_buffer_overlap_only_where_they_meet():
 
 
 def test_the_printed_tables_are_the_compilers():
-    assert set(targets._TYPE_NAMES.values()) == set(STORED)
+    assert set(targets._TYPE_NAMES.values()) == {x for x in STORED if not STORED[x].coded}
     assert all(STORED[name].bytes == x.itemsize for x, name in targets._TYPE_NAMES.items())
     flavours = [card(arch).fp8 for arch in ("sm86", "sm89", "gfx90a", "gfx942", "gfx950")]
     assert flavours == [None, torch.float8_e4m3fn, None, torch.float8_e4m3fnuz, torch.float8_e4m3fn]

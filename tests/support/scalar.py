@@ -28,7 +28,9 @@ from codegen.ir.walk import ordered, statements
 
 # Significant bits, the exponent of the smallest normal number, and the largest number.
 _FORMATS = {"f16": (11, -14, 65504.0), "bf16": (8, -126, 255 * 2.0**120), "fp8": (4, -6, 448.0)}
+_FORMATS["fp4"] = 2, 0, 6.0
 _INTEGERS = {"i8": (-128, 8), "u8": (0, 8), "i32": (-(2**31), 32), "i64": (-(2**63), 64)}
+_INTEGERS |= {"i4": (-8, 4), "u4": (0, 4)}
 
 
 def _exp(x):
@@ -120,12 +122,14 @@ def round_to(type_name, x):
     x = struct.unpack("f", struct.pack("f", x))[0]
     if type_name == "f32" or math.isnan(x):
         return x
+    if type_name == "e8m0":
+        return next((2.0**n for n in range(-127, 128) if 2.0**n >= x), math.nan)
     bits, least, largest = _FORMATS[type_name]
     if math.isfinite(x):
         step = 2.0 ** (max(math.frexp(x)[1] - 1, least) - bits + 1)
         x = round(x / step) * step
     if abs(x) > largest:
-        return math.copysign(largest if type_name == "fp8" else math.inf, x)
+        return math.copysign(largest if type_name in ("fp8", "fp4") else math.inf, x)
     return x
 
 

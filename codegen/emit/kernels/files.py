@@ -15,6 +15,7 @@ from codegen.emit.kernels.varying import exact, varying
 from codegen.emit.names import Names, safe
 from codegen.ir.maths import Tensor
 from codegen.ir.op import Op
+from codegen.ir.types import Type
 from codegen.ir.walk import writes
 from codegen.planner import KernelPlan, Plan
 from codegen.records.borrowed import Borrowed
@@ -94,7 +95,7 @@ def _tuning(op: Op, host: Host, launches: list[Launch], entries: list[Entry]) ->
     fixed = [host.names[size.name] for size in op.sizes if size.kind == "size"]
     dynamic = [host.names[size.name] for size in op.sizes if size.kind == "dynamic"]
     return {
-        "fixed": fixed + [f"_TYPE_NAMES[{host.names[type.name]}]" for type in op.types],
+        "fixed": fixed + [_type_name(type, host) for type in op.types],
         "dynamic": dynamic,
         "varying": {launch.name: varying(launch, dynamic) for launch in launches},
         "exact": exact(launches, dynamic),
@@ -110,9 +111,15 @@ def _borrowed(op: Op, host: Host, lent: Borrowed, backend: str) -> dict[str, obj
         for kind in ("size", "dynamic")
     )
     types = (call.types[type.name] for type in call.op.types)
-    fixed += [f"_TYPE_NAMES[{host.names[x.name]}]" if x.generic else repr(x.name) for x in types]
+    fixed += [_type_name(type, host) for type in types]
     rows = [_row(call.op, op, entry) for entry in lent.entries if entry.backend == backend]
     return {"op": call.op.name, "fixed": fixed, "dynamic": dynamic, "rows": rows}
+
+
+def _type_name(type: Type, host: Host) -> str:
+    if not type.generic:
+        return repr(type.name)
+    return host.kind(type, f"_TYPE_NAMES[{host.names[type.name]}]")
 
 
 def _row(tuned: Op, op: Op, entry: Entry) -> dict[str, object]:

@@ -28,6 +28,7 @@ class HelionPrinter(Printer):
         "fold_linear_scan": "hl.associative_scan(_in_turn, ({2}, {0}), {1})[1]",
         "take": "_take({0}, {2}, {1})",
         "iota": "hl.arange({0})",
+        "broadcast": "{0}.expand({1})",
         "transpose": "{0}.T",
         "permute": "{0}.permute({1})",
     }

@@ -98,7 +98,9 @@ class Forms:
             case Access():
                 subscripts = map(self._subscript, value.subscripts)
                 return replace(value, args=(*subscripts, *map(self._tensor, value.masks)))
-            case tile.Convert(args=(inner,), type=type) if type and "fp8" in type.options:
+            case tile.Convert(args=(inner,), type=type) if type and {"fp8", "bf16"} & {
+                *type.options
+            }:
                 return replace(value, args=(self._tensor(inner),))
             case tile.Convert(args=(inner,)) if inner.dtype == "f32" != value.dtype:
                 return replace(value, args=(self._tensor(inner),))  # it must be truncated

@@ -213,6 +213,8 @@ def _constants(symbols: Symbols) -> list[tuple[str, str]]:
         *symbols.modes.values(),
     ]
     extras = {"FP8": "_gpu.fp8", "OVERLAP": "_gpu.since_hopper", "GROUP": '_config["group"]'}
+    extras["PAIRS"] = '_target(_gpu.arch).vendor == "nvidia"'
+    extras["SCALED"] = '_has(_gpu, "scaled_dot")'
     extras["SHUFFLE"] = '_has(_gpu, "slow_fp8_transpose")'
     return [
         *((name, name) for name in same),

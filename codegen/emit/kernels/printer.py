@@ -33,6 +33,7 @@ class Printer(ABC):
     dtypes: Mapping[str, str]  # by our name
     constexpr: str
     block_scoped = False
+    has_scaled_dot = False
 
     def __init__(self, plan: KernelPlan, symbols: Symbols, program: Program) -> None:
         self.plan, self.symbols, self.program = plan, symbols, program
@@ -142,7 +143,7 @@ class Printer(ABC):
             case tile.IsEven():
                 return Code(self.symbols.even(value.size, value.tile))
             case tile.Fits(test=test):
-                return Code(self.symbols.flag(test, "FITS"))
+                return Code(self.symbols.flag(test, value.hint))
             case Variable():
                 return Code(self.name(value))
             case tile.Elementwise(op=op, args=args):
@@ -165,6 +166,8 @@ class Printer(ABC):
                 return fill(form, self.code(inner), position, *map(self.code, others))
             case tile.Relabel(args=(inner,)):
                 return self.code(inner)
+            case tile.Repeat() | tile.Unpack() | tile.Pack() | tile.Fuse():
+                return self._packed(value)
             case tile.Matmul():
                 return self._matmul(value)
             case Access():
@@ -218,6 +221,35 @@ class Printer(ABC):
     def hints(self, access: Access) -> list[str]:
         return ['eviction_policy="evict_first"'] * access.streamed
 
+    def _packed(self, value: Value) -> Code:
+        first, shape = value.args[0], [self.width((lane,)) for lane in value.lanes]
+        code = self.code(first)
+        match value:
+            case tile.Fuse(op=op):
+                rest = [self.aligned(arg, value.lanes).text for arg in value.args[1:]]
+                rest = {"add": ["None", *rest], "mul": [*rest, "None"]}.get(op, rest)
+                return Code(f"_fma({code}, {', '.join(rest)})")
+            case tile.Pack():
+                return fill("_bytes({0}.reshape({1}))", code, group([*shape, "2"]))
+            case tile.Unpack(half=Type() as half):
+                pairs = self.symbols.extra("PAIRS")
+                code = Code(f'_halves_of({code}, "{value.code}", {self.dtype(half)}, {pairs})')
+            case tile.Unpack():
+                code = Code(f"_nibbles({code})")
+            case _:
+                code = self._repeated(code, first.lanes, value.lanes)
+        return fill("{0}.reshape({1})", code, group(shape))
+
+    def _repeated(self, code: Code, own: Lanes, lanes: Lanes) -> Code:
+        """With a dimension for the members of a group, after the one for the groups."""
+        at = next(n for n, lane in enumerate(own) if lane is not lanes[n])
+        shape, places = [self.width((lane,)) for lane in own], [":"] * len(own)
+        shape.insert(at + 1, f"{self.width((lanes[at],))} // ({shape[at]})")
+        places.insert(at + 1, "None")
+        return fill(
+            self.forms["broadcast"], fill(f"{{0}}[{', '.join(places)}]", code), group(shape)
+        )
+
     def _matmul(self, dot: tile.Matmul) -> Code:
         a, b, *start = dot.args
         batch = tuple(lane for lane in dot.lanes if lane in a.lanes and lane in b.lanes)
@@ -232,6 +264,15 @@ class Printer(ABC):
             function = "_dot"
             if dot.shuffled:
                 function, extra = "_shuffled_dot", [*extra, self.symbols.extra("SHUFFLE")]
+            elif dot.scaled and self.has_scaled_dot:
+                flags = map(self.symbols.extra, ("SHUFFLE", "SCALED"))
+                function, extra = (
+                    "_scaled_dot",
+                    [*extra, *flags, *map(self._blocks_of, dot.scaled, (rows, columns))],
+                )
+            elif dot.unpacked:
+                shuffle = self.symbols.extra("SHUFFLE")
+                function, extra = "_unpacked_dot", [*extra, shuffle, f'"{dot.unpacked}"']
             elif renumbered := self._renumbered(dot):
                 function, extra = "_renumbered_dot", [*extra, *renumbered]
             extra += [f'transpose="{flips}"'] if flips else []
@@ -244,6 +285,11 @@ class Printer(ABC):
         if max(map(len, (batch, rows, columns))) == 1:
             return code
         return fill("{0}.reshape({1})", code, group([self.width((lane,)) for lane in dot.lanes]))
+
+    def _blocks_of(self, parts: tuple[Value, ...], own: Lanes) -> str:
+        """An operand's bytes and scales, each with the terms last."""
+        orders = ((*own, *(lane for lane in x.lanes if lane not in own)) for x in parts)
+        return group([x.text for x in map(self.aligned, parts, orders)]) if parts else "None"
 
     def _renumbered(self, dot: tile.Matmul) -> list[str]:
         """The arguments of `_renumbered_dot`, if it can pay.

@@ -24,6 +24,7 @@ class TritonPrinter(Printer):
     constexpr = "tl.constexpr"
     dtypes = {name: f"tl.{row.triton}" for name, row in STORED.items() if row.triton}
     block_scoped = True
+    has_scaled_dot = True  # Helion's needs scales for both operands
     forms = (
         spellings(lambda row: row.triton)
         | {f"fold_{op}": f"tl.{op}({{0}}, {{1}})" for op in ("sum", "max", "min", "cumsum")}
@@ -31,6 +32,7 @@ class TritonPrinter(Printer):
             "fold_linear_scan": "tl.associative_scan(({2}, {0}), {1}, _in_turn)[1]",
             "take": "tl.gather({0}, {2}, {1})",
             "iota": "tl.arange(0, {0})",
+            "broadcast": "tl.broadcast_to({0}, {1})",
             "transpose": "tl.trans({0})",
             "permute": "tl.permute({0}, {1})",
         }

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from codegen.emit.code import group
 from codegen.emit.kernels.symbols import Symbols
 from codegen.ir.build import chain, const
+from codegen.ir.codes import held_shape
 from codegen.ir.maths import Expr
 from codegen.ir.tile import Program
-from codegen.ir.types import STORED, Type
+from codegen.ir.types import Type
 from codegen.plan.footprint import Shape
 from codegen.plan.work import Phase, work
 from codegen.planner import KernelPlan
@@ -19,7 +20,7 @@ def describe_work(plan: KernelPlan, symbols: Symbols, busy: Expr) -> list[tuple[
 
     def printed(program: Program) -> str:
         done = work(plan.kernel, program)
-        size = in_bytes(symbols, Counter((x.shape, x.type) for x in done.tensors))
+        size = in_bytes(symbols, Counter((held_shape(x), x.type) for x in done.tensors))
         runs = [in_bytes(symbols, {((run,), type): 1}) for run, type in done.runs] or ["128"]
         run = f"min({', '.join(runs)})" if runs[1:] else runs[0]
         phases = group([_phase(plan, symbols, phase) for phase in done.phases])
@@ -40,7 +41,7 @@ def in_bytes(symbols: Symbols, tiles: Mapping[tuple[Shape, Type], int]) -> str:
     def term(shape: Shape, type: Type, count: int) -> str:
         if type.generic:
             return f"{_times(symbols, shape, count)} * {symbols.names[type.name]}.itemsize"
-        return _times(symbols, shape, count * STORED[type.name].bytes)
+        return _times(symbols, shape, count * type.itemsize)
 
     return " + ".join(term(*tile, count) for tile, count in tiles.items())
 

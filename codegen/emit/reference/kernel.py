@@ -49,6 +49,7 @@ def print_kernel(op: Op, kernel: Kernel, names: Names) -> Function:
     tensors = [x for x in op.tensors if x in used or any(x == other.sizes for other in used)]
     symbols, types = find(Symbol, *roots(kernel)), [c.type for c in find(Cast, *roots(kernel))]
     known = (*op.consts, *op.sizes, *(s.symbol for s in op.scalars), *op.options)
+    types += [tensor.type for tensor in tensors if tensor.type.coded]
     numbers = [x for x in dict.fromkeys(known) if x in symbols]
     declared = [
         x.name for xs in (tensors, numbers, [t for t in op.types if t in types]) for x in xs
@@ -61,6 +62,8 @@ def print_kernel(op: Op, kernel: Kernel, names: Names) -> Function:
         kind, name = "_Ragged" if tensor.sizes else "_Array", names[tensor.name]
         sizes = f", {names[tensor.sizes.name]}" if tensor.sizes else ""  # they are declared later
         snapshot = ", snapshot=True" if tensor in reads(kernel) and tensor in writes(kernel) else ""
+        if tensor.type.coded:
+            kind, sizes = "_array", f", {printer.values.host.kind(tensor.type)}{sizes}"
         printer.values.line(f"{name} = {kind}({name}{sizes}{snapshot})")
     printer.parallel()
     return Function(function_name(kernel), kernel.comment, parameters, printer.values.lines)

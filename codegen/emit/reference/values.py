@@ -12,6 +12,7 @@ from codegen.ir.build import known
 from codegen.ir.maths import Apply, Cast, Expr, Index, Load, Over, Solve
 from codegen.ir.operators import OPERATORS, spellings
 from codegen.ir.ranges import range_of
+from codegen.ir.types import Type
 from codegen.ir.walk import find
 
 _FORMS = spellings(lambda row: row.torch)
@@ -87,19 +88,22 @@ class Values:
             case Apply(op="floor" | "round" as op, args=(Apply(op="div") as quotient,)):
                 return fill(_FORMS[op], self._in_f32(quotient))
             case Cast(dtype="i32" | "i64", type=type, value=Apply(op="div") as quotient):
-                return Code(f"_cast({self._in_f32(quotient)}, {self.host.dtype(type)})")
+                return self._cast(self._in_f32(quotient), type)
             case Index(lo=lo, hi=hi):
                 return Code(f"_axis({self.layout.dims[node]}, {self.code(lo)}, {self.code(hi)})")
             case Load(tensor=tensor, subscripts=subscripts):
                 return Code(f"{self.names[tensor.name]}[{self.subscripts(subscripts)}]")
             case Cast(type=type, value=value):
-                return Code(f"_cast({self.code(value)}, {self.host.dtype(type)})")
+                return self._cast(self.code(value), type)
             case Apply(op=op, args=args):
                 operand = self.tensor if op in _NEED_TENSORS else self.code
                 return fill(_form(node), *map(operand, args))
             case Over():
                 return self._over(node)
         raise AssertionError(f"{node} has no value here")
+
+    def _cast(self, code: Code, type: Type) -> Code:
+        return Code(f"{'_recode' if type.coded else '_cast'}({code}, {self.host.kind(type)})")
 
     def _in_f32(self, node: Expr) -> Code:
         return Code(f"_cast({self.code(node)}, torch.float32)")

@@ -47,7 +47,9 @@ def vary(draft):
         for n in range(len(draft.declarations)):
             draft.declarations[n] += f" when {draft.pick(*tests)}" if draft.chance(0.3) else ""
     firsts = [x.shape[0] for x in draft.sources if x.shape and not x.listed]
-    if (firsts := [x for x in firsts if x in draft.sizes]) and draft.chance(0.2):
+    if (firsts := [x for x in firsts if x in draft.sizes.keys() - draft.even]) and draft.chance(
+        0.2
+    ):
         size = draft.pick(*firsts)
         for n, source in enumerate(draft.sources):
             if source.shape[:1] == (size,) and not source.listed:

@@ -18,7 +18,7 @@ from tests.support.fuzz.kernels import Kernel
 _FILLS = (
     *[Kernel.anything] * 10,
     *(chains.product, chains.product, chains.attention, chains.attention),
-    *(chains.decoding, chains.within_chunks, chains.across_chunks),
+    *(chains.decoding, chains.within_chunks, chains.across_chunks, chains.quantised),
     *(arguments.members, arguments.alone),
 )
 _MODES = ("ieee", "tf32", "tf32", "tf32x3", "bf16x3", "f16", "bf16", "fp8")
@@ -85,11 +85,12 @@ def cases(draw):
     lines = [*_declarations(draft, sizes, dynamic, words), *body]
     lines += [f"precision dot = {mode}"] if mode and "sum" in words else []
     if sizes and draft.chance(0.4):  # it decides which axes are held whole, and which way round
-        usual = (f"{name} = {draft.pick(max(n, 1), 16, 128, 4096)}" for name, n in sizes.items())
+        usual = (f"{name} = {draft.pick(n or 2, 16, 128, 4096)}" for name, n in sizes.items())
         lines.append(f"bench {', '.join(usual)}")
     calls = [sizes]
     if dynamic and draft.chance(0.3):
-        calls.append(sizes | {name: min(sizes[name], draft.pick(1, 0, 2, 16)) for name in dynamic})
+        less = {name: min(sizes[name], draft.pick(1, 0, 2, 16)) for name in dynamic}
+        calls.append(sizes | {name: n - n % 2 * (name in draft.even) for name, n in less.items()})
     return Case(
         _indented(["op fuzz {", *lines, "}"]),
         draft.shuffled(calls),

@@ -71,6 +71,33 @@ def product(kernel):
     _finish(kernel, [], value)
 
 
+def quantised(kernel):
+    """Weights of 4 bits with a scale for each group, in a product or by themselves."""
+    draft = kernel.draft
+    m, n = (kernel.parallel(draft.whole(20, _MEDIUM), True, _TILES) for _ in "mn")
+    k = draft.axis(kernel.scope, draft.whole(40, _LONG), tiled=0.8, tiles=_TILES)
+    group, type = draft.pick(8, 2, 4, 16, 32), draft.pick("u4", "i4", "fp4")
+
+    def tensor(type, fill, limits=(), by=1):
+        along = draft.pick(f"cdiv({k.size}, {by})", f"{k.size} // {by}") if by > 1 else k.size
+        dims = [(n.size, n.name), (along, f"{k.name} // {by}" if by > 1 else k.name)]
+        shape, at = zip(*draft.shuffled(dims), strict=True)
+        return f"{draft.source('w', type, shape, fill, limits)}[{', '.join(at)}]"
+
+    if type == "fp4":
+        weight = tensor(type, "grid")
+    else:
+        zero = tensor(draft.pick("u4", "i8", "u8"), "integers", (0, 7), group)
+        weight = f"({tensor(type, 'integers', (0 if type == 'u4' else -8, 7))} - {zero})"
+    half = draft.pick("bf16", "f16")
+    weight += f" * {tensor(draft.pick(half, 'e8m0', 'fp8', 'f32'), 'powers', by=group)}"
+    weight += f" + {tensor(half, 'grid', by=group)}" if draft.chance(0.2) else ""
+    weight = f"{draft.pick('', half)}({weight})"
+    if draft.chance(0.2):
+        return kernel.store([k], weight, "exact")
+    _finish(kernel, [], f"sum({k.name}: {_operand(kernel, m, k, type=half)} * {weight})")
+
+
 def attention(kernel):
     """Scores from one product weigh the terms of another, over all keys or a ragged range."""
     draft = kernel.draft

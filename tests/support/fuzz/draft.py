@@ -40,7 +40,7 @@ class Range:
 
 @dataclass(frozen=True)
 class Source:
-    """An input. `fill` is "grid", "flags", "offsets", "shuffle" or "integers", with `limits`."""
+    """An input. `fill` is grid, flags, offsets, shuffle, powers or integers, with `limits`."""
 
     name: str
     role: str
@@ -76,8 +76,9 @@ class Draft:
         self.sizes, self.sources, self.declarations, self.tmps = {}, [], [], []
         self.lines, self.axes, self.values, self.pins = [], [], [], []  # of the current kernel
         self.counts = Counter()
-        self.narrow = self.pick(None, None, None, None, "f16", "bf16", "bf16", "fp8")
-        self.generic = self.narrow in ("f16", "bf16") and self.chance(0.3)
+        self.narrow = self.pick(None, None, None, None, "f16", "bf16", "bf16", "fp8", "fp4")
+        self.generic = self.narrow in ("f16", "bf16", "fp4") and self.chance(0.3)
+        self.even = set()  # the sizes that tensors of 4 bits end with
         self.may_be_empty = self.chance(0.12)
         self.one_tile = self.pick(None, None, None, 4, 16)  # a compiler may confuse equal tiles
 
@@ -122,15 +123,38 @@ class Draft:
             return "X" if self.generic else self.narrow
         return "f32"
 
+    def is_packed(self, type):
+        return (self.narrow if type == "X" else type) in ("fp4", "i4", "u4")
+
+    def fitting(self, type, sizes):
+        """The type, or a wider one if the shape has no last dimension to pack along."""
+        if self.is_packed(type) and (not sizes or "*" in sizes[-1]):
+            return "i8" if type in ("i4", "u4") else "f32"
+        return type
+
+    def shape(self, type, sizes):
+        """With a last dimension that is even, if the type may have 4 bits."""
+        if not self.is_packed(type):
+            return tuple(sizes)
+        if self.sizes.get(sizes[-1], 1) % 2:
+            return (*sizes[:-1], f"2 * cdiv({sizes[-1]}, 2)")
+        self.even.add(sizes[-1])
+        return tuple(sizes)
+
     def source(self, prefix, type, shape, fill, limits=(), role="in", listed=False):
         """The name of a new input."""
-        source = Source(self.fresh(prefix), role, type, tuple(shape), fill, limits, listed)
+        type = self.fitting(type, shape)
+        source = Source(
+            self.fresh(prefix), role, type, self.shape(type, shape), fill, limits, listed
+        )
         self.sources.append(source)
         return source.name
 
     def integers(self, loops, lo, hi):
         """A load, along `loops`, of new integers from `lo` to `hi`, both included."""
         type = self.pick("i32", "i32", "i64", "i8", "u8" if lo >= 0 else "i32")
+        if hi < 8 and self.chance(0.15):
+            type = "u4" if lo >= 0 else "i4"
         name = self.source("n", type, [x.size for x in loops] or ["1"], "integers", (lo, hi))
         return f"{name}[{', '.join(x.name for x in loops) or 0}]"
 

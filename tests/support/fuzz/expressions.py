@@ -76,6 +76,8 @@ class Expressions:
         self.draft = draft
 
     def of(self, kind, scope, depth=0):
+        if not scope:
+            return "option" if kind == "boolean" else "shift"
         return self.draft.part(getattr(self, f"_{kind}"), scope, depth)
 
     def subscript(self, loop):

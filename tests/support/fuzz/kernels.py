@@ -144,13 +144,15 @@ class Kernel:
             kind = draft.pick(*["real"] * 6, *["exact", "integer", "integer"] * 2, *others)
             value = self.make.of(kind, scope, draft.pick(1, 2, 2, 3) if kind == "real" else 2)
         if kind in ("integer", "wide"):
-            type = draft.pick("i32", "i32", "i64", "i8")
+            type = draft.pick("i32", "i32", "i64", "i8", "i4", "u4")
         elif kind == "real" and is_tmp:
             type = "f32"  # rounding could go either way, which a later kernel would amplify
         else:
             type = "bool" if kind == "boolean" else draft.float_type()
         name, zeroed = draft.fresh("t" if is_tmp else "y"), is_tmp or draft.chance(0.3)
-        shape = f"[{', '.join(loop.size for loop in loops)}]{' = 0' if zeroed else ''}"
+        type = draft.fitting(type, [loop.size for loop in loops])
+        sizes = draft.shape(type, [loop.size for loop in loops])
+        shape = f"[{', '.join(sizes)}]{' = 0' if zeroed else ''}"
         draft.declarations.append(f"{'tmp' if is_tmp else 'out'} {name}: {type}{shape}")
         self.made += [Named(name, kind, tuple(loops))] if is_tmp else []
         line = f"{name}[{', '.join(map(self._target, loops))}] = {value}{self._when(scope)}"

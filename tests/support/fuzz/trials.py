@@ -15,8 +15,11 @@ import torch
 from codegen.emit.kernels.files import PRINTERS
 from codegen.frontend import read_op
 from codegen.harness import modules
+from codegen.harness.codes import packed
 from codegen.harness.inputs import torch_dtype
 from codegen.ir.options import given
+from codegen.ir.types import STORED
+from codegen.runtime.codes import _unpack
 from tests.support import DEVICE, build
 from tests.support.calling import load
 from tests.support.fuzz.arguments import leading
@@ -113,6 +116,8 @@ class _Call:
             self.before[tensor.sizes.name] = sizes
             self.numbers[tensor.sizes.most.name] = max(sizes.elements.values(), default=0)
         array = _fill(shape_of(tensor, self.numbers), rng, fill, *limits)
+        if tensor.type.resolve(self.types) == "fp4":
+            array.elements = {at: round_to("fp4", x) for at, x in array.elements.items()}
         array.present = tensor.name not in self.case.absent
         array.sizes = tensor.sizes and list(self.before[tensor.sizes.name].elements.values())
         array.elements = {at: x for at, x in array.elements.items() if array.holds(at)}
@@ -156,7 +161,11 @@ class _Call:
 
     def _as_seen(self, tensor, got):
         """With the spec's dimensions. A list of any shapes is padded."""
-        shape = self.after[tensor.name].shape
+        shape, name = self.after[tensor.name].shape, tensor.type.resolve(self.types)
+        parts = got if isinstance(got, list) else [got]
+        assert all(part.dtype == torch_dtype(name, DEVICE) for part in parts)
+        if STORED[name].coded:
+            got = [_unpack(x, name) for x in got] if got is parts else _unpack(got, name)
         if isinstance(got, list):
             whole = got[0].new_empty(shape)
             for row, part in zip(whole, got, strict=True):
@@ -168,15 +177,18 @@ class _Call:
     def _argument(self, tensor, array, rng):
         if not array.present:
             return None
-        dtype = torch_dtype(tensor.type.resolve(self.types), DEVICE)
-        poison = self.case.poisoned and dtype.is_floating_point and tensor.role == "in"
+        name = tensor.type.resolve(self.types)
+        dtype = torch_dtype(name, DEVICE)
+        has_nan = dtype.is_floating_point or name == "e8m0"
+        poison = self.case.poisoned and has_nan and tensor.role == "in"
         read, known = self.after[tensor.name].read, array.elements
         values = [
             math.nan if poison and at not in read else known.get(at, 1)
             for at in subscripts(array.shape)
         ]
-        dense = torch.tensor(values, dtype=torch.float64).to(dtype)
+        dense = torch.tensor(values, dtype=torch.float64)
         dense = dense.reshape(self._whole_shape(tensor, array.shape))
+        dense = packed(dense, name) if STORED[name].coded else dense.to(dtype)
         kinds = ["contiguous"] * 2 + ["permuted", "gaps"] * self.case.strided
         kind, layout = rng.choice(kinds), rng.random()
         if array.sizes:
@@ -189,7 +201,7 @@ class _Call:
     def _compare(self, tensor, got, backend):
         """An element must be the rounding of something near its true value."""
         want, type_name = self.after[tensor.name], tensor.type.resolve(self.types)
-        assert (got.shape, got.dtype) == (want.shape, torch_dtype(type_name, DEVICE))
+        assert got.shape == want.shape
         flat = (got.float() if got.is_floating_point() else got).flatten().tolist()
         found = dict(zip(subscripts(want.shape), flat, strict=True))
         wrong = [at for at, x in want.elements.items() if found[at] != x]
@@ -223,6 +235,8 @@ def _fill(shape, rng, fill, *limits):
     count = math.prod(shape)
     if fill == "grid":
         values = [n / 4 for n in rng.choices(range(-8, 9), k=count)]
+    elif fill == "powers":
+        values = [2.0**n for n in rng.choices(range(-3, 2), k=count)]
     elif fill == "flags":
         values = [rng.random() < 0.6 for _ in range(count)]
     elif fill == "shuffle":

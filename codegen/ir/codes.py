@@ -1,0 +1,89 @@
+"""The types that are passed as bytes and decoded: `i4`, `u4`, `fp4` and `e8m0`.
+
+The nodes here are those that `passes/unpack.py` makes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from codegen.ir.build import apply, chain, known
+from codegen.ir.derived import Coarse
+from codegen.ir.maths import Expr, Load, Tensor, TypeIs
+from codegen.ir.types import Type
+
+HALVES_BASE = 128  # what an integer `Unpacked` to 16 bits has added to its code
+
+
+@dataclass(frozen=True, eq=False)
+class Byte(Load):
+    """Its subscripts count bytes."""
+
+    @property
+    def values(self) -> range:
+        return range(256)
+
+
+@dataclass(frozen=True, eq=False)
+class Unpacked(Expr):
+    """The elements of bytes that lie along `pairs`, each in the low four bits of an integer.
+
+    With `half` it is a float that this type holds exactly: the value of an fp4, or `HALVES_BASE`
+    more than that of a u4, or 8 more again for an i4.
+    """
+
+    pairs: Coarse
+    byte: Expr
+    code: str
+    half: Type | None = None
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.pairs, self.byte
+
+
+@dataclass(frozen=True, eq=False)
+class Fused(Expr):
+    """`value * factor + term`, which a GPU may round to 16 bits, and work out two at a time."""
+
+    value: Expr
+    factor: Expr | None
+    term: Expr | None
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(x for x in (self.value, self.factor, self.term) if x)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded(Expr):
+    """The value of a store whose subscripts count bytes. Codes of 4 bits lie along `pairs`."""
+
+    code: Expr
+    pairs: Coarse | None = None
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(x for x in (self.code, self.pairs) if x)
+
+
+def is_coded(type: Type) -> list[Expr]:
+    """The test that a call picks a type's coded option, if it has others."""
+    return [TypeIs("bool", type, type.coded)] if type.coded and len(type.options) > 1 else []
+
+
+def held_shape(tensor: Tensor) -> tuple[Expr, ...]:
+    """A tensor's shape as torch has it."""
+    if not tensor.type.packed:
+        return tensor.shape
+    *outer, last = tensor.shape
+    halved = apply("floordiv", last, 2)
+    return *outer, next((apply("where", x, halved, last) for x in is_coded(tensor.type)), halved)
+
+
+def odd_widths(tensors: tuple[Tensor, ...]) -> Iterator[tuple[Tensor, Expr]]:
+    """The tensors whose last dimension could fail to fill whole bytes, and when it does fail."""
+    for tensor in (tensor for tensor in tensors if tensor.type.packed):
+        if known(tensor.shape[-1]) is None or int(known(tensor.shape[-1]) or 0) % 2:
+            odd = apply("ne", apply("mod", tensor.shape[-1], 2), 0)
+            tests = [*filter(None, [tensor.when]), *is_coded(tensor.type), odd]
+            yield tensor, chain("and", tests, True)

@@ -1,0 +1,107 @@
+"""What makes products of 4-bit weights fast, and which the interpreter does not run."""
+
+import re
+
+import pytest
+import torch
+
+from codegen.harness import modules
+from codegen.ir.targets import TARGETS
+from codegen.runtime import dialect, nibbles
+from codegen.runtime.codes import _unpack
+from tests import oracles
+from tests.support import DEVICE, build, example_build, ptx
+from tests.support.calling import edited, example, expect, fresh_module, whole_numbers
+from tests.support.offline import compiled, job_for
+from tests.test_language_codes import VALUES, random_bytes, values
+
+halves = pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+
+
+@halves
+@pytest.mark.parametrize("code, base", [("u4", 128), ("i4", 136), ("fp4", 0)])
+def test_the_assembly_unpacks_every_byte_in_every_place(code, base, half, monkeypatch):
+    monkeypatch.setattr(dialect, "assemble", ptx.assemble)
+    codes = (torch.arange(256)[:, None] * torch.tensor([1, 3, 5, 7]) + 9).to(torch.uint8)
+    got = nibbles._halves_of(codes, code, half, True)
+    assert got.dtype == half
+    expect(got.flatten(1), values(codes.to(DEVICE), code) + base)
+    expect(nibbles._halves_of(codes, code, half, False), got)
+    assert set(got.flatten().tolist()) == {x + base for x in VALUES[code]}
+
+
+@halves
+def test_the_assembly_multiplies_and_adds_in_pairs(half, monkeypatch):
+    monkeypatch.setattr(dialect, "assemble", ptx.assemble)
+    x, factor, term = torch.randn(3, 8, generator=torch.Generator().manual_seed(0)).to(half)
+    for given in (None, term), (factor, None), (factor, term):
+        got = nibbles._fma(x, *given)
+        assert got.dtype == half and torch.equal(got, nibbles._fma(x.float(), *given).to(half))
+
+
+def _dot_scaled(a, a_scale, a_format, b, b_scale, b_format, acc):
+    """As Triton's manual has it, on the interpreter's tensors."""
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    def matrix(x, scale, format):
+        if format == "bf16":
+            return torch.tensor(x.to(tl.float32).handle.data)
+        x, scale = (torch.tensor(part.handle.data) for part in (x, scale))
+        return _unpack(x, "fp4") * _unpack(scale, "e8m0").repeat_interleave(32, 1)
+
+    _dot_scaled.formats.add((a_format, b_format))
+    product = matrix(a, a_scale, a_format) @ matrix(tl.trans(b), b_scale, b_format).T
+    return acc + tl.tensor(TensorHandle(product.numpy(), tl.float32), acc.type)
+
+
+FORMS = {
+    ("e2m1", "bf16"): example("mxfp4"),
+    ("bf16", "e2m1"): re.sub("M = 16?,", "M = 512,", example("mxfp4")),
+    ("e2m1", "e2m1"): edited(
+        edited(example("mxfp4"), "x: bf16[M, K]", "x: fp4[M, K]\nin xs: e8m0[M, K // 32]"),
+        "x[m, k]",
+        "x[m, k] * xs[m, k // 32]",
+    ),
+}
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="it stands in for a GPU")
+@pytest.mark.parametrize("formats", FORMS, ids=" ".join)
+def test_a_gpu_with_scaled_products_is_given_the_bytes(formats, monkeypatch):
+    import triton.language as tl
+
+    monkeypatch.setattr(tl, "dot_scaled", _dot_scaled)
+    _dot_scaled.formats = set()
+    w, scale = random_bytes(20, 80), random_bytes(20, 5) % 3 + 126
+    given = [whole_numbers(3, 160, dtype=torch.bfloat16)]
+    x = given[0]
+    if formats[0] == formats[1]:
+        given, x = [w[:3], scale[:3]], oracles._from_mxfp4(w[:3], scale[:3])
+    module, target = fresh_module(FORMS[formats], "triton"), TARGETS["gfx950"]
+    gpu, configs = ("", target.arch, 1, target.shared), {"multiply_parts": {"tile k": 128}}
+    with modules.controls(module).using(gpu=gpu, configs=configs):
+        y = module.mxfp4(*given, w, scale)
+    expect(y, oracles.mxfp4(x, w, scale).bfloat16())
+    assert _dot_scaled.formats == {formats}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm100", "sm120", "gfx950"])
+@pytest.mark.parametrize("formats", FORMS, ids=" ".join)
+def test_scaled_products_compile(formats, arch):
+    first, *_ = compiled(job_for(build(FORMS[formats]), "triton"), arch)
+    assert first.config["tile k"] >= 128 and "0x81C081C0" not in first.assembly
+
+
+@pytest.mark.xdist_group("offline")
+@pytest.mark.slow_on_helion
+@pytest.mark.parametrize("backend", ["triton", "helion"])
+@pytest.mark.parametrize("name", ["w4a16", "mxfp4"])
+def test_hopper_loads_wide_and_unpacks_into_the_registers_of_its_product(name, backend):
+    kernel, *_ = compiled(job_for(example_build(name), backend), "sm90")
+    text, config = kernel.assembly, kernel.config
+    weights = config["tile n"] * config["tile k"] // (32 * config["warps"])  # of a thread
+    assert "wgmma.mma_async.sync.aligned.m64n16k16" in text and not kernel.spills
+    assert text.count("fma.rn.bf16x2") == weights and "ldmatrix" not in text
+    assert len(re.findall(r"ld\.(global|shared)\S*\.[bu](8|16)", text)) <= weights // 8

@@ -57,7 +57,7 @@ def _bytes(codes: d.Tile) -> d.Tile:
 def _for_each_byte(first: str, each: str) -> d.Constant:
     """PTX from four bytes in $4 to four pairs of floats. `#` is a byte, and `@` it in `b`."""
     steps = (each.replace("#", str(n)).replace("@", str(n + 4)) for n in range(4))
-    return d.constant_of("{ .reg .b32 a, b, c, e, f; " + " ".join([first, *steps]) + " }")
+    return d.constant_of(" ".join(["{ .reg .b32 a, b, c, e, f;", first, *steps, "}"]))
 
 
 def _of_integers(left: int, base: int) -> d.Constant:

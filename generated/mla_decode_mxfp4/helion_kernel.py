@@ -84,7 +84,7 @@ def _attend_parts_kernel(
             )
             kv_scale_each = _from_e8m0(
                 kv_scale_tile.to(torch.int32)
-            ).to(torch.bfloat16)[:, :, None].expand((BLOCK_T, 16, 512 // (16))).reshape((BLOCK_T, 512))
+            ).to(torch.bfloat16)[:, :, None].expand((BLOCK_T, 16, 512 // 16)).reshape((BLOCK_T, 512))
             latent = _fma(
                 _halves_of(kv_tile, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 512)),
                 kv_scale_each, None
@@ -483,7 +483,7 @@ def _attend_wide_parts_kernel(
                 )
                 kv_scale_each = _from_e8m0(
                     kv_scale_tile.to(torch.int32)
-                ).to(torch.bfloat16)[:, :, None].expand((BLOCK_T, 16, 512 // (16))).reshape((BLOCK_T, 512))
+                ).to(torch.bfloat16)[:, :, None].expand((BLOCK_T, 16, 512 // 16)).reshape((BLOCK_T, 512))
                 latent = _fma(
                     _halves_of(kv_tile, "fp4", torch.bfloat16, PAIRS).reshape((BLOCK_T, 512)),
                     kv_scale_each, None
@@ -975,7 +975,7 @@ def _nibbles(x):
 def _for_each_byte(first, each):
     """PTX from four bytes in $4 to four pairs of floats. `#` is a byte, and `@` it in `b`."""
     steps = (each.replace("#", str(n)).replace("@", str(n + 4)) for n in range(4))
-    return ("{ .reg .b32 a, b, c, e, f; " + " ".join([first, *steps]) + " }")
+    return " ".join(["{ .reg .b32 a, b, c, e, f;", first, *steps, "}"])
 
 
 def _of_integers(left, base):

@@ -79,7 +79,7 @@ def _attend_parts_kernel(
         )
         kv_scale_each = tl.broadcast_to(
             _from_e8m0(kv_scale_tile.to(tl.int32)).to(tl.bfloat16)[:, :, None],
-            (BLOCK_T, 16, 512 // (16))
+            (BLOCK_T, 16, 512 // 16)
         ).reshape((BLOCK_T, 512))
         latent = _fma(
             _halves_of(kv_tile, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 512)), kv_scale_each,
@@ -463,7 +463,7 @@ def _attend_wide_parts_kernel(
             )
             kv_scale_each = tl.broadcast_to(
                 _from_e8m0(kv_scale_tile.to(tl.int32)).to(tl.bfloat16)[:, :, None],
-                (BLOCK_T, 16, 512 // (16))
+                (BLOCK_T, 16, 512 // 16)
             ).reshape((BLOCK_T, 512))
             latent = _fma(
                 _halves_of(kv_tile, "fp4", tl.bfloat16, PAIRS).reshape((BLOCK_T, 512)),
@@ -1020,7 +1020,7 @@ def _nibbles(x):
 def _for_each_byte(first, each):
     """PTX from four bytes in $4 to four pairs of floats. `#` is a byte, and `@` it in `b`."""
     steps = (each.replace("#", str(n)).replace("@", str(n + 4)) for n in range(4))
-    return tl.constexpr(("{ .reg .b32 a, b, c, e, f; " + " ".join([first, *steps]) + " }"))
+    return tl.constexpr(" ".join(["{ .reg .b32 a, b, c, e, f;", first, *steps, "}"]))
 
 
 def _of_integers(left, base):

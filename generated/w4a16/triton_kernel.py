@@ -463,7 +463,7 @@ def _nibbles(x):
 def _for_each_byte(first, each):
     """PTX from four bytes in $4 to four pairs of floats. `#` is a byte, and `@` it in `b`."""
     steps = (each.replace("#", str(n)).replace("@", str(n + 4)) for n in range(4))
-    return tl.constexpr(("{ .reg .b32 a, b, c, e, f; " + " ".join([first, *steps]) + " }"))
+    return tl.constexpr(" ".join(["{ .reg .b32 a, b, c, e, f;", first, *steps, "}"]))
 
 
 def _of_integers(left, base):

@@ -244,7 +244,8 @@ class Printer(ABC):
         """With a dimension for the members of a group, after the one for the groups."""
         at = next(n for n, lane in enumerate(own) if lane is not lanes[n])
         shape, places = [self.width((lane,)) for lane in own], [":"] * len(own)
-        shape.insert(at + 1, f"{self.width((lanes[at],))} // ({shape[at]})")
+        count = shape[at] if shape[at].isalnum() else f"({shape[at]})"
+        shape.insert(at + 1, f"{self.width((lanes[at],))} // {count}")
         places.insert(at + 1, "None")
         return fill(
             self.forms["broadcast"], fill(f"{{0}}[{', '.join(places)}]", code), group(shape)

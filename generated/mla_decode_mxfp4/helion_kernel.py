@@ -161,7 +161,7 @@ def _attend_kernel(
             weight_part = torch.exp2((masked - shift) * 1.4426950408889634)
             new_max_part = new_max
             max_part = new_max_part
-            attend_sum_tile = attend_sum[b, hd, part, c]
+            attend_sum_tile = hl.load(attend_sum, [b, hd, part, c], eviction_policy="evict_first")
             sum_part = (
                 sum_part * rescale
                 + torch.sum(
@@ -1383,19 +1383,6 @@ def _is_profiled():
     return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -1535,6 +1522,19 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
 
 
 def _is_recorded(record, names):
@@ -1762,6 +1762,9 @@ def _vetted(kernel, config):
     return kernel
 
 
+_LARGEST_TILE = 2**20  # that Triton takes, in elements
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -1929,7 +1932,7 @@ def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fil
         theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
         if search.time(theirs) <= search.time(chosen) * 1.05:
             chosen = theirs
-    if knobs.keys() & {"warps", *tiles} and not exact:
+    if knobs.keys() & {"warps", *tiles} and not exact and shape(chosen).plain <= _LARGEST_TILE:
         chosen = yield from _unspilled(search, chosen)
     yield from _smaller(search, chosen)
 
@@ -1988,7 +1991,8 @@ def _smaller(search, config):
         config = _legal(search.gpu, shape, config)
         smaller = _reduced(search.tiles, config)
         shared = _needs(search.gpu, shape, search.work(config), config)[1]
-        if trusted or smaller == config or shared <= search.gpu.shared:
+        fits = (trusted or shared <= search.gpu.shared) and shape.plain <= _LARGEST_TILE
+        if fits or smaller == config:
             yield config
         if smaller == config:
             return

@@ -87,7 +87,7 @@ def _multiply_kernel(
     for m, n in hl.tile([M, N], block_size=[BLOCK_M, BLOCK_N]):
         y_tile = hl.zeros([m, n], torch.float32)
         for part in hl.tile(SPLIT_K, block_size=BLOCK_PART):
-            multiply_sum_tile = multiply_sum[m, part, n]
+            multiply_sum_tile = hl.load(multiply_sum, [m, part, n], eviction_policy="evict_first")
             y_tile = y_tile + torch.sum(multiply_sum_tile, 1)
         y[m, n] = y_tile.to(torch.bfloat16)
 
@@ -796,19 +796,6 @@ def _is_profiled():
     return getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
 
 
-def _describer(at, example, shape, strides):
-    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
-    kind = type(example)
-    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
-
-    def make(tensors):
-        described = kind.__new__(kind)
-        described.__dict__ = fields | {"base": tensors[at]}
-        return described
-
-    return make
-
-
 def _agrees(plain, direct):
     """Whether a launcher gets the same from both. It skips what is compiled in."""
     if isinstance(plain, tuple):
@@ -948,6 +935,19 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _describer(at, example, shape, strides):
+    """Describes `tensors[at]` to the copy engine as `example` does, without checking it again."""
+    kind = type(example)
+    fields = example.__dict__ | {"base": None, "shape": shape, "strides": strides}
+
+    def make(tensors):
+        described = kind.__new__(kind)
+        described.__dict__ = fields | {"base": tensors[at]}
+        return described
+
+    return make
 
 
 class _Layout(typing.NamedTuple):
@@ -1170,6 +1170,9 @@ def _vetted(kernel, config):
     return kernel
 
 
+_LARGEST_TILE = 2**20  # that Triton takes, in elements
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -1337,7 +1340,7 @@ def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fil
         theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
         if search.time(theirs) <= search.time(chosen) * 1.05:
             chosen = theirs
-    if knobs.keys() & {"warps", *tiles} and not exact:
+    if knobs.keys() & {"warps", *tiles} and not exact and shape(chosen).plain <= _LARGEST_TILE:
         chosen = yield from _unspilled(search, chosen)
     yield from _smaller(search, chosen)
 
@@ -1396,7 +1399,8 @@ def _smaller(search, config):
         config = _legal(search.gpu, shape, config)
         smaller = _reduced(search.tiles, config)
         shared = _needs(search.gpu, shape, search.work(config), config)[1]
-        if trusted or smaller == config or shared <= search.gpu.shared:
+        fits = (trusted or shared <= search.gpu.shared) and shape.plain <= _LARGEST_TILE
+        if fits or smaller == config:
             yield config
         if smaller == config:
             return

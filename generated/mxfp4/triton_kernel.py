@@ -112,7 +112,8 @@ def _multiply_kernel(
         part_ok = (part < SPLIT_K) | mask
         multiply_sum_tile = tl.load(
             _at(multiply_sum, (m[:, None, None], part[None, :, None], n[None, None, :])),
-            m_ok[:, None, None] & part_ok[None, :, None] & n_ok[None, None, :], 0.0
+            m_ok[:, None, None] & part_ok[None, :, None] & n_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
         )
         y_tile = y_tile + tl.sum(multiply_sum_tile, 1)
     tl.store(
@@ -1132,6 +1133,9 @@ def _vetted(kernel, config):
     return kernel
 
 
+_LARGEST_TILE = 2**20  # that Triton takes, in elements
+
+
 class _Tile(typing.NamedTuple):
     role: str  # "grid", "loop", or "whole" for an axis that one tile must cover
     extent: int | None
@@ -1299,7 +1303,7 @@ def _candidates(gpu, tiles, shape, work, defaults, switches, recorded, pins, fil
         theirs |= {knob: max(theirs[knob], least) for knob, least in floors.items()}
         if search.time(theirs) <= search.time(chosen) * 1.05:
             chosen = theirs
-    if knobs.keys() & {"warps", *tiles} and not exact:
+    if knobs.keys() & {"warps", *tiles} and not exact and shape(chosen).plain <= _LARGEST_TILE:
         chosen = yield from _unspilled(search, chosen)
     yield from _smaller(search, chosen)
 
@@ -1358,7 +1362,8 @@ def _smaller(search, config):
         config = _legal(search.gpu, shape, config)
         smaller = _reduced(search.tiles, config)
         shared = _needs(search.gpu, shape, search.work(config), config)[1]
-        if trusted or smaller == config or shared <= search.gpu.shared:
+        fits = (trusted or shared <= search.gpu.shared) and shape.plain <= _LARGEST_TILE
+        if fits or smaller == config:
             yield config
         if smaller == config:
             return

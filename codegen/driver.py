@@ -1,6 +1,6 @@
 """The compiler from top to bottom: read, plan, emit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from codegen.emit import aiter, reference, submission
 from codegen.emit.interface import describe
 from codegen.emit.kernels.files import PRINTERS, context
 from codegen.emit.names import Names
+from codegen.emit.notation import BriefPrinter
 from codegen.emit.templates import Templates
 from codegen.frontend import read_op
 from codegen.frontend.uses import stand_in
@@ -85,4 +86,15 @@ def _finish(
     files["__init__.py"] = templates.render(
         "__init__.py.jinja", op=interface, choices=plan.choices, route=route
     )
-    return Build(op, plan, files, (*warnings, *plan.warnings, *stale))
+    return Build(op, plan, files, (*warnings, *_stepwise(plan), *plan.warnings, *stale))
+
+
+def _stepwise(plan: Plan) -> Iterator[Diagnostic]:
+    """One warning for each loop, however many variants its kernel has."""
+    for found in {x.loop.span: x for x in plan.stepwise}.values():
+        culprit = BriefPrinter(found.kernel).spelled(found.node)
+        message = (
+            f"the `for` over `{found.loop.name}` runs step by step: `{culprit}` {found.reason}"
+        )
+        remedy = "docs/recurrences.md has the forms that run in chunks; or remove the `by`"
+        yield Diagnostic("W904", message, found.span, remedy)

@@ -1,9 +1,10 @@
 """Each example op as one would write it in PyTorch, in float64, sharing nothing with the compiler.
 
-Each takes the op's arguments and returns its outputs, or else the new value of its `inout`.
+Each takes the op's arguments and returns the new value of each `inout`, and then its outputs.
 """
 
 import math
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -189,3 +190,98 @@ def sample_token(logits, temperature, top_k, top_p, seed=0):
     for n in rates.flatten().nonzero().flatten().tolist():
         times[n] = -math.log(uniform(seed, n) or 1e-300)
     return (times.view_as(rates) / rates).argmin(1).int()
+
+
+def _recurrent(step, inputs, state_shape, initial_state, cu_seqlens):
+    """Runs `step` over each sequence of [B, T, ...] inputs. It maps a state and one token's inputs
+    to the next state and a result. Gives the results, and each sequence's last state."""
+    inputs = _wide(*inputs)
+    batch, length = inputs[0].shape[:2]
+    ends = [(b, 0, length) for b in range(batch)]
+    if cu_seqlens is not None:
+        ends = [(0, *pair) for pair in pairwise(cu_seqlens.tolist())]
+    results, states = [], []
+    for n, (b, first, end) in enumerate(ends):
+        state = inputs[0].new_zeros(state_shape) if initial_state is None else initial_state[n]
+        for t in range(first, end):
+            state, result = step(state.double(), *(x[b, t] for x in inputs))
+            results.append(result)
+        states.append(state.double())
+    return torch.stack(results).unflatten(0, (batch, length)), torch.stack(states)
+
+
+def _delta_step(state, q, k, v, decay, beta):
+    """For [H, K, V]: the state is projected off the key, as in the paper, and then written to."""
+    rate = beta[:, None, None]
+    erase = (
+        torch.eye(k.shape[-1], dtype=k.dtype, device=k.device) - rate * k[..., None] * k[:, None]
+    )
+    state = erase @ (decay[..., None] * state) + rate * k[..., None] * v[:, None]
+    return state, torch.einsum("hk,hkv->hv", q, state)
+
+
+def _unit(x):
+    return x.double() / (x.double().square().sum(-1, keepdim=True) + 1e-6).sqrt()
+
+
+def kda(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=False, cu_seqlens=None
+):
+    q = q.double() * (q.shape[-1] ** -0.5 if scale is None else scale)
+    inputs, shape = (q, k, v, g.double().exp(), beta), (*k.shape[2:], v.shape[-1])
+    o, final = _recurrent(_delta_step, inputs, shape, initial_state, cu_seqlens)
+    return o, final if output_final_state else None
+
+
+def gated_delta_rule(q, k, v, g, beta, use_qk_l2norm_in_kernel=False, **options):
+    q, k = (_unit(x) if use_qk_l2norm_in_kernel else x for x in (q, k))
+    q, k = (x.repeat_interleave(v.shape[2] // x.shape[2], 2) for x in (q, k))
+    return kda(q, k, v, g[..., None], beta, **options)
+
+
+def gdn_decode(q, k, v, a, bb, A_log, dt_bias, slot, state):
+    g = -A_log.double().exp() * F.softplus(a.double() + dt_bias)
+    tokens = (x[:, None] for x in (q, k, v, g, bb.double().sigmoid()))
+    options = {"initial_state": state[slot.long()], "output_final_state": True}
+    o, final = gated_delta_rule(*tokens, use_qk_l2norm_in_kernel=True, **options)
+    return state.double().index_copy(0, slot.long(), final), o[:, 0]
+
+
+def gla(q, k, v, g, scale=None):
+    def step(state, q, k, v, g):
+        state = torch.diag_embed(g.exp()) @ state + k[..., None] @ v[:, None]
+        return state, (q[:, None] @ state)[:, 0]
+
+    o, _ = _recurrent(step, (q, k, v, g), (*k.shape[2:], v.shape[-1]), None, None)
+    return o * (q.shape[-1] ** -0.5 if scale is None else scale)
+
+
+def mamba2(
+    x,
+    dt,
+    rate,
+    into,
+    out_of,
+    skip=None,
+    initial_state=None,
+    output_final_state=False,
+    cu_seqlens=None,
+):
+    def step(state, x, dt, into, out_of):
+        written = torch.einsum("h,hv,hk->hvk", dt, x, into)
+        state = (dt * rate).exp()[:, None, None] * state + written
+        return state, torch.einsum("hvk,hk->hv", state, out_of)
+
+    into, out_of = (y.repeat_interleave(x.shape[2] // y.shape[2], 2) for y in (into, out_of))
+    shape = (*x.shape[2:], into.shape[-1])
+    y, final = _recurrent(step, (x, dt, into, out_of), shape, initial_state, cu_seqlens)
+    return y if skip is None else y + skip[:, None] * x, final if output_final_state else None
+
+
+def rg_lru(x, input_gate, rate_gate, rate, initial_state=None):
+    def step(state, x, input_gate, rate_gate):
+        decay = (-rate.double()).sigmoid() ** (8 * rate_gate.sigmoid())
+        state = decay * state + (1 - decay**2).sqrt() * input_gate.sigmoid() * x
+        return state, state
+
+    return _recurrent(step, (x, input_gate, rate_gate), rate.shape, initial_state, None)

@@ -38,9 +38,9 @@ def test_an_example_matches_its_oracle(name, number, backend):
     op, inputs = OPS[name], sample(name, number)
     given = arguments(op, inputs)
     got = function(example(name), backend)(*given)
-    if not op.outputs:
-        updated = [x for x in op.inputs if x.role == "inout"]
-        got = tuple(whole(x, given[op.params.index(x)]) for x in updated)
+    if updated := [x for x in op.inputs if x.role == "inout"]:
+        made = got if isinstance(got, tuple) else (got,) * len(op.outputs)
+        got = *(whole(x, given[op.params.index(x)]) for x in updated), *made
     expect_tolerance(name, got, getattr(oracles, name)(**inputs), number)
 
 

@@ -8,7 +8,7 @@ from codegen.frontend.accesses import Access, Kind
 from codegen.frontend.bits import assignable
 from codegen.frontend.codes import Code
 from codegen.frontend.context import KERNEL, Context
-from codegen.frontend.ranges import Indices, axes_of
+from codegen.frontend.ranges import Indices, axes_of, hints
 from codegen.frontend.report import listing
 from codegen.frontend.scope import Entry
 from codegen.frontend.variables import Assumptions
@@ -157,6 +157,7 @@ class _Pass:
         return Store(tensor, subscripts, value, node.add, when, node.comment, node.span)
 
     def _for(self, node: syntax.Block, context: Context) -> For:
+        by, split = hints(node.loops[0], "for", context)
         (index,) = self._indices.declare(node.loops[0], "for", context)
         self._note_reads(context)
         entered = []
@@ -171,7 +172,7 @@ class _Pass:
         body = self._body(node.body, context)
         self._loops = self._loops[:-1]
         carries = [self._leave(*each, context) for each in entered]
-        return For(index, tuple(filter(None, carries)), body, node.comment, node.span)
+        return For(index, tuple(filter(None, carries)), body, node.comment, node.span, by, split)
 
     def _leave(
         self, last: syntax.Assign, entry: Entry, state: State, first: Expr, context: Context

@@ -34,7 +34,7 @@ class Indices:
             context.report.stop(
                 Code.TOO_LARGE, loop.span, message, "divide it into several kernels"
             )
-        tiling = _tiling(loop.by, "by", role, context), _tiling(loop.split, "split", role, context)
+        tiling = (None, None) if role == "for" else hints(loop, role, context)
         bounds: list[tuple[Expr, Expr]] | None
         call = _positions_call(loop, context) if role == "parallel" else None
         if call:
@@ -59,17 +59,21 @@ class Indices:
         return indices
 
 
-def _tiling(
-    node: syntax.Expr | syntax.Auto | None, word: str, role: Role, context: Context
-) -> Tiling:
+def hints(loop: syntax.Loop, role: Role, context: Context) -> tuple[Tiling, Tiling]:
+    """Its `by` and its `split`."""
+    by = _tiling(loop.by, "by", context)
+    if loop.split and role == "parallel":
+        message, remedy = "a `parallel` index cannot take `split`", "only an `axis` can be split"
+    elif loop.split and role == "for" and not loop.by:
+        message, remedy = "a `for` can be split only in chunks", "put `by auto` before `split`"
+    else:
+        return by, _tiling(loop.split, "split", context)
+    context.report.add(Code.MISPLACED, loop.split.span, message, remedy)
+    return by, None
+
+
+def _tiling(node: syntax.Expr | syntax.Auto | None, word: str, context: Context) -> Tiling:
     if node is None:
-        return None
-    if role == "for" or word == "split" and role == "parallel":
-        message = f"a `{role}` index cannot take `{word}`"
-        remedy = "only an `axis` can be split"
-        if word == "by":
-            remedy = "loop over chunks, and declare `axis t in c * C .. c * C + C` inside"
-        context.report.add(Code.MISPLACED, node.span, message, remedy)
         return None
     if isinstance(node, syntax.Auto):
         return "auto"

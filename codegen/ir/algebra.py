@@ -131,5 +131,13 @@ def _term(product: tuple[Expr, ...], times: int) -> Expr:
     return chain("mul", [*factors, *[const(times)] * (times != 1)], 1)
 
 
+def twin(axis: Index, place: Expr) -> Index | None:
+    """Another axis, if `place` lies as far from the start of `axis` as that does from its own."""
+    for other in (x for x in place.free if x.role == "axis" and x is not axis):
+        if polynomial(place) - polynomial(axis.lo) == polynomial(other) - polynomial(other.lo):
+            return other
+    return None
+
+
 def same_range(a: Index, b: Index) -> bool:
     return all(polynomial(x) == polynomial(y) for x, y in zip(a.operands, b.operands, strict=True))

@@ -64,6 +64,7 @@ class Product:
     right: Type | None
     precision: str | None  # the `precision` line that rules it
     scaled: bool = False  # its operands are scaled whenever the mode is fp8
+    bounded: bool = False  # its operands fit the range of f16, which then stands in for bf16
 
 
 @dataclass(frozen=True, eq=False)

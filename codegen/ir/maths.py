@@ -279,6 +279,7 @@ class Solve(Scan):
 
     row: Row
     precision: str | None = None
+    narrow: Type | None = None  # where this has 16 bits, an inverse may be made in f16
 
     scoped = ("body", "row")
 
@@ -368,6 +369,8 @@ class For:
     body: tuple[Statement, ...]
     comment: str = ""
     span: Span = Span()
+    by: Tiling = None  # how many steps to take at once
+    split: Tiling = None  # how many programs are to share them
 
 
 Statement = Let | Store | For

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from codegen.ir import tile
+from codegen.ir.algebra import twin
 from codegen.ir.build import apply, const, known
 from codegen.ir.build import convert as as_type
-from codegen.ir.derived import Gather, TileStart
+from codegen.ir.derived import Gather, TileStart, lanes
 from codegen.ir.maths import Expr, Index
 from codegen.ir.tile import Lane, Value
 from codegen.ir.types import TYPES
@@ -42,8 +43,8 @@ class Gathers:
         source = values.integers.held(node, values.value(body))
         if lane not in source.lanes:
             return source
-        if twin := self._twin(node.place, lane, source):
-            order = tuple(twin if x is lane else x for x in source.lanes)
+        if other := self._twin(node.place, lane, source):
+            order = tuple(other if x is lane else x for x in source.lanes)
             return tile.Relabel(dtype=source.dtype, lanes=order, args=(source,))
         step = node.place if known(start) == 0 else apply("sub", node.place, start)
         place = values.value(apply("max", apply("min", step, apply("sub", lane.size, 1)), 0))
@@ -57,13 +58,13 @@ class Gathers:
         return tile.Take(dtype=source.dtype, lanes=order, args=args, lane=lane)
 
     def _twin(self, place: Expr, lane: Lane, source: Value) -> Lane | None:
-        """The lane of `place`, if that has the same values as `lane` and is new to the source."""
-        values = self._values
-        if not isinstance(place, Index) or values.layout.kind(place) != "resident":
+        """The lane of `place`, if that is new to the source and steps through `lane` as it is."""
+        values, other = self._values, twin(lane.index, place)
+        if not other or any(values.layout.kind(x) != "resident" for x in (other, lane.index)):
             return None
-        twin, (a, b) = values.lane(place), (values.hull(x)[0] for x in (place, lane.index))
-        alike = twin.size is lane.size and values.layout.kind(lane.index) == "resident"
-        return twin if alike and a is b and twin not in source.lanes else None
+        found, steady = values.lane(other), not lanes(other.lo) | lanes(lane.index.lo)
+        aligned = steady or place is other and other.lo is lane.index.lo
+        return found if aligned and found.size is lane.size and found not in source.lanes else None
 
     def _picked(self, source: Value, lane: Lane, place: Value) -> Value:
         operate = self._shapes.elementwise

@@ -22,7 +22,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
-from codegen.ir.algebra import linear, same_range
+from codegen.ir.algebra import linear, same_range, twin
 from codegen.ir.bounds import at_most, below, widest
 from codegen.ir.build import apply, chain, convert, known, reduce, whole_number
 from codegen.ir.derived import Gather, Iterate, carried, drivers, lanes
@@ -58,10 +58,14 @@ def _rule(held: set[int], node: Expr) -> Expr:
         return hoist(node)  # a moved product may have factors that a sum has to give up
     if not isinstance(node, At):
         return node
-    axis, bound = node.axis, widest(node.axis)
-    short = not (axis.by or drivers(axis)) and bound and (known(bound) or _SHORT + 1) <= _SHORT
-    whole = (short or axis.order in held) and not is_elementwise(node.body, axis)
+    axis = node.axis
+    whole = (_is_short(axis) or axis.order in held) and not is_elementwise(node.body, axis)
     return value_at(axis, node.body, node.place, taken if whole else moved)
+
+
+def _is_short(axis: Index) -> bool:
+    bound = None if axis.by or drivers(axis) else widest(axis)
+    return bound is not None and (known(bound) or _SHORT + 1) <= _SHORT
 
 
 def is_elementwise(body: Expr, axis: Index) -> bool:
@@ -74,6 +78,11 @@ def value_at(axis: Index, body: Expr, place: Expr, find_it: Mover) -> Expr:
     """`at(axis: body, place)`."""
     if isinstance(place, Index) and same_range(place, axis):
         return body if place is axis else find_it(axis, body, place)
+    if (other := twin(axis, place)) and _is_short(axis) and widest(other) is widest(axis):
+        room, found = apply("sub", axis.hi, axis.lo), find_it(axis, body, place)
+        if at_most(apply("sub", other.hi, other.lo), room):
+            return found
+        return apply("where", apply("lt", apply("sub", other, other.lo), room), found, False)
     exact = not may_wrap(place)
     tests = [] if exact and at_most(axis.lo, place) else [apply("ge", place, axis.lo)]
     tests += [] if exact and below(place, axis.hi) else [apply("lt", place, axis.hi)]

@@ -23,9 +23,10 @@ After:
 from dataclasses import replace
 from itertools import count
 
+from codegen.ir.algebra import same_range
 from codegen.ir.bounds import widest
 from codegen.ir.build import apply, const, known, reduce
-from codegen.ir.derived import Gather, Iterate, Previous
+from codegen.ir.derived import Dot, Gather, Iterate, Previous, Product
 from codegen.ir.maths import Expr, Index, Kernel, Solve
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
@@ -83,13 +84,19 @@ def _by_inverse(node: Solve) -> Expr:
         return apply("where", below, node.row.body, 0.0)
 
     def times(left: Expr, right: Expr) -> Expr:
-        terms = apply("mul", _move(j, left, k), _move(i, right, k))
-        return reduce("sum", k, terms, node.precision)
+        left, right = _move(j, left, k), _move(i, right, k)
+        if node.narrow:
+            kind = Product(node.narrow, node.narrow, None, bounded=True)
+            return Dot("f32", "dot", k, left, right, const(0.0), kind)
+        return reduce("sum", k, apply("mul", left, right), node.precision)
 
     inverse, size = apply("where", apply("eq", i, j), 1.0, corner(1)), 2
     while size < (known(widest(i) or const(0)) or 0):
         inverse = apply("add", inverse, times(times(inverse, corner(size)), inverse))
         size *= 2
+    for other in (x for x in node.body.free - node.row.free - {i} if same_range(x, i)):
+        if other.role == "axis" and node.body is apply("where", apply("eq", i, other), 1.0, 0.0):
+            return _move(j, inverse, other)
     return reduce("sum", j, apply("mul", inverse, _move(i, node.body, j)), node.precision)
 
 

@@ -1,7 +1,7 @@
 """Decides what each index of a kernel becomes, and the order of lanes in a tile."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from codegen.diagnostics import Diagnostic, SpecError
@@ -19,7 +19,7 @@ from codegen.ir.derived import (
     lanes,
     tile_size,
 )
-from codegen.ir.maths import Expr, Index, Kernel, Over, Symbol
+from codegen.ir.maths import Expr, For, Index, Kernel, Over, Symbol
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent, typical_tile
 from codegen.ir.walk import find, nodes, ordered, roots, stores
@@ -162,7 +162,9 @@ def _shrink(op: Op, placed: dict[str, Placement], top: list[Expr]) -> None:
 def _ranks(op: Op, kernel: Kernel, indices: tuple[Index, ...]) -> dict[str, int]:
     """Narrow sides of dots go last, as their columns; before them, the lanes of stored rows."""
     outer = {index for dot in find(Dot, *roots(kernel)) for index in lanes(dot)}
-    spans = {s.subscripts: frozenset().union(*map(lanes, s.subscripts)) for s in stores(kernel)}
+    in_loops = stores(replace(kernel, body=tuple(x for x in kernel.body if isinstance(x, For))))
+    written = in_loops if outer and in_loops else stores(kernel)
+    spans = {s.subscripts: frozenset().union(*map(lanes, s.subscripts)) for s in written}
     largest = (a for a, span in spans.items() if not any(span < other for other in spans.values()))
     last = {index for address in largest for at in address[-1:] for index in at.free}
 

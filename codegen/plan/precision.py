@@ -30,7 +30,8 @@ def mode_of(product: Product) -> Mode:
     for options in cartesian(*(type.options for type in types)):
         chosen = {type.name: option for type, option in zip(types, options, strict=True)}
         left, right = (side.resolve(chosen) if side else None for side in sides)
-        defaults.append((options, _default(left, right)))
+        mode = _default(left, right)
+        defaults.append((options, "f16" if product.bounded and mode == "bf16" else mode))
     return Mode(types, tuple(defaults), product.precision, product.scaled)
 
 

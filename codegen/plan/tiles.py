@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from codegen.ir.algebra import same_range
+from codegen.ir.algebra import same_range, twin
 from codegen.ir.bounds import length, widest
 from codegen.ir.build import const, known
 from codegen.ir.derived import Dot, Gather, Setting, is_lane, label, lanes, spans_member, tile_size
@@ -76,8 +76,9 @@ def _tied(tiles: dict[str, Tile], gathers: list[Gather]) -> dict[str, Tile]:
     """Gives one size to the axes that a value moves between whole, so that it stays in place."""
     groups: dict[str, list[str]] = {}
     for node in gathers:
-        if isinstance(node.place, Index) and same_range(node.axis, node.place):
-            pair = label(node.axis), label(node.place)
+        other = twin(node.axis, node.place)
+        if other and (same_range(node.axis, other) or widest(other) is widest(node.axis)):
+            pair = label(node.axis), label(other)
             if all(name in tiles and tiles[name].kind == "resident" for name in pair):
                 joined = sorted({x for name in pair for x in groups.get(name, [name])})
                 groups |= dict.fromkeys(joined, joined)

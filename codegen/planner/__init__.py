@@ -7,6 +7,7 @@ from pathlib import Path
 from codegen.ir.backends import BACKENDS
 from codegen.ir.op import Leaderboard, Op
 from codegen.library.calls import find_calls
+from codegen.passes.chunks import chunks
 from codegen.passes.variants import variants
 from codegen.plan.backend import choose_backends, unmet_backends
 from codegen.planner.checks import plan_checks
@@ -23,12 +24,16 @@ def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()
     """`trace` sees the op as written and after each pass. `folders` hold the library's patterns."""
     calls, offer = find_calls(written, folders)
     varied = variants(written, [name for call in calls for name in (call.kernel, *call.absorbed)])
-    plan = widen(varied, plan_kernels(varied, trace))
+    chunked = chunks(varied)
+    plan = widen(chunked.op, plan_kernels(chunked.op, trace), chunked.added)
+    warnings = *dict.fromkeys(chunked.warnings), *plan.warnings
     plan = replace(
         plan,
         checks=tuple(plan_checks(written, plan)),
         choices=choose_backends(written, offer),
-        warnings=(*plan.warnings, *unmet_backends(written, offer), *wasted(written, plan)),
+        stepwise=tuple(chunked.stepwise),
+        notes=tuple(chunked.notes),
+        warnings=(*warnings, *unmet_backends(written, offer), *wasted(written, plan, chunked.changed)),
     )
     return replace(plan, detour=plan_detour(plan, calls)) if calls else plan
 

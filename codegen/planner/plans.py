@@ -15,6 +15,7 @@ from codegen.ir.knobs import Knob
 from codegen.ir.maths import Expr, Index, Kernel, Tensor
 from codegen.ir.op import Op
 from codegen.library.calls import Call
+from codegen.passes.chunks import Stepwise
 from codegen.plan.backend import Choice
 from codegen.plan.footprint import Footprint
 from codegen.plan.layout import Layout
@@ -121,6 +122,8 @@ class Plan:
     choices: dict[str, Choice] = field(default_factory=dict)  # by kind of device
     detour: Detour | None = None
     checks: tuple[CheckPlan, ...] = ()
+    stepwise: tuple[Stepwise, ...] = ()  # the loops that could not be chunked
+    notes: tuple[str, ...] = ()
 
     @property
     def every_form(self) -> list[KernelPlan]:

@@ -1,7 +1,7 @@
 """Warns where the generated code does far more work than the op needs, whatever its config."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from codegen.diagnostics import Diagnostic, Span
 from codegen.ir.cost import Iterations, kernel_cost
@@ -17,12 +17,13 @@ _NOTICEABLE = 1e8
 _LARGE, _SMALL = 2048, 8
 
 
-def wasted(written: Op, plan: Plan) -> Iterator[Diagnostic]:
+def wasted(written: Op, plan: Plan, chunked: Container[str]) -> Iterator[Diagnostic]:
+    """The `chunked` kernels are meant to do more flops than their steps would."""
     case = _case(written)
     heavy = [x for x in work_of(plan, case) if x.cost.flops + x.cost.bytes > _NOTICEABLE]
     least = sum(_least(written, kernel, case) for kernel in written.kernels) if heavy else 0
     sizes = ", ".join(f"{name} = {size}" for name, size in case.sizes.items())
-    for kernel in written.kernels:
+    for kernel in (kernel for kernel in written.kernels if kernel.name not in chunked):
         mine = [x for x in heavy if follows(x.kernel.kernel) == kernel.name]
         worst = max(mine, key=lambda x: x.cost.flops + x.cost.bytes, default=None)
         if worst and (ratio := (worst.cost.flops + worst.cost.bytes) / max(least, 1)) > _FAR:

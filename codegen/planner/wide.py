@@ -1,6 +1,7 @@
 """Plans a second form of a kernel, whose programs share its long axis, and share it evenly."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from itertools import takewhile
 
@@ -22,11 +23,12 @@ _WIDER = "`{}` with more programs, for calls at which it has too few."
 _BALANCED = "`{}` with more parts for a long range than for a short one."
 
 
-def widen(written: Op, plan: Plan) -> Plan:
+def widen(written: Op, plan: Plan, kept: Container[str]) -> Plan:
+    """The kernels named in `kept` get no second form."""
     op, names = plan.op, [kernel.kernel.name for kernel in plan.kernels]
     kernels = dict(zip(names, plan.kernels, strict=True))
     wanted = demands(written)
-    for kernel in (only_when(x, wanted) for x in written.kernels):
+    for kernel in (only_when(x, wanted) for x in written.kernels if x.name not in kept):
         earlier = plan.kernels[: names.index(kernel.name)]
         parts = [*takewhile(lambda x: x.part, reversed(earlier))][::-1]
         ragged = tuple(label(i) for i in find(Index, *roots(kernel)) if balanced_over(kernel, i))

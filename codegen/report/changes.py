@@ -4,10 +4,11 @@ import difflib
 from collections.abc import Callable, Iterator
 
 from codegen.driver import Build
+from codegen.emit.notation import listed
 from codegen.ir.maths import Index, Tensor
 from codegen.ir.op import Sample, Schedule
 from codegen.ir.walk import find, roots
-from codegen.report.maths import KernelPrinter, declaration, expression, hints, listed
+from codegen.report.maths import KernelPrinter, declaration, expression, hints
 from codegen.report.text import assignments
 
 Items = dict[str, str]  # a line of the spec, by what it is about

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from codegen.emit.notation import BriefPrinter
 from codegen.ir.cost import op_cost
 from codegen.ir.derived import Dot, label
 from codegen.ir.op import Case, Op
@@ -12,7 +13,7 @@ from codegen.plan.schedules import choosable, follows
 from codegen.planner import KernelPlan, Plan
 from codegen.planner.work import Configs, work_of
 from codegen.report import tile
-from codegen.report.maths import BriefPrinter, expression
+from codegen.report.maths import expression
 
 Facts = dict[str, Any]
 
@@ -119,6 +120,7 @@ def _notes(op: Op, plan: Plan) -> list[str]:
         f"which runs as {', '.join(call.kernels.values())}"
         for call in op.calls
     ]
+    notes += plan.notes
     if op.options:
         names = [option.name for option in op.options]
         notes.append(f"kernels are compiled for each value of {', '.join(names)}")

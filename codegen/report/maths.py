@@ -1,22 +1,16 @@
 """Prints the Math IR in the notation of specs."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from codegen.emit.code import Code, Level, applied, fill, number
+from codegen.emit.code import Code
 from codegen.emit.interface import typed
-from codegen.ir import maths
-from codegen.ir.derived import Coarse
-from codegen.ir.maths import Expr, For, Index, Kernel, Let, Statement, Store, Tensor
+from codegen.emit.notation import Printer, is_compound, listed, names_of
+from codegen.ir.maths import Expr, For, Index, Kernel, Statement, Store, Tensor
 from codegen.ir.op import Op
-from codegen.ir.walk import find, nodes, ordered, roots, statements
+from codegen.ir.walk import find, nodes, ordered, roots
 
 _SHORT = 40  # a value that is used twice gets a line of its own if it is longer
-_LONG = 160
-
-
-def listed(items: Iterable[object]) -> str:
-    return ", ".join(map(str, items))
 
 
 def expression(node: Expr) -> str:
@@ -44,79 +38,6 @@ def op_lines(op: Op) -> list[str]:
     return lines
 
 
-class Printer:
-    """Prints each node once, however many paths lead to it."""
-
-    def __init__(self) -> None:
-        self._done: dict[Expr, Code] = {}
-
-    def code(self, root: Expr) -> Code:
-        for node in nodes(root, enter=lambda node: node not in self._done):
-            if node not in self._done:
-                self._done[node] = self._kept(node, self._spell(node))
-        return self._done[root]
-
-    def _kept(self, node: Expr, code: Code) -> Code:
-        return code
-
-    def _spell(self, node: Expr) -> Code:
-        args = [self._done[operand] for operand in node.operands]
-        match node:
-            case maths.Const(value=value):
-                return Code(str(value), number(value).level)
-            case maths.Symbol(name=name):
-                return Code(f"<{name}>" if node.kind == "config" else name)
-            case Index(full_name=name) | maths.State(name=name):
-                return Code(name)
-            case maths.TypeIs():
-                return fill("{0} == {1}", node.type.name, node.option)
-            case maths.Load():
-                return Code(f"{node.tensor.name}[{listed(args)}]")
-            case maths.Apply():
-                return applied(node.op, args)
-            case Coarse(step=step):
-                return Code(f"{args[0]} per {step}", Level.CHOICE)
-            case maths.Cast():
-                return Code(f"{node.type.name}({args[0]})")
-            case maths.LinearScan():
-                return Code(f"{node.op}({args[0]}: {args[2]}, {args[1]})")
-            case maths.Row():
-                return args[1]
-            case maths.Solve(row=row):
-                return Code(f"{node.op}({args[0]}, {row.axis.full_name}: {args[2]}, {args[1]})")
-            case maths.Reduce() | maths.Scan() | maths.Rank():
-                return Code(f"{node.op}({args[0]}: {listed(args[1:])})")
-            case maths.Over():
-                return Code(f"{type(node).__name__.lower()}({args[0]}: {listed(args[1:])})")
-        words = [part for part in list(node.parts.values())[1:] if isinstance(part, str)]
-        return Code(f"{type(node).__name__}({listed([*words, *args])})")
-
-
-def _names(kernel: Kernel) -> dict[Expr, str]:
-    """The first name that the spec gives to each value that is more than a name or a number."""
-    lets = [s for s in statements(kernel.body) if isinstance(s, Let) and _is_compound(s.value)]
-    return {let.value: let.name for let in reversed(lets)}
-
-
-def _is_compound(node: Expr) -> bool:
-    return bool(node.operands) and not isinstance(node, Index | maths.State)
-
-
-class BriefPrinter(Printer):
-    """Prints a kernel's values within a sentence: by the spec's names, with long parts cut."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__()
-        self._names = _names(kernel)
-
-    def _kept(self, node: Expr, code: Code) -> Code:
-        if node in self._names:
-            return Code(self._names[node])
-        if isinstance(node, maths.Over):
-            return Code(f"{code.text.partition(':')[0]}: ...)")
-        return code if len(code.text) <= _LONG else Code(code.text[:_LONG] + "...", code.level)
-
-
 class KernelPrinter(Printer):
     """`lines` is the kernel. Values keep the spec's names, and other shared ones get %1, %2, ..."""
 
@@ -126,12 +47,12 @@ class KernelPrinter(Printer):
         self._with_hints, self._indent, self._numbered = with_hints, "", 0
         top = roots(kernel)
         self._uses = Counter([*top, *(x for node in nodes(*top) for x in node.operands)])
-        self._names = _names(kernel)
+        self._names = names_of(kernel)
         self._header(kernel)
         self._block(kernel.body)
 
     def _kept(self, node: Expr, code: Code) -> Code:
-        if not _is_compound(node):
+        if not is_compound(node):
             return code
         name = self._names.get(node)
         if name is None and self._uses[node] > 1 and len(code.text) > _SHORT:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from codegen.emit.code import Code, Level, applied, number
 from codegen.emit.names import Names
+from codegen.emit.notation import listed
 from codegen.ir import tile
 from codegen.ir.tile import Access, Counter, Program, Step, Value, Variable
-from codegen.report.maths import expression, listed
+from codegen.report.maths import expression
 
 _LONGEST_INLINED = 60
 

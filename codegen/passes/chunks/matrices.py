@@ -1,0 +1,144 @@
+"""Takes a chunk's steps at once, by matrix products, for a var that is seen through sums."""
+
+from dataclasses import replace
+from functools import cache
+
+from codegen.ir.build import apply, known, reduce, solve
+from codegen.ir.derived import lanes
+from codegen.ir.maths import Expr, Index, Load, State
+from codegen.ir.types import Type
+from codegen.ir.walk import find
+from codegen.passes.chunks.chunk import Chunk, moved, narrowed
+from codegen.passes.chunks.decays import Products, decay_of
+from codegen.passes.chunks.form import ONE, Form, Obstacle, Read, Term, times, total
+
+_MOST_FEEDBACK = 4  # terms that read the state
+
+Blocks = list[list[Expr]]
+
+
+class Matrices:
+    """`state` is the var at the start of a chunk. `ruled` products follow a `precision` line."""
+
+    def __init__(self, chunk: Chunk, form: Form, state: State, ruled: bool) -> None:
+        self._chunk, self._form, self._state, self._ruled = chunk, form, state, ruled
+        self._decay = decay_of(chunk, form.decay)
+        self._is_scalar = form.axis not in form.decay.free
+        fed = [term for term in form.terms if term.reads]
+        if len(fed) > _MOST_FEEDBACK:
+            reason = f"is one of over {_MOST_FEEDBACK} terms that feed `{state.name}` back"
+            raise Obstacle(fed[-1].vector, reason)
+        inputs = [x for term in form.terms for x in (term.vector, term.value)]
+        self._inputs = inputs + [read.body for term in fed for read in term.reads]
+        self._type = self._half(*self._inputs)
+        self._values = [(term, term.value) for term in form.terms if not term.reads]
+        self._values += zip(fed, self._solved(fed), strict=True)
+
+    def read(self, read: Read) -> Expr:
+        """At each step of the chunk."""
+        written = (self._mixed("scores", self._scores(read, x), value) for x, value in self._values)
+        return total([self._carried(read), *written])
+
+    def update(self) -> Expr:
+        """The state at the end of the chunk."""
+        chunk, found = self._chunk, [times(self._state, self._decay.whole)]
+        for term, value in self._values:
+            weight = times(term.weight, self._decay.to_end)
+            if self._is_scalar:
+                vector = narrowed(term.vector, self._type)
+                value = times(value, chunk.named("write_weight", weight))
+            else:
+                vector = chunk.tile("writer", narrowed(times(term.vector, weight), self._type))
+            found.append(self._sum(chunk.step, vector, narrowed(value, self._type)))
+        return total(found)
+
+    def _half(self, *operands: Expr) -> Type | None:
+        """The one 16-bit type among the tensors that the operands' tiles come from."""
+        tiles = (x for x in find(Load, *operands) if lanes(x) - {self._chunk.step})
+        types = {x.tensor.type for x in tiles if x.tensor.type.may_be_half}
+        return types.pop() if len(types) == 1 and not self._ruled else None
+
+    def _sum(self, axis: Index, left: Expr, right: Expr) -> Expr:
+        return reduce("sum", axis, times(left, right), self._chunk.precision)
+
+    def _carried(self, read: Read) -> Expr:
+        """What a read sees of the state that the chunk began with."""
+        chunk, type = self._chunk, self._half(read.body, *self._inputs)
+        weight = times(read.weight, self._decay.from_start(read.op))
+        if self._is_scalar:
+            found = self._sum(read.axis, narrowed(read.body, type), self._state)
+            return times(found, chunk.named("read_weight", weight))
+        vector = chunk.tile("reader", narrowed(times(read.body, weight), type))
+        return self._sum(read.axis, vector, self._state)
+
+    def _scores(self, read: Read, term: Term) -> Expr:
+        """How much a read sees of the value that a term wrote at each step up to its own."""
+        chunk, type = self._chunk, self._half(read.body, term.vector)
+
+        def pairs(head: Expr, tail: Expr) -> Expr:
+            left = narrowed(times(chunk.at_later(read.body), head), type)
+            left = chunk.at_later(narrowed(read.body, type)) if known(head) == 1 else left
+            return self._sum(read.axis, left, narrowed(times(term.vector, tail), type))
+
+        if isinstance(self._decay, Products) and not self._is_scalar:
+            found = self._decay.by_blocks(read.op, pairs)
+        else:
+            found = times(chunk.named("alike", pairs(ONE, ONE)), self._decay.between(read.op))
+        gain, strength = chunk.named("gain", read.weight), chunk.named("strength", term.weight)
+        found = chunk.named("weighted", times(found, chunk.at_later(gain), strength))
+        order = "ge" if read.op == "after" else "gt"
+        is_seen = apply(order, chunk.offset(chunk.later), chunk.offset(chunk.step))
+        return apply("where", is_seen, found, 0.0)
+
+    def _mixed(self, name: str, matrix: Expr, value: Expr) -> Expr:
+        """A matrix times the values of all steps. One that is prepared is stored in whole rows."""
+        chunk = self._chunk
+        if known(value) == 0:
+            return value
+        if not chunk.is_ready(matrix):
+            found = self._sum(chunk.step, chunk.named(name, narrowed(matrix, self._type)), value)
+            return moved(chunk.later, found, chunk.step)
+        rows = chunk.tile(name, narrowed(chunk.to_places(matrix, chunk.later), self._type))
+        return chunk.from_places(self._sum(chunk.step, rows, value), chunk.step)
+
+    def _solved(self, fed: list[Term]) -> list[Expr]:
+        """The values of the terms that read the state, which depend on their earlier ones."""
+        chunk = self._chunk
+        sides = [total([term.value, *map(self.read, term.reads)]) for term in fed]
+        comment = "What each step would write, if no step before it in the chunk had."
+        sides = [chunk.named("residual", side, comment) for side in sides]
+        blocks = [
+            [chunk.named("feedback", total(self._scores(x, y) for x in term.reads)) for y in fed]
+            for term in fed
+        ]
+        return [
+            chunk.named("written", total(map(self._mixed, ["inverse"] * len(row), row, sides)))
+            for row in self._inverse(blocks)
+        ]
+
+    def _inverse(self, blocks: Blocks) -> Blocks:
+        """Of the identity less a matrix of blocks, each 0 from its diagonal on, by elimination."""
+        if not blocks:
+            return []
+        chunk, (corner, *top), below = self._chunk, blocks[0], blocks[1:]
+
+        @cache
+        def product(left: Expr, right: Expr) -> Expr:
+            sides = moved(chunk.step, left, chunk.between), moved(chunk.later, right, chunk.between)
+            return self._sum(chunk.between, *sides)
+
+        identity = apply("where", apply("eq", chunk.later, chunk.between), 1.0, 0.0)
+        solution = solve(chunk.later, chunk.step, corner, identity, chunk.precision)
+        solved = chunk.named("solved", replace(solution, narrow=self._type))
+        first = moved(chunk.between, solved, chunk.step)
+        down, across = [product(row[0], first) for row in below], [product(first, x) for x in top]
+        rest = self._inverse(
+            [
+                [apply("add", x, product(left, y)) for x, y in zip(row[1:], top, strict=True)]
+                for row, left in zip(below, down, strict=True)
+            ]
+        )
+        column = [total(map(product, row, down)) for row in rest]
+        row = [total(map(product, across, entries)) for entries in zip(*rest, strict=True)]
+        first = total([first, *map(product, across, column)])
+        return [[first, *row], *([x, *others] for x, others in zip(column, rest, strict=True))]

@@ -26,7 +26,7 @@ from codegen.ir.algebra import linear, same_range, twin
 from codegen.ir.bounds import at_most, below, widest
 from codegen.ir.build import apply, chain, convert, known, reduce, whole_number
 from codegen.ir.derived import Gather, Iterate, carried, drivers, lanes
-from codegen.ir.maths import At, Cast, Expr, Index, Kernel, Over, Reduce, Scan, Solve, State
+from codegen.ir.maths import Apply, At, Cast, Expr, Index, Kernel, Over, Reduce, Scan, Solve, State
 from codegen.ir.op import Op
 from codegen.ir.ranges import MARGIN, Width, may_wrap, width
 from codegen.ir.walk import find, map_kernel, nodes, reached, rebuild, rewriter, roots
@@ -59,8 +59,16 @@ def _rule(held: set[int], node: Expr) -> Expr:
     if not isinstance(node, At):
         return node
     axis = node.axis
-    whole = (_is_short(axis) or axis.order in held) and not is_elementwise(node.body, axis)
+    is_made = not is_elementwise(node.body, axis) or _is_free(axis, node.place)
+    whole = (_is_short(axis) or axis.order in held) and is_made
     return value_at(axis, node.body, node.place, taken if whole else moved)
+
+
+def _is_free(axis: Index, place: Expr) -> bool:
+    """Whether a tile needs only other labels, or an exchange of neighbouring blocks."""
+    other = twin(axis, place)
+    is_exchange = isinstance(place, Apply) and place.op == "bit_xor" and axis in place.args
+    return is_exchange or other is not None and not same_range(axis, other)
 
 
 def _is_short(axis: Index) -> bool:

@@ -27,7 +27,7 @@ from codegen.ir.algebra import same_range
 from codegen.ir.bounds import widest
 from codegen.ir.build import apply, const, known, reduce
 from codegen.ir.derived import Dot, Gather, Iterate, Previous, Product
-from codegen.ir.maths import Expr, Index, Kernel, Solve
+from codegen.ir.maths import Expr, Index, Kernel, Let, Solve
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
 from codegen.passes.moves import moved, taken
@@ -49,6 +49,7 @@ def _is_inverted(node: Solve) -> bool:
 
 
 def _kernel(kernel: Kernel) -> Kernel:
+    names: list[Let] = []
     found, numbers = find(Solve, *roots(kernel)), count(1)
     held = {node.axis.order for node in found}
     held |= {node.row.axis.order for node in found if _is_inverted(node)}
@@ -57,10 +58,13 @@ def _kernel(kernel: Kernel) -> Kernel:
         if isinstance(node, Index) and node.role == "axis" and node.order in held:
             return replace(node, held="a `solve` runs along it", split=None)
         if isinstance(node, Solve):
-            return _by_inverse(node) if _is_inverted(node) else _by_steps(node, next(numbers))
+            return (
+                _by_inverse(node, names) if _is_inverted(node) else _by_steps(node, next(numbers))
+            )
         return node
 
-    return map_kernel(kernel, rewriter(rule)) if found else kernel
+    solved = map_kernel(kernel, rewriter(rule)) if found else kernel
+    return replace(solved, body=(*solved.body, *names))
 
 
 def _move(axis: Index, body: Expr, other: Index) -> Expr:
@@ -68,7 +72,7 @@ def _move(axis: Index, body: Expr, other: Index) -> Expr:
     return Gather("f32", "gather", axis, body, other)
 
 
-def _by_inverse(node: Solve) -> Expr:
+def _by_inverse(node: Solve, names: list[Let]) -> Expr:
     """From the inverses of the diagonal blocks of one size, two dots give those of twice that.
 
     Powers of the matrix would give the same in theory, but they grow far beyond the result.
@@ -92,8 +96,10 @@ def _by_inverse(node: Solve) -> Expr:
 
     inverse, size = apply("where", apply("eq", i, j), 1.0, corner(1)), 2
     while size < (known(widest(i) or const(0)) or 0):
-        inverse = apply("add", inverse, times(times(inverse, corner(size)), inverse))
-        size *= 2
+        half = times(inverse, corner(size))
+        names += [Let(f"inverse_{size}", inverse), Let(f"corner_{size}", corner(size))]
+        names.append(Let(f"product_{size}", _move(j, half, k)))
+        inverse, size = apply("add", inverse, times(half, inverse)), size * 2
     for other in (x for x in node.body.free - node.row.free - {i} if same_range(x, i)):
         if other.role == "axis" and node.body is apply("where", apply("eq", i, other), 1.0, 0.0):
             return _move(j, inverse, other)

@@ -33,7 +33,11 @@ def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()
         choices=choose_backends(written, offer),
         stepwise=tuple(chunked.stepwise),
         notes=tuple(chunked.notes),
-        warnings=(*warnings, *unmet_backends(written, offer), *wasted(written, plan, chunked.changed)),
+        warnings=(
+            *warnings,
+            *unmet_backends(written, offer),
+            *wasted(written, plan, chunked.changed),
+        ),
     )
     return replace(plan, detour=plan_detour(plan, calls)) if calls else plan
 

@@ -1,12 +1,12 @@
 """One chunk of a loop's steps: its axes, and the moves of values between them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from codegen.ir.bounds import length
-from codegen.ir.build import apply, at, cast, const, convert, known
+from codegen.ir.build import apply, at, cast, common, const, convert, known
 from codegen.ir.derived import is_lane
-from codegen.ir.maths import Expr, Index, Let, Load, Over, State
+from codegen.ir.maths import Cast, Const, Expr, Index, Let, Load, Over, State
 from codegen.ir.types import Type
 from codegen.ir.walk import find, nodes, reached
 from codegen.passes.common import unused
@@ -32,7 +32,10 @@ class Chunk:
         """`indices` are those of the kernel."""
         indices = list(indices)
         taken, order = [index.name for index in indices], max(index.order for index in indices)
-        dtype, zero = loop.dtype, convert(const(0), loop.dtype)
+        lo, hi = map(unwidened, loop.operands)
+        dtype = common([lo, hi])
+        loop = replace(loop, dtype=dtype, lo=convert(lo, dtype), hi=convert(hi, dtype))
+        zero = convert(const(0), dtype)
         count = apply("cdiv", length(loop), size)
         number = Index(
             dtype, unused("chunk", taken), "for", loop.order, zero, count, span=loop.span
@@ -68,8 +71,8 @@ class Chunk:
         """0 beyond the chunk's end."""
         return at(axis, value, apply("add", axis.lo, self.place))
 
-    def from_places(self, value: Expr, axis: Index) -> Expr:
-        return moved(self.place, value, self.offset(axis))
+    def from_places(self, value: Expr) -> Expr:
+        return moved(self.place, value, self.offset(self.step))
 
     def at_last(self, value: Expr, axis: Index) -> Expr:
         return moved(axis, value, apply("sub", axis.hi, 1))
@@ -87,6 +90,13 @@ class Chunk:
 def moved(axis: Index, value: Expr, place: Expr) -> Expr:
     """Requires a place within the axis's range."""
     return at(axis, value, place) if axis in value.free else value
+
+
+def unwidened(value: Expr) -> Expr:
+    """An integer in the type that it had before it met an i64."""
+    if isinstance(value, Cast) and value.type.name == "i64" and value.value.dtype == "i32":
+        return value.value
+    return const(value.value) if isinstance(value, Const) else value
 
 
 def narrowed(value: Expr, type: Type | None) -> Expr:

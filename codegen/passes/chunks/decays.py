@@ -10,12 +10,13 @@ from collections.abc import Callable
 from codegen.ir.build import apply, at, const, known, reduce, scan
 from codegen.ir.derived import lanes
 from codegen.ir.maths import Apply, Expr
-from codegen.passes.chunks.chunk import Chunk
+from codegen.ir.types import Type
+from codegen.passes.chunks.chunk import Chunk, narrowed
 from codegen.passes.chunks.form import ONE, ZERO, times, total
 
 _STEEPEST = -(2.0**14)  # its exp is 0, and f32 adds up a chunk of such whole numbers exactly
 
-Pairs = Callable[[Expr, Expr], Expr]  # the products of a vector along `later` and one along `step`
+Pairs = Callable[[Expr, Expr], Expr]  # the products of a reader's vector and a writer's
 
 
 class Decay(ABC):
@@ -32,11 +33,14 @@ class Decay(ABC):
         """From `step` to `later`, where that is no earlier. Requires one number for each step."""
 
 
-def decay_of(chunk: Chunk, factor: Expr) -> Decay:
+def decay_of(chunk: Chunk, factor: Expr, type: Type | None) -> Decay:
+    """`type` is the one that the chunk's products are multiplied in."""
     if known(factor) == 1:
         return Kept()
-    gate = _logarithm(factor) if lanes(factor) <= {chunk.step} else None
-    return Sums(chunk, gate) if gate else Products(chunk, factor)
+    if (gate := _logarithm(factor)) is None:
+        return Products(chunk, factor)
+    gate = chunk.named("gate", apply("where", apply("lt", gate, _STEEPEST), _STEEPEST, gate))
+    return Sums(chunk, gate) if lanes(gate) <= {chunk.step} else MaskedSums(chunk, gate, type)
 
 
 class Kept(Decay):
@@ -54,7 +58,6 @@ class Sums(Decay):
 
     def __init__(self, chunk: Chunk, gate: Expr) -> None:
         self._chunk, step = chunk, chunk.step
-        gate = chunk.named("gate", apply("where", apply("lt", gate, _STEEPEST), _STEEPEST, gate))
         comment = "Whole numbers add up exactly, so a steep gate does not swamp the mild ones."
         steep = chunk.named("steep", apply("round", gate), comment)
         self._parts = steep, chunk.named("mild", apply("sub", gate, steep))
@@ -82,52 +85,96 @@ class Sums(Decay):
         return self._chunk.named("decay", self._until(ends))
 
 
-class Products(Decay):
-    """By products within blocks of 1, 2, 4, ... steps, so a factor may have any sign.
+class Halved(Decay):
+    """Of the blocks of 2, 4, 8, ... steps, just one has two given steps in different halves.
 
-    Two steps lie in the two halves of just one block. The decay between them is that from the
-    first to the block's middle, times that from there to the second.
+    The decay between them is that from the first to the block's middle, times that from there to
+    the second. Neither exceeds the whole, so each can join one side of a matrix product.
     """
 
-    def __init__(self, chunk: Chunk, factor: Expr) -> None:
-        self._chunk, place = chunk, chunk.place
-        real = apply("lt", apply("add", chunk.step.lo, place), chunk.step.hi)
-        head = chunk.named("head_1", apply("where", real, chunk.to_places(factor, chunk.step), 1.0))
-        # By the size of the blocks: from a block's start through a step, to before it, and on.
-        self._heads, self._shorter, self._tails = [head], [ONE], [ONE]
-        for size in (1 << level for level in range(int(math.log2(chunk.size)))):
-            block = times(self._heads[-1], self._tails[-1])
-            other = chunk.named(f"other_{size}", at(place, block, apply("bit_xor", place, size)))
-            is_second = apply("ne", apply("bit_and", place, size), 0)
-            before, after = (apply("where", is_second, *x) for x in ((other, 1.0), (1.0, other)))
-            self._heads.append(chunk.named(f"head_{2 * size}", times(self._heads[-1], before)))
-            self._shorter.append(times(self._shorter[-1], before))
-            self._tails.append(chunk.named(f"tail_{2 * size}", times(self._tails[-1], after)))
-        self.whole = chunk.named("chunk_decay", at(place, self._heads[-1], const(chunk.size - 1)))
-        self.to_end = chunk.from_places(self._tails[-1], chunk.step)
+    def __init__(self, chunk: Chunk) -> None:
+        self._chunk = chunk
+        self._halves = [1 << level for level in range(chunk.size.bit_length() - 1)]
 
-    def _seen(self, when: str) -> list[Expr]:
-        return self._shorter if when == "before" else self._heads
-
-    def from_start(self, when: str) -> Expr:
-        return self._chunk.from_places(self._seen(when)[-1], self._chunk.step)
+    @abstractmethod
+    def about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
+        """For the steps of a block's second half, and for those of its first."""
 
     def between(self, when: str) -> Expr:
-        return self._chunk.named("decay", self.by_blocks(when, times))
+        chunk = self._chunk
+        return chunk.named("decay", self.by_blocks(when, lambda x, y: times(chunk.at_later(x), y)))
 
     def by_blocks(self, when: str, pairs: Pairs) -> Expr:
         """What `pairs` gives for the two parts of the decay between each two steps."""
         chunk = self._chunk
         apart = apply("bit_xor", chunk.offset(chunk.later), chunk.offset(chunk.step))
-        apart = chunk.named("apart", apart)
+        apart = chunk.named("apart", apart, "Its highest bit says which block parts two steps.")
         found = pairs(ONE, ONE) if when == "after" else ZERO
-        for level, (head, tail) in enumerate(zip(self._seen(when), self._tails[:-1], strict=False)):
-            across = pairs(
-                chunk.from_places(head, chunk.later), chunk.from_places(tail, chunk.step)
-            )
-            across = chunk.named(f"across_{1 << level}", across)
-            found = apply("where", apply("ge", apart, 1 << level), across, found)
+        for half in self._halves:
+            across = chunk.named(f"across_{half}", pairs(*self.about_middle(when, half)))
+            found = apply("where", apply("ge", apart, half), across, found)
+            found = chunk.named(f"within_{2 * half}", found)
         return found
+
+
+class MaskedSums(Halved):
+    """For a vector of gates: a product with a matrix of 0 and 1 adds up any stretches of them."""
+
+    def __init__(self, chunk: Chunk, gate: Expr, type: Type | None) -> None:
+        super().__init__(chunk)
+        self._type, self._gates = type, at(chunk.step, narrowed(gate, type), chunk.between)
+        self._own, self._other = chunk.offset(chunk.step), chunk.offset(chunk.between)
+        self.whole = chunk.named("chunk_decay", apply("exp", reduce("sum", chunk.step, gate)))
+        self.to_end = self._over("to_end", apply("gt", self._other, self._own))
+
+    def _over(self, name: str, stretch: Expr) -> Expr:
+        chunk, ones = self._chunk, narrowed(apply("where", stretch, 1.0, 0.0), self._type)
+        gates = reduce("sum", chunk.between, times(ones, self._gates), chunk.precision)
+        return chunk.named(name, apply("exp", gates))
+
+    def _is_past(self, when: str) -> Expr:
+        return apply("lt" if when == "before" else "le", self._other, self._own)
+
+    def from_start(self, when: str) -> Expr:
+        return self._over("from_start", self._is_past(when))
+
+    def about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
+        is_near = apply("lt", apply("bit_xor", self._other, self._own), half)
+        is_second = apply("ne", apply("bit_and", self._own, half), 0)
+        inward = apply("where", is_second, self._is_past(when), apply("gt", self._other, self._own))
+        found = self._over(f"to_middle_{half}", apply("and", is_near, inward))
+        return found, found
+
+
+class Products(Halved):
+    """For a factor of any sign: neighbouring blocks exchange their products."""
+
+    def __init__(self, chunk: Chunk, factor: Expr) -> None:
+        super().__init__(chunk)
+        place = chunk.place
+        real = apply("lt", apply("add", chunk.step.lo, place), chunk.step.hi)
+        head = chunk.named("head_1", apply("where", real, chunk.to_places(factor, chunk.step), 1.0))
+        ones: dict[int, Expr] = {1: ONE}
+        # By the size of the blocks: from a block's start through a step, to before it, and on.
+        self._heads, self._shorter, self._tails = {1: head}, ones, ones.copy()
+        for half in self._halves:
+            block, size = times(self._heads[half], self._tails[half]), 2 * half
+            other = chunk.named(f"other_{half}", at(place, block, apply("bit_xor", place, half)))
+            is_second = apply("ne", apply("bit_and", place, half), 0)
+            before, after = (apply("where", is_second, *x) for x in ((other, 1.0), (1.0, other)))
+            self._heads[size] = chunk.named(f"head_{size}", times(self._heads[half], before))
+            self._shorter[size] = times(self._shorter[half], before)
+            self._tails[size] = chunk.named(f"tail_{size}", times(self._tails[half], after))
+        last = at(place, self._heads[chunk.size], const(chunk.size - 1))
+        self.whole = chunk.named("chunk_decay", last)
+        self.to_end = self.about_middle("after", chunk.size)[1]
+
+    def from_start(self, when: str) -> Expr:
+        return self.about_middle(when, self._chunk.size)[0]
+
+    def about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
+        chunk, heads = self._chunk, self._shorter if when == "before" else self._heads
+        return chunk.from_places(heads[half]), chunk.from_places(self._tails[half])
 
 
 def _logarithm(factor: Expr) -> Expr | None:

@@ -9,7 +9,7 @@ from codegen.ir.maths import Expr, Index, Load, State
 from codegen.ir.types import Type
 from codegen.ir.walk import find
 from codegen.passes.chunks.chunk import Chunk, moved, narrowed
-from codegen.passes.chunks.decays import Products, decay_of
+from codegen.passes.chunks.decays import Halved, decay_of
 from codegen.passes.chunks.form import ONE, Form, Obstacle, Read, Term, times, total
 
 _MOST_FEEDBACK = 4  # terms that read the state
@@ -22,7 +22,6 @@ class Matrices:
 
     def __init__(self, chunk: Chunk, form: Form, state: State, ruled: bool) -> None:
         self._chunk, self._form, self._state, self._ruled = chunk, form, state, ruled
-        self._decay = decay_of(chunk, form.decay)
         self._is_scalar = form.axis not in form.decay.free
         fed = [term for term in form.terms if term.reads]
         if len(fed) > _MOST_FEEDBACK:
@@ -31,6 +30,7 @@ class Matrices:
         inputs = [x for term in form.terms for x in (term.vector, term.value)]
         self._inputs = inputs + [read.body for term in fed for read in term.reads]
         self._type = self._half(*self._inputs)
+        self._decay = decay_of(chunk, form.decay, self._type)
         self._values = [(term, term.value) for term in form.terms if not term.reads]
         self._values += zip(fed, self._solved(fed), strict=True)
 
@@ -76,11 +76,10 @@ class Matrices:
         chunk, type = self._chunk, self._half(read.body, term.vector)
 
         def pairs(head: Expr, tail: Expr) -> Expr:
-            left = narrowed(times(chunk.at_later(read.body), head), type)
-            left = chunk.at_later(narrowed(read.body, type)) if known(head) == 1 else left
+            left = chunk.at_later(narrowed(times(read.body, head), type))
             return self._sum(read.axis, left, narrowed(times(term.vector, tail), type))
 
-        if isinstance(self._decay, Products) and not self._is_scalar:
+        if isinstance(self._decay, Halved) and not self._is_scalar:
             found = self._decay.by_blocks(read.op, pairs)
         else:
             found = times(chunk.named("alike", pairs(ONE, ONE)), self._decay.between(read.op))
@@ -99,7 +98,7 @@ class Matrices:
             found = self._sum(chunk.step, chunk.named(name, narrowed(matrix, self._type)), value)
             return moved(chunk.later, found, chunk.step)
         rows = chunk.tile(name, narrowed(chunk.to_places(matrix, chunk.later), self._type))
-        return chunk.from_places(self._sum(chunk.step, rows, value), chunk.step)
+        return chunk.from_places(self._sum(chunk.step, rows, value))
 
     def _solved(self, fed: list[Term]) -> list[Expr]:
         """The values of the terms that read the state, which depend on their earlier ones."""

@@ -17,11 +17,11 @@ from codegen.ir.build import (
     whole_number,
 )
 from codegen.ir.derived import lanes
-from codegen.ir.maths import Carry, Expr, For, Index, Let, Reduce, State, Statement, Store
+from codegen.ir.maths import Carry, Expr, For, Index, Let, Load, Reduce, State, Statement, Store
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_tile
-from codegen.ir.walk import Rewrite, expressions, find, map_body, nodes, ordered, rewriter
-from codegen.passes.chunks.chunk import Chunk
+from codegen.ir.walk import Rewrite, expressions, find, map_body, nodes, ordered, rebuild, rewriter
+from codegen.passes.chunks.chunk import Chunk, unwidened
 from codegen.passes.chunks.form import Form, Obstacle, Read, affine, times, total
 from codegen.passes.chunks.matrices import Matrices
 
@@ -42,7 +42,9 @@ class Steps:
         self._now = {node: node for node in nodes(*used)}  # what each value has become
         self._waiting = list(loop.carries)
         self.methods: dict[str, str] = {}  # by var, one of LONGEST
-        self._rewrite(rewriter(given={loop.index: chunk.step}))
+        along = {x.state: replace(x.state, loop=chunk.step) for x in loop.carries}
+        given = {loop.index: convert(chunk.step, loop.index.dtype), **along}
+        self._rewrite(rewriter(_plain_subscripts, dict[Expr, Expr](given.items())))
         carries = [self._take(self._next()) for _ in loop.carries]
         self.loop = For(
             chunk.number, tuple(carries), tuple(self._body(loop)), loop.comment, loop.span
@@ -150,10 +152,17 @@ class Steps:
             if isinstance(statement, Let) and statement.value not in self._now:
                 continue
             (moved,) = map_body([statement], self._now.__getitem__)
+            if isinstance(moved, Store):
+                moved = replace(moved, subscripts=tuple(map(unwidened, moved.subscripts)))
             if isinstance(moved, Store) and not any(step in x.free for x in moved.subscripts):
                 value = apply("where", moved.when, moved.value, 0) if moved.when else moved.value
                 moved = replace(moved, value=reduce("sum", step, value), when=None)
             yield moved
+
+
+def _plain_subscripts(node: Expr) -> Expr:
+    is_load = isinstance(node, Load)
+    return rebuild(node, tuple(map(unwidened, node.operands))) if is_load else node
 
 
 def _check(loop: For, used: list[Expr]) -> None:

@@ -10,7 +10,7 @@ from codegen.passes import PASSES
 from codegen.report import text as report
 from tests.releases.surface import key_paths
 from tests.releases.test_surface import THEN
-from tests.support import SPECS
+from tests.support import EXAMPLES, SPECS
 from tests.support.command import SCALE, gencode, project  # noqa: F401
 
 SPEC = Path("spec/first.kdsl")
@@ -60,8 +60,9 @@ def test_explain_compiles_without_a_gpu_and_says_who_lacks_fp8():
     assert rows[-1].split()[:3] == ["gfx942", "triton", "multiply"] and "of 64 KiB" in rows[-1]
 
 
-@pytest.mark.parametrize("path", sorted(SPECS.glob("*.kdsl")), ids=lambda path: path.stem)
-def test_every_example_can_be_explained(path):
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_example_can_be_explained(name):
+    path = SPECS / f"{name}.kdsl"
     assert "least work" in gencode("explain", path, "--no-compile").out
     text = gencode("explain", path, "--ir").out
     assert all(f"== {name}" in text for name in ("check", *(p.__name__ for p in PASSES), "lower"))

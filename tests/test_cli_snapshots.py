@@ -38,6 +38,20 @@ SORT = """op sort {
   }
 }
 """
+RECURRENT = """op recurrent {
+  in x: f32[T, D]
+  out y: f32[T, D]
+  kernel scan {
+    parallel d in D by 16 {
+      var state = 0
+      for t in T by 64 {
+        state = tanh(state + x[t, d]) / 2
+        y[t, d] = state
+      }
+    }
+  }
+}
+"""
 ENTRY = records.Entry("H100", "sm90", "triton", {"M": 1000, "N": 500}, {}, "other maths", {}, 1.0)
 FILES = {
     "E901": {"spec/first.kdsl": UNBOUNDED},
@@ -46,6 +60,7 @@ FILES = {
     "W901": {"spec/first.kdsl": SCALE.replace("  test", "  schedule apply { tma = 1 }\n  test")},
     "W902": {"spec/scale.tune.json": records.Record.empty().dump([ENTRY])},
     "W903": {"spec/first.kdsl": SORT},
+    "W904": {"spec/first.kdsl": RECURRENT},
 }
 SHOWN = {
     "E901": """\
@@ -86,6 +101,13 @@ spec/first.kdsl:7:7: warning W903: `order` does about 15,000 times the least wor
  7 |       y[r] = top(v: x[v], r)
    |       ^^^^^^^^^^^^^^^^^^^^^^
    = each rank costs a pass over the axis: bound the ranks by a small const
+""",
+    "W904": """\
+spec/first.kdsl:8:9: warning W904: the `for` over `t` runs step by step: \
+`tanh(state + x[t, d])` is not linear in `state`
+ 8 |         state = tanh(state + x[t, d]) / 2
+   |         ^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^^
+   = docs/recurrences.md has the forms that run in chunks; or remove the `by`
 """,
 }
 

@@ -6,7 +6,7 @@ import torch
 from codegen.frontend import read_op
 from codegen.harness.inputs import arguments, label, whole
 from tests import oracles
-from tests.support import ROOT, SPECS
+from tests.support import RECURRENT, ROOT, SPECS
 from tests.support.calling import (
     edited,
     every_backend,
@@ -19,13 +19,19 @@ from tests.support.calling import (
 )
 
 OPS = {path.stem: read_op(path.read_text())[0] for path in sorted(SPECS.glob("*.kdsl"))}
-SLOW = {"residual_norm", "sample_token"}  # on Helion, even at the first `test` line
+SLOW = {
+    "residual_norm",
+    "sample_token",
+    "gdn_decode",
+    *RECURRENT,
+}  # on Helion, even at the first `test` line
 CASES = [
     pytest.param(
         name,
         number,
         id=f"{name} {label(case)}",
-        marks=[pytest.mark.slow_on_helion] * (number > 0 or name in SLOW),
+        marks=[pytest.mark.slow_on_helion] * (number > 0 or name in SLOW)
+        + [pytest.mark.slow] * (name in RECURRENT[1:]),
     )
     for name, op in OPS.items()
     for number, case in enumerate(op.tests)

@@ -8,7 +8,7 @@ import pytest
 
 from codegen.harness.warm import Job
 from codegen.ir.targets import TARGETS
-from tests.support import ROOT, SPECS, build, example_build
+from tests.support import RECURRENT, ROOT, SPECS, build, example_build
 from tests.support.calling import example, with_line
 from tests.support.offline import compiled, job_for, planned
 
@@ -19,8 +19,10 @@ PLACES = [("triton", "sm90"), ("triton", "gfx942"), ("triton", "gfx950"), ("heli
 WORK = [(name, backend, arch) for name in NAMES for backend, arch in PLACES]
 WORK += [("mla_decode", backend, "sm89") for backend in ("triton", "helion")]
 
+LONG = ("sample_token", "gdn_decode", *RECURRENT)
+
 # Each spec that compiles quickly once, and each place at least once. The rest are slow.
-QUICK = {(name, "triton", "sm90") for name in NAMES if name != "sample_token"} | {
+QUICK = {(name, "triton", "sm90") for name in NAMES if name not in LONG} | {
     ("matmul", "triton", "gfx942"),
     ("deltanet_h", "triton", "gfx950"),
     ("matmul", "helion", "sm90"),

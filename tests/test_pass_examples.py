@@ -1,11 +1,14 @@
 """Each pass's module begins with a worked example: a spec's lines, and what it leaves of them."""
 
 import inspect
+import re
 
 import pytest
 
+from codegen.emit.spec import spec_text
 from codegen.frontend import read_op
 from codegen.passes import PASSES
+from codegen.passes.chunks import chunks
 from codegen.report.maths import op_lines
 
 
@@ -24,3 +27,9 @@ def test_a_pass_does_what_its_example_shows(rewrite):
     before, after = worked(rewrite, spec)
     assert before != after
     assert " ".join(after).split() == shown.split()
+
+
+def test_chunks_does_what_its_example_shows():
+    spec, shown = inspect.getmodule(chunks).__doc__.partition("Before:")[2].split("After:")
+    printed = spec_text(chunks(read_op(f"op example {{\n{spec}\n}}")[0]).op)
+    assert re.sub("#.*", "", printed[printed.index("tmp") :]).split()[:-1] == shown.split()

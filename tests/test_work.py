@@ -9,7 +9,7 @@ from codegen.cli import main
 from codegen.frontend import read_op
 from codegen.planner import make_plan
 from codegen.planner.work import work_of
-from tests.support import SPECS
+from tests.support import EXAMPLES, SPECS
 from tests.support.calling import edited, example
 
 NUCLEUS = """op nucleus {
@@ -49,7 +49,7 @@ def test_a_sort_by_repeated_passes_is_named_by_its_line(change):
     assert warned(change(edited(NUCLEUS, "axis v, r in V", "axis v in V, r in 8"))) == []
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in SPECS.glob("*.kdsl")))
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_no_example_warns(name):
     assert warned(example(name)) == warned(unbenched(example(name))) == []
 

@@ -7,10 +7,13 @@ from pathlib import Path
 from codegen.cli import specs as loading
 from codegen.cli.errors import RUN_EXTRA, UsageError, missing_libraries
 from codegen.driver import Build
+from codegen.emit.spec import Unprintable, spec_text
 from codegen.ir.backends import SERVED
 from codegen.ir.cost import op_cost
 from codegen.ir.op import Case, Op
 from codegen.ir.targets import TARGETS
+from codegen.passes.chunks import chunks
+from codegen.passes.variants import variants
 from codegen.report import facts, passes, text
 
 
@@ -35,7 +38,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--no-compile", action="store_true", help="leave out shared memory, registers and spills"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--ir", action="store_true", help="print each pass's output instead")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--ir", action="store_true", help="print each pass's output instead")
+    instead(
+        "--chunked", action="store_true", help="print instead a spec with its chunks written out"
+    )
 
 
 def run(options: argparse.Namespace) -> bool:
@@ -44,6 +51,9 @@ def run(options: argparse.Namespace) -> bool:
     if options.ir:
         stages = passes.stages(build.op)
         print(json.dumps(stages, indent=2) if options.json else passes.as_text(stages))
+        return True
+    if options.chunked:
+        _print_spec(chunks(variants(build.op)).op, options)
         return True
     case = _case(build.op, options.bench)
     found = facts.describe(build.op, build.plan)
@@ -56,6 +66,14 @@ def run(options: argparse.Namespace) -> bool:
     found["resources"] = _resources(build, case, options)
     print(json.dumps(found, indent=2) if options.json else text.resources(found["resources"]))
     return True
+
+
+def _print_spec(op: Op, options: argparse.Namespace) -> None:
+    try:
+        written = spec_text(op)
+    except Unprintable as error:
+        raise UsageError(f"{options.spec}: {error}") from None
+    print(json.dumps({"spec": written}) + "\n" if options.json else written, end="")
 
 
 def _case(op: Op, number: int | None) -> Case | None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from codegen.emit.code import Code, applied, fill, number
+from codegen.emit.code import Code, Level, applied, fill, number
 from codegen.ir import maths
+from codegen.ir.derived import Coarse
 from codegen.ir.maths import Expr, Index, Kernel, Let
 from codegen.ir.walk import nodes, statements
 
@@ -44,6 +45,8 @@ class Printer:
                 return Code(f"{node.tensor.name}[{listed(args)}]")
             case maths.Apply():
                 return applied(node.op, args)
+            case Coarse(step=step):
+                return Code(f"{args[0]} per {step}", Level.CHOICE)
             case maths.Cast():
                 return Code(f"{node.type.name}({args[0]})")
             case maths.LinearScan():

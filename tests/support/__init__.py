@@ -4,6 +4,8 @@ import gc
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from codegen import driver
 from codegen.emit import reference
 from codegen.emit.templates import Templates
@@ -22,6 +24,11 @@ ROOT = Path(__file__).parents[2]
 SPECS = ROOT / "spec"
 KERNEL_BACKENDS = ("triton", "helion")
 BACKENDS = ("reference", *KERNEL_BACKENDS)
+RECURRENT = ("gated_delta_rule", "gla", "kda", "mamba2", "rg_lru")  # examples that build slowly
+EXAMPLES = [
+    pytest.param(path.stem, marks=[pytest.mark.slow] * (path.stem in RECURRENT))
+    for path in sorted(SPECS.glob("*.kdsl"))
+]
 
 
 _templates = cache(Templates)

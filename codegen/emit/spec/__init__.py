@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator
 
-from codegen.diagnostics import Diagnostic, SpecError
 from codegen.emit.interface import typed
 from codegen.emit.notation import listed
 from codegen.emit.spec.kernels import KernelText, commented
-from codegen.emit.spec.values import Spelling, literal
+from codegen.emit.spec.values import Spelling, Unprintable, literal
 from codegen.ir.maths import Expr, Tensor
 from codegen.ir.op import Case, Op, Precision, Sample, Scalar, Schedule, Tolerance
 
+__all__ = ["Unprintable", "spec_text"]
+
 
 def spec_text(op: Op) -> str:
-    """Calls are written out, and a `leaderboard` line is left off. Raises SpecError if the
-    language has no words for part of the op."""
+    """Calls are written out, and a `leaderboard` line is left off. Raises Unprintable."""
     for tensor in (tensor for tensor in op.tensors if tensor.updated):
-        message = f"no one spec can say this: a called op updates `{tensor.name}` in place"
-        raise SpecError([Diagnostic("E902", message, tensor.span, "explain the called op alone")])
+        reason = f"a called op updates `{tensor.name}` in place, which no one spec can say"
+        raise Unprintable(f"{reason}; explain that op alone")
     spelling = Spelling(op)
     kernels = [KernelText(op, kernel, spelling) for kernel in op.kernels]
     lines = [line for kernel in kernels for line in kernel.precisions]

@@ -2,8 +2,7 @@
 
 import math
 
-from codegen.diagnostics import Diagnostic, SpecError
-from codegen.emit.code import Code, Level, applied, number
+from codegen.emit.code import Code, Level, applied
 from codegen.emit.notation import Printer
 from codegen.ir.build import const
 from codegen.ir.maths import Apply, Cast, Const, Expr, Number, Over, Row, Symbol
@@ -17,6 +16,10 @@ _WORDS = (*_RESERVED.split(), *"when and or not inf true false none given positi
 _BUILTINS = (*FUNCTIONS, *AXIS_FUNCTIONS, *TYPES)
 
 
+class Unprintable(Exception):
+    """The language has no words for part of an op. The message ends with a remedy."""
+
+
 def literal(value: Number, dtype: Compute | None = None) -> Code:
     if isinstance(value, bool) or dtype == "bool":
         return Code("true" if value else "false")
@@ -25,7 +28,7 @@ def literal(value: Number, dtype: Compute | None = None) -> Code:
         return Code("inf - inf", Level.SUM)
     if value == -(2**63) and isinstance(value, int):
         return Code(f"{value + 1} - 1", Level.SUM)
-    return Code(repr(value), number(max(-1, min(value, 1))).level if value else number(value).level)
+    return Code(repr(value), Level.SIGN if repr(value).startswith("-") else Level.ATOM)
 
 
 class Spelling(Printer):
@@ -67,8 +70,7 @@ class Spelling(Printer):
 
     def _check(self, builtin: str) -> None:
         if builtin in self._declared and builtin in _BUILTINS:
-            message = f"no spec can say this: it needs `{builtin}`, which a declaration hides"
-            raise SpecError([Diagnostic("E902", message, self.op.span, "rename that declaration")])
+            raise Unprintable(f"the builtin `{builtin}` is needed; rename what is declared as that")
 
     def _is_widened(self, node: Expr) -> bool:
         """Whether a node is only a narrower value, in a type that arithmetic would give it."""

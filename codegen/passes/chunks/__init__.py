@@ -16,6 +16,35 @@ Before:
     }
 
 After:
+    tmp scan_scores: f32[cdiv(T, 16), 16, 16]
+    kernel scan_prepare {
+      parallel chunk in cdiv(T, 16) {
+        start = chunk * 16
+        stop = min(start + 16, T)
+        axis t in start .. stop
+        axis p in 16
+        axis s in start .. stop
+        axis i in 8
+        alike = sum(i: at(t: q[t, i], s) * k[t, i])
+        scores = at(s: where(s - start >= t - start, alike, 0.0), start + p)
+        scan_scores[chunk, t - start, p] = scores
+      }
+    }
+    kernel scan {
+      parallel d in V by auto {
+        axis i in 8
+        var state = 0.0
+        axis p in 16
+        for chunk in cdiv(T, 16) {
+          start = chunk * 16
+          stop = min(start + 16, T)
+          axis t in start .. stop
+          scores = scan_scores[chunk, t - start, p]
+          o[t, d] = sum(i: q[t, i] * state) + at(p: sum(t: scores * v[t, d]), t - start)
+          state = state + sum(t: k[t, i] * v[t, d])
+        }
+      }
+    }
 """
 
 from collections.abc import Iterator

@@ -66,7 +66,7 @@ class Sums(Decay):
             for name, part in zip(("steep", "mild"), self._parts, strict=True)
         ]
         ends: list[Expr] = [reduce("sum", step, part) for part in self._parts]
-        self.whole = chunk.named("chunk_decay", apply("exp", total(ends)))
+        self.whole = chunk.tile("chunk_decay", apply("exp", total(ends)))
         self.to_end = chunk.named("to_end", self._until(ends))
 
     def _until(self, ends: list[Expr]) -> Expr:
@@ -124,7 +124,7 @@ class MaskedSums(Halved):
         super().__init__(chunk)
         self._type, self._gates = type, at(chunk.step, narrowed(gate, type), chunk.between)
         self._own, self._other = chunk.offset(chunk.step), chunk.offset(chunk.between)
-        self.whole = chunk.named("chunk_decay", apply("exp", reduce("sum", chunk.step, gate)))
+        self.whole = chunk.tile("chunk_decay", apply("exp", reduce("sum", chunk.step, gate)))
         self.to_end = self._over("to_end", apply("gt", self._other, self._own))
 
     def _over(self, name: str, stretch: Expr) -> Expr:
@@ -166,7 +166,7 @@ class Products(Halved):
             self._shorter[size] = times(self._shorter[half], before)
             self._tails[size] = chunk.named(f"tail_{size}", times(self._tails[half], after))
         last = at(place, self._heads[chunk.size], const(chunk.size - 1))
-        self.whole = chunk.named("chunk_decay", last)
+        self.whole = chunk.tile("chunk_decay", last)
         self.to_end = self.about_middle("after", chunk.size)[1]
 
     def from_start(self, when: str) -> Expr:
@@ -188,8 +188,8 @@ def _logarithm(factor: Expr) -> Expr | None:
             return apply("mul", gate, math.log(2))
         case Apply(op="sigmoid", args=(x,)):
             return apply("neg", apply("softplus", apply("neg", x)))
-        case Apply(op="mul", args=(a, b)) if (x := _logarithm(a)) and (y := _logarithm(b)):
-            return total([x, y])
-        case Apply(op="where", args=(test, a, b)) if (x := _logarithm(a)) and (y := _logarithm(b)):
-            return apply("where", test, x, y)
+        case Apply(op="mul" | "where" as op, args=(*test, a, b)):
+            left, right = _logarithm(a), _logarithm(b)
+            if left and right:
+                return total([left, right]) if op == "mul" else apply(op, *test, left, right)
     return None

@@ -175,7 +175,8 @@ def _prepare(
     comment = f"What `{kernel.name}` needs of each chunk, and no state goes into."
     outer = [x for x in kernel.body if isinstance(x, Let)]
     made = Kernel(name, tuple(grid), (*outer, *body), comment=comment, span=kernel.span)
-    given = slots.found if slots else {chunk.number: replace(chunk.number, role="parallel")}
+    given: dict[Expr, Expr] = {chunk.number: replace(chunk.number, role="parallel")}
+    given = slots.found if slots else given
     made = map_kernel(replace(made, origin=kernel.origin or kernel.name), rewriter(given=given))
     made = replace(made, body=(*(slots.names if slots else ()), *made.body))
     return map_kernel(made, rewriter(held))

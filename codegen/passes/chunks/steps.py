@@ -42,9 +42,9 @@ class Steps:
         self._now = {node: node for node in nodes(*used)}  # what each value has become
         self._waiting = list(loop.carries)
         self.methods: dict[str, str] = {}  # by var, one of LONGEST
-        along = {x.state: replace(x.state, loop=chunk.step) for x in loop.carries}
-        given = {loop.index: convert(chunk.step, loop.index.dtype), **along}
-        self._rewrite(rewriter(_plain_subscripts, dict[Expr, Expr](given.items())))
+        given: dict[Expr, Expr] = {x.state: replace(x.state, loop=chunk.step) for x in loop.carries}
+        given[loop.index] = convert(chunk.step, loop.index.dtype)
+        self._rewrite(rewriter(_plain_subscripts, given))
         carries = [self._take(self._next()) for _ in loop.carries]
         self.loop = For(
             chunk.number, tuple(carries), tuple(self._body(loop)), loop.comment, loop.span

@@ -60,7 +60,7 @@ class Trial:
     def __init__(self, case):
         op, _ = read_op(case.text)
         self.case, self.build = case, build_caller(case, op) if case.called else build(case.text)
-        self.calls = [_Call(case, op, sizes) for sizes in case.calls]
+        self.calls = [Call(case, op, sizes) for sizes in case.calls]
 
     def values(self):
         arrays = (call.after[x.name] for call in self.calls for x in call.results)
@@ -92,7 +92,7 @@ class Trial:
         return module
 
 
-class _Call:
+class Call:
     def __init__(self, case, op, sizes):
         self.case, self.op, rng = case, op, random.Random(case.data)
         self.numbers = sizes = sizes | case.scalars

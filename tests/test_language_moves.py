@@ -15,9 +15,11 @@ from tests.support.calling import (
     expect,
     function,
     ints,
+    kernel_backends,
     variants,
     whole_numbers,
 )
+from tests.support.offline import compiled, job_for
 
 INF, NAN = math.inf, math.nan
 
@@ -232,3 +234,39 @@ def test_two_solves_share_an_inverse_that_stays_in_registers():
 def test_a_solve_needs_a_bound_on_its_length():
     with pytest.raises(SpecError, match="a `solve` runs along `i`, whose length has no bound"):
         build(edited(SOLVE, "min(c * C + C, T)", "i32(a[0, 0])"))
+
+
+SPREAD = """
+op spread {
+  in  n: f32[P, B, A]
+  in  place: i32[Q]
+  out y: f32[P, B, Q]
+  out z: f32[P, Q, B]
+  kernel k {
+    parallel p in P by 2, q in Q by 64, b in B by 4 {
+      axis a in A
+      y[p, b, q] = at(a: cumsum(a: n[p, b, a]), q - 1)
+      z[p, q, b] = at(a: cumsum(a: n[p, b, a]), place[q])
+    }
+  }
+  bench P = 8, B = 8, A = 16, Q = 256
+  bench P = 8, B = 8, A = 1, Q = 256
+}"""
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+@pytest.mark.parametrize("length", [1, 6])
+def test_at_takes_more_places_than_the_axis_has(backend, length):
+    n, place = whole_numbers(3, 5, length), ints([q % length for q in range(9)])
+    y, z = function(SPREAD, backend)(n, place)
+    expect(y, F.pad(n.cumsum(2), (1, 8 - length)))
+    expect(z, n.cumsum(2)[..., place].mT)
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("arch", ["sm90", "gfx942"])
+@pytest.mark.parametrize("bench", [0, 1])
+def test_so_many_places_compile(backend, arch, bench):
+    assert compiled(job_for(build(SPREAD), backend, bench), arch)

@@ -17,6 +17,13 @@ def _floor(x: torch.Tensor) -> torch.Tensor:
 
 
 def _take(x: torch.Tensor, places: torch.Tensor, dim: int) -> Any:
-    """Helion's own gather takes only the rows of a matrix."""
+    """Helion's own gather takes only the rows of a matrix. Triton's may abort on more places than
+    `x` has along `dim`, unless both tiles are flat."""
     source = f"tl.gather({{0}}, {{1}}, {dim})"
+    if x.ndim > 1:
+        have, wanted, n = f"{{0}}.shape[{dim}]", f"{{1}}.shape[{dim}]", "tl.arange(0, {1}.numel)"
+        step = " * ".join(["1", *(f"{{0}}.shape[{later}]" for later in range(dim + 1, x.ndim))])
+        row = f"{n} // ({wanted} * {step}) * {have} + tl.ravel({{1}})"
+        flat = f"tl.gather(tl.ravel({{0}}), ({row}) * {step} + {n} % ({step}), 0)"
+        source += f" if {wanted} <= {have} else {flat}.reshape({{1}}.shape)"
     return hl.inline_triton(source, args=(x, places), output_like=places.to(x.dtype))

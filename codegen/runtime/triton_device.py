@@ -71,6 +71,21 @@ def _grouped(
 
 
 @d.jit
+def _take(x: d.Tile, places: d.Tile, DIM: d.Constant) -> Any:
+    """Triton may abort on more places than `x` has along DIM, unless both tiles are flat."""
+    if len(x.shape) == 1 or places.shape[DIM] <= x.shape[DIM]:
+        taken = tl.gather(x, places, DIM)
+    else:
+        step = 1
+        for dim in tl.static_range(DIM + 1, len(x.shape)):
+            step *= x.shape[dim]
+        n = tl.arange(0, places.numel)
+        row = n // (places.shape[DIM] * step) * x.shape[DIM] + tl.ravel(places)
+        taken = tl.gather(tl.ravel(x), row * step + n % step, 0).reshape(places.shape)
+    return taken
+
+
+@d.jit
 def _floordiv(a: d.Tile, b: d.Tile) -> d.Tile:
     rest = a % b
     return d.where((rest != 0) & ((rest < 0) != (b < 0)), a // b - 1, a // b)

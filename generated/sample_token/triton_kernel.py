@@ -72,7 +72,7 @@ def _cut_kernel(
     index_3 = tl.minimum(tl.cdiv(V, 2048), 1)
     index_4 = tl.maximum(tl.cdiv(V, 2048), 1)
     index_5 = tl.maximum(tl.minimum(v_pick * index_3 // index_4, 63), 0)
-    gather_v_rank = tl.gather(
+    gather_v_rank = _take(
         tl.where(found != -9223372036854775808, _mod(_key_position(found), 2048), -1),
         index_5.to(tl.int32), 0
     )
@@ -721,7 +721,7 @@ def _cut_wide_kernel(
     index_2 = tl.minimum(tl.cdiv(V, 2048), 1)
     index_3 = tl.maximum(tl.cdiv(V, 2048), 1)
     index_4 = tl.maximum(tl.minimum(v_pick * index_2 // index_3, 63), 0)
-    gather_v_rank = tl.gather(
+    gather_v_rank = _take(
         tl.where(found != -9223372036854775808, _mod(_key_position(found), 2048), -1),
         index_4.to(tl.int32), 0
     )
@@ -1224,6 +1224,21 @@ def _follow(OVERLAP: tl.constexpr):
     """Waits for the kernel before, whose end this one's launch may overlap."""
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
+def _take(x, places, DIM: tl.constexpr):
+    """Triton may abort on more places than `x` has along DIM, unless both tiles are flat."""
+    if len(x.shape) == 1 or places.shape[DIM] <= x.shape[DIM]:
+        taken = tl.gather(x, places, DIM)
+    else:
+        step = 1
+        for dim in tl.static_range(DIM + 1, len(x.shape)):
+            step *= x.shape[dim]
+        n = tl.arange(0, places.numel)
+        row = n // (places.shape[DIM] * step) * x.shape[DIM] + tl.ravel(places)
+        taken = tl.gather(tl.ravel(x), row * step + n % step, 0).reshape(places.shape)
+    return taken
 
 
 @triton.jit

@@ -30,7 +30,7 @@ class TritonPrinter(Printer):
         | {f"fold_{op}": f"tl.{op}({{0}}, {{1}})" for op in ("sum", "max", "min", "cumsum")}
         | {
             "fold_linear_scan": "tl.associative_scan(({2}, {0}), {1}, _in_turn)[1]",
-            "take": "tl.gather({0}, {2}, {1})",
+            "take": "_take({0}, {2}, {1})",
             "iota": "tl.arange(0, {0})",
             "broadcast": "tl.broadcast_to({0}, {1})",
             "transpose": "tl.trans({0})",

@@ -418,3 +418,10 @@ def test_a_caller_works_under_torch_compile(backend):
     n, w, plain = whole_numbers(3, 5), whole_numbers(5, seed=1), function(CHAIN, backend)
     compiled = torch.compile(plain, fullgraph=True, backend="aot_eager")
     assert all(map(torch.equal, compiled(n, w), plain(n, w)))
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+def test_an_op_that_zeroes_its_result_may_go_without_an_optional_list(backend):
+    text = caller("in w: f32[L][*S[l]]", "out y: f32[L]", "y = nudge(w)", uses="nudge")
+    expect(function(text, backend)([tensor([1, 2, 3]), tensor([[4]])]), [6, 4])

@@ -245,3 +245,21 @@ def test_a_group_inside_a_loaded_subscript_is_that_of_its_own_axis(backend):
     x, s = whole_numbers(2, 8), tensor([[0, 0, 5, 0, 9, 9, 9, 9], [0, 5, 0, 0, 9, 9, 9, 9]])
     want = torch.stack([x[0, 2:6], x[1, 1:5]]).repeat_interleave(2, 1)
     expect(function(text, backend)(x, s), want)
+
+
+LISTS = spec(
+    "inout s: e8m0[E][*N[e]]; inout w: fp4[E][4]",
+    "e in E",
+    "axis n in N[e] by 4; axis k in 4; s[e, n] = s[e, n] * 2; w[e, k] = -w[e, k]",
+)
+
+
+@every_backend
+@pytest.mark.parametrize("step", [1, 2])
+def test_lists_of_torchs_own_types_are_updated_in_place(backend, step):
+    s = [as_bytes(range(n * step))[::step] for n in (3, 9, 5)]
+    w = [random_bytes(4)[: 2 * stride : stride] for stride in (1, step, 1)]
+    want = [x + 1 for x in s] + [x ^ 0x88 for x in w]
+    own = [x.view(torch.float8_e8m0fnu) for x in s], [x.view(torch.float4_e2m1fn_x2) for x in w]
+    function(LISTS, backend)(*own)
+    assert [x.tolist() for x in s + w] == [x.tolist() for x in want]

@@ -170,11 +170,9 @@ class _Inliner:
                 yield Kernel(name, tuple(indices), body, span=self._call.span)
 
     def _kernel(self, kernel: Kernel, name: str) -> Kernel:
-        made = self._transplant(replace(kernel, sites=()))
-        sites = tuple((self._transplant.element(load)[0], span) for load, span in kernel.sites)
         first = self._call.comment if kernel is self._called.kernels[0] else ""
         comment = "\n".join(filter(None, [first, kernel.comment]))
-        return replace(made, name=name, sites=sites, comment=comment)
+        return replace(self._transplant(kernel), name=name, comment=comment)
 
     def _requires(self) -> Iterator[Require]:
         """Those that the call does not settle, and that no size is negative."""

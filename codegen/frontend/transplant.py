@@ -10,7 +10,19 @@ from typing import Any, TypeVar, cast
 from codegen.diagnostics import Span
 from codegen.frontend.settled import folded
 from codegen.ir import build
-from codegen.ir.maths import Cast, Expr, Index, Load, Reduce, Solve, Store, Symbol, Tensor, TypeIs
+from codegen.ir.maths import (
+    Cast,
+    Expr,
+    Index,
+    Kernel,
+    Load,
+    Reduce,
+    Solve,
+    Store,
+    Symbol,
+    Tensor,
+    TypeIs,
+)
 from codegen.ir.types import Type
 
 Item = TypeVar("Item")
@@ -59,6 +71,9 @@ class Transplant:
                 return tuple(map(self._any, item))
             case Store():
                 return self._store(item)
+            case Kernel(sites=sites):  # a site stays a load, even where its value is known
+                sites = tuple((self.element(load)[0], span) for load, span in sites)
+                return replace(self.parts(replace(item, sites=())), sites=sites)
         return self.parts(item) if is_dataclass(item) and not isinstance(item, Span) else item
 
     def _node(self, old: Expr) -> Expr:

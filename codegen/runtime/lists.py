@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from codegen.runtime.checks import _check, _check_rank
-from codegen.runtime.facts import _HAS_ABSENT
+from codegen.runtime.checks import _as_bytes, _check, _check_rank
+from codegen.runtime.facts import _HAS_ABSENT, _HAS_CODES
 from codegen.runtime.forms import _write_back
 
 # By the name of their sizes: the first list that has them, and the shapes of its tensors.
@@ -97,6 +97,8 @@ class _Listing:
 
     def open(self, given: Any, addresses: Mapping[int, Addresses]) -> Any:
         """`addresses` may hold those of the list, by its identity."""
+        if _HAS_CODES and given is not None:
+            given = _as_bytes(given)
         if not isinstance(given, (list, tuple)):
             return given[..., None].flatten(1) if self.flat and given is not None else given
         if not self.copied:
@@ -108,6 +110,8 @@ class _Listing:
 
     def close(self, given: Any, used: Any) -> None:
         """Gives the caller's tensors what the kernels left in any copies."""
+        if _HAS_CODES and given is not None:
+            given = _as_bytes(given)
         for i in self.copied:
             given[i].detach().copy_(used.tensors[i])
         if isinstance(given, torch.Tensor):

@@ -1,26 +1,31 @@
 """The compiler from top to bottom: read, plan, emit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from codegen.diagnostics import Diagnostic
 from codegen.emit import aiter, reference, submission
+from codegen.emit.gradients import carrying
 from codegen.emit.interface import describe
 from codegen.emit.kernels.files import PRINTERS, context
 from codegen.emit.names import Names
 from codegen.emit.notation import BriefPrinter
 from codegen.emit.templates import Templates
 from codegen.frontend import read_op
-from codegen.frontend.uses import stand_in
+from codegen.frontend.uses import beside, stand_in
+from codegen.gradients import Training, training
 from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
 from codegen.ir.op import Op
 from codegen.ir.options import needs_options, read_at_run_time
+from codegen.ir.verify import Verifier
 from codegen.planner import Plan, Trace, board_backend, make_plan, untraced
 from codegen.records import format as records
-from codegen.records.borrowed import borrowed
-from codegen.records.usable import usable
+from codegen.records.borrowed import Borrowed, borrowed
+from codegen.records.usable import applies, usable
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Build:
     plan: Plan
     files: dict[str, str]
     warnings: tuple[Diagnostic, ...]
+    training: Training | None = None
+    backward: "Callable[[], Build] | None" = None  # builds `training.backward` as an op of its own
 
 
 def build(
@@ -69,24 +76,89 @@ def _finish(
     templates = templates or Templates()
     if op.options and not needs_options(op) and templates.lacks("options"):
         op = read_at_run_time(op)
-    plan = make_plan(op, trace, templates.folders)
-    entries, stale = usable(op, plan, record)
-    lent = borrowed(op, plan, path)
-    files = {"reference.py": reference.render(op, templates, plan.checks)}
-    contexts = {backend: context(op, plan, backend, entries, lent) for backend in PRINTERS}
-    if plan.detour:
-        contexts["aiter"] = aiter.context(op, plan, plan.detour, entries, lent)
+    own = _Planned.of(op, templates, record, trace, path)
+    trained = training(op) if op.gradient else None
+    passes = _passes(trained, own, templates, trace, path) if trained else {}
+    contexts = {backend: own.context(backend) for backend in own.backends}
+    if trained:
+        for backend, parts in contexts.items():
+            home = BACKENDS[BACKENDS[backend].kernels]
+            others = {name: x.context(home.name) for name, x in passes.items()}
+            contexts[backend] = carrying(parts, trained, home.template, others)
+    files = {"reference.py": reference.render(op, templates, own.plan.checks)}
     for backend, parts in contexts.items():
         files[BACKENDS[backend].filename] = templates.render(BACKENDS[backend].template, **parts)
     if op.leaderboard:
-        backend = board_backend(op.leaderboard, plan)
+        backend = board_backend(op.leaderboard, own.plan)
         files["submission.py"] = submission.render(op, backend, contexts[backend], templates)
     interface = describe(op, Names.of(op))
-    route = contexts["aiter"]["route"] if plan.detour else None
+    route = contexts["aiter"]["route"] if own.plan.detour else None
     files["__init__.py"] = templates.render(
-        "__init__.py.jinja", op=interface, choices=plan.choices, route=route
+        "__init__.py.jinja", op=interface, choices=own.plan.choices, route=route
     )
-    return Build(op, plan, files, (*warnings, *_stepwise(plan), *plan.warnings, *stale))
+    warnings = [*warnings, *_stepwise(own.plan), *own.plan.warnings, *own.stale]
+    if trained and op.gradient:
+        warnings += passes["backward"].stale
+        warnings += passes["backward"].plan.warnings if op.gradient.backward else ()
+    backward = passes["backward"].alone(templates) if trained else None
+    return Build(op, own.plan, files, tuple(warnings), trained, backward)
+
+
+@dataclass(frozen=True)
+class _Planned:
+    op: Op
+    plan: Plan
+    entries: list[records.Entry]
+    stale: list[Diagnostic]
+    lent: list[Borrowed]
+
+    @classmethod
+    def of(
+        cls, op: Op, templates: Templates, record: records.Record, trace: Trace, path: Path
+    ) -> "_Planned":
+        plan = make_plan(op, trace, templates.folders)
+        return cls(op, plan, *usable(op, plan, record), borrowed(op, plan, path))
+
+    @property
+    def backends(self) -> list[str]:
+        return [*PRINTERS, *["aiter"] * bool(self.plan.detour)]
+
+    def context(self, backend: str) -> dict[str, Any]:
+        if self.plan.detour and backend == "aiter":
+            return aiter.context(self.op, self.plan, self.plan.detour, self.entries, self.lent)
+        return context(self.op, self.plan, backend, self.entries, self.lent)
+
+    def alone(self, templates: Templates) -> Callable[[], Build]:
+        """The build of a pass as an op of its own, which only tools need."""
+
+        @cache
+        def made() -> Build:
+            files = {"reference.py": reference.render(self.op, templates, self.plan.checks)}
+            for row in (BACKENDS[backend] for backend in PRINTERS):
+                files[row.filename] = templates.render(row.template, **self.context(row.name))
+            return Build(self.op, self.plan, files, (*self.plan.warnings, *self.stale))
+
+        return made
+
+
+def _passes(
+    trained: Training, own: _Planned, templates: Templates, trace: Trace, path: Path
+) -> dict[str, _Planned]:
+    """A forward pass that saves runs with the op's tuning. The backward pass has its own record."""
+    backward, passes = trained.backward, {}
+    if trained.saves:
+        plan = make_plan(trained.forward, _afresh(trace), judged=False)
+        entries = [x for x in own.entries if applies(own.op, plan, x.maths, x)]
+        passes["saving"] = _Planned(trained.forward, plan, entries, [], own.lent)
+    home = beside(path, backward.span.file) if backward.span.file else path
+    plan = make_plan(backward, _afresh(trace), judged=bool(backward.span.file))
+    found = usable(backward, plan, records.read(home, backward))
+    return passes | {"backward": _Planned(backward, plan, *found, borrowed(backward, plan, path))}
+
+
+def _afresh(trace: Trace) -> Trace:
+    """A verifier checks the passes too. Any other trace is of the op alone."""
+    return Verifier() if isinstance(trace, Verifier) else untraced
 
 
 def _stepwise(plan: Plan) -> Iterator[Diagnostic]:

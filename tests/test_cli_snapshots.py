@@ -52,11 +52,21 @@ RECURRENT = """op recurrent {
   }
 }
 """
+CODED = """op coded {
+  in x: f32[N]
+  tmp t: e8m0[N]
+  out y: f32[N]
+  kernel a { parallel n in N { t[n] = x[n] } }
+  kernel b { parallel n in N { y[n] = t[n] } }
+  grad x
+}
+"""
 ENTRY = records.Entry("H100", "sm90", "triton", {"M": 1000, "N": 500}, {}, "other maths", {}, 1.0)
 FILES = {
     "E901": {"spec/first.kdsl": UNBOUNDED},
     "E902": {"spec/scale.tune.json": '{"version": 1}'},
     "E903": {"templates/aiter/mine/pattern.toml": "call ="},
+    "E904": {"spec/first.kdsl": CODED},
     "W901": {"spec/first.kdsl": SCALE.replace("  test", "  schedule apply { tma = 1 }\n  test")},
     "W902": {"spec/scale.tune.json": records.Record.empty().dump([ENTRY])},
     "W903": {"spec/first.kdsl": SORT},
@@ -82,6 +92,12 @@ Invalid value (at end of document)
  1 | op scale {
    | ^
    = correct the pattern, or remove it
+""",
+    "E904": """\
+spec/first.kdsl:3:7: error E904: no gradient can go through `t`, which is stored as bytes
+ 3 |   tmp t: e8m0[N]
+   |       ^
+   = give it a wider type, and round with a cast: `e8m0(x)`
 """,
     "W901": """\
 spec/first.kdsl:11:3: warning W901: `tma` is ignored: kernel `apply` has no such choice

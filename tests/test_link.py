@@ -47,7 +47,8 @@ def with_template(folder, name, old, new, spec=SCALE):
 def test_a_file_begins_with_its_kernels_and_ends_with_the_run_time_code(backend):
     above, below = files("rmsnorm")[f"{backend}_kernel.py"].split(MARK)
     names = defined(above)
-    assert names[0] == "_normalise_kernel" and names[-1] == "rmsnorm"
+    assert names[0] == "_normalise_kernel" and names[-1] == "_backward"
+    assert names[names.index("rmsnorm") + 1].endswith("_kernel_backward")
     assert names.index("_TUNED") < names.index("_normalise_launch") < names.index("_call")
     assert "_bind" in defined(below) and "_bind" not in names
 

@@ -36,6 +36,7 @@ FEATURES = {
     "options": Feature("optional tensors, `given`, or a bool outside a kernel", _OF_CALLS),
     "lists": Feature("an `inout` list, or a list of any shapes", _OF_CALLS),
     "leading": Feature("leading dimensions", _OF_CALLS),
+    "gradients": Feature("gradients", _OF_CALLS),
 }
 
 
@@ -47,6 +48,8 @@ def needed(op: Op) -> Iterator[str]:
         yield "leading"
     if any(tensor.has_members for tensor in op.tensors):
         yield "lists"
+    if op.gradient:
+        yield "gradients"
 
 
 def supported(source: str) -> set[str]:

@@ -39,8 +39,22 @@ class Argument:
     dtype: str = ""  # of a tensor that stands in for it
     has_members: bool = False  # it is a list that is updated in place, or that holds any shapes
     sizes: str = ""  # of a list of any shapes
+    type: str = ""  # of a tensor, as the spec names it
+    halves: tuple[str, ...] = ()  # the 16-bit floats among that type's options, as torch names them
+    takes_f32: bool = False
     flat: str = ""  # if it has leading dimensions, the shape that kernels see
     also: str = ""  # after a comma, another dtype that it may have
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The arguments of the run-time code's `_Rule`, as Python."""
+
+    forward: str
+    backward: str
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+    digest: str = ""  # changes with what the two passes take and give
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,9 @@ class Interface:
     members: list[tuple[str, str]]  # the sizes of each kind of list of any shapes, and its length
     features: tuple[str, ...]  # that templates must be able to express
     registered: bool = True  # whether the file gives PyTorch an operator, as `library.jinja` does
+    embedded: bool = False  # it is a pass of the op that the file is for, which alone calls it
+    graded: tuple[str, ...] = ()  # the inputs that get gradients
+    rule: Rule | None = None  # how autograd comes by those
 
     @property
     def has_codes(self) -> bool:
@@ -126,6 +143,7 @@ def describe(op: Op, names: Names) -> Interface:
         leading=sources.leading(op, names),
         members=[(names[x.name], host.code(x.shape[0]).text) for x in op.tensors if x.is_sizes],
         features=tuple(needed(op)),
+        graded=tuple(publics[name] for name in op.gradient.inputs) if op.gradient else (),
     )
 
 
@@ -202,6 +220,9 @@ def _tensor(tensor: Tensor, public_name: str, host: Host, dtypes: str) -> Argume
         default="None" if tensor.when and tensor.role != "out" else None,
         when=host.code(tensor.when).at(Level.OR) if tensor.when else "",
         dtype=host.dtype(tensor.type),
+        type=tensor.type.name,
+        halves=tuple(TORCH_TYPES[x] for x in tensor.type.options if x in ("f16", "bf16")),
+        takes_f32="f32" in tensor.type.options,
         flat=flat,
         has_members=tensor.has_members,
         sizes=host.names[tensor.sizes.name] if tensor.sizes else "",

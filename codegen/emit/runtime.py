@@ -35,6 +35,7 @@ _CALL = (
     "results",
     "targets",
     "operators",
+    "gradients",
     "replacing",
 )
 _DEVICE = ("dots", "nibbles", "elementwise")
@@ -50,7 +51,9 @@ _AITER = ("aiter_library", *_PATTERNS, "aiter_weights")
 KINDS = {
     "__init__.py.jinja": Kind(("package", *_CALL)),
     "reference.py.jinja": Kind(
-        ("arrays", "codes", "folds", *_CALL, "reference_controls"), None, ("_Array", "_array")
+        ("arrays", "codes", "folds", "tracing", *_CALL, "reference_controls"),
+        None,
+        ("_Array", "_array"),
     ),
     "triton_kernel.py.jinja": Kind(_TRITON, "triton_dialect.jinja", ("_Launch",)),
     "helion_kernel.py.jinja": Kind(_HELION, "helion_dialect.jinja", ("_Launch",)),
@@ -59,12 +62,26 @@ KINDS = {
 
 
 def facts_of(context: Mapping[str, Any]) -> dict[str, object]:
-    """The values of `runtime/facts.py` that follow from what a template is given."""
+    """The values of `runtime/facts.py` that follow from what a template is given.
+
+    They suit its companions too: the code for a fact that holds serves where it does not.
+    """
+    facts = _own_facts(context)
+    for other in map(_own_facts, context.get("companions", ())):
+        facts["_IN_SEQUENCE"] &= other.pop("_IN_SEQUENCE")
+        facts["_MODES"] = tuple(sorted({*facts["_MODES"], *other["_MODES"]}))
+        facts |= {name: True for name, value in other.items() if value is True}
+    return facts
+
+
+def _own_facts(context: Mapping[str, Any]) -> dict[str, Any]:
     op, launches = context["op"], context.get("launches", ())
     checks = [check.kernel for launch in launches for check in launch.checks]
     wide = [other for launch in launches if launch.wide for other in launch.wide.launches]
     return {
         "_OP_NAME": op.name,
+        "_GRADED": ", ".join(op.graded),
+        "_HAS_GRADIENTS": bool(op.graded),
         "_PREPARE": route.prepare if (route := context.get("route")) else "",
         "_HAS_LISTS": any(x.listed for x in op.tensors),
         "_HAS_INOUT": any(x.inout for x in op.tensors),

@@ -20,12 +20,16 @@ _SUSPECT = re.compile(r"(?i)(?<=\bsys)\.(?=argv)|(?<=pip) +(?=install)|(?<=__ma)
 
 def render(op: Op, backend: str, context: Mapping[str, Any], templates: Templates) -> str:
     """`context` is that of the back end's own file."""
-    board, interface = op.leaderboard, replace(context["op"], registered=False)
+    board, interface = (
+        op.leaderboard,
+        replace(context["op"], registered=False, graded=(), rule=None),
+    )
     assert board
     data = "data" if interface.function != "data" else "data_"
     parts = {
         "op": interface,
         "board": board,
+        "companions": (),
         "launches": [replace(launch, checks=[]) for launch in context["launches"]],
         "backend": backend,
         "data": data,

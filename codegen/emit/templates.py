@@ -14,6 +14,7 @@ from codegen.cache import cache_folder
 from codegen.emit import code, features, released, template_errors
 from codegen.emit.code import group
 from codegen.emit.dialect import Dialect
+from codegen.emit.embed import embed
 from codegen.emit.link import MARK, link
 from codegen.emit.parts import split
 from codegen.emit.runtime import KINDS, Kind, Runtime, facts_of
@@ -59,9 +60,23 @@ class Templates:
     def render(self, name: str, /, **context: Any) -> str:
         """A Python file, with just the run-time code and imports that it uses.
 
-        `features`, in the context or its `op`, names those that it needs. Raises TemplateError.
+        `features`, in the context or its `op`, names those that it needs. `companions` holds the
+        contexts of other ops that the file carries. Raises TemplateError.
         """
         lacking = self._lacking()
+        source = self._source(name, context, lacking)
+        for other in context.get("companions", ()):
+            text = self._source(other["template"], other, lacking)
+            source = embed(source, text, other["op"].function)
+        if kind := KINDS.get(
+            f"{context['backend']}_kernel.py.jinja" if "board" in context else name
+        ):
+            source = self._link(source, kind, facts_of(context) | {"_LACKING": lacking})
+        text = tidy(source)
+        # Without the header, the next run would refuse to replace the file.
+        return text if has_header(text) else re.sub(r"^(#!.*\n)*", rf"\g<0>{HEADER}\n", text)
+
+    def _source(self, name: str, context: Mapping[str, Any], lacking: Mapping[str, str]) -> str:
         for feature in (*context.get("features", ()), *getattr(context.get("op"), "features", ())):
             if feature in lacking:
                 raise template_errors.TemplateError(lacking[feature])
@@ -73,13 +88,7 @@ class Templates:
         except SyntaxError as error:
             marked = _render(_marking_environment(self.folders), name, context)
             raise template_errors.from_output(error, source, marked, PACKAGED) from error
-        if kind := KINDS.get(
-            f"{context['backend']}_kernel.py.jinja" if "board" in context else name
-        ):
-            source = self._link(source, kind, facts_of(context) | {"_LACKING": lacking})
-        text = tidy(source)
-        # Without the header, the next run would refuse to replace the file.
-        return text if has_header(text) else re.sub(r"^(#!.*\n)*", rf"\g<0>{HEADER}\n", text)
+        return source
 
     def lacks(self, feature: str) -> bool:
         return feature in self._lacking()

@@ -10,6 +10,7 @@ from codegen.frontend.codes import Code
 from codegen.frontend.context import Context
 from codegen.frontend.dataflow import check_dataflow
 from codegen.frontend.exports import Module
+from codegen.frontend.gradients import gradient
 from codegen.frontend.interface import argument_tensors, check_interface
 from codegen.frontend.kernels import check_kernel
 from codegen.frontend.leaderboard import leaderboard
@@ -22,16 +23,21 @@ from codegen.ir.op import Op
 
 
 def check(
-    spec: syntax.Spec, overrides: Mapping[str, Number], used: Sequence[Module], context: Context
+    spec: syntax.Spec,
+    overrides: Mapping[str, Number],
+    used: Sequence[Module],
+    context: Context,
+    backward: Op | None = None,
 ) -> Op:
     """The op is whole only if the report holds no errors afterwards."""
     _check_outline(spec, context.report)
     op = _kernels(spec, check_interface(spec, overrides, used, context), context)
     own = {tensor.name for tensor in op.tensors if context.globals.get(tensor.name)}
+    op = replace(op, gradient=gradient(spec, op, backward, context))
     op = replace(
         op,
         precisions=(*settings.precisions(spec, context), *op.precisions),
-        tolerances=calls.in_order(settings.tolerances(spec, context), op.tolerances, own),
+        tolerances=calls.in_order(settings.tolerances(spec, op, context), op.tolerances, own),
         tests=cases(spec, "test", op, context),
         benches=cases(spec, "bench", op, context),
         sample=sample_file(spec, context),

@@ -64,6 +64,9 @@ class Code(Enum):
     # Composition
     BAD_USE = "E701"
     CALL_MISMATCH = "E702"
+    # Gradients
+    BAD_GRAD = "E751"
+    BAD_BACKWARD = "E752"
     # Limits
     TOO_LARGE = "E801"
     TOO_DEEP = "E802"

@@ -9,7 +9,7 @@ from codegen.frontend.codes import Code
 from codegen.frontend.context import SCHEDULE, TOLERANCE, Context
 from codegen.ir.backends import SERVED
 from codegen.ir.maths import Index, Kernel, Tensor
-from codegen.ir.op import MODES, Op, Precision, Schedule, Tolerance
+from codegen.ir.op import MODES, Op, Precision, Schedule, Tolerance, gradient_name
 from codegen.ir.targets import TARGETS
 from codegen.ir.walk import find, roots
 
@@ -41,12 +41,14 @@ def precisions(spec: syntax.Spec, context: Context) -> tuple[Precision, ...]:
     return tuple(found)
 
 
-def tolerances(spec: syntax.Spec, context: Context) -> tuple[Tolerance, ...]:
+def tolerances(spec: syntax.Spec, op: Op, context: Context) -> tuple[Tolerance, ...]:
     """Those that name tensors come first, as the others cover only the rest."""
-    found = []
+    found, gradients = [], set(map(gradient_name, op.gradient.inputs if op.gradient else ()))
     for line in spec.all(syntax.Tolerance):
         names = once_each(((name, name) for name in line.names), context.report)
-        results = tuple(name.text for name in names if _is_result(name, context))
+        results = tuple(
+            name.text for name in names if name.text in gradients or _is_result(name, context)
+        )
         bounds = {
             setting.name.text: _bound(setting.value, context)
             for setting in once_each(((x.name, x) for x in line.settings), context.report)

@@ -191,6 +191,16 @@ class Use(Node):
 
 
 @dataclass(eq=False, repr=False)
+class Grad(Node):
+    names: tuple[Name, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Backward(Node):
+    path: str
+
+
+@dataclass(eq=False, repr=False)
 class OpCall(Node):
     """`results = name(args)`, among the kernels."""
 

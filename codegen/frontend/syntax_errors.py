@@ -20,6 +20,8 @@ _DECLARATIONS = {
     "def": "def f(a, b) = a + b",
     "kernel": "kernel name { ... }",
     "use": 'use "name.kdsl"',
+    "grad": "grad q, k, v",
+    "backward": 'backward "name.kdsl"',
     "require": "require N % 8 == 0",
     "precision": "precision dot = bf16x3 | tf32",
     "tolerance": "tolerance abs = 1e-3, rel = 1e-3",

@@ -105,6 +105,12 @@ class _Builder:
     def use(self, keyword: Name, path: Name) -> Node:
         return syntax.Use(_cover(keyword, path), path.text[1:-1])
 
+    def grad(self, keyword: Name, names: tuple[Name, ...]) -> Node:
+        return syntax.Grad(_cover(keyword, *names), names)
+
+    def backward(self, keyword: Name, path: Name) -> Node:
+        return syntax.Backward(_cover(keyword, path), path.text[1:-1])
+
     def op_call(self, *parts: Any) -> Node:
         *results, name, _open, args, close = parts
         span, comment = _cover(parts[0], close), self._comment(parts[0])

@@ -21,6 +21,7 @@ from codegen.ir.op import Op
 
 SPEC_FOLDER = Path("spec")
 
+_NAMING = ("use", "backward")  # the lines that name a file
 _BYTES = 4 * limits.CHARACTERS + 4  # more of UTF-8 is past the limit, whatever it holds
 
 
@@ -32,11 +33,11 @@ def beside(spec: Path, name: str) -> Path:
 
 @lru_cache(maxsize=256)
 def _names_used(text: str) -> list[str]:
-    if "use" not in text or len(text) > limits.CHARACTERS:
+    if not any(word in text for word in _NAMING) or len(text) > limits.CHARACTERS:
         return []
     tokens = list(grammar().lex("\n".join(split_lines(text))))
     pairs = zip(tokens, tokens[1:], strict=False)
-    names = [name[1:-1] for word, name in pairs if word == "use" and name.type == "STRING"]
+    names = [name[1:-1] for word, name in pairs if word in _NAMING and name.type == "STRING"]
     return [name for name in names if is_relative(name, ".kdsl")]
 
 
@@ -90,13 +91,15 @@ class Reader:
         spec = parse(text, report)
         errors = report.errors
         used = [self._use(line) for line in spec.all(syntax.Use)]
+        backward = [self._use(line) for line in spec.all(syntax.Backward)[:1]]
         if report.errors > errors:  # any name might have come from there
             report.finish()
         modules = list(dict.fromkeys(filter(None, used)))
         shifts = spec.shifts or any(module.shifts for module in modules)
         context = replace(Context.of_op(report), shifts=shifts)
         written_out = self._written_out(spec, len(text), modules)
-        module = export(check(spec, self._overrides, modules, context), context)
+        op = check(spec, self._overrides, modules, context, *(x.op for x in backward if x))
+        module = export(op, context)
         self._lengths[module] = written_out
         return module
 
@@ -112,10 +115,11 @@ class Reader:
                 self._report.stop(Code.TOO_MUCH_WORK, call.span, message, "make fewer calls")
         return length
 
-    def _use(self, line: syntax.Use) -> Module | None:
+    def _use(self, line: syntax.Use | syntax.Backward) -> Module | None:
         if not is_relative(line.path, ".kdsl"):
             message = "a used file is a `.kdsl` file, named relative to the spec"
-            self._report.add(Code.BAD_USE, line.span, message, 'write `use "name.kdsl"`')
+            remedy = f'write `{type(line).__name__.lower()} "name.kdsl"`'
+            self._report.add(Code.BAD_USE, line.span, message, remedy)
             return None
         path = beside(self._open[-1], line.path)
         if path in self._open:
@@ -134,7 +138,7 @@ class Reader:
     def _name(self, path: Path) -> str:
         return Path(os.path.relpath(path, self._open[0].parent)).as_posix()
 
-    def _text(self, path: Path, line: syntax.Use) -> str | None:
+    def _text(self, path: Path, line: syntax.Use | syntax.Backward) -> str | None:
         try:
             text = text_of(path)
         except UnicodeDecodeError:

@@ -71,8 +71,7 @@ class Checker:
         made: Results = {}
 
         def allocate(name: str, shape: Any, dtype: torch.dtype, device: Any, zeroed: bool) -> Any:
-            filler = 0 if zeroed else math.nan if dtype.is_floating_point else _INTEGER_POISON
-            made[name] = torch.empty(shape, dtype=dtype, device=device).fill_(filler)
+            made[name] = junk(name, shape, dtype, device, zeroed)
             return made[name]
 
         with modules.allocating(module, allocate):
@@ -111,7 +110,7 @@ class Checker:
             got, expected = _specified(got, want), _specified(want.values, want)
             shares[tensor.name] = share(got, expected, limits)
             if shares[tensor.name] > 1:
-                problems.append(_describe(tensor.name, got, expected, limits))
+                problems.append(describe(tensor.name, got, expected, limits))
             elif tensor.role != "tmp" and _zeros_pass(expected, limits):
                 problems.append(
                     f"the tolerance is too loose: {tensor.name} would pass as all zeros"
@@ -162,6 +161,12 @@ class Checker:
         return share(got, expected, self._limits[tensor.name]) <= 1
 
 
+def junk(name: str, shape: Any, dtype: torch.dtype, device: Any, zeroed: bool) -> torch.Tensor:
+    """An allocator whose tensors start out as NaN, unless they must be zeros."""
+    filler = 0 if zeroed else math.nan if dtype.is_floating_point else _INTEGER_POISON
+    return torch.empty(shape, dtype=dtype, device=device).fill_(filler)
+
+
 def _form(x: Any) -> str:
     return f"{x.dtype}{list(x.shape)}" if isinstance(x, torch.Tensor) else type(x).__name__
 
@@ -189,7 +194,7 @@ def _zeros_pass(want: torch.Tensor, limits: Limits) -> bool:
     return limits.norm >= 1 and bool(want.any()) and share(want * 0, want, limits) <= 1
 
 
-def _describe(name: str, got: torch.Tensor, want: torch.Tensor, limits: Limits) -> str:
+def describe(name: str, got: torch.Tensor, want: torch.Tensor, limits: Limits) -> str:
     shares = element_shares(got, want, limits)
     if not (count := int((shares > 1).sum())):
         error = share(got, want, limits) * limits.norm

@@ -7,9 +7,10 @@ import torch
 
 from codegen.harness.inputs import scalar_values
 from codegen.ir.evaluate import evaluate
-from codegen.ir.maths import Tensor
-from codegen.ir.op import Case, Op, Tolerance
+from codegen.ir.maths import Cast, Expr, Tensor
+from codegen.ir.op import Case, Op, Tolerance, gradient_name
 from codegen.ir.types import STORED, Limits
+from codegen.ir.walk import find, roots
 from codegen.passes import PASSES
 from codegen.passes.contract import contract
 from codegen.plan.rounding import roundings
@@ -44,6 +45,29 @@ def limits_by_name(op: Op, case: Case) -> dict[str, Limits]:
         else:
             found[tensor.name] = _filled(named[0], _OF_INTEGERS) if named else EXACT
     return found
+
+
+def gradient_limits(op: Op, case: Case) -> dict[str, Limits]:
+    """For each gradient, by its name.
+
+    The defaults are of the coarsest among its type and the 16-bit types that it may pass through.
+    """
+    values = scalar_values(op, case, {})
+    lines = [x for x in op.tolerances if x.when is None or evaluate(x.when, values, case.types)]
+    named = [x.type for x in op.tensors] + [x.type for x in find(Cast, *_roots(op))]
+    met = {type.resolve(case.types) for type in named}
+    met = (met | {line.modes[0] for line in op.precisions}) & {"f16", "bf16"}
+    found = {}
+    for tensor in (x for x in op.inputs if op.gradient and x.name in op.gradient.inputs):
+        name, types = gradient_name(tensor.name), [tensor.type.resolve(case.types), *sorted(met)]
+        default = DEFAULTS[min(types, key=lambda name: STORED[name].significand or 0)]
+        line = next((x for x in lines if name in x.names or not x.names), None)
+        found[name] = _filled(line, default) if line else default
+    return found
+
+
+def _roots(op: Op) -> list[Expr]:
+    return [root for kernel in op.kernels for root in roots(kernel)]
 
 
 def _filled(line: Tolerance, default: Limits) -> Limits:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -11,6 +12,7 @@ from codegen.harness import modules, prepared, warm
 from codegen.harness.against import Oracle, OracleError
 from codegen.harness.built import Built, kernel_files, summarise
 from codegen.harness.checker import Checker, Report
+from codegen.harness.gradients import GradientChecker
 from codegen.harness.inputs import SampleError, label, make_inputs
 from codegen.ir.op import Case
 
@@ -75,7 +77,8 @@ def _verify(
         right = against.results(build.op, case, checker.inputs, device) if against else None
     except OracleError as error:
         return {"theirs": (False, str(error))}
-    rows = {}
+    rows, reference = {}, build.files["reference.py"]
+    slopes = build.op.gradient and GradientChecker(build.op, case, reference, checker.inputs)
     for backend, text in files.items():
         try:
             module = modules.load(text)
@@ -83,13 +86,30 @@ def _verify(
             report = checker.compare(results)
             if against and report.passed:
                 report = _blamed(checker.compare(results, right), against)
+            unchecked = ""
+            if slopes and report.passed:
+                report, unchecked = _with_gradients(report, slopes, module)
         except Exception as error:  # a kernel's compiler may raise anything
             rows[backend] = False, summarise(error)
         else:
             detail = "; ".join(report.problems) or f"error {report.share:.2f} of tolerance"
             notes = "".join(_FELL_BACK + reason for reason in prepared.refusals(module))
-            rows[backend] = report.passed, detail + notes
+            rows[backend] = report.passed, detail + unchecked + notes
     return rows
+
+
+def _with_gradients(
+    report: Report, slopes: GradientChecker, module: ModuleType
+) -> tuple[Report, str]:
+    """Autograd keeps all that the reference computes, which a `bench` line may have no room for."""
+    try:
+        names = ", ".join(slopes.wanted)
+    except torch.OutOfMemoryError:
+        return report, "; gradients not checked: the reference's do not fit in memory"
+    more = slopes.check(module)
+    return Report({**report.shares, **more.shares}, more.problems), f", with {names}" * (
+        more.passed and bool(names)
+    )
 
 
 def _blamed(report: Report, against: Oracle) -> Report:

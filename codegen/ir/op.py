@@ -182,6 +182,19 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Gradient:
+    """The `grad` and `backward` lines."""
+
+    inputs: tuple[str, ...]  # that get gradients, in the order of the call
+    span: Span
+    backward: "Op | None" = None  # written by hand, to serve in the place of the derived one
+
+
+def gradient_name(name: str) -> str:
+    return f"grad_{name}"
+
+
+@dataclass(frozen=True)
 class Op:
     name: str
     params: tuple[Tensor | Scalar, ...]  # in the order of the call
@@ -205,6 +218,8 @@ class Op:
     options: tuple[Symbol, ...] = ()  # each `given`, then the bool arguments
     calls: tuple[Call, ...] = ()
     used: tuple["Op", ...] = ()  # of each file that it uses, directly or not
+    gradient: Gradient | None = None
+    unvaried: tuple[Symbol, ...] = ()  # options that are not worth a kernel for each value
 
     def precision_lines(self, kernel: str) -> dict[str, str]:
         """The lines that a kernel's products fall back on: by `dot`, and by the tensor added to."""

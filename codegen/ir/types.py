@@ -95,6 +95,11 @@ class Type:
         return next((option for option in self.options if STORED[option].coded), None)
 
     @property
+    def has_gradient(self) -> bool:
+        """Whether PyTorch sees a tensor of it as floats."""
+        return self.compute == "f32" and not self.coded
+
+    @property
     def packed(self) -> bool:
         """Whether an option has two elements to a byte."""
         return any(row.bytes < 1 for row in self.stored)

@@ -35,7 +35,9 @@ After:
       y[m] = w[e]
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from codegen.ir.bounds import length
 from codegen.ir.build import apply, chain, const, known, load, present, reduce, scan
@@ -70,7 +72,8 @@ def positions(op: Op) -> Op:
             assert isinstance(found.value, Index)
             key = found.ids, found.value.lo, found.value.hi
             if key not in sorts:
-                op, sorts[key] = _declare(op, found.ids, found.value)
+                sort = sorts[key] = _declare(found.ids, found.value, partial(tensor_name, op))
+                op = replace(op, tensors=(*op.tensors, sort.order, sort.starts, sort.counts))
                 name = unused(f"sort_{found.ids.name}", (k.name for k in [*op.kernels, *kernels]))
                 kernels.append(_sort(name, found.ids, found.value, sorts[key]))
             kernel = _grouped(kernel, found, found.value, sorts[key])
@@ -84,24 +87,29 @@ def _sortable(found: Positions) -> bool:
     return isinstance(value, Index) and value.fixed
 
 
-def _declare(op: Op, ids: Tensor, group: Index) -> tuple[Op, _Sorted]:
-    made = []
-    for role, size in (
-        ("order", _count(ids)),
-        ("starts", length(group)),
-        ("counts", length(group)),
-    ):
-        name = tensor_name(op, f"{ids.name}_{role}")
-        made.append(Tensor(name, "tmp", TYPES["i32"], (size,), most=_count(ids)))
-        op = replace(op, tensors=(*op.tensors, made[-1]))
-    return op, _Sorted(*made)
+def _declare(ids: Tensor, group: Index, name: Callable[[str], str]) -> _Sorted:
+    sizes = {"order": _count(ids), "starts": length(group), "counts": length(group)}
+    return _Sorted(
+        *(
+            Tensor(name(f"{ids.name}_{role}"), "tmp", TYPES["i32"], (size,), most=_count(ids))
+            for role, size in sizes.items()
+        )
+    )
+
+
+def sorted_rows(found: Positions, name: Callable[[str], str]) -> tuple[Kernel, tuple[Tensor, ...]]:
+    """The kernel that sorts positions by their id, and its order, starts and counts."""
+    assert isinstance(found.value, Index)
+    sort = _declare(found.ids, found.value, name)
+    kernel = _sort(f"group_{found.ids.name}", found.ids, found.value, sort)
+    return kernel, (sort.order, sort.starts, sort.counts)
 
 
 def _count(ids: Tensor) -> Expr:
     return chain("mul", present(ids), 1)
 
 
-def _unflatten(flat: Expr, ids: Tensor) -> list[Expr]:
+def unflatten(flat: Expr, ids: Tensor) -> list[Expr]:
     subscripts = []
     for size in reversed(ids.shape[1:]):
         subscripts.append(apply("mod", flat, size))
@@ -114,7 +122,7 @@ def _sort(name: str, ids: Tensor, group: Index, sort: _Sorted) -> Kernel:
     mine = replace(group, order=0, by=None)
     flat = Index("i32", unused("flat", [mine.name]), "axis", 1, const(0), _count(ids), "auto")
     at = mine if known(mine.lo) == 0 else apply("sub", mine, mine.lo)
-    value = load(ids, *_unflatten(flat, ids))
+    value = load(ids, *unflatten(flat, ids))
     match = apply("eq", value, mine)
     start = reduce("sum", flat, apply("and", apply("le", mine.lo, value), apply("lt", value, mine)))
     count = reduce("sum", flat, match)
@@ -148,7 +156,7 @@ def _grouped(kernel: Kernel, found: Positions, group: Index, sort: _Sorted) -> K
     row = replace(head, variant="row", lo=first, hi=end)
     position = apply("max", load(sort.order, row if head.by else first), 0)
     values: dict[Expr, Expr] = {group: at if known(group.lo) == 0 else apply("add", at, group.lo)}
-    values |= zip(found.indices, _unflatten(position, found.ids), strict=True)
+    values |= zip(found.indices, unflatten(position, found.ids), strict=True)
 
     place = kernel.parallel.index(head)
     before = [index for index in kernel.parallel[:place] if index is not group]

@@ -63,7 +63,11 @@ def _shaping(op: Op, kernel: Kernel) -> list[Symbol]:
     sums = [node for node in find(Reduce, *roots(kernel)) if _multiplies_matrices(node)]
     tests = [load.tensor.when for load in find(Load, *sums) if load.tensor.when]
     found = [x for nodes in (ranges, [*sums, *tests]) for x in find(Symbol, *nodes)]
-    return [symbol for symbol in dict.fromkeys(found) if symbol in op.options]
+    return [
+        symbol
+        for symbol in dict.fromkeys(found)
+        if symbol in op.options and symbol not in op.unvaried
+    ]
 
 
 def _multiplies_matrices(node: Reduce) -> bool:

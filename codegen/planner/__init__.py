@@ -20,8 +20,13 @@ from codegen.planner.wide import widen
 __all__ = ["KernelPlan", "Plan", "Trace", "board_backend", "make_plan", "untraced"]
 
 
-def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()) -> Plan:
-    """`trace` sees the op as written and after each pass. `folders` hold the library's patterns."""
+def make_plan(
+    written: Op, trace: Trace = untraced, folders: Iterable[Path] = (), judged: bool = True
+) -> Plan:
+    """`trace` sees the op as written and after each pass. `folders` hold the library's patterns.
+
+    An op that the compiler derived is not `judged` for wasted work.
+    """
     calls, offer = find_calls(written, folders)
     varied = variants(written, [name for call in calls for name in (call.kernel, *call.absorbed)])
     chunked = chunks(varied)
@@ -36,7 +41,7 @@ def make_plan(written: Op, trace: Trace = untraced, folders: Iterable[Path] = ()
         warnings=(
             *warnings,
             *unmet_backends(written, offer),
-            *wasted(written, plan, chunked.changed),
+            *(wasted(written, plan, chunked.changed) if judged else ()),
         ),
     )
     return replace(plan, detour=plan_detour(plan, calls)) if calls else plan

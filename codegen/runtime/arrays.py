@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from codegen.runtime.bounds import _checks_bounds
-from codegen.runtime.facts import _HAS_ABSENT, _HAS_CHECKS, _LACKING
+from codegen.runtime.facts import _HAS_ABSENT, _HAS_CHECKS, _HAS_GRADIENTS, _LACKING
 from codegen.runtime.targets import _FP8
 
 Value = torch.Tensor | float  # a number stands for a tensor without dimensions
@@ -61,11 +61,15 @@ class _Array:
             raise RuntimeError(_LACKING["reference_bounds"])
         self.tensor = tensor
         self.source = tensor.clone() if snapshot else tensor
+        if _HAS_GRADIENTS and _is_traced(tensor):
+            self.source = _exact(tensor).clone() if snapshot else _exact(tensor)
 
     def __getitem__(self, subscripts: Value | tuple[Value, ...]) -> torch.Tensor:
         index, inside = self._locate(subscripts)
         if not self.source.numel():
             return _widen(self.source.new_zeros(inside.shape))
+        if _HAS_GRADIENTS and _is_traced(self.source):
+            return torch.where(inside, self.source[index].double(), 0)
         found = _widen(_bits(self.source)[index].view(self.source.dtype))
         return torch.where(inside, found, torch.zeros((), dtype=found.dtype))
 
@@ -75,7 +79,10 @@ class _Array:
     def store(
         self, subscripts: Value | tuple[Value, ...], value: Value, when: torch.Tensor | bool = True
     ) -> None:
-        index, value = self._select(subscripts, _round(value, self.tensor.dtype), when, ())
+        rounding = _round
+        if _HAS_GRADIENTS and _is_traced(self.tensor):
+            rounding = _cast
+        index, value = self._select(subscripts, rounding(value, self.tensor.dtype), when, ())
         self._write(index, value, add=False)
 
     def add(
@@ -117,9 +124,13 @@ class _Array:
         tensor = self.tensor
         if not value.numel():
             return
+        if _HAS_GRADIENTS and _is_traced(tensor):
+            tensor = _exact(tensor)
         if not index:
             tensor, index = tensor[None], (torch.zeros_like(value, dtype=torch.int64),)
-        if add:
+        if _HAS_GRADIENTS and _is_traced(tensor):
+            tensor.index_put_(index, value, accumulate=add)
+        elif add:
             tensor.copy_(_widen(tensor).index_put_(index, value, accumulate=True))
         else:
             _bits(tensor)[index] = value
@@ -165,7 +176,35 @@ def _round(x: Value, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _cast(x: Value, dtype: torch.dtype) -> torch.Tensor:
+    if _HAS_GRADIENTS and dtype.is_floating_point and _tensor(x).requires_grad:
+        return _through(x, _widen(_round(_tensor(x).detach(), dtype)))
     return _widen(_round(x, dtype))
+
+
+def _is_traced(tensor: torch.Tensor) -> bool:
+    return torch.is_grad_enabled() and tensor.is_floating_point()
+
+
+def _exact(tensor: Any) -> Any:
+    """What stands for a tensor while autograd traces a call, so that no gradient is rounded."""
+    if not hasattr(tensor, "exact"):
+        tensor.exact = _widen(tensor)
+    return tensor.exact
+
+
+class _Through(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradient, None
+
+
+def _through(x: Value, value: torch.Tensor) -> torch.Tensor:
+    """`value`, whose gradient goes to `x`."""
+    return _Through.apply(x, value)  # type: ignore[no-any-return]
 
 
 def _where(condition: Value, a: Value, b: Value) -> torch.Tensor:
@@ -174,6 +213,8 @@ def _where(condition: Value, a: Value, b: Value) -> torch.Tensor:
 
 def _floordiv(a: Value, b: Value) -> torch.Tensor:
     a, b = _tensor(a), _tensor(b)
+    if _HAS_GRADIENTS:
+        a, b = a.detach(), b.detach()
     if a.is_floating_point():  # it jumps at each multiple, so it takes the f32 that kernels have
         return torch.floor_divide(_cast(a, torch.float32), _cast(b, torch.float32))
     return torch.where(b == 0, 0, a // torch.where(b == 0, 1, b))
@@ -190,6 +231,8 @@ def _float_remainder(a: Value, b: Value) -> torch.Tensor:
 
 
 def _softplus(x: torch.Tensor) -> torch.Tensor:
+    if _HAS_GRADIENTS and x.requires_grad:  # at 0, the other form has a kink in each term
+        return torch.nn.functional.softplus(x, threshold=40)
     return x.clamp(min=0) + torch.log1p(torch.exp(-x.abs()))
 
 

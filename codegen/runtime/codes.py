@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from codegen.runtime.arrays import Index, Value, _Array, _cast, _Ragged, _tensor, _widen
-from codegen.runtime.facts import _HAS_MEMBERS
+from codegen.runtime.arrays import Index, Value, _Array, _cast, _Ragged, _tensor, _through, _widen
+from codegen.runtime.facts import _HAS_GRADIENTS, _HAS_MEMBERS
 
 _FP4 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
@@ -40,6 +40,8 @@ def _recode(x: Value, kind: Any) -> torch.Tensor:
     """A cast."""
     if not isinstance(kind, str):
         return _cast(x, kind)
+    if _HAS_GRADIENTS and _tensor(x).requires_grad and kind in ("fp4", "e8m0"):
+        return _through(x, _recode(_tensor(x).detach(), kind))
     codes = _encode(x, kind)
     return _widen(_values(kind, codes.device)[codes.int()])
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from codegen.runtime.arrays import Value, _lay, _tensor, _widen
+from codegen.runtime.arrays import Value, _lay, _tensor, _through, _widen
+from codegen.runtime.facts import _HAS_GRADIENTS
 
 Axis = Any  # the tensor of an axis's values, with the attributes that `_axis` gives it
 
@@ -58,6 +59,8 @@ def _dot(axis: Axis, left: Value, right: Value, scale: Value | None = None) -> A
         right = _pad(axis, right, 0)
     elif not right.isfinite().all():
         return _dot_by_steps(axis, left, right)  # 0 * NaN would leak out of the padding
+    if _HAS_GRADIENTS and torch.is_grad_enabled() and not (left.sum() + right.sum()).isfinite():
+        return _dot_by_steps(axis, left, right)  # or 0 * NaN would leak into a gradient
     dtype = left.dtype
     if dtype == torch.int64 and len(axis.steps) * _peak(left) * _peak(right) >= 2**53:
         return _dot_by_steps(axis, left, right)  # float64 would not be exact
@@ -84,12 +87,17 @@ def _min(axis: Axis, x: Value, empty: float = math.inf) -> torch.Tensor:
 
 
 def _logsumexp(axis: Axis, x: Value) -> torch.Tensor:
-    return _pad(axis, x, -math.inf).logsumexp(axis.along, keepdim=True)
+    x = _pad(axis, x, -math.inf)
+    if _HAS_GRADIENTS and x.requires_grad:
+        x = torch.where(x == -math.inf, x.detach(), x)  # nothing but those has gradient 0
+    return x.logsumexp(axis.along, keepdim=True)
 
 
 def _softmax(axis: Axis, x: Value) -> torch.Tensor:
     x = _pad(axis, x, -math.inf)
     peak = x.amax(axis.along, keepdim=True)
+    if _HAS_GRADIENTS:
+        peak = peak.detach()
     weight = torch.exp(x - peak)
     return torch.where(peak == -math.inf, 0, weight / weight.sum(axis.along, keepdim=True))
 
@@ -124,6 +132,12 @@ def _argtop(axis: Axis, x: Value, rank: Value) -> torch.Tensor:
 
 
 def _quantile(axis: Axis, x: Value, weight: Value, mass: Value) -> torch.Tensor:
+    if _HAS_GRADIENTS and _tensor(x).requires_grad:  # all goes to the first that has the value
+        found = _quantile(axis, _tensor(x).detach(), weight, mass).detach()
+        x = _pad(axis, x, math.nan)
+        x = x[..., None].transpose(axis.along - 1, -1)
+        hit = (x == found[..., None]) & (x > -math.inf)
+        return _through(torch.where(hit & (hit.cumsum(-1) == 1), x, 0).sum(-1), found)
     values, weights = torch.broadcast_tensors(_pad(axis, x, math.nan), _tensor(weight))
     absent = values.isnan()
     values, order = torch.where(absent, -math.inf, values).sort(axis.along, descending=True)
@@ -146,7 +160,10 @@ def _linear_scan(axis: Axis, x: Value, factor: Value) -> torch.Tensor:
     terms, factors = (y.split(1, axis.along) for y in both)
     found = [terms[0]]
     for term, scale in zip(terms[1:], factors[1:], strict=True):
-        found.append(torch.where(found[-1] == 0, found[-1], scale * found[-1]) + term)
+        idle = found[-1] == 0
+        if _HAS_GRADIENTS and scale.is_floating_point():
+            idle = idle & ~scale.isfinite()
+        found.append(torch.where(idle, 0, scale * found[-1]) + term)
     return torch.cat(found, axis.along)
 
 

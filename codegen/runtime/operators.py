@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from codegen.runtime.checks import Listed, _check_number, _check_rank
-from codegen.runtime.facts import _HAS_ABSENT, _HAS_MEMBERS, _OP_NAME
+from codegen.runtime.facts import _GRADED, _HAS_ABSENT, _HAS_GRADIENTS, _HAS_MEMBERS, _OP_NAME
 from codegen.runtime.results import Results
 
 if TYPE_CHECKING:
@@ -94,6 +94,11 @@ def _gradient_sources(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _refuse_gradient(tensors: Sequence[torch.Tensor]) -> None:
+    if _HAS_GRADIENTS:
+        raise NotImplementedError(
+            f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+            "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+        )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -131,4 +136,6 @@ def _register(
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default

@@ -12,7 +12,7 @@ from codegen.runtime.checks import Listed
 from codegen.runtime.configs import Config, _Shape
 from codegen.runtime.descriptors import _describer
 from codegen.runtime.direct import _kind
-from codegen.runtime.facts import _HAS_BLOCKS, _HAS_LISTS, _IN_SEQUENCE, _OVERLAPS
+from codegen.runtime.facts import _HAS_BLOCKS, _HAS_GRADIENTS, _HAS_LISTS, _IN_SEQUENCE, _OVERLAPS
 from codegen.runtime.gpu import _has
 from codegen.runtime.launch import (
     Again,
@@ -58,6 +58,8 @@ def _bind(launch: _Launch, shape: _Shape, tensors: Sequence[torch.Tensor]) -> St
     # Only a kernel that waits for the one before it may overlap that one.
     if _OVERLAPS and _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True if _IN_SEQUENCE else "wide" in launch.options
+        if _HAS_GRADIENTS and "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied: list[Any] = [None] * len(shape.blocks)  # for the copy engine: a place, and a block

@@ -9,6 +9,7 @@ from unittest import mock
 from codegen import driver
 from codegen.harness import modules
 from tests.support import SPECS
+from tests.support.calling import example
 
 build = cache(driver.build)
 BOARD = (0, 1, 10, 3, 78)  # commit f3be04a, which the MLA leaderboard runs
@@ -16,7 +17,7 @@ BOARD = (0, 1, 10, 3, 78)  # commit f3be04a, which the MLA leaderboard runs
 
 def spec(name, *changes):
     """An example spec without its leaderboard, and with some text replaced."""
-    text = (SPECS / f"{name}.kdsl").read_text(encoding="utf-8")
+    text = example(name)
     if (start := text.find("  leaderboard ")) >= 0:
         text = text[:start] + text[text.index("  sample ", start) :]
     return edit(text, *changes)

@@ -1,6 +1,7 @@
 """Calls specs on chosen values, and compares what comes back with values worked out by hand."""
 
 import math
+import re
 from functools import cache
 
 import pytest
@@ -18,8 +19,10 @@ kernel_backends = pytest.mark.parametrize("backend", KERNEL_BACKENDS)
 _generate = cache(lambda text, backend, consts: generate(text, backend, dict(consts)))
 
 
-def example(name):
-    return (SPECS / f"{name}.kdsl").read_text()
+def example(name, trained=False):
+    """Unless it is to be `trained`, without its `grad` line, which takes time to compile."""
+    text = (SPECS / f"{name}.kdsl").read_text()
+    return text if trained else re.sub(r"(?m)^  grad .*", "", text)
 
 
 def edited(text, old, new):

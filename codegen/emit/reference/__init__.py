@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from codegen.emit.checks import describe_check
+from codegen.emit.gradients import by_autograd
 from codegen.emit.host import Host
 from codegen.emit.interface import describe
 from codegen.emit.names import Names
@@ -32,7 +33,7 @@ def render(op: Op, templates: Templates, checks: Sequence[CheckPlan] = ()) -> st
 
     return templates.render(
         "reference.py.jinja",
-        op=describe(op, names),
+        op=replace(describe(op, names), rule=by_autograd(op)),
         allocations=[
             (names[t.name], host.allocated(t, (0,) * max(len(t.shape), 1)), host.dtype(t.type))
             for t in made

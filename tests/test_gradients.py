@@ -1,0 +1,174 @@
+"""Derived gradients: against autograd through the reference, and against values worked by hand."""
+
+import math
+
+import pytest
+import torch
+
+from codegen.diagnostics import SpecError
+from codegen.harness import modules
+from codegen.harness.gradients import GradientChecker
+from codegen.harness.inputs import make_inputs
+from codegen.ir.walk import stores
+from tests.gradient_specs import SPECS as RULES
+from tests.gradient_specs import spec
+from tests.support import DEVICE, SPECS, build, example_build
+from tests.support.calling import (
+    every_backend,
+    example,
+    expect,
+    function,
+    ints,
+    kernel_backends,
+    tensor,
+)
+
+QUICK = ("unpicked", "window", "routed", "recurrence")
+EXAMPLES = [path.stem for path in sorted(SPECS.glob("*.kdsl")) if "\n  grad " in path.read_text()]
+
+
+def check(built, backend):
+    module = modules.load(built.files[f"{backend}_kernel.py"])
+    for case in built.op.tests:
+        inputs = make_inputs(built.op, case, SPECS / "unsaved.kdsl", DEVICE)
+        checker = GradientChecker(built.op, case, built.files["reference.py"], inputs)
+        assert checker.wanted
+        assert checker.check(module).problems == ()
+
+
+@pytest.mark.slow_on_helion
+@kernel_backends
+@pytest.mark.parametrize(
+    "rule", [pytest.param(x, marks=[pytest.mark.slow] * (x not in QUICK)) for x in RULES]
+)
+def test_each_rule_agrees_with_autograd(rule, backend):
+    check(build(RULES[rule]), backend)
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_agrees_with_autograd(name, backend):
+    check(example_build(name), backend)
+
+
+def slopes(text, backend, *arguments, weights=None):
+    """The gradients of a weighted sum of the result, for each float tensor."""
+    leaves = [x.requires_grad_() for x in arguments if x.is_floating_point()]
+    y = function(text, backend)(*arguments)
+    return torch.autograd.grad(y.sum() if weights is None else (y * tensor(weights)).sum(), leaves)
+
+
+KINKS = spec(
+    "in x: f32[M, 4]\nout y: f32[M, 8]",
+    """parallel m in M {
+    axis n in 4
+    y[m, 0] = max(n: x[m, n])
+    y[m, 1] = min(n: x[m, n])
+    y[m, 2] = top(n: x[m, n], 1)
+    y[m, 3] = max(x[m, 0], x[m, 1]) + 2 * min(x[m, 2], x[m, 3])
+    y[m, 4] = abs(x[m, 0]) + softplus(x[m, 1]) + floor(x[m, 2])
+    y[m, 5] = sum(n: where(x[m, n] > 0, log(x[m, n]), 3 * x[m, n]))
+    y[m, 6] = sum(n: softmax(n: x[m, n] - inf) * n) + max(logsumexp(n: x[m, n] - inf), 0)
+    y[m, 7] = at(n: linear_scan(n: 0.5, x[m, n]), 3)""",
+    test="M = 1",
+)
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+def test_ties_kinks_and_unpicked_sides(backend):
+    (found,) = slopes(KINKS, backend, tensor([[0] * 4] * 8), weights=torch.eye(8).tolist())
+    wanted = [[1, 0, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0], [0, 1, 0, 2], [0, 0.5, 0, 0], [3] * 4]
+    expect(found, [*wanted, [0] * 4, [0.125, 0.25, 0.5, 1]], within=1e-6)
+
+
+GROUPED = spec(
+    "in q: f32[H, 1]\nin k, v: f32[G, T]\nout o: f32[H, 1]",
+    """parallel h in H, i in 1 by 16 {
+    axis j in T by 16
+    o[h, i] = sum(j: softmax(j: q[h, i] * k[h % G, j]) * v[h % G, j])""",
+    grad="q, k, v",
+    test="H = 6, G = 2, T = 2",
+)
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+def test_heads_that_share_a_key_and_a_very_negative_score(backend):
+    q, k, v = tensor([[1], [2], [3], [4], [5], [6]]), tensor([[0, 0]] * 2), tensor([[0, 4]] * 2)
+    right = 0, [[-9, 9], [-12, 12]], 1.5
+    for found, wanted in zip(slopes(GROUPED, backend, q, k, v), right, strict=True):
+        expect(found, wanted, within=1e-5)
+    found = slopes(GROUPED, backend, tensor([[16]]), tensor([[-16]]), tensor([[3]]))
+    expect(torch.cat(found), [[0], [0], [1]], within=1e-5)
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+def test_a_weight_that_all_rows_share(backend):
+    x, weight = tensor([[1, 1], [2, -2]]).requires_grad_(), tensor([1, 1]).requires_grad_()
+    y = function(example("rmsnorm", trained=True), backend)(x, weight, 0.0)
+    y.backward(tensor([[1, 0], [0, 4]]))
+    expect(x.grad, [[0.5, -0.5], [1, 1]], within=1e-6)
+    expect(weight.grad, [1, -4], within=1e-6)
+
+
+MASKED_ROWS = spec(
+    "in x: f32[M, K]\nin w: f32[K, N]\nin keep: i32[M]\nout y: f32[M, N]\nsample keep = 2",
+    """parallel m in M by 16, n in N by 16 {
+    axis k in K
+    y[m, n] = where(keep[m] > 0, sum(k: x[m, k] * w[k, n]), 0)""",
+    grad="x, w",
+    test="M = 2, N = 1, K = 1",
+)
+
+
+@pytest.mark.slow_on_helion
+@every_backend
+def test_nan_in_an_unpicked_row_stays_out_of_a_product(backend):
+    dx, dw = slopes(MASKED_ROWS, backend, tensor([[2], [math.nan]]), tensor([[3]]), ints([1, 0]))
+    expect(dx, [[3], [0]])
+    expect(dw, 2)
+
+
+@pytest.mark.parametrize("name", ["attention", "attention_varlen"])
+def test_attention_keeps_only_rows_and_adds_nothing_atomically(name):
+    training = example_build(name).training
+    made = [*training.saves, *(x for x in training.backward.tensors if x.role == "tmp")]
+    assert [len(x.shape) for x in made] == [len(training.op.inputs[0].shape) - 1] * 2
+    assert len(training.backward.kernels) == 2
+    assert not any(x.add for kernel in training.backward.kernels for x in stores(kernel))
+
+
+_COPY = "parallel m in M {\n%s"
+REFUSED = {
+    "E751 `n` is not an input of f32": spec(
+        "in x: f32[M]\nin n: i32[M]\nout y: f32[M]", _COPY % "y[m] = x[m]", grad="n", test="M = 1"
+    ),
+    "E751 an op with gradients cannot update `s`": spec(
+        "in x: f32[M]\ninout s: f32[M]", _COPY % "s[m] = x[m]", test="M = 1"
+    ),
+    "E751 `f` has no float result": spec(
+        "in x: f32[M]\nout y: i32[M]", _COPY % "y[m] = x[m]", test="M = 1"
+    ),
+    "E904 `t` is written after it is read": spec(
+        "in x: f32[M]\ntmp t: f32[M]\nout y, z: f32[M]",
+        *(_COPY % x for x in ("t[m] = x[m]", "y[m] = t[m]", "t[m] = y[m] ** 2", "z[m] = t[m]")),
+        test="M = 1",
+    ),
+    "E904 in `k1`, there is no rule for the gradient of a `+=` to `y`": spec(
+        "in x: f32[M]\nout y: f32[M] = 0",
+        *(_COPY % x for x in ("y[m] += x[m]", "y[m] = 0 when x[m] > 0")),
+        test="M = 1",
+    ),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_has_no_rule_is_a_located_error(message):
+    with pytest.raises(SpecError) as caught:
+        build(REFUSED[message])
+    (found,) = caught.value.diagnostics
+    assert f"{found.code} {found.message}".startswith(message)
+    assert found.span.line > 1

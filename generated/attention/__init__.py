@@ -17,7 +17,7 @@ def attention(q, k, v, *, out=None):
     if out is not None:
         return _call_out(out, q, k, v)
     if _is_watched(q, k, v):
-        return _OPERATOR(q, k, v)
+        return _call_operator(q, k, v)
     return _call(q, k, v)
 
 
@@ -32,6 +32,14 @@ def _into(_outs, q, k, v):
 
 
 _FUNCTIONS = {}
+_OPERATORS = {}
+
+
+def _operator_of(device):
+    """That of the device's own file, which has the backward pass."""
+    if device not in _OPERATORS:
+        _load(device)
+    return _OPERATORS[device]
 
 
 def _load(device):
@@ -42,6 +50,7 @@ def _load(device):
     else:
         from .triton_kernel import attention as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)
+    _OPERATORS[device] = function.operator
     return _FUNCTIONS[device]
 
 
@@ -65,6 +74,15 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
 
 
 def _as_outs(out, names):
@@ -119,6 +137,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -149,15 +171,60 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 _OP_NAME = "attention"
 
 
+_GRADED = "q, k, v"
+
+
 def _is_watched(q, k, v):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
@@ -165,6 +232,10 @@ def _is_watched(q, k, v):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator(q, k, v):
+    return _OPERATOR(q, k, v)
 
 
 def _operator_real(q, k, v):
@@ -198,6 +269,8 @@ def _operator_autograd(q, k, v):
             return _OPERATOR(q, k, v)
 
     _sources = _gradient_sources([q, k, v])
+    if _sources:
+        return _operator_of(_device_of(q, k, v))(q, k, v)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -227,7 +300,7 @@ def _operator_out_autograd(o, q, k, v):
 
 
 _OPERATOR_OUT = _register(
-    "attention_8bec4d0e_out",
+    "attention_55a27a4b_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -235,7 +308,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_8bec4d0e",
+    "attention_55a27a4b",
     "(Tensor q, Tensor k, Tensor v) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -247,5 +320,6 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2], False)])
 attention.operator = _OPERATOR
 attention.unwatched = _call

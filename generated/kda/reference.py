@@ -282,7 +282,8 @@ class _Array:
         self.store(subscripts, value)
 
     def store(self, subscripts, value, when=True):
-        index, value = self._select(subscripts, _round(value, self.tensor.dtype), when, ())
+        rounding = _round
+        index, value = self._select(subscripts, rounding(value, self.tensor.dtype), when, ())
         self._write(index, value, add=False)
 
     def add(self, subscripts, value, over, when=True):
@@ -670,6 +671,8 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
 
 

@@ -3100,6 +3100,8 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
 
 

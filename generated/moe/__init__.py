@@ -51,6 +51,14 @@ def _into(_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
 
 
 _FUNCTIONS = {}
+_OPERATORS = {}
+
+
+def _operator_of(device):
+    """That of the device's own file, which has the backward pass."""
+    if device not in _OPERATORS:
+        _load(device)
+    return _OPERATORS[device]
 
 
 def _load(device):
@@ -63,6 +71,7 @@ def _load(device):
     else:
         from .triton_kernel import moe as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)
+    _OPERATORS[device] = function.operator
     return _FUNCTIONS[device]
 
 
@@ -105,6 +114,15 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
 
 
 def _as_outs(out, names):
@@ -179,6 +197,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -209,15 +231,60 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 _OP_NAME = "moe"
 
 
+_GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
+
+
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -297,6 +364,10 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             return _OPERATOR(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
     _sources = _gradient_sources([x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down])
+    if _sources:
+        return _operator_of(
+            _device_of(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        )(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -338,7 +409,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_45bcb4de_out",
+    "moe_e3de39ee_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -346,7 +417,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_45bcb4de",
+    "moe_e3de39ee",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -358,5 +429,6 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_register_autocast(_OPERATOR, [((torch.float16,), [0, 1, 2, 3, 4, 5, 6, 7], False)])
 moe.operator = _OPERATOR
 moe.unwatched = _call

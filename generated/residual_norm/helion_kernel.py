@@ -627,6 +627,1519 @@ def residual_norm(x, weight, residual=None, bias=None, seed=None, p=None, eps=No
     return _call(x, weight, residual, bias, seed, p, eps)
 
 
+def _normalise_grad_x_kernel_backward(
+    x, weight, residual, seed, seed_strides, grad_y, grad_total, grad_x, grad_residual,
+    normalise_rsqrt, p, eps, M, N: hl.constexpr, want_x: hl.constexpr, want_weight: hl.constexpr,
+    want_residual: hl.constexpr, given_residual: hl.constexpr, given_seed: hl.constexpr,
+    given_grad_y: hl.constexpr, given_grad_total: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_N: hl.constexpr, X: hl.constexpr, FITS: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), weight.stride(0), residual.stride(0), residual.stride(1),
+            seed.stride(0), grad_y.stride(0), grad_y.stride(1), grad_total.stride(0),
+            grad_total.stride(1), grad_x.stride(0), grad_x.stride(1), grad_residual.stride(0),
+            grad_residual.stride(1), normalise_rsqrt.stride(0)
+        ))
+    for m in hl.tile(M, block_size=BLOCK_M):
+        if FITS:
+            n = hl.arange(BLOCK_N)
+            n_ok = (n < N) | (N == BLOCK_N)
+            weight_tile = hl.load(
+                weight, [n],
+                extra_mask=n_ok
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_total_tile = hl.load(
+                grad_total, [m, n],
+                extra_mask=n_ok[None, :]
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_total, torch.bool),
+                eviction_policy="evict_first"
+            )
+            grad_y_tile = hl.load(
+                grad_y, [m, n],
+                extra_mask=n_ok[None, :]
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            value = grad_y_tile.to(torch.float32) * weight_tile.to(torch.float32)[None, :]
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
+            value_2 = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+            value_3 = torch.where(
+                _random(
+                    hl.load(
+                        seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
+                        extra_mask=hl.full([], given_seed, torch.bool)
+                    ),
+                    ((hl.tile_index(m) * N)[:, None] + n[None, :]).to(torch.int64)
+                )
+                >= p,
+                value_2, 0.0
+            )
+            value_4 = torch.where(hl.full([], given_seed, torch.bool), value_3, 1.0)
+            residual_tile = hl.load(
+                residual, [m, n], extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool)
+            )
+            value_5 = x_tile.to(torch.float32) * value_4 + residual_tile.to(torch.float32)
+            value_6 = torch.rsqrt(
+                torch.sum(torch.where(n_ok[None, :], value_5 * value_5, 0.0), 1)
+                / hl.full([], N, torch.float32)
+                + eps
+            )
+            value_7 = (
+                torch.sum(torch.where(n_ok[None, :], value * value_5, 0.0), 1)
+                * (value_6 * value_6 * value_6 * -0.5)
+            )
+            value_8 = torch.where(
+                hl.full([], given_grad_y, torch.bool),
+                (value_7 / hl.full([], N, torch.float32))[:, None] * value_5 * 2.0, 0.0
+            )
+            value_9 = (
+                grad_total_tile.to(torch.float32)
+                + torch.where(hl.full([], given_grad_y, torch.bool), value * value_6[:, None], 0.0)
+                + value_8
+            )
+            grad_x_tile = torch.where(
+                hl.full([], given_grad_total | given_grad_y, torch.bool), value_9 * value_4, 0.0
+            )
+            hl.store(
+                grad_x, [m, n], grad_x_tile.to(X),
+                extra_mask=n_ok[None, :] & hl.full([], want_x, torch.bool)
+            )
+            grad_residual_tile = torch.where(
+                hl.full([], given_grad_total | given_grad_y, torch.bool), value_9, 0.0
+            )
+            hl.store(
+                grad_residual, [m, n], grad_residual_tile.to(X),
+                extra_mask=n_ok[None, :] & hl.full([], want_residual & given_residual, torch.bool)
+            )
+            hl.store(normalise_rsqrt, [m], value_6, extra_mask=hl.full([], want_weight, torch.bool))
+        else:
+            mask = N % BLOCK_N == 0
+            sum_n = hl.zeros([m], torch.float32)
+            sum_n_2 = hl.zeros([m], torch.float32)
+            seed_value = hl.load(
+                seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
+                extra_mask=hl.full([], given_seed, torch.bool)
+            )
+            index = hl.tile_index(m) * N
+            value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+            for n in hl.tile(N, block_size=BLOCK_N):
+                n_ok = (hl.tile_index(n) < N) | mask
+                x_tile = x[m, n]
+                value_2 = torch.where(
+                    hl.full([], given_seed, torch.bool),
+                    torch.where(
+                        _random(
+                            seed_value, (index[:, None] + hl.tile_index(n)[None, :]).to(torch.int64)
+                        )
+                        >= p,
+                        value, 0.0
+                    ),
+                    1.0
+                )
+                residual_tile = hl.load(
+                    residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool)
+                )
+                value_3 = x_tile.to(torch.float32) * value_2 + residual_tile.to(torch.float32)
+                sum_n = sum_n + torch.sum(torch.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
+                grad_y_tile = hl.load(
+                    grad_y, [m, n],
+                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                weight_tile = hl.load(
+                    weight, [n],
+                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                sum_n_2 = (
+                    sum_n_2
+                    + torch.sum(
+                        torch.where(
+                            n_ok[None, :],
+                            grad_y_tile.to(torch.float32)
+                            * weight_tile.to(torch.float32)[None, :]
+                            * value_3,
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            value_4 = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
+            value_5 = sum_n_2 * (value_4 * value_4 * value_4 * -0.5) / hl.full([], N, torch.float32)
+            for n_2 in hl.tile(N, block_size=BLOCK_N):
+                grad_total_tile = hl.load(
+                    grad_total, [m, n_2],
+                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    & hl.full([], given_grad_total, torch.bool),
+                    eviction_policy="evict_first"
+                )
+                grad_y_tile_2 = hl.load(
+                    grad_y, [m, n_2],
+                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                weight_tile_2 = hl.load(
+                    weight, [n_2],
+                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                value_6 = (
+                    grad_total_tile.to(torch.float32)
+                    + torch.where(
+                        hl.full([], given_grad_y, torch.bool),
+                        grad_y_tile_2.to(torch.float32)
+                        * weight_tile_2.to(torch.float32)[None, :]
+                        * value_4[:, None],
+                        0.0
+                    )
+                )
+                x_tile_2 = x[m, n_2]
+                value_7 = torch.where(
+                    hl.full([], given_seed, torch.bool),
+                    torch.where(
+                        _random(
+                            seed_value,
+                            (index[:, None] + hl.tile_index(n_2)[None, :]).to(torch.int64)
+                        )
+                        >= p,
+                        value, 0.0
+                    ),
+                    1.0
+                )
+                residual_tile_2 = hl.load(
+                    residual, [m, n_2], extra_mask=hl.full([], given_residual, torch.bool)
+                )
+                value_8 = torch.where(
+                    hl.full([], given_grad_y, torch.bool),
+                    value_5[:, None]
+                    * (x_tile_2.to(torch.float32) * value_7 + residual_tile_2.to(torch.float32))
+                    * 2.0,
+                    0.0
+                )
+                value_9 = value_6 + value_8
+                hl.store(
+                    grad_x, [m, n_2],
+                    torch.where(
+                        hl.full([], given_grad_total | given_grad_y, torch.bool), value_9 * value_7,
+                        0.0
+                    ).to(X),
+                    extra_mask=hl.full([], want_x, torch.bool)
+                )
+                hl.store(
+                    grad_residual, [m, n_2],
+                    torch.where(
+                        hl.full([], given_grad_total | given_grad_y, torch.bool), value_9, 0.0
+                    ).to(X),
+                    extra_mask=hl.full([], want_residual & given_residual, torch.bool)
+                )
+            hl.store(normalise_rsqrt, [m], value_4, extra_mask=hl.full([], want_weight, torch.bool))
+
+
+def _normalise_grad_weight_kernel_backward(
+    x, residual, seed, seed_strides, grad_y, grad_weight, grad_bias, normalise_rsqrt, p, M,
+    N: hl.constexpr, want_weight: hl.constexpr, want_bias: hl.constexpr,
+    given_residual: hl.constexpr, given_bias: hl.constexpr, given_seed: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr, X: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), residual.stride(0), residual.stride(1), seed.stride(0),
+            grad_y.stride(0), grad_y.stride(1), grad_weight.stride(0), grad_bias.stride(0),
+            normalise_rsqrt.stride(0)
+        ))
+    for n in hl.tile(N, block_size=BLOCK_N):
+        sum_m = hl.zeros([n], torch.float32)
+        sum_m_2 = hl.zeros([n], torch.float32)
+        seed_value = hl.load(
+            seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
+            extra_mask=hl.full([], want_weight, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
+            & hl.full([], given_seed, torch.bool)
+        )
+        value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+        for m in hl.tile(M, block_size=BLOCK_M):
+            m_ok = hl.tile_index(m) < M
+            grad_y_tile = hl.load(
+                grad_y, [m, n], extra_mask=hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            x_tile = hl.load(
+                x, [m, n],
+                extra_mask=hl.full([], want_weight, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            value_2 = torch.where(
+                _random(
+                    seed_value,
+                    (
+                        (hl.tile_index(m) * hl.full([], N, INDEX))[:, None]
+                        + hl.tile_index(n)[None, :]
+                    ).to(torch.int64)
+                )
+                >= p,
+                value, 0.0
+            )
+            residual_tile = hl.load(
+                residual, [m, n],
+                extra_mask=hl.full([], want_weight, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+                & hl.full([], given_residual, torch.bool),
+                eviction_policy="evict_first"
+            )
+            normalise_rsqrt_tile = hl.load(
+                normalise_rsqrt, [m],
+                extra_mask=hl.full([], want_weight, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            value_3 = (
+                (
+                    x_tile.to(torch.float32)
+                    * torch.where(hl.full([], given_seed, torch.bool), value_2, 1.0)
+                    + residual_tile.to(torch.float32)
+                )
+                * normalise_rsqrt_tile[:, None]
+            )
+            sum_m = (
+                sum_m
+                + torch.sum(
+                    torch.where(m_ok[:, None], grad_y_tile.to(torch.float32) * value_3, 0.0), 0
+                )
+            )
+            sum_m_2 = sum_m_2 + torch.sum(grad_y_tile.to(torch.float32), 0)
+        hl.store(
+            grad_weight, [n], torch.where(hl.full([], given_grad_y, torch.bool), sum_m, 0.0).to(X),
+            extra_mask=hl.full([], want_weight, torch.bool)
+        )
+        hl.store(
+            grad_bias, [n], torch.where(hl.full([], given_grad_y, torch.bool), sum_m_2, 0.0).to(X),
+            extra_mask=hl.full([], want_bias & given_bias, torch.bool)
+        )
+
+
+def _normalise_grad_x_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight,
+                "want_residual": want_residual, "given_residual": given_residual,
+                "given_seed": given_seed, "given_grad_y": given_grad_y,
+                "given_grad_total": given_grad_total, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
+                "X": X, "FITS": N <= BLOCK_N, "_reach": M * N + N
+            },
+            programs=_cdiv(M, BLOCK_M)
+            if want_x or want_residual and given_residual or want_weight
+            else 0,
+            plain=BLOCK_M * BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        if N <= BLOCK_N:
+            return _Work(
+                _cdiv(M, BLOCK_M), N * X.itemsize + M * N * 6 * X.itemsize + M * 4,
+                BLOCK_N * X.itemsize,
+                (
+                    _Phase(
+                        1, loaded=BLOCK_N * X.itemsize + BLOCK_M * BLOCK_N * 4 * X.itemsize,
+                        stored=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_M * 4,
+                        operations=BLOCK_M * BLOCK_N * 28 + BLOCK_N + BLOCK_M * 17, folds=2,
+                        folded=BLOCK_M * 2
+                    ),
+                )
+            )
+        return _Work(
+            _cdiv(M, BLOCK_M), M * N * 6 * X.itemsize + N * X.itemsize + M * 4,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    _cdiv(N, BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 3 * X.itemsize + BLOCK_N * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_M * 2 + BLOCK_N, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 4 * X.itemsize + BLOCK_N * X.itemsize,
+                    stored=BLOCK_M * BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 22 + BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile n": _Tile("loop", N, 2, 32768, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((), flat=True), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=1, steady="STEADY", index="INDEX"
+    )
+
+
+def _normalise_grad_x_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    BLOCK_M = _config["tile m"]
+    return (
+        _cdiv(M, BLOCK_M) if want_x or want_residual and given_residual or want_weight else 0, (M,),
+        M * N + N, ()
+    )
+
+
+def _normalise_grad_weight_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "want_bias": want_bias,
+                "given_residual": given_residual, "given_bias": given_bias,
+                "given_seed": given_seed, "given_grad_y": given_grad_y, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "X": X, "_reach": M * N + N
+            },
+            programs=_cdiv(N, BLOCK_N) if want_weight or want_bias and given_bias else 0,
+            plain=BLOCK_N * BLOCK_M,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        return _Work(
+            _cdiv(N, BLOCK_N), M * N * 3 * X.itemsize + M * 4 + N * 2 * X.itemsize,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
+                    operations=BLOCK_N * BLOCK_M * 14 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile m": _Tile("loop", M, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_weight", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout(()),
+        _Layout(()), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=1, steady="STEADY", index="INDEX"
+    )
+
+
+def _normalise_grad_weight_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    BLOCK_N = _config["tile n"]
+    return _cdiv(N, BLOCK_N) if want_weight or want_bias and given_bias else 0, (M,), M * N + N, ()
+
+
+# `normalise_grad_x` with more programs, for calls at which it has too few.
+def _normalise_grad_x_wide_parts_kernel_backward(
+    x, weight, residual, seed, seed_strides, grad_y, normalise_grad_x_wide_sum,
+    normalise_grad_x_wide_sum_2, p, M, N: hl.constexpr, want_x: hl.constexpr,
+    want_residual: hl.constexpr, given_residual: hl.constexpr, given_seed: hl.constexpr,
+    given_grad_y: hl.constexpr, SPLIT_N: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), weight.stride(0), residual.stride(0), residual.stride(1),
+            seed.stride(0), grad_y.stride(0), grad_y.stride(1), normalise_grad_x_wide_sum.stride(0),
+            normalise_grad_x_wide_sum.stride(1), normalise_grad_x_wide_sum_2.stride(0),
+            normalise_grad_x_wide_sum_2.stride(1)
+        ))
+    for m, part_tile in hl.tile([M, SPLIT_N], block_size=[BLOCK_M, 1]):
+        part = part_tile.begin
+        normalise_grad_x_wide_sum_tile = hl.zeros([m], torch.float32)
+        sum_n = hl.zeros([m], torch.float32)
+        share = (hl.full([], N, INDEX) + (SPLIT_N * BLOCK_N) - 1) // (SPLIT_N * BLOCK_N) * BLOCK_N
+        n_first = hl.full([], part, INDEX) * share
+        n_end = torch.minimum(n_first + share, hl.full([], N, INDEX))
+        seed_value = hl.load(
+            seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
+            extra_mask=hl.full([], given_seed, torch.bool)
+        )
+        index = hl.tile_index(m) * N
+        value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+        mask = want_x | want_residual & given_residual
+        for n in hl.tile(n_first, n_end, block_size=BLOCK_N):
+            n_ok = hl.tile_index(n) < n_end
+            x_tile = x[m, n]
+            value_2 = torch.where(
+                hl.full([], given_seed, torch.bool),
+                torch.where(
+                    _random(
+                        seed_value, (index[:, None] + hl.tile_index(n)[None, :]).to(torch.int64)
+                    )
+                    >= p,
+                    value, 0.0
+                ),
+                1.0
+            )
+            residual_tile = hl.load(
+                residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool)
+            )
+            value_3 = x_tile.to(torch.float32) * value_2 + residual_tile.to(torch.float32)
+            normalise_grad_x_wide_sum_tile = (
+                normalise_grad_x_wide_sum_tile
+                + torch.sum(torch.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [m, n],
+                extra_mask=hl.full([], mask, torch.bool) & hl.full([], given_grad_y, torch.bool)
+            )
+            weight_tile = hl.load(weight, [n], extra_mask=hl.full([], mask, torch.bool))
+            sum_n = (
+                sum_n
+                + torch.sum(
+                    torch.where(
+                        n_ok[None, :],
+                        grad_y_tile.to(torch.float32)
+                        * weight_tile.to(torch.float32)[None, :]
+                        * value_3,
+                        0.0
+                    ),
+                    1
+                )
+            )
+        normalise_grad_x_wide_sum[m, part] = normalise_grad_x_wide_sum_tile
+        hl.store(
+            normalise_grad_x_wide_sum_2, [m, part], sum_n, extra_mask=hl.full([], mask, torch.bool)
+        )
+
+
+def _normalise_grad_x_wide_parts_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        SPLIT_N = _config["split n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_residual": want_residual,
+                "given_residual": given_residual, "given_seed": given_seed,
+                "given_grad_y": given_grad_y, "SPLIT_N": SPLIT_N, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N,
+                "_reach": max(
+                    N + SPLIT_N * BLOCK_N,
+                    _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N
+                    + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
+                    M * N + N
+                )
+            },
+            programs=_cdiv(M, BLOCK_M) * SPLIT_N
+            if want_x or want_residual and given_residual or want_weight
+            else 0,
+            plain=BLOCK_M * BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        SPLIT_N = _config["split n"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 3 * X.itemsize + N * X.itemsize + M * SPLIT_N * 8,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_M * 8),
+                _Phase(
+                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 3 * X.itemsize + BLOCK_N * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 15 + BLOCK_M * 2 + BLOCK_N, folds=2,
+                    folded=BLOCK_M * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile n": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_x_wide_parts", {}), _pins, ("split n", N)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((), flat=True), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _normalise_grad_x_wide_parts_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_N = _config["tile n"]
+    SPLIT_N = _config["split n"]
+    return (
+        _cdiv(M, BLOCK_M) * SPLIT_N
+        if want_x or want_residual and given_residual or want_weight
+        else 0,
+        (M,),
+        max(
+            N + SPLIT_N * BLOCK_N,
+            _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
+            M * N + N
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _normalise_grad_x_wide_kernel_backward(
+    x, weight, residual, seed, seed_strides, grad_y, grad_total, grad_x, grad_residual,
+    normalise_rsqrt, normalise_grad_x_wide_sum, normalise_grad_x_wide_sum_2, p, eps, M,
+    N: hl.constexpr, want_x: hl.constexpr, want_weight: hl.constexpr, want_residual: hl.constexpr,
+    given_residual: hl.constexpr, given_seed: hl.constexpr, given_grad_y: hl.constexpr,
+    given_grad_total: hl.constexpr, SPLIT_N: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_N: hl.constexpr, BLOCK_PART: hl.constexpr, X: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), weight.stride(0), residual.stride(0), residual.stride(1),
+            seed.stride(0), grad_y.stride(0), grad_y.stride(1), grad_total.stride(0),
+            grad_total.stride(1), grad_x.stride(0), grad_x.stride(1), grad_residual.stride(0),
+            grad_residual.stride(1), normalise_rsqrt.stride(0), normalise_grad_x_wide_sum.stride(0),
+            normalise_grad_x_wide_sum.stride(1), normalise_grad_x_wide_sum_2.stride(0),
+            normalise_grad_x_wide_sum_2.stride(1)
+        ))
+    for m in hl.tile(M, block_size=BLOCK_M):
+        sum_part = hl.zeros([m], torch.float32)
+        sum_part_2 = hl.zeros([m], torch.float32)
+        for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
+            normalise_grad_x_wide_sum_tile = hl.load(
+                normalise_grad_x_wide_sum, [m, part], eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(normalise_grad_x_wide_sum_tile, 1)
+            normalise_grad_x_wide_sum_2_tile = hl.load(
+                normalise_grad_x_wide_sum_2, [m, part],
+                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            sum_part_2 = sum_part_2 + torch.sum(normalise_grad_x_wide_sum_2_tile, 1)
+        value = torch.rsqrt(sum_part / hl.full([], N, torch.float32) + eps)
+        value_2 = sum_part_2 * (value * value * value * -0.5) / hl.full([], N, torch.float32)
+        seed_value = hl.load(
+            seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
+            extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+            & hl.full([], given_seed, torch.bool)
+        )
+        index = hl.tile_index(m) * N
+        value_3 = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+        for n in hl.tile(N, block_size=BLOCK_N):
+            grad_total_tile = hl.load(
+                grad_total, [m, n],
+                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_total, torch.bool),
+                eviction_policy="evict_first"
+            )
+            grad_y_tile = hl.load(
+                grad_y, [m, n],
+                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            weight_tile = hl.load(
+                weight, [n],
+                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            value_4 = (
+                grad_total_tile.to(torch.float32)
+                + torch.where(
+                    hl.full([], given_grad_y, torch.bool),
+                    grad_y_tile.to(torch.float32)
+                    * weight_tile.to(torch.float32)[None, :]
+                    * value[:, None],
+                    0.0
+                )
+            )
+            x_tile = hl.load(
+                x, [m, n],
+                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            value_5 = torch.where(
+                hl.full([], given_seed, torch.bool),
+                torch.where(
+                    _random(
+                        seed_value, (index[:, None] + hl.tile_index(n)[None, :]).to(torch.int64)
+                    )
+                    >= p,
+                    value_3, 0.0
+                ),
+                1.0
+            )
+            residual_tile = hl.load(
+                residual, [m, n],
+                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+                & hl.full([], given_residual, torch.bool),
+                eviction_policy="evict_first"
+            )
+            value_6 = torch.where(
+                hl.full([], given_grad_y, torch.bool),
+                value_2[:, None]
+                * (x_tile.to(torch.float32) * value_5 + residual_tile.to(torch.float32))
+                * 2.0,
+                0.0
+            )
+            value_7 = value_4 + value_6
+            hl.store(
+                grad_x, [m, n],
+                torch.where(
+                    hl.full([], given_grad_total | given_grad_y, torch.bool), value_7 * value_5, 0.0
+                ).to(X),
+                extra_mask=hl.full([], want_x, torch.bool)
+            )
+            hl.store(
+                grad_residual, [m, n],
+                torch.where(
+                    hl.full([], given_grad_total | given_grad_y, torch.bool), value_7, 0.0
+                ).to(X),
+                extra_mask=hl.full([], want_residual & given_residual, torch.bool)
+            )
+        hl.store(normalise_rsqrt, [m], value, extra_mask=hl.full([], want_weight, torch.bool))
+
+
+def _normalise_grad_x_wide_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, SPLIT_N, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight,
+                "want_residual": want_residual, "given_residual": given_residual,
+                "given_seed": given_seed, "given_grad_y": given_grad_y,
+                "given_grad_total": given_grad_total, "SPLIT_N": SPLIT_N, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X, "_reach": M * N + N
+            },
+            programs=_cdiv(M, BLOCK_M)
+            if want_x or want_residual and given_residual or want_weight
+            else 0,
+            plain=max(BLOCK_M * BLOCK_PART, BLOCK_M * BLOCK_N),
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M), M * SPLIT_N * 8 + M * N * 6 * X.itemsize + N * X.itemsize + M * 4,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_PART * 8,
+                    operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 2, folds=2, folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 4 * X.itemsize + BLOCK_N * X.itemsize,
+                    stored=BLOCK_M * BLOCK_N * 2 * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 22 + BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile n": _Tile("loop", N, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((), flat=True), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=1, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _normalise_grad_x_wide_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, SPLIT_N
+):
+    BLOCK_M = _config["tile m"]
+    return (
+        _cdiv(M, BLOCK_M) if want_x or want_residual and given_residual or want_weight else 0, (M,),
+        M * N + N, ()
+    )
+
+
+# `normalise_grad_weight` with more programs, for calls at which it has too few.
+def _normalise_grad_weight_wide_parts_kernel_backward(
+    x, residual, seed, seed_strides, grad_y, grad_weight, grad_bias, normalise_rsqrt,
+    normalise_grad_weight_wide_sum, normalise_grad_weight_wide_sum_2, p, M, N: hl.constexpr,
+    want_weight: hl.constexpr, want_bias: hl.constexpr, given_residual: hl.constexpr,
+    given_bias: hl.constexpr, given_seed: hl.constexpr, given_grad_y: hl.constexpr,
+    SPLIT_M: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr, X: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), residual.stride(0), residual.stride(1), seed.stride(0),
+            grad_y.stride(0), grad_y.stride(1), grad_weight.stride(0), grad_bias.stride(0),
+            normalise_rsqrt.stride(0), normalise_grad_weight_wide_sum.stride(0),
+            normalise_grad_weight_wide_sum.stride(1), normalise_grad_weight_wide_sum_2.stride(0),
+            normalise_grad_weight_wide_sum_2.stride(1)
+        ))
+    for n, part_tile in hl.tile([N, SPLIT_M], block_size=[BLOCK_N, 1]):
+        part = part_tile.begin
+        normalise_grad_weight_wide_sum_tile = hl.zeros([n], torch.float32)
+        sum_m = hl.zeros([n], torch.float32)
+        share = (hl.full([], M, INDEX) + (SPLIT_M * BLOCK_M) - 1) // (SPLIT_M * BLOCK_M) * BLOCK_M
+        m_first = hl.full([], part, INDEX) * share
+        m_end = torch.minimum(m_first + share, hl.full([], M, INDEX))
+        seed_value = hl.load(
+            seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
+            extra_mask=hl.full([], want_weight, torch.bool) & hl.full([], given_seed, torch.bool)
+        )
+        value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+        for m in hl.tile(m_first, m_end, block_size=BLOCK_M):
+            m_ok = hl.tile_index(m) < m_end
+            grad_y_tile = hl.load(
+                grad_y, [m, n], extra_mask=hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            x_tile = hl.load(
+                x, [m, n], extra_mask=hl.full([], want_weight, torch.bool),
+                eviction_policy="evict_first"
+            )
+            value_2 = torch.where(
+                _random(
+                    seed_value,
+                    (
+                        (hl.tile_index(m) * hl.full([], N, INDEX))[:, None]
+                        + hl.tile_index(n)[None, :]
+                    ).to(torch.int64)
+                )
+                >= p,
+                value, 0.0
+            )
+            residual_tile = hl.load(
+                residual, [m, n],
+                extra_mask=hl.full([], want_weight, torch.bool)
+                & hl.full([], given_residual, torch.bool),
+                eviction_policy="evict_first"
+            )
+            normalise_rsqrt_tile = hl.load(
+                normalise_rsqrt, [m], extra_mask=hl.full([], want_weight, torch.bool)
+            )
+            value_3 = (
+                (
+                    x_tile.to(torch.float32)
+                    * torch.where(hl.full([], given_seed, torch.bool), value_2, 1.0)
+                    + residual_tile.to(torch.float32)
+                )
+                * normalise_rsqrt_tile[:, None]
+            )
+            normalise_grad_weight_wide_sum_tile = (
+                normalise_grad_weight_wide_sum_tile
+                + torch.sum(
+                    torch.where(m_ok[:, None], grad_y_tile.to(torch.float32) * value_3, 0.0), 0
+                )
+            )
+            sum_m = sum_m + torch.sum(grad_y_tile.to(torch.float32), 0)
+        hl.store(
+            normalise_grad_weight_wide_sum, [n, part], normalise_grad_weight_wide_sum_tile,
+            extra_mask=hl.full([], (SPLIT_M > 1) & want_weight, torch.bool)
+        )
+        hl.store(
+            normalise_grad_weight_wide_sum_2, [n, part], sum_m,
+            extra_mask=hl.full([], (SPLIT_M > 1) & want_bias & given_bias, torch.bool)
+        )
+        hl.store(
+            grad_weight, [n],
+            torch.where(
+                hl.full([], given_grad_y, torch.bool), normalise_grad_weight_wide_sum_tile, 0.0
+            ).to(X),
+            extra_mask=hl.full([], want_weight & (SPLIT_M == 1), torch.bool)
+        )
+        grad_bias_tile = torch.where(hl.full([], given_grad_y, torch.bool), sum_m, 0.0)
+        hl.store(
+            grad_bias, [n], grad_bias_tile.to(X),
+            extra_mask=hl.full([], want_bias & given_bias & (SPLIT_M == 1), torch.bool)
+        )
+
+
+def _normalise_grad_weight_wide_parts_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "want_bias": want_bias,
+                "given_residual": given_residual, "given_bias": given_bias,
+                "given_seed": given_seed, "given_grad_y": given_grad_y, "SPLIT_M": SPLIT_M,
+                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X,
+                "_reach": max(
+                    M + SPLIT_M * BLOCK_M,
+                    _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
+                    + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M,
+                    M * N + N
+                )
+            },
+            programs=_cdiv(N, BLOCK_N) * SPLIT_M if want_weight or want_bias and given_bias else 0,
+            plain=BLOCK_N * BLOCK_M,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        return _Work(
+            _cdiv(N, BLOCK_N) * SPLIT_M,
+            M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8 + N * 2 * X.itemsize,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_N * 8 + BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
+                    loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
+                    operations=BLOCK_N * BLOCK_M * 14 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile m": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout(()),
+        _Layout(()), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _normalise_grad_weight_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _normalise_grad_weight_wide_parts_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    BLOCK_N = _config["tile n"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M = _config["split m"]
+    return (
+        _cdiv(N, BLOCK_N) * SPLIT_M if want_weight or want_bias and given_bias else 0, (M,),
+        max(
+            M + SPLIT_M * BLOCK_M,
+            _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M,
+            M * N + N
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _normalise_grad_weight_wide_kernel_backward(
+    grad_weight, grad_bias, normalise_grad_weight_wide_sum, normalise_grad_weight_wide_sum_2,
+    N: hl.constexpr, want_weight: hl.constexpr, want_bias: hl.constexpr, given_bias: hl.constexpr,
+    given_grad_y: hl.constexpr, SPLIT_M: hl.constexpr, BLOCK_N: hl.constexpr,
+    BLOCK_PART: hl.constexpr, X: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_weight.stride(0), grad_bias.stride(0), normalise_grad_weight_wide_sum.stride(0),
+            normalise_grad_weight_wide_sum.stride(1), normalise_grad_weight_wide_sum_2.stride(0),
+            normalise_grad_weight_wide_sum_2.stride(1)
+        ))
+    for n in hl.tile(N, block_size=BLOCK_N):
+        sum_part = hl.zeros([n], torch.float32)
+        sum_part_2 = hl.zeros([n], torch.float32)
+        for part in hl.tile(SPLIT_M, block_size=BLOCK_PART):
+            normalise_grad_weight_wide_sum_tile = hl.load(
+                normalise_grad_weight_wide_sum, [n, part],
+                extra_mask=hl.full([], want_weight, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(normalise_grad_weight_wide_sum_tile, 1)
+            normalise_grad_weight_wide_sum_2_tile = hl.load(
+                normalise_grad_weight_wide_sum_2, [n, part],
+                extra_mask=hl.full([], want_bias, torch.bool)
+                & hl.full([], given_bias, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            sum_part_2 = sum_part_2 + torch.sum(normalise_grad_weight_wide_sum_2_tile, 1)
+        hl.store(
+            grad_weight, [n],
+            torch.where(hl.full([], given_grad_y, torch.bool), sum_part, 0.0).to(X),
+            extra_mask=hl.full([], want_weight, torch.bool)
+        )
+        hl.store(
+            grad_bias, [n],
+            torch.where(hl.full([], given_grad_y, torch.bool), sum_part_2, 0.0).to(X),
+            extra_mask=hl.full([], want_bias & given_bias, torch.bool)
+        )
+
+
+def _normalise_grad_weight_wide_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, SPLIT_M, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "want_bias": want_bias,
+                "given_bias": given_bias, "given_grad_y": given_grad_y, "SPLIT_M": SPLIT_M,
+                "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X
+            },
+            programs=_cdiv(N, BLOCK_N)
+            if SPLIT_M > 1 and (want_weight or want_bias and given_bias)
+            else 0,
+            plain=BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(N, BLOCK_N), N * SPLIT_M * 8 + N * 2 * X.itemsize, 128,
+            (
+                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_N * BLOCK_PART * 8,
+                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    return _Launch(
+        _normalise_grad_weight_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, rank=1, steady="STEADY", wide=True
+    )
+
+
+def _normalise_grad_weight_wide_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, SPLIT_M
+):
+    BLOCK_N = _config["tile n"]
+    return (
+        _cdiv(N, BLOCK_N) if SPLIT_M > 1 and (want_weight or want_bias and given_bias) else 0, (),
+        0, ()
+    )
+
+
+def _plan_backward(
+    _device, _gpu, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, M
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (N, _TYPE_NAMES[X]), (M,))
+    _like = {}
+    _like["normalise_grad_x"] = _normalise_grad_x_launch_backward(
+        _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+        given_grad_total, want_x, want_weight, want_residual, want_bias
+    )
+    _like["normalise_grad_x"].fixed = (
+        N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+        want_weight, want_residual, want_bias
+    )
+    _recorded = _is_recorded(_record, ["normalise_grad_x_wide_parts", "normalise_grad_x_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["normalise_grad_x"])
+        and _is_starved(_like["normalise_grad_x"])
+    ):
+        _like["normalise_grad_x_wide_parts"] = _normalise_grad_x_wide_parts_launch_backward(
+            _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+            given_grad_total, want_x, want_weight, want_residual, want_bias
+        )
+        _like["normalise_grad_x_wide_parts"].fixed = (
+            N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias
+        )
+        SPLIT_N = _like["normalise_grad_x_wide_parts"].config["split n"]
+        _like["normalise_grad_x_wide"] = _normalise_grad_x_wide_launch_backward(
+            _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+            given_grad_total, want_x, want_weight, want_residual, want_bias, SPLIT_N
+        )
+        _like["normalise_grad_x_wide"].fixed = (
+            N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias, SPLIT_N
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["normalise_grad_x_wide_parts", "normalise_grad_x_wide"], "normalise_grad_x"
+            )
+        ):
+            del _like["normalise_grad_x_wide_parts"]
+    _like["normalise_grad_weight"] = _normalise_grad_weight_launch_backward(
+        _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+        given_grad_total, want_x, want_weight, want_residual, want_bias
+    )
+    _like["normalise_grad_weight"].fixed = (
+        N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+        want_weight, want_residual, want_bias
+    )
+    _recorded = _is_recorded(
+        _record, ["normalise_grad_weight_wide_parts", "normalise_grad_weight_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["normalise_grad_weight"])
+        and _is_starved(_like["normalise_grad_weight"])
+    ):
+        _like["normalise_grad_weight_wide_parts"] = _normalise_grad_weight_wide_parts_launch_backward(
+            _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+            given_grad_total, want_x, want_weight, want_residual, want_bias
+        )
+        _like["normalise_grad_weight_wide_parts"].fixed = (
+            N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias
+        )
+        SPLIT_M = _like["normalise_grad_weight_wide_parts"].config["split m"]
+        _like["normalise_grad_weight_wide"] = _normalise_grad_weight_wide_launch_backward(
+            _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+            given_grad_total, want_x, want_weight, want_residual, want_bias, SPLIT_M
+        )
+        _like["normalise_grad_weight_wide"].fixed = (
+            N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias, SPLIT_M
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["normalise_grad_weight_wide_parts", "normalise_grad_weight_wide"],
+                "normalise_grad_weight"
+            )
+        ):
+            del _like["normalise_grad_weight_wide_parts"]
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    x, weight, residual, bias, seed, grad_y, grad_total, want_x, want_weight, want_residual,
+    want_bias
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_leading("x", x, 2)
+    _check_rank("weight", weight, 1)
+    if residual is not None:
+        _check_leading("residual", residual, 2)
+    if bias is not None:
+        _check_rank("bias", bias, 1)
+    if seed is not None:
+        _check_rank("seed", seed, 0)
+    if grad_y is not None:
+        _check_leading("grad_y", grad_y, 2)
+    if grad_total is not None:
+        _check_leading("grad_total", grad_total, 2)
+    M = _count_leading(x, 2)
+    N = x.shape[-1]
+    X = x.dtype
+    _M_dims = _leading(x, 2)
+    given_residual = residual is not None
+    given_bias = bias is not None
+    given_seed = seed is not None
+    given_grad_y = grad_y is not None
+    given_grad_total = grad_total is not None
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
+    want_residual = (
+        True if want_residual is None else _check_number("want_residual", want_residual, bool)
+    )
+    want_bias = True if want_bias is None else _check_number("want_bias", want_bias, bool)
+    _device = x.device
+    if not (M * N + N <= 9223372036854775807):
+        raise ValueError(
+            'residual_norm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (*_M_dims, N), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("weight", weight, (N,), (X,), _device)
+    if residual is not None:
+        _check("residual", residual, (*_M_dims, N), (X,), _device)
+    if bias is not None:
+        _check("bias", bias, (N,), (X,), _device)
+    if seed is not None:
+        _check("seed", seed, (), (torch.int64,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (*_M_dims, N), (X,), _device)
+    if grad_total is not None:
+        _check("grad_total", grad_total, (*_M_dims, N), (X,), _device)
+    _p_default = 0.0
+    _eps_default = 1e-06
+    _want_x_default = True
+    _want_weight_default = True
+    _want_residual_default = True
+    _want_bias_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, N, X, given_residual, given_bias, given_seed, given_grad_y,
+        given_grad_total, want_x, want_weight, want_residual, want_bias, *_near
+    )
+    _launches = {}
+    if _normalise_grad_x_is_wide := "normalise_grad_x_wide_parts" in _like:
+        _launches["normalise_grad_x_wide_parts"] = _Sized(
+            _like["normalise_grad_x_wide_parts"], _record,
+            _normalise_grad_x_wide_parts_launch_backward,
+            _normalise_grad_x_wide_parts_resize_backward,
+            (
+                M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+                want_x, want_weight, want_residual, want_bias
+            )
+        )
+        SPLIT_N = _like["normalise_grad_x_wide_parts"].config["split n"]
+        _launches["normalise_grad_x_wide"] = _Sized(
+            _like["normalise_grad_x_wide"], _record, _normalise_grad_x_wide_launch_backward,
+            _normalise_grad_x_wide_resize_backward,
+            (
+                M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+                want_x, want_weight, want_residual, want_bias, SPLIT_N
+            )
+        )
+    else:
+        _launches["normalise_grad_x"] = _Sized(
+            _like["normalise_grad_x"], _record, _normalise_grad_x_launch_backward,
+            _normalise_grad_x_resize_backward,
+            (
+                M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+                want_x, want_weight, want_residual, want_bias
+            )
+        )
+    if _normalise_grad_weight_is_wide := "normalise_grad_weight_wide_parts" in _like:
+        _launches["normalise_grad_weight_wide_parts"] = _Sized(
+            _like["normalise_grad_weight_wide_parts"], _record,
+            _normalise_grad_weight_wide_parts_launch_backward,
+            _normalise_grad_weight_wide_parts_resize_backward,
+            (
+                M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+                want_x, want_weight, want_residual, want_bias
+            )
+        )
+        SPLIT_M = _like["normalise_grad_weight_wide_parts"].config["split m"]
+        _launches["normalise_grad_weight_wide"] = _Sized(
+            _like["normalise_grad_weight_wide"], _record,
+            _normalise_grad_weight_wide_launch_backward,
+            _normalise_grad_weight_wide_resize_backward,
+            (
+                M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+                want_x, want_weight, want_residual, want_bias, SPLIT_M
+            )
+        )
+    else:
+        _launches["normalise_grad_weight"] = _Sized(
+            _like["normalise_grad_weight"], _record, _normalise_grad_weight_launch_backward,
+            _normalise_grad_weight_resize_backward,
+            (
+                M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+                want_x, want_weight, want_residual, want_bias
+            )
+        )
+
+    def _run(
+        x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight,
+        want_residual, want_bias, _lend=None
+    ):
+        p = _p_default if p is None else _check_number("p", p, float)
+        eps = _eps_default if eps is None else _check_number("eps", eps, float)
+        want_x = _want_x_default if want_x is None else _check_number("want_x", want_x, bool)
+        want_weight = (
+            _want_weight_default
+            if want_weight is None
+            else _check_number("want_weight", want_weight, bool)
+        )
+        want_residual = (
+            _want_residual_default
+            if want_residual is None
+            else _check_number("want_residual", want_residual, bool)
+        )
+        want_bias = (
+            _want_bias_default if want_bias is None else _check_number("want_bias", want_bias, bool)
+        )
+        if not (0.0 <= p and p < 1.0 and (given_seed or p == 0.0)):
+            raise ValueError(
+                'residual_norm_backward requires 0 <= p < 1 and (given(seed) or p == 0)'
+            )
+        x = _folded(x, (M, N))
+        residual = _folded(residual, (M, N))
+        grad_y = _folded(grad_y, (M, N))
+        grad_total = _folded(grad_total, (M, N))
+        if residual is None:
+            residual = _stand_in(2, X, _device)
+        if bias is None:
+            bias = _stand_in(1, X, _device)
+        if seed is None:
+            seed = _stand_in(0, torch.int64, _device)
+        if grad_y is None:
+            grad_y = _stand_in(2, X, _device)
+        if grad_total is None:
+            grad_total = _stand_in(2, X, _device)
+        grad_x = (_lend or _allocate)("grad_x", (M, N) if want_x else (2, 2), X, _device, False)
+        grad_weight = (_lend or _allocate)(
+            "grad_weight", (N,) if want_weight else (2,), X, _device, False
+        )
+        grad_residual = (_lend or _allocate)(
+            "grad_residual", (M, N) if want_residual and given_residual else (2, 2), X, _device,
+            False
+        )
+        grad_bias = (_lend or _allocate)(
+            "grad_bias", (N,) if want_bias and given_bias else (2,), X, _device, False
+        )
+        normalise_rsqrt = (_lend or _allocate)(
+            "normalise_rsqrt", (M,), torch.float32, _device, False
+        )
+        if _normalise_grad_x_is_wide:
+            normalise_grad_x_wide_sum = (_lend or _allocate)(
+                "normalise_grad_x_wide_sum", (M, SPLIT_N), torch.float32, _device, False
+            )
+            normalise_grad_x_wide_sum_2 = (_lend or _allocate)(
+                "normalise_grad_x_wide_sum_2", (M, SPLIT_N), torch.float32, _device, False
+            )
+            _launches["normalise_grad_x_wide_parts"](
+                (
+                    x, weight, residual, seed, grad_y, normalise_grad_x_wide_sum,
+                    normalise_grad_x_wide_sum_2
+                ),
+                (p,)
+            )
+            _launches["normalise_grad_x_wide"](
+                (
+                    x, weight, residual, seed, grad_y, grad_total, grad_x, grad_residual,
+                    normalise_rsqrt, normalise_grad_x_wide_sum, normalise_grad_x_wide_sum_2
+                ),
+                (p, eps)
+            )
+        else:
+            _launches["normalise_grad_x"](
+                (
+                    x, weight, residual, seed, grad_y, grad_total, grad_x, grad_residual,
+                    normalise_rsqrt
+                ),
+                (p, eps)
+            )
+        if _normalise_grad_weight_is_wide:
+            normalise_grad_weight_wide_sum = (_lend or _allocate)(
+                "normalise_grad_weight_wide_sum", (N, SPLIT_M), torch.float32, _device, False
+            )
+            normalise_grad_weight_wide_sum_2 = (_lend or _allocate)(
+                "normalise_grad_weight_wide_sum_2", (N, SPLIT_M), torch.float32, _device, False
+            )
+            _launches["normalise_grad_weight_wide_parts"](
+                (
+                    x, residual, seed, grad_y, grad_weight, grad_bias, normalise_rsqrt,
+                    normalise_grad_weight_wide_sum, normalise_grad_weight_wide_sum_2
+                ),
+                (p,)
+            )
+            _launches["normalise_grad_weight_wide"](
+                (
+                    grad_weight, grad_bias, normalise_grad_weight_wide_sum,
+                    normalise_grad_weight_wide_sum_2
+                ),
+                ()
+            )
+        else:
+            _launches["normalise_grad_weight"](
+                (x, residual, seed, grad_y, grad_weight, grad_bias, normalise_rsqrt), (p,)
+            )
+        return (
+            _unfolded(grad_x, (*_M_dims, N)) if want_x else None,
+            grad_weight if want_weight else None,
+            _unfolded(grad_residual, (*_M_dims, N)) if want_residual and given_residual else None,
+            grad_bias if want_bias and given_bias else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    x, weight, residual, bias, seed, grad_y, grad_total, want_x=None, want_weight=None,
+    want_residual=None, want_bias=None
+):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            weight.shape, weight.stride(), weight.dtype, weight.device,
+            _signature(residual),
+            _signature(bias),
+            _signature(seed),
+            _signature(grad_y),
+            _signature(grad_total),
+            want_x, want_weight, want_residual, want_bias,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        x, weight, residual, bias, seed, grad_y, grad_total, want_x, want_weight, want_residual,
+        want_bias
+    )
+    _run.selection = (want_x, want_weight, want_residual, want_bias,)
+    return _run
+
+
+def _call_backward(
+    x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight, want_residual,
+    want_bias
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            x.is_nested or weight.is_nested or getattr(residual, "is_nested", False)
+            or getattr(bias, "is_nested", False) or getattr(seed, "is_nested", False)
+            or getattr(grad_y, "is_nested", False) or getattr(grad_total, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(x, weight, residual, bias, seed, grad_y, grad_total)
+            and _run.selection == (want_x, want_weight, want_residual, want_bias,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            x, weight, residual, bias, seed, grad_y, grad_total, want_x, want_weight, want_residual,
+            want_bias
+        )
+        if _any_lazy(x, weight, residual, bias, seed, grad_y, grad_total):
+            _given = {
+                "x": x, "weight": weight, "residual": residual, "bias": bias, "seed": seed, "p": p,
+                "eps": eps, "grad_y": grad_y, "grad_total": grad_total, "want_x": want_x,
+                "want_weight": want_weight, "want_residual": want_residual, "want_bias": want_bias
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(x, weight, residual, bias, seed, grad_y, grad_total)
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight,
+            want_residual, want_bias
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight,
+            want_residual, want_bias
+        )
+
+
+# The gradients of residual_norm.
+def _backward(
+    x, weight, residual=None, bias=None, seed=None, p=None, eps=None, grad_y=None, grad_total=None,
+    want_x=None, want_weight=None, want_residual=None, want_bias=None
+):
+    """Returns grad_x, grad_weight, grad_residual, grad_bias.
+
+    x: X[*M, N]
+    weight: X[N]
+    residual: X[*M, N] or None
+    bias: X[N] or None, added after the weight
+    seed: i64[] or None, turns dropout on; as a tensor, it can change between a graph's replays
+    p: f32
+    eps: f32
+    grad_y: X[*M, N] or None
+    grad_total: X[*M, N] or None
+    want_x: bool
+    want_weight: bool
+    want_residual: bool
+    want_bias: bool
+    grad_x: X[*M, N] or None
+    grad_weight: X[N] or None
+    grad_residual: X[*M, N] or None
+    grad_bias: X[N] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward
+            if _is_watched_backward(x, weight, residual, bias, seed, grad_y, grad_total)
+            else _operator_real_backward
+        )(x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight, want_residual, want_bias)
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -2121,6 +3634,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -2151,7 +3668,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -2274,9 +3949,14 @@ __gencode__ = _Controls()
 _OP_NAME = "residual_norm"
 
 
+_GRADED = "x, weight, residual, bias"
+
+
 def _is_watched(x, weight, residual, bias, seed):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -2347,6 +4027,8 @@ def _operator_autograd(x, weight, residual=None, bias=None, seed=None, p=None, e
             return _OPERATOR(x, weight, residual, bias, seed, p, eps)
 
     _sources = _gradient_sources([x, weight, residual, bias, seed])
+    if _sources and _RULE.serves(x, weight, residual, bias, seed, p, eps):
+        return _RULE(x, weight, residual, bias, seed, p, eps)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -2385,7 +4067,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "residual_norm_2f5da324_out",
+    "residual_norm_33c21144_out",
     "(Tensor(b1!) y, Tensor(b2!)? total, Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2393,7 +4075,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "residual_norm_2f5da324",
+    "residual_norm_33c21144",
     "(Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -2405,5 +4087,149 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("shape", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("seed", 0), ("seed", 1), ("wanted", 0), ("wanted", 1),
+        ("wanted", 2), ("wanted", 3)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 3], True)])
 residual_norm.operator = _OPERATOR
 residual_norm.unwatched = _call
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(x, weight, residual, bias, seed, grad_y, grad_total):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or weight.requires_grad or _any_requires_grad(residual)
+                or _any_requires_grad(bias) or _any_requires_grad(seed)
+                or _any_requires_grad(grad_y) or _any_requires_grad(grad_total)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    x, weight, residual=None, bias=None, seed=None, p=None, eps=None, grad_y=None, grad_total=None,
+    want_x=None, want_weight=None, want_residual=None, want_bias=None
+):
+    return _marked(
+        _call_backward(
+            x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight,
+            want_residual, want_bias
+        ),
+        _device_of(x, weight, residual, bias, seed, grad_y, grad_total)
+    )
+
+
+def _results_backward(
+    x, weight, residual, bias, seed, grad_y, grad_total, want_x, want_weight, want_residual,
+    want_bias
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_leading("x", x, 2)
+    _check_rank("weight", weight, 1)
+    if residual is not None:
+        _check_leading("residual", residual, 2)
+    if bias is not None:
+        _check_rank("bias", bias, 1)
+    if seed is not None:
+        _check_rank("seed", seed, 0)
+    if grad_y is not None:
+        _check_leading("grad_y", grad_y, 2)
+    if grad_total is not None:
+        _check_leading("grad_total", grad_total, 2)
+    M = _count_leading(x, 2)
+    N = x.shape[-1]
+    X = x.dtype
+    _M_dims = _leading(x, 2)
+    given_residual = residual is not None
+    given_bias = bias is not None
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
+    want_residual = (
+        True if want_residual is None else _check_number("want_residual", want_residual, bool)
+    )
+    want_bias = True if want_bias is None else _check_number("want_bias", want_bias, bool)
+    _device = x.device
+    if not (M * N + N <= 9223372036854775807):
+        raise ValueError(
+            'residual_norm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (*_M_dims, N), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("weight", weight, (N,), (X,), _device)
+    if residual is not None:
+        _check("residual", residual, (*_M_dims, N), (X,), _device)
+    if bias is not None:
+        _check("bias", bias, (N,), (X,), _device)
+    if seed is not None:
+        _check("seed", seed, (), (torch.int64,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (*_M_dims, N), (X,), _device)
+    if grad_total is not None:
+        _check("grad_total", grad_total, (*_M_dims, N), (X,), _device)
+    return (
+        _device,
+        {
+            "grad_x": ((*_M_dims, N), X) if want_x else None,
+            "grad_weight": ((N,), X) if want_weight else None,
+            "grad_residual": ((*_M_dims, N), X) if want_residual and given_residual else None,
+            "grad_bias": ((N,), X) if want_bias and given_bias else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    x, weight, residual=None, bias=None, seed=None, p=None, eps=None, grad_y=None, grad_total=None,
+    want_x=None, want_weight=None, want_residual=None, want_bias=None
+):
+    return _blanks(
+        *_results_backward(
+            x, weight, residual, bias, seed, grad_y, grad_total, want_x, want_weight, want_residual,
+            want_bias
+        )
+    )
+
+
+def _operator_autograd_backward(
+    x, weight, residual=None, bias=None, seed=None, p=None, eps=None, grad_y=None, grad_total=None,
+    want_x=None, want_weight=None, want_residual=None, want_bias=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight,
+                want_residual, want_bias
+            )
+
+    _sources = _gradient_sources([x, weight, residual, bias, seed, grad_y, grad_total])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "residual_norm_backward_6838fb5e",
+    "(Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None, Tensor? grad_y=None, Tensor? grad_total=None, Scalar? want_x=None, Scalar? want_weight=None, Scalar? want_residual=None, Scalar? want_bias=None) -> (Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

@@ -443,6 +443,941 @@ def rmsnorm(x, weight, eps=None, *, out=None):
     return _call(x, weight, eps)
 
 
+@triton.jit
+def _normalise_grad_x_kernel_backward(
+    x, weight, grad_y, grad_x, normalise_inverse, eps, M, N: tl.constexpr, want_x: tl.constexpr,
+    want_weight: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
+    FITS: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    if FITS:
+        n = tl.arange(0, BLOCK_N)
+        n_ok = (n < N) | (N == BLOCK_N)
+        weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+        m_ok = m < M
+        grad_y_tile = tl.load(
+            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
+        )
+        value = grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :]
+        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+        value_2 = tl.rsqrt(
+            tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
+            / tl.cast(N, tl.float32)
+            + eps
+        )
+        value_3 = value_2 * value_2 * value_2 * -0.5
+        value_4 = (
+            tl.sum(tl.where(n_ok[None, :], value * x_tile.to(tl.float32), 0.0), 1)
+            * value_3
+            / tl.cast(N, tl.float32)
+        )
+        grad_x_tile = value * value_2[:, None] + value_4[:, None] * x_tile.to(tl.float32) * 2.0
+        tl.store(
+            _at(grad_x, (m[:, None], n[None, :])), grad_x_tile.to(X),
+            m_ok[:, None] & n_ok[None, :] & want_x
+        )
+        tl.store(_at(normalise_inverse, (m,)), value_2, m_ok & want_weight)
+    else:
+        m_ok = m < M
+        mask = N % BLOCK_N == 0
+        sum_n = tl.zeros((BLOCK_M,), tl.float32)
+        sum_n_2 = tl.zeros((BLOCK_M,), tl.float32)
+        for n_start in range(0, N, BLOCK_N):
+            n = n_start + tl.arange(0, BLOCK_N)
+            n_ok = (n < N) | mask
+            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            sum_n = (
+                sum_n
+                + tl.sum(
+                    tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1
+                )
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
+            )
+            weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+            sum_n_2 = (
+                sum_n_2
+                + tl.sum(
+                    tl.where(
+                        n_ok[None, :],
+                        grad_y_tile.to(tl.float32)
+                        * weight_tile.to(tl.float32)[None, :]
+                        * x_tile.to(tl.float32),
+                        0.0
+                    ),
+                    1
+                )
+            )
+        value = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
+        value_2 = sum_n_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
+        for n_start in range(0, N, BLOCK_N):
+            n = n_start + tl.arange(0, BLOCK_N)
+            n_ok = (n < N) | mask
+            grad_y_tile = tl.load(
+                _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
+            )
+            weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            grad_x_tile = (
+                grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :] * value[:, None]
+                + value_2[:, None] * x_tile.to(tl.float32) * 2.0
+            )
+            tl.store(
+                _at(grad_x, (m[:, None], n[None, :])), grad_x_tile.to(X),
+                m_ok[:, None] & n_ok[None, :] & want_x
+            )
+        tl.store(_at(normalise_inverse, (m,)), value, m_ok & want_weight)
+
+
+@triton.jit
+def _normalise_grad_weight_kernel_backward(
+    x, grad_y, grad_weight, normalise_inverse, M, N: tl.constexpr, want_weight: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
+    grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    for m_start in range(0, M, BLOCK_M):
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < M
+        grad_y_tile = tl.load(
+            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        x_tile = tl.load(
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        normalise_inverse_tile = tl.load(_at(normalise_inverse, (m,)), m_ok, 0.0)
+        grad_weight_tile = (
+            grad_weight_tile
+            + tl.sum(
+                tl.where(
+                    m_ok[:, None],
+                    grad_y_tile.to(tl.float32)
+                    * (x_tile.to(tl.float32) * normalise_inverse_tile[:, None]),
+                    0.0
+                ),
+                0
+            )
+        )
+    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & want_weight)
+
+
+# GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
+_TUNED_backward = [
+]
+
+
+def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "X": X, "FITS": N <= BLOCK_N, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) if want_x or want_weight else 0,
+            plain=BLOCK_M * BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        if N <= BLOCK_N:
+            return _Work(
+                _cdiv(M, BLOCK_M), N * X.itemsize + M * N * 3 * X.itemsize + M * 4,
+                BLOCK_N * X.itemsize,
+                (
+                    _Phase(
+                        1, loaded=BLOCK_N * X.itemsize + BLOCK_M * BLOCK_N * 2 * X.itemsize,
+                        stored=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_M * 4,
+                        operations=BLOCK_M * BLOCK_N * 17 + BLOCK_N + BLOCK_M * 17, folds=2,
+                        folded=BLOCK_M * 2
+                    ),
+                )
+            )
+        return _Work(
+            _cdiv(M, BLOCK_M), M * N * 3 * X.itemsize + N * X.itemsize + M * 4,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    _cdiv(N, BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M * 2 + BLOCK_N, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
+                    stored=BLOCK_M * BLOCK_N * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 8 + BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile n": _Tile("loop", N, 2, 32768, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _normalise_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _normalise_grad_x_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    BLOCK_M = _config["tile m"]
+    return _cdiv(M, BLOCK_M) if want_x or want_weight else 0, (M,), 0, ()
+
+
+def _normalise_grad_weight_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X,
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(N, BLOCK_N) if want_weight else 0,
+            plain=BLOCK_N * BLOCK_M,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        return _Work(
+            _cdiv(N, BLOCK_N), M * N * 2 * X.itemsize + M * 4 + N * X.itemsize,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
+                    operations=BLOCK_N * BLOCK_M * 6 + BLOCK_N, folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile m": _Tile("loop", M, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_weight", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _normalise_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _normalise_grad_weight_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    BLOCK_N = _config["tile n"]
+    return _cdiv(N, BLOCK_N) if want_weight else 0, (M,), 0, ()
+
+
+# `normalise_grad_x` with more programs, for calls at which it has too few.
+@triton.jit
+def _normalise_grad_x_wide_parts_kernel_backward(
+    x, weight, grad_y, normalise_grad_x_wide_sum, normalise_grad_x_wide_sum_2, M, N: tl.constexpr,
+    want_x: tl.constexpr, SPLIT_N: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_N
+    pid //= SPLIT_N
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    normalise_grad_x_wide_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+    sum_n = tl.zeros((BLOCK_M,), tl.float32)
+    share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
+    n_first = part * share
+    n_end = tl.minimum(n_first + share, N)
+    m_ok = m < M
+    for n_start in range(n_first, n_end, BLOCK_N):
+        n_start = tl.cast(n_start, INDEX)
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = n < n_end
+        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+        normalise_grad_x_wide_sum_tile = (
+            normalise_grad_x_wide_sum_tile
+            + tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
+        )
+        weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+        sum_n = (
+            sum_n
+            + tl.sum(
+                tl.where(
+                    n_ok[None, :],
+                    grad_y_tile.to(tl.float32)
+                    * weight_tile.to(tl.float32)[None, :]
+                    * x_tile.to(tl.float32),
+                    0.0
+                ),
+                1
+            )
+        )
+    tl.store(_at(normalise_grad_x_wide_sum, (m, part)), normalise_grad_x_wide_sum_tile, m_ok)
+    tl.store(_at(normalise_grad_x_wide_sum_2, (m, part)), sum_n, m_ok & want_x)
+
+
+def _normalise_grad_x_wide_parts_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        SPLIT_N = _config["split n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "SPLIT_N": SPLIT_N, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    N + SPLIT_N * BLOCK_N,
+                    _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N
+                    + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
+                )
+            },
+            programs=_cdiv(M, BLOCK_M) * SPLIT_N if want_x or want_weight else 0,
+            plain=BLOCK_M * BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        SPLIT_N = _config["split n"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * SPLIT_N, M * N * 2 * X.itemsize + N * X.itemsize + M * SPLIT_N * 8,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_M * 8),
+                _Phase(
+                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 11 + BLOCK_M * 2 + BLOCK_N, folds=2,
+                    folded=BLOCK_M * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile n": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_x_wide_parts", {}), _pins, ("split n", N)
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _normalise_grad_x_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _normalise_grad_x_wide_parts_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    BLOCK_M = _config["tile m"]
+    BLOCK_N = _config["tile n"]
+    SPLIT_N = _config["split n"]
+    return (
+        _cdiv(M, BLOCK_M) * SPLIT_N if want_x or want_weight else 0, (M,),
+        max(
+            N + SPLIT_N * BLOCK_N,
+            _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _normalise_grad_x_wide_kernel_backward(
+    x, weight, grad_y, grad_x, normalise_inverse, normalise_grad_x_wide_sum,
+    normalise_grad_x_wide_sum_2, eps, M, N: tl.constexpr, want_x: tl.constexpr,
+    want_weight: tl.constexpr, SPLIT_N: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    m_ok = m < M
+    mask = N % BLOCK_N == 0
+    sum_part = tl.zeros((BLOCK_M,), tl.float32)
+    sum_part_2 = tl.zeros((BLOCK_M,), tl.float32)
+    mask_2 = SPLIT_N % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_N, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_N) | mask_2
+        normalise_grad_x_wide_sum_tile = tl.load(
+            _at(normalise_grad_x_wide_sum, (m[:, None], part[None, :])),
+            m_ok[:, None] & part_ok[None, :], 0.0, eviction_policy="evict_first"
+        )
+        sum_part = sum_part + tl.sum(normalise_grad_x_wide_sum_tile, 1)
+        normalise_grad_x_wide_sum_2_tile = tl.load(
+            _at(normalise_grad_x_wide_sum_2, (m[:, None], part[None, :])),
+            m_ok[:, None] & part_ok[None, :] & want_x, 0.0, eviction_policy="evict_first"
+        )
+        sum_part_2 = sum_part_2 + tl.sum(normalise_grad_x_wide_sum_2_tile, 1)
+    value = tl.rsqrt(sum_part / tl.cast(N, tl.float32) + eps)
+    value_2 = sum_part_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
+    for n_start in range(0, N, BLOCK_N):
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = (n < N) | mask
+        grad_y_tile = tl.load(
+            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0,
+            eviction_policy="evict_first"
+        )
+        weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+        x_tile = tl.load(
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_x_tile = (
+            grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :] * value[:, None]
+            + value_2[:, None] * x_tile.to(tl.float32) * 2.0
+        )
+        tl.store(
+            _at(grad_x, (m[:, None], n[None, :])), grad_x_tile.to(X),
+            m_ok[:, None] & n_ok[None, :] & want_x
+        )
+    tl.store(_at(normalise_inverse, (m,)), value, m_ok & want_weight)
+
+
+def _normalise_grad_x_wide_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, SPLIT_N, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight, "SPLIT_N": SPLIT_N,
+                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X,
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) if want_x or want_weight else 0,
+            plain=max(BLOCK_M * BLOCK_PART, BLOCK_M * BLOCK_N),
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M), M * SPLIT_N * 8 + M * N * 3 * X.itemsize + N * X.itemsize + M * 4,
+            BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_M * 4, operations=BLOCK_M * 17),
+                _Phase(
+                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_PART * 8,
+                    operations=BLOCK_M * BLOCK_PART * 2 + BLOCK_M * 2, folds=2, folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * 2 * X.itemsize + BLOCK_N * X.itemsize,
+                    stored=BLOCK_M * BLOCK_N * X.itemsize,
+                    operations=BLOCK_M * BLOCK_N * 8 + BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile n": _Tile("loop", N, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _normalise_grad_x_wide_resize_backward(_gpu, _config, M, N, X, want_x, want_weight, SPLIT_N):
+    BLOCK_M = _config["tile m"]
+    return _cdiv(M, BLOCK_M) if want_x or want_weight else 0, (M,), 0, ()
+
+
+# `normalise_grad_weight` with more programs, for calls at which it has too few.
+@triton.jit
+def _normalise_grad_weight_wide_parts_kernel_backward(
+    x, grad_y, grad_weight, normalise_inverse, normalise_grad_weight_wide_sum, M, N: tl.constexpr,
+    want_weight: tl.constexpr, SPLIT_M: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_M
+    pid //= SPLIT_M
+    n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
+    normalise_grad_weight_wide_sum_tile = tl.zeros((BLOCK_N,), tl.float32)
+    share = tl.cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+    m_first = part * share
+    m_end = tl.minimum(m_first + share, M)
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    for m_start in range(m_first, m_end, BLOCK_M):
+        m_start = tl.cast(m_start, INDEX)
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < m_end
+        grad_y_tile = tl.load(
+            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        x_tile = tl.load(
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        normalise_inverse_tile = tl.load(_at(normalise_inverse, (m,)), m_ok, 0.0)
+        normalise_grad_weight_wide_sum_tile = (
+            normalise_grad_weight_wide_sum_tile
+            + tl.sum(
+                tl.where(
+                    m_ok[:, None],
+                    grad_y_tile.to(tl.float32)
+                    * (x_tile.to(tl.float32) * normalise_inverse_tile[:, None]),
+                    0.0
+                ),
+                0
+            )
+        )
+    tl.store(
+        _at(normalise_grad_weight_wide_sum, (n, part)), normalise_grad_weight_wide_sum_tile,
+        n_ok & (SPLIT_M > 1)
+    )
+    tl.store(
+        _at(grad_weight, (n,)), normalise_grad_weight_wide_sum_tile.to(X),
+        n_ok & (SPLIT_M == 1) & want_weight
+    )
+
+
+def _normalise_grad_weight_wide_parts_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "SPLIT_M": SPLIT_M, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "X": X, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    M + SPLIT_M * BLOCK_M,
+                    _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
+                    + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+                )
+            },
+            programs=_cdiv(N, BLOCK_N) * SPLIT_M if want_weight else 0,
+            plain=BLOCK_N * BLOCK_M,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        return _Work(
+            _cdiv(N, BLOCK_N) * SPLIT_M,
+            M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4 + N * X.itemsize, BLOCK_N * X.itemsize,
+            (
+                _Phase(1, stored=BLOCK_N * 4 + BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
+                    loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
+                    operations=BLOCK_N * BLOCK_M * 6 + BLOCK_N, folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile m": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _normalise_grad_weight_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _normalise_grad_weight_wide_parts_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    BLOCK_N = _config["tile n"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M = _config["split m"]
+    return (
+        _cdiv(N, BLOCK_N) * SPLIT_M if want_weight else 0, (M,),
+        max(
+            M + SPLIT_M * BLOCK_M,
+            _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _normalise_grad_weight_wide_kernel_backward(
+    grad_weight, normalise_grad_weight_wide_sum, N: tl.constexpr, want_weight: tl.constexpr,
+    SPLIT_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        N = tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
+    grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    mask = SPLIT_M % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_M, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_M) | mask
+        normalise_grad_weight_wide_sum_tile = tl.load(
+            _at(normalise_grad_weight_wide_sum, (n[:, None], part[None, :])),
+            n_ok[:, None] & part_ok[None, :], 0.0, eviction_policy="evict_first"
+        )
+        grad_weight_tile = grad_weight_tile + tl.sum(normalise_grad_weight_wide_sum_tile, 1)
+    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & want_weight)
+
+
+def _normalise_grad_weight_wide_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, SPLIT_M, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "SPLIT_M": SPLIT_M, "BLOCK_N": BLOCK_N,
+                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_weight else 0,
+            plain=BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(N, BLOCK_N), N * SPLIT_M * 4 + N * X.itemsize, 128,
+            (
+                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_N * BLOCK_PART * 4,
+                    operations=BLOCK_N * BLOCK_PART + BLOCK_N, folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _normalise_grad_weight_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _normalise_grad_weight_wide_resize_backward(
+    _gpu, _config, M, N, X, want_x, want_weight, SPLIT_M
+):
+    BLOCK_N = _config["tile n"]
+    return _cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_weight else 0, (), 0, ()
+
+
+def _plan_backward(_device, _gpu, N, X, want_x, want_weight, M):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (N, _TYPE_NAMES[X]), (M,))
+    _like = {}
+    _like["normalise_grad_x"] = _normalise_grad_x_launch_backward(
+        _gpu, _record, M, N, X, want_x, want_weight
+    )
+    _like["normalise_grad_x"].fixed = (N, X, want_x, want_weight)
+    _recorded = _is_recorded(_record, ["normalise_grad_x_wide_parts", "normalise_grad_x_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["normalise_grad_x"])
+        and _is_starved(_like["normalise_grad_x"])
+    ):
+        _like["normalise_grad_x_wide_parts"] = _normalise_grad_x_wide_parts_launch_backward(
+            _gpu, _record, M, N, X, want_x, want_weight
+        )
+        _like["normalise_grad_x_wide_parts"].fixed = (N, X, want_x, want_weight)
+        SPLIT_N = _like["normalise_grad_x_wide_parts"].config["split n"]
+        _like["normalise_grad_x_wide"] = _normalise_grad_x_wide_launch_backward(
+            _gpu, _record, M, N, X, want_x, want_weight, SPLIT_N
+        )
+        _like["normalise_grad_x_wide"].fixed = (N, X, want_x, want_weight, SPLIT_N)
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["normalise_grad_x_wide_parts", "normalise_grad_x_wide"], "normalise_grad_x"
+            )
+        ):
+            del _like["normalise_grad_x_wide_parts"]
+    _like["normalise_grad_weight"] = _normalise_grad_weight_launch_backward(
+        _gpu, _record, M, N, X, want_x, want_weight
+    )
+    _like["normalise_grad_weight"].fixed = (N, X, want_x, want_weight)
+    _recorded = _is_recorded(
+        _record, ["normalise_grad_weight_wide_parts", "normalise_grad_weight_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["normalise_grad_weight"])
+        and _is_starved(_like["normalise_grad_weight"])
+    ):
+        _like["normalise_grad_weight_wide_parts"] = _normalise_grad_weight_wide_parts_launch_backward(
+            _gpu, _record, M, N, X, want_x, want_weight
+        )
+        _like["normalise_grad_weight_wide_parts"].fixed = (N, X, want_x, want_weight)
+        SPLIT_M = _like["normalise_grad_weight_wide_parts"].config["split m"]
+        _like["normalise_grad_weight_wide"] = _normalise_grad_weight_wide_launch_backward(
+            _gpu, _record, M, N, X, want_x, want_weight, SPLIT_M
+        )
+        _like["normalise_grad_weight_wide"].fixed = (N, X, want_x, want_weight, SPLIT_M)
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["normalise_grad_weight_wide_parts", "normalise_grad_weight_wide"],
+                "normalise_grad_weight"
+            )
+        ):
+            del _like["normalise_grad_weight_wide_parts"]
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(x, weight, grad_y, want_x, want_weight):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("x", x, 2)
+    _check_rank("weight", weight, 1)
+    _check_rank("grad_y", grad_y, 2)
+    M = x.shape[0]
+    N = x.shape[1]
+    X = x.dtype
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
+    _device = x.device
+    _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("weight", weight, (N,), (X,), _device)
+    _check("grad_y", grad_y, (M, N), (X,), _device)
+    _eps_default = 1e-06
+    _want_x_default = True
+    _want_weight_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ())
+    _record, _like, _index = _once(_plan_backward, _device, _gpu, N, X, want_x, want_weight, *_near)
+    _launches = {}
+    if _normalise_grad_x_is_wide := "normalise_grad_x_wide_parts" in _like:
+        _launches["normalise_grad_x_wide_parts"] = _Sized(
+            _like["normalise_grad_x_wide_parts"], _record,
+            _normalise_grad_x_wide_parts_launch_backward,
+            _normalise_grad_x_wide_parts_resize_backward, (M, N, X, want_x, want_weight)
+        )
+        SPLIT_N = _like["normalise_grad_x_wide_parts"].config["split n"]
+        _launches["normalise_grad_x_wide"] = _Sized(
+            _like["normalise_grad_x_wide"], _record, _normalise_grad_x_wide_launch_backward,
+            _normalise_grad_x_wide_resize_backward, (M, N, X, want_x, want_weight, SPLIT_N)
+        )
+    else:
+        _launches["normalise_grad_x"] = _Sized(
+            _like["normalise_grad_x"], _record, _normalise_grad_x_launch_backward,
+            _normalise_grad_x_resize_backward, (M, N, X, want_x, want_weight)
+        )
+    if _normalise_grad_weight_is_wide := "normalise_grad_weight_wide_parts" in _like:
+        _launches["normalise_grad_weight_wide_parts"] = _Sized(
+            _like["normalise_grad_weight_wide_parts"], _record,
+            _normalise_grad_weight_wide_parts_launch_backward,
+            _normalise_grad_weight_wide_parts_resize_backward, (M, N, X, want_x, want_weight)
+        )
+        SPLIT_M = _like["normalise_grad_weight_wide_parts"].config["split m"]
+        _launches["normalise_grad_weight_wide"] = _Sized(
+            _like["normalise_grad_weight_wide"], _record,
+            _normalise_grad_weight_wide_launch_backward,
+            _normalise_grad_weight_wide_resize_backward, (M, N, X, want_x, want_weight, SPLIT_M)
+        )
+    else:
+        _launches["normalise_grad_weight"] = _Sized(
+            _like["normalise_grad_weight"], _record, _normalise_grad_weight_launch_backward,
+            _normalise_grad_weight_resize_backward, (M, N, X, want_x, want_weight)
+        )
+
+    def _run(x, weight, grad_y, eps, want_x, want_weight, _lend=None):
+        eps = _eps_default if eps is None else _check_number("eps", eps, float)
+        want_x = _want_x_default if want_x is None else _check_number("want_x", want_x, bool)
+        want_weight = (
+            _want_weight_default
+            if want_weight is None
+            else _check_number("want_weight", want_weight, bool)
+        )
+        grad_x = (_lend or _allocate)("grad_x", (M, N) if want_x else (2, 2), X, _device, False)
+        grad_weight = (_lend or _allocate)(
+            "grad_weight", (N,) if want_weight else (2,), X, _device, False
+        )
+        normalise_inverse = (_lend or _allocate)(
+            "normalise_inverse", (M,), torch.float32, _device, False
+        )
+        if _normalise_grad_x_is_wide:
+            normalise_grad_x_wide_sum = (_lend or _allocate)(
+                "normalise_grad_x_wide_sum", (M, SPLIT_N), torch.float32, _device, False
+            )
+            normalise_grad_x_wide_sum_2 = (_lend or _allocate)(
+                "normalise_grad_x_wide_sum_2", (M, SPLIT_N), torch.float32, _device, False
+            )
+            _launches["normalise_grad_x_wide_parts"](
+                (x, weight, grad_y, normalise_grad_x_wide_sum, normalise_grad_x_wide_sum_2), ()
+            )
+            _launches["normalise_grad_x_wide"](
+                (
+                    x, weight, grad_y, grad_x, normalise_inverse, normalise_grad_x_wide_sum,
+                    normalise_grad_x_wide_sum_2
+                ),
+                (eps,)
+            )
+        else:
+            _launches["normalise_grad_x"]((x, weight, grad_y, grad_x, normalise_inverse), (eps,))
+        if _normalise_grad_weight_is_wide:
+            normalise_grad_weight_wide_sum = (_lend or _allocate)(
+                "normalise_grad_weight_wide_sum", (N, SPLIT_M), torch.float32, _device, False
+            )
+            _launches["normalise_grad_weight_wide_parts"](
+                (x, grad_y, grad_weight, normalise_inverse, normalise_grad_weight_wide_sum), ()
+            )
+            _launches["normalise_grad_weight_wide"](
+                (grad_weight, normalise_grad_weight_wide_sum), ()
+            )
+        else:
+            _launches["normalise_grad_weight"]((x, grad_y, grad_weight, normalise_inverse), ())
+        return grad_x if want_x else None, grad_weight if want_weight else None
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(x, weight, grad_y, want_x=None, want_weight=None):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            weight.shape, weight.stride(), weight.dtype, weight.device,
+            grad_y.shape, grad_y.stride(), grad_y.dtype, grad_y.device,
+            want_x, want_weight,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(x, weight, grad_y, want_x, want_weight)
+    _run.selection = (want_x, want_weight,)
+    return _run
+
+
+def _call_backward(x, weight, grad_y, eps, want_x, want_weight):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = x.is_nested or weight.is_nested or grad_y.is_nested
+        _same = (
+            not _nested
+            and _run.fits(x, weight, grad_y)
+            and _run.selection == (want_x, want_weight,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(x, weight, grad_y, want_x, want_weight)
+        if _any_lazy(x, weight, grad_y):
+            _given = {
+                "x": x, "weight": weight, "grad_y": grad_y, "eps": eps, "want_x": want_x,
+                "want_weight": want_weight
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(x, weight, grad_y)
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(x, weight, grad_y, eps, want_x, want_weight)
+    with torch.cuda.device(_run.device):
+        return _run(x, weight, grad_y, eps, want_x, want_weight)
+
+
+# The gradients of rmsnorm.
+def _backward(x, weight, grad_y, eps=None, want_x=None, want_weight=None):
+    """Returns grad_x, grad_weight.
+
+    x: X[M, N]
+    weight: X[N]
+    grad_y: X[M, N]
+    eps: f32
+    want_x: bool
+    want_weight: bool
+    grad_x: X[M, N] or None
+    grad_weight: X[N] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward
+            if _is_watched_backward(x, weight, grad_y)
+            else _operator_real_backward
+        )(x, weight, grad_y, eps, want_x, want_weight)
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -495,6 +1430,8 @@ def _bind(launch, shape, tensors):
     # Only a kernel that waits for the one before it may overlap that one.
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = "wide" in launch.options
+        if "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -924,6 +1861,12 @@ def _guard(*arguments):
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
         return _fits_nothing
+    if any(x is None for x in arguments):
+        absent = [x is None for x in arguments]
+        rest = _guard(*(x for x in arguments if x is not None))
+        return lambda *later: (
+            [x is None for x in later] == absent and rest(*[x for x in later if x is not None])
+        )
     guards = torch._C._dynamo.guards.TensorGuards
     return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
@@ -1518,12 +2461,16 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor is None:
+        return
     if tensor._is_zerotensor():
         raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
     for other_name, other in others.items():
+        if other is None:
+            continue
         for part in [other]:
             if _overlap(tensor, part):
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
@@ -1532,6 +2479,8 @@ def _check_apart(name, tensor, others):
 def _any_lazy(*arguments):
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
+        if x is None:
+            continue
         if x.is_neg() or x._is_zerotensor():
             return True
     return False
@@ -1550,6 +2499,15 @@ def _call_resolved(call, given, updated=()):
     return results
 
 
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
+
+
 def _write_back(given, used):
     """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
     if given is not None and given.data_ptr() != used.data_ptr():
@@ -1563,7 +2521,8 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is not None:
+            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 
@@ -1574,6 +2533,9 @@ def _place(n, count):
 def _check_outs(outs, device, results):
     for n, name in enumerate(results):
         place, form = _place(n, len(outs)), results[name]
+        if (form is None) != (outs[n] is None):
+            wanted, fate = ("a tensor", "makes") if form else ("None", "does not make")
+            raise ValueError(f"{place} must be {wanted}, since this call {fate} {name}")
         if form:
             _check(place, outs[n], form[0], form[1:], device)
 
@@ -1669,7 +2631,21 @@ def _mark_changed(tensor):
 def _blanks(device, results):
     """What the operator returns, without its values."""
     made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    made = list(_marked(tuple(made), device))
     return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _marked(results, device):
+    """An operator returns only tensors, so an absent result is one of a type that no spec has."""
+    if isinstance(results, tuple):
+        return tuple(_marked(x, device) for x in results)
+    return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
+
+
+def _unmarked(results):
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
 
 
 def _cut_off(tensors, sources):
@@ -1687,6 +2663,7 @@ def _to_scalar(name, value, kind):
 
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
     sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
     dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     if dual or sources and torch._C._are_functorch_transforms_active():
@@ -1695,6 +2672,10 @@ def _gradient_sources(tensors):
 
 
 def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -1726,7 +2707,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -1849,9 +2988,14 @@ __gencode__ = _Controls()
 _OP_NAME = "rmsnorm"
 
 
+_GRADED = "x, weight"
+
+
 def _is_watched(x, weight):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad):
@@ -1893,6 +3037,8 @@ def _operator_autograd(x, weight, eps=None):
             return _OPERATOR(x, weight, eps)
 
     _sources = _gradient_sources([x, weight])
+    if _sources and _RULE.serves(x, weight, eps):
+        return _RULE(x, weight, eps)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -1923,7 +3069,7 @@ def _operator_out_autograd(y, x, weight, eps=None):
 
 
 _OPERATOR_OUT = _register(
-    "rmsnorm_0696a9b2_out",
+    "rmsnorm_0a913b9f_out",
     "(Tensor(b1!) y, Tensor x, Tensor weight, Scalar? eps=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -1931,7 +3077,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rmsnorm_0696a9b2",
+    "rmsnorm_0a913b9f",
     "(Tensor x, Tensor weight, Scalar? eps=None) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -1943,5 +3089,86 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 1, (0, 1),
+    (("argument", 0), ("argument", 1), ("zeros", 0), ("argument", 2), ("wanted", 0), ("wanted", 1))
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1], True)])
 rmsnorm.operator = _OPERATOR
 rmsnorm.unwatched = _call
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED_backward, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(x, weight, grad_y):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (x.requires_grad or weight.requires_grad or grad_y.requires_grad)
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(x, weight, grad_y, eps=None, want_x=None, want_weight=None):
+    return _marked(
+        _call_backward(x, weight, grad_y, eps, want_x, want_weight), _device_of(x, weight, grad_y)
+    )
+
+
+def _results_backward(x, weight, grad_y, want_x, want_weight):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 2)
+    _check_rank("weight", weight, 1)
+    _check_rank("grad_y", grad_y, 2)
+    M = x.shape[0]
+    N = x.shape[1]
+    X = x.dtype
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
+    _device = x.device
+    _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("weight", weight, (N,), (X,), _device)
+    _check("grad_y", grad_y, (M, N), (X,), _device)
+    return (
+        _device,
+        {
+            "grad_x": ((M, N), X) if want_x else None,
+            "grad_weight": ((N,), X) if want_weight else None
+        }
+    )
+
+
+def _operator_fake_backward(x, weight, grad_y, eps=None, want_x=None, want_weight=None):
+    return _blanks(*_results_backward(x, weight, grad_y, want_x, want_weight))
+
+
+def _operator_autograd_backward(x, weight, grad_y, eps=None, want_x=None, want_weight=None):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(x, weight, grad_y, eps, want_x, want_weight)
+
+    _sources = _gradient_sources([x, weight, grad_y])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "rmsnorm_backward_991e0af2",
+    "(Tensor x, Tensor weight, Tensor grad_y, Scalar? eps=None, Scalar? want_x=None, Scalar? want_weight=None) -> (Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

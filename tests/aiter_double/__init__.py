@@ -8,7 +8,6 @@ from unittest import mock
 
 from codegen import driver
 from codegen.harness import modules
-from tests.support import SPECS
 from tests.support.calling import example
 
 build = cache(driver.build)

@@ -3,6 +3,7 @@
 The interpreter cannot see what they guard against, so these read configs and assembly.
 """
 
+import re
 from dataclasses import replace
 from unittest import mock
 
@@ -12,6 +13,7 @@ import torch
 from tests.support import DEVICE, build, example_build
 from tests.support.calling import edited, fresh_module, kernel_backends, with_line
 from tests.support.offline import compiled, job_for, planned
+from tests.support.ptx import overwritten_operands
 
 pytestmark = pytest.mark.xdist_group("offline")  # one process compiles for them all
 
@@ -117,6 +119,19 @@ def test_amd_does_not_pipeline_a_dot_under_16_columns(arch, columns):
 def test_hopper_loads_no_single_bytes_of_a_transposed_fp8_operand(backend):
     parts = compiled(job_for(example_build("mla_decode"), backend), "sm90")[0]
     assert "cvt.rn.f16x2.e4m3x2" in parts.assembly and "ld.shared.b8" not in parts.assembly
+
+
+@pytest.mark.parametrize(
+    "rows, schedule, races",
+    [("X(silu(a[m, k]))", "tma = 0", True), ("a[m, k]", "tma = 1", False)],
+)
+def test_no_dot_reads_registers_that_the_next_turn_writes(rows, schedule, races):
+    text = edited(PRODUCT, "a[m, k]", rows)
+    ptx = assembly(text, "sm90", f"tile m = 64, tile n = 128, tile k = 64, warps = 4, {schedule}")
+    waits = re.findall(r"wgmma.wait_group.sync.aligned (\d+)", ptx)
+    assert waits == (["3", "3", "3", "0", "0"] if races else ["1", "0"])
+    assert not overwritten_operands(ptx)
+    assert bool(overwritten_operands(ptx.replace("aligned 0;", "aligned 3;"))) == races
 
 
 def test_renumbered_tf32_operands_take_fewer_shuffles():

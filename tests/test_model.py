@@ -12,7 +12,7 @@ from codegen.harness.warm import Job
 from codegen.ir.op import Case
 from codegen.records import format as records
 from codegen.records.fingerprint import fingerprint
-from codegen.runtime import spills
+from codegen.runtime import vetting
 from tests.support.offline import compiled, planned
 
 MATMUL = {"M": 4096, "K": 4096, "N": 4096}
@@ -76,7 +76,7 @@ def test_a_config_that_spills_gives_way_unless_the_spill_costs_less(registers, g
         return SimpleNamespace(asm={"amdgcn": f".vgpr_spill_count: {registers}"})
 
     with pytest.raises(triton.OutOfResources):
-        spills._Vetted(SimpleNamespace(run=run), launch.config).run(warmup=False)
+        vetting._Vetted(SimpleNamespace(run=run), launch.config).run(warmup=False)
     after = next(launch.like.choices)
     held = [launch.shape(config).held / config["warps"] for config in (launch.config, after)]
     assert runs == [True] and (held[1] < held[0]) == gives_way

@@ -11,6 +11,7 @@ from codegen.ir.targets import TARGETS
 from tests.support import RECURRENT, ROOT, SPECS, build, example_build
 from tests.support.calling import example, with_line
 from tests.support.offline import compiled, job_for, planned
+from tests.support.ptx import overwritten_operands
 
 pytestmark = pytest.mark.xdist_group("offline")  # one process compiles for them all
 
@@ -39,6 +40,7 @@ def test_it_compiles_and_its_first_config_fits(name, backend, arch):
     kernels, launches = compiled(job, arch), planned(job, arch)
     assert kernels and all(kernel.config == launches[kernel.kernel].config for kernel in kernels)
     assert all(arch.replace("sm", "sm_") in kernel.assembly for kernel in kernels)
+    assert not any(overwritten_operands(kernel.assembly) for kernel in kernels)
 
 
 def test_a_config_that_does_not_fit_gives_way_to_a_smaller_one():

@@ -39,7 +39,7 @@ _CALL = (
     "replacing",
 )
 _DEVICE = ("dots", "nibbles", "elementwise")
-_CHOICE = ("spills", "configs", "model", "gpu")
+_CHOICE = ("vetting", "configs", "model", "gpu")
 _LAUNCH = ("direct", "descriptors", "wide", "launch", "lending")
 _HOST = (*_LAUNCH, *_CHOICE, *_CALL, "submission", "interpreter", "controls")
 _TRITON = ("triton_device", *_DEVICE, "triton_launch", *_HOST)
@@ -89,6 +89,7 @@ def _own_facts(context: Mapping[str, Any]) -> dict[str, Any]:
         "_HAS_MEMBERS": "lists" in op.features,
         "_HAS_INTEGERS": any(x.python_type == "int" for x in op.scalars),
         "_HAS_CHECKS": bool(checks) or any(x.checks for x in context.get("kernels", ())),
+        "_HAS_PRODUCTS": bool(context.get("modes")),
         "_HAS_BLOCKS": any(x.source.blocks for x in (*launches, *checks, *wide)),
         "_HAS_COPIES": any("tma" in x.defaults for x in (*launches, *wide)),
         "_HAS_CODES": op.has_codes,

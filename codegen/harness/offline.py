@@ -108,7 +108,7 @@ def usage(binary: Any) -> tuple[int, int, str]:
     """The registers, spills and assembly of a compiled kernel."""
     import triton
 
-    from codegen.runtime.spills import _spills
+    from codegen.runtime.vetting import _spills
 
     def count(pattern: str, text: str) -> int:
         return sum(int(number) for number in re.findall(pattern, text))

@@ -29,7 +29,7 @@ from codegen.runtime.launch import (
     _steady,
     _table,
 )
-from codegen.runtime.spills import _vetted
+from codegen.runtime.vetting import _vetted
 
 _COMPILED: dict[object, Any] = {}
 _ANY_STRIDE = 16  # for a dimension of size 1: it is never stepped along, and keeps loads aligned

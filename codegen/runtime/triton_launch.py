@@ -27,7 +27,7 @@ from codegen.runtime.launch import (
     _steady,
     _table,
 )
-from codegen.runtime.spills import _vetted
+from codegen.runtime.vetting import _vetted
 
 _TYPES: dict[Any, Any] = printed.value("_TYPES", globals())
 

@@ -1103,23 +1103,52 @@ def _spills(binary):
     return sum(int.from_bytes(frame, "little") for frame in frames)
 
 
-class _Vetted:
-    """Stands in for a kernel at its first launch, which it compiles before it runs anything."""
+# An operand in registers is a second list in braces. Triton follows it with a wait for too few.
+_RUNS_ON = r"wgmma.mma_async[^;]*}, {[^;]*;(?:(?!wgmma.[mw]).)*wgmma.wait\S* [1-9]"
 
-    def __init__(self, kernel, guess):
-        self.kernel, self.guess = kernel, guess
+
+def _with_waits(ptx):
+    """Triton lets a loop's products run on into its next turn, which overwrites the registers that
+    they read their first operand from. So such a turn must wait for them all at its end."""
+    blocks = re.split(r"(?=\$L__BB)", ptx)  # at each label, and each jump to one
+    for at, block in enumerate(blocks):
+        if re.search(_RUNS_ON, block, re.DOTALL):
+            before, wait, after = block.rpartition("wgmma.wait_group.sync.aligned ")
+            blocks[at] = before + wait + "0" + after.lstrip("0123456789")
+    return "".join(blocks)
+
+
+def _repairs(binary):
+    """The options that compile a kernel again without that race, if it has it."""
+    if not hasattr(binary, "repairs"):
+        ptx, binary.repairs = binary.asm.get("ptx", ""), {}
+        if (safe := _with_waits(ptx)) != ptx:
+            cache = triton.runtime.cache.get_cache_manager(binary.hash)
+            binary.repairs["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
+    return binary.repairs
+
+
+class _Vetted:
+    """Stands in for a kernel at a launch, and compiles it before it runs anything."""
+
+    def __init__(self, kernel, config):
+        self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
-        self.guess.spills = _spills(self.kernel.run(*args, **options | {"warmup": True}))
-        if self.guess.spills:
-            raise triton.OutOfResources(self.guess.spills, 0, "spilled registers")
+        binary = self.kernel.run(*args, **options | {"warmup": True})
+        if isinstance(self.config, _Guess):
+            self.config.spills = _spills(binary)
+            if self.config.spills:
+                raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
+        options |= _repairs(binary)
         return self.kernel.run(*args, **options)
 
 
 def _vetted(kernel, config):
-    if isinstance(config, _Guess) and config.spills != 0 and not triton.knobs.runtime.interpret:
-        return _Vetted(kernel, config)
-    return kernel
+    if triton.knobs.runtime.interpret:
+        return kernel
+    doubtful = _HAS_PRODUCTS
+    return _Vetted(kernel, config) if doubtful else kernel
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2006,6 +2035,9 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "gla"
+
+
+_HAS_PRODUCTS = True
 
 
 def _is_watched(q, k, v, g):

@@ -2006,22 +2006,25 @@ def _spills(binary):
 
 
 class _Vetted:
-    """Stands in for a kernel at its first launch, which it compiles before it runs anything."""
+    """Stands in for a kernel at a launch, and compiles it before it runs anything."""
 
-    def __init__(self, kernel, guess):
-        self.kernel, self.guess = kernel, guess
+    def __init__(self, kernel, config):
+        self.kernel, self.config = kernel, config
 
     def run(self, *args, **options):
-        self.guess.spills = _spills(self.kernel.run(*args, **options | {"warmup": True}))
-        if self.guess.spills:
-            raise triton.OutOfResources(self.guess.spills, 0, "spilled registers")
+        binary = self.kernel.run(*args, **options | {"warmup": True})
+        if isinstance(self.config, _Guess):
+            self.config.spills = _spills(binary)
+            if self.config.spills:
+                raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
         return self.kernel.run(*args, **options)
 
 
 def _vetted(kernel, config):
-    if isinstance(config, _Guess) and config.spills != 0 and not triton.knobs.runtime.interpret:
-        return _Vetted(kernel, config)
-    return kernel
+    if triton.knobs.runtime.interpret:
+        return kernel
+    doubtful = isinstance(config, _Guess) and config.spills != 0
+    return _Vetted(kernel, config) if doubtful else kernel
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements

@@ -1,4 +1,4 @@
-"""Runs the few PTX instructions that kernels spell by hand, as NVIDIA's manual defines them."""
+"""PTX as NVIDIA's manual defines it: the instructions that kernels spell by hand, and races."""
 
 import re
 
@@ -50,3 +50,25 @@ def assemble(text, constraints, args, type, pure, pack):
             registers[target] = _INSTRUCTIONS[name](*operands) & _WORD
         results += [registers[f"${n}"] for n in range(outputs)]
     return torch.tensor(results).int().view(type).reshape(args[0].shape)
+
+
+def overwritten_operands(ptx):
+    """The instructions of loops that write a register which a `wgmma` may still be reading."""
+    lines = [line.strip() for line in ptx.splitlines()]
+    labels = {line.split(":")[0]: at for at, line in enumerate(lines) if line.startswith("$L__BB")}
+    found = []
+    for end, line in enumerate(lines):
+        jump = re.search(r"bra\S*\s+(\$L__BB\w+)", line)
+        pending, group = [], set()
+        for step in lines[labels[jump[1]] : end] * 2 if jump else ():
+            operands = re.findall(r"\{[^{}]*\}|[%\[][^,;]*", re.sub(r"^@\S+", "", step))
+            registers = [set(re.findall(r"%r\w+", x)) for x in operands]
+            if "wgmma.mma_async" in step:
+                group |= registers[1] if operands[1].startswith("{") else set()
+            elif "wgmma.commit_group" in step:
+                pending, group = [*pending, group], set()
+            elif wait := re.search(r"wgmma.wait_group\S*\s+(\d+)", step):
+                pending = pending[max(len(pending) - int(wait[1]), 0) :]
+            elif registers and not step.startswith("//") and registers[0] & set().union(*pending):
+                found.append(step)
+    return found

@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import math
+import numbers
 import operator
 import re
 import typing
@@ -237,8 +238,750 @@ def attention(q, k, v, *, out=None):
     if out is not None:
         return _call_out(out, q, k, v)
     if _is_watched(q, k, v):
-        return _OPERATOR(q, k, v)
+        return _call_operator(q, k, v)
     return _call(q, k, v)
+
+
+def _attend_kernel_saving(
+    q, k, v, o, attend_logsumexp, B, T, H: hl.constexpr, D: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(2), q.stride(3), k.stride(2), k.stride(3), v.stride(2), v.stride(3),
+            o.stride(2), o.stride(3), attend_logsumexp.stride(2)
+        ))
+    for b_tile, hd_tile, i in hl.tile([B, H, T], block_size=[1, 1, BLOCK_I]):
+        b = b_tile.begin
+        hd = hd_tile.begin
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        q_tile = hl.load(q, [b, hd, i, d], extra_mask=d_ok[None, :])
+        max_j = hl.full([i], float("-inf"), torch.float32)
+        dot_j = hl.zeros([i, BLOCK_D], torch.float32)
+        sum_j = hl.zeros([i], torch.float32)
+        j_interior_end = (i.begin + 1) // BLOCK_J * BLOCK_J
+        value = torch.where(
+            hl.full([], D > 0, torch.bool), 1.0, torch.rsqrt(hl.full([], D, torch.float32))
+        )
+        value_2 = torch.where(
+            hl.full([], D > 0, torch.bool), torch.rsqrt(hl.full([], D, torch.float32)), 1.0
+        )
+        for j in hl.tile(j_interior_end, block_size=BLOCK_J):
+            k_tile = hl.load(k, [b, hd, j, d], extra_mask=d_ok[None, :])
+            v_tile = hl.load(v, [b, hd, j, d], extra_mask=d_ok[None, :])
+            value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+            new_max = torch.maximum(max_j, torch.amax(value_3, 1))
+            shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = torch.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+            p = torch.exp2((value_3 - shift[:, None]) * (value_2 * 1.4426950408889634))
+            max_j = new_max
+            dot_j = _dot(p, v_tile, dot_j * rescale[:, None], DOT)
+            sum_j = sum_j * rescale + torch.sum(p, 1)
+        index = hl.tile_index(i) + 1
+        for j_2 in hl.tile(j_interior_end, min(i.begin + BLOCK_I, T), block_size=BLOCK_J):
+            k_tile_2 = hl.load(k, [b, hd, j_2, d], extra_mask=d_ok[None, :])
+            v_tile_2 = hl.load(v, [b, hd, j_2, d], extra_mask=d_ok[None, :])
+            value_4 = _dot(q_tile, k_tile_2, None, DOT, transpose="b") * value
+            masked = torch.where(
+                hl.tile_index(j_2)[None, :] < index[:, None], value_4, float("-inf")
+            )
+            new_max_2 = torch.maximum(max_j, torch.amax(masked, 1))
+            shift_2 = torch.where(new_max_2 == float("-inf"), 0.0, new_max_2)
+            rescale_2 = torch.exp2((max_j - shift_2) * (value_2 * 1.4426950408889634))
+            p_2 = torch.exp2((masked - shift_2[:, None]) * (value_2 * 1.4426950408889634))
+            max_j = new_max_2
+            dot_j = _dot(p_2, v_tile_2, dot_j * rescale_2[:, None], DOT)
+            sum_j = sum_j * rescale_2 + torch.sum(p_2, 1)
+        hl.store(
+            o, [b, hd, i, d], (dot_j / torch.where(sum_j == 0.0, 1.0, sum_j)[:, None]).to(X),
+            extra_mask=d_ok[None, :]
+        )
+        attend_logsumexp[b, hd, i] = torch.where(
+            max_j == float("inf"), max_j, max_j * value_2 + torch.log(sum_j)
+        )
+
+
+def _attend_launch_saving(_gpu, _record, B, H, T, D, X, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Shape(
+            {
+                "H": H, "D": D, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X,
+                "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, BLOCK_I),
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Work(
+            B * H * _cdiv(T, BLOCK_I), B * H * T * D * 4 * X.itemsize + B * H * T * 4,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 8 + BLOCK_I * BLOCK_D * 5
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T + BLOCK_I, 2), BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 9 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", T, 16, 128),
+        "tile j": _Tile("loop", T, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("attend", {}), _pins
+    )
+    _layouts = (_Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)))
+    return _Launch(
+        _attend_kernel_saving, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY"
+    )
+
+
+def _plan_saving(_device, _gpu, H, D, X, B, T):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_saving(_gpu, (H, D, _TYPE_NAMES[X]), (B, T))
+    _like = {}
+    _like["attend"] = _attend_launch_saving(_gpu, _record, B, H, T, D, X)
+    _like["attend"].fixed = (H, D, X)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_saving(q, k, v):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    B = q.shape[0]
+    H = q.shape[1]
+    T = q.shape[2]
+    D = q.shape[3]
+    X = q.dtype
+    _device = q.device
+    _check("q", q, (B, H, T, D), (torch.bfloat16, torch.float16), _device)
+    _check("k", k, (B, H, T, D), (X,), _device)
+    _check("v", v, (B, H, T, D), (X,), _device)
+
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T), ((4, 4096),))
+    _record, _like, _index = _once(_plan_saving, _device, _gpu, H, D, X, *_near)
+    _launches = {}
+    _launches["attend"] = _Sized(
+        _like["attend"], _record, _attend_launch_saving, _attend_resize, (B, H, T, D, X)
+    )
+
+    def _run(q, k, v, _lend=None):
+        o = (_lend or _allocate)("o", (B, H, T, D), X, _device, False)
+        attend_logsumexp = (_lend or _allocate)(
+            "attend_logsumexp", (B, H, T), torch.float32, _device, False
+        )
+        _launches["attend"]((q, k, v, o, attend_logsumexp), ())
+        return o, attend_logsumexp
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_saving(q, k, v):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+        )
+        if _run := _LAUNCHERS_saving.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_saving) >= 1024:
+        _LAUNCHERS_saving.clear()
+    _LAUNCHERS_saving[_key] = _run = _prepare_saving(q, k, v)
+    return _run
+
+
+def _call_saving(q, k, v):
+    global _recent_saving
+    _run = _recent_saving
+    try:
+        _nested = q.is_nested or k.is_nested or v.is_nested
+        _same = not _nested and _run.fits(q, k, v)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_saving(q, k, v)
+        if _any_lazy(q, k, v):
+            _given = {"q": q, "k": k, "v": v}
+            return _call_resolved(_call_saving, _given)
+        if _run is _recent_saving:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(q, k, v)
+        _recent_saving = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(q, k, v)
+    with torch.cuda.device(_run.device):
+        return _run(q, k, v)
+
+
+# Causal attention. The compiler derives the online softmax and skips the tiles above the diagonal.
+def _saving(q, k, v):
+    """Returns o, attend_logsumexp.
+
+    q: X[B, H, T, D]
+    k: X[B, H, T, D]
+    v: X[B, H, T, D]
+    o: X[B, H, T, D]
+    attend_logsumexp: f32[B, H, T]
+    """
+    return _unmarked(
+        (_OPERATOR_saving if _is_watched_saving(q, k, v) else _operator_real_saving)(q, k, v)
+    )
+
+
+def _attend_grad_q_kernel_backward(
+    q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum, B, T, H: hl.constexpr,
+    D: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(2), q.stride(3), k.stride(2), k.stride(3), v.stride(2), v.stride(3),
+            o.stride(2), o.stride(3), attend_logsumexp.stride(2), grad_o.stride(2),
+            grad_o.stride(3), grad_q.stride(2), grad_q.stride(3), attend_sum.stride(2)
+        ))
+    for b_tile, hd_tile, i in hl.tile([B, H, T], block_size=[1, 1, BLOCK_I]):
+        b = b_tile.begin
+        hd = hd_tile.begin
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        q_tile = hl.load(
+            q, [b, hd, i, d], extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+        )
+        attend_logsumexp_tile = hl.load(
+            attend_logsumexp, [b, hd, i], extra_mask=hl.full([], want_q, torch.bool)
+        )
+        grad_o_tile = hl.load(grad_o, [b, hd, i, d], extra_mask=d_ok[None, :])
+        dot_j = hl.zeros([i, BLOCK_D], torch.float32)
+        j_interior_end = (i.begin + 1) // BLOCK_J * BLOCK_J
+        value = torch.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+        o_tile = hl.load(o, [b, hd, i, d], extra_mask=d_ok[None, :])
+        sum_d = torch.sum(
+            torch.where(
+                d_ok[None, :], grad_o_tile.to(torch.float32) * o_tile.to(torch.float32), 0.0
+            ),
+            1
+        )
+        for j in hl.tile(j_interior_end, block_size=BLOCK_J):
+            k_tile = hl.load(
+                k, [b, hd, j, d], extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [b, hd, j, d], extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+            )
+            value_2 = (
+                _dot(q_tile, k_tile, None, DOT, transpose="b")
+                * torch.rsqrt(hl.full([], D, torch.float32))
+            )
+            value_3 = _dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None]
+            value_4 = (torch.exp2((value_2 - value[:, None]) * 1.4426950408889634) * value_3).to(X)
+            dot_j = _dot(value_4, k_tile, dot_j, DOT)
+        index = hl.tile_index(i) + 1
+        for j_2 in hl.tile(j_interior_end, min(i.begin + BLOCK_I, T), block_size=BLOCK_J):
+            k_tile_2 = hl.load(
+                k, [b, hd, j_2, d], extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+            )
+            v_tile_2 = hl.load(
+                v, [b, hd, j_2, d], extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+            )
+            value_5 = (
+                _dot(q_tile, k_tile_2, None, DOT, transpose="b")
+                * torch.rsqrt(hl.full([], D, torch.float32))
+            )
+            value_6 = _dot(grad_o_tile, v_tile_2, None, DOT, transpose="b") - sum_d[:, None]
+            value_7 = torch.where(
+                hl.tile_index(j_2)[None, :] < index[:, None],
+                (
+                    torch.exp2((value_5 - value[:, None]) * 1.4426950408889634) * value_6
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_j = _dot(value_7, k_tile_2, dot_j, DOT)
+        hl.store(
+            grad_q, [b, hd, i, d], (dot_j * torch.rsqrt(hl.full([], D, torch.float32))).to(X),
+            extra_mask=d_ok[None, :] & hl.full([], want_q, torch.bool)
+        )
+        hl.store(attend_sum, [b, hd, i], sum_d, extra_mask=hl.full([], want_k, torch.bool))
+
+
+def _attend_grad_k_kernel_backward(
+    q, k, v, attend_logsumexp, grad_o, grad_k, grad_v, attend_sum, B, T, H: hl.constexpr,
+    D: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(2), q.stride(3), k.stride(2), k.stride(3), v.stride(2), v.stride(3),
+            attend_logsumexp.stride(2), grad_o.stride(2), grad_o.stride(3), grad_k.stride(2),
+            grad_k.stride(3), grad_v.stride(2), grad_v.stride(3), attend_sum.stride(2)
+        ))
+    for b_tile, hd_tile, j in hl.tile([B, H, T], block_size=[1, 1, BLOCK_J]):
+        b = b_tile.begin
+        hd = hd_tile.begin
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        k_tile = hl.load(k, [b, hd, j, d], extra_mask=d_ok[None, :])
+        v_tile = hl.load(
+            v, [b, hd, j, d], extra_mask=d_ok[None, :] & hl.full([], want_k, torch.bool)
+        )
+        dot_i = hl.zeros([j, BLOCK_D], torch.float32)
+        dot_i_2 = hl.zeros([j, BLOCK_D], torch.float32)
+        index = (max(min(j.begin + BLOCK_J, T) - 1 - j.begin, 0) + BLOCK_I - 1) // BLOCK_I * BLOCK_I
+        index_2 = j.begin + index
+        for i in hl.tile(j.begin, min(index_2, T), block_size=BLOCK_I):
+            i_ok = hl.tile_index(i) < T
+            q_tile = hl.load(q, [b, hd, i, d], extra_mask=d_ok[None, :])
+            attend_logsumexp_tile = attend_logsumexp[b, hd, i]
+            grad_o_tile = hl.load(grad_o, [b, hd, i, d], extra_mask=d_ok[None, :])
+            attend_sum_tile = hl.load(
+                attend_sum, [b, hd, i], extra_mask=hl.full([], want_k, torch.bool)
+            )
+            mask = (hl.tile_index(i)[None, :] >= hl.tile_index(j)[:, None]) & i_ok[None, :]
+            value = (
+                _dot(k_tile, q_tile, None, DOT, transpose="b")
+                * torch.rsqrt(hl.full([], D, torch.float32))
+            )
+            value_2 = torch.exp2(
+                (
+                    value
+                    - torch.where(
+                        attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                    )[None, :]
+                )
+                * 1.4426950408889634
+            )
+            value_3 = (
+                value_2
+                * (_dot(v_tile, grad_o_tile, None, DOT, transpose="b") - attend_sum_tile[None, :])
+            ).to(X)
+            dot_i = _dot(torch.where(mask, value_3.to(torch.float32), 0.0), q_tile, dot_i, DOT)
+            value_4 = torch.where(mask, value_2.to(X).to(torch.float32), 0.0)
+            dot_i_2 = _dot(value_4, grad_o_tile, dot_i_2, DOT)
+        i_interior_end = index_2 + max(T - index_2, 0) // BLOCK_I * BLOCK_I
+        for i_start in hl.grid(index_2, i_interior_end, BLOCK_I):
+            i_2 = i_start + hl.arange(BLOCK_I)
+            q_tile_2 = hl.load(q, [b, hd, i_2, d], extra_mask=d_ok[None, :])
+            attend_logsumexp_tile_2 = attend_logsumexp[b, hd, i_2]
+            grad_o_tile_2 = hl.load(grad_o, [b, hd, i_2, d], extra_mask=d_ok[None, :])
+            attend_sum_tile_2 = hl.load(
+                attend_sum, [b, hd, i_2], extra_mask=hl.full([], want_k, torch.bool)
+            )
+            value_5 = (
+                _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+                * torch.rsqrt(hl.full([], D, torch.float32))
+            )
+            value_6 = torch.exp2(
+                (
+                    value_5
+                    - torch.where(
+                        attend_logsumexp_tile_2 == float("-inf"), 0.0, attend_logsumexp_tile_2
+                    )[None, :]
+                )
+                * 1.4426950408889634
+            )
+            value_7 = (
+                value_6
+                * (
+                    _dot(v_tile, grad_o_tile_2, None, DOT, transpose="b")
+                    - attend_sum_tile_2[None, :]
+                )
+            ).to(X)
+            dot_i = _dot(value_7, q_tile_2, dot_i, DOT)
+            dot_i_2 = _dot(value_6.to(X), grad_o_tile_2, dot_i_2, DOT)
+        for i_3 in hl.tile(i_interior_end, T, block_size=BLOCK_I):
+            i_ok_2 = hl.tile_index(i_3) < T
+            q_tile_3 = hl.load(q, [b, hd, i_3, d], extra_mask=d_ok[None, :])
+            attend_logsumexp_tile_3 = attend_logsumexp[b, hd, i_3]
+            grad_o_tile_3 = hl.load(grad_o, [b, hd, i_3, d], extra_mask=d_ok[None, :])
+            attend_sum_tile_3 = hl.load(
+                attend_sum, [b, hd, i_3], extra_mask=hl.full([], want_k, torch.bool)
+            )
+            mask_2 = (hl.tile_index(i_3)[None, :] >= hl.tile_index(j)[:, None]) & i_ok_2[None, :]
+            value_8 = (
+                _dot(k_tile, q_tile_3, None, DOT, transpose="b")
+                * torch.rsqrt(hl.full([], D, torch.float32))
+            )
+            value_9 = torch.exp2(
+                (
+                    value_8
+                    - torch.where(
+                        attend_logsumexp_tile_3 == float("-inf"), 0.0, attend_logsumexp_tile_3
+                    )[None, :]
+                )
+                * 1.4426950408889634
+            )
+            value_10 = (
+                value_9
+                * (
+                    _dot(v_tile, grad_o_tile_3, None, DOT, transpose="b")
+                    - attend_sum_tile_3[None, :]
+                )
+            ).to(X)
+            dot_i = _dot(torch.where(mask_2, value_10.to(torch.float32), 0.0), q_tile_3, dot_i, DOT)
+            value_11 = torch.where(mask_2, value_9.to(X).to(torch.float32), 0.0)
+            dot_i_2 = _dot(value_11, grad_o_tile_3, dot_i_2, DOT)
+        hl.store(
+            grad_k, [b, hd, j, d], (dot_i * torch.rsqrt(hl.full([], D, torch.float32))).to(X),
+            extra_mask=d_ok[None, :] & hl.full([], want_k, torch.bool)
+        )
+        hl.store(
+            grad_v, [b, hd, j, d], dot_i_2.to(X),
+            extra_mask=d_ok[None, :] & hl.full([], want_v, torch.bool)
+        )
+
+
+# GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
+_TUNED_backward = [
+]
+
+
+def _attend_grad_q_launch_backward(
+    _gpu, _record, B, H, T, D, X, want_q, want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Shape(
+            {
+                "H": H, "D": D, "want_q": want_q, "want_k": want_k, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, BLOCK_I) if want_q or want_k else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Work(
+            B * H * _cdiv(T, BLOCK_I), B * H * T * D * 6 * X.itemsize + B * H * T * 8,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * BLOCK_D * 3 * X.itemsize + BLOCK_I * 4,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I + BLOCK_I * BLOCK_D * 7, folds=1, folded=BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T + BLOCK_I, 2), BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 10,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", T, 16, 128),
+        "tile j": _Tile("loop", T, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)),
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _attend_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY"
+    )
+
+
+def _attend_grad_q_resize_backward(_gpu, _config, B, H, T, D, X, want_q, want_k, want_v):
+    BLOCK_I = _config["tile i"]
+    return B * H * _cdiv(T, BLOCK_I) if want_q or want_k else 0, (B, T), 0, ()
+
+
+def _attend_grad_k_launch_backward(
+    _gpu, _record, B, H, T, D, X, want_q, want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Shape(
+            {
+                "H": H, "D": D, "want_k": want_k, "want_v": want_v, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "_reach": BLOCK_I + T * 3
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, BLOCK_J) if want_k or want_v else 0,
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
+            staged=BLOCK_I * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
+        return _Work(
+            B * H * _cdiv(T, BLOCK_J), B * H * T * D * 6 * X.itemsize + B * H * T * 8,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    stored=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_J * BLOCK_D * 3
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T + BLOCK_J, 2), BLOCK_I),
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + BLOCK_I * 8,
+                    operations=BLOCK_J * BLOCK_I * 15 + BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T + BLOCK_J, 2), BLOCK_I),
+                    loaded=BLOCK_I * BLOCK_D * 2 * X.itemsize + BLOCK_I * 8,
+                    operations=BLOCK_J * BLOCK_I * 11 + BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile j": _Tile("grid", T, 16, 128),
+        "tile i": _Tile("loop", T, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("attend_grad_k", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2)),
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _attend_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY"
+    )
+
+
+def _attend_grad_k_resize_backward(_gpu, _config, B, H, T, D, X, want_q, want_k, want_v):
+    BLOCK_J = _config["tile j"]
+    BLOCK_I = _config["tile i"]
+    return B * H * _cdiv(T, BLOCK_J) if want_k or want_v else 0, (B, T), BLOCK_I + T * 3, ()
+
+
+def _plan_backward(_device, _gpu, H, D, X, want_q, want_k, want_v, B, T):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, D, _TYPE_NAMES[X]), (B, T))
+    _like = {}
+    _like["attend_grad_q"] = _attend_grad_q_launch_backward(
+        _gpu, _record, B, H, T, D, X, want_q, want_k, want_v
+    )
+    _like["attend_grad_q"].fixed = (H, D, X, want_q, want_k, want_v)
+    _like["attend_grad_k"] = _attend_grad_k_launch_backward(
+        _gpu, _record, B, H, T, D, X, want_q, want_k, want_v
+    )
+    _like["attend_grad_k"].fixed = (H, D, X, want_q, want_k, want_v)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("o", o, 4)
+    _check_rank("attend_logsumexp", attend_logsumexp, 3)
+    _check_rank("grad_o", grad_o, 4)
+    B = q.shape[0]
+    H = q.shape[1]
+    T = q.shape[2]
+    D = q.shape[3]
+    X = q.dtype
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    _device = q.device
+    _check("q", q, (B, H, T, D), (torch.bfloat16, torch.float16), _device)
+    _check("k", k, (B, H, T, D), (X,), _device)
+    _check("v", v, (B, H, T, D), (X,), _device)
+    _check("o", o, (B, H, T, D), (X,), _device)
+    _check("attend_logsumexp", attend_logsumexp, (B, H, T), (torch.float32,), _device)
+    _check("grad_o", grad_o, (B, H, T, D), (X,), _device)
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, D, X, want_q, want_k, want_v, *_near
+    )
+    _launches = {}
+    _launches["attend_grad_q"] = _Sized(
+        _like["attend_grad_q"], _record, _attend_grad_q_launch_backward,
+        _attend_grad_q_resize_backward, (B, H, T, D, X, want_q, want_k, want_v)
+    )
+    _launches["attend_grad_k"] = _Sized(
+        _like["attend_grad_k"], _record, _attend_grad_k_launch_backward,
+        _attend_grad_k_resize_backward, (B, H, T, D, X, want_q, want_k, want_v)
+    )
+
+    def _run(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v, _lend=None):
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, H, T, D) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, H, T, D) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, H, T, D) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        attend_sum = (_lend or _allocate)("attend_sum", (B, H, T), torch.float32, _device, False)
+        _launches["attend_grad_q"]((q, k, v, o, attend_logsumexp, grad_o, grad_q, attend_sum), ())
+        _launches["attend_grad_k"](
+            (q, k, v, attend_logsumexp, grad_o, grad_k, grad_v, attend_sum), ()
+        )
+        return grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(q, k, v, o, attend_logsumexp, grad_o, want_q=None, want_k=None, want_v=None):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            o.shape, o.stride(), o.dtype, o.device,
+            attend_logsumexp.shape, attend_logsumexp.stride(), attend_logsumexp.dtype,
+            attend_logsumexp.device,
+            grad_o.shape, grad_o.stride(), grad_o.dtype, grad_o.device,
+            want_q, want_k, want_v,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v
+    )
+    _run.selection = (want_q, want_k, want_v,)
+    return _run
+
+
+def _call_backward(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            q.is_nested or k.is_nested or v.is_nested or o.is_nested or attend_logsumexp.is_nested
+            or grad_o.is_nested
+        )
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, o, attend_logsumexp, grad_o)
+            and _run.selection == (want_q, want_k, want_v,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v)
+        if _any_lazy(q, k, v, o, attend_logsumexp, grad_o):
+            _given = {
+                "q": q, "k": k, "v": v, "o": o, "attend_logsumexp": attend_logsumexp,
+                "grad_o": grad_o, "want_q": want_q, "want_k": want_k, "want_v": want_v
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(q, k, v, o, attend_logsumexp, grad_o)
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v)
+    with torch.cuda.device(_run.device):
+        return _run(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v)
+
+
+# The gradients of attention.
+def _backward(q, k, v, o, attend_logsumexp, grad_o, want_q=None, want_k=None, want_v=None):
+    """Returns grad_q, grad_k, grad_v.
+
+    q: X[B, H, T, D]
+    k: X[B, H, T, D]
+    v: X[B, H, T, D]
+    o: X[B, H, T, D]
+    attend_logsumexp: f32[B, H, T]
+    grad_o: X[B, H, T, D]
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    grad_q: X[B, H, T, D] or None
+    grad_k: X[B, H, T, D] or None
+    grad_v: X[B, H, T, D] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward
+            if _is_watched_backward(q, k, v, o, attend_logsumexp, grad_o)
+            else _operator_real_backward
+        )(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v)
+    )
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
@@ -867,6 +1610,12 @@ def _guard(*arguments):
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
         return _fits_nothing
+    if any(x is None for x in arguments):
+        absent = [x is None for x in arguments]
+        rest = _guard(*(x for x in arguments if x is not None))
+        return lambda *later: (
+            [x is None for x in later] == absent and rest(*[x for x in later if x is not None])
+        )
     guards = torch._C._dynamo.guards.TensorGuards
     return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
@@ -1445,6 +2194,22 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _check_number(name, value, kind):
+    if type(value) is kind and (kind is not int or -(2**63) <= value < 2**63):
+        return value
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -1486,12 +2251,16 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor is None:
+        return
     if tensor._is_zerotensor():
         raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
     for other_name, other in others.items():
+        if other is None:
+            continue
         for part in [other]:
             if _overlap(tensor, part):
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
@@ -1500,6 +2269,8 @@ def _check_apart(name, tensor, others):
 def _any_lazy(*arguments):
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
+        if x is None:
+            continue
         if x.is_neg() or x._is_zerotensor():
             return True
     return False
@@ -1518,6 +2289,15 @@ def _call_resolved(call, given, updated=()):
     return results
 
 
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
+
+
 def _write_back(given, used):
     """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
     if given is not None and given.data_ptr() != used.data_ptr():
@@ -1531,7 +2311,8 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is not None:
+            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 
@@ -1542,6 +2323,9 @@ def _place(n, count):
 def _check_outs(outs, device, results):
     for n, name in enumerate(results):
         place, form = _place(n, len(outs)), results[name]
+        if (form is None) != (outs[n] is None):
+            wanted, fate = ("a tensor", "makes") if form else ("None", "does not make")
+            raise ValueError(f"{place} must be {wanted}, since this call {fate} {name}")
         if form:
             _check(place, outs[n], form[0], form[1:], device)
 
@@ -1637,7 +2421,21 @@ def _mark_changed(tensor):
 def _blanks(device, results):
     """What the operator returns, without its values."""
     made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    made = list(_marked(tuple(made), device))
     return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _marked(results, device):
+    """An operator returns only tensors, so an absent result is one of a type that no spec has."""
+    if isinstance(results, tuple):
+        return tuple(_marked(x, device) for x in results)
+    return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
+
+
+def _unmarked(results):
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
 
 
 def _cut_off(tensors, sources):
@@ -1649,6 +2447,7 @@ def _cut_off(tensors, sources):
 
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
     sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
     dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     if dual or sources and torch._C._are_functorch_transforms_active():
@@ -1657,6 +2456,10 @@ def _gradient_sources(tensors):
 
 
 def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -1688,7 +2491,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -1811,6 +2772,9 @@ __gencode__ = _Controls()
 _OP_NAME = "attention"
 
 
+_GRADED = "q, k, v"
+
+
 _HAS_PRODUCTS = True
 
 
@@ -1818,12 +2782,18 @@ def _is_watched(q, k, v):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return True
+    if torch._C._is_any_autocast_enabled():
+        return True
     try:
         if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
             return True
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator(q, k, v):
+    return _OPERATOR(q, k, v)
 
 
 def _operator_real(q, k, v):
@@ -1857,6 +2827,8 @@ def _operator_autograd(q, k, v):
             return _OPERATOR(q, k, v)
 
     _sources = _gradient_sources([q, k, v])
+    if _sources and _RULE.serves(q, k, v):
+        return _RULE(q, k, v)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -1886,7 +2858,7 @@ def _operator_out_autograd(o, q, k, v):
 
 
 _OPERATOR_OUT = _register(
-    "attention_8bec4d0e_out",
+    "attention_8a02f20b_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -1894,7 +2866,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_8bec4d0e",
+    "attention_8a02f20b",
     "(Tensor q, Tensor k, Tensor v) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -1906,5 +2878,174 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    _saving, _backward, 1, (0, 1, 2),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("made", 0), ("made", 1), ("zeros", 0),
+        ("wanted", 0), ("wanted", 1), ("wanted", 2)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2], False)])
 attention.operator = _OPERATOR
 attention.unwatched = _call
+
+
+_LAUNCHERS_saving = {}
+
+
+_recent_saving = None
+
+
+def _tuned_saving(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_saving(q, k, v):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_saving(q, k, v):
+    return _call_saving(q, k, v)
+
+
+def _results_saving(q, k, v):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    B = q.shape[0]
+    H = q.shape[1]
+    T = q.shape[2]
+    D = q.shape[3]
+    X = q.dtype
+    _device = q.device
+    _check("q", q, (B, H, T, D), (torch.bfloat16, torch.float16), _device)
+    _check("k", k, (B, H, T, D), (X,), _device)
+    _check("v", v, (B, H, T, D), (X,), _device)
+    return _device, {"o": ((B, H, T, D), X), "attend_logsumexp": ((B, H, T), torch.float32)}
+
+
+def _operator_fake_saving(q, k, v):
+    return _blanks(*_results_saving(q, k, v))
+
+
+def _operator_autograd_saving(q, k, v):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_saving(q, k, v)
+
+    _sources = _gradient_sources([q, k, v])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_saving = _register(
+    "attention_saving_fa267fd3",
+    "(Tensor q, Tensor k, Tensor v) -> (Tensor, Tensor)",
+    _operator_real_saving,
+    _operator_fake_saving,
+    _operator_autograd_saving,
+)
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED_backward, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, o, attend_logsumexp, grad_o):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or o.requires_grad
+                or attend_logsumexp.requires_grad or grad_o.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, o, attend_logsumexp, grad_o, want_q=None, want_k=None, want_v=None
+):
+    return _marked(
+        _call_backward(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v),
+        _device_of(q, k, v, o, attend_logsumexp, grad_o)
+    )
+
+
+def _results_backward(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("o", o, 4)
+    _check_rank("attend_logsumexp", attend_logsumexp, 3)
+    _check_rank("grad_o", grad_o, 4)
+    B = q.shape[0]
+    H = q.shape[1]
+    T = q.shape[2]
+    D = q.shape[3]
+    X = q.dtype
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    _device = q.device
+    _check("q", q, (B, H, T, D), (torch.bfloat16, torch.float16), _device)
+    _check("k", k, (B, H, T, D), (X,), _device)
+    _check("v", v, (B, H, T, D), (X,), _device)
+    _check("o", o, (B, H, T, D), (X,), _device)
+    _check("attend_logsumexp", attend_logsumexp, (B, H, T), (torch.float32,), _device)
+    _check("grad_o", grad_o, (B, H, T, D), (X,), _device)
+    return (
+        _device,
+        {
+            "grad_q": ((B, H, T, D), X) if want_q else None,
+            "grad_k": ((B, H, T, D), X) if want_k else None,
+            "grad_v": ((B, H, T, D), X) if want_v else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, o, attend_logsumexp, grad_o, want_q=None, want_k=None, want_v=None
+):
+    return _blanks(*_results_backward(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v))
+
+
+def _operator_autograd_backward(
+    q, k, v, o, attend_logsumexp, grad_o, want_q=None, want_k=None, want_v=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(q, k, v, o, attend_logsumexp, grad_o, want_q, want_k, want_v)
+
+    _sources = _gradient_sources([q, k, v, o, attend_logsumexp, grad_o])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "attention_backward_e3c89833",
+    "(Tensor q, Tensor k, Tensor v, Tensor o, Tensor attend_logsumexp, Tensor grad_o, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None) -> (Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

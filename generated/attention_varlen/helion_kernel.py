@@ -787,6 +787,3188 @@ def attention_varlen(q, k, v, cu_seqlens, window=None, want_lse=None, *, out=Non
     return _call(q, k, v, cu_seqlens, window, want_lse)
 
 
+def _attend_window_kernel_saving(
+    q, k, v, cu_seqlens, o, lse, attend_logsumexp, window, T, B, bound, bound_2, H: hl.constexpr,
+    D: hl.constexpr, KH: hl.constexpr, want_lse: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), q.stride(1), q.stride(2), k.stride(0), k.stride(1), k.stride(2),
+            v.stride(0), v.stride(1), v.stride(2), cu_seqlens.stride(0), o.stride(0), o.stride(1),
+            o.stride(2), lse.stride(1), attend_logsumexp.stride(0), attend_logsumexp.stride(1)
+        ))
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_I - 1) // BLOCK_I + bound_2 - 1) // bound_2 + bound),
+        (B + 128 - 1) // 128, H
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(cu_seqlens, [index_2], extra_mask=index_2 < B + 1)
+        cu_seqlens_tile_2 = hl.load(cu_seqlens, [members], extra_mask=members < B + 1)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int32)).to(INDEX),
+            hl.full([], T, INDEX)
+        )
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(
+                        torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int32)).to(INDEX),
+                        hl.full([], T, INDEX)
+                    )
+                    - index_3,
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_I
+                - 1
+            )
+            // BLOCK_I
+        )
+        slots = torch.where(members < B, index_4, 0)
+        index_5 = min(B, 128) * PROGRAMS
+        index_6 = (
+            (
+                hl.full([], (T + BLOCK_I - 1) // BLOCK_I, INDEX)
+                + hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+        )
+        index_7 = index_6 + hl.full([], min(B, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        index_8 = H * min(KH, 1) // max(KH, 1)
+        kh = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], kh, INDEX) < KH
+        value = torch.where(
+            hl.full([], D > 0, torch.bool), 1.0, torch.rsqrt(hl.full([], D, torch.float32))
+        )
+        value_2 = torch.where(
+            hl.full([], D > 0, torch.bool), torch.rsqrt(hl.full([], D, torch.float32)), 1.0
+        )
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
+            )
+            passed = ends <= slot
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            start = cu_seqlens[b]
+            index_9 = torch.minimum(
+                torch.maximum(start, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_10 = torch.minimum(
+                torch.maximum(cu_seqlens[b + 1], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (torch.maximum(index_10 - index_9, hl.zeros([], torch.int32)) + BLOCK_I - 1)
+                // BLOCK_I
+            )
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            first_row = (
+                index_9
+                + torch.minimum(torch.maximum(tiles - 1 - place, hl.zeros([], torch.int32)), tiles)
+                * BLOCK_I
+            )
+            i_row = first_row + hl.arange(BLOCK_I)
+            max_j = hl.full([BLOCK_I], float("-inf"), torch.float32)
+            dot_j = hl.zeros([BLOCK_I, BLOCK_D], torch.float32)
+            sum_j = hl.zeros([BLOCK_I], torch.float32)
+            index_11 = first_row + 1
+            index_12 = torch.maximum(start, index_11 - hl.full([], max(window, 1), INDEX))
+            end_row = torch.minimum(first_row + BLOCK_I, index_10)
+            index_13 = (
+                torch.maximum(
+                    start, end_row - 1 + 1 - hl.full([], max(window, 1), INDEX)
+                ).to(torch.int64)
+                - index_12
+            )
+            index_14 = (
+                index_12
+                + (torch.maximum(index_13, hl.zeros([], torch.int32)) + BLOCK_J - 1)
+                // BLOCK_J
+                * BLOCK_J
+            )
+            index_15 = i_row + 1
+            first = torch.maximum(start, index_15.to(INDEX) - max(window, 1))
+            i_row_ok = i_row < end_row
+            q_tile = hl.load(q, [i_row, h, d], extra_mask=i_row_ok[:, None] & d_ok[None, :])
+            for j in hl.tile(
+                index_12, torch.minimum(index_14, end_row).to(INDEX), block_size=BLOCK_J
+            ):
+                in_k_2 = hl.tile_index(j) >= 0
+                k_tile = hl.load(k, [j, kh, d], extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k)
+                v_tile = hl.load(v, [j, kh, d], extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k)
+                value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+                masked = torch.where(
+                    (hl.tile_index(j)[None, :] >= first[:, None])
+                    & (hl.tile_index(j)[None, :] < index_15[:, None]),
+                    value_3, float("-inf")
+                )
+                new_max = torch.maximum(max_j, torch.amax(masked, 1))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+                weight_j = torch.exp2((masked - shift[:, None]) * (value_2 * 1.4426950408889634))
+                max_j = new_max
+                dot_j = _dot(weight_j, v_tile, dot_j * rescale[:, None], DOT)
+                sum_j = sum_j * rescale + torch.sum(weight_j, 1)
+            j_interior_end = (
+                index_14
+                + torch.maximum(index_11 - index_14, hl.zeros([], torch.int32)).to(INDEX)
+                // BLOCK_J
+                * BLOCK_J
+            )
+            for j_start in hl.grid(index_14.to(INDEX), j_interior_end.to(INDEX), BLOCK_J):
+                j_2 = j_start + hl.arange(BLOCK_J)
+                in_k_3 = j_2 >= 0
+                k_tile_2 = hl.load(
+                    k, [j_2, kh, d], extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                )
+                v_tile_2 = hl.load(
+                    v, [j_2, kh, d], extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                )
+                value_4 = _dot(q_tile, k_tile_2, None, DOT, transpose="b") * value
+                new_max_2 = torch.maximum(max_j, torch.amax(value_4, 1))
+                shift_2 = torch.where(new_max_2 == float("-inf"), 0.0, new_max_2)
+                rescale_2 = torch.exp2((max_j - shift_2) * (value_2 * 1.4426950408889634))
+                weight_j_2 = torch.exp2(
+                    (value_4 - shift_2[:, None]) * (value_2 * 1.4426950408889634)
+                )
+                max_j = new_max_2
+                dot_j = _dot(weight_j_2, v_tile_2, dot_j * rescale_2[:, None], DOT)
+                sum_j = sum_j * rescale_2 + torch.sum(weight_j_2, 1)
+            for j_3 in hl.tile(j_interior_end.to(INDEX), end_row, block_size=BLOCK_J):
+                in_k_4 = hl.tile_index(j_3) >= 0
+                k_tile_3 = hl.load(
+                    k, [j_3, kh, d], extra_mask=d_ok[None, :] & in_k_4[:, None] & in_k
+                )
+                v_tile_3 = hl.load(
+                    v, [j_3, kh, d], extra_mask=d_ok[None, :] & in_k_4[:, None] & in_k
+                )
+                value_5 = _dot(q_tile, k_tile_3, None, DOT, transpose="b") * value
+                masked_2 = torch.where(
+                    (hl.tile_index(j_3)[None, :] >= first[:, None])
+                    & (hl.tile_index(j_3)[None, :] < index_15[:, None]),
+                    value_5, float("-inf")
+                )
+                new_max_3 = torch.maximum(max_j, torch.amax(masked_2, 1))
+                shift_3 = torch.where(new_max_3 == float("-inf"), 0.0, new_max_3)
+                rescale_3 = torch.exp2((max_j - shift_3) * (value_2 * 1.4426950408889634))
+                weight_j_3 = torch.exp2(
+                    (masked_2 - shift_3[:, None]) * (value_2 * 1.4426950408889634)
+                )
+                max_j = new_max_3
+                dot_j = _dot(weight_j_3, v_tile_3, dot_j * rescale_3[:, None], DOT)
+                sum_j = sum_j * rescale_3 + torch.sum(weight_j_3, 1)
+            hl.store(
+                o, [i_row, h, d], (dot_j / torch.where(sum_j == 0.0, 1.0, sum_j)[:, None]).to(X),
+                extra_mask=i_row_ok[:, None] & d_ok[None, :]
+            )
+            lse_tile = torch.where(max_j == float("inf"), max_j, max_j * value_2 + torch.log(sum_j))
+            hl.store(
+                lse, [h, i_row], lse_tile, extra_mask=i_row_ok & hl.full([], want_lse, torch.bool)
+            )
+            hl.store(attend_logsumexp, [i_row, h], lse_tile, extra_mask=i_row_ok)
+
+
+def _attend_kernel_saving(
+    q, k, v, cu_seqlens, o, lse, attend_logsumexp, T, B, bound, bound_2, H: hl.constexpr,
+    D: hl.constexpr, KH: hl.constexpr, want_lse: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), q.stride(1), q.stride(2), k.stride(0), k.stride(1), k.stride(2),
+            v.stride(0), v.stride(1), v.stride(2), cu_seqlens.stride(0), o.stride(0), o.stride(1),
+            o.stride(2), lse.stride(1), attend_logsumexp.stride(0), attend_logsumexp.stride(1)
+        ))
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_I - 1) // BLOCK_I + bound_2 - 1) // bound_2 + bound),
+        (B + 128 - 1) // 128, H
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(cu_seqlens, [index_2], extra_mask=index_2 < B + 1)
+        cu_seqlens_tile_2 = hl.load(cu_seqlens, [members], extra_mask=members < B + 1)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int32)).to(INDEX),
+            hl.full([], T, INDEX)
+        )
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(
+                        torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int32)).to(INDEX),
+                        hl.full([], T, INDEX)
+                    )
+                    - index_3,
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_I
+                - 1
+            )
+            // BLOCK_I
+        )
+        slots = torch.where(members < B, index_4, 0)
+        index_5 = min(B, 128) * PROGRAMS
+        index_6 = (
+            (
+                hl.full([], (T + BLOCK_I - 1) // BLOCK_I, INDEX)
+                + hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+        )
+        index_7 = index_6 + hl.full([], min(B, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        index_8 = H * min(KH, 1) // max(KH, 1)
+        kh = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], kh, INDEX) < KH
+        value = torch.where(
+            hl.full([], D > 0, torch.bool), 1.0, torch.rsqrt(hl.full([], D, torch.float32))
+        )
+        value_2 = torch.where(
+            hl.full([], D > 0, torch.bool), torch.rsqrt(hl.full([], D, torch.float32)), 1.0
+        )
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
+            )
+            passed = ends <= slot
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            start = cu_seqlens[b]
+            index_9 = torch.minimum(
+                torch.maximum(start, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_10 = torch.minimum(
+                torch.maximum(cu_seqlens[b + 1], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (torch.maximum(index_10 - index_9, hl.zeros([], torch.int32)) + BLOCK_I - 1)
+                // BLOCK_I
+            )
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            first_row = (
+                index_9
+                + torch.minimum(torch.maximum(tiles - 1 - place, hl.zeros([], torch.int32)), tiles)
+                * BLOCK_I
+            )
+            i_row = first_row + hl.arange(BLOCK_I)
+            max_j = hl.full([BLOCK_I], float("-inf"), torch.float32)
+            dot_j = hl.zeros([BLOCK_I, BLOCK_D], torch.float32)
+            sum_j = hl.zeros([BLOCK_I], torch.float32)
+            j_interior_end = (
+                start
+                + torch.maximum((first_row + 1).to(torch.int64) - start, hl.zeros([], torch.int32))
+                // BLOCK_J
+                * BLOCK_J
+            )
+            end_row = torch.minimum(first_row + BLOCK_I, index_10)
+            i_row_ok = i_row < end_row
+            q_tile = hl.load(q, [i_row, h, d], extra_mask=i_row_ok[:, None] & d_ok[None, :])
+            for j_start in hl.grid(start, j_interior_end.to(INDEX), BLOCK_J):
+                j = j_start + hl.arange(BLOCK_J)
+                in_k_2 = j >= 0
+                k_tile = hl.load(k, [j, kh, d], extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k)
+                v_tile = hl.load(v, [j, kh, d], extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k)
+                value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+                new_max = torch.maximum(max_j, torch.amax(value_3, 1))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+                weight_j = torch.exp2((value_3 - shift[:, None]) * (value_2 * 1.4426950408889634))
+                max_j = new_max
+                dot_j = _dot(weight_j, v_tile, dot_j * rescale[:, None], DOT)
+                sum_j = sum_j * rescale + torch.sum(weight_j, 1)
+            index_11 = i_row + 1
+            for j_2 in hl.tile(j_interior_end.to(INDEX), end_row, block_size=BLOCK_J):
+                in_k_3 = hl.tile_index(j_2) >= 0
+                k_tile_2 = hl.load(
+                    k, [j_2, kh, d], extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                )
+                v_tile_2 = hl.load(
+                    v, [j_2, kh, d], extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                )
+                value_4 = _dot(q_tile, k_tile_2, None, DOT, transpose="b") * value
+                masked = torch.where(
+                    hl.tile_index(j_2)[None, :] < index_11[:, None], value_4, float("-inf")
+                )
+                new_max_2 = torch.maximum(max_j, torch.amax(masked, 1))
+                shift_2 = torch.where(new_max_2 == float("-inf"), 0.0, new_max_2)
+                rescale_2 = torch.exp2((max_j - shift_2) * (value_2 * 1.4426950408889634))
+                weight_j_2 = torch.exp2(
+                    (masked - shift_2[:, None]) * (value_2 * 1.4426950408889634)
+                )
+                max_j = new_max_2
+                dot_j = _dot(weight_j_2, v_tile_2, dot_j * rescale_2[:, None], DOT)
+                sum_j = sum_j * rescale_2 + torch.sum(weight_j_2, 1)
+            hl.store(
+                o, [i_row, h, d], (dot_j / torch.where(sum_j == 0.0, 1.0, sum_j)[:, None]).to(X),
+                extra_mask=i_row_ok[:, None] & d_ok[None, :]
+            )
+            lse_tile = torch.where(max_j == float("inf"), max_j, max_j * value_2 + torch.log(sum_j))
+            hl.store(
+                lse, [h, i_row], lse_tile, extra_mask=i_row_ok & hl.full([], want_lse, torch.bool)
+            )
+            hl.store(attend_logsumexp, [i_row, h], lse_tile, extra_mask=i_row_ok)
+
+
+def _attend_window_launch_saving(
+    _gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_lse": want_lse, "PROGRAMS": PROGRAMS,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "_reach": lambda window: max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    max(-window, 0) + max(window, 0), T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    BLOCK_J + T + _cdiv(T, BLOCK_I) * BLOCK_I + max(window, 0) + 2, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if given_window
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + T * H * D * 2 * X.itemsize + T * KH * D * 2 * X.itemsize + H * T * 4
+            + T * H * 4,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 8,
+                    operations=512 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 5, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 10 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 9 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 10 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("attend_window", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((1,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _attend_window_kernel_saving, _gpu, _chosen or _choices, _shape,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _attend_launch_saving(
+    _gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_lse": want_lse, "PROGRAMS": PROGRAMS,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    T + _cdiv(T, BLOCK_I) * BLOCK_I + 1, T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if not given_window
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + T * H * D * 2 * X.itemsize + T * KH * D * 2 * X.itemsize + H * T * 4
+            + T * H * 4,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 8,
+                    operations=512 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 5, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 9 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 10 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("attend", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((1,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _attend_kernel_saving, _gpu, _chosen or _choices, _shape,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _plan_saving(_device, _gpu, H, D, KH, X, given_window, want_lse, T, B):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_saving(_gpu, (H, D, KH, _TYPE_NAMES[X]), (T, B))
+    _like = {}
+    _like["attend_window"] = _attend_window_launch_saving(
+        _gpu, _record, T, H, D, KH, B, X, given_window, want_lse
+    )
+    _like["attend_window"].fixed = (H, D, KH, X, given_window, want_lse)
+    _like["attend"] = _attend_launch_saving(
+        _gpu, _record, T, H, D, KH, B, X, given_window, want_lse
+    )
+    _like["attend"].fixed = (H, D, KH, X, given_window, want_lse)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_saving(q, k, v, cu_seqlens, window, want_lse):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    given_window = window is not None
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen requires H % KH == 0')
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    _window_default = 0
+    _want_lse_default = False
+    _gpu = _once(_describe, _device)
+    _near = _typical((T, B), ())
+    _record, _like, _index = _once(
+        _plan_saving, _device, _gpu, H, D, KH, X, given_window, want_lse, *_near
+    )
+    _launches = {}
+    _launches["attend_window"] = _Sized(
+        _like["attend_window"], _record, _attend_window_launch_saving, _attend_window_resize,
+        (T, H, D, KH, B, X, given_window, want_lse)
+    )
+    _launches["attend"] = _Sized(
+        _like["attend"], _record, _attend_launch_saving, _attend_resize,
+        (T, H, D, KH, B, X, given_window, want_lse)
+    )
+    _checkers = None
+    if _checks_bounds():
+        _checkers = {
+            "check_attend": _check_attend_launch_saving(
+                _gpu, _record, T, H, D, KH, B, X, given_window, want_lse
+            ),
+        }
+
+    def _run(q, k, v, cu_seqlens, window, want_lse, _lend=None):
+        window = _window_default if window is None else _check_number("window", window, int)
+        want_lse = (
+            _want_lse_default if want_lse is None else _check_number("want_lse", want_lse, bool)
+        )
+        if not (window > 0 or not given_window):
+            raise ValueError('attention_varlen requires window > 0 or not given(window)')
+        o = (_lend or _allocate)("o", (T, H, D), X, _device, False)
+        lse = (_lend or _allocate)(
+            "lse", (H, T) if want_lse else (2, 2), torch.float32, _device, False
+        )
+        attend_logsumexp = (_lend or _allocate)(
+            "attend_logsumexp", (T, H), torch.float32, _device, False
+        )
+        if _checkers and _can_wait(_device):
+            attend_strays = _blank_report(5, _device)
+            _checkers["check_attend"]((cu_seqlens, attend_strays), (window,))
+            _raise_strays(
+                attend_strays,
+                (
+                    (23, "q", 0, T), (23, "k", 0, T), (24, "v", 0, T), (24, "o", 0, T),
+                    (25, "lse", 1, T)
+                )
+            )
+        _launches["attend_window"]((q, k, v, cu_seqlens, o, lse, attend_logsumexp), (window,))
+        _launches["attend"]((q, k, v, cu_seqlens, o, lse, attend_logsumexp), ())
+        return o, lse if want_lse else None, attend_logsumexp
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            cu_seqlens.shape, cu_seqlens.stride(), cu_seqlens.dtype, cu_seqlens.device,
+            window is None, want_lse,
+        )
+        if _run := _LAUNCHERS_saving.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_saving) >= 1024:
+        _LAUNCHERS_saving.clear()
+    _LAUNCHERS_saving[_key] = _run = _prepare_saving(q, k, v, cu_seqlens, window, want_lse)
+    _run.selection = (window is None, want_lse,)
+    return _run
+
+
+def _call_saving(q, k, v, cu_seqlens, window, want_lse):
+    global _recent_saving
+    _run = _recent_saving
+    try:
+        _nested = q.is_nested or k.is_nested or v.is_nested or cu_seqlens.is_nested
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, cu_seqlens)
+            and _run.selection == (window is None, want_lse,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_saving(q, k, v, cu_seqlens, window, want_lse)
+        if _any_lazy(q, k, v, cu_seqlens):
+            _given = {
+                "q": q, "k": k, "v": v, "cu_seqlens": cu_seqlens, "window": window,
+                "want_lse": want_lse
+            }
+            return _call_resolved(_call_saving, _given)
+        if _run is _recent_saving:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(q, k, v, cu_seqlens)
+        _recent_saving = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(q, k, v, cu_seqlens, window, want_lse)
+    with torch.cuda.device(_run.device):
+        return _run(q, k, v, cu_seqlens, window, want_lse)
+
+
+# Causal attention over packed sequences: b is the tokens from cu_seqlens[b] to cu_seqlens[b + 1].
+def _saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    """Returns o, lse, attend_logsumexp.
+
+    q: X[T, H, D]
+    k: X[T, KH, D], each key head serves H / KH query heads
+    v: X[T, KH, D], each key head serves H / KH query heads
+    cu_seqlens: i32[B + 1]
+    window: i32, if given, how many keys a query sees, its own included
+    want_lse: bool
+    o: X[T, H, D]
+    lse: f32[H, T] or None
+    attend_logsumexp: f32[T, H]
+    """
+    return _unmarked(
+        (
+            _OPERATOR_saving if _is_watched_saving(q, k, v, cu_seqlens) else _operator_real_saving
+        )(q, k, v, cu_seqlens, window, want_lse)
+    )
+
+
+def _attend_grad_q_window_kernel_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
+    bound, bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, given_window: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), q.stride(1), q.stride(2), k.stride(0), k.stride(1), k.stride(2),
+            v.stride(0), v.stride(1), v.stride(2), cu_seqlens.stride(0), o.stride(0), o.stride(1),
+            o.stride(2), attend_logsumexp.stride(0), attend_logsumexp.stride(1), grad_o.stride(0),
+            grad_o.stride(1), grad_o.stride(2), grad_lse.stride(1), grad_q.stride(0),
+            grad_q.stride(1), grad_q.stride(2), attend_sum.stride(0), attend_sum.stride(1)
+        ))
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_I - 1) // BLOCK_I + bound_2 - 1) // bound_2 + bound),
+        (B + 128 - 1) // 128, H
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(cu_seqlens, [index_2], extra_mask=index_2 < B + 1)
+        cu_seqlens_tile_2 = hl.load(cu_seqlens, [members], extra_mask=members < B + 1)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int32)).to(INDEX),
+            hl.full([], T, INDEX)
+        )
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(
+                        torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int32)).to(INDEX),
+                        hl.full([], T, INDEX)
+                    )
+                    - index_3,
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_I
+                - 1
+            )
+            // BLOCK_I
+        )
+        slots = torch.where(members < B, index_4, 0)
+        index_5 = min(B, 128) * PROGRAMS
+        index_6 = (
+            (
+                hl.full([], (T + BLOCK_I - 1) // BLOCK_I, INDEX)
+                + hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+        )
+        index_7 = index_6 + hl.full([], min(B, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        index_8 = H * min(KH, 1) // max(KH, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], index_9, INDEX) < KH
+        mask = ~hl.full([], given_window, torch.bool) | given_window
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
+            )
+            passed = ends <= slot
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            cu_seqlens_value = cu_seqlens[b]
+            index_10 = torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_11 = torch.minimum(
+                torch.maximum(cu_seqlens[b + 1], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (torch.maximum(index_11 - index_10, hl.zeros([], torch.int32)) + BLOCK_I - 1)
+                // BLOCK_I
+            )
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            first_row = (
+                index_10
+                + torch.minimum(torch.maximum(tiles - 1 - place, hl.zeros([], torch.int32)), tiles)
+                * BLOCK_I
+            )
+            i_row = first_row + hl.arange(BLOCK_I)
+            dot_j = hl.zeros([BLOCK_I, BLOCK_D], torch.float32)
+            index_12 = first_row + 1
+            index_13 = torch.maximum(
+                cu_seqlens_value, index_12 - hl.full([], max(window, 1), INDEX)
+            )
+            end_row = torch.minimum(first_row + BLOCK_I, index_11)
+            index_14 = (
+                torch.maximum(
+                    cu_seqlens_value, end_row - 1 + 1 - hl.full([], max(window, 1), INDEX)
+                ).to(torch.int64)
+                - index_13
+            )
+            index_15 = (
+                index_13
+                + (torch.maximum(index_14, hl.zeros([], torch.int32)) + BLOCK_J - 1)
+                // BLOCK_J
+                * BLOCK_J
+            )
+            index_16 = i_row + 1
+            index_17 = torch.maximum(cu_seqlens_value, index_16.to(INDEX) - max(window, 1))
+            i_row_ok = i_row < end_row
+            grad_lse_tile = hl.load(
+                grad_lse, [h, i_row],
+                extra_mask=i_row_ok
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse, torch.bool)
+            )
+            q_tile = hl.load(
+                q, [i_row, h, d],
+                extra_mask=i_row_ok[:, None]
+                & d_ok[None, :]
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+            )
+            attend_logsumexp_tile = hl.load(
+                attend_logsumexp, [i_row, h],
+                extra_mask=i_row_ok
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+            )
+            value = torch.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+            grad_o_tile = hl.load(
+                grad_o, [i_row, h, d],
+                extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
+            )
+            o_tile = hl.load(o, [i_row, h, d], extra_mask=i_row_ok[:, None] & d_ok[None, :])
+            sum_d = torch.sum(
+                torch.where(
+                    d_ok[None, :], grad_o_tile.to(torch.float32) * o_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            for j in hl.tile(
+                index_13, torch.minimum(index_15, end_row).to(INDEX), block_size=BLOCK_J
+            ):
+                in_k_2 = hl.tile_index(j) >= 0
+                k_tile = hl.load(
+                    k, [j, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                )
+                v_tile = hl.load(
+                    v, [j, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_2 = (
+                    _dot(q_tile, k_tile, None, DOT, transpose="b")
+                    * torch.rsqrt(hl.full([], D, torch.float32))
+                )
+                value_3 = torch.exp2((value_2 - value[:, None]) * 1.4426950408889634)
+                value_4 = (
+                    value_3 * (_dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None])
+                )
+                value_5 = (
+                    torch.where(
+                        hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_3,
+                        0.0
+                    )
+                    + torch.where(hl.full([], given_grad_o, torch.bool), value_4, 0.0)
+                ).to(X)
+                value_6 = torch.where(
+                    (hl.tile_index(j)[None, :] >= index_17[:, None])
+                    & (hl.tile_index(j)[None, :] < index_16[:, None]),
+                    value_5.to(torch.float32), 0.0
+                )
+                dot_j = _dot(value_6, k_tile, dot_j, DOT)
+            j_interior_end = (
+                index_15
+                + torch.maximum(index_12 - index_15, hl.zeros([], torch.int32)).to(INDEX)
+                // BLOCK_J
+                * BLOCK_J
+            )
+            for j_start in hl.grid(index_15.to(INDEX), j_interior_end.to(INDEX), BLOCK_J):
+                j_2 = j_start + hl.arange(BLOCK_J)
+                in_k_3 = j_2 >= 0
+                k_tile_2 = hl.load(
+                    k, [j_2, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                )
+                v_tile_2 = hl.load(
+                    v, [j_2, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_7 = (
+                    _dot(q_tile, k_tile_2, None, DOT, transpose="b")
+                    * torch.rsqrt(hl.full([], D, torch.float32))
+                )
+                value_8 = torch.exp2((value_7 - value[:, None]) * 1.4426950408889634)
+                value_9 = (
+                    value_8
+                    * (_dot(grad_o_tile, v_tile_2, None, DOT, transpose="b") - sum_d[:, None])
+                )
+                value_10 = (
+                    torch.where(
+                        hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_8,
+                        0.0
+                    )
+                    + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
+                ).to(X)
+                dot_j = _dot(value_10, k_tile_2, dot_j, DOT)
+            for j_3 in hl.tile(j_interior_end.to(INDEX), end_row, block_size=BLOCK_J):
+                in_k_4 = hl.tile_index(j_3) >= 0
+                k_tile_3 = hl.load(
+                    k, [j_3, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_4[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                )
+                v_tile_3 = hl.load(
+                    v, [j_3, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_4[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_11 = (
+                    _dot(q_tile, k_tile_3, None, DOT, transpose="b")
+                    * torch.rsqrt(hl.full([], D, torch.float32))
+                )
+                value_12 = torch.exp2((value_11 - value[:, None]) * 1.4426950408889634)
+                value_13 = (
+                    value_12
+                    * (_dot(grad_o_tile, v_tile_3, None, DOT, transpose="b") - sum_d[:, None])
+                )
+                value_14 = (
+                    torch.where(
+                        hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_12,
+                        0.0
+                    )
+                    + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
+                ).to(X)
+                value_15 = torch.where(
+                    (hl.tile_index(j_3)[None, :] >= index_17[:, None])
+                    & (hl.tile_index(j_3)[None, :] < index_16[:, None]),
+                    value_14.to(torch.float32), 0.0
+                )
+                dot_j = _dot(value_15, k_tile_3, dot_j, DOT)
+            value_16 = dot_j * torch.rsqrt(hl.full([], D, torch.float32))
+            grad_q_tile = torch.where(
+                ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_16,
+                0.0
+            )
+            hl.store(
+                grad_q, [i_row, h, d], grad_q_tile.to(X),
+                extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], want_q, torch.bool)
+            )
+            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & (mask & want_k))
+
+
+def _attend_grad_q_kernel_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B, bound,
+    bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, given_window: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), q.stride(1), q.stride(2), k.stride(0), k.stride(1), k.stride(2),
+            v.stride(0), v.stride(1), v.stride(2), cu_seqlens.stride(0), o.stride(0), o.stride(1),
+            o.stride(2), attend_logsumexp.stride(0), attend_logsumexp.stride(1), grad_o.stride(0),
+            grad_o.stride(1), grad_o.stride(2), grad_lse.stride(1), grad_q.stride(0),
+            grad_q.stride(1), grad_q.stride(2), attend_sum.stride(0), attend_sum.stride(1)
+        ))
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_I - 1) // BLOCK_I + bound_2 - 1) // bound_2 + bound),
+        (B + 128 - 1) // 128, H
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(cu_seqlens, [index_2], extra_mask=index_2 < B + 1)
+        cu_seqlens_tile_2 = hl.load(cu_seqlens, [members], extra_mask=members < B + 1)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int32)).to(INDEX),
+            hl.full([], T, INDEX)
+        )
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(
+                        torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int32)).to(INDEX),
+                        hl.full([], T, INDEX)
+                    )
+                    - index_3,
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_I
+                - 1
+            )
+            // BLOCK_I
+        )
+        slots = torch.where(members < B, index_4, 0)
+        index_5 = min(B, 128) * PROGRAMS
+        index_6 = (
+            (
+                hl.full([], (T + BLOCK_I - 1) // BLOCK_I, INDEX)
+                + hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+        )
+        index_7 = index_6 + hl.full([], min(B, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d = hl.arange(BLOCK_D)
+        d_ok = (d < D) | (D == BLOCK_D)
+        index_8 = H * min(KH, 1) // max(KH, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], index_9, INDEX) < KH
+        mask = ~hl.full([], given_window, torch.bool) | given_window
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
+            )
+            passed = ends <= slot
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            cu_seqlens_value = cu_seqlens[b]
+            index_10 = torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            index_11 = torch.minimum(
+                torch.maximum(cu_seqlens[b + 1], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (torch.maximum(index_11 - index_10, hl.zeros([], torch.int32)) + BLOCK_I - 1)
+                // BLOCK_I
+            )
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            first_row = (
+                index_10
+                + torch.minimum(torch.maximum(tiles - 1 - place, hl.zeros([], torch.int32)), tiles)
+                * BLOCK_I
+            )
+            i_row = first_row + hl.arange(BLOCK_I)
+            dot_j = hl.zeros([BLOCK_I, BLOCK_D], torch.float32)
+            j_interior_end = (
+                cu_seqlens_value
+                + torch.maximum(
+                    (first_row + 1).to(torch.int64) - cu_seqlens_value, hl.zeros([], torch.int32)
+                )
+                // BLOCK_J
+                * BLOCK_J
+            )
+            end_row = torch.minimum(first_row + BLOCK_I, index_11)
+            i_row_ok = i_row < end_row
+            grad_lse_tile = hl.load(
+                grad_lse, [h, i_row],
+                extra_mask=i_row_ok
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_lse, torch.bool)
+            )
+            q_tile = hl.load(
+                q, [i_row, h, d],
+                extra_mask=i_row_ok[:, None]
+                & d_ok[None, :]
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+            )
+            attend_logsumexp_tile = hl.load(
+                attend_logsumexp, [i_row, h],
+                extra_mask=i_row_ok
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+            )
+            value = torch.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+            grad_o_tile = hl.load(
+                grad_o, [i_row, h, d],
+                extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
+            )
+            o_tile = hl.load(o, [i_row, h, d], extra_mask=i_row_ok[:, None] & d_ok[None, :])
+            sum_d = torch.sum(
+                torch.where(
+                    d_ok[None, :], grad_o_tile.to(torch.float32) * o_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            for j_start in hl.grid(cu_seqlens_value, j_interior_end.to(INDEX), BLOCK_J):
+                j = j_start + hl.arange(BLOCK_J)
+                in_k_2 = j >= 0
+                k_tile = hl.load(
+                    k, [j, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                )
+                v_tile = hl.load(
+                    v, [j, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_2[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_2 = (
+                    _dot(q_tile, k_tile, None, DOT, transpose="b")
+                    * torch.rsqrt(hl.full([], D, torch.float32))
+                )
+                value_3 = torch.exp2((value_2 - value[:, None]) * 1.4426950408889634)
+                value_4 = (
+                    value_3 * (_dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None])
+                )
+                value_5 = (
+                    torch.where(
+                        hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_3,
+                        0.0
+                    )
+                    + torch.where(hl.full([], given_grad_o, torch.bool), value_4, 0.0)
+                ).to(X)
+                dot_j = _dot(value_5, k_tile, dot_j, DOT)
+            index_12 = i_row + 1
+            for j_2 in hl.tile(j_interior_end.to(INDEX), end_row, block_size=BLOCK_J):
+                in_k_3 = hl.tile_index(j_2) >= 0
+                k_tile_2 = hl.load(
+                    k, [j_2, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                )
+                v_tile_2 = hl.load(
+                    v, [j_2, index_9, d],
+                    extra_mask=d_ok[None, :] & in_k_3[:, None] & in_k
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_6 = (
+                    _dot(q_tile, k_tile_2, None, DOT, transpose="b")
+                    * torch.rsqrt(hl.full([], D, torch.float32))
+                )
+                value_7 = torch.exp2((value_6 - value[:, None]) * 1.4426950408889634)
+                value_8 = (
+                    value_7
+                    * (_dot(grad_o_tile, v_tile_2, None, DOT, transpose="b") - sum_d[:, None])
+                )
+                value_9 = (
+                    torch.where(
+                        hl.full([], given_grad_lse, torch.bool), grad_lse_tile[:, None] * value_7,
+                        0.0
+                    )
+                    + torch.where(hl.full([], given_grad_o, torch.bool), value_8, 0.0)
+                ).to(X)
+                value_10 = torch.where(
+                    hl.tile_index(j_2)[None, :] < index_12[:, None], value_9.to(torch.float32), 0.0
+                )
+                dot_j = _dot(value_10, k_tile_2, dot_j, DOT)
+            value_11 = dot_j * torch.rsqrt(hl.full([], D, torch.float32))
+            grad_q_tile = torch.where(
+                ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_11,
+                0.0
+            )
+            hl.store(
+                grad_q, [i_row, h, d], grad_q_tile.to(X),
+                extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], want_q, torch.bool)
+            )
+            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & (mask & want_k))
+
+
+def _attend_grad_k_window_kernel_backward(
+    q, q_strides, k, v, cu_seqlens, attend_logsumexp, attend_logsumexp_strides, grad_o,
+    grad_o_strides, grad_lse, grad_lse_strides, grad_k, grad_v, attend_sum, attend_sum_strides,
+    window, T, B, bound, bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr,
+    want_k: hl.constexpr, want_v: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), k.stride(0), k.stride(1), k.stride(2), v.stride(0), v.stride(1),
+            v.stride(2), cu_seqlens.stride(0), attend_logsumexp.stride(0), grad_o.stride(0),
+            grad_lse.stride(0), grad_k.stride(0), grad_k.stride(1), grad_k.stride(2),
+            grad_v.stride(0), grad_v.stride(1), grad_v.stride(2), attend_sum.stride(0)
+        ))
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_J - 1) // BLOCK_J + bound_2 - 1) // bound_2 + bound),
+        (B + 128 - 1) // 128, KH
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(cu_seqlens, [index_2], extra_mask=index_2 < B + 1)
+        cu_seqlens_tile_2 = hl.load(cu_seqlens, [members], extra_mask=members < B + 1)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int32)).to(INDEX),
+            hl.full([], T, INDEX)
+        )
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(
+                        torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int32)).to(INDEX),
+                        hl.full([], T, INDEX)
+                    )
+                    - index_3,
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_J
+                - 1
+            )
+            // BLOCK_J
+        )
+        slots = torch.where(members < B, index_4, 0)
+        index_5 = min(B, 128) * PROGRAMS
+        index_6 = (
+            (
+                hl.full([], (T + BLOCK_J - 1) // BLOCK_J, INDEX)
+                + hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+        )
+        index_7 = index_6 + hl.full([], min(B, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d = hl.arange(BLOCK_D)
+        h_2_end = torch.where(
+            hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
+        )
+        mask = h_2_end % BLOCK_H_2 == 0
+        index_8 = hl.full([], h, INDEX) * h_2_end
+        d_ok = (d < D) | (D == BLOCK_D)
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
+            )
+            passed = ends <= slot
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens[b], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            cu_seqlens_value = cu_seqlens[b + 1]
+            index_10 = torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (torch.maximum(index_10 - index_9, hl.zeros([], torch.int32)) + BLOCK_J - 1)
+                // BLOCK_J
+            )
+            first_row = index_9 + torch.minimum(place, tiles) * BLOCK_J
+            j_row = first_row + hl.arange(BLOCK_J)
+            sum_h_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            sum_h_2_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            end_row = torch.minimum(first_row + BLOCK_J, index_10)
+            index_11 = end_row - 1
+            index_12 = (
+                first_row
+                + (torch.maximum(index_11 - first_row, hl.zeros([], torch.int32)) + BLOCK_I - 1)
+                // BLOCK_I
+                * BLOCK_I
+            )
+            index_13 = torch.minimum(
+                cu_seqlens_value, index_11 + hl.full([], max(window, 1), INDEX)
+            )
+            i_end = torch.minimum(index_12, index_13)
+            index_14 = torch.minimum(cu_seqlens_value, j_row.to(INDEX) + max(window, 1))
+            j_row_ok = j_row < end_row
+            k_tile = hl.load(k, [j_row, h, d], extra_mask=j_row_ok[:, None] & d_ok[None, :])
+            v_tile = hl.load(
+                v, [j_row, h, d],
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            index_15 = torch.maximum(
+                torch.minimum(
+                    cu_seqlens_value, first_row + hl.full([], max(window, 1), INDEX)
+                ).to(torch.int64)
+                - index_12,
+                hl.zeros([], torch.int32)
+            ).to(INDEX)
+            i_interior_end = index_12.to(torch.int64) + index_15 // BLOCK_I * BLOCK_I
+            for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
+                h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
+                index_16 = index_8 + hl.tile_index(h_2)
+                mask_2 = index_16 < H
+                dot_i = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
+                dot_i_2 = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
+                for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
+                    i_ok = hl.tile_index(i) < index_13
+                    mask_3 = hl.tile_index(i) < T
+                    q_tile = hl.load(
+                        q,
+                        [
+                            _offset(
+                                q_strides,
+                                (
+                                    hl.tile_index(i)[:, None, None], index_16[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                        & mask_3[:, None, None] & mask_2[None, :, None]
+                    )
+                    grad_o_tile = hl.load(
+                        grad_o,
+                        [
+                            _offset(
+                                grad_o_strides,
+                                (
+                                    hl.tile_index(i)[:, None, None], index_16[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                        & mask_3[:, None, None] & mask_2[None, :, None]
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_4 = hl.tile_index(i)[None, :] >= j_row[:, None]
+                    mask_5 = hl.tile_index(i)[None, :] < index_14[:, None]
+                    mask_6 = mask_4 & mask_5
+                    mask_7 = (hl.tile_index(i) >= 0) & mask_3
+                    grad_lse_tile = hl.load(
+                        grad_lse,
+                        [_offset(grad_lse_strides, (index_16[:, None], hl.tile_index(i)[None, :]))],
+                        extra_mask=h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None]
+                        & mask_3[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
+                    value = (
+                        _dot(
+                            k_tile,
+                            q_tile.permute((2, 0, 1)).reshape(
+                                (BLOCK_D, i.block_size * h_2.block_size)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, i.block_size, h_2.block_size))
+                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    )
+                    attend_logsumexp_tile = hl.load(
+                        attend_logsumexp,
+                        [
+                            _offset(
+                                attend_logsumexp_strides,
+                                (hl.tile_index(i)[:, None], index_16[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & h_2_ok[None, :]
+                        & mask_3[:, None]
+                        & mask_2[None, :]
+                    )
+                    value_2 = torch.exp2(
+                        (
+                            value
+                            - torch.where(
+                                attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                            )[None, :, :]
+                        )
+                        * 1.4426950408889634
+                    )
+                    attend_sum_tile = hl.load(
+                        attend_sum,
+                        [
+                            _offset(
+                                attend_sum_strides, (hl.tile_index(i)[:, None], index_16[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None]
+                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    value_3 = (
+                        value_2
+                        * (
+                            _dot(
+                                v_tile,
+                                grad_o_tile.permute((2, 0, 1)).reshape(
+                                    (BLOCK_D, i.block_size * h_2.block_size)
+                                ),
+                                None, DOT
+                            ).reshape((BLOCK_J, i.block_size, h_2.block_size))
+                            - attend_sum_tile[None, :, :]
+                        )
+                    )
+                    value_4 = (
+                        torch.where(
+                            hl.full([], given_grad_lse, torch.bool),
+                            grad_lse_tile.T[None, :, :] * value_2, 0.0
+                        )
+                        + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
+                    )
+                    value_5 = torch.where(
+                        mask_6[:, :, None],
+                        torch.where(mask_7[None, :, None], value_4, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    index_17 = torch.where(
+                        j_row_ok[:, None] & i_ok[None, :] & mask_4 & mask_5,
+                        hl.full([], 1, torch.int32), 0
+                    )
+                    is_read = torch.amax(index_17, 0) > 0
+                    dot_i = _dot(
+                        value_5.permute((2, 0, 1)),
+                        torch.where(
+                            is_read[:, None, None], q_tile.to(torch.float32), 0.0
+                        ).permute((1, 0, 2)),
+                        dot_i, DOT
+                    )
+                    value_6 = torch.where(
+                        mask_6[:, :, None],
+                        torch.where(mask_7[None, :, None], value_2, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    is_read_2 = torch.amax(index_17, 0) > 0
+                    dot_i_2 = _dot(
+                        value_6.permute((2, 0, 1)),
+                        torch.where(
+                            is_read_2[:, None, None], grad_o_tile.to(torch.float32), 0.0
+                        ).permute((1, 0, 2)),
+                        dot_i_2, DOT
+                    )
+                for i_start in hl.grid(index_12, i_interior_end.to(INDEX), BLOCK_I):
+                    i_2 = i_start + hl.arange(BLOCK_I)
+                    in_grad_lse = i_2 < T
+                    q_tile_2 = hl.load(
+                        q,
+                        [
+                            _offset(
+                                q_strides,
+                                (i_2[:, None, None], index_16[None, :, None], d[None, None, :])
+                            )
+                        ],
+                        extra_mask=h_2_ok[None, :, None]
+                        & d_ok[None, None, :]
+                        & in_grad_lse[:, None, None]
+                        & mask_2[None, :, None]
+                    )
+                    grad_o_tile_2 = hl.load(
+                        grad_o,
+                        [
+                            _offset(
+                                grad_o_strides,
+                                (i_2[:, None, None], index_16[None, :, None], d[None, None, :])
+                            )
+                        ],
+                        extra_mask=h_2_ok[None, :, None] & d_ok[None, None, :]
+                        & in_grad_lse[:, None, None] & mask_2[None, :, None]
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_8 = (i_2 >= 0) & in_grad_lse
+                    grad_lse_tile_2 = hl.load(
+                        grad_lse, [_offset(grad_lse_strides, (index_16[:, None], i_2[None, :]))],
+                        extra_mask=h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :]
+                        & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
+                    value_7 = (
+                        _dot(
+                            k_tile,
+                            q_tile_2.permute((2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * h_2.block_size)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
+                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    )
+                    attend_logsumexp_tile_2 = hl.load(
+                        attend_logsumexp,
+                        [_offset(attend_logsumexp_strides, (i_2[:, None], index_16[None, :]))],
+                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                    )
+                    value_8 = torch.exp2(
+                        (
+                            value_7
+                            - torch.where(
+                                attend_logsumexp_tile_2 == float("-inf"), 0.0,
+                                attend_logsumexp_tile_2
+                            )[None, :, :]
+                        )
+                        * 1.4426950408889634
+                    )
+                    attend_sum_tile_2 = hl.load(
+                        attend_sum,
+                        [_offset(attend_sum_strides, (i_2[:, None], index_16[None, :]))],
+                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                        & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    value_9 = (
+                        value_8
+                        * (
+                            _dot(
+                                v_tile,
+                                grad_o_tile_2.permute((2, 0, 1)).reshape(
+                                    (BLOCK_D, BLOCK_I * h_2.block_size)
+                                ),
+                                None, DOT
+                            ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
+                            - attend_sum_tile_2[None, :, :]
+                        )
+                    )
+                    value_10 = (
+                        torch.where(
+                            hl.full([], given_grad_lse, torch.bool),
+                            grad_lse_tile_2.T[None, :, :] * value_8, 0.0
+                        )
+                        + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
+                    )
+                    dot_i = _dot(
+                        torch.where(mask_8[None, :, None], value_10, 0.0).to(X).permute((2, 0, 1)),
+                        q_tile_2.permute((1, 0, 2)), dot_i, DOT
+                    )
+                    dot_i_2 = _dot(
+                        torch.where(mask_8[None, :, None], value_8, 0.0).to(X).permute((2, 0, 1)),
+                        grad_o_tile_2.permute((1, 0, 2)), dot_i_2, DOT
+                    )
+                for i_3 in hl.tile(i_interior_end.to(INDEX), index_13, block_size=BLOCK_I):
+                    i_ok_2 = hl.tile_index(i_3) < index_13
+                    in_grad_lse_2 = hl.tile_index(i_3) < T
+                    q_tile_3 = hl.load(
+                        q,
+                        [
+                            _offset(
+                                q_strides,
+                                (
+                                    hl.tile_index(i_3)[:, None, None], index_16[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
+                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                    )
+                    grad_o_tile_3 = hl.load(
+                        grad_o,
+                        [
+                            _offset(
+                                grad_o_strides,
+                                (
+                                    hl.tile_index(i_3)[:, None, None], index_16[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
+                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_9 = hl.tile_index(i_3)[None, :] >= j_row[:, None]
+                    mask_10 = hl.tile_index(i_3)[None, :] < index_14[:, None]
+                    mask_11 = mask_9 & mask_10
+                    mask_12 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
+                    grad_lse_tile_3 = hl.load(
+                        grad_lse,
+                        [
+                            _offset(
+                                grad_lse_strides, (index_16[:, None], hl.tile_index(i_3)[None, :])
+                            )
+                        ],
+                        extra_mask=h_2_ok[:, None] & i_ok_2[None, :] & mask_2[:, None]
+                        & in_grad_lse_2[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
+                    value_11 = (
+                        _dot(
+                            k_tile,
+                            q_tile_3.permute((2, 0, 1)).reshape(
+                                (BLOCK_D, i_3.block_size * h_2.block_size)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
+                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    )
+                    attend_logsumexp_tile_3 = hl.load(
+                        attend_logsumexp,
+                        [
+                            _offset(
+                                attend_logsumexp_strides,
+                                (hl.tile_index(i_3)[:, None], index_16[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None]
+                        & h_2_ok[None, :]
+                        & in_grad_lse_2[:, None]
+                        & mask_2[None, :]
+                    )
+                    value_12 = torch.exp2(
+                        (
+                            value_11
+                            - torch.where(
+                                attend_logsumexp_tile_3 == float("-inf"), 0.0,
+                                attend_logsumexp_tile_3
+                            )[None, :, :]
+                        )
+                        * 1.4426950408889634
+                    )
+                    attend_sum_tile_3 = hl.load(
+                        attend_sum,
+                        [
+                            _offset(
+                                attend_sum_strides, (hl.tile_index(i_3)[:, None], index_16[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None] & h_2_ok[None, :] & in_grad_lse_2[:, None]
+                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    value_13 = (
+                        value_12
+                        * (
+                            _dot(
+                                v_tile,
+                                grad_o_tile_3.permute((2, 0, 1)).reshape(
+                                    (BLOCK_D, i_3.block_size * h_2.block_size)
+                                ),
+                                None, DOT
+                            ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
+                            - attend_sum_tile_3[None, :, :]
+                        )
+                    )
+                    value_14 = (
+                        torch.where(
+                            hl.full([], given_grad_lse, torch.bool),
+                            grad_lse_tile_3.T[None, :, :] * value_12, 0.0
+                        )
+                        + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
+                    )
+                    value_15 = torch.where(
+                        mask_11[:, :, None],
+                        torch.where(mask_12[None, :, None], value_14, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    index_18 = torch.where(
+                        j_row_ok[:, None] & i_ok_2[None, :] & mask_9 & mask_10,
+                        hl.full([], 1, torch.int32), 0
+                    )
+                    is_read_3 = torch.amax(index_18, 0) > 0
+                    dot_i = _dot(
+                        value_15.permute((2, 0, 1)),
+                        torch.where(
+                            is_read_3[:, None, None], q_tile_3.to(torch.float32), 0.0
+                        ).permute((1, 0, 2)),
+                        dot_i, DOT
+                    )
+                    value_16 = torch.where(
+                        mask_11[:, :, None],
+                        torch.where(mask_12[None, :, None], value_12, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    is_read_4 = torch.amax(index_18, 0) > 0
+                    dot_i_2 = _dot(
+                        value_16.permute((2, 0, 1)),
+                        torch.where(
+                            is_read_4[:, None, None], grad_o_tile_3.to(torch.float32), 0.0
+                        ).permute((1, 0, 2)),
+                        dot_i_2, DOT
+                    )
+                sum_h_2 = (
+                    sum_h_2
+                    + torch.sum(
+                        torch.where(
+                            h_2_ok[:, None, None],
+                            torch.where(
+                                mask_2[:, None, None],
+                                dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
+                            ),
+                            0.0
+                        ),
+                        0
+                    )
+                )
+                sum_h_2_2 = (
+                    sum_h_2_2
+                    + torch.sum(
+                        torch.where(
+                            h_2_ok[:, None, None], torch.where(mask_2[:, None, None], dot_i_2, 0.0),
+                            0.0
+                        ),
+                        0
+                    )
+                )
+            grad_k_tile = torch.where(
+                hl.full([], given_grad_lse | given_grad_o, torch.bool), sum_h_2, 0.0
+            )
+            hl.store(
+                grad_k, [j_row, h, d], grad_k_tile.to(X),
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
+            )
+            hl.store(
+                grad_v, [j_row, h, d],
+                torch.where(hl.full([], given_grad_o, torch.bool), sum_h_2_2, 0.0).to(X),
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_v, torch.bool)
+            )
+
+
+def _attend_grad_k_kernel_backward(
+    q, q_strides, k, v, cu_seqlens, attend_logsumexp, attend_logsumexp_strides, grad_o,
+    grad_o_strides, grad_lse, grad_lse_strides, grad_k, grad_v, attend_sum, attend_sum_strides, T,
+    B, bound, bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, given_grad_o: hl.constexpr, given_grad_lse: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), k.stride(0), k.stride(1), k.stride(2), v.stride(0), v.stride(1),
+            v.stride(2), cu_seqlens.stride(0), attend_logsumexp.stride(0), grad_o.stride(0),
+            grad_lse.stride(0), grad_k.stride(0), grad_k.stride(1), grad_k.stride(2),
+            grad_v.stride(0), grad_v.stride(1), grad_v.stride(2), attend_sum.stride(0)
+        ))
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_J - 1) // BLOCK_J + bound_2 - 1) // bound_2 + bound),
+        (B + 128 - 1) // 128, KH
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(cu_seqlens, [index_2], extra_mask=index_2 < B + 1)
+        cu_seqlens_tile_2 = hl.load(cu_seqlens, [members], extra_mask=members < B + 1)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int32)).to(INDEX),
+            hl.full([], T, INDEX)
+        )
+        index_4 = (
+            (
+                torch.maximum(
+                    torch.minimum(
+                        torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int32)).to(INDEX),
+                        hl.full([], T, INDEX)
+                    )
+                    - index_3,
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_J
+                - 1
+            )
+            // BLOCK_J
+        )
+        slots = torch.where(members < B, index_4, 0)
+        index_5 = min(B, 128) * PROGRAMS
+        index_6 = (
+            (
+                hl.full([], (T + BLOCK_J - 1) // BLOCK_J, INDEX)
+                + hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((B + 128 - 1) // 128, 1), INDEX)
+        )
+        index_7 = index_6 + hl.full([], min(B, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d = hl.arange(BLOCK_D)
+        h_2_end = torch.where(
+            hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
+        )
+        mask = h_2_end % BLOCK_H_2 == 0
+        index_8 = hl.full([], h, INDEX) * h_2_end
+        d_ok = (d < D) | (D == BLOCK_D)
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_5, INDEX), index_7)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_5, INDEX), index_7)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_5, INDEX), index_7)
+            )
+            passed = ends <= slot
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens[b], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            cu_seqlens_value = cu_seqlens[b + 1]
+            index_10 = torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (torch.maximum(index_10 - index_9, hl.zeros([], torch.int32)) + BLOCK_J - 1)
+                // BLOCK_J
+            )
+            first_row = index_9 + torch.minimum(place, tiles) * BLOCK_J
+            j_row = first_row + hl.arange(BLOCK_J)
+            sum_h_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            sum_h_2_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            end_row = torch.minimum(first_row + BLOCK_J, index_10)
+            index_11 = (
+                first_row
+                + (torch.maximum(end_row - 1 - first_row, hl.zeros([], torch.int32)) + BLOCK_I - 1)
+                // BLOCK_I
+                * BLOCK_I
+            )
+            index_12 = torch.minimum(cu_seqlens_value, cu_seqlens_value)
+            i_end = torch.minimum(index_11, index_12)
+            j_row_ok = j_row < end_row
+            k_tile = hl.load(k, [j_row, h, d], extra_mask=j_row_ok[:, None] & d_ok[None, :])
+            v_tile = hl.load(
+                v, [j_row, h, d],
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
+                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            i_interior_end = (
+                index_11.to(torch.int64)
+                + torch.maximum(
+                    index_12.to(torch.int64) - index_11, hl.zeros([], torch.int32)
+                ).to(INDEX)
+                // BLOCK_I
+                * BLOCK_I
+            )
+            for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
+                h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
+                index_13 = index_8 + hl.tile_index(h_2)
+                mask_2 = index_13 < H
+                dot_i = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
+                dot_i_2 = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
+                for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
+                    i_ok = hl.tile_index(i) < index_12
+                    mask_3 = hl.tile_index(i) < T
+                    q_tile = hl.load(
+                        q,
+                        [
+                            _offset(
+                                q_strides,
+                                (
+                                    hl.tile_index(i)[:, None, None], index_13[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                        & mask_3[:, None, None] & mask_2[None, :, None]
+                    )
+                    grad_o_tile = hl.load(
+                        grad_o,
+                        [
+                            _offset(
+                                grad_o_strides,
+                                (
+                                    hl.tile_index(i)[:, None, None], index_13[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                        & mask_3[:, None, None] & mask_2[None, :, None]
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_4 = (hl.tile_index(i)[None, :] >= j_row[:, None]) & i_ok[None, :]
+                    mask_5 = (hl.tile_index(i) >= 0) & mask_3
+                    grad_lse_tile = hl.load(
+                        grad_lse,
+                        [_offset(grad_lse_strides, (index_13[:, None], hl.tile_index(i)[None, :]))],
+                        extra_mask=h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None]
+                        & mask_3[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
+                    value = (
+                        _dot(
+                            k_tile,
+                            q_tile.permute((2, 0, 1)).reshape(
+                                (BLOCK_D, i.block_size * h_2.block_size)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, i.block_size, h_2.block_size))
+                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    )
+                    attend_logsumexp_tile = hl.load(
+                        attend_logsumexp,
+                        [
+                            _offset(
+                                attend_logsumexp_strides,
+                                (hl.tile_index(i)[:, None], index_13[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok[:, None]
+                        & h_2_ok[None, :]
+                        & mask_3[:, None]
+                        & mask_2[None, :]
+                    )
+                    value_2 = torch.exp2(
+                        (
+                            value
+                            - torch.where(
+                                attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                            )[None, :, :]
+                        )
+                        * 1.4426950408889634
+                    )
+                    attend_sum_tile = hl.load(
+                        attend_sum,
+                        [
+                            _offset(
+                                attend_sum_strides, (hl.tile_index(i)[:, None], index_13[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None]
+                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    value_3 = (
+                        value_2
+                        * (
+                            _dot(
+                                v_tile,
+                                grad_o_tile.permute((2, 0, 1)).reshape(
+                                    (BLOCK_D, i.block_size * h_2.block_size)
+                                ),
+                                None, DOT
+                            ).reshape((BLOCK_J, i.block_size, h_2.block_size))
+                            - attend_sum_tile[None, :, :]
+                        )
+                    )
+                    value_4 = (
+                        torch.where(
+                            hl.full([], given_grad_lse, torch.bool),
+                            grad_lse_tile.T[None, :, :] * value_2, 0.0
+                        )
+                        + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
+                    )
+                    value_5 = torch.where(
+                        mask_4[:, :, None],
+                        torch.where(mask_5[None, :, None], value_4, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    dot_i = _dot(value_5.permute((2, 0, 1)), q_tile.permute((1, 0, 2)), dot_i, DOT)
+                    value_6 = torch.where(
+                        mask_4[:, :, None],
+                        torch.where(mask_5[None, :, None], value_2, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    dot_i_2 = _dot(
+                        value_6.permute((2, 0, 1)), grad_o_tile.permute((1, 0, 2)), dot_i_2, DOT
+                    )
+                for i_start in hl.grid(index_11, i_interior_end.to(INDEX), BLOCK_I):
+                    i_2 = i_start + hl.arange(BLOCK_I)
+                    in_grad_lse = i_2 < T
+                    q_tile_2 = hl.load(
+                        q,
+                        [
+                            _offset(
+                                q_strides,
+                                (i_2[:, None, None], index_13[None, :, None], d[None, None, :])
+                            )
+                        ],
+                        extra_mask=h_2_ok[None, :, None]
+                        & d_ok[None, None, :]
+                        & in_grad_lse[:, None, None]
+                        & mask_2[None, :, None]
+                    )
+                    grad_o_tile_2 = hl.load(
+                        grad_o,
+                        [
+                            _offset(
+                                grad_o_strides,
+                                (i_2[:, None, None], index_13[None, :, None], d[None, None, :])
+                            )
+                        ],
+                        extra_mask=h_2_ok[None, :, None] & d_ok[None, None, :]
+                        & in_grad_lse[:, None, None] & mask_2[None, :, None]
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_6 = (i_2 >= 0) & in_grad_lse
+                    grad_lse_tile_2 = hl.load(
+                        grad_lse, [_offset(grad_lse_strides, (index_13[:, None], i_2[None, :]))],
+                        extra_mask=h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :]
+                        & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
+                    value_7 = (
+                        _dot(
+                            k_tile,
+                            q_tile_2.permute((2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * h_2.block_size)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
+                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    )
+                    attend_logsumexp_tile_2 = hl.load(
+                        attend_logsumexp,
+                        [_offset(attend_logsumexp_strides, (i_2[:, None], index_13[None, :]))],
+                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                    )
+                    value_8 = torch.exp2(
+                        (
+                            value_7
+                            - torch.where(
+                                attend_logsumexp_tile_2 == float("-inf"), 0.0,
+                                attend_logsumexp_tile_2
+                            )[None, :, :]
+                        )
+                        * 1.4426950408889634
+                    )
+                    attend_sum_tile_2 = hl.load(
+                        attend_sum,
+                        [_offset(attend_sum_strides, (i_2[:, None], index_13[None, :]))],
+                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                        & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    value_9 = (
+                        value_8
+                        * (
+                            _dot(
+                                v_tile,
+                                grad_o_tile_2.permute((2, 0, 1)).reshape(
+                                    (BLOCK_D, BLOCK_I * h_2.block_size)
+                                ),
+                                None, DOT
+                            ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
+                            - attend_sum_tile_2[None, :, :]
+                        )
+                    )
+                    value_10 = (
+                        torch.where(
+                            hl.full([], given_grad_lse, torch.bool),
+                            grad_lse_tile_2.T[None, :, :] * value_8, 0.0
+                        )
+                        + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
+                    )
+                    dot_i = _dot(
+                        torch.where(mask_6[None, :, None], value_10, 0.0).to(X).permute((2, 0, 1)),
+                        q_tile_2.permute((1, 0, 2)), dot_i, DOT
+                    )
+                    dot_i_2 = _dot(
+                        torch.where(mask_6[None, :, None], value_8, 0.0).to(X).permute((2, 0, 1)),
+                        grad_o_tile_2.permute((1, 0, 2)), dot_i_2, DOT
+                    )
+                for i_3 in hl.tile(i_interior_end.to(INDEX), index_12, block_size=BLOCK_I):
+                    i_ok_2 = hl.tile_index(i_3) < index_12
+                    in_grad_lse_2 = hl.tile_index(i_3) < T
+                    q_tile_3 = hl.load(
+                        q,
+                        [
+                            _offset(
+                                q_strides,
+                                (
+                                    hl.tile_index(i_3)[:, None, None], index_13[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
+                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                    )
+                    grad_o_tile_3 = hl.load(
+                        grad_o,
+                        [
+                            _offset(
+                                grad_o_strides,
+                                (
+                                    hl.tile_index(i_3)[:, None, None], index_13[None, :, None],
+                                    d[None, None, :]
+                                )
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
+                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_7 = (hl.tile_index(i_3)[None, :] >= j_row[:, None]) & i_ok_2[None, :]
+                    mask_8 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
+                    grad_lse_tile_3 = hl.load(
+                        grad_lse,
+                        [
+                            _offset(
+                                grad_lse_strides, (index_13[:, None], hl.tile_index(i_3)[None, :])
+                            )
+                        ],
+                        extra_mask=h_2_ok[:, None] & i_ok_2[None, :] & mask_2[:, None]
+                        & in_grad_lse_2[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
+                    value_11 = (
+                        _dot(
+                            k_tile,
+                            q_tile_3.permute((2, 0, 1)).reshape(
+                                (BLOCK_D, i_3.block_size * h_2.block_size)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
+                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    )
+                    attend_logsumexp_tile_3 = hl.load(
+                        attend_logsumexp,
+                        [
+                            _offset(
+                                attend_logsumexp_strides,
+                                (hl.tile_index(i_3)[:, None], index_13[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None]
+                        & h_2_ok[None, :]
+                        & in_grad_lse_2[:, None]
+                        & mask_2[None, :]
+                    )
+                    value_12 = torch.exp2(
+                        (
+                            value_11
+                            - torch.where(
+                                attend_logsumexp_tile_3 == float("-inf"), 0.0,
+                                attend_logsumexp_tile_3
+                            )[None, :, :]
+                        )
+                        * 1.4426950408889634
+                    )
+                    attend_sum_tile_3 = hl.load(
+                        attend_sum,
+                        [
+                            _offset(
+                                attend_sum_strides, (hl.tile_index(i_3)[:, None], index_13[None, :])
+                            )
+                        ],
+                        extra_mask=i_ok_2[:, None] & h_2_ok[None, :] & in_grad_lse_2[:, None]
+                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    value_13 = (
+                        value_12
+                        * (
+                            _dot(
+                                v_tile,
+                                grad_o_tile_3.permute((2, 0, 1)).reshape(
+                                    (BLOCK_D, i_3.block_size * h_2.block_size)
+                                ),
+                                None, DOT
+                            ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
+                            - attend_sum_tile_3[None, :, :]
+                        )
+                    )
+                    value_14 = (
+                        torch.where(
+                            hl.full([], given_grad_lse, torch.bool),
+                            grad_lse_tile_3.T[None, :, :] * value_12, 0.0
+                        )
+                        + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
+                    )
+                    value_15 = torch.where(
+                        mask_7[:, :, None],
+                        torch.where(mask_8[None, :, None], value_14, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    dot_i = _dot(
+                        value_15.permute((2, 0, 1)), q_tile_3.permute((1, 0, 2)), dot_i, DOT
+                    )
+                    value_16 = torch.where(
+                        mask_7[:, :, None],
+                        torch.where(mask_8[None, :, None], value_12, 0.0).to(X).to(torch.float32),
+                        0.0
+                    )
+                    dot_i_2 = _dot(
+                        value_16.permute((2, 0, 1)), grad_o_tile_3.permute((1, 0, 2)), dot_i_2, DOT
+                    )
+                sum_h_2 = (
+                    sum_h_2
+                    + torch.sum(
+                        torch.where(
+                            h_2_ok[:, None, None],
+                            torch.where(
+                                mask_2[:, None, None],
+                                dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
+                            ),
+                            0.0
+                        ),
+                        0
+                    )
+                )
+                sum_h_2_2 = (
+                    sum_h_2_2
+                    + torch.sum(
+                        torch.where(
+                            h_2_ok[:, None, None], torch.where(mask_2[:, None, None], dot_i_2, 0.0),
+                            0.0
+                        ),
+                        0
+                    )
+                )
+            grad_k_tile = torch.where(
+                hl.full([], given_grad_lse | given_grad_o, torch.bool), sum_h_2, 0.0
+            )
+            hl.store(
+                grad_k, [j_row, h, d], grad_k_tile.to(X),
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
+            )
+            hl.store(
+                grad_v, [j_row, h, d],
+                torch.where(hl.full([], given_grad_o, torch.bool), sum_h_2_2, 0.0).to(X),
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_v, torch.bool)
+            )
+
+
+def _attend_grad_q_window_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "given_window": given_window, "given_grad_o": given_grad_o,
+                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "_reach": lambda window: max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    max(-window, 0) + max(window, 0), T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    BLOCK_J + T + _cdiv(T, BLOCK_I) * BLOCK_I + max(window, 0) + 2, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if given_window and (want_q or want_k and (not given_window or given_window))
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_I * BLOCK_D * 3 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + H * T * 4 + T * H * D * 4 * X.itemsize + T * H * 8
+            + T * KH * D * 2 * X.itemsize,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 3 * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=512 + BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=5,
+                    folded=3 + 128 + BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 14,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q_window", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((1,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _attend_grad_q_window_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _attend_grad_q_window_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_I = _config["tile i"]
+    BLOCK_J = _config["tile j"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * H
+        if given_window and (want_q or want_k and (not given_window or given_window))
+        else 0,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
+        lambda window: max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128, (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128,
+            _cdiv(T, BLOCK_I) * 128 + 1, max(-window, 0) + max(window, 0),
+            T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+            BLOCK_J + T + _cdiv(T, BLOCK_I) * BLOCK_I + max(window, 0) + 2, B
+        ),
+        ()
+    )
+
+
+def _attend_grad_q_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "given_window": given_window, "given_grad_o": given_grad_o,
+                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    T + _cdiv(T, BLOCK_I) * BLOCK_I + 1, T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if not given_window and (want_q or want_k and (not given_window or given_window))
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_I * BLOCK_D * 3 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + H * T * 4 + T * H * D * 4 * X.itemsize + T * H * 8
+            + T * KH * D * 2 * X.itemsize,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 3 * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=512 + BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=5,
+                    folded=3 + 128 + BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 14,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((1,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _attend_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _attend_grad_q_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_I = _config["tile i"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * H
+        if not given_window and (want_q or want_k and (not given_window or given_window))
+        else 0,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128, (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128,
+            _cdiv(T, BLOCK_I) * 128 + 1, T + _cdiv(T, BLOCK_I) * BLOCK_I + 1,
+            T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I, B
+        ),
+        ()
+    )
+
+
+def _attend_grad_k_window_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "_reach": lambda window: max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+                    (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+                    T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J,
+                    T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, max(-window, 0) + max(window, 0),
+                    T + _cdiv(T, BLOCK_J) * BLOCK_J + max(window, 0) + 1, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH
+            if given_window and (want_k or want_v)
+            else 0,
+            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH,
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            + T * H * 8,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
+                    folded=BLOCK_J * BLOCK_D * 2
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
+                    + BLOCK_H_2 * BLOCK_I
+                    + BLOCK_J * BLOCK_I * 2
+                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
+                    folds=2, folded=BLOCK_I * 2,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
+                    + BLOCK_H_2 * BLOCK_I
+                    + BLOCK_J * BLOCK_I * 2
+                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
+                    folds=2, folded=BLOCK_I * 2,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile j": _Tile("grid", None, 16, 128),
+        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
+        "tile i": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_k_window", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((1,), flat=True), _Layout((0,)),
+        _Layout((0,)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _attend_grad_k_window_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _attend_grad_k_window_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_J = _config["tile j"]
+    BLOCK_I = _config["tile i"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * KH
+        if given_window and (want_k or want_v)
+        else 0,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
+        lambda window: max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+            (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+            T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J,
+            T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, max(-window, 0) + max(window, 0),
+            T + _cdiv(T, BLOCK_J) * BLOCK_J + max(window, 0) + 1, B
+        ),
+        ()
+    )
+
+
+def _attend_grad_k_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+                    (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+                    T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J, T + _cdiv(T, BLOCK_J) * BLOCK_J + 1,
+                    T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH
+            if not given_window and (want_k or want_v)
+            else 0,
+            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH,
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            + T * H * 8,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
+                    folded=BLOCK_J * BLOCK_D * 2
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile j": _Tile("grid", None, 16, 128),
+        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
+        "tile i": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_k", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((1,), flat=True), _Layout((0,)),
+        _Layout((0,)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _attend_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _attend_grad_k_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_J = _config["tile j"]
+    BLOCK_I = _config["tile i"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * KH
+        if not given_window and (want_k or want_v)
+        else 0,
+        (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+            (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+            T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J, T + _cdiv(T, BLOCK_J) * BLOCK_J + 1,
+            T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, B
+        ),
+        ()
+    )
+
+
+def _plan_backward(
+    _device, _gpu, H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, T, B
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, D, KH, _TYPE_NAMES[X]), (T, B))
+    _like = {}
+    _like["attend_grad_q_window"] = _attend_grad_q_window_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_q_window"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _like["attend_grad_q"] = _attend_grad_q_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_q"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _like["attend_grad_k_window"] = _attend_grad_k_window_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_k_window"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _like["attend_grad_k"] = _attend_grad_k_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_k"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q, want_k,
+    want_v
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    _check_rank("o", o, 3)
+    _check_rank("attend_logsumexp", attend_logsumexp, 2)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 3)
+    if grad_lse is not None:
+        _check_rank("grad_lse", grad_lse, 2)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    given_window = window is not None
+    given_grad_o = grad_o is not None
+    given_grad_lse = grad_lse is not None
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen_backward requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'attention_varlen_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    _check("o", o, (T, H, D), (X,), _device)
+    _check("attend_logsumexp", attend_logsumexp, (T, H), (torch.float32,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (T, H, D), (X,), _device)
+    if grad_lse is not None:
+        _check("grad_lse", grad_lse, (H, T), (torch.float32,), _device)
+    _window_default = 0
+    _want_lse_default = False
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((T, B), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, D, KH, X, given_window, given_grad_o, given_grad_lse,
+        want_lse, want_q, want_k, want_v, *_near
+    )
+    _launches = {}
+    _launches["attend_grad_q_window"] = _Sized(
+        _like["attend_grad_q_window"], _record, _attend_grad_q_window_launch_backward,
+        _attend_grad_q_window_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+    _launches["attend_grad_q"] = _Sized(
+        _like["attend_grad_q"], _record, _attend_grad_q_launch_backward,
+        _attend_grad_q_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+    _launches["attend_grad_k_window"] = _Sized(
+        _like["attend_grad_k_window"], _record, _attend_grad_k_window_launch_backward,
+        _attend_grad_k_window_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+    _launches["attend_grad_k"] = _Sized(
+        _like["attend_grad_k"], _record, _attend_grad_k_launch_backward,
+        _attend_grad_k_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+
+    def _run(
+        q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+        want_k, want_v, _lend=None
+    ):
+        window = _window_default if window is None else _check_number("window", window, int)
+        want_lse = (
+            _want_lse_default if want_lse is None else _check_number("want_lse", want_lse, bool)
+        )
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        if not (window > 0 or not given_window):
+            raise ValueError('attention_varlen_backward requires window > 0 or not given(window)')
+        if grad_o is None:
+            grad_o = _stand_in(3, X, _device)
+        if grad_lse is None:
+            grad_lse = _stand_in(2, torch.float32, _device)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (T, H, D) if want_q else (2, 2, 2), X, _device, want_q
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (T, KH, D) if want_k else (2, 2, 2), X, _device, want_k
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (T, KH, D) if want_v else (2, 2, 2), X, _device, want_v
+        )
+        attend_sum = (_lend or _allocate)("attend_sum", (T, H), torch.float32, _device, False)
+        _launches["attend_grad_q_window"](
+            (q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum),
+            (window,)
+        )
+        _launches["attend_grad_q"](
+            (q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum), ()
+        )
+        _launches["attend_grad_k_window"](
+            (q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum),
+            (window,)
+        )
+        _launches["attend_grad_k"](
+            (q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum),
+            ()
+        )
+        return grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window=None, want_lse=None,
+    want_q=None, want_k=None, want_v=None
+):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            cu_seqlens.shape, cu_seqlens.stride(), cu_seqlens.dtype, cu_seqlens.device,
+            o.shape, o.stride(), o.dtype, o.device,
+            attend_logsumexp.shape, attend_logsumexp.stride(), attend_logsumexp.dtype,
+            attend_logsumexp.device,
+            _signature(grad_o),
+            _signature(grad_lse),
+            window is None, want_lse, want_q, want_k, want_v,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
+        want_k, want_v
+    )
+    _run.selection = (window is None, want_lse, want_q, want_k, want_v,)
+    return _run
+
+
+def _call_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q, want_k,
+    want_v
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            q.is_nested or k.is_nested or v.is_nested or cu_seqlens.is_nested or o.is_nested
+            or attend_logsumexp.is_nested or getattr(grad_o, "is_nested", False)
+            or getattr(grad_lse, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+            and _run.selection == (window is None, want_lse, want_q, want_k, want_v,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
+            want_k, want_v
+        )
+        if _any_lazy(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse):
+            _given = {
+                "q": q, "k": k, "v": v, "cu_seqlens": cu_seqlens, "o": o,
+                "attend_logsumexp": attend_logsumexp, "window": window, "want_lse": want_lse,
+                "grad_o": grad_o, "grad_lse": grad_lse, "want_q": want_q, "want_k": want_k,
+                "want_v": want_v
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        )
+
+
+# The gradients of attention_varlen.
+def _backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    """Returns grad_q, grad_k, grad_v.
+
+    q: X[T, H, D]
+    k: X[T, KH, D], each key head serves H / KH query heads
+    v: X[T, KH, D], each key head serves H / KH query heads
+    cu_seqlens: i32[B + 1]
+    o: X[T, H, D]
+    attend_logsumexp: f32[T, H]
+    window: i32, if given, how many keys a query sees, its own included
+    want_lse: bool
+    grad_o: X[T, H, D] or None
+    grad_lse: f32[H, T] or None
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    grad_q: X[T, H, D] or None
+    grad_k: X[T, KH, D] or None
+    grad_v: X[T, KH, D] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward
+            if _is_watched_backward(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+            else _operator_real_backward
+        )(q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q, want_k, want_v)
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -1420,6 +4602,32 @@ def _allocate(name, shape, dtype, device, zeroed):
     return _empty(shape, dtype, device).zero_() if zeroed else _empty(shape, dtype, device)
 
 
+_STAND_INS = {}
+
+
+def _stand_in(rank, dtype, device):
+    """What kernels take for an absent tensor. They never touch it, but Helion needs elements."""
+    found = _STAND_INS.get((rank, dtype, device))
+    if found is None:
+        found = _empty((2,) * rank, dtype, device)
+        if _is_outside_graphs(device):
+            _STAND_INS[rank, dtype, device] = found
+    return found
+
+
+def _is_outside_graphs(device):
+    """Whether new memory is sure to belong to no CUDA graph, as on the default stream."""
+    return not (_is_cuda(device) and torch._C._cuda_getCurrentRawStream(device.index))
+
+
+def _signature(tensors):
+    if tensors is None:
+        return (None,)
+    if isinstance(tensors, (list, tuple)):
+        return tuple((t.shape, t.stride(), t.dtype, t.device) for t in tensors)
+    return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
+
+
 def _fits_nothing(*later):
     return False
 
@@ -1996,6 +5204,10 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
 def _modulo(a, b):
     return a % b if b else 0
 
@@ -2320,6 +5532,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -2350,7 +5566,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -2473,12 +5847,17 @@ __gencode__ = _Controls()
 _OP_NAME = "attention_varlen"
 
 
+_GRADED = "q, k, v"
+
+
 _HAS_PRODUCTS = True
 
 
 def _is_watched(q, k, v, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -2536,6 +5915,8 @@ def _operator_autograd(q, k, v, cu_seqlens, window=None, want_lse=None):
             return _OPERATOR(q, k, v, cu_seqlens, window, want_lse)
 
     _sources = _gradient_sources([q, k, v, cu_seqlens])
+    if _sources and _RULE.serves(q, k, v, cu_seqlens, window, want_lse):
+        return _RULE(q, k, v, cu_seqlens, window, want_lse)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -2572,7 +5953,7 @@ def _operator_out_autograd(o, lse, q, k, v, cu_seqlens, window=None, want_lse=No
 
 
 _OPERATOR_OUT = _register(
-    "attention_varlen_d4b61b39_out",
+    "attention_varlen_00d69888_out",
     "(Tensor(b1!) o, Tensor(b2!)? lse, Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2580,7 +5961,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_varlen_d4b61b39",
+    "attention_varlen_00d69888",
     "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -2592,6 +5973,15 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    _saving, _backward, 2, (0, 1, 2),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("made", 0),
+        ("made", 2), ("argument", 4), ("argument", 5), ("seed", 0), ("seed", 1), ("wanted", 0),
+        ("wanted", 1), ("wanted", 2)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.float16, torch.bfloat16), [0, 1, 2], False)])
 attention_varlen.operator = _OPERATOR
 attention_varlen.unwatched = _call
 
@@ -2830,3 +6220,468 @@ def _check_attend_launch(_gpu, _record, T, H, D, KH, B, X, given_window, want_ls
         _check_attend_kernel, _gpu, _chosen or _choices, _shape, (T, B, min(B, 128)), _layouts,
         rank=3, steady="STEADY", index="INDEX"
     )
+
+
+_LAUNCHERS_saving = {}
+
+
+_recent_saving = None
+
+
+def _tuned_saving(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_saving(q, k, v, cu_seqlens):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (q.requires_grad or k.requires_grad or v.requires_grad or cu_seqlens.requires_grad)
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    return _marked(
+        _call_saving(q, k, v, cu_seqlens, window, want_lse), _device_of(q, k, v, cu_seqlens)
+    )
+
+
+def _results_saving(q, k, v, cu_seqlens, window, want_lse):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen requires H % KH == 0')
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    return (
+        _device,
+        {
+            "o": ((T, H, D), X), "lse": ((H, T), torch.float32) if want_lse else None,
+            "attend_logsumexp": ((T, H), torch.float32)
+        }
+    )
+
+
+def _operator_fake_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    return _blanks(*_results_saving(q, k, v, cu_seqlens, window, want_lse))
+
+
+def _operator_autograd_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_saving(q, k, v, cu_seqlens, window, want_lse)
+
+    _sources = _gradient_sources([q, k, v, cu_seqlens])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_saving = _register(
+    "attention_varlen_saving_8c1efb95",
+    "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor, Tensor)",
+    _operator_real_saving,
+    _operator_fake_saving,
+    _operator_autograd_saving,
+)
+
+
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+def _check_attend_kernel_saving(
+    cu_seqlens, attend_strays, attend_strays_strides, window, T, B, bound, H: hl.constexpr,
+    D: hl.constexpr, want_lse: hl.constexpr, given_window: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((cu_seqlens.stride(0), attend_strays.stride(0)))
+    for worker, group, _ in hl.grid([bound * PROGRAMS, (B + 128 - 1) // 128, H]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(cu_seqlens, [index_2], extra_mask=index_2 < B + 1)
+        cu_seqlens_tile_2 = hl.load(cu_seqlens, [members], extra_mask=members < B + 1)
+        slots = torch.where(
+            members < B,
+            (
+                torch.maximum(
+                    cu_seqlens_tile.to(torch.int64) - cu_seqlens_tile_2.to(torch.int64),
+                    hl.zeros([], torch.int32)
+                )
+                + BLOCK_I
+                - 1
+            )
+            // BLOCK_I,
+            0
+        )
+        index_3 = min(B, 128) * PROGRAMS
+        ends = torch.cumsum(slots, 0)
+        for turn in hl.grid(
+            (
+                (
+                    torch.maximum(torch.sum(slots, 0), hl.full([], worker, torch.int64))
+                    - hl.full([], worker, torch.int64)
+                    + hl.full([], index_3, INDEX)
+                    - 1
+                )
+                // hl.full([], index_3, INDEX)
+            ).to(INDEX)
+        ):
+            slot = hl.full([], worker, torch.int64) + hl.full([], turn * index_3, torch.int64)
+            passed = ends <= slot
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            b = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], B - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            cu_seqlens_value = cu_seqlens[b]
+            cu_seqlens_value_2 = cu_seqlens[b + 1]
+            tiles = (
+                (
+                    torch.maximum(
+                        cu_seqlens_value_2.to(torch.int64) - cu_seqlens_value,
+                        hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_I
+                    - 1
+                )
+                // BLOCK_I
+            )
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0), 0), hl.zeros([], torch.int32)
+            )
+            first_row = (
+                cu_seqlens_value
+                + torch.minimum(torch.maximum(tiles - 1 - place, hl.zeros([], torch.int32)), tiles)
+                * BLOCK_I
+            )
+            i_row = first_row + hl.arange(BLOCK_I).to(torch.int64)
+            mask = (i_row < 0) | (i_row >= T)
+            index_4 = torch.where(
+                hl.full([], 0 < D, torch.bool), torch.where(mask, i_row, -9223372036854775808),
+                -9223372036854775808
+            )
+            attend_strays_tile = torch.where(
+                hl.full([], 0 < D, torch.bool), index_4, -9223372036854775808
+            )
+            end_row = torch.minimum(first_row + BLOCK_I, cu_seqlens_value_2).to(INDEX)
+            i_row_ok = i_row < end_row
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                attend_strays, [hl.zeros([BLOCK_I], INDEX) + _offset(attend_strays_strides, (0,))],
+                attend_strays_tile,
+                extra_mask=i_row_ok & (attend_strays_tile != -9223372036854775808)
+            )
+            max_j = hl.full([BLOCK_I], -9223372036854775808, torch.int64)
+            max_j_2 = hl.full([BLOCK_I], -9223372036854775808, torch.int64)
+            j_first = torch.where(
+                hl.full([], given_window, torch.bool),
+                torch.maximum(cu_seqlens_value, first_row + 1 - hl.full([], max(window, 1), INDEX)),
+                cu_seqlens_value
+            )
+            index_5 = i_row + 1
+            index_6 = torch.where(
+                hl.full([], given_window, torch.bool),
+                torch.maximum(cu_seqlens_value, index_5 - max(window, 1)), cu_seqlens_value
+            )
+            for j_past in hl.tile(
+                (torch.maximum(end_row.to(torch.int64), j_first) - j_first).to(INDEX),
+                block_size=BLOCK_J
+            ):
+                j = j_first + hl.tile_index(j_past).to(torch.int64)
+                mask_2 = (j[None, :] >= index_6[:, None]) & (j[None, :] < index_5[:, None])
+                index_7 = torch.where((j < 0) | (j >= T), j, -9223372036854775808)
+                max_j = torch.maximum(
+                    max_j,
+                    torch.amax(
+                        torch.where(
+                            mask_2,
+                            torch.where(
+                                hl.full([], 0 < D, torch.bool), index_7, -9223372036854775808
+                            )[None, :],
+                            -9223372036854775808
+                        ),
+                        1
+                    )
+                ).to(torch.int64)
+                max_j_2 = torch.maximum(
+                    max_j_2,
+                    torch.amax(torch.where(mask_2, index_7[None, :], -9223372036854775808), 1)
+                ).to(torch.int64)
+            attend_strays_tile_2 = torch.where(
+                hl.full([], 0 < D, torch.bool), max_j, -9223372036854775808
+            )
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                attend_strays, [hl.zeros([BLOCK_I], INDEX) + _offset(attend_strays_strides, (1,))],
+                attend_strays_tile_2,
+                extra_mask=i_row_ok & (attend_strays_tile_2 != -9223372036854775808)
+            )
+            attend_strays_tile_3 = torch.where(
+                hl.full([], 0 < D, torch.bool), max_j_2, -9223372036854775808
+            )
+            hl.store(
+                attend_strays,
+                [
+                    hl.zeros([BLOCK_I], INDEX)
+                    + _offset(attend_strays_strides, (hl.full([], 2, INDEX),))
+                ],
+                attend_strays_tile_3,
+                extra_mask=i_row_ok & (attend_strays_tile_3 != -9223372036854775808)
+            )
+            mask_3 = index_4 != -9223372036854775808
+            hl.store(
+                attend_strays,
+                [
+                    hl.zeros([BLOCK_I], INDEX)
+                    + _offset(attend_strays_strides, (hl.full([], 3, INDEX),))
+                ],
+                index_4, extra_mask=i_row_ok & mask_3
+            )
+            attend_strays_tile_4 = torch.where(
+                hl.full([], want_lse, torch.bool), index_4, -9223372036854775808
+            )
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                attend_strays, [hl.zeros([BLOCK_I], INDEX) + _offset(attend_strays_strides, (0,))],
+                attend_strays_tile_4,
+                extra_mask=i_row_ok & (attend_strays_tile_4 != -9223372036854775808)
+            )
+            attend_strays_tile_5 = torch.where(
+                hl.full([], want_lse, torch.bool), max_j, -9223372036854775808
+            )
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                attend_strays, [hl.zeros([BLOCK_I], INDEX) + _offset(attend_strays_strides, (1,))],
+                attend_strays_tile_5,
+                extra_mask=i_row_ok & (attend_strays_tile_5 != -9223372036854775808)
+            )
+            attend_strays_tile_6 = torch.where(
+                hl.full([], want_lse, torch.bool),
+                torch.where(mask & want_lse, i_row, -9223372036854775808), -9223372036854775808
+            )
+            hl.store(
+                attend_strays,
+                [
+                    hl.zeros([BLOCK_I], INDEX)
+                    + _offset(attend_strays_strides, (hl.full([], 4, INDEX),))
+                ],
+                attend_strays_tile_6,
+                extra_mask=i_row_ok & (attend_strays_tile_6 != -9223372036854775808)
+            )
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                attend_strays, [hl.zeros([BLOCK_I], INDEX) + _offset(attend_strays_strides, (0,))],
+                index_4, extra_mask=i_row_ok & mask_3
+            )
+            hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
+            hl.store(
+                attend_strays, [hl.zeros([BLOCK_I], INDEX) + _offset(attend_strays_strides, (1,))],
+                max_j, extra_mask=i_row_ok & (max_j != -9223372036854775808)
+            )
+
+
+def _check_attend_launch_saving(
+    _gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "D": D, "want_lse": want_lse, "given_window": given_window,
+                "PROGRAMS": PROGRAMS, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "_reach": lambda window: max(max(-window, 0) + max(window, 0), B, H, D, T)
+            },
+            programs=min(B, 128) * PROGRAMS * _cdiv(B, 128) * H,
+            plain=max(128, BLOCK_I * BLOCK_J),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            min(B, 128) * PROGRAMS * _cdiv(B, 128) * H, (B + 1) * 4 + 40, 512,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_I * 72, operations=1920 + BLOCK_I * 27, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(1024 + BLOCK_I, BLOCK_J),
+                    operations=BLOCK_I * BLOCK_J * 7 + BLOCK_J * 5 + BLOCK_I * 2, folds=2,
+                    folded=BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 2, 1024),
+        "tile j": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("check_attend", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((), flat=True))
+    return _Launch(
+        _check_attend_kernel_saving, _gpu, _chosen or _choices, _shape, (T, B, min(B, 128)),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or cu_seqlens.requires_grad
+                or o.requires_grad or attend_logsumexp.requires_grad or _any_requires_grad(grad_o)
+                or _any_requires_grad(grad_lse)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    return _marked(
+        _call_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        ),
+        _device_of(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+    )
+
+
+def _results_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q, want_k,
+    want_v
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    _check_rank("o", o, 3)
+    _check_rank("attend_logsumexp", attend_logsumexp, 2)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 3)
+    if grad_lse is not None:
+        _check_rank("grad_lse", grad_lse, 2)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen_backward requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'attention_varlen_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    _check("o", o, (T, H, D), (X,), _device)
+    _check("attend_logsumexp", attend_logsumexp, (T, H), (torch.float32,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (T, H, D), (X,), _device)
+    if grad_lse is not None:
+        _check("grad_lse", grad_lse, (H, T), (torch.float32,), _device)
+    return (
+        _device,
+        {
+            "grad_q": ((T, H, D), X) if want_q else None,
+            "grad_k": ((T, KH, D), X) if want_k else None,
+            "grad_v": ((T, KH, D), X) if want_v else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    return _blanks(
+        *_results_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
+            want_k, want_v
+        )
+    )
+
+
+def _operator_autograd_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse,
+                want_q, want_k, want_v
+            )
+
+    _sources = _gradient_sources([q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "attention_varlen_backward_54409f0e",
+    "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Tensor o, Tensor attend_logsumexp, Scalar? window=None, Scalar? want_lse=None, Tensor? grad_o=None, Tensor? grad_lse=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None) -> (Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

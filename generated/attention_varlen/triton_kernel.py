@@ -436,7 +436,7 @@ def _attend_window_launch(
     )
     return _Launch(
         _attend_window_kernel, _gpu, _chosen or _choices, _shape, (T, B), _layouts, index="INDEX",
-        persistent=_attend_window_persistent
+        follows=True, persistent=_attend_window_persistent
     )
 
 
@@ -549,7 +549,7 @@ def _attend_launch(_gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, 
     )
     return _Launch(
         _attend_kernel, _gpu, _chosen or _choices, _shape, (T, B), _layouts, index="INDEX",
-        persistent=_attend_persistent
+        follows=True, persistent=_attend_persistent
     )
 
 
@@ -738,6 +738,2765 @@ def attention_varlen(q, k, v, cu_seqlens, window=None, want_lse=None, *, out=Non
     return _call(q, k, v, cu_seqlens, window, want_lse)
 
 
+@triton.jit
+def _attend_window_kernel_saving(
+    q, k, v, cu_seqlens, o, lse, attend_logsumexp, k_blocks, v_blocks, window, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        window, T, B, H, D, KH = (
+            tl.cast(window, INDEX), tl.cast(T, INDEX), tl.cast(B, INDEX), tl.cast(H, INDEX),
+            tl.cast(D, INDEX), tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(B, 128)
+    pid //= tl.cdiv(B, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), index_2 < B + 1, 0)
+    cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (members,)), members < B + 1, 0)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.minimum(tl.maximum(cu_seqlens_tile, 0), T)
+            - tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), T),
+            0
+        ),
+        BLOCK_I
+    )
+    slots = tl.where(members < B, index_3, 0)
+    index_4 = tl.minimum(B, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_I), INDEX), tl.maximum(tl.cdiv(B, 128), 1))
+        + tl.minimum(B, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d_start = 0
+    d = tl.arange(0, BLOCK_D)
+    d_ok = (d < D) | (D == BLOCK_D)
+    index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
+    kh = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_k = kh < KH
+    value = tl.where(D > 0, 1.0, tl.rsqrt(tl.cast(D, tl.float32)))
+    value_2 = tl.where(D > 0, tl.rsqrt(tl.cast(D, tl.float32)), 1.0)
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
+        start = tl.load(_at(cu_seqlens, (b,)))
+        index_7 = tl.minimum(tl.maximum(start, 0), T)
+        index_8 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b + 1,))), 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - index_7, 0), BLOCK_I)
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        first_row = index_7 + tl.minimum(tl.maximum(tiles - 1 - place, 0), tiles) * BLOCK_I
+        i_row = first_row + tl.arange(0, BLOCK_I)
+        max_j = tl.full((BLOCK_I,), float("-inf"), tl.float32)
+        dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+        sum_j = tl.zeros((BLOCK_I,), tl.float32)
+        index_9 = first_row + 1
+        index_10 = tl.maximum(start, index_9 - tl.maximum(window, 1))
+        end_row = tl.minimum(first_row + BLOCK_I, index_8)
+        index_11 = (
+            tl.cast(tl.maximum(start, end_row - 1 + 1 - tl.maximum(window, 1)), tl.int64) - index_10
+        )
+        index_12 = index_10 + tl.cdiv(tl.maximum(index_11, 0), BLOCK_J) * BLOCK_J
+        index_13 = i_row + 1
+        first = tl.maximum(start, index_13.to(INDEX) - tl.maximum(window, 1))
+        i_row_ok = i_row < end_row
+        q_tile = tl.load(
+            _at(q, (i_row[:, None], h, d[None, :])), i_row_ok[:, None] & d_ok[None, :], 0.0
+        )
+        for j_start in range(index_10, tl.cast(tl.minimum(index_12, end_row), INDEX), BLOCK_J):
+            j_start = tl.cast(j_start, INDEX)
+            j = j_start + tl.arange(0, BLOCK_J)
+            j_ok = j < end_row
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], kh, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k, 0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], kh, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k, 0.0
+            )
+            value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+            masked = tl.where(
+                (j[None, :] >= first[:, None]) & (j[None, :] < index_13[:, None]), value_3,
+                float("-inf")
+            )
+            new_max = tl.maximum(max_j, tl.max(masked, 1))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+            weight_j = tl.exp2((masked - shift[:, None]) * (value_2 * 1.4426950408889634))
+            max_j = new_max
+            dot_j = _dot(weight_j, v_tile, dot_j * rescale[:, None], DOT)
+            sum_j = sum_j * rescale + tl.sum(weight_j, 1)
+        j_interior_end = (
+            index_12 + tl.cast(tl.maximum(index_9 - index_12, 0), INDEX) // BLOCK_J * BLOCK_J
+        )
+        for j_start in range(tl.cast(index_12, INDEX), tl.cast(j_interior_end, INDEX), BLOCK_J):
+            j_start = tl.cast(j_start, INDEX)
+            j = j_start + tl.arange(0, BLOCK_J)
+            in_k_2 = j >= 0
+            index_14 = tl.maximum(tl.minimum(j_start, T), -1048576)
+            k_tile = _load(
+                k, (j[:, None], kh, d[None, :]), d_ok[None, :] & in_k_2[:, None] & in_k, k_blocks,
+                (index_14, kh, d_start)
+            )
+            v_tile = _load(
+                v, (j[:, None], kh, d[None, :]), d_ok[None, :] & in_k_2[:, None] & in_k, v_blocks,
+                (index_14, kh, d_start)
+            )
+            value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+            new_max = tl.maximum(max_j, tl.max(value_3, 1))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+            weight_j = tl.exp2((value_3 - shift[:, None]) * (value_2 * 1.4426950408889634))
+            max_j = new_max
+            dot_j = _dot(weight_j, v_tile, dot_j * rescale[:, None], DOT)
+            sum_j = sum_j * rescale + tl.sum(weight_j, 1)
+        for j_start in range(tl.cast(j_interior_end, INDEX), end_row, BLOCK_J):
+            j_start = tl.cast(j_start, INDEX)
+            j = j_start + tl.arange(0, BLOCK_J)
+            j_ok = j < end_row
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], kh, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k, 0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], kh, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k, 0.0
+            )
+            value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+            masked = tl.where(
+                (j[None, :] >= first[:, None]) & (j[None, :] < index_13[:, None]), value_3,
+                float("-inf")
+            )
+            new_max = tl.maximum(max_j, tl.max(masked, 1))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+            weight_j = tl.exp2((masked - shift[:, None]) * (value_2 * 1.4426950408889634))
+            max_j = new_max
+            dot_j = _dot(weight_j, v_tile, dot_j * rescale[:, None], DOT)
+            sum_j = sum_j * rescale + tl.sum(weight_j, 1)
+        tl.store(
+            _at(o, (i_row[:, None], h, d[None, :])),
+            (dot_j / tl.where(sum_j == 0.0, 1.0, sum_j)[:, None]).to(X),
+            i_row_ok[:, None] & d_ok[None, :]
+        )
+        lse_tile = tl.where(max_j == float("inf"), max_j, max_j * value_2 + tl.log(sum_j))
+        tl.store(_at(lse, (h, i_row)), lse_tile, i_row_ok & want_lse)
+        tl.store(_at(attend_logsumexp, (i_row, h)), lse_tile, i_row_ok)
+
+
+@triton.jit
+def _attend_window_persistent_saving(
+    q, k, v, cu_seqlens, o, lse, attend_logsumexp, k_blocks, v_blocks, window, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_window_kernel_saving(
+            q, k, v, cu_seqlens, o, lse, attend_logsumexp, k_blocks, v_blocks, window, T, B, H, D,
+            KH, want_lse, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _attend_kernel_saving(
+    q, k, v, cu_seqlens, o, lse, attend_logsumexp, k_blocks, v_blocks, T, B, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_lse: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, B, H, D, KH = (
+            tl.cast(T, INDEX), tl.cast(B, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(B, 128)
+    pid //= tl.cdiv(B, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), index_2 < B + 1, 0)
+    cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (members,)), members < B + 1, 0)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.minimum(tl.maximum(cu_seqlens_tile, 0), T)
+            - tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), T),
+            0
+        ),
+        BLOCK_I
+    )
+    slots = tl.where(members < B, index_3, 0)
+    index_4 = tl.minimum(B, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_I), INDEX), tl.maximum(tl.cdiv(B, 128), 1))
+        + tl.minimum(B, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d_start = 0
+    d = tl.arange(0, BLOCK_D)
+    d_ok = (d < D) | (D == BLOCK_D)
+    index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
+    kh = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_k = kh < KH
+    value = tl.where(D > 0, 1.0, tl.rsqrt(tl.cast(D, tl.float32)))
+    value_2 = tl.where(D > 0, tl.rsqrt(tl.cast(D, tl.float32)), 1.0)
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
+        start = tl.load(_at(cu_seqlens, (b,)))
+        index_7 = tl.minimum(tl.maximum(start, 0), T)
+        index_8 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b + 1,))), 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - index_7, 0), BLOCK_I)
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        first_row = index_7 + tl.minimum(tl.maximum(tiles - 1 - place, 0), tiles) * BLOCK_I
+        i_row = first_row + tl.arange(0, BLOCK_I)
+        max_j = tl.full((BLOCK_I,), float("-inf"), tl.float32)
+        dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+        sum_j = tl.zeros((BLOCK_I,), tl.float32)
+        j_interior_end = (
+            start + tl.maximum(tl.cast(first_row + 1, tl.int64) - start, 0) // BLOCK_J * BLOCK_J
+        )
+        end_row = tl.minimum(first_row + BLOCK_I, index_8)
+        i_row_ok = i_row < end_row
+        q_tile = tl.load(
+            _at(q, (i_row[:, None], h, d[None, :])), i_row_ok[:, None] & d_ok[None, :], 0.0
+        )
+        for j_start in range(start, tl.cast(j_interior_end, INDEX), BLOCK_J):
+            j = j_start + tl.arange(0, BLOCK_J)
+            in_k_2 = j >= 0
+            k_tile = _load(
+                k, (j[:, None], kh, d[None, :]), d_ok[None, :] & in_k_2[:, None] & in_k, k_blocks,
+                (j_start, kh, d_start)
+            )
+            v_tile = _load(
+                v, (j[:, None], kh, d[None, :]), d_ok[None, :] & in_k_2[:, None] & in_k, v_blocks,
+                (j_start, kh, d_start)
+            )
+            value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+            new_max = tl.maximum(max_j, tl.max(value_3, 1))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+            weight_j = tl.exp2((value_3 - shift[:, None]) * (value_2 * 1.4426950408889634))
+            max_j = new_max
+            dot_j = _dot(weight_j, v_tile, dot_j * rescale[:, None], DOT)
+            sum_j = sum_j * rescale + tl.sum(weight_j, 1)
+        index_9 = i_row + 1
+        for j_start in range(tl.cast(j_interior_end, INDEX), end_row, BLOCK_J):
+            j = j_start + tl.arange(0, BLOCK_J)
+            j_ok = j < end_row
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], kh, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k, 0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], kh, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k, 0.0
+            )
+            value_3 = _dot(q_tile, k_tile, None, DOT, transpose="b") * value
+            masked = tl.where(j[None, :] < index_9[:, None], value_3, float("-inf"))
+            new_max = tl.maximum(max_j, tl.max(masked, 1))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_j - shift) * (value_2 * 1.4426950408889634))
+            weight_j = tl.exp2((masked - shift[:, None]) * (value_2 * 1.4426950408889634))
+            max_j = new_max
+            dot_j = _dot(weight_j, v_tile, dot_j * rescale[:, None], DOT)
+            sum_j = sum_j * rescale + tl.sum(weight_j, 1)
+        tl.store(
+            _at(o, (i_row[:, None], h, d[None, :])),
+            (dot_j / tl.where(sum_j == 0.0, 1.0, sum_j)[:, None]).to(X),
+            i_row_ok[:, None] & d_ok[None, :]
+        )
+        lse_tile = tl.where(max_j == float("inf"), max_j, max_j * value_2 + tl.log(sum_j))
+        tl.store(_at(lse, (h, i_row)), lse_tile, i_row_ok & want_lse)
+        tl.store(_at(attend_logsumexp, (i_row, h)), lse_tile, i_row_ok)
+
+
+@triton.jit
+def _attend_persistent_saving(
+    q, k, v, cu_seqlens, o, lse, attend_logsumexp, k_blocks, v_blocks, T, B, H: tl.constexpr,
+    D: tl.constexpr, KH: tl.constexpr, want_lse: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_kernel_saving(
+            q, k, v, cu_seqlens, o, lse, attend_logsumexp, k_blocks, v_blocks, T, B, H, D, KH,
+            want_lse, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+def _attend_window_launch_saving(
+    _gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_lse": want_lse, "PROGRAMS": PROGRAMS,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": lambda window: max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    max(-window, 0) + max(window, 0), T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    BLOCK_J + T + _cdiv(T, BLOCK_I) * BLOCK_I + max(window, 0) + 2, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if given_window
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            blocks={1: (BLOCK_J, 1, BLOCK_D), 2: (BLOCK_J, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + T * H * D * 2 * X.itemsize + T * KH * D * 2 * X.itemsize + H * T * 4
+            + T * H * 4,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 8,
+                    operations=512 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 5, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 10 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 9 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 10 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("attend_window", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((1,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _attend_window_kernel_saving, _gpu, _chosen or _choices, _shape, (T, B), _layouts,
+        index="INDEX", follows=True, persistent=_attend_window_persistent_saving
+    )
+
+
+def _attend_launch_saving(
+    _gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_lse": want_lse, "PROGRAMS": PROGRAMS,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    T + _cdiv(T, BLOCK_I) * BLOCK_I + 1, T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if not given_window
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            blocks={1: (BLOCK_J, 1, BLOCK_D), 2: (BLOCK_J, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + T * H * D * 2 * X.itemsize + T * KH * D * 2 * X.itemsize + H * T * 4
+            + T * H * 4,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * BLOCK_D * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 8,
+                    operations=512 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 5, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 9 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_I * BLOCK_J * 10 + BLOCK_I * 10 + BLOCK_I * BLOCK_D, folds=2,
+                    folded=BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_D, BLOCK_J, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("attend", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((1,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _attend_kernel_saving, _gpu, _chosen or _choices, _shape, (T, B), _layouts, index="INDEX",
+        follows=True, persistent=_attend_persistent_saving
+    )
+
+
+def _plan_saving(_device, _gpu, H, D, KH, X, given_window, want_lse, T, B):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_saving(_gpu, (H, D, KH, _TYPE_NAMES[X]), (T, B))
+    _like = {}
+    _like["attend_window"] = _attend_window_launch_saving(
+        _gpu, _record, T, H, D, KH, B, X, given_window, want_lse
+    )
+    _like["attend_window"].fixed = (H, D, KH, X, given_window, want_lse)
+    _like["attend"] = _attend_launch_saving(
+        _gpu, _record, T, H, D, KH, B, X, given_window, want_lse
+    )
+    _like["attend"].fixed = (H, D, KH, X, given_window, want_lse)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_saving(q, k, v, cu_seqlens, window, want_lse):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    given_window = window is not None
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen requires H % KH == 0')
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    _window_default = 0
+    _want_lse_default = False
+    _gpu = _once(_describe, _device)
+    _near = _typical((T, B), ())
+    _record, _like, _index = _once(
+        _plan_saving, _device, _gpu, H, D, KH, X, given_window, want_lse, *_near
+    )
+    _launches = {}
+    _launches["attend_window"] = _Sized(
+        _like["attend_window"], _record, _attend_window_launch_saving, _attend_window_resize,
+        (T, H, D, KH, B, X, given_window, want_lse)
+    )
+    _launches["attend"] = _Sized(
+        _like["attend"], _record, _attend_launch_saving, _attend_resize,
+        (T, H, D, KH, B, X, given_window, want_lse)
+    )
+    _checkers = None
+    if _checks_bounds():
+        _checkers = {
+            "check_attend": _check_attend_launch_saving(
+                _gpu, _record, T, H, D, KH, B, X, given_window, want_lse
+            ),
+        }
+
+    def _run(q, k, v, cu_seqlens, window, want_lse, _lend=None):
+        window = _window_default if window is None else _check_number("window", window, int)
+        want_lse = (
+            _want_lse_default if want_lse is None else _check_number("want_lse", want_lse, bool)
+        )
+        if not (window > 0 or not given_window):
+            raise ValueError('attention_varlen requires window > 0 or not given(window)')
+        o = (_lend or _allocate)("o", (T, H, D), X, _device, False)
+        lse = (_lend or _allocate)(
+            "lse", (H, T) if want_lse else (2, 2), torch.float32, _device, False
+        )
+        attend_logsumexp = (_lend or _allocate)(
+            "attend_logsumexp", (T, H), torch.float32, _device, False
+        )
+        if _checkers and _can_wait(_device):
+            attend_strays = _blank_report(5, _device)
+            _checkers["check_attend"]((cu_seqlens, attend_strays), (window,))
+            _raise_strays(
+                attend_strays,
+                (
+                    (23, "q", 0, T), (23, "k", 0, T), (24, "v", 0, T), (24, "o", 0, T),
+                    (25, "lse", 1, T)
+                )
+            )
+        _launches["attend_window"]((q, k, v, cu_seqlens, o, lse, attend_logsumexp), (window,))
+        _launches["attend"]((q, k, v, cu_seqlens, o, lse, attend_logsumexp), ())
+        return o, lse if want_lse else None, attend_logsumexp
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            cu_seqlens.shape, cu_seqlens.stride(), cu_seqlens.dtype, cu_seqlens.device,
+            window is None, want_lse,
+        )
+        if _run := _LAUNCHERS_saving.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_saving) >= 1024:
+        _LAUNCHERS_saving.clear()
+    _LAUNCHERS_saving[_key] = _run = _prepare_saving(q, k, v, cu_seqlens, window, want_lse)
+    _run.selection = (window is None, want_lse,)
+    return _run
+
+
+def _call_saving(q, k, v, cu_seqlens, window, want_lse):
+    global _recent_saving
+    _run = _recent_saving
+    try:
+        _nested = q.is_nested or k.is_nested or v.is_nested or cu_seqlens.is_nested
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, cu_seqlens)
+            and _run.selection == (window is None, want_lse,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_saving(q, k, v, cu_seqlens, window, want_lse)
+        if _any_lazy(q, k, v, cu_seqlens):
+            _given = {
+                "q": q, "k": k, "v": v, "cu_seqlens": cu_seqlens, "window": window,
+                "want_lse": want_lse
+            }
+            return _call_resolved(_call_saving, _given)
+        if _run is _recent_saving:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(q, k, v, cu_seqlens)
+        _recent_saving = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(q, k, v, cu_seqlens, window, want_lse)
+    with torch.cuda.device(_run.device):
+        return _run(q, k, v, cu_seqlens, window, want_lse)
+
+
+# Causal attention over packed sequences: b is the tokens from cu_seqlens[b] to cu_seqlens[b + 1].
+def _saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    """Returns o, lse, attend_logsumexp.
+
+    q: X[T, H, D]
+    k: X[T, KH, D], each key head serves H / KH query heads
+    v: X[T, KH, D], each key head serves H / KH query heads
+    cu_seqlens: i32[B + 1]
+    window: i32, if given, how many keys a query sees, its own included
+    want_lse: bool
+    o: X[T, H, D]
+    lse: f32[H, T] or None
+    attend_logsumexp: f32[T, H]
+    """
+    return _unmarked(
+        (
+            _OPERATOR_saving if _is_watched_saving(q, k, v, cu_seqlens) else _operator_real_saving
+        )(q, k, v, cu_seqlens, window, want_lse)
+    )
+
+
+@triton.jit
+def _attend_grad_q_window_kernel_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        window, T, B, H, D, KH = (
+            tl.cast(window, INDEX), tl.cast(T, INDEX), tl.cast(B, INDEX), tl.cast(H, INDEX),
+            tl.cast(D, INDEX), tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(B, 128)
+    pid //= tl.cdiv(B, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), index_2 < B + 1, 0)
+    cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (members,)), members < B + 1, 0)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.minimum(tl.maximum(cu_seqlens_tile, 0), T)
+            - tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), T),
+            0
+        ),
+        BLOCK_I
+    )
+    slots = tl.where(members < B, index_3, 0)
+    index_4 = tl.minimum(B, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_I), INDEX), tl.maximum(tl.cdiv(B, 128), 1))
+        + tl.minimum(B, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d = tl.arange(0, BLOCK_D)
+    d_ok = (d < D) | (D == BLOCK_D)
+    index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_k = index_7 < KH
+    mask = (given_window == 0) | given_window
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
+        cu_seqlens_value = tl.load(_at(cu_seqlens, (b,)))
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
+        index_9 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b + 1,))), 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - index_8, 0), BLOCK_I)
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        first_row = index_8 + tl.minimum(tl.maximum(tiles - 1 - place, 0), tiles) * BLOCK_I
+        i_row = first_row + tl.arange(0, BLOCK_I)
+        dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+        index_10 = first_row + 1
+        index_11 = tl.maximum(cu_seqlens_value, index_10 - tl.maximum(window, 1))
+        end_row = tl.minimum(first_row + BLOCK_I, index_9)
+        index_12 = (
+            tl.cast(tl.maximum(cu_seqlens_value, end_row - 1 + 1 - tl.maximum(window, 1)), tl.int64)
+            - index_11
+        )
+        index_13 = index_11 + tl.cdiv(tl.maximum(index_12, 0), BLOCK_J) * BLOCK_J
+        index_14 = i_row + 1
+        index_15 = tl.maximum(cu_seqlens_value, index_14.to(INDEX) - tl.maximum(window, 1))
+        i_row_ok = i_row < end_row
+        grad_lse_tile = tl.load(
+            _at(grad_lse, (h, i_row)),
+            i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (i_row[:, None], h, d[None, :])),
+            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | given_grad_o), 0.0
+        )
+        attend_logsumexp_tile = tl.load(
+            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | given_grad_o),
+            0.0
+        )
+        value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+        grad_o_tile = tl.load(
+            _at(grad_o, (i_row[:, None], h, d[None, :])),
+            i_row_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        o_tile = tl.load(
+            _at(o, (i_row[:, None], h, d[None, :])), i_row_ok[:, None] & d_ok[None, :], 0.0
+        )
+        sum_d = tl.sum(
+            tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
+        )
+        for j_start in range(index_11, tl.cast(tl.minimum(index_13, end_row), INDEX), BLOCK_J):
+            j_start = tl.cast(j_start, INDEX)
+            j = j_start + tl.arange(0, BLOCK_J)
+            j_ok = j < end_row
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], index_7, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
+                & (given_grad_lse | given_grad_o),
+                0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], index_7, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
+                & (given_grad_lse | given_grad_o) & given_grad_o,
+                0.0
+            )
+            value_2 = (
+                _dot(q_tile, k_tile, None, DOT, transpose="b") * tl.rsqrt(tl.cast(D, tl.float32))
+            )
+            value_3 = tl.exp2((value_2 - value[:, None]) * 1.4426950408889634)
+            value_4 = (
+                value_3 * (_dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None])
+            )
+            value_5 = (
+                tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
+                + tl.where(given_grad_o, value_4, 0.0)
+            ).to(X)
+            value_6 = tl.where(
+                (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
+                value_5.to(tl.float32), 0.0
+            )
+            dot_j = _dot(value_6, k_tile, dot_j, DOT)
+        j_interior_end = (
+            index_13 + tl.cast(tl.maximum(index_10 - index_13, 0), INDEX) // BLOCK_J * BLOCK_J
+        )
+        for j_start in range(tl.cast(index_13, INDEX), tl.cast(j_interior_end, INDEX), BLOCK_J):
+            j_start = tl.cast(j_start, INDEX)
+            j = j_start + tl.arange(0, BLOCK_J)
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], index_7, d[None, :])),
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o),
+                0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], index_7, d[None, :])),
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o)
+                & given_grad_o,
+                0.0
+            )
+            value_2 = (
+                _dot(q_tile, k_tile, None, DOT, transpose="b") * tl.rsqrt(tl.cast(D, tl.float32))
+            )
+            value_3 = tl.exp2((value_2 - value[:, None]) * 1.4426950408889634)
+            value_4 = (
+                value_3 * (_dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None])
+            )
+            value_5 = (
+                tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
+                + tl.where(given_grad_o, value_4, 0.0)
+            ).to(X)
+            dot_j = _dot(value_5, k_tile, dot_j, DOT)
+        for j_start in range(tl.cast(j_interior_end, INDEX), end_row, BLOCK_J):
+            j_start = tl.cast(j_start, INDEX)
+            j = j_start + tl.arange(0, BLOCK_J)
+            j_ok = j < end_row
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], index_7, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
+                & (given_grad_lse | given_grad_o),
+                0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], index_7, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
+                & (given_grad_lse | given_grad_o) & given_grad_o,
+                0.0
+            )
+            value_2 = (
+                _dot(q_tile, k_tile, None, DOT, transpose="b") * tl.rsqrt(tl.cast(D, tl.float32))
+            )
+            value_3 = tl.exp2((value_2 - value[:, None]) * 1.4426950408889634)
+            value_4 = (
+                value_3 * (_dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None])
+            )
+            value_5 = (
+                tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
+                + tl.where(given_grad_o, value_4, 0.0)
+            ).to(X)
+            value_6 = tl.where(
+                (j[None, :] >= index_15[:, None]) & (j[None, :] < index_14[:, None]),
+                value_5.to(tl.float32), 0.0
+            )
+            dot_j = _dot(value_6, k_tile, dot_j, DOT)
+        value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
+        grad_q_tile = tl.where(
+            ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_2, 0.0
+        )
+        tl.store(
+            _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
+            i_row_ok[:, None] & d_ok[None, :] & want_q
+        )
+        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k & mask))
+
+
+@triton.jit
+def _attend_grad_q_window_persistent_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_grad_q_window_kernel_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window,
+            T, B, H, D, KH, want_q, want_k, given_window, given_grad_o, given_grad_lse, PROGRAMS,
+            BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _attend_grad_q_kernel_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, B, H, D, KH = (
+            tl.cast(T, INDEX), tl.cast(B, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(B, 128)
+    pid //= tl.cdiv(B, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), index_2 < B + 1, 0)
+    cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (members,)), members < B + 1, 0)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.minimum(tl.maximum(cu_seqlens_tile, 0), T)
+            - tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), T),
+            0
+        ),
+        BLOCK_I
+    )
+    slots = tl.where(members < B, index_3, 0)
+    index_4 = tl.minimum(B, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_I), INDEX), tl.maximum(tl.cdiv(B, 128), 1))
+        + tl.minimum(B, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d = tl.arange(0, BLOCK_D)
+    d_ok = (d < D) | (D == BLOCK_D)
+    index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_k = index_7 < KH
+    mask = (given_window == 0) | given_window
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
+        cu_seqlens_value = tl.load(_at(cu_seqlens, (b,)))
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
+        index_9 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b + 1,))), 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - index_8, 0), BLOCK_I)
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        first_row = index_8 + tl.minimum(tl.maximum(tiles - 1 - place, 0), tiles) * BLOCK_I
+        i_row = first_row + tl.arange(0, BLOCK_I)
+        dot_j = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+        j_interior_end = (
+            cu_seqlens_value
+            + tl.maximum(tl.cast(first_row + 1, tl.int64) - cu_seqlens_value, 0)
+            // BLOCK_J
+            * BLOCK_J
+        )
+        end_row = tl.minimum(first_row + BLOCK_I, index_9)
+        i_row_ok = i_row < end_row
+        grad_lse_tile = tl.load(
+            _at(grad_lse, (h, i_row)),
+            i_row_ok & want_q & (given_grad_lse | given_grad_o) & given_grad_lse, 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (i_row[:, None], h, d[None, :])),
+            i_row_ok[:, None] & d_ok[None, :] & want_q & (given_grad_lse | given_grad_o), 0.0
+        )
+        attend_logsumexp_tile = tl.load(
+            _at(attend_logsumexp, (i_row, h)), i_row_ok & want_q & (given_grad_lse | given_grad_o),
+            0.0
+        )
+        value = tl.where(attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile)
+        grad_o_tile = tl.load(
+            _at(grad_o, (i_row[:, None], h, d[None, :])),
+            i_row_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        o_tile = tl.load(
+            _at(o, (i_row[:, None], h, d[None, :])), i_row_ok[:, None] & d_ok[None, :], 0.0
+        )
+        sum_d = tl.sum(
+            tl.where(d_ok[None, :], grad_o_tile.to(tl.float32) * o_tile.to(tl.float32), 0.0), 1
+        )
+        for j_start in range(cu_seqlens_value, tl.cast(j_interior_end, INDEX), BLOCK_J):
+            j = j_start + tl.arange(0, BLOCK_J)
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], index_7, d[None, :])),
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o),
+                0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], index_7, d[None, :])),
+                d_ok[None, :] & in_k_2[:, None] & in_k & want_q & (given_grad_lse | given_grad_o)
+                & given_grad_o,
+                0.0
+            )
+            value_2 = (
+                _dot(q_tile, k_tile, None, DOT, transpose="b") * tl.rsqrt(tl.cast(D, tl.float32))
+            )
+            value_3 = tl.exp2((value_2 - value[:, None]) * 1.4426950408889634)
+            value_4 = (
+                value_3 * (_dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None])
+            )
+            value_5 = (
+                tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
+                + tl.where(given_grad_o, value_4, 0.0)
+            ).to(X)
+            dot_j = _dot(value_5, k_tile, dot_j, DOT)
+        index_10 = i_row + 1
+        for j_start in range(tl.cast(j_interior_end, INDEX), end_row, BLOCK_J):
+            j = j_start + tl.arange(0, BLOCK_J)
+            j_ok = j < end_row
+            in_k_2 = j >= 0
+            k_tile = tl.load(
+                _at(k, (j[:, None], index_7, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
+                & (given_grad_lse | given_grad_o),
+                0.0
+            )
+            v_tile = tl.load(
+                _at(v, (j[:, None], index_7, d[None, :])),
+                j_ok[:, None] & d_ok[None, :] & in_k_2[:, None] & in_k & want_q
+                & (given_grad_lse | given_grad_o) & given_grad_o,
+                0.0
+            )
+            value_2 = (
+                _dot(q_tile, k_tile, None, DOT, transpose="b") * tl.rsqrt(tl.cast(D, tl.float32))
+            )
+            value_3 = tl.exp2((value_2 - value[:, None]) * 1.4426950408889634)
+            value_4 = (
+                value_3 * (_dot(grad_o_tile, v_tile, None, DOT, transpose="b") - sum_d[:, None])
+            )
+            value_5 = (
+                tl.where(given_grad_lse, grad_lse_tile[:, None] * value_3, 0.0)
+                + tl.where(given_grad_o, value_4, 0.0)
+            ).to(X)
+            value_6 = tl.where(j[None, :] < index_10[:, None], value_5.to(tl.float32), 0.0)
+            dot_j = _dot(value_6, k_tile, dot_j, DOT)
+        value_2 = dot_j * tl.rsqrt(tl.cast(D, tl.float32))
+        grad_q_tile = tl.where(
+            ((i_row >= 0) & (i_row < T) & (given_grad_lse | given_grad_o))[:, None], value_2, 0.0
+        )
+        tl.store(
+            _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
+            i_row_ok[:, None] & d_ok[None, :] & want_q
+        )
+        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k & mask))
+
+
+@triton.jit
+def _attend_grad_q_persistent_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_grad_q_kernel_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B, H,
+            D, KH, want_q, want_k, given_window, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D,
+            BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _attend_grad_k_window_kernel_backward(
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, window, T,
+    B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        window, T, B, H, D, KH = (
+            tl.cast(window, INDEX), tl.cast(T, INDEX), tl.cast(B, INDEX), tl.cast(H, INDEX),
+            tl.cast(D, INDEX), tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % KH
+    pid //= KH
+    group = pid % tl.cdiv(B, 128)
+    pid //= tl.cdiv(B, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), index_2 < B + 1, 0)
+    cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (members,)), members < B + 1, 0)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.minimum(tl.maximum(cu_seqlens_tile, 0), T)
+            - tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), T),
+            0
+        ),
+        BLOCK_J
+    )
+    slots = tl.where(members < B, index_3, 0)
+    index_4 = tl.minimum(B, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_J), INDEX), tl.maximum(tl.cdiv(B, 128), 1))
+        + tl.minimum(B, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d = tl.arange(0, BLOCK_D)
+    h_2_end = tl.where(H // KH > 0, H // KH, H)
+    mask = h_2_end % BLOCK_H_2 == 0
+    index_6 = h * h_2_end
+    d_ok = (d < D) | (D == BLOCK_D)
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
+        index_7 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b,))), 0), T)
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        cu_seqlens_value = tl.load(_at(cu_seqlens, (b + 1,)))
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - index_7, 0), BLOCK_J)
+        first_row = index_7 + tl.minimum(place, tiles) * BLOCK_J
+        j_row = first_row + tl.arange(0, BLOCK_J)
+        sum_h_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        sum_h_2_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        end_row = tl.minimum(first_row + BLOCK_J, index_8)
+        index_9 = end_row - 1
+        index_10 = first_row + tl.cdiv(tl.maximum(index_9 - first_row, 0), BLOCK_I) * BLOCK_I
+        index_11 = tl.minimum(cu_seqlens_value, index_9 + tl.maximum(window, 1))
+        i_end = tl.minimum(index_10, index_11)
+        index_12 = tl.minimum(cu_seqlens_value, j_row.to(INDEX) + tl.maximum(window, 1))
+        j_row_ok = j_row < end_row
+        k_tile = tl.load(
+            _at(k, (j_row[:, None], h, d[None, :])), j_row_ok[:, None] & d_ok[None, :], 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (j_row[:, None], h, d[None, :])),
+            j_row_ok[:, None] & d_ok[None, :] & want_k & (given_grad_lse | given_grad_o)
+            & given_grad_o,
+            0.0
+        )
+        index_13 = (
+            tl.cast(
+                tl.maximum(
+                    tl.cast(
+                        tl.minimum(cu_seqlens_value, first_row + tl.maximum(window, 1)), tl.int64
+                    )
+                    - index_10,
+                    0
+                ),
+                INDEX
+            )
+            // BLOCK_I
+        )
+        i_interior_end = tl.cast(index_10, tl.int64) + index_13 * BLOCK_I
+        for h_2_start in range(0, h_2_end, BLOCK_H_2):
+            h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
+            h_2_ok = (h_2 < h_2_end) | mask
+            index_14 = index_6 + h_2
+            mask_2 = index_14 < H
+            dot_i = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
+            dot_i_2 = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
+            for i_start in range(first_row, i_end, BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                i_ok = i < index_11
+                mask_3 = i < T
+                q_tile = tl.load(
+                    _at(q, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & mask_3[:, None, None] & mask_2[None, :, None],
+                    0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & mask_3[:, None, None] & mask_2[None, :, None] & given_grad_o,
+                    0.0
+                )
+                mask_4 = i[None, :] >= j_row[:, None]
+                mask_5 = i[None, :] < index_12[:, None]
+                mask_6 = mask_4 & mask_5
+                mask_7 = (i >= 0) & mask_3
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_14[:, None], i[None, :])),
+                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & mask_3[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    0.0
+                )
+                value = (
+                    _dot(
+                        k_tile,
+                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
+                        DOT
+                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i[:, None], index_14[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :], 0.0
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :, :]
+                    )
+                    * 1.4426950408889634
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i[:, None], index_14[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(
+                            v_tile,
+                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                        - attend_sum_tile[None, :, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_7[None, :, None],
+                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                value_5 = tl.where(mask_6[:, :, None], value_4.to(tl.float32), 0.0)
+                index_15 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_4 & mask_5, 1, 0)
+                is_read = tl.max(index_15, 0) > 0
+                dot_i = _dot(
+                    tl.permute(value_5, (2, 0, 1)),
+                    tl.permute(
+                        tl.where(is_read[:, None, None], q_tile.to(tl.float32), 0.0), (1, 0, 2)
+                    ),
+                    dot_i, DOT
+                )
+                value_6 = tl.where(
+                    mask_6[:, :, None],
+                    tl.where(mask_7[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                is_read_2 = tl.max(index_15, 0) > 0
+                dot_i_2 = _dot(
+                    tl.permute(value_6, (2, 0, 1)),
+                    tl.permute(
+                        tl.where(is_read_2[:, None, None], grad_o_tile.to(tl.float32), 0.0),
+                        (1, 0, 2)
+                    ),
+                    dot_i_2, DOT
+                )
+            for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                in_grad_lse = i < T
+                q_tile = tl.load(
+                    _at(q, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
+                    h_2_ok[None, :, None]
+                    & d_ok[None, None, :]
+                    & in_grad_lse[:, None, None]
+                    & mask_2[None, :, None],
+                    0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
+                    h_2_ok[None, :, None] & d_ok[None, None, :] & in_grad_lse[:, None, None]
+                    & mask_2[None, :, None] & given_grad_o,
+                    0.0
+                )
+                mask_3 = (i >= 0) & in_grad_lse
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_14[:, None], i[None, :])),
+                    h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    0.0
+                )
+                value = (
+                    _dot(
+                        k_tile,
+                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
+                        DOT
+                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i[:, None], index_14[None, :])),
+                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :, :]
+                    )
+                    * 1.4426950408889634
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i[:, None], index_14[None, :])),
+                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(
+                            v_tile,
+                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                        - attend_sum_tile[None, :, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_3[None, :, None],
+                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(
+                    tl.permute(value_4, (2, 0, 1)), tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
+                )
+                dot_i_2 = _dot(
+                    tl.permute(tl.where(mask_3[None, :, None], value_2, 0.0).to(X), (2, 0, 1)),
+                    tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
+                )
+            for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                i_ok = i < index_11
+                in_grad_lse = i < T
+                q_tile = tl.load(
+                    _at(q, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & in_grad_lse[:, None, None] & mask_2[None, :, None],
+                    0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & in_grad_lse[:, None, None] & mask_2[None, :, None] & given_grad_o,
+                    0.0
+                )
+                mask_3 = i[None, :] >= j_row[:, None]
+                mask_4 = i[None, :] < index_12[:, None]
+                mask_5 = mask_3 & mask_4
+                mask_6 = (i >= 0) & in_grad_lse
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_14[:, None], i[None, :])),
+                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & in_grad_lse[None, :]
+                    & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    0.0
+                )
+                value = (
+                    _dot(
+                        k_tile,
+                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
+                        DOT
+                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i[:, None], index_14[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :, :]
+                    )
+                    * 1.4426950408889634
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i[:, None], index_14[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                    & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(
+                            v_tile,
+                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                        - attend_sum_tile[None, :, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_6[None, :, None],
+                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                value_5 = tl.where(mask_5[:, :, None], value_4.to(tl.float32), 0.0)
+                index_15 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4, 1, 0)
+                is_read = tl.max(index_15, 0) > 0
+                dot_i = _dot(
+                    tl.permute(value_5, (2, 0, 1)),
+                    tl.permute(
+                        tl.where(is_read[:, None, None], q_tile.to(tl.float32), 0.0), (1, 0, 2)
+                    ),
+                    dot_i, DOT
+                )
+                value_6 = tl.where(
+                    mask_5[:, :, None],
+                    tl.where(mask_6[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                is_read_2 = tl.max(index_15, 0) > 0
+                dot_i_2 = _dot(
+                    tl.permute(value_6, (2, 0, 1)),
+                    tl.permute(
+                        tl.where(is_read_2[:, None, None], grad_o_tile.to(tl.float32), 0.0),
+                        (1, 0, 2)
+                    ),
+                    dot_i_2, DOT
+                )
+            sum_h_2 = (
+                sum_h_2
+                + tl.sum(
+                    tl.where(
+                        h_2_ok[:, None, None],
+                        tl.where(
+                            mask_2[:, None, None], dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0
+                        ),
+                        0.0
+                    ),
+                    0
+                )
+            )
+            sum_h_2_2 = (
+                sum_h_2_2
+                + tl.sum(
+                    tl.where(
+                        h_2_ok[:, None, None], tl.where(mask_2[:, None, None], dot_i_2, 0.0), 0.0
+                    ),
+                    0
+                )
+            )
+        tl.store(
+            _at(grad_k, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_lse | given_grad_o, sum_h_2, 0.0).to(X),
+            j_row_ok[:, None] & d_ok[None, :] & want_k
+        )
+        tl.store(
+            _at(grad_v, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_o, sum_h_2_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
+        )
+
+
+@triton.jit
+def _attend_grad_k_window_persistent_backward(
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, window, T,
+    B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_grad_k_window_kernel_backward(
+            q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum,
+            window, T, B, H, D, KH, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D,
+            BLOCK_H_2, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _attend_grad_k_kernel_backward(
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
+    given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, B, H, D, KH = (
+            tl.cast(T, INDEX), tl.cast(B, INDEX), tl.cast(H, INDEX), tl.cast(D, INDEX),
+            tl.cast(KH, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % KH
+    pid //= KH
+    group = pid % tl.cdiv(B, 128)
+    pid //= tl.cdiv(B, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), index_2 < B + 1, 0)
+    cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (members,)), members < B + 1, 0)
+    index_3 = tl.cdiv(
+        tl.maximum(
+            tl.minimum(tl.maximum(cu_seqlens_tile, 0), T)
+            - tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), T),
+            0
+        ),
+        BLOCK_J
+    )
+    slots = tl.where(members < B, index_3, 0)
+    index_4 = tl.minimum(B, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_J), INDEX), tl.maximum(tl.cdiv(B, 128), 1))
+        + tl.minimum(B, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d = tl.arange(0, BLOCK_D)
+    h_2_end = tl.where(H // KH > 0, H // KH, H)
+    mask = h_2_end % BLOCK_H_2 == 0
+    index_6 = h * h_2_end
+    d_ok = (d < D) | (D == BLOCK_D)
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
+        index_7 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b,))), 0), T)
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        cu_seqlens_value = tl.load(_at(cu_seqlens, (b + 1,)))
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - index_7, 0), BLOCK_J)
+        first_row = index_7 + tl.minimum(place, tiles) * BLOCK_J
+        j_row = first_row + tl.arange(0, BLOCK_J)
+        sum_h_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        sum_h_2_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        end_row = tl.minimum(first_row + BLOCK_J, index_8)
+        index_9 = first_row + tl.cdiv(tl.maximum(end_row - 1 - first_row, 0), BLOCK_I) * BLOCK_I
+        index_10 = tl.minimum(cu_seqlens_value, cu_seqlens_value)
+        i_end = tl.minimum(index_9, index_10)
+        j_row_ok = j_row < end_row
+        k_tile = tl.load(
+            _at(k, (j_row[:, None], h, d[None, :])), j_row_ok[:, None] & d_ok[None, :], 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (j_row[:, None], h, d[None, :])),
+            j_row_ok[:, None] & d_ok[None, :] & want_k & (given_grad_lse | given_grad_o)
+            & given_grad_o,
+            0.0
+        )
+        i_interior_end = (
+            tl.cast(index_9, tl.int64)
+            + tl.cast(tl.maximum(tl.cast(index_10, tl.int64) - index_9, 0), INDEX)
+            // BLOCK_I
+            * BLOCK_I
+        )
+        for h_2_start in range(0, h_2_end, BLOCK_H_2):
+            h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
+            h_2_ok = (h_2 < h_2_end) | mask
+            index_11 = index_6 + h_2
+            mask_2 = index_11 < H
+            dot_i = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
+            dot_i_2 = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
+            for i_start in range(first_row, i_end, BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                i_ok = i < index_10
+                mask_3 = i < T
+                q_tile = tl.load(
+                    _at(q, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & mask_3[:, None, None] & mask_2[None, :, None],
+                    0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & mask_3[:, None, None] & mask_2[None, :, None] & given_grad_o,
+                    0.0
+                )
+                mask_4 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_5 = (i >= 0) & mask_3
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_11[:, None], i[None, :])),
+                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & mask_3[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    0.0
+                )
+                value = (
+                    _dot(
+                        k_tile,
+                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
+                        DOT
+                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i[:, None], index_11[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :], 0.0
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :, :]
+                    )
+                    * 1.4426950408889634
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i[:, None], index_11[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(
+                            v_tile,
+                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                        - attend_sum_tile[None, :, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_5[None, :, None],
+                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(
+                    tl.permute(
+                        tl.where(mask_4[:, :, None], value_4.to(tl.float32), 0.0), (2, 0, 1)
+                    ),
+                    tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
+                )
+                value_5 = tl.where(
+                    mask_4[:, :, None],
+                    tl.where(mask_5[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                dot_i_2 = _dot(
+                    tl.permute(value_5, (2, 0, 1)), tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
+                )
+            for i_start in range(index_9, tl.cast(i_interior_end, INDEX), BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                in_grad_lse = i < T
+                q_tile = tl.load(
+                    _at(q, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
+                    h_2_ok[None, :, None]
+                    & d_ok[None, None, :]
+                    & in_grad_lse[:, None, None]
+                    & mask_2[None, :, None],
+                    0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
+                    h_2_ok[None, :, None] & d_ok[None, None, :] & in_grad_lse[:, None, None]
+                    & mask_2[None, :, None] & given_grad_o,
+                    0.0
+                )
+                mask_3 = (i >= 0) & in_grad_lse
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_11[:, None], i[None, :])),
+                    h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    0.0
+                )
+                value = (
+                    _dot(
+                        k_tile,
+                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
+                        DOT
+                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i[:, None], index_11[None, :])),
+                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :, :]
+                    )
+                    * 1.4426950408889634
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i[:, None], index_11[None, :])),
+                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :] & want_k
+                    & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(
+                            v_tile,
+                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                        - attend_sum_tile[None, :, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_3[None, :, None],
+                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(
+                    tl.permute(value_4, (2, 0, 1)), tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
+                )
+                dot_i_2 = _dot(
+                    tl.permute(tl.where(mask_3[None, :, None], value_2, 0.0).to(X), (2, 0, 1)),
+                    tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
+                )
+            for i_start in range(tl.cast(i_interior_end, INDEX), index_10, BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                i_ok = i < index_10
+                in_grad_lse = i < T
+                q_tile = tl.load(
+                    _at(q, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & in_grad_lse[:, None, None] & mask_2[None, :, None],
+                    0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
+                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
+                    & in_grad_lse[:, None, None] & mask_2[None, :, None] & given_grad_o,
+                    0.0
+                )
+                mask_3 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_4 = (i >= 0) & in_grad_lse
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_11[:, None], i[None, :])),
+                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & in_grad_lse[None, :]
+                    & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    0.0
+                )
+                value = (
+                    _dot(
+                        k_tile,
+                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
+                        DOT
+                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i[:, None], index_11[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :, :]
+                    )
+                    * 1.4426950408889634
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i[:, None], index_11[None, :])),
+                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                    & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(
+                            v_tile,
+                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
+                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
+                            ),
+                            None, DOT
+                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
+                        - attend_sum_tile[None, :, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_4[None, :, None],
+                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(
+                    tl.permute(
+                        tl.where(mask_3[:, :, None], value_4.to(tl.float32), 0.0), (2, 0, 1)
+                    ),
+                    tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
+                )
+                value_5 = tl.where(
+                    mask_3[:, :, None],
+                    tl.where(mask_4[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                dot_i_2 = _dot(
+                    tl.permute(value_5, (2, 0, 1)), tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
+                )
+            sum_h_2 = (
+                sum_h_2
+                + tl.sum(
+                    tl.where(
+                        h_2_ok[:, None, None],
+                        tl.where(
+                            mask_2[:, None, None], dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0
+                        ),
+                        0.0
+                    ),
+                    0
+                )
+            )
+            sum_h_2_2 = (
+                sum_h_2_2
+                + tl.sum(
+                    tl.where(
+                        h_2_ok[:, None, None], tl.where(mask_2[:, None, None], dot_i_2, 0.0), 0.0
+                    ),
+                    0
+                )
+            )
+        tl.store(
+            _at(grad_k, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_lse | given_grad_o, sum_h_2, 0.0).to(X),
+            j_row_ok[:, None] & d_ok[None, :] & want_k
+        )
+        tl.store(
+            _at(grad_v, (j_row[:, None], h, d[None, :])),
+            tl.where(given_grad_o, sum_h_2_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
+        )
+
+
+@triton.jit
+def _attend_grad_k_persistent_backward(
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, T, B,
+    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
+    given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _attend_grad_k_kernel_backward(
+            q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, T,
+            B, H, D, KH, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D, BLOCK_H_2,
+            BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+def _attend_grad_q_window_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "given_window": given_window, "given_grad_o": given_grad_o,
+                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": lambda window: max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    max(-window, 0) + max(window, 0), T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    BLOCK_J + T + _cdiv(T, BLOCK_I) * BLOCK_I + max(window, 0) + 2, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if given_window and (want_q or want_k and (not given_window or given_window))
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_I * BLOCK_D * 3 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + H * T * 4 + T * H * D * 4 * X.itemsize + T * H * 8
+            + T * KH * D * 2 * X.itemsize,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 3 * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=512 + BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=5,
+                    folded=3 + 128 + BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 14,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q_window", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((1,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _attend_grad_q_window_kernel_backward, _gpu, _chosen or _choices, _shape, (T, B), _layouts,
+        index="INDEX", follows=True, persistent=_attend_grad_q_window_persistent_backward
+    )
+
+
+def _attend_grad_q_window_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_I = _config["tile i"]
+    BLOCK_J = _config["tile j"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * H
+        if given_window and (want_q or want_k and (not given_window or given_window))
+        else 0,
+        (T, B),
+        lambda window: max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128, (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128,
+            _cdiv(T, BLOCK_I) * 128 + 1, max(-window, 0) + max(window, 0),
+            T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+            BLOCK_J + T + _cdiv(T, BLOCK_I) * BLOCK_I + max(window, 0) + 2, B
+        ),
+        ()
+    )
+
+
+def _attend_grad_q_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "given_window": given_window, "given_grad_o": given_grad_o,
+                "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128,
+                    (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128, _cdiv(T, BLOCK_I) * 128 + 1,
+                    T + _cdiv(T, BLOCK_I) * BLOCK_I + 1, T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I,
+                    B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H
+            if not given_window and (want_q or want_k and (not given_window or given_window))
+            else 0,
+            held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
+            dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_I * BLOCK_D * 3 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * H,
+            (B + 1) * 4 + H * T * 4 + T * H * D * 4 * X.itemsize + T * H * 8
+            + T * KH * D * 2 * X.itemsize,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * 8 + BLOCK_I * BLOCK_D * 3 * X.itemsize,
+                    stored=BLOCK_I * BLOCK_D * X.itemsize + BLOCK_I * 4,
+                    operations=512 + BLOCK_I + BLOCK_I * BLOCK_D * 8, folds=5,
+                    folded=3 + 128 + BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 14,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, max(B, 1)) + BLOCK_I, BLOCK_J),
+                    loaded=BLOCK_J * BLOCK_D * 2 * X.itemsize, operations=BLOCK_I * BLOCK_J * 16,
+                    dots=(
+                        (BLOCK_I, BLOCK_J, BLOCK_D, DOT), (BLOCK_I, BLOCK_J, BLOCK_D, DOT),
+                        (BLOCK_I, BLOCK_D, BLOCK_J, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 16, 128),
+        "tile j": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_q", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((1,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _attend_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T, B), _layouts,
+        index="INDEX", follows=True, persistent=_attend_grad_q_persistent_backward
+    )
+
+
+def _attend_grad_q_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_I = _config["tile i"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * H
+        if not given_window and (want_q or want_k and (not given_window or given_window))
+        else 0,
+        (T, B),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_I) + 128, (_cdiv(T, BLOCK_I) * 128 + B + 128) // 128,
+            _cdiv(T, BLOCK_I) * 128 + 1, T + _cdiv(T, BLOCK_I) * BLOCK_I + 1,
+            T + _cdiv(T, BLOCK_I) * BLOCK_I + BLOCK_I, B
+        ),
+        ()
+    )
+
+
+def _attend_grad_k_window_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": lambda window: max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+                    (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+                    T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J,
+                    T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, max(-window, 0) + max(window, 0),
+                    T + _cdiv(T, BLOCK_J) * BLOCK_J + max(window, 0) + 1, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH
+            if given_window and (want_k or want_v)
+            else 0,
+            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH,
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            + T * H * 8,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
+                    folded=BLOCK_J * BLOCK_D * 2
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
+                    + BLOCK_H_2 * BLOCK_I
+                    + BLOCK_J * BLOCK_I * 2
+                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
+                    folds=2, folded=BLOCK_I * 2,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
+                    + BLOCK_H_2 * BLOCK_I
+                    + BLOCK_J * BLOCK_I * 2
+                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
+                    folds=2, folded=BLOCK_I * 2,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile j": _Tile("grid", None, 16, 128),
+        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
+        "tile i": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_k_window", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((1,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _attend_grad_k_window_kernel_backward, _gpu, _chosen or _choices, _shape, (T, B), _layouts,
+        index="INDEX", follows=True, persistent=_attend_grad_k_window_persistent_backward
+    )
+
+
+def _attend_grad_k_window_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_J = _config["tile j"]
+    BLOCK_I = _config["tile i"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * KH
+        if given_window and (want_k or want_v)
+        else 0,
+        (T, B),
+        lambda window: max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+            (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+            T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J,
+            T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, max(-window, 0) + max(window, 0),
+            T + _cdiv(T, BLOCK_J) * BLOCK_J + max(window, 0) + 1, B
+        ),
+        ()
+    )
+
+
+def _attend_grad_k_launch_backward(
+    _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Shape(
+            {
+                "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
+                "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+                    (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+                    T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J, T + _cdiv(T, BLOCK_J) * BLOCK_J + 1,
+                    T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, B
+                )
+            },
+            modes=(DOT,),
+            programs=max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH
+            if not given_window and (want_k or want_v)
+            else 0,
+            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D
+            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            plain=128,
+            staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_J = _config["tile j"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_D = _config["tile d"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
+        return _Work(
+            max(
+                min(B, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128)
+            )
+            * _cdiv(B, 128)
+            * KH,
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            + T * H * 8,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
+                    folded=BLOCK_J * BLOCK_D * 2
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
+                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
+                    + BLOCK_H_2 * BLOCK_I * 12,
+                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    dots=(
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile j": _Tile("grid", None, 16, 128),
+        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
+        "tile i": _Tile("loop", None, 16, 64),
+        "tile d": _Tile("whole", D, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("attend_grad_k", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((1,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _attend_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (T, B), _layouts,
+        index="INDEX", follows=True, persistent=_attend_grad_k_persistent_backward
+    )
+
+
+def _attend_grad_k_resize_backward(
+    _gpu, _config, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v
+):
+    BLOCK_J = _config["tile j"]
+    BLOCK_I = _config["tile i"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_J), max(_cdiv(B, 128), 1)) + min(B, 128))
+        * _cdiv(B, 128)
+        * KH
+        if not given_window and (want_k or want_v)
+        else 0,
+        (T, B),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
+            (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
+            T + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_J, T + _cdiv(T, BLOCK_J) * BLOCK_J + 1,
+            T * 2 + _cdiv(T, BLOCK_J) * BLOCK_J + BLOCK_I, B
+        ),
+        ()
+    )
+
+
+def _plan_backward(
+    _device, _gpu, H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q,
+    want_k, want_v, T, B
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, D, KH, _TYPE_NAMES[X]), (T, B))
+    _like = {}
+    _like["attend_grad_q_window"] = _attend_grad_q_window_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_q_window"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _like["attend_grad_q"] = _attend_grad_q_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_q"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _like["attend_grad_k_window"] = _attend_grad_k_window_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_k_window"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _like["attend_grad_k"] = _attend_grad_k_launch_backward(
+        _gpu, _record, T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse,
+        want_q, want_k, want_v
+    )
+    _like["attend_grad_k"].fixed = (
+        H, D, KH, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k, want_v
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q, want_k,
+    want_v
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    _check_rank("o", o, 3)
+    _check_rank("attend_logsumexp", attend_logsumexp, 2)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 3)
+    if grad_lse is not None:
+        _check_rank("grad_lse", grad_lse, 2)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    given_window = window is not None
+    given_grad_o = grad_o is not None
+    given_grad_lse = grad_lse is not None
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen_backward requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'attention_varlen_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    _check("o", o, (T, H, D), (X,), _device)
+    _check("attend_logsumexp", attend_logsumexp, (T, H), (torch.float32,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (T, H, D), (X,), _device)
+    if grad_lse is not None:
+        _check("grad_lse", grad_lse, (H, T), (torch.float32,), _device)
+    _window_default = 0
+    _want_lse_default = False
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((T, B), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, D, KH, X, given_window, given_grad_o, given_grad_lse,
+        want_lse, want_q, want_k, want_v, *_near
+    )
+    _launches = {}
+    _launches["attend_grad_q_window"] = _Sized(
+        _like["attend_grad_q_window"], _record, _attend_grad_q_window_launch_backward,
+        _attend_grad_q_window_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+    _launches["attend_grad_q"] = _Sized(
+        _like["attend_grad_q"], _record, _attend_grad_q_launch_backward,
+        _attend_grad_q_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+    _launches["attend_grad_k_window"] = _Sized(
+        _like["attend_grad_k_window"], _record, _attend_grad_k_window_launch_backward,
+        _attend_grad_k_window_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+    _launches["attend_grad_k"] = _Sized(
+        _like["attend_grad_k"], _record, _attend_grad_k_launch_backward,
+        _attend_grad_k_resize_backward,
+        (
+            T, H, D, KH, B, X, given_window, given_grad_o, given_grad_lse, want_lse, want_q, want_k,
+            want_v
+        )
+    )
+
+    def _run(
+        q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+        want_k, want_v, _lend=None
+    ):
+        window = _window_default if window is None else _check_number("window", window, int)
+        want_lse = (
+            _want_lse_default if want_lse is None else _check_number("want_lse", want_lse, bool)
+        )
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        if not (window > 0 or not given_window):
+            raise ValueError('attention_varlen_backward requires window > 0 or not given(window)')
+        if grad_o is None:
+            grad_o = _stand_in(3, X, _device)
+        if grad_lse is None:
+            grad_lse = _stand_in(2, torch.float32, _device)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (T, H, D) if want_q else (2, 2, 2), X, _device, want_q
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (T, KH, D) if want_k else (2, 2, 2), X, _device, want_k
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (T, KH, D) if want_v else (2, 2, 2), X, _device, want_v
+        )
+        attend_sum = (_lend or _allocate)("attend_sum", (T, H), torch.float32, _device, False)
+        _launches["attend_grad_q_window"](
+            (q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum),
+            (window,)
+        )
+        _launches["attend_grad_q"](
+            (q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum), ()
+        )
+        _launches["attend_grad_k_window"](
+            (q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum),
+            (window,)
+        )
+        _launches["attend_grad_k"](
+            (q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum),
+            ()
+        )
+        return grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window=None, want_lse=None,
+    want_q=None, want_k=None, want_v=None
+):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            cu_seqlens.shape, cu_seqlens.stride(), cu_seqlens.dtype, cu_seqlens.device,
+            o.shape, o.stride(), o.dtype, o.device,
+            attend_logsumexp.shape, attend_logsumexp.stride(), attend_logsumexp.dtype,
+            attend_logsumexp.device,
+            _signature(grad_o),
+            _signature(grad_lse),
+            window is None, want_lse, want_q, want_k, want_v,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
+        want_k, want_v
+    )
+    _run.selection = (window is None, want_lse, want_q, want_k, want_v,)
+    return _run
+
+
+def _call_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q, want_k,
+    want_v
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            q.is_nested or k.is_nested or v.is_nested or cu_seqlens.is_nested or o.is_nested
+            or attend_logsumexp.is_nested or getattr(grad_o, "is_nested", False)
+            or getattr(grad_lse, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+            and _run.selection == (window is None, want_lse, want_q, want_k, want_v,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
+            want_k, want_v
+        )
+        if _any_lazy(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse):
+            _given = {
+                "q": q, "k": k, "v": v, "cu_seqlens": cu_seqlens, "o": o,
+                "attend_logsumexp": attend_logsumexp, "window": window, "want_lse": want_lse,
+                "grad_o": grad_o, "grad_lse": grad_lse, "want_q": want_q, "want_k": want_k,
+                "want_v": want_v
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        )
+
+
+# The gradients of attention_varlen.
+def _backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    """Returns grad_q, grad_k, grad_v.
+
+    q: X[T, H, D]
+    k: X[T, KH, D], each key head serves H / KH query heads
+    v: X[T, KH, D], each key head serves H / KH query heads
+    cu_seqlens: i32[B + 1]
+    o: X[T, H, D]
+    attend_logsumexp: f32[T, H]
+    window: i32, if given, how many keys a query sees, its own included
+    want_lse: bool
+    grad_o: X[T, H, D] or None
+    grad_lse: f32[H, T] or None
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    grad_q: X[T, H, D] or None
+    grad_k: X[T, KH, D] or None
+    grad_v: X[T, KH, D] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward
+            if _is_watched_backward(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+            else _operator_real_backward
+        )(q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q, want_k, want_v)
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -834,6 +3593,8 @@ def _bind(launch, shape, tensors):
     # Only a kernel that waits for the one before it may overlap that one.
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True
+        if "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -1318,6 +4079,32 @@ def _empty(shape, dtype, device):
 
 def _allocate(name, shape, dtype, device, zeroed):
     return _empty(shape, dtype, device).zero_() if zeroed else _empty(shape, dtype, device)
+
+
+_STAND_INS = {}
+
+
+def _stand_in(rank, dtype, device):
+    """What kernels take for an absent tensor. They never touch it, but Helion needs elements."""
+    found = _STAND_INS.get((rank, dtype, device))
+    if found is None:
+        found = _empty((2,) * rank, dtype, device)
+        if _is_outside_graphs(device):
+            _STAND_INS[rank, dtype, device] = found
+    return found
+
+
+def _is_outside_graphs(device):
+    """Whether new memory is sure to belong to no CUDA graph, as on the default stream."""
+    return not (_is_cuda(device) and torch._C._cuda_getCurrentRawStream(device.index))
+
+
+def _signature(tensors):
+    if tensors is None:
+        return (None,)
+    if isinstance(tensors, (list, tuple)):
+        return tuple((t.shape, t.stride(), t.dtype, t.device) for t in tensors)
+    return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
 
 
 def _fits_nothing(*later):
@@ -1896,6 +4683,10 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
 def _modulo(a, b):
     return a % b if b else 0
 
@@ -2220,6 +5011,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -2250,7 +5045,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -2373,12 +5326,17 @@ __gencode__ = _Controls()
 _OP_NAME = "attention_varlen"
 
 
+_GRADED = "q, k, v"
+
+
 _HAS_PRODUCTS = True
 
 
 def _is_watched(q, k, v, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -2436,6 +5394,8 @@ def _operator_autograd(q, k, v, cu_seqlens, window=None, want_lse=None):
             return _OPERATOR(q, k, v, cu_seqlens, window, want_lse)
 
     _sources = _gradient_sources([q, k, v, cu_seqlens])
+    if _sources and _RULE.serves(q, k, v, cu_seqlens, window, want_lse):
+        return _RULE(q, k, v, cu_seqlens, window, want_lse)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -2472,7 +5432,7 @@ def _operator_out_autograd(o, lse, q, k, v, cu_seqlens, window=None, want_lse=No
 
 
 _OPERATOR_OUT = _register(
-    "attention_varlen_d4b61b39_out",
+    "attention_varlen_00d69888_out",
     "(Tensor(b1!) o, Tensor(b2!)? lse, Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2480,7 +5440,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_varlen_d4b61b39",
+    "attention_varlen_00d69888",
     "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -2492,6 +5452,15 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    _saving, _backward, 2, (0, 1, 2),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("made", 0),
+        ("made", 2), ("argument", 4), ("argument", 5), ("seed", 0), ("seed", 1), ("wanted", 0),
+        ("wanted", 1), ("wanted", 2)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.float16, torch.bfloat16), [0, 1, 2], False)])
 attention_varlen.operator = _OPERATOR
 attention_varlen.unwatched = _call
 
@@ -2670,5 +5639,412 @@ def _check_attend_launch(_gpu, _record, T, H, D, KH, B, X, given_window, want_ls
     )
     _layouts = (_Layout((0,)), _Layout(()))
     return _Launch(
-        _check_attend_kernel, _gpu, _chosen or _choices, _shape, (T, B), _layouts, index="INDEX"
+        _check_attend_kernel, _gpu, _chosen or _choices, _shape, (T, B), _layouts, index="INDEX",
+        follows=True
     )
+
+
+_LAUNCHERS_saving = {}
+
+
+_recent_saving = None
+
+
+def _tuned_saving(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_saving(q, k, v, cu_seqlens):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (q.requires_grad or k.requires_grad or v.requires_grad or cu_seqlens.requires_grad)
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    return _marked(
+        _call_saving(q, k, v, cu_seqlens, window, want_lse), _device_of(q, k, v, cu_seqlens)
+    )
+
+
+def _results_saving(q, k, v, cu_seqlens, window, want_lse):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen requires H % KH == 0')
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    return (
+        _device,
+        {
+            "o": ((T, H, D), X), "lse": ((H, T), torch.float32) if want_lse else None,
+            "attend_logsumexp": ((T, H), torch.float32)
+        }
+    )
+
+
+def _operator_fake_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    return _blanks(*_results_saving(q, k, v, cu_seqlens, window, want_lse))
+
+
+def _operator_autograd_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_saving(q, k, v, cu_seqlens, window, want_lse)
+
+    _sources = _gradient_sources([q, k, v, cu_seqlens])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_saving = _register(
+    "attention_varlen_saving_8c1efb95",
+    "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor, Tensor)",
+    _operator_real_saving,
+    _operator_fake_saving,
+    _operator_autograd_saving,
+)
+
+
+# Looks for loaded subscripts of `attend` that are out of range, under GENCODE_CHECK_BOUNDS.
+@triton.jit
+def _check_attend_kernel_saving(
+    cu_seqlens, attend_strays, window, T, B, H: tl.constexpr, D: tl.constexpr,
+    want_lse: tl.constexpr, given_window: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        window, T, B, H, D = (
+            tl.cast(window, INDEX), tl.cast(T, INDEX), tl.cast(B, INDEX), tl.cast(H, INDEX),
+            tl.cast(D, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    pid //= H
+    group = pid % tl.cdiv(B, 128)
+    pid //= tl.cdiv(B, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), index_2 < B + 1, 0)
+    cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (members,)), members < B + 1, 0)
+    slots = tl.where(
+        members < B,
+        tl.cdiv(tl.maximum(cu_seqlens_tile.to(tl.int64) - cu_seqlens_tile_2, 0), BLOCK_I), 0
+    )
+    index_3 = tl.minimum(B, 128) * PROGRAMS
+    ends = tl.cumsum(slots, 0)
+    for turn_2 in range(
+        tl.cast(
+            tl.cdiv(
+                tl.maximum(tl.sum(slots, 0), tl.cast(worker, tl.int64)) - tl.cast(worker, tl.int64),
+                index_3
+            ),
+            INDEX
+        )
+    ):
+        slot = tl.cast(worker, tl.int64) + tl.cast(turn_2 * index_3, tl.int64)
+        passed = ends <= slot
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
+        cu_seqlens_value = tl.load(_at(cu_seqlens, (b,)))
+        cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (b + 1,)))
+        tiles = tl.cdiv(
+            tl.maximum(tl.cast(cu_seqlens_value_2, tl.int64) - cu_seqlens_value, 0), BLOCK_I
+        )
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0), 0), 0)
+        first_row = cu_seqlens_value + tl.minimum(tl.maximum(tiles - 1 - place, 0), tiles) * BLOCK_I
+        i_row = first_row + tl.arange(0, BLOCK_I).to(tl.int64)
+        mask = (i_row < 0) | (i_row >= T)
+        index_4 = tl.where(0 < D, tl.where(mask, i_row, -9223372036854775808), -9223372036854775808)
+        attend_strays_tile = tl.where(0 < D, index_4, -9223372036854775808)
+        end_row = tl.cast(tl.minimum(first_row + BLOCK_I, cu_seqlens_value_2), INDEX)
+        i_row_ok = i_row < end_row
+        tl.debug_barrier()
+        tl.store(
+            _at(attend_strays, (0,)) + tl.zeros((BLOCK_I,), tl.int32), attend_strays_tile,
+            i_row_ok & (attend_strays_tile != -9223372036854775808)
+        )
+        max_j = tl.full((BLOCK_I,), -9223372036854775808, tl.int64)
+        max_j_2 = tl.full((BLOCK_I,), -9223372036854775808, tl.int64)
+        j_first = tl.where(
+            given_window, tl.maximum(cu_seqlens_value, first_row + 1 - tl.maximum(window, 1)),
+            cu_seqlens_value
+        )
+        index_5 = i_row + 1
+        index_6 = tl.where(
+            given_window, tl.maximum(cu_seqlens_value, index_5 - tl.maximum(window, 1)),
+            cu_seqlens_value
+        )
+        for j_start_past in range(
+            0, tl.cast(tl.maximum(tl.cast(end_row, tl.int64), j_first) - j_first, INDEX), BLOCK_J
+        ):
+            j_past = j_start_past + tl.arange(0, BLOCK_J)
+            j = j_first + j_past.to(tl.int64)
+            mask_2 = (j[None, :] >= index_6[:, None]) & (j[None, :] < index_5[:, None])
+            index_7 = tl.where((j < 0) | (j >= T), j, -9223372036854775808)
+            max_j = tl.maximum(
+                max_j,
+                tl.max(
+                    tl.where(
+                        mask_2, tl.where(0 < D, index_7, -9223372036854775808)[None, :],
+                        -9223372036854775808
+                    ),
+                    1
+                )
+            ).to(tl.int64)
+            max_j_2 = tl.maximum(
+                max_j_2, tl.max(tl.where(mask_2, index_7[None, :], -9223372036854775808), 1)
+            ).to(tl.int64)
+        attend_strays_tile_2 = tl.where(0 < D, max_j, -9223372036854775808)
+        tl.debug_barrier()
+        tl.store(
+            _at(attend_strays, (1,)) + tl.zeros((BLOCK_I,), tl.int32), attend_strays_tile_2,
+            i_row_ok & (attend_strays_tile_2 != -9223372036854775808)
+        )
+        attend_strays_tile_3 = tl.where(0 < D, max_j_2, -9223372036854775808)
+        tl.store(
+            _at(attend_strays, (2,)) + tl.zeros((BLOCK_I,), tl.int32), attend_strays_tile_3,
+            i_row_ok & (attend_strays_tile_3 != -9223372036854775808)
+        )
+        mask_2 = index_4 != -9223372036854775808
+        tl.store(
+            _at(attend_strays, (3,)) + tl.zeros((BLOCK_I,), tl.int32), index_4, i_row_ok & mask_2
+        )
+        attend_strays_tile_4 = tl.where(want_lse, index_4, -9223372036854775808)
+        tl.debug_barrier()
+        tl.store(
+            _at(attend_strays, (0,)) + tl.zeros((BLOCK_I,), tl.int32), attend_strays_tile_4,
+            i_row_ok & (attend_strays_tile_4 != -9223372036854775808)
+        )
+        attend_strays_tile_5 = tl.where(want_lse, max_j, -9223372036854775808)
+        tl.debug_barrier()
+        tl.store(
+            _at(attend_strays, (1,)) + tl.zeros((BLOCK_I,), tl.int32), attend_strays_tile_5,
+            i_row_ok & (attend_strays_tile_5 != -9223372036854775808)
+        )
+        attend_strays_tile_6 = tl.where(
+            want_lse, tl.where(mask & want_lse, i_row, -9223372036854775808), -9223372036854775808
+        )
+        tl.store(
+            _at(attend_strays, (4,)) + tl.zeros((BLOCK_I,), tl.int32), attend_strays_tile_6,
+            i_row_ok & (attend_strays_tile_6 != -9223372036854775808)
+        )
+        tl.debug_barrier()
+        tl.store(
+            _at(attend_strays, (0,)) + tl.zeros((BLOCK_I,), tl.int32), index_4, i_row_ok & mask_2
+        )
+        tl.debug_barrier()
+        tl.store(
+            _at(attend_strays, (1,)) + tl.zeros((BLOCK_I,), tl.int32), max_j,
+            i_row_ok & (max_j != -9223372036854775808)
+        )
+
+
+def _check_attend_launch_saving(
+    _gpu, _record, T, H, D, KH, B, X, given_window, want_lse, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "D": D, "want_lse": want_lse, "given_window": given_window,
+                "PROGRAMS": PROGRAMS, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": lambda window: max(max(-window, 0) + max(window, 0), B, H, D, T)
+            },
+            programs=min(B, 128) * PROGRAMS * _cdiv(B, 128) * H,
+            plain=max(128, BLOCK_I * BLOCK_J),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_J = _config["tile j"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            min(B, 128) * PROGRAMS * _cdiv(B, 128) * H, (B + 1) * 4 + 40, 512,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_I * 72, operations=1920 + BLOCK_I * 27, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(1024 + BLOCK_I, BLOCK_J),
+                    operations=BLOCK_I * BLOCK_J * 7 + BLOCK_J * 5 + BLOCK_I * 2, folds=2,
+                    folded=BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", None, 2, 1024),
+        "tile j": _Tile("loop", None, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("check_attend", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout(()))
+    return _Launch(
+        _check_attend_kernel_saving, _gpu, _chosen or _choices, _shape, (T, B), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or cu_seqlens.requires_grad
+                or o.requires_grad or attend_logsumexp.requires_grad or _any_requires_grad(grad_o)
+                or _any_requires_grad(grad_lse)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    return _marked(
+        _call_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        ),
+        _device_of(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse)
+    )
+
+
+def _results_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q, want_k,
+    want_v
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    _check_rank("o", o, 3)
+    _check_rank("attend_logsumexp", attend_logsumexp, 2)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 3)
+    if grad_lse is not None:
+        _check_rank("grad_lse", grad_lse, 2)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen_backward requires H % KH == 0')
+    if not (H * KH + H <= 9223372036854775807):
+        raise ValueError(
+            'attention_varlen_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    _check("o", o, (T, H, D), (X,), _device)
+    _check("attend_logsumexp", attend_logsumexp, (T, H), (torch.float32,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (T, H, D), (X,), _device)
+    if grad_lse is not None:
+        _check("grad_lse", grad_lse, (H, T), (torch.float32,), _device)
+    return (
+        _device,
+        {
+            "grad_q": ((T, H, D), X) if want_q else None,
+            "grad_k": ((T, KH, D), X) if want_k else None,
+            "grad_v": ((T, KH, D), X) if want_v else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    return _blanks(
+        *_results_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
+            want_k, want_v
+        )
+    )
+
+
+def _operator_autograd_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window=None, want_lse=None, grad_o=None,
+    grad_lse=None, want_q=None, want_k=None, want_v=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse,
+                want_q, want_k, want_v
+            )
+
+    _sources = _gradient_sources([q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "attention_varlen_backward_54409f0e",
+    "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Tensor o, Tensor attend_logsumexp, Scalar? window=None, Scalar? want_lse=None, Tensor? grad_o=None, Tensor? grad_lse=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None) -> (Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

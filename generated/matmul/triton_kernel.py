@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import math
+import numbers
 import operator
 import re
 import typing
@@ -454,8 +455,874 @@ def matmul(a, b, *, out=None):
     if out is not None:
         return _call_out(out, a, b)
     if _is_watched(a, b):
-        return _OPERATOR(a, b)
+        return _call_operator(a, b)
     return _call(a, b)
+
+
+@triton.jit
+def _multiply_grad_a_kernel_backward(
+    b, grad_c, grad_a, grad_c_blocks, b_blocks, M, K: tl.constexpr, N: tl.constexpr,
+    want_a: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, K, N = tl.cast(M, INDEX), tl.cast(K, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, m_tile, k_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(K, BLOCK_K), GROUP)
+    m_start = m_tile * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    k_start = k_tile * BLOCK_K
+    k = k_start + tl.arange(0, BLOCK_K)
+    grad_a_tile = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    m_ok = m < M
+    mask = N % BLOCK_N == 0
+    k_ok = (k < K) | (K % BLOCK_K == 0)
+    for n_start in range(0, N, BLOCK_N):
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = (n < N) | mask
+        grad_c_tile = _load(
+            grad_c, (m[:, None], n[None, :]), m_ok[:, None] & n_ok[None, :], grad_c_blocks,
+            (m_start, n_start)
+        )
+        b_tile = _load(
+            b, (k[:, None], n[None, :]), k_ok[:, None] & n_ok[None, :], b_blocks, (k_start, n_start)
+        )
+        grad_a_tile = _dot(grad_c_tile, b_tile, grad_a_tile, DOT, transpose="b")
+    tl.store(
+        _at(grad_a, (m[:, None], k[None, :])), grad_a_tile.to(X),
+        m_ok[:, None] & k_ok[None, :] & want_a
+    )
+
+
+@triton.jit
+def _multiply_grad_a_persistent_backward(
+    b, grad_c, grad_a, grad_c_blocks, b_blocks, M, K: tl.constexpr, N: tl.constexpr,
+    want_a: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _multiply_grad_a_kernel_backward(
+            b, grad_c, grad_a, grad_c_blocks, b_blocks, M, K, N, want_a, BLOCK_K, BLOCK_M, BLOCK_N,
+            X, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _multiply_grad_b_kernel_backward(
+    a, grad_c, grad_b, a_blocks, grad_c_blocks, M, K: tl.constexpr, N: tl.constexpr,
+    want_b: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, K, N = tl.cast(M, INDEX), tl.cast(K, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, k_tile, n_tile = _grouped(pid, tl.cdiv(K, BLOCK_K), tl.cdiv(N, BLOCK_N), GROUP)
+    k_start = k_tile * BLOCK_K
+    k = k_start + tl.arange(0, BLOCK_K)
+    n_start = n_tile * BLOCK_N
+    n = n_start + tl.arange(0, BLOCK_N)
+    grad_b_tile = tl.zeros((BLOCK_K, BLOCK_N), tl.float32)
+    k_ok = (k < K) | (K % BLOCK_K == 0)
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    for m_start in range(0, M, BLOCK_M):
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < M
+        a_tile = _load(
+            a, (m[None, :], k[:, None]), m_ok[None, :] & k_ok[:, None], a_blocks,
+            (m_start, k_start), TRANSPOSE=True
+        )
+        grad_c_tile = _load(
+            grad_c, (m[:, None], n[None, :]), m_ok[:, None] & n_ok[None, :], grad_c_blocks,
+            (m_start, n_start)
+        )
+        grad_b_tile = _dot(a_tile, grad_c_tile, grad_b_tile, DOT)
+    tl.store(
+        _at(grad_b, (k[:, None], n[None, :])), grad_b_tile.to(X),
+        k_ok[:, None] & n_ok[None, :] & want_b
+    )
+
+
+@triton.jit
+def _multiply_grad_b_persistent_backward(
+    a, grad_c, grad_b, a_blocks, grad_c_blocks, M, K: tl.constexpr, N: tl.constexpr,
+    want_b: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _multiply_grad_b_kernel_backward(
+            a, grad_c, grad_b, a_blocks, grad_c_blocks, M, K, N, want_b, BLOCK_K, BLOCK_M, BLOCK_N,
+            X, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+# GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
+_TUNED_backward = [
+]
+
+
+def _multiply_grad_a_launch_backward(_gpu, _record, M, K, N, X, want_a, want_b, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Shape(
+            {
+                "K": K, "N": N, "want_a": want_a, "BLOCK_K": BLOCK_K, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K) if want_a else 0,
+            held=BLOCK_M * BLOCK_K,
+            dots=((BLOCK_M, BLOCK_K),),
+            staged=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_K * BLOCK_N * X.itemsize,
+            blocks={1: (BLOCK_M, BLOCK_N), 0: (BLOCK_K, BLOCK_N)},
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K),
+            M * N * X.itemsize + K * N * X.itemsize + M * K * X.itemsize,
+            min(BLOCK_N * X.itemsize, BLOCK_K * X.itemsize),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_K * X.itemsize, operations=BLOCK_M * BLOCK_K),
+                _Phase(
+                    _cdiv(N, BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_K * BLOCK_N * X.itemsize,
+                    dots=((BLOCK_M, BLOCK_K, BLOCK_N, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile k": _Tile("grid", K, 8, 256),
+        "tile n": _Tile("loop", N, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("multiply_grad_a", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _multiply_grad_a_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_multiply_grad_a_persistent_backward
+    )
+
+
+def _multiply_grad_a_resize_backward(_gpu, _config, M, K, N, X, want_a, want_b):
+    BLOCK_M = _config["tile m"]
+    BLOCK_K = _config["tile k"]
+    return _cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K) if want_a else 0, (M,), 0, ()
+
+
+def _multiply_grad_b_launch_backward(_gpu, _record, M, K, N, X, want_a, want_b, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Shape(
+            {
+                "K": K, "N": N, "want_b": want_b, "BLOCK_K": BLOCK_K, "BLOCK_M": BLOCK_M,
+                "BLOCK_N": BLOCK_N, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N) if want_b else 0,
+            held=BLOCK_K * BLOCK_N,
+            dots=((BLOCK_K, BLOCK_N),),
+            staged=BLOCK_K * BLOCK_M * X.itemsize + BLOCK_N * BLOCK_M * X.itemsize,
+            blocks={0: (BLOCK_M, BLOCK_K), 1: (BLOCK_M, BLOCK_N)},
+        )
+
+    def _work(_config):
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Work(
+            _cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N),
+            M * K * X.itemsize + M * N * X.itemsize + K * N * X.itemsize,
+            min(BLOCK_K * X.itemsize, BLOCK_N * X.itemsize),
+            (
+                _Phase(1, stored=BLOCK_K * BLOCK_N * X.itemsize, operations=BLOCK_K * BLOCK_N),
+                _Phase(
+                    _cdiv(M, BLOCK_M),
+                    loaded=BLOCK_K * BLOCK_M * X.itemsize + BLOCK_N * BLOCK_M * X.itemsize,
+                    dots=((BLOCK_K, BLOCK_N, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile k": _Tile("grid", K, 16, 128),
+        "tile n": _Tile("grid", N, 8, 256),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("multiply_grad_b", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _multiply_grad_b_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_multiply_grad_b_persistent_backward
+    )
+
+
+def _multiply_grad_b_resize_backward(_gpu, _config, M, K, N, X, want_a, want_b):
+    BLOCK_K = _config["tile k"]
+    BLOCK_N = _config["tile n"]
+    return _cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N) if want_b else 0, (M,), 0, ()
+
+
+# `multiply_grad_a` with more programs, for calls at which it has too few.
+@triton.jit
+def _multiply_grad_a_wide_parts_kernel_backward(
+    b, grad_c, grad_a, multiply_grad_a_wide_sum, M, K: tl.constexpr, N: tl.constexpr,
+    want_a: tl.constexpr, SPLIT_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, K, N = tl.cast(M, INDEX), tl.cast(K, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_N
+    pid //= SPLIT_N
+    k = pid % tl.cdiv(K, BLOCK_K) * BLOCK_K + tl.arange(0, BLOCK_K)
+    pid //= tl.cdiv(K, BLOCK_K)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    multiply_grad_a_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
+    n_first = part * share
+    n_end = tl.minimum(n_first + share, N)
+    m_ok = m < M
+    k_ok = (k < K) | (K % BLOCK_K == 0)
+    for n_start in range(n_first, n_end, BLOCK_N):
+        n_start = tl.cast(n_start, INDEX)
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = n < n_end
+        grad_c_tile = tl.load(
+            _at(grad_c, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0
+        )
+        b_tile = tl.load(_at(b, (k[:, None], n[None, :])), k_ok[:, None] & n_ok[None, :], 0.0)
+        multiply_grad_a_wide_sum_tile = _dot(
+            grad_c_tile, b_tile, multiply_grad_a_wide_sum_tile, DOT, transpose="b"
+        )
+    tl.store(
+        _at(multiply_grad_a_wide_sum, (m[:, None], k[None, :], part)),
+        multiply_grad_a_wide_sum_tile, m_ok[:, None] & k_ok[None, :] & (SPLIT_N > 1)
+    )
+    tl.store(
+        _at(grad_a, (m[:, None], k[None, :])), multiply_grad_a_wide_sum_tile.to(X),
+        m_ok[:, None] & k_ok[None, :] & (SPLIT_N == 1) & want_a
+    )
+
+
+def _multiply_grad_a_wide_parts_launch_backward(
+    _gpu, _record, M, K, N, X, want_a, want_b, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        SPLIT_N = _config["split n"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Shape(
+            {
+                "K": K, "N": N, "want_a": want_a, "SPLIT_N": SPLIT_N, "BLOCK_K": BLOCK_K,
+                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    N + SPLIT_N * BLOCK_N,
+                    _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N
+                    + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K) * SPLIT_N if want_a else 0,
+            held=BLOCK_M * BLOCK_K,
+            dots=((BLOCK_M, BLOCK_K),),
+            staged=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_K * BLOCK_N * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        SPLIT_N = _config["split n"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K) * SPLIT_N,
+            M * N * X.itemsize + K * N * X.itemsize + M * K * SPLIT_N * 4 + M * K * X.itemsize,
+            min(BLOCK_N * X.itemsize, BLOCK_K * X.itemsize),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * BLOCK_K * 4 + BLOCK_M * BLOCK_K * X.itemsize,
+                    operations=BLOCK_M * BLOCK_K
+                ),
+                _Phase(
+                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N),
+                    loaded=BLOCK_M * BLOCK_N * X.itemsize + BLOCK_K * BLOCK_N * X.itemsize,
+                    dots=((BLOCK_M, BLOCK_K, BLOCK_N, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile k": _Tile("grid", K, 8, 256),
+        "tile n": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("multiply_grad_a_wide_parts", {}), _pins, ("split n", N)
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _multiply_grad_a_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _multiply_grad_a_wide_parts_resize_backward(_gpu, _config, M, K, N, X, want_a, want_b):
+    BLOCK_M = _config["tile m"]
+    BLOCK_K = _config["tile k"]
+    BLOCK_N = _config["tile n"]
+    SPLIT_N = _config["split n"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K) * SPLIT_N if want_a else 0, (M,),
+        max(
+            N + SPLIT_N * BLOCK_N,
+            _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _multiply_grad_a_wide_kernel_backward(
+    grad_a, multiply_grad_a_wide_sum, M, K: tl.constexpr, want_a: tl.constexpr,
+    SPLIT_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr,
+    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, K = tl.cast(M, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    k = pid % tl.cdiv(K, BLOCK_K) * BLOCK_K + tl.arange(0, BLOCK_K)
+    pid //= tl.cdiv(K, BLOCK_K)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    grad_a_tile = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
+    m_ok = m < M
+    k_ok = (k < K) | (K % BLOCK_K == 0)
+    mask = SPLIT_N % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_N, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_N) | mask
+        multiply_grad_a_wide_sum_tile = tl.load(
+            _at(
+                multiply_grad_a_wide_sum, (m[:, None, None], k[None, :, None], part[None, None, :])
+            ),
+            m_ok[:, None, None] & k_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_a_tile = grad_a_tile + tl.sum(multiply_grad_a_wide_sum_tile, 2)
+    tl.store(
+        _at(grad_a, (m[:, None], k[None, :])), grad_a_tile.to(X),
+        m_ok[:, None] & k_ok[None, :] & want_a
+    )
+
+
+def _multiply_grad_a_wide_launch_backward(
+    _gpu, _record, M, K, N, X, want_a, want_b, SPLIT_N, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_K = _config["tile k"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "K": K, "want_a": want_a, "SPLIT_N": SPLIT_N, "BLOCK_K": BLOCK_K,
+                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K) if SPLIT_N > 1 and want_a else 0,
+            plain=BLOCK_M * BLOCK_K * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_K = _config["tile k"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K), M * K * SPLIT_N * 4 + M * K * X.itemsize, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_K * X.itemsize, operations=BLOCK_M * BLOCK_K),
+                _Phase(
+                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_M * BLOCK_K * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_K * BLOCK_PART + BLOCK_M * BLOCK_K, folds=1,
+                    folded=BLOCK_M * BLOCK_K
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile k": _Tile("grid", K, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("multiply_grad_a_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _multiply_grad_a_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _multiply_grad_a_wide_resize_backward(_gpu, _config, M, K, N, X, want_a, want_b, SPLIT_N):
+    BLOCK_M = _config["tile m"]
+    BLOCK_K = _config["tile k"]
+    return _cdiv(M, BLOCK_M) * _cdiv(K, BLOCK_K) if SPLIT_N > 1 and want_a else 0, (M,), 0, ()
+
+
+# `multiply_grad_b` with more programs, for calls at which it has too few.
+@triton.jit
+def _multiply_grad_b_wide_parts_kernel_backward(
+    a, grad_c, grad_b, multiply_grad_b_wide_sum, M, K: tl.constexpr, N: tl.constexpr,
+    want_b: tl.constexpr, SPLIT_M: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, K, N = tl.cast(M, INDEX), tl.cast(K, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_M
+    pid //= SPLIT_M
+    n = pid % tl.cdiv(N, BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    pid //= tl.cdiv(N, BLOCK_N)
+    k = pid * BLOCK_K + tl.arange(0, BLOCK_K)
+    multiply_grad_b_wide_sum_tile = tl.zeros((BLOCK_K, BLOCK_N), tl.float32)
+    share = tl.cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+    m_first = part * share
+    m_end = tl.minimum(m_first + share, M)
+    k_ok = (k < K) | (K % BLOCK_K == 0)
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    for m_start in range(m_first, m_end, BLOCK_M):
+        m_start = tl.cast(m_start, INDEX)
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < m_end
+        a_tile = tl.load(_at(a, (m[None, :], k[:, None])), m_ok[None, :] & k_ok[:, None], 0.0)
+        grad_c_tile = tl.load(
+            _at(grad_c, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0
+        )
+        multiply_grad_b_wide_sum_tile = _dot(
+            a_tile, grad_c_tile, multiply_grad_b_wide_sum_tile, DOT
+        )
+    tl.store(
+        _at(multiply_grad_b_wide_sum, (k[:, None], n[None, :], part)),
+        multiply_grad_b_wide_sum_tile, k_ok[:, None] & n_ok[None, :] & (SPLIT_M > 1)
+    )
+    tl.store(
+        _at(grad_b, (k[:, None], n[None, :])), multiply_grad_b_wide_sum_tile.to(X),
+        k_ok[:, None] & n_ok[None, :] & (SPLIT_M == 1) & want_b
+    )
+
+
+def _multiply_grad_b_wide_parts_launch_backward(
+    _gpu, _record, M, K, N, X, want_a, want_b, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Shape(
+            {
+                "K": K, "N": N, "want_b": want_b, "SPLIT_M": SPLIT_M, "BLOCK_K": BLOCK_K,
+                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    M + SPLIT_M * BLOCK_M,
+                    _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
+                    + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N) * SPLIT_M if want_b else 0,
+            held=BLOCK_K * BLOCK_N,
+            dots=((BLOCK_K, BLOCK_N),),
+            staged=BLOCK_K * BLOCK_M * X.itemsize + BLOCK_N * BLOCK_M * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16" if X == torch.bfloat16 else "f32")
+        return _Work(
+            _cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N) * SPLIT_M,
+            M * K * X.itemsize + M * N * X.itemsize + K * N * SPLIT_M * 4 + K * N * X.itemsize,
+            min(BLOCK_K * X.itemsize, BLOCK_N * X.itemsize),
+            (
+                _Phase(
+                    1, stored=BLOCK_K * BLOCK_N * 4 + BLOCK_K * BLOCK_N * X.itemsize,
+                    operations=BLOCK_K * BLOCK_N
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
+                    loaded=BLOCK_K * BLOCK_M * X.itemsize + BLOCK_N * BLOCK_M * X.itemsize,
+                    dots=((BLOCK_K, BLOCK_N, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile k": _Tile("grid", K, 16, 128),
+        "tile n": _Tile("grid", N, 8, 256),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("multiply_grad_b_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _multiply_grad_b_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _multiply_grad_b_wide_parts_resize_backward(_gpu, _config, M, K, N, X, want_a, want_b):
+    BLOCK_K = _config["tile k"]
+    BLOCK_N = _config["tile n"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M = _config["split m"]
+    return (
+        _cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N) * SPLIT_M if want_b else 0, (M,),
+        max(
+            M + SPLIT_M * BLOCK_M,
+            _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _multiply_grad_b_wide_kernel_backward(
+    grad_b, multiply_grad_b_wide_sum, K: tl.constexpr, N: tl.constexpr, want_b: tl.constexpr,
+    SPLIT_M: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr,
+    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        K, N = tl.cast(K, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    n = pid % tl.cdiv(N, BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    pid //= tl.cdiv(N, BLOCK_N)
+    k = pid * BLOCK_K + tl.arange(0, BLOCK_K)
+    grad_b_tile = tl.zeros((BLOCK_K, BLOCK_N), tl.float32)
+    k_ok = (k < K) | (K % BLOCK_K == 0)
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    mask = SPLIT_M % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_M, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_M) | mask
+        multiply_grad_b_wide_sum_tile = tl.load(
+            _at(
+                multiply_grad_b_wide_sum, (k[:, None, None], n[None, :, None], part[None, None, :])
+            ),
+            k_ok[:, None, None] & n_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_b_tile = grad_b_tile + tl.sum(multiply_grad_b_wide_sum_tile, 2)
+    tl.store(
+        _at(grad_b, (k[:, None], n[None, :])), grad_b_tile.to(X),
+        k_ok[:, None] & n_ok[None, :] & want_b
+    )
+
+
+def _multiply_grad_b_wide_launch_backward(
+    _gpu, _record, M, K, N, X, want_a, want_b, SPLIT_M, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "K": K, "N": N, "want_b": want_b, "SPLIT_M": SPLIT_M, "BLOCK_K": BLOCK_K,
+                "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_b else 0,
+            plain=BLOCK_K * BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_K = _config["tile k"]
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N), K * N * SPLIT_M * 4 + K * N * X.itemsize, 128,
+            (
+                _Phase(1, stored=BLOCK_K * BLOCK_N * X.itemsize, operations=BLOCK_K * BLOCK_N),
+                _Phase(
+                    _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_K * BLOCK_N * BLOCK_PART * 4,
+                    operations=BLOCK_K * BLOCK_N * BLOCK_PART + BLOCK_K * BLOCK_N, folds=1,
+                    folded=BLOCK_K * BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile k": _Tile("grid", K, 2, 1024),
+        "tile n": _Tile("grid", N, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("multiply_grad_b_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _multiply_grad_b_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _multiply_grad_b_wide_resize_backward(_gpu, _config, M, K, N, X, want_a, want_b, SPLIT_M):
+    BLOCK_K = _config["tile k"]
+    BLOCK_N = _config["tile n"]
+    return _cdiv(K, BLOCK_K) * _cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_b else 0, (), 0, ()
+
+
+def _plan_backward(_device, _gpu, K, N, X, want_a, want_b, M):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (K, N, _TYPE_NAMES[X]), (M,))
+    _like = {}
+    _like["multiply_grad_a"] = _multiply_grad_a_launch_backward(
+        _gpu, _record, M, K, N, X, want_a, want_b
+    )
+    _like["multiply_grad_a"].fixed = (K, N, X, want_a, want_b)
+    _recorded = _is_recorded(_record, ["multiply_grad_a_wide_parts", "multiply_grad_a_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["multiply_grad_a"]) and _is_starved(_like["multiply_grad_a"])
+    ):
+        _like["multiply_grad_a_wide_parts"] = _multiply_grad_a_wide_parts_launch_backward(
+            _gpu, _record, M, K, N, X, want_a, want_b
+        )
+        _like["multiply_grad_a_wide_parts"].fixed = (K, N, X, want_a, want_b)
+        SPLIT_N = _like["multiply_grad_a_wide_parts"].config["split n"]
+        _like["multiply_grad_a_wide"] = _multiply_grad_a_wide_launch_backward(
+            _gpu, _record, M, K, N, X, want_a, want_b, SPLIT_N
+        )
+        _like["multiply_grad_a_wide"].fixed = (K, N, X, want_a, want_b, SPLIT_N)
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["multiply_grad_a_wide_parts", "multiply_grad_a_wide"], "multiply_grad_a"
+            )
+        ):
+            del _like["multiply_grad_a_wide_parts"]
+    _like["multiply_grad_b"] = _multiply_grad_b_launch_backward(
+        _gpu, _record, M, K, N, X, want_a, want_b
+    )
+    _like["multiply_grad_b"].fixed = (K, N, X, want_a, want_b)
+    _recorded = _is_recorded(_record, ["multiply_grad_b_wide_parts", "multiply_grad_b_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["multiply_grad_b"]) and _is_starved(_like["multiply_grad_b"])
+    ):
+        _like["multiply_grad_b_wide_parts"] = _multiply_grad_b_wide_parts_launch_backward(
+            _gpu, _record, M, K, N, X, want_a, want_b
+        )
+        _like["multiply_grad_b_wide_parts"].fixed = (K, N, X, want_a, want_b)
+        SPLIT_M = _like["multiply_grad_b_wide_parts"].config["split m"]
+        _like["multiply_grad_b_wide"] = _multiply_grad_b_wide_launch_backward(
+            _gpu, _record, M, K, N, X, want_a, want_b, SPLIT_M
+        )
+        _like["multiply_grad_b_wide"].fixed = (K, N, X, want_a, want_b, SPLIT_M)
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["multiply_grad_b_wide_parts", "multiply_grad_b_wide"], "multiply_grad_b"
+            )
+        ):
+            del _like["multiply_grad_b_wide_parts"]
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(a, b, grad_c, want_a, want_b):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("a", a, 2)
+    _check_rank("b", b, 2)
+    _check_rank("grad_c", grad_c, 2)
+    M = a.shape[0]
+    K = a.shape[1]
+    N = b.shape[1]
+    X = a.dtype
+    want_a = True if want_a is None else _check_number("want_a", want_a, bool)
+    want_b = True if want_b is None else _check_number("want_b", want_b, bool)
+    _device = a.device
+    _check("a", a, (M, K), (torch.float16, torch.bfloat16, torch.float32), _device)
+    _check("b", b, (K, N), (X,), _device)
+    _check("grad_c", grad_c, (M, N), (X,), _device)
+    _want_a_default = True
+    _want_b_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ())
+    _record, _like, _index = _once(_plan_backward, _device, _gpu, K, N, X, want_a, want_b, *_near)
+    _launches = {}
+    if _multiply_grad_a_is_wide := "multiply_grad_a_wide_parts" in _like:
+        _launches["multiply_grad_a_wide_parts"] = _Sized(
+            _like["multiply_grad_a_wide_parts"], _record,
+            _multiply_grad_a_wide_parts_launch_backward,
+            _multiply_grad_a_wide_parts_resize_backward, (M, K, N, X, want_a, want_b)
+        )
+        SPLIT_N = _like["multiply_grad_a_wide_parts"].config["split n"]
+        _launches["multiply_grad_a_wide"] = _Sized(
+            _like["multiply_grad_a_wide"], _record, _multiply_grad_a_wide_launch_backward,
+            _multiply_grad_a_wide_resize_backward, (M, K, N, X, want_a, want_b, SPLIT_N)
+        )
+    else:
+        _launches["multiply_grad_a"] = _Sized(
+            _like["multiply_grad_a"], _record, _multiply_grad_a_launch_backward,
+            _multiply_grad_a_resize_backward, (M, K, N, X, want_a, want_b)
+        )
+    if _multiply_grad_b_is_wide := "multiply_grad_b_wide_parts" in _like:
+        _launches["multiply_grad_b_wide_parts"] = _Sized(
+            _like["multiply_grad_b_wide_parts"], _record,
+            _multiply_grad_b_wide_parts_launch_backward,
+            _multiply_grad_b_wide_parts_resize_backward, (M, K, N, X, want_a, want_b)
+        )
+        SPLIT_M = _like["multiply_grad_b_wide_parts"].config["split m"]
+        _launches["multiply_grad_b_wide"] = _Sized(
+            _like["multiply_grad_b_wide"], _record, _multiply_grad_b_wide_launch_backward,
+            _multiply_grad_b_wide_resize_backward, (M, K, N, X, want_a, want_b, SPLIT_M)
+        )
+    else:
+        _launches["multiply_grad_b"] = _Sized(
+            _like["multiply_grad_b"], _record, _multiply_grad_b_launch_backward,
+            _multiply_grad_b_resize_backward, (M, K, N, X, want_a, want_b)
+        )
+
+    def _run(a, b, grad_c, want_a, want_b, _lend=None):
+        want_a = _want_a_default if want_a is None else _check_number("want_a", want_a, bool)
+        want_b = _want_b_default if want_b is None else _check_number("want_b", want_b, bool)
+        grad_a = (_lend or _allocate)("grad_a", (M, K) if want_a else (2, 2), X, _device, False)
+        grad_b = (_lend or _allocate)("grad_b", (K, N) if want_b else (2, 2), X, _device, False)
+        if _multiply_grad_a_is_wide:
+            multiply_grad_a_wide_sum = (_lend or _allocate)(
+                "multiply_grad_a_wide_sum", (M, K, SPLIT_N), torch.float32, _device, False
+            )
+            _launches["multiply_grad_a_wide_parts"](
+                (b, grad_c, grad_a, multiply_grad_a_wide_sum), ()
+            )
+            _launches["multiply_grad_a_wide"]((grad_a, multiply_grad_a_wide_sum), ())
+        else:
+            _launches["multiply_grad_a"]((b, grad_c, grad_a), ())
+        if _multiply_grad_b_is_wide:
+            multiply_grad_b_wide_sum = (_lend or _allocate)(
+                "multiply_grad_b_wide_sum", (K, N, SPLIT_M), torch.float32, _device, False
+            )
+            _launches["multiply_grad_b_wide_parts"](
+                (a, grad_c, grad_b, multiply_grad_b_wide_sum), ()
+            )
+            _launches["multiply_grad_b_wide"]((grad_b, multiply_grad_b_wide_sum), ())
+        else:
+            _launches["multiply_grad_b"]((a, grad_c, grad_b), ())
+        return grad_a if want_a else None, grad_b if want_b else None
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(a, b, grad_c, want_a=None, want_b=None):
+    try:
+        _key = (
+            a.shape, a.stride(), a.dtype, a.device,
+            b.shape, b.stride(), b.dtype, b.device,
+            grad_c.shape, grad_c.stride(), grad_c.dtype, grad_c.device,
+            want_a, want_b,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(a, b, grad_c, want_a, want_b)
+    _run.selection = (want_a, want_b,)
+    return _run
+
+
+def _call_backward(a, b, grad_c, want_a, want_b):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = a.is_nested or b.is_nested or grad_c.is_nested
+        _same = not _nested and _run.fits(a, b, grad_c) and _run.selection == (want_a, want_b,)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(a, b, grad_c, want_a, want_b)
+        if _any_lazy(a, b, grad_c):
+            _given = {"a": a, "b": b, "grad_c": grad_c, "want_a": want_a, "want_b": want_b}
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(a, b, grad_c)
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(a, b, grad_c, want_a, want_b)
+    with torch.cuda.device(_run.device):
+        return _run(a, b, grad_c, want_a, want_b)
+
+
+# The gradients of matmul.
+def _backward(a, b, grad_c, want_a=None, want_b=None):
+    """Returns grad_a, grad_b.
+
+    a: X[M, K]
+    b: X[K, N]
+    grad_c: X[M, N]
+    want_a: bool
+    want_b: bool
+    grad_a: X[M, K] or None
+    grad_b: X[K, N] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward if _is_watched_backward(a, b, grad_c) else _operator_real_backward
+        )(a, b, grad_c, want_a, want_b)
+    )
 
 
 # ================== Run-time code. The op's own kernels and launches are above. ===================
@@ -564,6 +1431,8 @@ def _bind(launch, shape, tensors):
     # Only a kernel that waits for the one before it may overlap that one.
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = "wide" in launch.options
+        if "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -1065,6 +1934,12 @@ def _guard(*arguments):
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
         return _fits_nothing
+    if any(x is None for x in arguments):
+        absent = [x is None for x in arguments]
+        rest = _guard(*(x for x in arguments if x is not None))
+        return lambda *later: (
+            [x is None for x in later] == absent and rest(*[x for x in later if x is not None])
+        )
     guards = torch._C._dynamo.guards.TensorGuards
     return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
@@ -1643,6 +2518,22 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _check_number(name, value, kind):
+    if type(value) is kind and (kind is not int or -(2**63) <= value < 2**63):
+        return value
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -1684,12 +2575,16 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor is None:
+        return
     if tensor._is_zerotensor():
         raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
     for other_name, other in others.items():
+        if other is None:
+            continue
         for part in [other]:
             if _overlap(tensor, part):
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
@@ -1698,6 +2593,8 @@ def _check_apart(name, tensor, others):
 def _any_lazy(*arguments):
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
+        if x is None:
+            continue
         if x.is_neg() or x._is_zerotensor():
             return True
     return False
@@ -1716,6 +2613,15 @@ def _call_resolved(call, given, updated=()):
     return results
 
 
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
+
+
 def _write_back(given, used):
     """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
     if given is not None and given.data_ptr() != used.data_ptr():
@@ -1729,7 +2635,8 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is not None:
+            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 
@@ -1740,6 +2647,9 @@ def _place(n, count):
 def _check_outs(outs, device, results):
     for n, name in enumerate(results):
         place, form = _place(n, len(outs)), results[name]
+        if (form is None) != (outs[n] is None):
+            wanted, fate = ("a tensor", "makes") if form else ("None", "does not make")
+            raise ValueError(f"{place} must be {wanted}, since this call {fate} {name}")
         if form:
             _check(place, outs[n], form[0], form[1:], device)
 
@@ -1835,7 +2745,21 @@ def _mark_changed(tensor):
 def _blanks(device, results):
     """What the operator returns, without its values."""
     made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    made = list(_marked(tuple(made), device))
     return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _marked(results, device):
+    """An operator returns only tensors, so an absent result is one of a type that no spec has."""
+    if isinstance(results, tuple):
+        return tuple(_marked(x, device) for x in results)
+    return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
+
+
+def _unmarked(results):
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
 
 
 def _cut_off(tensors, sources):
@@ -1847,6 +2771,7 @@ def _cut_off(tensors, sources):
 
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
     sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
     dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     if dual or sources and torch._C._are_functorch_transforms_active():
@@ -1855,6 +2780,10 @@ def _gradient_sources(tensors):
 
 
 def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -1886,7 +2815,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -2009,6 +3096,9 @@ __gencode__ = _Controls()
 _OP_NAME = "matmul"
 
 
+_GRADED = "a, b"
+
+
 _HAS_PRODUCTS = True
 
 
@@ -2016,12 +3106,18 @@ def _is_watched(a, b):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return True
+    if torch._C._is_any_autocast_enabled():
+        return True
     try:
         if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad):
             return True
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator(a, b):
+    return _OPERATOR(a, b)
 
 
 def _operator_real(a, b):
@@ -2052,6 +3148,8 @@ def _operator_autograd(a, b):
             return _OPERATOR(a, b)
 
     _sources = _gradient_sources([a, b])
+    if _sources and _RULE.serves(a, b):
+        return _RULE(a, b)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -2081,7 +3179,7 @@ def _operator_out_autograd(c, a, b):
 
 
 _OPERATOR_OUT = _register(
-    "matmul_e7835cc5_out",
+    "matmul_d83bc530_out",
     "(Tensor(b1!) c, Tensor a, Tensor b) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2089,7 +3187,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "matmul_e7835cc5",
+    "matmul_d83bc530",
     "(Tensor a, Tensor b) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -2101,5 +3199,79 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 1, (0, 1),
+    (("argument", 0), ("argument", 1), ("zeros", 0), ("wanted", 0), ("wanted", 1))
+)
+_register_autocast(_OPERATOR, [((torch.float16, torch.bfloat16), [0, 1], True)])
 matmul.operator = _OPERATOR
 matmul.unwatched = _call
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED_backward, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(a, b, grad_c):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or grad_c.requires_grad):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(a, b, grad_c, want_a=None, want_b=None):
+    return _marked(_call_backward(a, b, grad_c, want_a, want_b), _device_of(a, b, grad_c))
+
+
+def _results_backward(a, b, grad_c, want_a, want_b):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("a", a, 2)
+    _check_rank("b", b, 2)
+    _check_rank("grad_c", grad_c, 2)
+    M = a.shape[0]
+    K = a.shape[1]
+    N = b.shape[1]
+    X = a.dtype
+    want_a = True if want_a is None else _check_number("want_a", want_a, bool)
+    want_b = True if want_b is None else _check_number("want_b", want_b, bool)
+    _device = a.device
+    _check("a", a, (M, K), (torch.float16, torch.bfloat16, torch.float32), _device)
+    _check("b", b, (K, N), (X,), _device)
+    _check("grad_c", grad_c, (M, N), (X,), _device)
+    return (
+        _device,
+        {"grad_a": ((M, K), X) if want_a else None, "grad_b": ((K, N), X) if want_b else None}
+    )
+
+
+def _operator_fake_backward(a, b, grad_c, want_a=None, want_b=None):
+    return _blanks(*_results_backward(a, b, grad_c, want_a, want_b))
+
+
+def _operator_autograd_backward(a, b, grad_c, want_a=None, want_b=None):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(a, b, grad_c, want_a, want_b)
+
+    _sources = _gradient_sources([a, b, grad_c])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "matmul_backward_ac59ad8e",
+    "(Tensor a, Tensor b, Tensor grad_c, Scalar? want_a=None, Scalar? want_b=None) -> (Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import math
+import numbers
 import operator
 import re
 import sys
@@ -1727,6 +1728,6918 @@ def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, *, out=None):
     return _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
 
+def _route_kernel_saving(
+    x, router, expert, weight, route_sum, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), router.stride(0), router.stride(1), expert.stride(0),
+            expert.stride(1), weight.stride(0), weight.stride(1), route_sum.stride(0),
+            route_sum.stride(1)
+        ))
+    for m in hl.tile(M, block_size=BLOCK_M):
+        limit = hl.full([m], 9223372036854775807, torch.int64)
+        s = hl.arange(16)
+        found = hl.full([m, 16], -9223372036854775808, torch.int64)
+        e = hl.arange(BLOCK_E)
+        e_ok = (e < E) | (E == BLOCK_E)
+        dot_d = hl.zeros([m, BLOCK_E], torch.float32)
+        for d in hl.tile(D, block_size=BLOCK_D):
+            x_tile = x[m, d]
+            router_tile = hl.load(router, [e, d], extra_mask=e_ok[:, None])
+            dot_d = _dot(x_tile, router_tile, dot_d, DOT, transpose="b")
+        value = (dot_d + 0.0).to(torch.float16)
+        masked = torch.where(e_ok[None, :], value.to(torch.float32), float("-inf"))
+        max_e = torch.amax(masked, 1)
+        sum_e = torch.sum(
+            torch.exp2(
+                (masked - torch.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+                * 1.4426950408889634
+            ),
+            1
+        )
+        value_2 = torch.where(sum_e == 0.0, 1.0, sum_e)
+        p = (
+            torch.exp2(
+                (value.to(torch.float32) - torch.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+                * 1.4426950408889634
+            )
+            / value_2[:, None]
+        ).to(torch.float16)
+        keys = _key(_sortable(p.to(torch.float32)), e[None, :])
+        for rank in hl.grid(min(4, E)):
+            best = torch.amax(
+                torch.where(
+                    e_ok[None, :], torch.where(keys <= limit[:, None], keys, -9223372036854775808),
+                    -9223372036854775808
+                ),
+                1
+            )
+            limit = (
+                torch.maximum(best, hl.full([], -9223372036854775807, torch.int64)) - 1
+            ).to(torch.int64)
+            found = torch.where((s == rank)[None, :], best[:, None], found).to(torch.int64)
+        mask = found != -9223372036854775808
+        s_ok = s < TOP
+        hl.store(
+            expert, [m, s], torch.where(mask, _key_position(found), -1), extra_mask=s_ok[None, :]
+        )
+        hl.store(
+            weight, [m, s],
+            torch.where(mask, _unsortable(_key_high(found)), float("-inf")).to(torch.float16),
+            extra_mask=s_ok[None, :]
+        )
+        hl.store(route_sum, [m, e], value, extra_mask=e_ok[None, :])
+
+
+def _expert_up_kernel_saving(
+    x, w_gate, w_gate_strides, w_gate_table, w_gate_listed, w_up, w_up_strides, w_up_table,
+    w_up_listed, hidden, hidden_strides, expert_up_sum, expert_up_sum_strides, expert_up_sum_2,
+    expert_up_sum_2_strides, expert_order, expert_starts, expert_counts, M, TOP: hl.constexpr,
+    D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), w_gate.stride(0), w_up.stride(0), hidden.stride(0),
+            expert_up_sum.stride(0), expert_up_sum_2.stride(0), expert_order.stride(0),
+            expert_starts.stride(0), expert_counts.stride(0)
+        ))
+    for slot_tile, f in hl.tile([M * TOP // BLOCK_M + E, F], block_size=[1, BLOCK_F]):
+        slot = slot_tile.begin
+        sum_owner = hl.zeros([], INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner in hl.tile(E, block_size=BLOCK_OWNER):
+            owner_ok = (hl.tile_index(owner) < E) | mask
+            expert_starts_tile = expert_starts[owner]
+            masked = torch.where(
+                owner_ok,
+                (
+                    ((expert_starts_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
+        in_expert_starts = e < E
+        expert_starts_value = hl.load(expert_starts, [e.to(INDEX)], extra_mask=in_expert_starts)
+        first_row = (
+            expert_starts_value
+            + (hl.full([], slot, INDEX) - ((expert_starts_value + 0) // BLOCK_M + e)) * BLOCK_M
+        )
+        end_row = torch.minimum(
+            first_row + BLOCK_M,
+            expert_starts_value.to(INDEX)
+            + hl.load(expert_counts, [e.to(INDEX)], extra_mask=in_expert_starts)
+        )
+        if first_row < end_row:
+            m_row = first_row + hl.arange(BLOCK_M)
+            m_row_ok = m_row < end_row
+            expert_order_tile = hl.load(
+                expert_order, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
+            )
+            dot_d = hl.zeros([BLOCK_M, f], torch.float32)
+            dot_d_2 = hl.zeros([BLOCK_M, f], torch.float32)
+            position = torch.maximum(expert_order_tile, hl.zeros([], torch.int32))
+            m = position // TOP
+            mask_2 = D % BLOCK_D == 0
+            in_x = m.to(INDEX) < M
+            index = torch.minimum(e, hl.full([], E - 1, INDEX))
+            f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+            for d in hl.tile(D, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < D) | mask_2
+                x_tile = hl.load(x, [m.to(INDEX), d], extra_mask=m_row_ok[:, None] & in_x[:, None])
+                w_gate_tile = hl.load(
+                    w_gate,
+                    [
+                        _offset(
+                            w_gate_strides,
+                            (
+                                w_gate_table[index] if w_gate_listed else index,
+                                hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts
+                )
+                w_up_tile = hl.load(
+                    w_up,
+                    [
+                        _offset(
+                            w_up_strides,
+                            (
+                                w_up_table[index] if w_up_listed else index,
+                                hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts
+                )
+                dot_d = _dot(x_tile, w_gate_tile, dot_d, DOT)
+                dot_d_2 = _dot(x_tile, w_up_tile, dot_d_2, DOT)
+            value = (dot_d + 0.0).to(torch.float16)
+            value_2 = (dot_d_2 + 0.0).to(torch.float16)
+            hidden_tile = (
+                _silu(value.to(torch.float32)).to(torch.float16).to(torch.float32)
+                * value_2.to(torch.float32)
+            )
+            s = position % TOP
+            hl.store(
+                hidden,
+                [
+                    _offset(
+                        hidden_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                hidden_tile.to(torch.float16),
+                extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+            )
+            hl.store(
+                expert_up_sum,
+                [
+                    _offset(
+                        expert_up_sum_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                value, extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+            )
+            hl.store(
+                expert_up_sum_2,
+                [
+                    _offset(
+                        expert_up_sum_2_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                value_2, extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+            )
+
+
+def _expert_down_kernel_saving(
+    w_down, w_down_strides, w_down_table, w_down_listed, routed, routed_strides, weight,
+    weight_strides, hidden, hidden_strides, expert_down_sum, expert_down_sum_strides, expert_order,
+    expert_starts, expert_counts, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_OWNER: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            w_down.stride(0), routed.stride(0), weight.stride(0), hidden.stride(0),
+            expert_down_sum.stride(0), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0)
+        ))
+    for slot_tile, d in hl.tile([M * TOP // BLOCK_M + E, D], block_size=[1, BLOCK_D]):
+        slot = slot_tile.begin
+        sum_owner = hl.zeros([], INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner in hl.tile(E, block_size=BLOCK_OWNER):
+            owner_ok = (hl.tile_index(owner) < E) | mask
+            expert_starts_tile = expert_starts[owner]
+            masked = torch.where(
+                owner_ok,
+                (
+                    ((expert_starts_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
+        in_expert_starts = e < E
+        expert_starts_value = hl.load(expert_starts, [e.to(INDEX)], extra_mask=in_expert_starts)
+        first_row = (
+            expert_starts_value
+            + (hl.full([], slot, INDEX) - ((expert_starts_value + 0) // BLOCK_M + e)) * BLOCK_M
+        )
+        end_row = torch.minimum(
+            first_row + BLOCK_M,
+            expert_starts_value.to(INDEX)
+            + hl.load(expert_counts, [e.to(INDEX)], extra_mask=in_expert_starts)
+        )
+        if first_row < end_row:
+            m_row = first_row + hl.arange(BLOCK_M)
+            m_row_ok = m_row < end_row
+            expert_order_tile = hl.load(
+                expert_order, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
+            )
+            dot_f = hl.zeros([BLOCK_M, d], torch.float32)
+            position = torch.maximum(expert_order_tile, hl.zeros([], torch.int32))
+            m = position // TOP
+            s = position % TOP
+            mask_2 = F % BLOCK_F == 0
+            in_hidden = m.to(INDEX) < M
+            index = torch.minimum(e, hl.full([], E - 1, INDEX))
+            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
+            for f in hl.tile(F, block_size=BLOCK_F):
+                f_ok = (hl.tile_index(f) < F) | mask_2
+                hidden_tile = hl.load(
+                    hidden,
+                    [
+                        _offset(
+                            hidden_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None]
+                )
+                w_down_tile = hl.load(
+                    w_down,
+                    [
+                        _offset(
+                            w_down_strides,
+                            (
+                                w_down_table[index] if w_down_listed else index,
+                                hl.tile_index(f)[:, None], hl.tile_index(d)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_starts
+                )
+                dot_f = _dot(hidden_tile, w_down_tile, dot_f, DOT)
+            weight_tile = hl.load(
+                weight, [_offset(weight_strides, (m.to(INDEX), s.to(INDEX)))],
+                extra_mask=m_row_ok & in_hidden
+            )
+            value = (dot_f + 0.0).to(torch.float16)
+            hl.store(
+                routed,
+                [
+                    _offset(
+                        routed_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                (
+                    value.to(torch.float32) * weight_tile.to(torch.float32)[:, None]
+                ).to(torch.float16),
+                extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+            )
+            hl.store(
+                expert_down_sum,
+                [
+                    _offset(
+                        expert_down_sum_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                value, extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+            )
+
+
+def _shared_up_kernel_saving(
+    x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, M, D: hl.constexpr, S: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), s_gate.stride(0), s_gate.stride(1), s_up.stride(0),
+            s_up.stride(1), shared.stride(0), shared.stride(1), shared_up_sum.stride(0),
+            shared_up_sum.stride(1), shared_up_sum_2.stride(0), shared_up_sum_2.stride(1)
+        ))
+    for m, f in hl.tile([M, S], block_size=[BLOCK_M, BLOCK_F]):
+        dot_d = hl.zeros([m, f], torch.float32)
+        dot_d_2 = hl.zeros([m, f], torch.float32)
+        for d in hl.tile(D, block_size=BLOCK_D):
+            x_tile = x[m, d]
+            s_gate_tile = s_gate[d, f]
+            s_up_tile = s_up[d, f]
+            dot_d = _dot(x_tile, s_gate_tile, dot_d, DOT)
+            dot_d_2 = _dot(x_tile, s_up_tile, dot_d_2, DOT)
+        value = (dot_d + 0.0).to(torch.float16)
+        value_2 = (dot_d_2 + 0.0).to(torch.float16)
+        shared[m, f] = (
+            _silu(value.to(torch.float32)).to(torch.float16).to(torch.float32)
+            * value_2.to(torch.float32)
+        ).to(torch.float16)
+        shared_up_sum[m, f] = value
+        shared_up_sum_2[m, f] = value_2
+
+
+def _route_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M),
+            held=BLOCK_M * BLOCK_E,
+            dots=((BLOCK_M, BLOCK_E),),
+            plain=BLOCK_M * 16,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M), M * D * 2 + E * D * 2 + M * TOP * 4 + M * TOP * 2 + M * E * 2,
+            min(BLOCK_D * 2, 64, 32, BLOCK_E * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * 16 * 4 + BLOCK_M * 16 * 2 + BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 25 + BLOCK_M * 3 + BLOCK_M * 16 * 3, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_E, BLOCK_D, DOT),)
+                ),
+                _Phase(min(4, E), operations=BLOCK_M * BLOCK_E, folds=1, folded=BLOCK_M)
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile e": _Tile("whole", E, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("route", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=1,
+        steady="STEADY"
+    )
+
+
+def _expert_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            E * 4 + M * TOP * 4 + M * D * 2 + E * D * F * 4 + M * TOP * F * 6,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_F * 6,
+                    operations=BLOCK_M * BLOCK_F * 14
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_up", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((), flat=True, listed=True), _Layout((), flat=True, listed=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_down_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            E * 4 + M * TOP * 4 + M * TOP * F * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * D * 4,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", F, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_down", {}), _pins
+    )
+    _layouts = (
+        _Layout((), flat=True, listed=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _shared_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F),
+            held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * D * 2 + D * S * 4 + M * S * 6,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 6, operations=BLOCK_M * BLOCK_F * 14),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _shared_up_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
+        steady="STEADY"
+    )
+
+
+# `route` with more programs, for calls at which it has too few.
+def _route_wide_kernel_saving(
+    expert, weight, route_sum, route_wide_sum, M, E: hl.constexpr, SPLIT_D: hl.constexpr,
+    BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            expert.stride(0), expert.stride(1), weight.stride(0), weight.stride(1),
+            route_sum.stride(0), route_sum.stride(1), route_wide_sum.stride(0),
+            route_wide_sum.stride(1), route_wide_sum.stride(2)
+        ))
+    for m in hl.tile(M, block_size=BLOCK_M):
+        limit = hl.full([m], 9223372036854775807, torch.int64)
+        s = hl.arange(4)
+        found = hl.full([m, 4], -9223372036854775808, torch.int64)
+        e = hl.arange(BLOCK_E)
+        e_ok = (e < E) | (E == BLOCK_E)
+        sum_part = hl.zeros([m, BLOCK_E], torch.float32)
+        for part in hl.tile(SPLIT_D, block_size=BLOCK_PART):
+            route_wide_sum_tile = hl.load(
+                route_wide_sum, [m, part, e], extra_mask=e_ok[None, None, :],
+                eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(route_wide_sum_tile, 1)
+        value = sum_part.to(torch.float16)
+        masked = torch.where(e_ok[None, :], value.to(torch.float32), float("-inf"))
+        max_e = torch.amax(masked, 1)
+        sum_e = torch.sum(
+            torch.exp2(
+                (masked - torch.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+                * 1.4426950408889634
+            ),
+            1
+        )
+        value_2 = torch.where(sum_e == 0.0, 1.0, sum_e)
+        p = (
+            torch.exp2(
+                (value.to(torch.float32) - torch.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+                * 1.4426950408889634
+            )
+            / value_2[:, None]
+        ).to(torch.float16)
+        keys = _key(_sortable(p.to(torch.float32)), e[None, :])
+        for rank in hl.grid(min(4, E)):
+            best = torch.amax(
+                torch.where(
+                    e_ok[None, :], torch.where(keys <= limit[:, None], keys, -9223372036854775808),
+                    -9223372036854775808
+                ),
+                1
+            )
+            limit = (
+                torch.maximum(best, hl.full([], -9223372036854775807, torch.int64)) - 1
+            ).to(torch.int64)
+            found = torch.where((s == rank)[None, :], best[:, None], found).to(torch.int64)
+        mask = found != -9223372036854775808
+        expert[m, s] = torch.where(mask, _key_position(found), -1)
+        weight[m, s] = torch.where(
+            mask, _unsortable(_key_high(found)), float("-inf")
+        ).to(torch.float16)
+        hl.store(route_sum, [m, e], value, extra_mask=e_ok[None, :])
+
+
+def _route_wide_launch_saving(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "E": E, "SPLIT_D": SPLIT_D, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(M, BLOCK_M),
+            plain=max(BLOCK_M * 4, BLOCK_M * BLOCK_E * BLOCK_PART),
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M), M * SPLIT_D * E * 4 + M * TOP * 4 + M * TOP * 2 + M * E * 2,
+            BLOCK_E * 4,
+            (
+                _Phase(
+                    1, stored=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2 + BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 24 + BLOCK_M * 3 + BLOCK_M * 4 * 3, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(SPLIT_D, BLOCK_PART), loaded=BLOCK_M * BLOCK_E * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_E * BLOCK_PART + BLOCK_M * BLOCK_E, folds=1,
+                    folded=BLOCK_M * BLOCK_E
+                ),
+                _Phase(min(4, E), operations=BLOCK_M * BLOCK_E, folds=1, folded=BLOCK_M)
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile e": _Tile("whole", E, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_D, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_wide_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=1,
+        steady="STEADY", wide=True
+    )
+
+
+# `shared_up` with more programs, for calls at which it has too few.
+def _shared_up_wide_parts_kernel_saving(
+    x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum,
+    shared_up_wide_sum_2, M, D: hl.constexpr, S: hl.constexpr, SPLIT_D_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), s_gate.stride(0), s_gate.stride(1), s_up.stride(0),
+            s_up.stride(1), shared.stride(0), shared.stride(1), shared_up_sum.stride(0),
+            shared_up_sum.stride(1), shared_up_sum_2.stride(0), shared_up_sum_2.stride(1),
+            shared_up_wide_sum.stride(0), shared_up_wide_sum.stride(1),
+            shared_up_wide_sum.stride(2), shared_up_wide_sum_2.stride(0),
+            shared_up_wide_sum_2.stride(1), shared_up_wide_sum_2.stride(2)
+        ))
+    for m, f, part_tile in hl.tile([M, S, SPLIT_D_2], block_size=[BLOCK_M, BLOCK_F, 1]):
+        part = part_tile.begin
+        shared_up_wide_sum_tile = hl.zeros([m, f], torch.float32)
+        dot_d = hl.zeros([m, f], torch.float32)
+        share = (
+            (hl.full([], D, INDEX) + (SPLIT_D_2 * BLOCK_D) - 1) // (SPLIT_D_2 * BLOCK_D) * BLOCK_D
+        )
+        d_first = hl.full([], part, INDEX) * share
+        for d in hl.tile(
+            d_first, torch.minimum(d_first + share, hl.full([], D, INDEX)), block_size=BLOCK_D
+        ):
+            x_tile = x[m, d]
+            s_gate_tile = s_gate[d, f]
+            s_up_tile = s_up[d, f]
+            shared_up_wide_sum_tile = _dot(x_tile, s_gate_tile, shared_up_wide_sum_tile, DOT)
+            dot_d = _dot(x_tile, s_up_tile, dot_d, DOT)
+        hl.store(
+            shared_up_wide_sum, [m, f, part], shared_up_wide_sum_tile,
+            extra_mask=hl.full([], SPLIT_D_2 > 1, torch.bool)
+        )
+        hl.store(
+            shared_up_wide_sum_2, [m, f, part], dot_d,
+            extra_mask=hl.full([], SPLIT_D_2 > 1, torch.bool)
+        )
+        value = (shared_up_wide_sum_tile + 0.0).to(torch.float16)
+        value_2 = (dot_d + 0.0).to(torch.float16)
+        shared_tile = (
+            _silu(value.to(torch.float32)).to(torch.float16).to(torch.float32)
+            * value_2.to(torch.float32)
+        )
+        hl.store(
+            shared, [m, f], shared_tile.to(torch.float16),
+            extra_mask=hl.full([], SPLIT_D_2 == 1, torch.bool)
+        )
+        hl.store(shared_up_sum, [m, f], value, extra_mask=hl.full([], SPLIT_D_2 == 1, torch.bool))
+        hl.store(
+            shared_up_sum_2, [m, f], value_2, extra_mask=hl.full([], SPLIT_D_2 == 1, torch.bool)
+        )
+
+
+def _shared_up_wide_parts_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D_2 = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "SPLIT_D_2": SPLIT_D_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "_reach": max(
+                    D + SPLIT_D_2 * BLOCK_D,
+                    _cdiv(D, SPLIT_D_2 * BLOCK_D) * SPLIT_D_2 * BLOCK_D
+                    + _cdiv(D, SPLIT_D_2 * BLOCK_D) * BLOCK_D
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D_2,
+            held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D_2 = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D_2,
+            M * D * 2 + D * S * 4 + M * S * SPLIT_D_2 * 8 + M * S * 6,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * BLOCK_F * 8 + BLOCK_M * BLOCK_F * 6,
+                    operations=BLOCK_M * BLOCK_F * 14
+                ),
+                _Phase(
+                    _cdiv(_cdiv(D, SPLIT_D_2), BLOCK_D),
+                    loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_wide_parts", {}),
+        _pins, ("split d", D)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _shared_up_wide_parts_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+# Merges the parts.
+def _shared_up_wide_kernel_saving(
+    shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum, shared_up_wide_sum_2, M,
+    S: hl.constexpr, SPLIT_D_2: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            shared.stride(0), shared.stride(1), shared_up_sum.stride(0), shared_up_sum.stride(1),
+            shared_up_sum_2.stride(0), shared_up_sum_2.stride(1), shared_up_wide_sum.stride(0),
+            shared_up_wide_sum.stride(1), shared_up_wide_sum.stride(2),
+            shared_up_wide_sum_2.stride(0), shared_up_wide_sum_2.stride(1),
+            shared_up_wide_sum_2.stride(2)
+        ))
+    for m, f in hl.tile([M, S], block_size=[BLOCK_M, BLOCK_F]):
+        sum_part = hl.zeros([m, f], torch.float32)
+        sum_part_2 = hl.zeros([m, f], torch.float32)
+        for part in hl.tile(SPLIT_D_2, block_size=BLOCK_PART):
+            shared_up_wide_sum_tile = hl.load(
+                shared_up_wide_sum, [m, f, part], eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(shared_up_wide_sum_tile, 2)
+            shared_up_wide_sum_2_tile = hl.load(
+                shared_up_wide_sum_2, [m, f, part], eviction_policy="evict_first"
+            )
+            sum_part_2 = sum_part_2 + torch.sum(shared_up_wide_sum_2_tile, 2)
+        value = sum_part.to(torch.float16)
+        value_2 = sum_part_2.to(torch.float16)
+        shared[m, f] = (
+            _silu(value.to(torch.float32)).to(torch.float16).to(torch.float32)
+            * value_2.to(torch.float32)
+        ).to(torch.float16)
+        shared_up_sum[m, f] = value
+        shared_up_sum_2[m, f] = value_2
+
+
+def _shared_up_wide_launch_saving(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "S": S, "SPLIT_D_2": SPLIT_D_2, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if SPLIT_D_2 > 1 else 0,
+            plain=BLOCK_M * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * S * SPLIT_D_2 * 8 + M * S * 6, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 6, operations=BLOCK_M * BLOCK_F * 12),
+                _Phase(
+                    _cdiv(SPLIT_D_2, BLOCK_PART), loaded=BLOCK_M * BLOCK_F * BLOCK_PART * 8,
+                    operations=BLOCK_M * BLOCK_F * BLOCK_PART * 2 + BLOCK_M * BLOCK_F * 2, folds=2,
+                    folded=BLOCK_M * BLOCK_F * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_D_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_wide_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
+        steady="STEADY", wide=True
+    )
+
+
+def _plan_saving(_device, _gpu, TOP, D, E, F, S, M):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_saving(_gpu, (D, E, F, S), (M,))
+    _like = {}
+    _like["route"] = _route_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["route"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, ["route_wide_parts", "route_wide"])
+    if _recorded or not _is_recorded(_record, ["route"]) and _is_starved(_like["route"]):
+        _like["route_wide_parts"] = _route_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
+        _like["route_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_D = _like["route_wide_parts"].config["split d"]
+        _like["route_wide"] = _route_wide_launch_saving(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D)
+        _like["route_wide"].fixed = (TOP, D, E, F, S, SPLIT_D)
+        if not (_recorded or _is_quicker(_like, ["route_wide_parts", "route_wide"], "route")):
+            del _like["route_wide_parts"]
+    _like["sort_expert"] = _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S)
+    _like["sort_expert"].fixed = (TOP, D, E, F, S)
+    _like["expert_up"] = _expert_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["expert_up"].fixed = (TOP, D, E, F, S)
+    _like["expert_down"] = _expert_down_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["expert_down"].fixed = (TOP, D, E, F, S)
+    _like["shared_up"] = _shared_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["shared_up"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, ["shared_up_wide_parts", "shared_up_wide"])
+    if _recorded or not _is_recorded(_record, ["shared_up"]) and _is_starved(_like["shared_up"]):
+        _like["shared_up_wide_parts"] = _shared_up_wide_parts_launch_saving(
+            _gpu, _record, TOP, M, D, E, F, S
+        )
+        _like["shared_up_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_D_2 = _like["shared_up_wide_parts"].config["split d"]
+        _like["shared_up_wide"] = _shared_up_wide_launch_saving(
+            _gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2
+        )
+        _like["shared_up_wide"].fixed = (TOP, D, E, F, S, SPLIT_D_2)
+        if not (
+            _recorded or _is_quicker(_like, ["shared_up_wide_parts", "shared_up_wide"], "shared_up")
+        ):
+            del _like["shared_up_wide_parts"]
+    _like["combine"] = _combine_launch(_gpu, _record, TOP, M, D, E, F, S)
+    _like["combine"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, ["combine_wide_parts", "combine_wide"])
+    if _recorded or not _is_recorded(_record, ["combine"]) and _is_starved(_like["combine"]):
+        _like["combine_wide_parts"] = _combine_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
+        _like["combine_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_F = _like["combine_wide_parts"].config["split f"]
+        _like["combine_wide"] = _combine_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_F)
+        _like["combine_wide"].fixed = (TOP, D, E, F, S, SPLIT_F)
+        if not (_recorded or _is_quicker(_like, ["combine_wide_parts", "combine_wide"], "combine")):
+            del _like["combine_wide_parts"]
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _given = (x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _w_gate_mixed = _is_mixed(_given[2])
+    _w_up_mixed = _is_mixed(_given[3])
+    _w_down_mixed = _is_mixed(_given[4])
+
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ((2048,), (8192,)))
+    _record, _like, _index = _once(_plan_saving, _device, _gpu, TOP, D, E, F, S, *_near)
+    _launches = {}
+    if _route_is_wide := "route_wide_parts" in _like:
+        _launches["route_wide_parts"] = _Sized(
+            _like["route_wide_parts"], _record, _route_wide_parts_launch, _route_wide_parts_resize,
+            (TOP, M, D, E, F, S)
+        )
+        SPLIT_D = _like["route_wide_parts"].config["split d"]
+        _launches["route_wide"] = _Sized(
+            _like["route_wide"], _record, _route_wide_launch_saving, _route_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_D)
+        )
+    else:
+        _launches["route"] = _Sized(
+            _like["route"], _record, _route_launch_saving, _route_resize, (TOP, M, D, E, F, S)
+        )
+    _launches["sort_expert"] = _Sized(
+        _like["sort_expert"], _record, _sort_expert_launch, _sort_expert_resize,
+        (TOP, M, D, E, F, S)
+    )
+    _launches["expert_up"] = _Sized(
+        _like["expert_up"], _record, _expert_up_launch_saving, _expert_up_resize,
+        (TOP, M, D, E, F, S)
+    )
+    _launches["expert_down"] = _Sized(
+        _like["expert_down"], _record, _expert_down_launch_saving, _expert_down_resize,
+        (TOP, M, D, E, F, S)
+    )
+    if _shared_up_is_wide := "shared_up_wide_parts" in _like:
+        _launches["shared_up_wide_parts"] = _Sized(
+            _like["shared_up_wide_parts"], _record, _shared_up_wide_parts_launch_saving,
+            _shared_up_wide_parts_resize, (TOP, M, D, E, F, S)
+        )
+        SPLIT_D_2 = _like["shared_up_wide_parts"].config["split d"]
+        _launches["shared_up_wide"] = _Sized(
+            _like["shared_up_wide"], _record, _shared_up_wide_launch_saving, _shared_up_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_D_2)
+        )
+    else:
+        _launches["shared_up"] = _Sized(
+            _like["shared_up"], _record, _shared_up_launch_saving, _shared_up_resize,
+            (TOP, M, D, E, F, S)
+        )
+    if _combine_is_wide := "combine_wide_parts" in _like:
+        _launches["combine_wide_parts"] = _Sized(
+            _like["combine_wide_parts"], _record, _combine_wide_parts_launch,
+            _combine_wide_parts_resize, (TOP, M, D, E, F, S)
+        )
+        SPLIT_F = _like["combine_wide_parts"].config["split f"]
+        _launches["combine_wide"] = _Sized(
+            _like["combine_wide"], _record, _combine_wide_launch, _combine_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_F)
+        )
+    else:
+        _launches["combine"] = _Sized(
+            _like["combine"], _record, _combine_launch, _combine_resize, (TOP, M, D, E, F, S)
+        )
+
+    def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, _lend=None):
+        if _w_gate_mixed:
+            w_gate = [_tensor.contiguous() for _tensor in w_gate]
+        if _w_up_mixed:
+            w_up = [_tensor.contiguous() for _tensor in w_up]
+        if _w_down_mixed:
+            w_down = [_tensor.contiguous() for _tensor in w_down]
+        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
+        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
+        expert = (_lend or _allocate)("expert", (M, TOP), torch.int32, _device, False)
+        weight = (_lend or _allocate)("weight", (M, TOP), torch.float16, _device, False)
+        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
+        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
+        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
+        shared_up_sum_2 = (_lend or _allocate)(
+            "shared_up_sum_2", (M, S), torch.float16, _device, False
+        )
+        expert_down_sum = (_lend or _allocate)(
+            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
+        )
+        expert_up_sum = (_lend or _allocate)(
+            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_sum_2 = (_lend or _allocate)(
+            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
+        )
+        route_sum = (_lend or _allocate)("route_sum", (M, E), torch.float16, _device, False)
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
+        if _route_is_wide:
+            route_wide_sum = (_lend or _allocate)(
+                "route_wide_sum", (M, SPLIT_D, E), torch.float32, _device, False
+            )
+            _launches["route_wide_parts"]((x, router, route_wide_sum), ())
+            _launches["route_wide"]((expert, weight, route_sum, route_wide_sum), ())
+        else:
+            _launches["route"]((x, router, expert, weight, route_sum), ())
+        _launches["sort_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        _launches["expert_up"](
+            (
+                x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order,
+                expert_starts, expert_counts
+            ),
+            ()
+        )
+        _launches["expert_down"](
+            (
+                w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts,
+                expert_counts
+            ),
+            ()
+        )
+        if _shared_up_is_wide:
+            shared_up_wide_sum = (_lend or _allocate)(
+                "shared_up_wide_sum", (M, S, SPLIT_D_2), torch.float32, _device, False
+            )
+            shared_up_wide_sum_2 = (_lend or _allocate)(
+                "shared_up_wide_sum_2", (M, S, SPLIT_D_2), torch.float32, _device, False
+            )
+            _launches["shared_up_wide_parts"](
+                (
+                    x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum,
+                    shared_up_wide_sum_2
+                ),
+                ()
+            )
+            _launches["shared_up_wide"](
+                (shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum, shared_up_wide_sum_2),
+                ()
+            )
+        else:
+            _launches["shared_up"]((x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2), ())
+        if _combine_is_wide:
+            combine_wide_sum = (_lend or _allocate)(
+                "combine_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
+            )
+            _launches["combine_wide_parts"]((s_down, shared, combine_wide_sum), ())
+            _launches["combine_wide"]((y, routed, combine_wide_sum), ())
+        else:
+            _launches["combine"]((s_down, y, routed, shared), ())
+        return (
+            y, expert, weight, hidden, shared, shared_up_sum, shared_up_sum_2, expert_down_sum,
+            expert_up_sum, expert_up_sum_2, route_sum
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            router.shape, router.stride(), router.dtype, router.device,
+            _signature(w_gate),
+            _signature(w_up),
+            _signature(w_down),
+            s_gate.shape, s_gate.stride(), s_gate.dtype, s_gate.device,
+            s_up.shape, s_up.stride(), s_up.dtype, s_up.device,
+            s_down.shape, s_down.stride(), s_down.dtype, s_down.device,
+        )
+        if _run := _LAUNCHERS_saving.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_saving) >= 1024:
+        _LAUNCHERS_saving.clear()
+    _LAUNCHERS_saving[_key] = _run = _prepare_saving(
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down
+    )
+    return _run
+
+
+def _call_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    global _recent_saving
+    _run = _recent_saving
+    try:
+        _nested = (
+            x.is_nested or router.is_nested or getattr(w_gate, "is_nested", False)
+            or getattr(w_up, "is_nested", False) or getattr(w_down, "is_nested", False)
+            or s_gate.is_nested or s_up.is_nested or s_down.is_nested
+        )
+        _same = not _nested and _run.fits(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        if _any_lazy(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+            _given = {
+                "x": x, "router": router, "w_gate": w_gate, "w_up": w_up, "w_down": w_down,
+                "s_gate": s_gate, "s_up": s_up, "s_down": s_down
+            }
+            return _call_resolved(_call_saving, _given)
+        if _run is _recent_saving:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        _recent_saving = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    with torch.cuda.device(_run.device):
+        return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+# DeepSeek-style mixture of experts: a softmax router, routed SwiGLU experts and a shared one.
+def _saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Returns y, expert, weight, hidden, shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum.
+
+    x: f16[M, D]
+    router: f16[E, D]
+    w_gate: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_up: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_down: f16[E][F, D]
+    s_gate: f16[D, S]
+    s_up: f16[D, S]
+    s_down: f16[S, D]
+    y: f16[M, D]
+    expert: i32[M, TOP]
+    weight: f16[M, TOP]
+    hidden: f16[M, TOP, F]
+    shared: f16[M, S]
+    shared_up_sum: f16[M, S]
+    shared_up_sum_2: f16[M, S]
+    expert_down_sum: f16[M, TOP, D]
+    expert_up_sum: f16[M, TOP, F]
+    expert_up_sum_2: f16[M, TOP, F]
+    route_sum: f16[M, E]
+    """
+    return _unmarked(
+        (
+            _OPERATOR_saving
+            if _is_watched_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+            else _operator_real_saving
+        )(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    )
+
+
+def _combine_grad_shared_kernel_backward(
+    s_down, grad_y, grad_shared_sum, M, D: hl.constexpr, S: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            s_down.stride(0), s_down.stride(1), grad_y.stride(0), grad_y.stride(1),
+            grad_shared_sum.stride(0), grad_shared_sum.stride(1)
+        ))
+    for m, f in hl.tile([M, S], block_size=[BLOCK_M, BLOCK_F]):
+        grad_shared_sum_tile = hl.zeros([m, f], torch.float32)
+        for d in hl.tile(D, block_size=BLOCK_D):
+            grad_y_tile = grad_y[m, d]
+            s_down_tile = s_down[f, d]
+            grad_shared_sum_tile = _dot(
+                grad_y_tile, s_down_tile, grad_shared_sum_tile, DOT, transpose="b"
+            )
+        grad_shared_sum[m, f] = grad_shared_sum_tile.to(torch.float16)
+
+
+def _combine_grad_s_down_kernel_backward(
+    shared, grad_y, grad_s_down, M, D: hl.constexpr, S: hl.constexpr, want_s_down: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            shared.stride(0), shared.stride(1), grad_y.stride(0), grad_y.stride(1),
+            grad_s_down.stride(0), grad_s_down.stride(1)
+        ))
+    for f, d in hl.tile([S, D], block_size=[BLOCK_F, BLOCK_D]):
+        grad_s_down_tile = hl.zeros([f, d], torch.float32)
+        for m in hl.tile(M, block_size=BLOCK_M):
+            shared_tile = shared[m, f]
+            grad_y_tile = grad_y[m, d]
+            grad_s_down_tile = _dot(shared_tile, grad_y_tile, grad_s_down_tile, DOT, transpose="a")
+        hl.store(
+            grad_s_down, [f, d], grad_s_down_tile.to(torch.float16),
+            extra_mask=hl.full([], want_s_down, torch.bool)
+        )
+
+
+def _combine_grad_routed_kernel_backward(
+    grad_y, grad_routed_sum, M, D: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_y.stride(0), grad_y.stride(1), grad_routed_sum.stride(0),
+            grad_routed_sum.stride(1), grad_routed_sum.stride(2)
+        ))
+    for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
+        grad_y_tile = hl.load(grad_y, [m, d], eviction_policy="evict_first")
+        s = hl.arange(4)
+        grad_routed_sum[m, s, d] = grad_y_tile[:, None, :]
+
+
+def _shared_up_value_2_kernel_backward(
+    shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2, M,
+    S: hl.constexpr, want_x: hl.constexpr, want_s_gate: hl.constexpr, want_s_up: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            shared_up_sum.stride(0), shared_up_sum.stride(1), shared_up_sum_2.stride(0),
+            shared_up_sum_2.stride(1), grad_shared_sum.stride(0), grad_shared_sum.stride(1),
+            shared_up_value.stride(0), shared_up_value.stride(1), shared_up_value_2.stride(0),
+            shared_up_value_2.stride(1)
+        ))
+    for m, f in hl.tile([M, S], block_size=[BLOCK_M, BLOCK_F]):
+        grad_shared_sum_tile = hl.load(grad_shared_sum, [m, f], eviction_policy="evict_first")
+        shared_up_sum_tile = hl.load(shared_up_sum, [m, f], eviction_policy="evict_first")
+        shared_up_value_tile = (
+            grad_shared_sum_tile.to(torch.float32)
+            * _silu(shared_up_sum_tile.to(torch.float32)).to(torch.float16).to(torch.float32)
+        ).to(torch.float16)
+        hl.store(
+            shared_up_value, [m, f], shared_up_value_tile,
+            extra_mask=hl.full([], want_s_up | want_x, torch.bool)
+        )
+        shared_up_sum_2_tile = hl.load(
+            shared_up_sum_2, [m, f], extra_mask=hl.full([], want_s_gate | want_x, torch.bool),
+            eviction_policy="evict_first"
+        )
+        value = torch.sigmoid(shared_up_sum_tile.to(torch.float32))
+        value_2 = 1.0 + shared_up_sum_tile.to(torch.float32) * (1.0 - value)
+        shared_up_value_2_tile = (
+            grad_shared_sum_tile.to(torch.float32)
+            * shared_up_sum_2_tile.to(torch.float32)
+            * value
+            * value_2
+        ).to(torch.float16)
+        hl.store(
+            shared_up_value_2, [m, f], shared_up_value_2_tile,
+            extra_mask=hl.full([], want_s_gate | want_x, torch.bool)
+        )
+
+
+def _shared_up_grad_x_kernel_backward(
+    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, M, D: hl.constexpr,
+    S: hl.constexpr, want_x: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_M: hl.constexpr, DOT: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            s_gate.stride(0), s_gate.stride(1), s_up.stride(0), s_up.stride(1),
+            shared_up_value.stride(0), shared_up_value.stride(1), shared_up_value_2.stride(0),
+            shared_up_value_2.stride(1), grad_x_sum.stride(0), grad_x_sum.stride(1)
+        ))
+    for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
+        dot_f = hl.zeros([m, d], torch.float32)
+        dot_f_2 = hl.zeros([m, d], torch.float32)
+        for f in hl.tile(S, block_size=BLOCK_F):
+            shared_up_value_tile = shared_up_value[m, f]
+            s_up_tile = s_up[d, f]
+            shared_up_value_2_tile = shared_up_value_2[m, f]
+            s_gate_tile = s_gate[d, f]
+            dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
+            dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
+        hl.store(grad_x_sum, [m, d], dot_f + dot_f_2, extra_mask=hl.full([], want_x, torch.bool))
+
+
+def _shared_up_grad_s_gate_kernel_backward(
+    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, M, D: hl.constexpr,
+    S: hl.constexpr, want_s_gate: hl.constexpr, want_s_up: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_s_gate.stride(0), grad_s_gate.stride(1),
+            grad_s_up.stride(0), grad_s_up.stride(1), shared_up_value.stride(0),
+            shared_up_value.stride(1), shared_up_value_2.stride(0), shared_up_value_2.stride(1)
+        ))
+    for d, f in hl.tile([D, S], block_size=[BLOCK_D, BLOCK_F]):
+        grad_s_gate_tile = hl.zeros([d, f], torch.float32)
+        dot_m = hl.zeros([d, f], torch.float32)
+        for m in hl.tile(M, block_size=BLOCK_M):
+            x_tile = x[m, d]
+            shared_up_value_2_tile = hl.load(
+                shared_up_value_2, [m, f], extra_mask=hl.full([], want_s_gate, torch.bool)
+            )
+            shared_up_value_tile = hl.load(
+                shared_up_value, [m, f], extra_mask=hl.full([], want_s_up, torch.bool)
+            )
+            grad_s_gate_tile = _dot(
+                x_tile, shared_up_value_2_tile, grad_s_gate_tile, DOT, transpose="a"
+            )
+            dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
+        hl.store(
+            grad_s_gate, [d, f], grad_s_gate_tile.to(torch.float16),
+            extra_mask=hl.full([], want_s_gate, torch.bool)
+        )
+        hl.store(
+            grad_s_up, [d, f], dot_m.to(torch.float16),
+            extra_mask=hl.full([], want_s_up, torch.bool)
+        )
+
+
+# Sorts the positions of expert by their id.
+def _sort_expert_kernel_backward(
+    expert, expert_strides, expert_order_2, expert_starts_2, expert_counts_2, M, TOP: hl.constexpr,
+    E: hl.constexpr, BLOCK_FLAT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            expert.stride(0), expert_order_2.stride(0), expert_starts_2.stride(0),
+            expert_counts_2.stride(0)
+        ))
+    for e in hl.grid(E):
+        start = hl.zeros([], INDEX)
+        count = hl.zeros([], INDEX)
+        flat_end = hl.full([], M, INDEX) * TOP
+        for flat in hl.tile(flat_end, block_size=BLOCK_FLAT):
+            flat_ok = hl.tile_index(flat) < flat_end
+            expert_tile = hl.load(
+                expert,
+                [_offset(expert_strides, (hl.tile_index(flat) // TOP, hl.tile_index(flat) % TOP))],
+                extra_mask=flat_ok
+            )
+            masked = torch.where(
+                flat_ok, ((0 <= expert_tile) & (expert_tile.to(INDEX) < e)).to(torch.int32), 0
+            )
+            start = (start + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            match = expert_tile.to(INDEX) == e
+            count = (
+                count
+                + torch.sum(torch.where(flat_ok, match.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+        expert_starts_2[e] = start
+        expert_counts_2[e] = count
+        before_flat = hl.zeros([], INDEX)
+        for flat_2 in hl.tile(flat_end, block_size=BLOCK_FLAT):
+            flat_ok_2 = hl.tile_index(flat_2) < flat_end
+            expert_tile_2 = hl.load(
+                expert,
+                [
+                    _offset(
+                        expert_strides, (hl.tile_index(flat_2) // TOP, hl.tile_index(flat_2) % TOP)
+                    )
+                ],
+                extra_mask=flat_ok_2
+            )
+            match_2 = expert_tile_2.to(INDEX) == e
+            masked_2 = torch.where(flat_ok_2, match_2.to(torch.int32), 0)
+            cumsum_flat = torch.cumsum(masked_2.to(INDEX), 0).to(INDEX) + before_flat
+            before_flat = (before_flat + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+            row = start + cumsum_flat - 1
+            hl.store(
+                expert_order_2, [row], hl.tile_index(flat_2),
+                extra_mask=flat_ok_2 & ((row >= 0) & (row < flat_end)) & match_2
+            )
+
+
+def _expert_down_grad_hidden_kernel_backward(
+    w_down, w_down_strides, w_down_table, w_down_listed, weight, weight_strides, grad_routed_sum,
+    grad_routed_sum_strides, grad_hidden_sum, grad_hidden_sum_strides, expert_order_2,
+    expert_starts_2, expert_counts_2, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, want_x: hl.constexpr, want_w_gate: hl.constexpr, want_w_up: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            w_down.stride(0), weight.stride(0), grad_routed_sum.stride(0),
+            grad_hidden_sum.stride(0), expert_order_2.stride(0), expert_starts_2.stride(0),
+            expert_counts_2.stride(0)
+        ))
+    for slot_tile, f in hl.tile([M * TOP // BLOCK_M + E, F], block_size=[1, BLOCK_F]):
+        slot = slot_tile.begin
+        sum_owner = hl.zeros([], INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner in hl.tile(E, block_size=BLOCK_OWNER):
+            owner_ok = (hl.tile_index(owner) < E) | mask
+            expert_starts_2_tile = expert_starts_2[owner]
+            masked = torch.where(
+                owner_ok,
+                (
+                    ((expert_starts_2_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = hl.load(
+            expert_starts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2
+        )
+        first_row = (
+            expert_starts_2_value
+            + (hl.full([], slot, INDEX) - ((expert_starts_2_value + 0) // BLOCK_M + e)) * BLOCK_M
+        )
+        end_row = torch.minimum(
+            first_row + BLOCK_M,
+            expert_starts_2_value.to(INDEX)
+            + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
+        )
+        if (first_row < end_row) & (want_w_up | want_x | want_w_gate):
+            m_row = first_row + hl.arange(BLOCK_M)
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = hl.load(
+                expert_order_2, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
+            )
+            dot_d = hl.zeros([BLOCK_M, f], torch.float32)
+            position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
+            m = position // TOP
+            s = position % TOP
+            mask_2 = D % BLOCK_D == 0
+            in_grad_routed_sum = m.to(INDEX) < M
+            index = torch.minimum(e, hl.full([], E - 1, INDEX))
+            f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+            for d in hl.tile(D, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < D) | mask_2
+                grad_routed_sum_tile = hl.load(
+                    grad_routed_sum,
+                    [
+                        _offset(
+                            grad_routed_sum_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+                )
+                w_down_tile = hl.load(
+                    w_down,
+                    [
+                        _offset(
+                            w_down_strides,
+                            (
+                                w_down_table[index] if w_down_listed else index,
+                                hl.tile_index(f)[:, None], hl.tile_index(d)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_starts_2
+                )
+                dot_d = _dot(grad_routed_sum_tile, w_down_tile, dot_d, DOT, transpose="b")
+            weight_tile = hl.load(
+                weight, [_offset(weight_strides, (m.to(INDEX), s.to(INDEX)))],
+                extra_mask=m_row_ok & in_grad_routed_sum
+            )
+            grad_hidden_sum_tile = torch.where(
+                hl.full([], 0 < D, torch.bool), dot_d * weight_tile.to(torch.float32)[:, None], 0.0
+            )
+            hl.store(
+                grad_hidden_sum,
+                [
+                    _offset(
+                        grad_hidden_sum_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                grad_hidden_sum_tile.to(torch.float16),
+                extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_grad_routed_sum[:, None]
+            )
+
+
+def _expert_down_value_kernel_backward(
+    weight, weight_strides, grad_routed_sum, grad_routed_sum_strides, expert_down_value,
+    expert_down_value_strides, expert_order_2, expert_starts_2, expert_counts_2, M,
+    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, want_w_down: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            weight.stride(0), grad_routed_sum.stride(0), expert_down_value.stride(0),
+            expert_order_2.stride(0), expert_starts_2.stride(0), expert_counts_2.stride(0)
+        ))
+    for slot_tile, d in hl.tile([M * TOP // BLOCK_M + E, D], block_size=[1, BLOCK_D]):
+        slot = slot_tile.begin
+        sum_owner = hl.zeros([], INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner in hl.tile(E, block_size=BLOCK_OWNER):
+            owner_ok = (hl.tile_index(owner) < E) | mask
+            expert_starts_2_tile = expert_starts_2[owner]
+            masked = torch.where(
+                owner_ok,
+                (
+                    ((expert_starts_2_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = hl.load(
+            expert_starts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2
+        )
+        first_row = (
+            expert_starts_2_value
+            + (hl.full([], slot, INDEX) - ((expert_starts_2_value + 0) // BLOCK_M + e)) * BLOCK_M
+        )
+        end_row = torch.minimum(
+            first_row + BLOCK_M,
+            expert_starts_2_value.to(INDEX)
+            + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
+        )
+        if (first_row < end_row) & want_w_down:
+            m_row = first_row + hl.arange(BLOCK_M)
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = hl.load(
+                expert_order_2, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
+            )
+            position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
+            m = position // TOP
+            s = position % TOP
+            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
+            in_grad_routed_sum = m.to(INDEX) < M
+            grad_routed_sum_tile = hl.load(
+                grad_routed_sum,
+                [
+                    _offset(
+                        grad_routed_sum_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+            )
+            weight_tile = hl.load(
+                weight, [_offset(weight_strides, (m.to(INDEX), s.to(INDEX)))],
+                extra_mask=m_row_ok & in_grad_routed_sum
+            )
+            hl.store(
+                expert_down_value,
+                [
+                    _offset(
+                        expert_down_value_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                (
+                    grad_routed_sum_tile.to(torch.float32) * weight_tile.to(torch.float32)[:, None]
+                ).to(torch.float16),
+                extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+            )
+
+
+# Sorts the positions of expert by their id.
+def _group_expert_kernel_backward(
+    expert, expert_strides, expert_order, expert_starts, expert_counts, M, TOP: hl.constexpr,
+    E: hl.constexpr, BLOCK_FLAT: hl.constexpr, FITS: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            expert.stride(0), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0)
+        ))
+    for e in hl.grid(E):
+        if FITS:
+            flat = hl.arange(BLOCK_FLAT)
+            flat_end = hl.full([], M, INDEX) * TOP
+            flat_ok = flat < flat_end
+            expert_tile = hl.load(
+                expert, [_offset(expert_strides, (flat // TOP, flat % TOP))], extra_mask=flat_ok
+            )
+            start = torch.sum(
+                torch.where(
+                    flat_ok, ((0 <= expert_tile) & (expert_tile.to(INDEX) < e)).to(torch.int32), 0
+                ).to(INDEX),
+                0
+            ).to(INDEX)
+            expert_starts[e] = start
+            match = expert_tile.to(INDEX) == e
+            masked = torch.where(flat_ok, match.to(torch.int32), 0)
+            count = torch.sum(masked.to(INDEX), 0).to(INDEX)
+            expert_counts[e] = count
+            row = start + torch.cumsum(masked.to(INDEX), 0).to(INDEX) - 1
+            hl.store(
+                expert_order, [row], flat,
+                extra_mask=flat_ok & ((row >= 0) & (row < flat_end)) & match
+            )
+        else:
+            start = hl.zeros([], INDEX)
+            count = hl.zeros([], INDEX)
+            flat_end = hl.full([], M, INDEX) * TOP
+            for flat in hl.tile(flat_end, block_size=BLOCK_FLAT):
+                flat_ok = hl.tile_index(flat) < flat_end
+                expert_tile = hl.load(
+                    expert,
+                    [
+                        _offset(
+                            expert_strides, (hl.tile_index(flat) // TOP, hl.tile_index(flat) % TOP)
+                        )
+                    ],
+                    extra_mask=flat_ok
+                )
+                masked = torch.where(
+                    flat_ok, ((0 <= expert_tile) & (expert_tile.to(INDEX) < e)).to(torch.int32), 0
+                )
+                start = (start + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+                match = expert_tile.to(INDEX) == e
+                count = (
+                    count
+                    + torch.sum(
+                        torch.where(flat_ok, match.to(torch.int32), 0).to(INDEX), 0
+                    ).to(INDEX)
+                ).to(INDEX)
+            expert_starts[e] = start
+            expert_counts[e] = count
+            before_flat = hl.zeros([], INDEX)
+            for flat_2 in hl.tile(flat_end, block_size=BLOCK_FLAT):
+                flat_ok_2 = hl.tile_index(flat_2) < flat_end
+                expert_tile_2 = hl.load(
+                    expert,
+                    [
+                        _offset(
+                            expert_strides,
+                            (hl.tile_index(flat_2) // TOP, hl.tile_index(flat_2) % TOP)
+                        )
+                    ],
+                    extra_mask=flat_ok_2
+                )
+                match_2 = expert_tile_2.to(INDEX) == e
+                masked_2 = torch.where(flat_ok_2, match_2.to(torch.int32), 0)
+                cumsum_flat = torch.cumsum(masked_2.to(INDEX), 0).to(INDEX) + before_flat
+                before_flat = (before_flat + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+                row = start + cumsum_flat - 1
+                hl.store(
+                    expert_order, [row], hl.tile_index(flat_2),
+                    extra_mask=flat_ok_2 & ((row >= 0) & (row < flat_end)) & match_2
+                )
+
+
+def _expert_down_grad_w_down_kernel_backward(
+    hidden, hidden_strides, grad_w_down, expert_down_value, expert_down_value_strides, expert_order,
+    expert_starts, expert_counts, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, want_w_down: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            hidden.stride(0), grad_w_down.stride(0), grad_w_down.stride(1), grad_w_down.stride(2),
+            expert_down_value.stride(0), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0)
+        ))
+    for e_tile, f, d in hl.tile([E, F, D], block_size=[1, BLOCK_F, BLOCK_D]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
+        index = expert_starts_value.to(INDEX) + expert_counts[e]
+        dot_row = hl.zeros([f, d], torch.float32)
+        index_2 = torch.maximum(
+            torch.minimum(index, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+        d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
+        for row in hl.tile(expert_starts_value, index, block_size=BLOCK_ROW):
+            expert_order_tile = hl.load(
+                expert_order, [row],
+                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_2)
+            )
+            index_3 = (expert_order_tile + 0) // TOP
+            index_4 = (expert_order_tile + 0) % TOP
+            row_ok = hl.tile_index(row) < index
+            in_hidden = (index_3 >= 0) & (index_3.to(INDEX) < M)
+            hidden_tile = hl.load(
+                hidden,
+                [
+                    _offset(
+                        hidden_strides,
+                        (
+                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            hl.tile_index(f)[None, :]
+                        )
+                    )
+                ],
+                extra_mask=row_ok[:, None] & f_ok[None, :] & in_hidden[:, None]
+            )
+            expert_down_value_tile = hl.load(
+                expert_down_value,
+                [
+                    _offset(
+                        expert_down_value_strides,
+                        (
+                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            hl.tile_index(d)[None, :]
+                        )
+                    )
+                ],
+                extra_mask=row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+            )
+            dot_row = _dot(hidden_tile, expert_down_value_tile, dot_row, DOT, transpose="a")
+        hl.store(
+            grad_w_down, [e, f, d],
+            torch.where(expert_starts_value < index, dot_row, 0.0).to(torch.float16),
+            extra_mask=hl.full([], want_w_down, torch.bool)
+        )
+
+
+def _expert_down_grad_weight_kernel_backward(
+    expert_down_sum, expert_down_sum_strides, grad_routed_sum, grad_routed_sum_strides,
+    grad_weight_sum, grad_weight_sum_strides, expert_order_2, expert_starts_2, expert_counts_2, M,
+    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, want_x: hl.constexpr,
+    want_router: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_OWNER: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            expert_down_sum.stride(0), grad_routed_sum.stride(0), grad_weight_sum.stride(0),
+            expert_order_2.stride(0), expert_starts_2.stride(0), expert_counts_2.stride(0)
+        ))
+    for slot in hl.grid(M * TOP // BLOCK_M + E):
+        sum_owner = hl.zeros([], INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner in hl.tile(E, block_size=BLOCK_OWNER):
+            owner_ok = (hl.tile_index(owner) < E) | mask
+            expert_starts_2_tile = expert_starts_2[owner]
+            masked = torch.where(
+                owner_ok,
+                (
+                    ((expert_starts_2_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = hl.load(
+            expert_starts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2
+        )
+        first_row = (
+            expert_starts_2_value
+            + (hl.full([], slot, INDEX) - ((expert_starts_2_value + 0) // BLOCK_M + e)) * BLOCK_M
+        )
+        end_row = torch.minimum(
+            first_row + BLOCK_M,
+            expert_starts_2_value.to(INDEX)
+            + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
+        )
+        if (first_row < end_row) & (want_x | want_router):
+            m_row = first_row + hl.arange(BLOCK_M)
+            grad_weight_sum_tile = hl.zeros([BLOCK_M], torch.float32)
+            mask_2 = D % BLOCK_D == 0
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = hl.load(
+                expert_order_2, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
+            )
+            position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
+            m = position // TOP
+            s = position % TOP
+            in_grad_routed_sum = m.to(INDEX) < M
+            for d in hl.tile(D, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < D) | mask_2
+                grad_routed_sum_tile = hl.load(
+                    grad_routed_sum,
+                    [
+                        _offset(
+                            grad_routed_sum_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+                )
+                expert_down_sum_tile = hl.load(
+                    expert_down_sum,
+                    [
+                        _offset(
+                            expert_down_sum_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+                )
+                grad_weight_sum_tile = (
+                    grad_weight_sum_tile
+                    + torch.sum(
+                        torch.where(
+                            d_ok[None, :],
+                            grad_routed_sum_tile.to(torch.float32)
+                            * expert_down_sum_tile.to(torch.float32),
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            hl.store(
+                grad_weight_sum, [_offset(grad_weight_sum_strides, (m.to(INDEX), s.to(INDEX)))],
+                grad_weight_sum_tile.to(torch.float16), extra_mask=m_row_ok & in_grad_routed_sum
+            )
+
+
+def _expert_up_value_2_kernel_backward(
+    expert_up_sum, expert_up_sum_strides, expert_up_sum_2, expert_up_sum_2_strides, grad_hidden_sum,
+    grad_hidden_sum_strides, expert_up_value, expert_up_value_strides, expert_up_value_2,
+    expert_up_value_2_strides, expert_order_2, expert_starts_2, expert_counts_2, M,
+    TOP: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_x: hl.constexpr,
+    want_w_gate: hl.constexpr, want_w_up: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_M: hl.constexpr, BLOCK_OWNER: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            expert_up_sum.stride(0), expert_up_sum_2.stride(0), grad_hidden_sum.stride(0),
+            expert_up_value.stride(0), expert_up_value_2.stride(0), expert_order_2.stride(0),
+            expert_starts_2.stride(0), expert_counts_2.stride(0)
+        ))
+    for slot_tile, f in hl.tile([M * TOP // BLOCK_M + E, F], block_size=[1, BLOCK_F]):
+        slot = slot_tile.begin
+        sum_owner = hl.zeros([], INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner in hl.tile(E, block_size=BLOCK_OWNER):
+            owner_ok = (hl.tile_index(owner) < E) | mask
+            expert_starts_2_tile = expert_starts_2[owner]
+            masked = torch.where(
+                owner_ok,
+                (
+                    ((expert_starts_2_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = hl.load(
+            expert_starts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2
+        )
+        first_row = (
+            expert_starts_2_value
+            + (hl.full([], slot, INDEX) - ((expert_starts_2_value + 0) // BLOCK_M + e)) * BLOCK_M
+        )
+        end_row = torch.minimum(
+            first_row + BLOCK_M,
+            expert_starts_2_value.to(INDEX)
+            + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
+        )
+        if (first_row < end_row) & (want_w_up | want_x | want_w_gate):
+            m_row = first_row + hl.arange(BLOCK_M)
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = hl.load(
+                expert_order_2, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
+            )
+            position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
+            m = position // TOP
+            s = position % TOP
+            f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+            in_grad_hidden_sum = m.to(INDEX) < M
+            grad_hidden_sum_tile = hl.load(
+                grad_hidden_sum,
+                [
+                    _offset(
+                        grad_hidden_sum_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_grad_hidden_sum[:, None]
+            )
+            expert_up_sum_tile = hl.load(
+                expert_up_sum,
+                [
+                    _offset(
+                        expert_up_sum_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_grad_hidden_sum[:, None]
+            )
+            expert_up_value_tile = (
+                grad_hidden_sum_tile.to(torch.float32)
+                * _silu(expert_up_sum_tile.to(torch.float32)).to(torch.float16).to(torch.float32)
+            ).to(torch.float16)
+            hl.store(
+                expert_up_value,
+                [
+                    _offset(
+                        expert_up_value_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                expert_up_value_tile,
+                extra_mask=m_row_ok[:, None]
+                & f_ok[None, :]
+                & in_grad_hidden_sum[:, None]
+                & hl.full([], want_w_up | want_x, torch.bool)
+            )
+            expert_up_sum_2_tile = hl.load(
+                expert_up_sum_2,
+                [
+                    _offset(
+                        expert_up_sum_2_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                extra_mask=m_row_ok[:, None]
+                & f_ok[None, :]
+                & in_grad_hidden_sum[:, None]
+                & hl.full([], want_w_gate | want_x, torch.bool)
+            )
+            value = torch.sigmoid(expert_up_sum_tile.to(torch.float32))
+            value_2 = 1.0 + expert_up_sum_tile.to(torch.float32) * (1.0 - value)
+            expert_up_value_2_tile = (
+                grad_hidden_sum_tile.to(torch.float32)
+                * expert_up_sum_2_tile.to(torch.float32)
+                * value
+                * value_2
+            ).to(torch.float16)
+            hl.store(
+                expert_up_value_2,
+                [
+                    _offset(
+                        expert_up_value_2_strides,
+                        (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                    )
+                ],
+                expert_up_value_2_tile,
+                extra_mask=m_row_ok[:, None]
+                & f_ok[None, :]
+                & in_grad_hidden_sum[:, None]
+                & hl.full([], want_w_gate | want_x, torch.bool)
+            )
+
+
+def _expert_up_grad_x_kernel_backward(
+    w_gate, w_gate_strides, w_gate_table, w_gate_listed, w_up, w_up_strides, w_up_table,
+    w_up_listed, expert_up_value, expert_up_value_strides, expert_up_value_2,
+    expert_up_value_2_strides, grad_x_sum, grad_x_sum_strides, expert_order_2, expert_starts_2,
+    expert_counts_2, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    want_x: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_OWNER: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            w_gate.stride(0), w_up.stride(0), expert_up_value.stride(0),
+            expert_up_value_2.stride(0), grad_x_sum.stride(0), expert_order_2.stride(0),
+            expert_starts_2.stride(0), expert_counts_2.stride(0)
+        ))
+    for slot_tile, d in hl.tile([M * TOP // BLOCK_M + E, D], block_size=[1, BLOCK_D]):
+        slot = slot_tile.begin
+        sum_owner = hl.zeros([], INDEX)
+        mask = E % BLOCK_OWNER == 0
+        for owner in hl.tile(E, block_size=BLOCK_OWNER):
+            owner_ok = (hl.tile_index(owner) < E) | mask
+            expert_starts_2_tile = expert_starts_2[owner]
+            masked = torch.where(
+                owner_ok,
+                (
+                    ((expert_starts_2_tile + 0) // BLOCK_M).to(INDEX) + hl.tile_index(owner) <= slot
+                ).to(torch.int32),
+                0
+            )
+            sum_owner = (sum_owner + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        e = torch.maximum(sum_owner - 1, hl.zeros([], torch.int32))
+        in_expert_starts_2 = e < E
+        expert_starts_2_value = hl.load(
+            expert_starts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2
+        )
+        first_row = (
+            expert_starts_2_value
+            + (hl.full([], slot, INDEX) - ((expert_starts_2_value + 0) // BLOCK_M + e)) * BLOCK_M
+        )
+        end_row = torch.minimum(
+            first_row + BLOCK_M,
+            expert_starts_2_value.to(INDEX)
+            + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
+        )
+        if (first_row < end_row) & want_x:
+            m_row = first_row + hl.arange(BLOCK_M)
+            m_row_ok = m_row < end_row
+            expert_order_2_tile = hl.load(
+                expert_order_2, [m_row],
+                extra_mask=m_row_ok & ((m_row >= 0) & (m_row < hl.full([], M, INDEX) * TOP))
+            )
+            dot_f = hl.zeros([BLOCK_M, d], torch.float32)
+            dot_f_2 = hl.zeros([BLOCK_M, d], torch.float32)
+            position = torch.maximum(expert_order_2_tile, hl.zeros([], torch.int32))
+            m = position // TOP
+            s = position % TOP
+            mask_2 = F % BLOCK_F == 0
+            in_expert_up_value = m.to(INDEX) < M
+            index = torch.minimum(e, hl.full([], E - 1, INDEX))
+            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
+            for f in hl.tile(F, block_size=BLOCK_F):
+                f_ok = (hl.tile_index(f) < F) | mask_2
+                expert_up_value_tile = hl.load(
+                    expert_up_value,
+                    [
+                        _offset(
+                            expert_up_value_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None]
+                )
+                w_up_tile = hl.load(
+                    w_up,
+                    [
+                        _offset(
+                            w_up_strides,
+                            (
+                                w_up_table[index] if w_up_listed else index,
+                                hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts_2
+                )
+                expert_up_value_2_tile = hl.load(
+                    expert_up_value_2,
+                    [
+                        _offset(
+                            expert_up_value_2_strides,
+                            (m.to(INDEX)[:, None], s.to(INDEX)[:, None], hl.tile_index(f)[None, :])
+                        )
+                    ],
+                    extra_mask=m_row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None]
+                )
+                w_gate_tile = hl.load(
+                    w_gate,
+                    [
+                        _offset(
+                            w_gate_strides,
+                            (
+                                w_gate_table[index] if w_gate_listed else index,
+                                hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts_2
+                )
+                dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
+                dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
+            if WANTED:
+                hl.atomic_add(
+                    grad_x_sum,
+                    [
+                        torch.where(
+                            m_row_ok[:, None]
+                            & d_ok[None, :]
+                            & in_expert_up_value[:, None]
+                            & hl.full([], want_x, torch.bool),
+                            _offset(
+                                grad_x_sum_strides,
+                                (m.to(INDEX)[:, None], hl.tile_index(d)[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        m_row_ok[:, None]
+                        & d_ok[None, :]
+                        & in_expert_up_value[:, None]
+                        & hl.full([], want_x, torch.bool),
+                        dot_f + dot_f_2, 0
+                    )
+                )
+
+
+def _expert_up_grad_w_gate_kernel_backward(
+    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_value_strides, expert_up_value_2, expert_up_value_2_strides, M, TOP: hl.constexpr,
+    D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr,
+    want_w_up: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_w_gate.stride(0), grad_w_gate.stride(1),
+            grad_w_gate.stride(2), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
+            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            expert_up_value.stride(0), expert_up_value_2.stride(0)
+        ))
+    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
+        index = expert_starts_value.to(INDEX) + expert_counts[e]
+        mask = expert_starts_value < index
+        dot_row = hl.zeros([d, f], torch.float32)
+        dot_row_2 = hl.zeros([d, f], torch.float32)
+        index_2 = torch.maximum(
+            torch.minimum(index, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+        for row in hl.tile(expert_starts_value, index, block_size=BLOCK_ROW):
+            expert_order_tile = hl.load(
+                expert_order, [row],
+                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_2)
+            )
+            index_3 = (expert_order_tile + 0) // TOP
+            row_ok = hl.tile_index(row) < index
+            in_x = (index_3 >= 0) & (index_3.to(INDEX) < M)
+            x_tile = hl.load(x, [index_3.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
+            index_4 = (expert_order_tile + 0) % TOP
+            expert_up_value_2_tile = hl.load(
+                expert_up_value_2,
+                [
+                    _offset(
+                        expert_up_value_2_strides,
+                        (
+                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            hl.tile_index(f)[None, :]
+                        )
+                    )
+                ],
+                extra_mask=row_ok[:, None]
+                & f_ok[None, :]
+                & in_x[:, None]
+                & hl.full([], want_w_gate, torch.bool)
+            )
+            expert_up_value_tile = hl.load(
+                expert_up_value,
+                [
+                    _offset(
+                        expert_up_value_strides,
+                        (
+                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            hl.tile_index(f)[None, :]
+                        )
+                    )
+                ],
+                extra_mask=row_ok[:, None]
+                & f_ok[None, :]
+                & in_x[:, None]
+                & hl.full([], want_w_up, torch.bool)
+            )
+            dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
+            dot_row_2 = _dot(x_tile, expert_up_value_tile, dot_row_2, DOT, transpose="a")
+        hl.store(
+            grad_w_gate, [e, d, f], torch.where(mask, dot_row, 0.0).to(torch.float16),
+            extra_mask=hl.full([], want_w_gate, torch.bool)
+        )
+        hl.store(
+            grad_w_up, [e, d, f], torch.where(mask, dot_row_2, 0.0).to(torch.float16),
+            extra_mask=hl.full([], want_w_up, torch.bool)
+        )
+
+
+def _route_value_2_kernel_backward(
+    expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2, M, E: hl.constexpr,
+    want_x: hl.constexpr, want_router: hl.constexpr, BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr,
+    FITS: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            expert.stride(0), expert.stride(1), route_sum.stride(0), route_sum.stride(1),
+            grad_weight_sum.stride(0), grad_weight_sum.stride(1), route_value.stride(0),
+            route_value.stride(1), route_gt.stride(0), route_value_2.stride(0),
+            route_value_2.stride(1)
+        ))
+    for m in hl.tile(M, block_size=BLOCK_M):
+        if FITS:
+            e = hl.arange(BLOCK_E)
+            e_ok = (e < E) | (E == BLOCK_E)
+            route_sum_tile = hl.load(
+                route_sum, [m, e], extra_mask=e_ok[None, :], eviction_policy="evict_first"
+            )
+            masked = torch.where(e_ok[None, :], route_sum_tile.to(torch.float32), float("-inf"))
+            max_e = torch.amax(masked, 1)
+            weight_e = torch.exp2(
+                (masked - torch.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+                * 1.4426950408889634
+            )
+            sum_e = torch.sum(weight_e, 1)
+            value = torch.where(sum_e == 0.0, 1.0, sum_e)
+            value_2 = (
+                torch.exp2(
+                    (
+                        route_sum_tile.to(torch.float32)
+                        - torch.where(max_e == float("-inf"), 0.0, max_e)[:, None]
+                    )
+                    * 1.4426950408889634
+                )
+                / value[:, None]
+            )
+            s = hl.arange(4)
+            expert_tile = hl.load(expert, [m, s], eviction_policy="evict_first")
+            grad_weight_sum_tile = hl.load(grad_weight_sum, [m, s], eviction_policy="evict_first")
+            sum_s = torch.sum(
+                torch.where(
+                    expert_tile[:, :, None] == e[None, None, :],
+                    grad_weight_sum_tile.to(torch.float32)[:, :, None], 0.0
+                ),
+                1
+            )
+            value_3 = (
+                value_2
+                * (
+                    sum_s
+                    - (
+                        torch.sum(torch.where(e_ok[None, :], weight_e * sum_s, 0.0), 1) / value
+                    )[:, None]
+                )
+            )
+            hl.store(
+                route_value, [m, e], value_3.to(torch.float16),
+                extra_mask=e_ok[None, :] & hl.full([], want_x, torch.bool)
+            )
+            route_gt_tile = (
+                torch.amax(
+                    torch.where(e_ok[None, :], (sum_s != 0.0).to(torch.int32), -2147483648), 1
+                )
+                > 0
+            )
+            hl.store(
+                route_gt, [m], route_gt_tile,
+                extra_mask=hl.full([], want_router | want_x, torch.bool)
+            )
+            hl.store(
+                route_value_2, [m, e],
+                torch.where(route_gt_tile[:, None], value_3, 0.0).to(torch.float16),
+                extra_mask=e_ok[None, :] & hl.full([], want_router, torch.bool)
+            )
+        else:
+            max_e = hl.full([m], float("-inf"), torch.float32)
+            sum_e = hl.zeros([m], torch.float32)
+            sum_e_2 = hl.zeros([m], torch.float32)
+            max_e_2 = hl.full([m], -2147483648, torch.int32)
+            mask = E % BLOCK_E == 0
+            s = hl.arange(4)
+            expert_tile = hl.load(expert, [m, s], eviction_policy="evict_first")
+            grad_weight_sum_tile = hl.load(grad_weight_sum, [m, s], eviction_policy="evict_first")
+            for e in hl.tile(E, block_size=BLOCK_E):
+                e_ok = (hl.tile_index(e) < E) | mask
+                route_sum_tile = route_sum[m, e]
+                masked = torch.where(e_ok[None, :], route_sum_tile.to(torch.float32), float("-inf"))
+                new_max = torch.maximum(max_e, torch.amax(masked, 1))
+                shift = torch.where(new_max == float("-inf"), 0.0, new_max)
+                rescale = torch.exp2((max_e - shift) * 1.4426950408889634)
+                weight_e = torch.exp2((masked - shift[:, None]) * 1.4426950408889634)
+                max_e = new_max
+                sum_e = sum_e * rescale + torch.sum(weight_e, 1)
+                sum_s = torch.sum(
+                    torch.where(
+                        expert_tile[:, :, None] == hl.tile_index(e)[None, None, :],
+                        grad_weight_sum_tile.to(torch.float32)[:, :, None], 0.0
+                    ),
+                    1
+                )
+                sum_e_2 = (
+                    sum_e_2 * rescale
+                    + torch.sum(torch.where(e_ok[None, :], weight_e * sum_s, 0.0), 1)
+                )
+                max_e_2 = torch.maximum(
+                    max_e_2,
+                    torch.amax(
+                        torch.where(e_ok[None, :], (sum_s != 0.0).to(torch.int32), -2147483648), 1
+                    )
+                ).to(torch.int32)
+            mask_2 = max_e_2 > 0
+            value = torch.where(max_e == float("-inf"), 0.0, max_e)
+            value_2 = torch.where(sum_e == 0.0, 1.0, sum_e)
+            value_3 = sum_e_2 / value_2
+            for e_2 in hl.tile(E, block_size=BLOCK_E):
+                route_sum_tile_2 = route_sum[m, e_2]
+                value_4 = (
+                    torch.sum(
+                        torch.where(
+                            expert_tile[:, :, None] == hl.tile_index(e_2)[None, None, :],
+                            grad_weight_sum_tile.to(torch.float32)[:, :, None], 0.0
+                        ),
+                        1
+                    )
+                    - value_3[:, None]
+                )
+                value_5 = (
+                    torch.exp2(
+                        (route_sum_tile_2.to(torch.float32) - value[:, None]) * 1.4426950408889634
+                    )
+                    / value_2[:, None]
+                    * value_4
+                )
+                hl.store(
+                    route_value_2, [m, e_2],
+                    torch.where(mask_2[:, None], value_5, 0.0).to(torch.float16),
+                    extra_mask=hl.full([], want_router, torch.bool)
+                )
+                hl.store(
+                    route_value, [m, e_2], value_5.to(torch.float16),
+                    extra_mask=hl.full([], want_x, torch.bool)
+                )
+            hl.store(
+                route_gt, [m], mask_2, extra_mask=hl.full([], want_router | want_x, torch.bool)
+            )
+
+
+def _route_grad_x_kernel_backward(
+    router, grad_x, route_value, route_gt, grad_x_sum, M, D: hl.constexpr, E: hl.constexpr,
+    want_x: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr,
+    DOT: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            router.stride(0), router.stride(1), grad_x.stride(0), grad_x.stride(1),
+            route_value.stride(0), route_value.stride(1), route_gt.stride(0), grad_x_sum.stride(0),
+            grad_x_sum.stride(1)
+        ))
+    for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
+        route_gt_tile = route_gt[m]
+        grad_x_sum_tile = hl.load(grad_x_sum, [m, d], extra_mask=hl.full([], want_x, torch.bool))
+        dot_e = hl.zeros([m, d], torch.float32)
+        for e in hl.tile(E, block_size=BLOCK_E):
+            route_value_tile = route_value[m, e]
+            router_tile = router[e, d]
+            dot_e = _dot(route_value_tile, router_tile, dot_e, DOT)
+        hl.store(
+            grad_x, [m, d],
+            (grad_x_sum_tile + torch.where(route_gt_tile[:, None], dot_e, 0.0)).to(torch.float16),
+            extra_mask=hl.full([], want_x, torch.bool)
+        )
+
+
+def _route_grad_router_kernel_backward(
+    x, grad_router, route_gt, route_value_2, M, D: hl.constexpr, E: hl.constexpr,
+    want_router: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr,
+    DOT: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_router.stride(0), grad_router.stride(1),
+            route_gt.stride(0), route_value_2.stride(0), route_value_2.stride(1)
+        ))
+    for e, d in hl.tile([E, D], block_size=[BLOCK_E, BLOCK_D]):
+        grad_router_tile = hl.zeros([d, e], torch.float32)
+        for m in hl.tile(M, block_size=BLOCK_M):
+            m_ok = hl.tile_index(m) < M
+            route_gt_tile = route_gt[m]
+            x_tile = x[m, d]
+            route_value_2_tile = route_value_2[m, e]
+            value = torch.where(
+                m_ok[:, None],
+                torch.where(
+                    route_gt_tile[:, None], x_tile.to(torch.float32), 0.0
+                ).to(torch.float16).to(torch.float32),
+                0.0
+            )
+            grad_router_tile = _dot(value, route_value_2_tile, grad_router_tile, DOT, transpose="a")
+        hl.store(
+            grad_router, [e, d], grad_router_tile.to(torch.float16).T,
+            extra_mask=hl.full([], want_router, torch.bool)
+        )
+
+
+# GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
+_TUNED_backward = [
+]
+
+
+def _combine_grad_shared_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+            if want_s_up or want_x or want_s_gate
+            else 0,
+            held=BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * D * 2 + S * D * 2 + M * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 2, operations=BLOCK_M * BLOCK_F),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("combine_grad_shared", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_shared_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _combine_grad_shared_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if want_s_up or want_x or want_s_gate else 0, (M,), 0,
+        ()
+    )
+
+
+def _combine_grad_s_down_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_down": want_s_down, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if want_s_down else 0,
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            staged=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D), M * S * 2 + M * D * 2 + S * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", S, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("combine_grad_s_down", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _combine_grad_s_down_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _combine_grad_s_down_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if want_s_down else 0, (M,), 0, ()
+
+
+def _combine_grad_routed_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {"D": D, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M},
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
+            if want_x or want_router or want_w_down or want_w_up or want_w_gate
+            else 0,
+            plain=BLOCK_M * BLOCK_D * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (_Phase(1, loaded=BLOCK_M * BLOCK_D * 2, stored=BLOCK_M * BLOCK_D * 4 * 2),)
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_routed", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_routed_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _combine_grad_routed_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
+        if want_x or want_router or want_w_down or want_w_up or want_w_gate
+        else 0,
+        (M,), 0, ()
+    )
+
+
+def _shared_up_value_2_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Shape(
+            {
+                "S": S, "want_x": want_x, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+            if want_s_up or want_x or want_s_gate
+            else 0,
+            plain=BLOCK_M * BLOCK_F,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * S * 10, BLOCK_F * 2,
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * BLOCK_F * 6, stored=BLOCK_M * BLOCK_F * 4,
+                    operations=BLOCK_M * BLOCK_F * 25
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_value_2", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _shared_up_value_2_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if want_s_up or want_x or want_s_gate else 0, (M,), 0,
+        ()
+    )
+
+
+def _shared_up_grad_x_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_x": want_x, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
+            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
+            min(BLOCK_F * 2, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(
+                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", S, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up_grad_x", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _shared_up_grad_x_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0, (M,), 0, ()
+
+
+def _shared_up_grad_s_gate_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0,
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 4 + D * S * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up_grad_s_gate", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_s_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _shared_up_grad_s_gate_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0, (M,), 0, ()
+
+
+def _sort_expert_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        return _Shape(
+            {"TOP": TOP, "E": E, "BLOCK_FLAT": BLOCK_FLAT, "_reach": M * 8 + 1},
+            programs=E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0,
+            plain=BLOCK_FLAT,
+        )
+
+    def _work(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        return _Work(
+            E, M * TOP * 4 + M * TOP * 4, BLOCK_FLAT * 4,
+            (
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, operations=BLOCK_FLAT * 11,
+                    folds=2, folded=2
+                ),
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, stored=BLOCK_FLAT * 4,
+                    operations=BLOCK_FLAT * 13, folds=2, folded=BLOCK_FLAT + 1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile flat": _Tile("loop", M * TOP, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("sort_expert", {}), _pins
+    )
+    _layouts = (_Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _sort_expert_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=1,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _sort_expert_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    return (
+        E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0, (M,),
+        M * 8 + 1, ()
+    )
+
+
+def _expert_down_grad_hidden_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            held=BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            E * 4 + M * TOP * 4 + M * TOP * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M + BLOCK_M * BLOCK_F * 3
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_down_grad_hidden", {}), _pins
+    )
+    _layouts = (
+        _Layout((), flat=True, listed=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_grad_hidden_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_down_grad_hidden_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_down_value_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "want_w_down": want_w_down, "BLOCK_D": BLOCK_D,
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * BLOCK_D * 2 + BLOCK_M * 2,
+                    stored=BLOCK_M * BLOCK_D * 2, operations=BLOCK_M * BLOCK_D * 3 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_value_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_down_value_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _group_expert_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        return _Shape(
+            {
+                "TOP": TOP, "E": E, "BLOCK_FLAT": BLOCK_FLAT, "FITS": M * TOP <= BLOCK_FLAT,
+                "_reach": M * 8 + 1
+            },
+            programs=E if want_w_gate or want_w_up or want_w_down else 0,
+            plain=BLOCK_FLAT,
+        )
+
+    def _work(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        if M * TOP <= BLOCK_FLAT:
+            return _Work(
+                E, M * TOP * 4 + M * TOP * 4, BLOCK_FLAT * 4,
+                (
+                    _Phase(
+                        1, loaded=BLOCK_FLAT * 4, stored=BLOCK_FLAT * 4, operations=BLOCK_FLAT * 17,
+                        folds=3, folded=2 + BLOCK_FLAT
+                    ),
+                )
+            )
+        return _Work(
+            E, M * TOP * 4 + M * TOP * 4, BLOCK_FLAT * 4,
+            (
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, operations=BLOCK_FLAT * 11,
+                    folds=2, folded=2
+                ),
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, stored=BLOCK_FLAT * 4,
+                    operations=BLOCK_FLAT * 13, folds=2, folded=BLOCK_FLAT + 1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile flat": _Tile("loop", M * TOP, 2, 32768, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("group_expert", {}), _pins
+    )
+    _layouts = (_Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _group_expert_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=1,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _group_expert_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_FLAT = _config["tile flat"]
+    return (
+        E if want_w_gate or want_w_up or want_w_down else 0, (M,), M * 8 + 1,
+        (M * TOP <= BLOCK_FLAT,)
+    )
+
+
+def _expert_down_grad_w_down_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_down": want_w_down, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "_reach": M * 8
+            },
+            modes=(DOT,),
+            programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0,
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            staged=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
+        _record.get("expert_down_grad_w_down", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout(()), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
+        _Layout(())
+    )
+    return _Launch(
+        _expert_down_grad_w_down_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_down_grad_w_down_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
+
+
+def _expert_down_grad_weight_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "want_x": want_x, "want_router": want_router,
+                "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            programs=M * TOP // BLOCK_M + E,
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            M * TOP // BLOCK_M + E, E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2,
+            BLOCK_D * 2,
+            (
+                _Phase(1, loaded=BLOCK_M * 4, stored=BLOCK_M * 2, operations=BLOCK_M),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 2, 1024),
+        "tile d": _Tile("loop", D, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=1, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_down_grad_weight_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    return (
+        M * TOP // BLOCK_M + E, (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_up_value_2_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Shape(
+            {
+                "TOP": TOP, "E": E, "F": F, "want_x": want_x, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_OWNER": BLOCK_OWNER,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_F),
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), E * 4 + M * TOP * 4 + M * TOP * F * 10,
+            BLOCK_F * 2,
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * BLOCK_F * 6, stored=BLOCK_M * BLOCK_F * 4,
+                    operations=BLOCK_M * BLOCK_F * 25
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 2, 1024),
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_2", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_up_value_2_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_up_grad_x_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "WANTED": want_x,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            E * 4 + M * TOP * 4 + M * TOP * F * 4 + E * D * F * 4 + M * D * 4,
+            min(BLOCK_F * 2, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", F, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_up_grad_x", {}), _pins
+    )
+    _layouts = (
+        _Layout((), flat=True, listed=True), _Layout((), flat=True, listed=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_up_grad_x_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_up_grad_w_gate_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "_reach": M * 8
+            },
+            modes=(DOT,),
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0,
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            M * TOP * 4 + M * D * 2 + M * TOP * F * 4 + E * D * F * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
+        _record.get("expert_up_grad_w_gate", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,), flat=True), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _expert_up_grad_w_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _expert_up_grad_w_gate_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0, (M,), M * 8,
+        ()
+    )
+
+
+def _route_value_2_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        return _Shape(
+            {
+                "E": E, "want_x": want_x, "want_router": want_router, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "FITS": E <= BLOCK_E
+            },
+            programs=_cdiv(M, BLOCK_M) if want_x or want_router else 0,
+            plain=BLOCK_M * BLOCK_E * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        if E <= BLOCK_E:
+            return _Work(
+                _cdiv(M, BLOCK_M), M * E * 6 + M * TOP * 4 + M * TOP * 2 + M,
+                min(BLOCK_E * 2, 16, 8),
+                (
+                    _Phase(
+                        1, loaded=BLOCK_M * BLOCK_E * 2 + BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2,
+                        stored=BLOCK_M * BLOCK_E * 4 + BLOCK_M,
+                        operations=BLOCK_M * BLOCK_E * 30
+                        + BLOCK_M * 7
+                        + BLOCK_M * 4
+                        + BLOCK_M * BLOCK_E * 4 * 2,
+                        folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
+                    ),
+                )
+            )
+        return _Work(
+            _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 6 + M, min(16, 8, BLOCK_E * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2, stored=BLOCK_M,
+                    operations=BLOCK_M * 6
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 14
+                    + BLOCK_M * 12
+                    + BLOCK_M * 4
+                    + BLOCK_M * BLOCK_E * 4 * 2,
+                    folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2, stored=BLOCK_M * BLOCK_E * 4,
+                    operations=BLOCK_M * BLOCK_E * 16 + BLOCK_M * 4 + BLOCK_M * BLOCK_E * 4 * 2,
+                    folds=1, folded=BLOCK_M * BLOCK_E
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile e": _Tile("loop", E, 2, 32768, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_value_2", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _route_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=1,
+        steady="STEADY"
+    )
+
+
+def _route_value_2_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    return _cdiv(M, BLOCK_M) if want_x or want_router else 0, (M,), 0, ()
+
+
+def _route_grad_x_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_E = _config["tile e"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "E": E, "want_x": want_x, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            staged=BLOCK_M * BLOCK_E * 2 + BLOCK_D * BLOCK_E * 2,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_E = _config["tile e"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            M + M * D * 4 + M * E * 2 + E * D * 2 + M * D * 2,
+            min(BLOCK_D * 4, BLOCK_E * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M + BLOCK_M * BLOCK_D * 4, stored=BLOCK_M * BLOCK_D * 2,
+                    operations=BLOCK_M * BLOCK_D * 3
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2 + BLOCK_D * BLOCK_E * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_E, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile e": _Tile("loop", E, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("route_grad_x", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
+        steady="STEADY"
+    )
+
+
+def _route_grad_x_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0, (M,), 0, ()
+
+
+def _route_grad_router_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "E": E, "want_router": want_router, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if want_router else 0,
+            held=BLOCK_E * BLOCK_D,
+            dots=((BLOCK_D, BLOCK_E),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), M + M * D * 2 + M * E * 2 + E * D * 2,
+            min(BLOCK_D * 2, BLOCK_E * 2),
+            (
+                _Phase(1, stored=BLOCK_E * BLOCK_D * 2, operations=BLOCK_E * BLOCK_D),
+                _Phase(
+                    _cdiv(M, BLOCK_M),
+                    loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile e": _Tile("grid", E, 8, 256),
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("route_grad_router", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_grad_router_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _route_grad_router_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_E = _config["tile e"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if want_router else 0, (M,), 0, ()
+
+
+# `combine_grad_shared` with more programs, for calls at which it has too few.
+def _combine_grad_shared_wide_parts_kernel_backward(
+    s_down, grad_y, grad_shared_sum, combine_grad_shared_wide_sum, M, D: hl.constexpr,
+    S: hl.constexpr, SPLIT_D: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_M: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            s_down.stride(0), s_down.stride(1), grad_y.stride(0), grad_y.stride(1),
+            grad_shared_sum.stride(0), grad_shared_sum.stride(1),
+            combine_grad_shared_wide_sum.stride(0), combine_grad_shared_wide_sum.stride(1),
+            combine_grad_shared_wide_sum.stride(2)
+        ))
+    for m, f, part_tile in hl.tile([M, S, SPLIT_D], block_size=[BLOCK_M, BLOCK_F, 1]):
+        part = part_tile.begin
+        combine_grad_shared_wide_sum_tile = hl.zeros([m, f], torch.float32)
+        share = (hl.full([], D, INDEX) + (SPLIT_D * BLOCK_D) - 1) // (SPLIT_D * BLOCK_D) * BLOCK_D
+        d_first = hl.full([], part, INDEX) * share
+        for d in hl.tile(
+            d_first, torch.minimum(d_first + share, hl.full([], D, INDEX)), block_size=BLOCK_D
+        ):
+            grad_y_tile = grad_y[m, d]
+            s_down_tile = s_down[f, d]
+            combine_grad_shared_wide_sum_tile = _dot(
+                grad_y_tile, s_down_tile, combine_grad_shared_wide_sum_tile, DOT, transpose="b"
+            )
+        hl.store(
+            combine_grad_shared_wide_sum, [m, f, part], combine_grad_shared_wide_sum_tile,
+            extra_mask=hl.full([], SPLIT_D > 1, torch.bool)
+        )
+        hl.store(
+            grad_shared_sum, [m, f], combine_grad_shared_wide_sum_tile.to(torch.float16),
+            extra_mask=hl.full([], SPLIT_D == 1, torch.bool)
+        )
+
+
+def _combine_grad_shared_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "SPLIT_D": SPLIT_D, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "_reach": max(
+                    D + SPLIT_D * BLOCK_D,
+                    _cdiv(D, SPLIT_D * BLOCK_D) * SPLIT_D * BLOCK_D
+                    + _cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D
+            if want_s_up or want_x or want_s_gate
+            else 0,
+            held=BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D,
+            M * D * 2 + S * D * 2 + M * S * SPLIT_D * 4 + M * S * 2, min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * BLOCK_F * 4 + BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M * BLOCK_F
+                ),
+                _Phase(
+                    _cdiv(_cdiv(D, SPLIT_D), BLOCK_D),
+                    loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("combine_grad_shared_wide_parts", {}), _pins, ("split d", D)
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_shared_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _combine_grad_shared_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    SPLIT_D = _config["split d"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D
+        if want_s_up or want_x or want_s_gate
+        else 0,
+        (M,),
+        max(
+            D + SPLIT_D * BLOCK_D,
+            _cdiv(D, SPLIT_D * BLOCK_D) * SPLIT_D * BLOCK_D + _cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _combine_grad_shared_wide_kernel_backward(
+    grad_shared_sum, combine_grad_shared_wide_sum, M, S: hl.constexpr, SPLIT_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_shared_sum.stride(0), grad_shared_sum.stride(1),
+            combine_grad_shared_wide_sum.stride(0), combine_grad_shared_wide_sum.stride(1),
+            combine_grad_shared_wide_sum.stride(2)
+        ))
+    for m, f in hl.tile([M, S], block_size=[BLOCK_M, BLOCK_F]):
+        grad_shared_sum_tile = hl.zeros([m, f], torch.float32)
+        for part in hl.tile(SPLIT_D, block_size=BLOCK_PART):
+            combine_grad_shared_wide_sum_tile = hl.load(
+                combine_grad_shared_wide_sum, [m, f, part], eviction_policy="evict_first"
+            )
+            grad_shared_sum_tile = (
+                grad_shared_sum_tile + torch.sum(combine_grad_shared_wide_sum_tile, 2)
+            )
+        grad_shared_sum[m, f] = grad_shared_sum_tile.to(torch.float16)
+
+
+def _combine_grad_shared_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_D, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "S": S, "SPLIT_D": SPLIT_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+            if SPLIT_D > 1 and (want_s_up or want_x or want_s_gate)
+            else 0,
+            plain=BLOCK_M * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * S * SPLIT_D * 4 + M * S * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 2, operations=BLOCK_M * BLOCK_F),
+                _Phase(
+                    _cdiv(SPLIT_D, BLOCK_PART), loaded=BLOCK_M * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_F * BLOCK_PART + BLOCK_M * BLOCK_F, folds=1,
+                    folded=BLOCK_M * BLOCK_F
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_D, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_shared_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_shared_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=2, steady="STEADY", wide=True
+    )
+
+
+def _combine_grad_shared_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_D
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+        if SPLIT_D > 1 and (want_s_up or want_x or want_s_gate)
+        else 0,
+        (M,), 0, ()
+    )
+
+
+# `combine_grad_s_down` with more programs, for calls at which it has too few.
+def _combine_grad_s_down_wide_parts_kernel_backward(
+    shared, grad_y, grad_s_down, combine_grad_s_down_wide_sum, M, D: hl.constexpr, S: hl.constexpr,
+    want_s_down: hl.constexpr, SPLIT_M: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_M: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            shared.stride(0), shared.stride(1), grad_y.stride(0), grad_y.stride(1),
+            grad_s_down.stride(0), grad_s_down.stride(1), combine_grad_s_down_wide_sum.stride(0),
+            combine_grad_s_down_wide_sum.stride(1), combine_grad_s_down_wide_sum.stride(2)
+        ))
+    for f, d, part_tile in hl.tile([S, D, SPLIT_M], block_size=[BLOCK_F, BLOCK_D, 1]):
+        part = part_tile.begin
+        combine_grad_s_down_wide_sum_tile = hl.zeros([f, d], torch.float32)
+        share = (hl.full([], M, INDEX) + (SPLIT_M * BLOCK_M) - 1) // (SPLIT_M * BLOCK_M) * BLOCK_M
+        m_first = hl.full([], part, INDEX) * share
+        for m in hl.tile(
+            m_first, torch.minimum(m_first + share, hl.full([], M, INDEX)), block_size=BLOCK_M
+        ):
+            shared_tile = shared[m, f]
+            grad_y_tile = grad_y[m, d]
+            combine_grad_s_down_wide_sum_tile = _dot(
+                shared_tile, grad_y_tile, combine_grad_s_down_wide_sum_tile, DOT, transpose="a"
+            )
+        hl.store(
+            combine_grad_s_down_wide_sum, [f, d, part], combine_grad_s_down_wide_sum_tile,
+            extra_mask=hl.full([], SPLIT_M > 1, torch.bool)
+        )
+        hl.store(
+            grad_s_down, [f, d], combine_grad_s_down_wide_sum_tile.to(torch.float16),
+            extra_mask=hl.full([], SPLIT_M == 1, torch.bool) & hl.full([], want_s_down, torch.bool)
+        )
+
+
+def _combine_grad_s_down_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_down": want_s_down, "SPLIT_M": SPLIT_M, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "_reach": max(
+                    M + SPLIT_M * BLOCK_M,
+                    _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
+                    + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_M if want_s_down else 0,
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            staged=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_M,
+            M * S * 2 + M * D * 2 + S * D * SPLIT_M * 4 + S * D * 2, min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_F * BLOCK_D * 4 + BLOCK_F * BLOCK_D * 2,
+                    operations=BLOCK_F * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
+                    loaded=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", S, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("combine_grad_s_down_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _combine_grad_s_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _combine_grad_s_down_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M = _config["split m"]
+    return (
+        _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_M if want_s_down else 0, (M,),
+        max(
+            M + SPLIT_M * BLOCK_M,
+            _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _combine_grad_s_down_wide_kernel_backward(
+    grad_s_down, combine_grad_s_down_wide_sum, D: hl.constexpr, S: hl.constexpr,
+    want_s_down: hl.constexpr, SPLIT_M: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_s_down.stride(0), grad_s_down.stride(1), combine_grad_s_down_wide_sum.stride(0),
+            combine_grad_s_down_wide_sum.stride(1), combine_grad_s_down_wide_sum.stride(2)
+        ))
+    for f, d in hl.tile([S, D], block_size=[BLOCK_F, BLOCK_D]):
+        grad_s_down_tile = hl.zeros([f, d], torch.float32)
+        for part in hl.tile(SPLIT_M, block_size=BLOCK_PART):
+            combine_grad_s_down_wide_sum_tile = hl.load(
+                combine_grad_s_down_wide_sum, [f, d, part], eviction_policy="evict_first"
+            )
+            grad_s_down_tile = grad_s_down_tile + torch.sum(combine_grad_s_down_wide_sum_tile, 2)
+        hl.store(
+            grad_s_down, [f, d], grad_s_down_tile.to(torch.float16),
+            extra_mask=hl.full([], want_s_down, torch.bool)
+        )
+
+
+def _combine_grad_s_down_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_down": want_s_down, "SPLIT_M": SPLIT_M, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if SPLIT_M > 1 and want_s_down else 0,
+            plain=BLOCK_F * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D), S * D * SPLIT_M * 4 + S * D * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
+                _Phase(
+                    _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_F * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_F * BLOCK_D * BLOCK_PART + BLOCK_F * BLOCK_D, folds=1,
+                    folded=BLOCK_F * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_s_down_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _combine_grad_s_down_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        rank=2, steady="STEADY", wide=True
+    )
+
+
+def _combine_grad_s_down_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if SPLIT_M > 1 and want_s_down else 0, (), 0, ()
+
+
+# `shared_up_grad_x` with more programs, for calls at which it has too few.
+def _shared_up_grad_x_wide_parts_kernel_backward(
+    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum,
+    shared_up_grad_x_wide_sum_2, M, D: hl.constexpr, S: hl.constexpr, want_x: hl.constexpr,
+    SPLIT_F: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            s_gate.stride(0), s_gate.stride(1), s_up.stride(0), s_up.stride(1),
+            shared_up_value.stride(0), shared_up_value.stride(1), shared_up_value_2.stride(0),
+            shared_up_value_2.stride(1), grad_x_sum.stride(0), grad_x_sum.stride(1),
+            shared_up_grad_x_wide_sum.stride(0), shared_up_grad_x_wide_sum.stride(1),
+            shared_up_grad_x_wide_sum.stride(2), shared_up_grad_x_wide_sum_2.stride(0),
+            shared_up_grad_x_wide_sum_2.stride(1), shared_up_grad_x_wide_sum_2.stride(2)
+        ))
+    for m, d, part_tile in hl.tile([M, D, SPLIT_F], block_size=[BLOCK_M, BLOCK_D, 1]):
+        part = part_tile.begin
+        shared_up_grad_x_wide_sum_tile = hl.zeros([m, d], torch.float32)
+        dot_f = hl.zeros([m, d], torch.float32)
+        share = (hl.full([], S, INDEX) + (SPLIT_F * BLOCK_F) - 1) // (SPLIT_F * BLOCK_F) * BLOCK_F
+        f_first = hl.full([], part, INDEX) * share
+        for f in hl.tile(
+            f_first, torch.minimum(f_first + share, hl.full([], S, INDEX)), block_size=BLOCK_F
+        ):
+            shared_up_value_tile = shared_up_value[m, f]
+            s_up_tile = s_up[d, f]
+            shared_up_value_2_tile = shared_up_value_2[m, f]
+            s_gate_tile = s_gate[d, f]
+            shared_up_grad_x_wide_sum_tile = _dot(
+                shared_up_value_tile, s_up_tile, shared_up_grad_x_wide_sum_tile, DOT, transpose="b"
+            )
+            dot_f = _dot(shared_up_value_2_tile, s_gate_tile, dot_f, DOT, transpose="b")
+        hl.store(
+            shared_up_grad_x_wide_sum, [m, d, part], shared_up_grad_x_wide_sum_tile,
+            extra_mask=hl.full([], SPLIT_F > 1, torch.bool)
+        )
+        hl.store(
+            shared_up_grad_x_wide_sum_2, [m, d, part], dot_f,
+            extra_mask=hl.full([], SPLIT_F > 1, torch.bool)
+        )
+        hl.store(
+            grad_x_sum, [m, d], shared_up_grad_x_wide_sum_tile + dot_f,
+            extra_mask=hl.full([], SPLIT_F == 1, torch.bool) & hl.full([], want_x, torch.bool)
+        )
+
+
+def _shared_up_grad_x_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        SPLIT_F = _config["split f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "_reach": max(
+                    S + SPLIT_F * BLOCK_F,
+                    _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F
+                    + _cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F if want_x else 0,
+            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        SPLIT_F = _config["split f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
+            M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D),
+                _Phase(
+                    _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
+                    loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_x_wide_parts", {}), _pins, ("split f", S)
+    )
+    _layouts = (
+        _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _shared_up_grad_x_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _shared_up_grad_x_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    SPLIT_F = _config["split f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F if want_x else 0, (M,),
+        max(
+            S + SPLIT_F * BLOCK_F,
+            _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F + _cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _shared_up_grad_x_wide_kernel_backward(
+    grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: hl.constexpr,
+    want_x: hl.constexpr, SPLIT_F: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_M: hl.constexpr,
+    BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_x_sum.stride(0), grad_x_sum.stride(1), shared_up_grad_x_wide_sum.stride(0),
+            shared_up_grad_x_wide_sum.stride(1), shared_up_grad_x_wide_sum.stride(2),
+            shared_up_grad_x_wide_sum_2.stride(0), shared_up_grad_x_wide_sum_2.stride(1),
+            shared_up_grad_x_wide_sum_2.stride(2)
+        ))
+    for m, d in hl.tile([M, D], block_size=[BLOCK_M, BLOCK_D]):
+        sum_part = hl.zeros([m, d], torch.float32)
+        sum_part_2 = hl.zeros([m, d], torch.float32)
+        for part in hl.tile(SPLIT_F, block_size=BLOCK_PART):
+            shared_up_grad_x_wide_sum_tile = hl.load(
+                shared_up_grad_x_wide_sum, [m, d, part], eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(shared_up_grad_x_wide_sum_tile, 2)
+            shared_up_grad_x_wide_sum_2_tile = hl.load(
+                shared_up_grad_x_wide_sum_2, [m, d, part], eviction_policy="evict_first"
+            )
+            sum_part_2 = sum_part_2 + torch.sum(shared_up_grad_x_wide_sum_2_tile, 2)
+        hl.store(
+            grad_x_sum, [m, d], sum_part + sum_part_2, extra_mask=hl.full([], want_x, torch.bool)
+        )
+
+
+def _shared_up_grad_x_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_F, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
+                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
+            plain=BLOCK_M * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(
+                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
+                    operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
+                    folded=BLOCK_M * BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_F, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_grad_x_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_x_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY", wide=True
+    )
+
+
+def _shared_up_grad_x_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_F
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), 0, ()
+
+
+# `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
+def _shared_up_grad_s_gate_wide_parts_kernel_backward(
+    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, shared_up_grad_s_gate_wide_sum,
+    shared_up_grad_s_gate_wide_sum_2, M, D: hl.constexpr, S: hl.constexpr,
+    want_s_gate: hl.constexpr, want_s_up: hl.constexpr, SPLIT_M_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_s_gate.stride(0), grad_s_gate.stride(1),
+            grad_s_up.stride(0), grad_s_up.stride(1), shared_up_value.stride(0),
+            shared_up_value.stride(1), shared_up_value_2.stride(0), shared_up_value_2.stride(1),
+            shared_up_grad_s_gate_wide_sum.stride(0), shared_up_grad_s_gate_wide_sum.stride(1),
+            shared_up_grad_s_gate_wide_sum.stride(2), shared_up_grad_s_gate_wide_sum_2.stride(0),
+            shared_up_grad_s_gate_wide_sum_2.stride(1), shared_up_grad_s_gate_wide_sum_2.stride(2)
+        ))
+    for d, f, part_tile in hl.tile([D, S, SPLIT_M_2], block_size=[BLOCK_D, BLOCK_F, 1]):
+        part = part_tile.begin
+        shared_up_grad_s_gate_wide_sum_tile = hl.zeros([d, f], torch.float32)
+        dot_m = hl.zeros([d, f], torch.float32)
+        share = (
+            (hl.full([], M, INDEX) + (SPLIT_M_2 * BLOCK_M) - 1) // (SPLIT_M_2 * BLOCK_M) * BLOCK_M
+        )
+        m_first = hl.full([], part, INDEX) * share
+        for m in hl.tile(
+            m_first, torch.minimum(m_first + share, hl.full([], M, INDEX)), block_size=BLOCK_M
+        ):
+            x_tile = x[m, d]
+            shared_up_value_2_tile = hl.load(
+                shared_up_value_2, [m, f], extra_mask=hl.full([], want_s_gate, torch.bool)
+            )
+            shared_up_value_tile = hl.load(
+                shared_up_value, [m, f], extra_mask=hl.full([], want_s_up, torch.bool)
+            )
+            shared_up_grad_s_gate_wide_sum_tile = _dot(
+                x_tile, shared_up_value_2_tile, shared_up_grad_s_gate_wide_sum_tile, DOT,
+                transpose="a"
+            )
+            dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
+        hl.store(
+            shared_up_grad_s_gate_wide_sum, [d, f, part], shared_up_grad_s_gate_wide_sum_tile,
+            extra_mask=hl.full([], (SPLIT_M_2 > 1) & want_s_gate, torch.bool)
+        )
+        hl.store(
+            shared_up_grad_s_gate_wide_sum_2, [d, f, part], dot_m,
+            extra_mask=hl.full([], (SPLIT_M_2 > 1) & want_s_up, torch.bool)
+        )
+        hl.store(
+            grad_s_gate, [d, f], shared_up_grad_s_gate_wide_sum_tile.to(torch.float16),
+            extra_mask=hl.full([], want_s_gate & (SPLIT_M_2 == 1), torch.bool)
+        )
+        hl.store(
+            grad_s_up, [d, f], dot_m.to(torch.float16),
+            extra_mask=hl.full([], want_s_up & (SPLIT_M_2 == 1), torch.bool)
+        )
+
+
+def _shared_up_grad_s_gate_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_2 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "DOT": DOT,
+                "_reach": max(
+                    M + SPLIT_M_2 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_2 * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2
+            if want_s_gate or want_s_up
+            else 0,
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_2 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2,
+            M * D * 2 + M * S * 4 + D * S * SPLIT_M_2 * 8 + D * S * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
+                    operations=BLOCK_D * BLOCK_F * 2
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M_2), BLOCK_M),
+                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_s_gate_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
+    )
+    return _Launch(
+        _shared_up_grad_s_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _shared_up_grad_s_gate_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M_2 = _config["split m"]
+    return (
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate or want_s_up else 0, (M,),
+        max(
+            M + SPLIT_M_2 * BLOCK_M,
+            _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
+            + _cdiv(M, SPLIT_M_2 * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _shared_up_grad_s_gate_wide_kernel_backward(
+    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2,
+    D: hl.constexpr, S: hl.constexpr, want_s_gate: hl.constexpr, want_s_up: hl.constexpr,
+    SPLIT_M_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_s_gate.stride(0), grad_s_gate.stride(1), grad_s_up.stride(0), grad_s_up.stride(1),
+            shared_up_grad_s_gate_wide_sum.stride(0), shared_up_grad_s_gate_wide_sum.stride(1),
+            shared_up_grad_s_gate_wide_sum.stride(2), shared_up_grad_s_gate_wide_sum_2.stride(0),
+            shared_up_grad_s_gate_wide_sum_2.stride(1), shared_up_grad_s_gate_wide_sum_2.stride(2)
+        ))
+    for d, f in hl.tile([D, S], block_size=[BLOCK_D, BLOCK_F]):
+        grad_s_gate_tile = hl.zeros([d, f], torch.float32)
+        sum_part = hl.zeros([d, f], torch.float32)
+        for part in hl.tile(SPLIT_M_2, block_size=BLOCK_PART):
+            shared_up_grad_s_gate_wide_sum_tile = hl.load(
+                shared_up_grad_s_gate_wide_sum, [d, f, part],
+                extra_mask=hl.full([], want_s_gate, torch.bool), eviction_policy="evict_first"
+            )
+            grad_s_gate_tile = grad_s_gate_tile + torch.sum(shared_up_grad_s_gate_wide_sum_tile, 2)
+            shared_up_grad_s_gate_wide_sum_2_tile = hl.load(
+                shared_up_grad_s_gate_wide_sum_2, [d, f, part],
+                extra_mask=hl.full([], want_s_up, torch.bool), eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(shared_up_grad_s_gate_wide_sum_2_tile, 2)
+        hl.store(
+            grad_s_gate, [d, f], grad_s_gate_tile.to(torch.float16),
+            extra_mask=hl.full([], want_s_gate, torch.bool)
+        )
+        hl.store(
+            grad_s_up, [d, f], sum_part.to(torch.float16),
+            extra_mask=hl.full([], want_s_up, torch.bool)
+        )
+
+
+def _shared_up_grad_s_gate_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
+            if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
+            else 0,
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_2 * 8 + D * S * 4, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(SPLIT_M_2, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
+                    folded=BLOCK_D * BLOCK_F * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_s_gate_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    return _Launch(
+        _shared_up_grad_s_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, rank=2, steady="STEADY", wide=True
+    )
+
+
+def _shared_up_grad_s_gate_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_2
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
+        if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
+        else 0,
+        (), 0, ()
+    )
+
+
+# `expert_down_grad_w_down` with more programs, for calls at which it has too few.
+def _expert_down_grad_w_down_wide_parts_kernel_backward(
+    hidden, hidden_strides, grad_w_down, expert_down_value, expert_down_value_strides, expert_order,
+    expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
+    expert_down_grad_w_down_wide_spans_strides, expert_down_grad_w_down_wide_sum, M,
+    TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_down: hl.constexpr,
+    SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            hidden.stride(0), grad_w_down.stride(0), grad_w_down.stride(1), grad_w_down.stride(2),
+            expert_down_value.stride(0), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0), expert_down_grad_w_down_wide_spans.stride(0),
+            expert_down_grad_w_down_wide_sum.stride(0), expert_down_grad_w_down_wide_sum.stride(1),
+            expert_down_grad_w_down_wide_sum.stride(2)
+        ))
+    for part_tile, f, d in hl.tile([E * (SPLIT_ROW + 1), F, D], block_size=[1, BLOCK_F, BLOCK_D]):
+        part = part_tile.begin
+        index = (SPLIT_ROW + 1) * 128
+        index_2 = part // index * 128
+        member = hl.arange(128)
+        members = index_2 + member
+        mask = members < E
+        expert_starts_tile = hl.load(expert_starts, [members], extra_mask=mask)
+        expert_counts_tile = hl.load(expert_counts, [members], extra_mask=mask)
+        index_3 = torch.minimum(
+            torch.maximum(
+                expert_starts_tile.to(INDEX) + expert_counts_tile - expert_starts_tile,
+                hl.zeros([], torch.int32)
+            )
+            - 1,
+            hl.full([], 2146435072, torch.int32)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int32)) // BLOCK_ROW + 1,
+            hl.full([], 2097152, torch.int32)
+        )
+        sum_member = torch.sum(torch.where(mask, index_4, 0).to(INDEX), 0).to(INDEX)
+        index_5 = min(E - index_2, 128)
+        index_6 = max(index_5 * SPLIT_ROW, 1)
+        ideal_steps = torch.maximum(
+            (sum_member + hl.full([], index_6, INDEX) - 1) // hl.full([], index_6, INDEX),
+            hl.full([], 1, torch.int32)
+        )
+        index_7 = (
+            hl.full([], index_6, INDEX)
+            + (
+                hl.full([], index_6, INDEX)
+                - torch.sum(
+                    torch.where(mask, (index_4 + ideal_steps - 1) // ideal_steps, 0).to(INDEX), 0
+                ).to(INDEX)
+            )
+        )
+        steps = torch.maximum(
+            (
+                sum_member
+                + torch.maximum(
+                    torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                    hl.full([], 1, torch.int32)
+                )
+                - 1
+            )
+            // torch.maximum(
+                torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                hl.full([], 1, torch.int32)
+            ),
+            ideal_steps
+        )
+        slots = torch.where(
+            mask,
+            torch.minimum(
+                torch.maximum((index_4 + steps - 1) // steps, hl.full([], 1, torch.int32)),
+                hl.full([], index, INDEX)
+            ),
+            0
+        )
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        index_8 = part % index
+        passed = ends <= index_8
+        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+        if (members_passed < hl.full([], index_5, INDEX)) & want_w_down:
+            e = torch.maximum(
+                torch.minimum(
+                    hl.full([], index_2, INDEX) + members_passed, hl.full([], E - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            in_expert_down_grad_w_down_wide_spans = e < E
+            expert_starts_value = hl.load(
+                expert_starts, [e], extra_mask=in_expert_down_grad_w_down_wide_spans
+            )
+            expert_counts_value = hl.load(
+                expert_counts, [e], extra_mask=in_expert_down_grad_w_down_wide_spans
+            )
+            place = torch.maximum(
+                hl.full([], index_8, INDEX)
+                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
+            hl.store(
+                expert_down_grad_w_down_wide_spans,
+                [
+                    hl.zeros([f, d], INDEX)
+                    + _offset(expert_down_grad_w_down_wide_spans_strides, (e, 0))
+                ],
+                hl.full([], part, INDEX) - place,
+                extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans
+            )
+            index_9 = expert_starts_value.to(INDEX) + expert_counts_value
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(index_9 - expert_starts_value, hl.zeros([], torch.int32)) - 1,
+                    hl.full([], 2146435072, torch.int32)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            last_tile = index_10 // BLOCK_ROW
+            parts = torch.minimum(
+                torch.maximum(
+                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
+                    // steps,
+                    hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            )
+            hl.store(
+                expert_down_grad_w_down_wide_spans,
+                [
+                    hl.zeros([f, d], INDEX)
+                    + _offset(expert_down_grad_w_down_wide_spans_strides, (e, 1))
+                ],
+                parts,
+                extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans
+            )
+            expert_down_grad_w_down_wide_sum_tile = hl.zeros([f, d], torch.float32)
+            share = (last_tile // parts + 1) * BLOCK_ROW
+            index_11 = expert_starts_value + place * share
+            row_end = torch.minimum(index_11 + share, index_9)
+            index_12 = torch.maximum(
+                torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+            )
+            for row in hl.tile(torch.minimum(index_11, index_9), row_end, block_size=BLOCK_ROW):
+                expert_order_tile = hl.load(
+                    expert_order, [row],
+                    extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
+                )
+                index_13 = (expert_order_tile + 0) // TOP
+                index_14 = (expert_order_tile + 0) % TOP
+                row_ok = hl.tile_index(row) < row_end
+                in_hidden = (index_13 >= 0) & (index_13.to(INDEX) < M)
+                hidden_tile = hl.load(
+                    hidden,
+                    [
+                        _offset(
+                            hidden_strides,
+                            (
+                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
+                                hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_hidden[:, None]
+                )
+                expert_down_value_tile = hl.load(
+                    expert_down_value,
+                    [
+                        _offset(
+                            expert_down_value_strides,
+                            (
+                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
+                                hl.tile_index(d)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+                )
+                expert_down_grad_w_down_wide_sum_tile = _dot(
+                    hidden_tile, expert_down_value_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
+                    transpose="a"
+                )
+            hl.store(
+                expert_down_grad_w_down_wide_sum, [f, d, part],
+                expert_down_grad_w_down_wide_sum_tile, extra_mask=parts > 1
+            )
+            grad_w_down_tile = torch.where(
+                expert_starts_value < index_9, expert_down_grad_w_down_wide_sum_tile, 0.0
+            )
+            hl.store(
+                grad_w_down, [e, f, d], grad_w_down_tile.to(torch.float16),
+                extra_mask=in_expert_down_grad_w_down_wide_spans
+                & (parts == 1)
+                & hl.full([], want_w_down, torch.bool)
+            )
+
+
+def _expert_down_grad_w_down_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_down": want_w_down,
+                "SPLIT_ROW": SPLIT_ROW, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "_reach": max(
+                    SPLIT_ROW * E * 128 + E * 128 + 128, M * 8 + 1,
+                    SPLIT_ROW * SPLIT_ROW * E * 128 + SPLIT_ROW * E * 128 + SPLIT_ROW * 128,
+                    _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+                    _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW * 256 + 130,
+                    SPLIT_ROW * 128 + SPLIT_ROW * E + E + 128,
+                    M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW * BLOCK_ROW * 128
+                    + SPLIT_ROW * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+                    + BLOCK_ROW * 129
+                )
+            },
+            modes=(DOT,),
+            programs=E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            plain=128,
+            staged=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
+            // (SPLIT_ROW + 1),
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2
+            + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, loaded=1024,
+                    stored=BLOCK_F * BLOCK_D * 8 + BLOCK_F * BLOCK_D * 4 + BLOCK_F * BLOCK_D * 2,
+                    operations=640 + BLOCK_F * BLOCK_D * 2, folds=5, folded=4 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8}, (),
+        _record.get("expert_down_grad_w_down_wide_parts", {}), _pins, ("split row", M * TOP)
+    )
+    _layouts = (
+        _Layout((0,), flat=True), _Layout(()), _Layout((0,), flat=True), _Layout((0,)), _Layout(()),
+        _Layout(()), _Layout((), flat=True), _Layout(())
+    )
+    return _Launch(
+        _expert_down_grad_w_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (M,), _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _expert_down_grad_w_down_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_ROW = _config["tile row"]
+    SPLIT_ROW = _config["split row"]
+    return (
+        E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (M,),
+        max(
+            SPLIT_ROW * E * 128 + E * 128 + 128, M * 8 + 1,
+            SPLIT_ROW * SPLIT_ROW * E * 128 + SPLIT_ROW * E * 128 + SPLIT_ROW * 128,
+            _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+            _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW * 256 + 130,
+            SPLIT_ROW * 128 + SPLIT_ROW * E + E + 128,
+            M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW * BLOCK_ROW * 128
+            + SPLIT_ROW * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+            + BLOCK_ROW * 129
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _expert_down_grad_w_down_wide_kernel_backward(
+    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
+    expert_down_grad_w_down_wide_sum, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    want_w_down: hl.constexpr, SPLIT_ROW: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_w_down.stride(0), grad_w_down.stride(1), grad_w_down.stride(2),
+            expert_starts.stride(0), expert_counts.stride(0),
+            expert_down_grad_w_down_wide_spans.stride(0),
+            expert_down_grad_w_down_wide_spans.stride(1),
+            expert_down_grad_w_down_wide_sum.stride(0), expert_down_grad_w_down_wide_sum.stride(1),
+            expert_down_grad_w_down_wide_sum.stride(2)
+        ))
+    for e_tile, f, d in hl.tile([E, F, D], block_size=[1, BLOCK_F, BLOCK_D]):
+        e = e_tile.begin
+        expert_down_grad_w_down_wide_spans_value = expert_down_grad_w_down_wide_spans[e, 1]
+        if (expert_down_grad_w_down_wide_spans_value > 1) & want_w_down:
+            expert_starts_value = expert_starts[e]
+            sum_part = hl.zeros([f, d], torch.float32)
+            expert_down_grad_w_down_wide_spans_value_2 = expert_down_grad_w_down_wide_spans[e, 0]
+            index = hl.full([], E, INDEX) * (SPLIT_ROW + 1)
+            for part in hl.tile(expert_down_grad_w_down_wide_spans_value, block_size=BLOCK_PART):
+                index_2 = expert_down_grad_w_down_wide_spans_value_2.to(INDEX) + hl.tile_index(part)
+                part_ok = hl.tile_index(part) < expert_down_grad_w_down_wide_spans_value
+                expert_down_grad_w_down_wide_sum_tile = hl.load(
+                    expert_down_grad_w_down_wide_sum, [f, d, index_2],
+                    extra_mask=part_ok[None, None, :]
+                    & ((index_2 >= 0) & (index_2 < index))[None, None, :]
+                )
+                sum_part = sum_part + torch.sum(expert_down_grad_w_down_wide_sum_tile, 2)
+            grad_w_down_tile = torch.where(
+                expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e], sum_part,
+                0.0
+            )
+            hl.store(
+                grad_w_down, [e, f, d], grad_w_down_tile.to(torch.float16),
+                extra_mask=hl.full([], want_w_down, torch.bool)
+            )
+
+
+def _expert_down_grad_w_down_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "F": F, "want_w_down": want_w_down, "SPLIT_ROW": SPLIT_ROW,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
+                "_reach": max(M * 8, SPLIT_ROW * E * 2 + E * 2)
+            },
+            programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            plain=BLOCK_F * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(
+                    _cdiv(_cdiv(E * (SPLIT_ROW + 1), max(E, 1)), BLOCK_PART),
+                    loaded=BLOCK_F * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_F * BLOCK_D * BLOCK_PART + BLOCK_F * BLOCK_D, folds=1,
+                    folded=BLOCK_F * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("expert_down_grad_w_down_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    return _Launch(
+        _expert_down_grad_w_down_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _expert_down_grad_w_down_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), max(M * 8, SPLIT_ROW * E * 2 + E * 2), ()
+
+
+# `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
+def _expert_up_grad_w_gate_wide_parts_kernel_backward(
+    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_value_strides, expert_up_value_2, expert_up_value_2_strides,
+    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_spans_strides,
+    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2, M, TOP: hl.constexpr,
+    D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr,
+    want_w_up: hl.constexpr, SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_w_gate.stride(0), grad_w_gate.stride(1),
+            grad_w_gate.stride(2), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
+            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            expert_up_value.stride(0), expert_up_value_2.stride(0),
+            expert_up_grad_w_gate_wide_spans.stride(0), expert_up_grad_w_gate_wide_sum.stride(0),
+            expert_up_grad_w_gate_wide_sum.stride(1), expert_up_grad_w_gate_wide_sum.stride(2),
+            expert_up_grad_w_gate_wide_sum_2.stride(0), expert_up_grad_w_gate_wide_sum_2.stride(1),
+            expert_up_grad_w_gate_wide_sum_2.stride(2)
+        ))
+    for part_tile, d, f in hl.tile([E * (SPLIT_ROW_2 + 1), D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        part = part_tile.begin
+        index = (SPLIT_ROW_2 + 1) * 128
+        index_2 = part // index * 128
+        member = hl.arange(128)
+        members = index_2 + member
+        mask = members < E
+        expert_starts_tile = hl.load(expert_starts, [members], extra_mask=mask)
+        expert_counts_tile = hl.load(expert_counts, [members], extra_mask=mask)
+        index_3 = torch.minimum(
+            torch.maximum(
+                expert_starts_tile.to(INDEX) + expert_counts_tile - expert_starts_tile,
+                hl.zeros([], torch.int32)
+            )
+            - 1,
+            hl.full([], 2146435072, torch.int32)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int32)) // BLOCK_ROW + 1,
+            hl.full([], 2097152, torch.int32)
+        )
+        sum_member = torch.sum(torch.where(mask, index_4, 0).to(INDEX), 0).to(INDEX)
+        index_5 = min(E - index_2, 128)
+        index_6 = max(index_5 * SPLIT_ROW_2, 1)
+        ideal_steps = torch.maximum(
+            (sum_member + hl.full([], index_6, INDEX) - 1) // hl.full([], index_6, INDEX),
+            hl.full([], 1, torch.int32)
+        )
+        index_7 = (
+            hl.full([], index_6, INDEX)
+            + (
+                hl.full([], index_6, INDEX)
+                - torch.sum(
+                    torch.where(mask, (index_4 + ideal_steps - 1) // ideal_steps, 0).to(INDEX), 0
+                ).to(INDEX)
+            )
+        )
+        steps = torch.maximum(
+            (
+                sum_member
+                + torch.maximum(
+                    torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                    hl.full([], 1, torch.int32)
+                )
+                - 1
+            )
+            // torch.maximum(
+                torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                hl.full([], 1, torch.int32)
+            ),
+            ideal_steps
+        )
+        slots = torch.where(
+            mask,
+            torch.minimum(
+                torch.maximum((index_4 + steps - 1) // steps, hl.full([], 1, torch.int32)),
+                hl.full([], index, INDEX)
+            ),
+            0
+        )
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        index_8 = part % index
+        passed = ends <= index_8
+        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+        if (members_passed < hl.full([], index_5, INDEX)) & (want_w_gate | want_w_up):
+            e = torch.maximum(
+                torch.minimum(
+                    hl.full([], index_2, INDEX) + members_passed, hl.full([], E - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            in_expert_up_grad_w_gate_wide_spans = e < E
+            expert_starts_value = hl.load(
+                expert_starts, [e], extra_mask=in_expert_up_grad_w_gate_wide_spans
+            )
+            expert_counts_value = hl.load(
+                expert_counts, [e], extra_mask=in_expert_up_grad_w_gate_wide_spans
+            )
+            place = torch.maximum(
+                hl.full([], index_8, INDEX)
+                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
+            f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+            hl.store(
+                expert_up_grad_w_gate_wide_spans,
+                [
+                    hl.zeros([d, f], INDEX)
+                    + _offset(expert_up_grad_w_gate_wide_spans_strides, (e, 0))
+                ],
+                hl.full([], part, INDEX) - place,
+                extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans
+            )
+            index_9 = expert_starts_value.to(INDEX) + expert_counts_value
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(index_9 - expert_starts_value, hl.zeros([], torch.int32)) - 1,
+                    hl.full([], 2146435072, torch.int32)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            last_tile = index_10 // BLOCK_ROW
+            parts = torch.minimum(
+                torch.maximum(
+                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
+                    // steps,
+                    hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            )
+            hl.store(
+                expert_up_grad_w_gate_wide_spans,
+                [
+                    hl.zeros([d, f], INDEX)
+                    + _offset(expert_up_grad_w_gate_wide_spans_strides, (e, 1))
+                ],
+                parts,
+                extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans
+            )
+            expert_up_grad_w_gate_wide_sum_tile = hl.zeros([d, f], torch.float32)
+            dot_row = hl.zeros([d, f], torch.float32)
+            share = (last_tile // parts + 1) * BLOCK_ROW
+            index_11 = expert_starts_value + place * share
+            row_end = torch.minimum(index_11 + share, index_9)
+            index_12 = torch.maximum(
+                torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+            )
+            for row in hl.tile(torch.minimum(index_11, index_9), row_end, block_size=BLOCK_ROW):
+                expert_order_tile = hl.load(
+                    expert_order, [row],
+                    extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
+                )
+                index_13 = (expert_order_tile + 0) // TOP
+                row_ok = hl.tile_index(row) < row_end
+                in_x = (index_13 >= 0) & (index_13.to(INDEX) < M)
+                x_tile = hl.load(
+                    x, [index_13.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None]
+                )
+                index_14 = (expert_order_tile + 0) % TOP
+                expert_up_value_2_tile = hl.load(
+                    expert_up_value_2,
+                    [
+                        _offset(
+                            expert_up_value_2_strides,
+                            (
+                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
+                                hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=row_ok[:, None]
+                    & f_ok[None, :]
+                    & in_x[:, None]
+                    & hl.full([], want_w_gate, torch.bool)
+                )
+                expert_up_value_tile = hl.load(
+                    expert_up_value,
+                    [
+                        _offset(
+                            expert_up_value_strides,
+                            (
+                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
+                                hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=row_ok[:, None]
+                    & f_ok[None, :]
+                    & in_x[:, None]
+                    & hl.full([], want_w_up, torch.bool)
+                )
+                expert_up_grad_w_gate_wide_sum_tile = _dot(
+                    x_tile, expert_up_value_2_tile, expert_up_grad_w_gate_wide_sum_tile, DOT,
+                    transpose="a"
+                )
+                dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
+            mask_2 = parts > 1
+            hl.store(
+                expert_up_grad_w_gate_wide_sum, [d, f, part], expert_up_grad_w_gate_wide_sum_tile,
+                extra_mask=mask_2 & want_w_gate
+            )
+            hl.store(
+                expert_up_grad_w_gate_wide_sum_2, [d, f, part], dot_row,
+                extra_mask=mask_2 & want_w_up
+            )
+            mask_3 = expert_starts_value < index_9
+            mask_4 = parts == 1
+            hl.store(
+                grad_w_gate, [e, d, f],
+                torch.where(mask_3, expert_up_grad_w_gate_wide_sum_tile, 0.0).to(torch.float16),
+                extra_mask=in_expert_up_grad_w_gate_wide_spans & (mask_4 & want_w_gate)
+            )
+            hl.store(
+                grad_w_up, [e, d, f], torch.where(mask_3, dot_row, 0.0).to(torch.float16),
+                extra_mask=in_expert_up_grad_w_gate_wide_spans & (mask_4 & want_w_up)
+            )
+
+
+def _expert_up_grad_w_gate_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_2 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "_reach": max(
+                    SPLIT_ROW_2 * E * 128 + E * 128 + 128, M * 8 + 1,
+                    SPLIT_ROW_2 * SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * 128,
+                    _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+                    _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_2 * 256 + 130,
+                    SPLIT_ROW_2 * 128 + SPLIT_ROW_2 * E + E + 128,
+                    M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_2 * BLOCK_ROW * 128
+                    + SPLIT_ROW_2 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+                    + BLOCK_ROW * 129
+                )
+            },
+            modes=(DOT,),
+            programs=E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            plain=128,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_2 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
+            // (SPLIT_ROW_2 + 1),
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 4
+            + D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=1024,
+                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
+                    operations=640 + BLOCK_D * BLOCK_F * 4, folds=5, folded=4 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8}, (),
+        _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((), flat=True), _Layout(()),
+        _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_w_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _expert_up_grad_w_gate_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_ROW = _config["tile row"]
+    SPLIT_ROW_2 = _config["split row"]
+    return (
+        E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            SPLIT_ROW_2 * E * 128 + E * 128 + 128, M * 8 + 1,
+            SPLIT_ROW_2 * SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * 128,
+            _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+            _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_2 * 256 + 130,
+            SPLIT_ROW_2 * 128 + SPLIT_ROW_2 * E + E + 128,
+            M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_2 * BLOCK_ROW * 128
+            + SPLIT_ROW_2 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+            + BLOCK_ROW * 129
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _expert_up_grad_w_gate_wide_kernel_backward(
+    grad_w_gate, grad_w_up, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
+    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2, D: hl.constexpr,
+    E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr, want_w_up: hl.constexpr,
+    SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_w_gate.stride(0), grad_w_gate.stride(1), grad_w_gate.stride(2),
+            grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2), expert_starts.stride(0),
+            expert_counts.stride(0), expert_up_grad_w_gate_wide_spans.stride(0),
+            expert_up_grad_w_gate_wide_spans.stride(1), expert_up_grad_w_gate_wide_sum.stride(0),
+            expert_up_grad_w_gate_wide_sum.stride(1), expert_up_grad_w_gate_wide_sum.stride(2),
+            expert_up_grad_w_gate_wide_sum_2.stride(0), expert_up_grad_w_gate_wide_sum_2.stride(1),
+            expert_up_grad_w_gate_wide_sum_2.stride(2)
+        ))
+    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        e = e_tile.begin
+        expert_up_grad_w_gate_wide_spans_value = expert_up_grad_w_gate_wide_spans[e, 1]
+        if (expert_up_grad_w_gate_wide_spans_value > 1) & (want_w_gate | want_w_up):
+            expert_starts_value = expert_starts[e]
+            mask = expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e]
+            sum_part = hl.zeros([d, f], torch.float32)
+            sum_part_2 = hl.zeros([d, f], torch.float32)
+            expert_up_grad_w_gate_wide_spans_value_2 = expert_up_grad_w_gate_wide_spans[e, 0]
+            index = hl.full([], E, INDEX) * (SPLIT_ROW_2 + 1)
+            for part in hl.tile(expert_up_grad_w_gate_wide_spans_value, block_size=BLOCK_PART):
+                index_2 = expert_up_grad_w_gate_wide_spans_value_2.to(INDEX) + hl.tile_index(part)
+                part_ok = hl.tile_index(part) < expert_up_grad_w_gate_wide_spans_value
+                in_expert_up_grad_w_gate_wide_sum = (index_2 >= 0) & (index_2 < index)
+                expert_up_grad_w_gate_wide_sum_tile = hl.load(
+                    expert_up_grad_w_gate_wide_sum, [d, f, index_2],
+                    extra_mask=part_ok[None, None, :]
+                    & in_expert_up_grad_w_gate_wide_sum[None, None, :]
+                    & hl.full([], want_w_gate, torch.bool)
+                )
+                sum_part = sum_part + torch.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
+                expert_up_grad_w_gate_wide_sum_2_tile = hl.load(
+                    expert_up_grad_w_gate_wide_sum_2, [d, f, index_2],
+                    extra_mask=part_ok[None, None, :]
+                    & in_expert_up_grad_w_gate_wide_sum[None, None, :]
+                    & hl.full([], want_w_up, torch.bool)
+                )
+                sum_part_2 = sum_part_2 + torch.sum(expert_up_grad_w_gate_wide_sum_2_tile, 2)
+            hl.store(
+                grad_w_gate, [e, d, f], torch.where(mask, sum_part, 0.0).to(torch.float16),
+                extra_mask=hl.full([], want_w_gate, torch.bool)
+            )
+            hl.store(
+                grad_w_up, [e, d, f], torch.where(mask, sum_part_2, 0.0).to(torch.float16),
+                extra_mask=hl.full([], want_w_up, torch.bool)
+            )
+
+
+def _expert_up_grad_w_gate_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "want_w_up": want_w_up,
+                "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_PART": BLOCK_PART, "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
+            },
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(
+                    _cdiv(_cdiv(E * (SPLIT_ROW_2 + 1), max(E, 1)), BLOCK_PART),
+                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
+                    folded=BLOCK_D * BLOCK_F * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", F, 2, 1024),
+        "tile part": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("expert_up_grad_w_gate_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_w_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _expert_up_grad_w_gate_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2), ()
+    )
+
+
+# `route_grad_router` with more programs, for calls at which it has too few.
+def _route_grad_router_wide_parts_kernel_backward(
+    x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum, M, D: hl.constexpr,
+    E: hl.constexpr, want_router: hl.constexpr, SPLIT_M_3: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_router.stride(0), grad_router.stride(1),
+            route_gt.stride(0), route_value_2.stride(0), route_value_2.stride(1),
+            route_grad_router_wide_sum.stride(0), route_grad_router_wide_sum.stride(1),
+            route_grad_router_wide_sum.stride(2)
+        ))
+    for e, d, part_tile in hl.tile([E, D, SPLIT_M_3], block_size=[BLOCK_E, BLOCK_D, 1]):
+        part = part_tile.begin
+        route_grad_router_wide_sum_tile = hl.zeros([d, e], torch.float32)
+        share = (
+            (hl.full([], M, INDEX) + (SPLIT_M_3 * BLOCK_M) - 1) // (SPLIT_M_3 * BLOCK_M) * BLOCK_M
+        )
+        m_first = hl.full([], part, INDEX) * share
+        m_end = torch.minimum(m_first + share, hl.full([], M, INDEX))
+        for m in hl.tile(m_first, m_end, block_size=BLOCK_M):
+            m_ok = hl.tile_index(m) < m_end
+            route_gt_tile = route_gt[m]
+            x_tile = x[m, d]
+            route_value_2_tile = route_value_2[m, e]
+            value = torch.where(
+                m_ok[:, None],
+                torch.where(
+                    route_gt_tile[:, None], x_tile.to(torch.float32), 0.0
+                ).to(torch.float16).to(torch.float32),
+                0.0
+            )
+            route_grad_router_wide_sum_tile = _dot(
+                value, route_value_2_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
+            )
+        hl.store(
+            route_grad_router_wide_sum, [e, d, part], route_grad_router_wide_sum_tile.T,
+            extra_mask=hl.full([], SPLIT_M_3 > 1, torch.bool)
+        )
+        hl.store(
+            grad_router, [e, d], route_grad_router_wide_sum_tile.to(torch.float16).T,
+            extra_mask=hl.full([], SPLIT_M_3 == 1, torch.bool)
+            & hl.full([], want_router, torch.bool)
+        )
+
+
+def _route_grad_router_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "_reach": max(
+                    M + SPLIT_M_3 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0,
+            held=BLOCK_E * BLOCK_D,
+            dots=((BLOCK_D, BLOCK_E),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3,
+            M + M * D * 2 + M * E * 2 + E * D * SPLIT_M_3 * 4 + E * D * 2,
+            min(BLOCK_D * 2, BLOCK_E * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_E * BLOCK_D * 4 + BLOCK_E * BLOCK_D * 2,
+                    operations=BLOCK_E * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M_3), BLOCK_M),
+                    loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile e": _Tile("grid", E, 8, 256),
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("route_grad_router_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _route_grad_router_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _route_grad_router_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_E = _config["tile e"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M_3 = _config["split m"]
+    return (
+        _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0, (M,),
+        max(
+            M + SPLIT_M_3 * BLOCK_M,
+            _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+            + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _route_grad_router_wide_kernel_backward(
+    grad_router, route_grad_router_wide_sum, D: hl.constexpr, E: hl.constexpr,
+    want_router: hl.constexpr, SPLIT_M_3: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_E: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_router.stride(0), grad_router.stride(1), route_grad_router_wide_sum.stride(0),
+            route_grad_router_wide_sum.stride(1), route_grad_router_wide_sum.stride(2)
+        ))
+    for e, d in hl.tile([E, D], block_size=[BLOCK_E, BLOCK_D]):
+        grad_router_tile = hl.zeros([e, d], torch.float32)
+        for part in hl.tile(SPLIT_M_3, block_size=BLOCK_PART):
+            route_grad_router_wide_sum_tile = hl.load(
+                route_grad_router_wide_sum, [e, d, part], eviction_policy="evict_first"
+            )
+            grad_router_tile = grad_router_tile + torch.sum(route_grad_router_wide_sum_tile, 2)
+        hl.store(
+            grad_router, [e, d], grad_router_tile.to(torch.float16),
+            extra_mask=hl.full([], want_router, torch.bool)
+        )
+
+
+def _route_grad_router_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0,
+            plain=BLOCK_E * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), E * D * SPLIT_M_3 * 4 + E * D * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_E * BLOCK_D * 2, operations=BLOCK_E * BLOCK_D),
+                _Phase(
+                    _cdiv(SPLIT_M_3, BLOCK_PART), loaded=BLOCK_E * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_E * BLOCK_D * BLOCK_PART + BLOCK_E * BLOCK_D, folds=1,
+                    folded=BLOCK_E * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile e": _Tile("grid", E, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M_3, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_grad_router_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _route_grad_router_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        rank=2, steady="STEADY", wide=True
+    )
+
+
+def _route_grad_router_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+):
+    BLOCK_E = _config["tile e"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0, (), 0, ()
+
+
+def _plan_backward(
+    _device, _gpu, TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, M
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (D, E, F, S), (M,))
+    _like = {}
+    _like["combine_grad_shared"] = _combine_grad_shared_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["combine_grad_shared"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["combine_grad_shared_wide_parts", "combine_grad_shared_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["combine_grad_shared"])
+        and _is_starved(_like["combine_grad_shared"])
+    ):
+        _like["combine_grad_shared_wide_parts"] = _combine_grad_shared_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["combine_grad_shared_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_D = _like["combine_grad_shared_wide_parts"].config["split d"]
+        _like["combine_grad_shared_wide"] = _combine_grad_shared_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_D
+        )
+        _like["combine_grad_shared_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_D
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["combine_grad_shared_wide_parts", "combine_grad_shared_wide"],
+                "combine_grad_shared"
+            )
+        ):
+            del _like["combine_grad_shared_wide_parts"]
+    _like["combine_grad_s_down"] = _combine_grad_s_down_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["combine_grad_s_down"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["combine_grad_s_down_wide_parts", "combine_grad_s_down_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["combine_grad_s_down"])
+        and _is_starved(_like["combine_grad_s_down"])
+    ):
+        _like["combine_grad_s_down_wide_parts"] = _combine_grad_s_down_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["combine_grad_s_down_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M = _like["combine_grad_s_down_wide_parts"].config["split m"]
+        _like["combine_grad_s_down_wide"] = _combine_grad_s_down_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M
+        )
+        _like["combine_grad_s_down_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["combine_grad_s_down_wide_parts", "combine_grad_s_down_wide"],
+                "combine_grad_s_down"
+            )
+        ):
+            del _like["combine_grad_s_down_wide_parts"]
+    _like["combine_grad_routed"] = _combine_grad_routed_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["combine_grad_routed"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["shared_up_value_2"] = _shared_up_value_2_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_value_2"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["shared_up_grad_x"] = _shared_up_grad_x_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_grad_x"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(_record, ["shared_up_grad_x_wide_parts", "shared_up_grad_x_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["shared_up_grad_x"])
+        and _is_starved(_like["shared_up_grad_x"])
+    ):
+        _like["shared_up_grad_x_wide_parts"] = _shared_up_grad_x_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["shared_up_grad_x_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_F = _like["shared_up_grad_x_wide_parts"].config["split f"]
+        _like["shared_up_grad_x_wide"] = _shared_up_grad_x_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_F
+        )
+        _like["shared_up_grad_x_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_F
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["shared_up_grad_x_wide_parts", "shared_up_grad_x_wide"], "shared_up_grad_x"
+            )
+        ):
+            del _like["shared_up_grad_x_wide_parts"]
+    _like["shared_up_grad_s_gate"] = _shared_up_grad_s_gate_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_grad_s_gate"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["shared_up_grad_s_gate_wide_parts", "shared_up_grad_s_gate_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["shared_up_grad_s_gate"])
+        and _is_starved(_like["shared_up_grad_s_gate"])
+    ):
+        _like["shared_up_grad_s_gate_wide_parts"] = _shared_up_grad_s_gate_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["shared_up_grad_s_gate_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M_2 = _like["shared_up_grad_s_gate_wide_parts"].config["split m"]
+        _like["shared_up_grad_s_gate_wide"] = _shared_up_grad_s_gate_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_2
+        )
+        _like["shared_up_grad_s_gate_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["shared_up_grad_s_gate_wide_parts", "shared_up_grad_s_gate_wide"],
+                "shared_up_grad_s_gate"
+            )
+        ):
+            del _like["shared_up_grad_s_gate_wide_parts"]
+    _like["sort_expert"] = _sort_expert_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["sort_expert"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_grad_hidden"] = _expert_down_grad_hidden_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_grad_hidden"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_value"] = _expert_down_value_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_value"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["group_expert"] = _group_expert_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["group_expert"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_grad_w_down"] = _expert_down_grad_w_down_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_grad_w_down"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["expert_down_grad_w_down_wide_parts", "expert_down_grad_w_down_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["expert_down_grad_w_down"])
+        and _is_starved(_like["expert_down_grad_w_down"])
+    ):
+        _like["expert_down_grad_w_down_wide_parts"] = _expert_down_grad_w_down_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["expert_down_grad_w_down_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_ROW = _like["expert_down_grad_w_down_wide_parts"].config["split row"]
+        _like["expert_down_grad_w_down_wide"] = _expert_down_grad_w_down_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_ROW
+        )
+        _like["expert_down_grad_w_down_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_ROW
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["expert_down_grad_w_down_wide_parts", "expert_down_grad_w_down_wide"],
+                "expert_down_grad_w_down"
+            )
+        ):
+            del _like["expert_down_grad_w_down_wide_parts"]
+    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_grad_weight"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_up_value_2"] = _expert_up_value_2_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_2"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_up_grad_x"] = _expert_up_grad_x_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_grad_x"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_up_grad_w_gate"] = _expert_up_grad_w_gate_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_grad_w_gate"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["expert_up_grad_w_gate_wide_parts", "expert_up_grad_w_gate_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["expert_up_grad_w_gate"])
+        and _is_starved(_like["expert_up_grad_w_gate"])
+    ):
+        _like["expert_up_grad_w_gate_wide_parts"] = _expert_up_grad_w_gate_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["expert_up_grad_w_gate_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_ROW_2 = _like["expert_up_grad_w_gate_wide_parts"].config["split row"]
+        _like["expert_up_grad_w_gate_wide"] = _expert_up_grad_w_gate_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2
+        )
+        _like["expert_up_grad_w_gate_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_ROW_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["expert_up_grad_w_gate_wide_parts", "expert_up_grad_w_gate_wide"],
+                "expert_up_grad_w_gate"
+            )
+        ):
+            del _like["expert_up_grad_w_gate_wide_parts"]
+    _like["route_value_2"] = _route_value_2_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_value_2"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["route_grad_x"] = _route_grad_x_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_grad_x"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["route_grad_router"] = _route_grad_router_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_grad_router"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(_record, ["route_grad_router_wide_parts", "route_grad_router_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["route_grad_router"])
+        and _is_starved(_like["route_grad_router"])
+    ):
+        _like["route_grad_router_wide_parts"] = _route_grad_router_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["route_grad_router_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        _like["route_grad_router_wide"] = _route_grad_router_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+        )
+        _like["route_grad_router_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M_3
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["route_grad_router_wide_parts", "route_grad_router_wide"],
+                "route_grad_router"
+            )
+        ):
+            del _like["route_grad_router_wide_parts"]
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+    want_s_down
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _given = (
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y
+    )
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    _check_rank("expert", expert, 2)
+    _check_rank("weight", weight, 2)
+    _check_rank("hidden", hidden, 3)
+    _check_rank("shared", shared, 2)
+    _check_rank("shared_up_sum", shared_up_sum, 2)
+    _check_rank("shared_up_sum_2", shared_up_sum_2, 2)
+    _check_rank("expert_down_sum", expert_down_sum, 3)
+    _check_rank("expert_up_sum", expert_up_sum, 3)
+    _check_rank("expert_up_sum_2", expert_up_sum_2, 3)
+    _check_rank("route_sum", route_sum, 2)
+    _check_rank("grad_y", grad_y, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_router = True if want_router is None else _check_number("want_router", want_router, bool)
+    want_w_gate = True if want_w_gate is None else _check_number("want_w_gate", want_w_gate, bool)
+    want_w_up = True if want_w_up is None else _check_number("want_w_up", want_w_up, bool)
+    want_w_down = True if want_w_down is None else _check_number("want_w_down", want_w_down, bool)
+    want_s_gate = True if want_s_gate is None else _check_number("want_s_gate", want_s_gate, bool)
+    want_s_up = True if want_s_up is None else _check_number("want_s_up", want_s_up, bool)
+    want_s_down = True if want_s_down is None else _check_number("want_s_down", want_s_down, bool)
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe_backward requires E >= TOP')
+    if not (M * 4 <= 9223372036854775807):
+        raise ValueError(
+            'moe_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe_backward requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _check("expert", expert, (M, TOP), (torch.int32,), _device)
+    _check("weight", weight, (M, TOP), (torch.float16,), _device)
+    _check("hidden", hidden, (M, TOP, F), (torch.float16,), _device)
+    _check("shared", shared, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum", shared_up_sum, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum_2", shared_up_sum_2, (M, S), (torch.float16,), _device)
+    _check("expert_down_sum", expert_down_sum, (M, TOP, D), (torch.float16,), _device)
+    _check("expert_up_sum", expert_up_sum, (M, TOP, F), (torch.float16,), _device)
+    _check("expert_up_sum_2", expert_up_sum_2, (M, TOP, F), (torch.float16,), _device)
+    _check("route_sum", route_sum, (M, E), (torch.float16,), _device)
+    _check("grad_y", grad_y, (M, D), (torch.float16,), _device)
+    _w_gate_mixed = _is_mixed(_given[2])
+    _w_up_mixed = _is_mixed(_given[3])
+    _w_down_mixed = _is_mixed(_given[4])
+    _want_x_default = True
+    _want_router_default = True
+    _want_w_gate_default = True
+    _want_w_up_default = True
+    _want_w_down_default = True
+    _want_s_gate_default = True
+    _want_s_up_default = True
+    _want_s_down_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+        want_w_down, want_s_gate, want_s_up, want_s_down, *_near
+    )
+    _launches = {}
+    if _combine_grad_shared_is_wide := "combine_grad_shared_wide_parts" in _like:
+        _launches["combine_grad_shared_wide_parts"] = _Sized(
+            _like["combine_grad_shared_wide_parts"], _record,
+            _combine_grad_shared_wide_parts_launch_backward,
+            _combine_grad_shared_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_D = _like["combine_grad_shared_wide_parts"].config["split d"]
+        _launches["combine_grad_shared_wide"] = _Sized(
+            _like["combine_grad_shared_wide"], _record, _combine_grad_shared_wide_launch_backward,
+            _combine_grad_shared_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_D
+            )
+        )
+    else:
+        _launches["combine_grad_shared"] = _Sized(
+            _like["combine_grad_shared"], _record, _combine_grad_shared_launch_backward,
+            _combine_grad_shared_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    if _combine_grad_s_down_is_wide := "combine_grad_s_down_wide_parts" in _like:
+        _launches["combine_grad_s_down_wide_parts"] = _Sized(
+            _like["combine_grad_s_down_wide_parts"], _record,
+            _combine_grad_s_down_wide_parts_launch_backward,
+            _combine_grad_s_down_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M = _like["combine_grad_s_down_wide_parts"].config["split m"]
+        _launches["combine_grad_s_down_wide"] = _Sized(
+            _like["combine_grad_s_down_wide"], _record, _combine_grad_s_down_wide_launch_backward,
+            _combine_grad_s_down_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M
+            )
+        )
+    else:
+        _launches["combine_grad_s_down"] = _Sized(
+            _like["combine_grad_s_down"], _record, _combine_grad_s_down_launch_backward,
+            _combine_grad_s_down_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["combine_grad_routed"] = _Sized(
+        _like["combine_grad_routed"], _record, _combine_grad_routed_launch_backward,
+        _combine_grad_routed_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["shared_up_value_2"] = _Sized(
+        _like["shared_up_value_2"], _record, _shared_up_value_2_launch_backward,
+        _shared_up_value_2_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _shared_up_grad_x_is_wide := "shared_up_grad_x_wide_parts" in _like:
+        _launches["shared_up_grad_x_wide_parts"] = _Sized(
+            _like["shared_up_grad_x_wide_parts"], _record,
+            _shared_up_grad_x_wide_parts_launch_backward,
+            _shared_up_grad_x_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_F = _like["shared_up_grad_x_wide_parts"].config["split f"]
+        _launches["shared_up_grad_x_wide"] = _Sized(
+            _like["shared_up_grad_x_wide"], _record, _shared_up_grad_x_wide_launch_backward,
+            _shared_up_grad_x_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_F
+            )
+        )
+    else:
+        _launches["shared_up_grad_x"] = _Sized(
+            _like["shared_up_grad_x"], _record, _shared_up_grad_x_launch_backward,
+            _shared_up_grad_x_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    if _shared_up_grad_s_gate_is_wide := "shared_up_grad_s_gate_wide_parts" in _like:
+        _launches["shared_up_grad_s_gate_wide_parts"] = _Sized(
+            _like["shared_up_grad_s_gate_wide_parts"], _record,
+            _shared_up_grad_s_gate_wide_parts_launch_backward,
+            _shared_up_grad_s_gate_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M_2 = _like["shared_up_grad_s_gate_wide_parts"].config["split m"]
+        _launches["shared_up_grad_s_gate_wide"] = _Sized(
+            _like["shared_up_grad_s_gate_wide"], _record,
+            _shared_up_grad_s_gate_wide_launch_backward,
+            _shared_up_grad_s_gate_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_2
+            )
+        )
+    else:
+        _launches["shared_up_grad_s_gate"] = _Sized(
+            _like["shared_up_grad_s_gate"], _record, _shared_up_grad_s_gate_launch_backward,
+            _shared_up_grad_s_gate_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["sort_expert"] = _Sized(
+        _like["sort_expert"], _record, _sort_expert_launch_backward, _sort_expert_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_down_grad_hidden"] = _Sized(
+        _like["expert_down_grad_hidden"], _record, _expert_down_grad_hidden_launch_backward,
+        _expert_down_grad_hidden_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_down_value"] = _Sized(
+        _like["expert_down_value"], _record, _expert_down_value_launch_backward,
+        _expert_down_value_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["group_expert"] = _Sized(
+        _like["group_expert"], _record, _group_expert_launch_backward,
+        _group_expert_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _expert_down_grad_w_down_is_wide := "expert_down_grad_w_down_wide_parts" in _like:
+        _launches["expert_down_grad_w_down_wide_parts"] = _Sized(
+            _like["expert_down_grad_w_down_wide_parts"], _record,
+            _expert_down_grad_w_down_wide_parts_launch_backward,
+            _expert_down_grad_w_down_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_ROW = _like["expert_down_grad_w_down_wide_parts"].config["split row"]
+        _launches["expert_down_grad_w_down_wide"] = _Sized(
+            _like["expert_down_grad_w_down_wide"], _record,
+            _expert_down_grad_w_down_wide_launch_backward,
+            _expert_down_grad_w_down_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_ROW
+            )
+        )
+    else:
+        _launches["expert_down_grad_w_down"] = _Sized(
+            _like["expert_down_grad_w_down"], _record, _expert_down_grad_w_down_launch_backward,
+            _expert_down_grad_w_down_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["expert_down_grad_weight"] = _Sized(
+        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
+        _expert_down_grad_weight_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_up_value_2"] = _Sized(
+        _like["expert_up_value_2"], _record, _expert_up_value_2_launch_backward,
+        _expert_up_value_2_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_up_grad_x"] = _Sized(
+        _like["expert_up_grad_x"], _record, _expert_up_grad_x_launch_backward,
+        _expert_up_grad_x_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _expert_up_grad_w_gate_is_wide := "expert_up_grad_w_gate_wide_parts" in _like:
+        _launches["expert_up_grad_w_gate_wide_parts"] = _Sized(
+            _like["expert_up_grad_w_gate_wide_parts"], _record,
+            _expert_up_grad_w_gate_wide_parts_launch_backward,
+            _expert_up_grad_w_gate_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_ROW_2 = _like["expert_up_grad_w_gate_wide_parts"].config["split row"]
+        _launches["expert_up_grad_w_gate_wide"] = _Sized(
+            _like["expert_up_grad_w_gate_wide"], _record,
+            _expert_up_grad_w_gate_wide_launch_backward,
+            _expert_up_grad_w_gate_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2
+            )
+        )
+    else:
+        _launches["expert_up_grad_w_gate"] = _Sized(
+            _like["expert_up_grad_w_gate"], _record, _expert_up_grad_w_gate_launch_backward,
+            _expert_up_grad_w_gate_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["route_value_2"] = _Sized(
+        _like["route_value_2"], _record, _route_value_2_launch_backward,
+        _route_value_2_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["route_grad_x"] = _Sized(
+        _like["route_grad_x"], _record, _route_grad_x_launch_backward,
+        _route_grad_x_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _route_grad_router_is_wide := "route_grad_router_wide_parts" in _like:
+        _launches["route_grad_router_wide_parts"] = _Sized(
+            _like["route_grad_router_wide_parts"], _record,
+            _route_grad_router_wide_parts_launch_backward,
+            _route_grad_router_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        _launches["route_grad_router_wide"] = _Sized(
+            _like["route_grad_router_wide"], _record, _route_grad_router_wide_launch_backward,
+            _route_grad_router_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+            )
+        )
+    else:
+        _launches["route_grad_router"] = _Sized(
+            _like["route_grad_router"], _record, _route_grad_router_launch_backward,
+            _route_grad_router_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+
+    def _run(
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+        want_s_down, _lend=None
+    ):
+        want_x = _want_x_default if want_x is None else _check_number("want_x", want_x, bool)
+        want_router = (
+            _want_router_default
+            if want_router is None
+            else _check_number("want_router", want_router, bool)
+        )
+        want_w_gate = (
+            _want_w_gate_default
+            if want_w_gate is None
+            else _check_number("want_w_gate", want_w_gate, bool)
+        )
+        want_w_up = (
+            _want_w_up_default if want_w_up is None else _check_number("want_w_up", want_w_up, bool)
+        )
+        want_w_down = (
+            _want_w_down_default
+            if want_w_down is None
+            else _check_number("want_w_down", want_w_down, bool)
+        )
+        want_s_gate = (
+            _want_s_gate_default
+            if want_s_gate is None
+            else _check_number("want_s_gate", want_s_gate, bool)
+        )
+        want_s_up = (
+            _want_s_up_default if want_s_up is None else _check_number("want_s_up", want_s_up, bool)
+        )
+        want_s_down = (
+            _want_s_down_default
+            if want_s_down is None
+            else _check_number("want_s_down", want_s_down, bool)
+        )
+        if _w_gate_mixed:
+            w_gate = [_tensor.contiguous() for _tensor in w_gate]
+        if _w_up_mixed:
+            w_up = [_tensor.contiguous() for _tensor in w_up]
+        if _w_down_mixed:
+            w_down = [_tensor.contiguous() for _tensor in w_down]
+        grad_x = (_lend or _allocate)(
+            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
+        )
+        grad_router = (_lend or _allocate)(
+            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
+        )
+        grad_w_gate = (_lend or _allocate)(
+            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
+        )
+        grad_w_up = (_lend or _allocate)(
+            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
+        )
+        grad_w_down = (_lend or _allocate)(
+            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
+        )
+        grad_s_gate = (_lend or _allocate)(
+            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
+        )
+        grad_s_up = (_lend or _allocate)(
+            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
+        )
+        grad_s_down = (_lend or _allocate)(
+            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
+        )
+        grad_shared_sum = (_lend or _allocate)(
+            "grad_shared_sum", (M, S), torch.float16, _device, False
+        )
+        shared_up_value = (_lend or _allocate)(
+            "shared_up_value", (M, S), torch.float16, _device, False
+        )
+        shared_up_value_2 = (_lend or _allocate)(
+            "shared_up_value_2", (M, S), torch.float16, _device, False
+        )
+        grad_routed_sum = (_lend or _allocate)(
+            "grad_routed_sum", (M, TOP, D), torch.float16, _device, False
+        )
+        expert_down_value = (_lend or _allocate)(
+            "expert_down_value", (M, TOP, D), torch.float16, _device, False
+        )
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
+        grad_hidden_sum = (_lend or _allocate)(
+            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
+        )
+        expert_up_value = (_lend or _allocate)(
+            "expert_up_value", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_value_2 = (_lend or _allocate)(
+            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
+        )
+        grad_weight_sum = (_lend or _allocate)(
+            "grad_weight_sum", (M, TOP), torch.float16, _device, True
+        )
+        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
+        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
+        route_value_2 = (_lend or _allocate)("route_value_2", (M, E), torch.float16, _device, False)
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
+        )
+        expert_order_2 = (_lend or _allocate)(
+            "expert_order_2", (M * TOP,), torch.int32, _device, False
+        )
+        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
+        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
+        if _combine_grad_shared_is_wide:
+            combine_grad_shared_wide_sum = (_lend or _allocate)(
+                "combine_grad_shared_wide_sum", (M, S, SPLIT_D), torch.float32, _device, False
+            )
+            _launches["combine_grad_shared_wide_parts"](
+                (s_down, grad_y, grad_shared_sum, combine_grad_shared_wide_sum), ()
+            )
+            _launches["combine_grad_shared_wide"](
+                (grad_shared_sum, combine_grad_shared_wide_sum), ()
+            )
+        else:
+            _launches["combine_grad_shared"]((s_down, grad_y, grad_shared_sum), ())
+        if _combine_grad_s_down_is_wide:
+            combine_grad_s_down_wide_sum = (_lend or _allocate)(
+                "combine_grad_s_down_wide_sum", (S, D, SPLIT_M), torch.float32, _device, False
+            )
+            _launches["combine_grad_s_down_wide_parts"](
+                (shared, grad_y, grad_s_down, combine_grad_s_down_wide_sum), ()
+            )
+            _launches["combine_grad_s_down_wide"]((grad_s_down, combine_grad_s_down_wide_sum), ())
+        else:
+            _launches["combine_grad_s_down"]((shared, grad_y, grad_s_down), ())
+        _launches["combine_grad_routed"]((grad_y, grad_routed_sum), ())
+        _launches["shared_up_value_2"](
+            (shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2),
+            ()
+        )
+        if _shared_up_grad_x_is_wide:
+            shared_up_grad_x_wide_sum = (_lend or _allocate)(
+                "shared_up_grad_x_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
+            )
+            shared_up_grad_x_wide_sum_2 = (_lend or _allocate)(
+                "shared_up_grad_x_wide_sum_2", (M, D, SPLIT_F), torch.float32, _device, False
+            )
+            _launches["shared_up_grad_x_wide_parts"](
+                (
+                    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum,
+                    shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2
+                ),
+                ()
+            )
+            _launches["shared_up_grad_x_wide"](
+                (grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2), ()
+            )
+        else:
+            _launches["shared_up_grad_x"](
+                (s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum), ()
+            )
+        if _shared_up_grad_s_gate_is_wide:
+            shared_up_grad_s_gate_wide_sum = (_lend or _allocate)(
+                "shared_up_grad_s_gate_wide_sum", (D, S, SPLIT_M_2), torch.float32, _device, False
+            )
+            shared_up_grad_s_gate_wide_sum_2 = (_lend or _allocate)(
+                "shared_up_grad_s_gate_wide_sum_2", (D, S, SPLIT_M_2), torch.float32, _device, False
+            )
+            _launches["shared_up_grad_s_gate_wide_parts"](
+                (
+                    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2,
+                    shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2
+                ),
+                ()
+            )
+            _launches["shared_up_grad_s_gate_wide"](
+                (
+                    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum,
+                    shared_up_grad_s_gate_wide_sum_2
+                ),
+                ()
+            )
+        else:
+            _launches["shared_up_grad_s_gate"](
+                (x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2), ()
+            )
+        _launches["sort_expert"]((expert, expert_order_2, expert_starts_2, expert_counts_2), ())
+        _launches["expert_down_grad_hidden"](
+            (
+                w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+                expert_counts_2
+            ),
+            ()
+        )
+        _launches["expert_down_value"](
+            (
+                weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2,
+                expert_counts_2
+            ),
+            ()
+        )
+        _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        if _expert_down_grad_w_down_is_wide:
+            expert_down_grad_w_down_wide_spans = (_lend or _allocate)(
+                "expert_down_grad_w_down_wide_spans", (E, 2), torch.int32, _device, False
+            )
+            expert_down_grad_w_down_wide_sum = (_lend or _allocate)(
+                "expert_down_grad_w_down_wide_sum", (F, D, E * (SPLIT_ROW + 1)), torch.float32,
+                _device, False
+            )
+            _launches["expert_down_grad_w_down_wide_parts"](
+                (
+                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    expert_counts, expert_down_grad_w_down_wide_spans,
+                    expert_down_grad_w_down_wide_sum
+                ),
+                ()
+            )
+            _launches["expert_down_grad_w_down_wide"](
+                (
+                    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
+                    expert_down_grad_w_down_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["expert_down_grad_w_down"](
+                (
+                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    expert_counts
+                ),
+                ()
+            )
+        _launches["expert_down_grad_weight"](
+            (
+                expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
+                expert_counts_2
+            ),
+            ()
+        )
+        _launches["expert_up_value_2"](
+            (
+                expert_up_sum, expert_up_sum_2, grad_hidden_sum, expert_up_value, expert_up_value_2,
+                expert_order_2, expert_starts_2, expert_counts_2
+            ),
+            ()
+        )
+        _launches["expert_up_grad_x"](
+            (
+                w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
+                expert_starts_2, expert_counts_2
+            ),
+            ()
+        )
+        if _expert_up_grad_w_gate_is_wide:
+            expert_up_grad_w_gate_wide_spans = (_lend or _allocate)(
+                "expert_up_grad_w_gate_wide_spans", (E, 2), torch.int32, _device, False
+            )
+            expert_up_grad_w_gate_wide_sum = (_lend or _allocate)(
+                "expert_up_grad_w_gate_wide_sum", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
+                _device, False
+            )
+            expert_up_grad_w_gate_wide_sum_2 = (_lend or _allocate)(
+                "expert_up_grad_w_gate_wide_sum_2", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
+                _device, False
+            )
+            _launches["expert_up_grad_w_gate_wide_parts"](
+                (
+                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
+                    expert_up_value, expert_up_value_2, expert_up_grad_w_gate_wide_spans,
+                    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2
+                ),
+                ()
+            )
+            _launches["expert_up_grad_w_gate_wide"](
+                (
+                    grad_w_gate, grad_w_up, expert_starts, expert_counts,
+                    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum,
+                    expert_up_grad_w_gate_wide_sum_2
+                ),
+                ()
+            )
+        else:
+            _launches["expert_up_grad_w_gate"](
+                (
+                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
+                    expert_up_value, expert_up_value_2
+                ),
+                ()
+            )
+        _launches["route_value_2"](
+            (expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2), ()
+        )
+        _launches["route_grad_x"]((router, grad_x, route_value, route_gt, grad_x_sum), ())
+        if _route_grad_router_is_wide:
+            route_grad_router_wide_sum = (_lend or _allocate)(
+                "route_grad_router_wide_sum", (E, D, SPLIT_M_3), torch.float32, _device, False
+            )
+            _launches["route_grad_router_wide_parts"](
+                (x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum), ()
+            )
+            _launches["route_grad_router_wide"]((grad_router, route_grad_router_wide_sum), ())
+        else:
+            _launches["route_grad_router"]((x, grad_router, route_gt, route_value_2), ())
+        return (
+            grad_x if want_x else None, grad_router if want_router else None,
+            grad_w_gate if want_w_gate else None, grad_w_up if want_w_up else None,
+            grad_w_down if want_w_down else None, grad_s_gate if want_s_gate else None,
+            grad_s_up if want_s_up else None, grad_s_down if want_s_down else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            router.shape, router.stride(), router.dtype, router.device,
+            _signature(w_gate),
+            _signature(w_up),
+            _signature(w_down),
+            s_gate.shape, s_gate.stride(), s_gate.dtype, s_gate.device,
+            s_up.shape, s_up.stride(), s_up.dtype, s_up.device,
+            s_down.shape, s_down.stride(), s_down.dtype, s_down.device,
+            expert.shape, expert.stride(), expert.dtype, expert.device,
+            weight.shape, weight.stride(), weight.dtype, weight.device,
+            hidden.shape, hidden.stride(), hidden.dtype, hidden.device,
+            shared.shape, shared.stride(), shared.dtype, shared.device,
+            shared_up_sum.shape, shared_up_sum.stride(), shared_up_sum.dtype, shared_up_sum.device,
+            shared_up_sum_2.shape, shared_up_sum_2.stride(), shared_up_sum_2.dtype,
+            shared_up_sum_2.device,
+            expert_down_sum.shape, expert_down_sum.stride(), expert_down_sum.dtype,
+            expert_down_sum.device,
+            expert_up_sum.shape, expert_up_sum.stride(), expert_up_sum.dtype, expert_up_sum.device,
+            expert_up_sum_2.shape, expert_up_sum_2.stride(), expert_up_sum_2.dtype,
+            expert_up_sum_2.device,
+            route_sum.shape, route_sum.stride(), route_sum.dtype, route_sum.device,
+            grad_y.shape, grad_y.stride(), grad_y.dtype, grad_y.device,
+            want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+            want_s_down,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+        want_s_down
+    )
+    _run.selection = (
+        want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+        want_s_down,
+    )
+    return _run
+
+
+def _call_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+    want_s_down
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            x.is_nested or router.is_nested or getattr(w_gate, "is_nested", False)
+            or getattr(w_up, "is_nested", False) or getattr(w_down, "is_nested", False)
+            or s_gate.is_nested or s_up.is_nested or s_down.is_nested or expert.is_nested
+            or weight.is_nested or hidden.is_nested or shared.is_nested or shared_up_sum.is_nested
+            or shared_up_sum_2.is_nested or expert_down_sum.is_nested or expert_up_sum.is_nested
+            or expert_up_sum_2.is_nested or route_sum.is_nested or grad_y.is_nested
+        )
+        _same = (
+            not _nested
+            and _run.fits(
+                x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden,
+                shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum,
+                expert_up_sum_2, route_sum, grad_y
+            )
+            and _run.selection
+            == (
+                want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+                want_s_down,
+            )
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+        if _any_lazy(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y
+        ):
+            _given = {
+                "x": x, "router": router, "w_gate": w_gate, "w_up": w_up, "w_down": w_down,
+                "s_gate": s_gate, "s_up": s_up, "s_down": s_down, "expert": expert,
+                "weight": weight, "hidden": hidden, "shared": shared,
+                "shared_up_sum": shared_up_sum, "shared_up_sum_2": shared_up_sum_2,
+                "expert_down_sum": expert_down_sum, "expert_up_sum": expert_up_sum,
+                "expert_up_sum_2": expert_up_sum_2, "route_sum": route_sum, "grad_y": grad_y,
+                "want_x": want_x, "want_router": want_router, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "want_w_down": want_w_down, "want_s_gate": want_s_gate,
+                "want_s_up": want_s_up, "want_s_down": want_s_down
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden,
+                shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum,
+                expert_up_sum_2, route_sum, grad_y
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+
+
+# The gradients of moe.
+def _backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    """Returns grad_x, grad_router, grad_w_gate, grad_w_up, grad_w_down, grad_s_gate, grad_s_up, grad_s_down.
+
+    x: f16[M, D]
+    router: f16[E, D]
+    w_gate: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_up: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_down: f16[E][F, D]
+    s_gate: f16[D, S]
+    s_up: f16[D, S]
+    s_down: f16[S, D]
+    expert: i32[M, TOP]
+    weight: f16[M, TOP]
+    hidden: f16[M, TOP, F]
+    shared: f16[M, S]
+    shared_up_sum: f16[M, S]
+    shared_up_sum_2: f16[M, S]
+    expert_down_sum: f16[M, TOP, D]
+    expert_up_sum: f16[M, TOP, F]
+    expert_up_sum_2: f16[M, TOP, F]
+    route_sum: f16[M, E]
+    grad_y: f16[M, D]
+    want_x: bool
+    want_router: bool
+    want_w_gate: bool
+    want_w_up: bool
+    want_w_down: bool
+    want_s_gate: bool
+    want_s_up: bool
+    want_s_down: bool
+    grad_x: f16[M, D] or None
+    grad_router: f16[E, D] or None
+    grad_w_gate: f16[E, D, F] or None
+    grad_w_up: f16[E, D, F] or None
+    grad_w_down: f16[E, F, D] or None
+    grad_s_gate: f16[D, S] or None
+    grad_s_up: f16[D, S] or None
+    grad_s_down: f16[S, D] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum, grad_y) else _operator_real_backward)(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -2471,6 +9384,8 @@ def _allocate(name, shape, dtype, device, zeroed):
 
 
 def _signature(tensors):
+    if tensors is None:
+        return (None,)
     if isinstance(tensors, (list, tuple)):
         return tuple((t.shape, t.stride(), t.dtype, t.device) for t in tensors)
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
@@ -2487,6 +9402,12 @@ def _guard(*arguments):
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
         return _fits_nothing
+    if any(x is None for x in arguments):
+        absent = [x is None for x in arguments]
+        rest = _guard(*(x for x in arguments if x is not None))
+        return lambda *later: (
+            [x is None for x in later] == absent and rest(*[x for x in later if x is not None])
+        )
     if any(isinstance(x, (list, tuple)) for x in arguments):
         forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
         fits = _guard(*_members(arguments, forms))
@@ -3093,6 +10014,22 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _check_number(name, value, kind):
+    if type(value) is kind and (kind is not int or -(2**63) <= value < 2**63):
+        return value
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -3134,12 +10071,16 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor is None:
+        return
     if tensor._is_zerotensor():
         raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
     for other_name, other in others.items():
+        if other is None:
+            continue
         for part in other if isinstance(other, (list, tuple)) else [other]:
             if _overlap(tensor, part):
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
@@ -3148,6 +10089,8 @@ def _check_apart(name, tensor, others):
 def _any_lazy(*arguments):
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
+        if x is None:
+            continue
         if isinstance(x, (list, tuple)):
             if _any_lazy(*x):
                 return True
@@ -3171,6 +10114,15 @@ def _call_resolved(call, given, updated=()):
     return results
 
 
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
+
+
 def _write_back(given, used):
     """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
     if given is not None and given.data_ptr() != used.data_ptr():
@@ -3184,7 +10136,8 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is not None:
+            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 
@@ -3195,6 +10148,9 @@ def _place(n, count):
 def _check_outs(outs, device, results):
     for n, name in enumerate(results):
         place, form = _place(n, len(outs)), results[name]
+        if (form is None) != (outs[n] is None):
+            wanted, fate = ("a tensor", "makes") if form else ("None", "does not make")
+            raise ValueError(f"{place} must be {wanted}, since this call {fate} {name}")
         if form:
             _check(place, outs[n], form[0], form[1:], device)
 
@@ -3275,6 +10231,8 @@ def _nearest(vendor, generation):
 
 
 def _any_requires_grad(tensors):
+    if tensors is None:
+        return False
     if isinstance(tensors, (list, tuple)):
         return any(map(operator.attrgetter("requires_grad"), tensors))
     return tensors.requires_grad
@@ -3303,7 +10261,21 @@ def _from_list(tensors, rank):
 def _blanks(device, results):
     """What the operator returns, without its values."""
     made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    made = list(_marked(tuple(made), device))
     return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _marked(results, device):
+    """An operator returns only tensors, so an absent result is one of a type that no spec has."""
+    if isinstance(results, tuple):
+        return tuple(_marked(x, device) for x in results)
+    return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
+
+
+def _unmarked(results):
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
 
 
 def _cut_off(tensors, sources):
@@ -3315,6 +10287,7 @@ def _cut_off(tensors, sources):
 
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
     sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
     dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     if dual or sources and torch._C._are_functorch_transforms_active():
@@ -3323,6 +10296,10 @@ def _gradient_sources(tensors):
 
 
 def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -3354,7 +10331,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -3477,12 +10612,17 @@ __gencode__ = _Controls()
 _OP_NAME = "moe"
 
 
+_GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
+
+
 _HAS_PRODUCTS = True
 
 
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -3562,6 +10702,8 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             return _OPERATOR(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
     _sources = _gradient_sources([x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down])
+    if _sources and _RULE.serves(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+        return _RULE(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -3603,7 +10745,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_45bcb4de_out",
+    "moe_e0fba1c1_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3611,7 +10753,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_45bcb4de",
+    "moe_e0fba1c1",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -3623,5 +10765,319 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    _saving, _backward, 1, (0, 1, 2, 3, 4, 5, 6, 7),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("made", 1), ("made", 2), ("made", 3),
+        ("made", 4), ("made", 5), ("made", 6), ("made", 7), ("made", 8), ("made", 9), ("made", 10),
+        ("zeros", 0), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3), ("wanted", 4),
+        ("wanted", 5), ("wanted", 6), ("wanted", 7)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.float16,), [0, 1, 2, 3, 4, 5, 6, 7], False)])
 moe.operator = _OPERATOR
 moe.unwatched = _call
+
+
+_LAUNCHERS_saving = {}
+
+
+_recent_saving = None
+
+
+def _tuned_saving(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or router.requires_grad or _any_requires_grad(w_gate)
+                or _any_requires_grad(w_up) or _any_requires_grad(w_down) or s_gate.requires_grad
+                or s_up.requires_grad or s_down.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _call_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+def _results_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    return (
+        _device,
+        {
+            "y": ((M, D), torch.float16), "expert": ((M, TOP), torch.int32),
+            "weight": ((M, TOP), torch.float16), "hidden": ((M, TOP, F), torch.float16),
+            "shared": ((M, S), torch.float16), "shared_up_sum": ((M, S), torch.float16),
+            "shared_up_sum_2": ((M, S), torch.float16),
+            "expert_down_sum": ((M, TOP, D), torch.float16),
+            "expert_up_sum": ((M, TOP, F), torch.float16),
+            "expert_up_sum_2": ((M, TOP, F), torch.float16), "route_sum": ((M, E), torch.float16)
+        }
+    )
+
+
+def _operator_fake_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _blanks(*_results_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
+
+
+def _operator_autograd_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+    _sources = _gradient_sources([x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_saving = _register(
+    "moe_saving_1941e23a",
+    "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_saving,
+    _operator_fake_saving,
+    _operator_autograd_saving,
+)
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED_backward, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y
+):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or router.requires_grad or _any_requires_grad(w_gate)
+                or _any_requires_grad(w_up) or _any_requires_grad(w_down) or s_gate.requires_grad
+                or s_up.requires_grad or s_down.requires_grad or expert.requires_grad
+                or weight.requires_grad or hidden.requires_grad or shared.requires_grad
+                or shared_up_sum.requires_grad or shared_up_sum_2.requires_grad
+                or expert_down_sum.requires_grad or expert_up_sum.requires_grad
+                or expert_up_sum_2.requires_grad or route_sum.requires_grad or grad_y.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _marked(
+        _call_backward(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        ),
+        _device_of(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y
+        )
+    )
+
+
+def _results_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+    want_s_down
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    _check_rank("expert", expert, 2)
+    _check_rank("weight", weight, 2)
+    _check_rank("hidden", hidden, 3)
+    _check_rank("shared", shared, 2)
+    _check_rank("shared_up_sum", shared_up_sum, 2)
+    _check_rank("shared_up_sum_2", shared_up_sum_2, 2)
+    _check_rank("expert_down_sum", expert_down_sum, 3)
+    _check_rank("expert_up_sum", expert_up_sum, 3)
+    _check_rank("expert_up_sum_2", expert_up_sum_2, 3)
+    _check_rank("route_sum", route_sum, 2)
+    _check_rank("grad_y", grad_y, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_router = True if want_router is None else _check_number("want_router", want_router, bool)
+    want_w_gate = True if want_w_gate is None else _check_number("want_w_gate", want_w_gate, bool)
+    want_w_up = True if want_w_up is None else _check_number("want_w_up", want_w_up, bool)
+    want_w_down = True if want_w_down is None else _check_number("want_w_down", want_w_down, bool)
+    want_s_gate = True if want_s_gate is None else _check_number("want_s_gate", want_s_gate, bool)
+    want_s_up = True if want_s_up is None else _check_number("want_s_up", want_s_up, bool)
+    want_s_down = True if want_s_down is None else _check_number("want_s_down", want_s_down, bool)
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe_backward requires E >= TOP')
+    if not (M * 4 <= 9223372036854775807):
+        raise ValueError(
+            'moe_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe_backward requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _check("expert", expert, (M, TOP), (torch.int32,), _device)
+    _check("weight", weight, (M, TOP), (torch.float16,), _device)
+    _check("hidden", hidden, (M, TOP, F), (torch.float16,), _device)
+    _check("shared", shared, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum", shared_up_sum, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum_2", shared_up_sum_2, (M, S), (torch.float16,), _device)
+    _check("expert_down_sum", expert_down_sum, (M, TOP, D), (torch.float16,), _device)
+    _check("expert_up_sum", expert_up_sum, (M, TOP, F), (torch.float16,), _device)
+    _check("expert_up_sum_2", expert_up_sum_2, (M, TOP, F), (torch.float16,), _device)
+    _check("route_sum", route_sum, (M, E), (torch.float16,), _device)
+    _check("grad_y", grad_y, (M, D), (torch.float16,), _device)
+    return (
+        _device,
+        {
+            "grad_x": ((M, D), torch.float16) if want_x else None,
+            "grad_router": ((E, D), torch.float16) if want_router else None,
+            "grad_w_gate": ((E, D, F), torch.float16) if want_w_gate else None,
+            "grad_w_up": ((E, D, F), torch.float16) if want_w_up else None,
+            "grad_w_down": ((E, F, D), torch.float16) if want_w_down else None,
+            "grad_s_gate": ((D, S), torch.float16) if want_s_gate else None,
+            "grad_s_up": ((D, S), torch.float16) if want_s_up else None,
+            "grad_s_down": ((S, D), torch.float16) if want_s_down else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _blanks(
+        *_results_backward(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+
+
+def _operator_autograd_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden,
+                shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum,
+                expert_up_sum_2, route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up,
+                want_w_down, want_s_gate, want_s_up, want_s_down
+            )
+
+    _sources = _gradient_sources([
+        x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y
+    ])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "moe_backward_08f1a132",
+    "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down, Tensor expert, Tensor weight, Tensor hidden, Tensor shared, Tensor shared_up_sum, Tensor shared_up_sum_2, Tensor expert_down_sum, Tensor expert_up_sum, Tensor expert_up_sum_2, Tensor route_sum, Tensor grad_y, Scalar? want_x=None, Scalar? want_router=None, Scalar? want_w_gate=None, Scalar? want_w_up=None, Scalar? want_w_down=None, Scalar? want_s_gate=None, Scalar? want_s_up=None, Scalar? want_s_down=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import math
+import numbers
 import operator
 import re
 import sys
@@ -536,7 +537,7 @@ def _route_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
     _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _route_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        persistent=_route_persistent
+        follows=True, persistent=_route_persistent
     )
 
 
@@ -582,7 +583,8 @@ def _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
     return _Launch(
-        _sort_expert_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX"
+        _sort_expert_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True
     )
 
 
@@ -659,7 +661,7 @@ def _expert_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
     )
     return _Launch(
         _expert_up_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        persistent=_expert_up_persistent
+        follows=True, persistent=_expert_up_persistent
     )
 
 
@@ -745,7 +747,7 @@ def _expert_down_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
     )
     return _Launch(
         _expert_down_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        persistent=_expert_down_persistent
+        follows=True, persistent=_expert_down_persistent
     )
 
 
@@ -811,7 +813,7 @@ def _shared_up_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
     _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
     return _Launch(
         _shared_up_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        persistent=_shared_up_persistent
+        follows=True, persistent=_shared_up_persistent
     )
 
 
@@ -874,7 +876,7 @@ def _combine_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
     _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _combine_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        persistent=_combine_persistent
+        follows=True, persistent=_combine_persistent
     )
 
 
@@ -978,7 +980,7 @@ def _route_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None)
     _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
     return _Launch(
         _route_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        wide=True
+        follows=True, wide=True
     )
 
 
@@ -1111,7 +1113,7 @@ def _route_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D, *, _chosen=No
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _route_wide_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        wide=True
+        follows=True, wide=True
     )
 
 
@@ -1236,7 +1238,7 @@ def _shared_up_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=N
     )
     return _Launch(
         _shared_up_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", wide=True
+        index="INDEX", follows=True, wide=True
     )
 
 
@@ -1342,7 +1344,7 @@ def _shared_up_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2, *, _cho
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _shared_up_wide_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        wide=True
+        follows=True, wide=True
     )
 
 
@@ -1447,7 +1449,7 @@ def _combine_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=Non
     _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _combine_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", wide=True
+        index="INDEX", follows=True, wide=True
     )
 
 
@@ -1551,7 +1553,7 @@ def _combine_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_F, *, _chosen=
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _combine_wide_kernel, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
-        wide=True
+        follows=True, wide=True
     )
 
 
@@ -1848,6 +1850,6942 @@ def moe(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, *, out=None):
     return _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
 
+@triton.jit
+def _route_kernel_saving(
+    x, router, expert, weight, route_sum, x_blocks, router_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    m_start = pid * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    limit = tl.full((BLOCK_M,), 9223372036854775807, tl.int64)
+    s = tl.arange(0, 16)
+    found = tl.full((BLOCK_M, 16), -9223372036854775808, tl.int64)
+    e_start = 0
+    e = tl.arange(0, BLOCK_E)
+    e_ok = (e < E) | (E == BLOCK_E)
+    dot_d = tl.zeros((BLOCK_M, BLOCK_E), tl.float32)
+    m_ok = m < M
+    mask = D % BLOCK_D == 0
+    for d_start in range(0, D, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < D) | mask
+        x_tile = _load(
+            x, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], x_blocks, (m_start, d_start)
+        )
+        router_tile = _load(
+            router, (e[:, None], d[None, :]), e_ok[:, None] & d_ok[None, :], router_blocks,
+            (e_start, d_start)
+        )
+        dot_d = _dot(x_tile, router_tile, dot_d, DOT, transpose="b")
+    value = (dot_d + 0.0).to(tl.float16)
+    masked = tl.where(e_ok[None, :], value.to(tl.float32), float("-inf"))
+    max_e = tl.max(masked, 1)
+    sum_e = tl.sum(
+        tl.exp2(
+            (masked - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None]) * 1.4426950408889634
+        ),
+        1
+    )
+    value_2 = tl.where(sum_e == 0.0, 1.0, sum_e)
+    p = (
+        tl.exp2(
+            (value.to(tl.float32) - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+            * 1.4426950408889634
+        )
+        / value_2[:, None]
+    ).to(tl.float16)
+    keys = _key(_sortable(p.to(tl.float32)), e[None, :])
+    for rank in range(tl.minimum(4, E)):
+        best = tl.max(
+            tl.where(
+                e_ok[None, :], tl.where(keys <= limit[:, None], keys, -9223372036854775808),
+                -9223372036854775808
+            ),
+            1
+        )
+        limit = (tl.maximum(best, -9223372036854775807) - 1).to(tl.int64)
+        found = tl.where((s == rank)[None, :], best[:, None], found).to(tl.int64)
+    mask_2 = found != -9223372036854775808
+    s_ok = s < TOP
+    tl.store(
+        _at(expert, (m[:, None], s[None, :])), tl.where(mask_2, _key_position(found), -1),
+        m_ok[:, None] & s_ok[None, :]
+    )
+    tl.store(
+        _at(weight, (m[:, None], s[None, :])),
+        tl.where(mask_2, _unsortable(_key_high(found)), float("-inf")).to(tl.float16),
+        m_ok[:, None] & s_ok[None, :]
+    )
+    tl.store(_at(route_sum, (m[:, None], e[None, :])), value, m_ok[:, None] & e_ok[None, :])
+
+
+@triton.jit
+def _route_persistent_saving(
+    x, router, expert, weight, route_sum, x_blocks, router_blocks, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _route_kernel_saving(
+            x, router, expert, weight, route_sum, x_blocks, router_blocks, M, TOP, D, E, BLOCK_D,
+            BLOCK_E, BLOCK_M, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _expert_up_kernel_saving(
+    x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order, expert_starts,
+    expert_counts, w_gate_blocks, w_up_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
+    slot = slot_tile
+    f_start = f_tile * BLOCK_F
+    f = f_start + tl.arange(0, BLOCK_F)
+    sum_owner = tl.zeros((), INDEX)
+    mask = E % BLOCK_OWNER == 0
+    for owner_start in range(0, E, BLOCK_OWNER):
+        owner = owner_start + tl.arange(0, BLOCK_OWNER)
+        owner_ok = (owner < E) | mask
+        expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+        )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+    e = tl.maximum(sum_owner - 1, 0)
+    in_expert_starts = e < E
+    expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+    first_row = (
+        expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+    )
+    end_row = tl.minimum(
+        first_row + BLOCK_M,
+        tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+    )
+    if first_row < end_row:
+        m_row = first_row + tl.arange(0, BLOCK_M)
+        m_row_ok = m_row < end_row
+        expert_order_tile = tl.load(
+            _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+        )
+        dot_d = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+        dot_d_2 = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+        position = tl.maximum(expert_order_tile, 0)
+        m = position // TOP
+        mask_2 = D % BLOCK_D == 0
+        in_x = m < M
+        index = tl.minimum(e, E - 1)
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        for d_start in range(0, D, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < D) | mask_2
+            x_tile = tl.load(
+                _at(x, (m[:, None], d[None, :])), m_row_ok[:, None] & d_ok[None, :] & in_x[:, None],
+                0.0
+            )
+            w_gate_tile = _load(
+                w_gate, (index, d[:, None], f[None, :]),
+                d_ok[:, None] & f_ok[None, :] & in_expert_starts, w_gate_blocks,
+                (e, d_start, f_start)
+            )
+            w_up_tile = _load(
+                w_up, (index, d[:, None], f[None, :]),
+                d_ok[:, None] & f_ok[None, :] & in_expert_starts, w_up_blocks, (e, d_start, f_start)
+            )
+            dot_d = _dot(x_tile, w_gate_tile, dot_d, DOT)
+            dot_d_2 = _dot(x_tile, w_up_tile, dot_d_2, DOT)
+        value = (dot_d + 0.0).to(tl.float16)
+        value_2 = (dot_d_2 + 0.0).to(tl.float16)
+        hidden_tile = (
+            _silu(value.to(tl.float32)).to(tl.float16).to(tl.float32) * value_2.to(tl.float32)
+        )
+        s = position % TOP
+        tl.store(
+            _at(hidden, (m[:, None], s[:, None], f[None, :])), hidden_tile.to(tl.float16),
+            m_row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+        )
+        tl.store(
+            _at(expert_up_sum, (m[:, None], s[:, None], f[None, :])), value,
+            m_row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+        )
+        tl.store(
+            _at(expert_up_sum_2, (m[:, None], s[:, None], f[None, :])), value_2,
+            m_row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+        )
+
+
+@triton.jit
+def _expert_up_persistent_saving(
+    x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order, expert_starts,
+    expert_counts, w_gate_blocks, w_up_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _expert_up_kernel_saving(
+            x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order, expert_starts,
+            expert_counts, w_gate_blocks, w_up_blocks, M, TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M,
+            BLOCK_OWNER, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _expert_down_kernel_saving(
+    w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts, expert_counts,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
+    slot = slot_tile
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    sum_owner = tl.zeros((), INDEX)
+    mask = E % BLOCK_OWNER == 0
+    for owner_start in range(0, E, BLOCK_OWNER):
+        owner = owner_start + tl.arange(0, BLOCK_OWNER)
+        owner_ok = (owner < E) | mask
+        expert_starts_tile = tl.load(_at(expert_starts, (owner,)), owner_ok, 0)
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+        )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+    e = tl.maximum(sum_owner - 1, 0)
+    in_expert_starts = e < E
+    expert_starts_value = tl.load(_at(expert_starts, (e,)), in_expert_starts, 0)
+    first_row = (
+        expert_starts_value + (slot - (_floordiv(expert_starts_value, BLOCK_M) + e)) * BLOCK_M
+    )
+    end_row = tl.minimum(
+        first_row + BLOCK_M,
+        tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)), in_expert_starts, 0)
+    )
+    if first_row < end_row:
+        m_row = first_row + tl.arange(0, BLOCK_M)
+        m_row_ok = m_row < end_row
+        expert_order_tile = tl.load(
+            _at(expert_order, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+        )
+        dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+        position = tl.maximum(expert_order_tile, 0)
+        m = position // TOP
+        s = position % TOP
+        mask_2 = F % BLOCK_F == 0
+        in_hidden = m < M
+        index = tl.minimum(e, E - 1)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        for f_start in range(0, F, BLOCK_F):
+            f = f_start + tl.arange(0, BLOCK_F)
+            f_ok = (f < F) | mask_2
+            hidden_tile = tl.load(
+                _at(hidden, (m[:, None], s[:, None], f[None, :])),
+                m_row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
+            )
+            w_down_tile = _load(
+                w_down, (index, f[:, None], d[None, :]),
+                f_ok[:, None] & d_ok[None, :] & in_expert_starts, w_down_blocks,
+                (e, f_start, d_start)
+            )
+            dot_f = _dot(hidden_tile, w_down_tile, dot_f, DOT)
+        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_hidden, 0.0)
+        value = (dot_f + 0.0).to(tl.float16)
+        tl.store(
+            _at(routed, (m[:, None], s[:, None], d[None, :])),
+            (value.to(tl.float32) * weight_tile.to(tl.float32)[:, None]).to(tl.float16),
+            m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+        )
+        tl.store(
+            _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])), value,
+            m_row_ok[:, None] & d_ok[None, :] & in_hidden[:, None]
+        )
+
+
+@triton.jit
+def _expert_down_persistent_saving(
+    w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts, expert_counts,
+    w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _expert_down_kernel_saving(
+            w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts,
+            expert_counts, w_down_blocks, M, TOP, D, E, F, BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER,
+            DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _shared_up_kernel_saving(
+    x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, x_blocks, s_gate_blocks, s_up_blocks,
+    M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
+    m_start = m_tile * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    f_start = f_tile * BLOCK_F
+    f = f_start + tl.arange(0, BLOCK_F)
+    dot_d = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    dot_d_2 = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    m_ok = m < M
+    mask = D % BLOCK_D == 0
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for d_start in range(0, D, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < D) | mask
+        x_tile = _load(
+            x, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], x_blocks, (m_start, d_start)
+        )
+        s_gate_tile = _load(
+            s_gate, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_gate_blocks,
+            (d_start, f_start)
+        )
+        s_up_tile = _load(
+            s_up, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_up_blocks,
+            (d_start, f_start)
+        )
+        dot_d = _dot(x_tile, s_gate_tile, dot_d, DOT)
+        dot_d_2 = _dot(x_tile, s_up_tile, dot_d_2, DOT)
+    value = (dot_d + 0.0).to(tl.float16)
+    value_2 = (dot_d_2 + 0.0).to(tl.float16)
+    tl.store(
+        _at(shared, (m[:, None], f[None, :])),
+        (
+            _silu(value.to(tl.float32)).to(tl.float16).to(tl.float32) * value_2.to(tl.float32)
+        ).to(tl.float16),
+        m_ok[:, None] & f_ok[None, :]
+    )
+    tl.store(_at(shared_up_sum, (m[:, None], f[None, :])), value, m_ok[:, None] & f_ok[None, :])
+    tl.store(_at(shared_up_sum_2, (m[:, None], f[None, :])), value_2, m_ok[:, None] & f_ok[None, :])
+
+
+@triton.jit
+def _shared_up_persistent_saving(
+    x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, x_blocks, s_gate_blocks, s_up_blocks,
+    M, D: tl.constexpr, S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _shared_up_kernel_saving(
+            x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, x_blocks, s_gate_blocks,
+            s_up_blocks, M, D, S, BLOCK_D, BLOCK_F, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+def _route_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M),
+            held=BLOCK_M * BLOCK_E,
+            dots=((BLOCK_M, BLOCK_E),),
+            plain=BLOCK_M * 16,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
+            blocks={0: (BLOCK_M, BLOCK_D), 1: (BLOCK_E, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M), M * D * 2 + E * D * 2 + M * TOP * 4 + M * TOP * 2 + M * E * 2,
+            min(BLOCK_D * 2, 64, 32, BLOCK_E * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * 16 * 4 + BLOCK_M * 16 * 2 + BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 25 + BLOCK_M * 3 + BLOCK_M * 16 * 3, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_E * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_E, BLOCK_D, DOT),)
+                ),
+                _Phase(min(4, E), operations=BLOCK_M * BLOCK_E, folds=1, folded=BLOCK_M)
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile e": _Tile("whole", E, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("route", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True, persistent=_route_persistent_saving
+    )
+
+
+def _expert_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+            blocks={1: (1, BLOCK_D, BLOCK_F), 2: (1, BLOCK_D, BLOCK_F)},
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            E * 4 + M * TOP * 4 + M * D * 2 + E * D * F * 4 + M * TOP * F * 6,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_F * 6,
+                    operations=BLOCK_M * BLOCK_F * 14
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_up", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((), listed=True), _Layout((), listed=True), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True, persistent=_expert_up_persistent_saving
+    )
+
+
+def _expert_down_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+            blocks={0: (1, BLOCK_F, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            E * 4 + M * TOP * 4 + M * TOP * F * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * D * 4,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 2 + BLOCK_D * BLOCK_F * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", F, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_down", {}), _pins
+    )
+    _layouts = (
+        _Layout((), listed=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_expert_down_persistent_saving
+    )
+
+
+def _shared_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F),
+            held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+            blocks={0: (BLOCK_M, BLOCK_D), 1: (BLOCK_D, BLOCK_F), 2: (BLOCK_D, BLOCK_F)},
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * D * 2 + D * S * 4 + M * S * 6,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 6, operations=BLOCK_M * BLOCK_F * 14),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _shared_up_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True, persistent=_shared_up_persistent_saving
+    )
+
+
+# `route` with more programs, for calls at which it has too few.
+@triton.jit
+def _route_wide_kernel_saving(
+    expert, weight, route_sum, route_wide_sum, M, E: tl.constexpr, SPLIT_D: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, E = tl.cast(M, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    limit = tl.full((BLOCK_M,), 9223372036854775807, tl.int64)
+    s = tl.arange(0, 4)
+    found = tl.full((BLOCK_M, 4), -9223372036854775808, tl.int64)
+    e = tl.arange(0, BLOCK_E)
+    e_ok = (e < E) | (E == BLOCK_E)
+    sum_part = tl.zeros((BLOCK_M, BLOCK_E), tl.float32)
+    m_ok = m < M
+    mask = SPLIT_D % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_D, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_D) | mask
+        route_wide_sum_tile = tl.load(
+            _at(route_wide_sum, (m[:, None, None], part[None, :, None], e[None, None, :])),
+            m_ok[:, None, None] & part_ok[None, :, None] & e_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_part = sum_part + tl.sum(route_wide_sum_tile, 1)
+    value = sum_part.to(tl.float16)
+    masked = tl.where(e_ok[None, :], value.to(tl.float32), float("-inf"))
+    max_e = tl.max(masked, 1)
+    sum_e = tl.sum(
+        tl.exp2(
+            (masked - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None]) * 1.4426950408889634
+        ),
+        1
+    )
+    value_2 = tl.where(sum_e == 0.0, 1.0, sum_e)
+    p = (
+        tl.exp2(
+            (value.to(tl.float32) - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None])
+            * 1.4426950408889634
+        )
+        / value_2[:, None]
+    ).to(tl.float16)
+    keys = _key(_sortable(p.to(tl.float32)), e[None, :])
+    for rank in range(tl.minimum(4, E)):
+        best = tl.max(
+            tl.where(
+                e_ok[None, :], tl.where(keys <= limit[:, None], keys, -9223372036854775808),
+                -9223372036854775808
+            ),
+            1
+        )
+        limit = (tl.maximum(best, -9223372036854775807) - 1).to(tl.int64)
+        found = tl.where((s == rank)[None, :], best[:, None], found).to(tl.int64)
+    mask_2 = found != -9223372036854775808
+    tl.store(
+        _at(expert, (m[:, None], s[None, :])), tl.where(mask_2, _key_position(found), -1),
+        m_ok[:, None]
+    )
+    tl.store(
+        _at(weight, (m[:, None], s[None, :])),
+        tl.where(mask_2, _unsortable(_key_high(found)), float("-inf")).to(tl.float16), m_ok[:, None]
+    )
+    tl.store(_at(route_sum, (m[:, None], e[None, :])), value, m_ok[:, None] & e_ok[None, :])
+
+
+def _route_wide_launch_saving(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "E": E, "SPLIT_D": SPLIT_D, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M),
+            plain=max(BLOCK_M * 4, BLOCK_M * BLOCK_E * BLOCK_PART),
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M), M * SPLIT_D * E * 4 + M * TOP * 4 + M * TOP * 2 + M * E * 2,
+            BLOCK_E * 4,
+            (
+                _Phase(
+                    1, stored=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2 + BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 24 + BLOCK_M * 3 + BLOCK_M * 4 * 3, folds=2,
+                    folded=BLOCK_M * 2
+                ),
+                _Phase(
+                    _cdiv(SPLIT_D, BLOCK_PART), loaded=BLOCK_M * BLOCK_E * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_E * BLOCK_PART + BLOCK_M * BLOCK_E, folds=1,
+                    folded=BLOCK_M * BLOCK_E
+                ),
+                _Phase(min(4, E), operations=BLOCK_M * BLOCK_E, folds=1, folded=BLOCK_M)
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile e": _Tile("whole", E, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_D, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_wide_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True, wide=True
+    )
+
+
+# `shared_up` with more programs, for calls at which it has too few.
+@triton.jit
+def _shared_up_wide_parts_kernel_saving(
+    x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum,
+    shared_up_wide_sum_2, M, D: tl.constexpr, S: tl.constexpr, SPLIT_D_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_D_2
+    pid //= SPLIT_D_2
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    shared_up_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    dot_d = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    share = tl.cdiv(D, SPLIT_D_2 * BLOCK_D) * BLOCK_D
+    d_first = part * share
+    d_end = tl.minimum(d_first + share, D)
+    m_ok = m < M
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for d_start in range(d_first, d_end, BLOCK_D):
+        d_start = tl.cast(d_start, INDEX)
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = d < d_end
+        x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
+        s_gate_tile = tl.load(
+            _at(s_gate, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0
+        )
+        s_up_tile = tl.load(_at(s_up, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0)
+        shared_up_wide_sum_tile = _dot(x_tile, s_gate_tile, shared_up_wide_sum_tile, DOT)
+        dot_d = _dot(x_tile, s_up_tile, dot_d, DOT)
+    tl.store(
+        _at(shared_up_wide_sum, (m[:, None], f[None, :], part)), shared_up_wide_sum_tile,
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 > 1)
+    )
+    tl.store(
+        _at(shared_up_wide_sum_2, (m[:, None], f[None, :], part)), dot_d,
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 > 1)
+    )
+    value = (shared_up_wide_sum_tile + 0.0).to(tl.float16)
+    value_2 = (dot_d + 0.0).to(tl.float16)
+    shared_tile = _silu(value.to(tl.float32)).to(tl.float16).to(tl.float32) * value_2.to(tl.float32)
+    tl.store(
+        _at(shared, (m[:, None], f[None, :])), shared_tile.to(tl.float16),
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 == 1)
+    )
+    tl.store(
+        _at(shared_up_sum, (m[:, None], f[None, :])), value,
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 == 1)
+    )
+    tl.store(
+        _at(shared_up_sum_2, (m[:, None], f[None, :])), value_2,
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D_2 == 1)
+    )
+
+
+def _shared_up_wide_parts_launch_saving(_gpu, _record, TOP, M, D, E, F, S, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D_2 = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "SPLIT_D_2": SPLIT_D_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    D + SPLIT_D_2 * BLOCK_D,
+                    _cdiv(D, SPLIT_D_2 * BLOCK_D) * SPLIT_D_2 * BLOCK_D
+                    + _cdiv(D, SPLIT_D_2 * BLOCK_D) * BLOCK_D
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D_2,
+            held=BLOCK_M * BLOCK_F + BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D_2 = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D_2,
+            M * D * 2 + D * S * 4 + M * S * SPLIT_D_2 * 8 + M * S * 6,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * BLOCK_F * 8 + BLOCK_M * BLOCK_F * 6,
+                    operations=BLOCK_M * BLOCK_F * 14
+                ),
+                _Phase(
+                    _cdiv(_cdiv(D, SPLIT_D_2), BLOCK_D),
+                    loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 4,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT), (BLOCK_M, BLOCK_F, BLOCK_D, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_wide_parts", {}),
+        _pins, ("split d", D)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _shared_up_wide_parts_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _shared_up_wide_kernel_saving(
+    shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum, shared_up_wide_sum_2, M,
+    S: tl.constexpr, SPLIT_D_2: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, S = tl.cast(M, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    sum_part = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    sum_part_2 = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    m_ok = m < M
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    mask = SPLIT_D_2 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_D_2, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_D_2) | mask
+        shared_up_wide_sum_tile = tl.load(
+            _at(shared_up_wide_sum, (m[:, None, None], f[None, :, None], part[None, None, :])),
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_part = sum_part + tl.sum(shared_up_wide_sum_tile, 2)
+        shared_up_wide_sum_2_tile = tl.load(
+            _at(shared_up_wide_sum_2, (m[:, None, None], f[None, :, None], part[None, None, :])),
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_part_2 = sum_part_2 + tl.sum(shared_up_wide_sum_2_tile, 2)
+    value = sum_part.to(tl.float16)
+    value_2 = sum_part_2.to(tl.float16)
+    tl.store(
+        _at(shared, (m[:, None], f[None, :])),
+        (
+            _silu(value.to(tl.float32)).to(tl.float16).to(tl.float32) * value_2.to(tl.float32)
+        ).to(tl.float16),
+        m_ok[:, None] & f_ok[None, :]
+    )
+    tl.store(_at(shared_up_sum, (m[:, None], f[None, :])), value, m_ok[:, None] & f_ok[None, :])
+    tl.store(_at(shared_up_sum_2, (m[:, None], f[None, :])), value_2, m_ok[:, None] & f_ok[None, :])
+
+
+def _shared_up_wide_launch_saving(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "S": S, "SPLIT_D_2": SPLIT_D_2, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if SPLIT_D_2 > 1 else 0,
+            plain=BLOCK_M * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * S * SPLIT_D_2 * 8 + M * S * 6, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 6, operations=BLOCK_M * BLOCK_F * 12),
+                _Phase(
+                    _cdiv(SPLIT_D_2, BLOCK_PART), loaded=BLOCK_M * BLOCK_F * BLOCK_PART * 8,
+                    operations=BLOCK_M * BLOCK_F * BLOCK_PART * 2 + BLOCK_M * BLOCK_F * 2, folds=2,
+                    folded=BLOCK_M * BLOCK_F * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_D_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_wide_kernel_saving, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _plan_saving(_device, _gpu, TOP, D, E, F, S, M):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_saving(_gpu, (D, E, F, S), (M,))
+    _like = {}
+    _like["route"] = _route_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["route"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, ["route_wide_parts", "route_wide"])
+    if _recorded or not _is_recorded(_record, ["route"]) and _is_starved(_like["route"]):
+        _like["route_wide_parts"] = _route_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
+        _like["route_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_D = _like["route_wide_parts"].config["split d"]
+        _like["route_wide"] = _route_wide_launch_saving(_gpu, _record, TOP, M, D, E, F, S, SPLIT_D)
+        _like["route_wide"].fixed = (TOP, D, E, F, S, SPLIT_D)
+        if not (_recorded or _is_quicker(_like, ["route_wide_parts", "route_wide"], "route")):
+            del _like["route_wide_parts"]
+    _like["sort_expert"] = _sort_expert_launch(_gpu, _record, TOP, M, D, E, F, S)
+    _like["sort_expert"].fixed = (TOP, D, E, F, S)
+    _like["expert_up"] = _expert_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["expert_up"].fixed = (TOP, D, E, F, S)
+    _like["expert_down"] = _expert_down_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["expert_down"].fixed = (TOP, D, E, F, S)
+    _like["shared_up"] = _shared_up_launch_saving(_gpu, _record, TOP, M, D, E, F, S)
+    _like["shared_up"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, ["shared_up_wide_parts", "shared_up_wide"])
+    if _recorded or not _is_recorded(_record, ["shared_up"]) and _is_starved(_like["shared_up"]):
+        _like["shared_up_wide_parts"] = _shared_up_wide_parts_launch_saving(
+            _gpu, _record, TOP, M, D, E, F, S
+        )
+        _like["shared_up_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_D_2 = _like["shared_up_wide_parts"].config["split d"]
+        _like["shared_up_wide"] = _shared_up_wide_launch_saving(
+            _gpu, _record, TOP, M, D, E, F, S, SPLIT_D_2
+        )
+        _like["shared_up_wide"].fixed = (TOP, D, E, F, S, SPLIT_D_2)
+        if not (
+            _recorded or _is_quicker(_like, ["shared_up_wide_parts", "shared_up_wide"], "shared_up")
+        ):
+            del _like["shared_up_wide_parts"]
+    _like["combine"] = _combine_launch(_gpu, _record, TOP, M, D, E, F, S)
+    _like["combine"].fixed = (TOP, D, E, F, S)
+    _recorded = _is_recorded(_record, ["combine_wide_parts", "combine_wide"])
+    if _recorded or not _is_recorded(_record, ["combine"]) and _is_starved(_like["combine"]):
+        _like["combine_wide_parts"] = _combine_wide_parts_launch(_gpu, _record, TOP, M, D, E, F, S)
+        _like["combine_wide_parts"].fixed = (TOP, D, E, F, S)
+        SPLIT_F = _like["combine_wide_parts"].config["split f"]
+        _like["combine_wide"] = _combine_wide_launch(_gpu, _record, TOP, M, D, E, F, S, SPLIT_F)
+        _like["combine_wide"].fixed = (TOP, D, E, F, S, SPLIT_F)
+        if not (_recorded or _is_quicker(_like, ["combine_wide_parts", "combine_wide"], "combine")):
+            del _like["combine_wide_parts"]
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _given = (x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _w_gate_mixed = _is_mixed(_given[2])
+    _w_up_mixed = _is_mixed(_given[3])
+    _w_down_mixed = _is_mixed(_given[4])
+
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ((2048,), (8192,)))
+    _record, _like, _index = _once(_plan_saving, _device, _gpu, TOP, D, E, F, S, *_near)
+    _launches = {}
+    if _route_is_wide := "route_wide_parts" in _like:
+        _launches["route_wide_parts"] = _Sized(
+            _like["route_wide_parts"], _record, _route_wide_parts_launch, _route_wide_parts_resize,
+            (TOP, M, D, E, F, S)
+        )
+        SPLIT_D = _like["route_wide_parts"].config["split d"]
+        _launches["route_wide"] = _Sized(
+            _like["route_wide"], _record, _route_wide_launch_saving, _route_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_D)
+        )
+    else:
+        _launches["route"] = _Sized(
+            _like["route"], _record, _route_launch_saving, _route_resize, (TOP, M, D, E, F, S)
+        )
+    _launches["sort_expert"] = _Sized(
+        _like["sort_expert"], _record, _sort_expert_launch, _sort_expert_resize,
+        (TOP, M, D, E, F, S)
+    )
+    _launches["expert_up"] = _Sized(
+        _like["expert_up"], _record, _expert_up_launch_saving, _expert_up_resize,
+        (TOP, M, D, E, F, S)
+    )
+    _launches["expert_down"] = _Sized(
+        _like["expert_down"], _record, _expert_down_launch_saving, _expert_down_resize,
+        (TOP, M, D, E, F, S)
+    )
+    if _shared_up_is_wide := "shared_up_wide_parts" in _like:
+        _launches["shared_up_wide_parts"] = _Sized(
+            _like["shared_up_wide_parts"], _record, _shared_up_wide_parts_launch_saving,
+            _shared_up_wide_parts_resize, (TOP, M, D, E, F, S)
+        )
+        SPLIT_D_2 = _like["shared_up_wide_parts"].config["split d"]
+        _launches["shared_up_wide"] = _Sized(
+            _like["shared_up_wide"], _record, _shared_up_wide_launch_saving, _shared_up_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_D_2)
+        )
+    else:
+        _launches["shared_up"] = _Sized(
+            _like["shared_up"], _record, _shared_up_launch_saving, _shared_up_resize,
+            (TOP, M, D, E, F, S)
+        )
+    if _combine_is_wide := "combine_wide_parts" in _like:
+        _launches["combine_wide_parts"] = _Sized(
+            _like["combine_wide_parts"], _record, _combine_wide_parts_launch,
+            _combine_wide_parts_resize, (TOP, M, D, E, F, S)
+        )
+        SPLIT_F = _like["combine_wide_parts"].config["split f"]
+        _launches["combine_wide"] = _Sized(
+            _like["combine_wide"], _record, _combine_wide_launch, _combine_wide_resize,
+            (TOP, M, D, E, F, S, SPLIT_F)
+        )
+    else:
+        _launches["combine"] = _Sized(
+            _like["combine"], _record, _combine_launch, _combine_resize, (TOP, M, D, E, F, S)
+        )
+
+    def _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, _lend=None):
+        if _w_gate_mixed:
+            w_gate = [_tensor.contiguous() for _tensor in w_gate]
+        if _w_up_mixed:
+            w_up = [_tensor.contiguous() for _tensor in w_up]
+        if _w_down_mixed:
+            w_down = [_tensor.contiguous() for _tensor in w_down]
+        y = (_lend or _allocate)("y", (M, D), torch.float16, _device, False)
+        routed = (_lend or _allocate)("routed", (M, TOP, D), torch.float16, _device, False)
+        expert = (_lend or _allocate)("expert", (M, TOP), torch.int32, _device, False)
+        weight = (_lend or _allocate)("weight", (M, TOP), torch.float16, _device, False)
+        hidden = (_lend or _allocate)("hidden", (M, TOP, F), torch.float16, _device, False)
+        shared = (_lend or _allocate)("shared", (M, S), torch.float16, _device, False)
+        shared_up_sum = (_lend or _allocate)("shared_up_sum", (M, S), torch.float16, _device, False)
+        shared_up_sum_2 = (_lend or _allocate)(
+            "shared_up_sum_2", (M, S), torch.float16, _device, False
+        )
+        expert_down_sum = (_lend or _allocate)(
+            "expert_down_sum", (M, TOP, D), torch.float16, _device, False
+        )
+        expert_up_sum = (_lend or _allocate)(
+            "expert_up_sum", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_sum_2 = (_lend or _allocate)(
+            "expert_up_sum_2", (M, TOP, F), torch.float16, _device, False
+        )
+        route_sum = (_lend or _allocate)("route_sum", (M, E), torch.float16, _device, False)
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
+        if _route_is_wide:
+            route_wide_sum = (_lend or _allocate)(
+                "route_wide_sum", (M, SPLIT_D, E), torch.float32, _device, False
+            )
+            _launches["route_wide_parts"]((x, router, route_wide_sum), ())
+            _launches["route_wide"]((expert, weight, route_sum, route_wide_sum), ())
+        else:
+            _launches["route"]((x, router, expert, weight, route_sum), ())
+        _launches["sort_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        _launches["expert_up"](
+            (
+                x, w_gate, w_up, hidden, expert_up_sum, expert_up_sum_2, expert_order,
+                expert_starts, expert_counts
+            ),
+            ()
+        )
+        _launches["expert_down"](
+            (
+                w_down, routed, weight, hidden, expert_down_sum, expert_order, expert_starts,
+                expert_counts
+            ),
+            ()
+        )
+        if _shared_up_is_wide:
+            shared_up_wide_sum = (_lend or _allocate)(
+                "shared_up_wide_sum", (M, S, SPLIT_D_2), torch.float32, _device, False
+            )
+            shared_up_wide_sum_2 = (_lend or _allocate)(
+                "shared_up_wide_sum_2", (M, S, SPLIT_D_2), torch.float32, _device, False
+            )
+            _launches["shared_up_wide_parts"](
+                (
+                    x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum,
+                    shared_up_wide_sum_2
+                ),
+                ()
+            )
+            _launches["shared_up_wide"](
+                (shared, shared_up_sum, shared_up_sum_2, shared_up_wide_sum, shared_up_wide_sum_2),
+                ()
+            )
+        else:
+            _launches["shared_up"]((x, s_gate, s_up, shared, shared_up_sum, shared_up_sum_2), ())
+        if _combine_is_wide:
+            combine_wide_sum = (_lend or _allocate)(
+                "combine_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
+            )
+            _launches["combine_wide_parts"]((s_down, shared, combine_wide_sum), ())
+            _launches["combine_wide"]((y, routed, combine_wide_sum), ())
+        else:
+            _launches["combine"]((s_down, y, routed, shared), ())
+        return (
+            y, expert, weight, hidden, shared, shared_up_sum, shared_up_sum_2, expert_down_sum,
+            expert_up_sum, expert_up_sum_2, route_sum
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            router.shape, router.stride(), router.dtype, router.device,
+            _signature(w_gate),
+            _signature(w_up),
+            _signature(w_down),
+            s_gate.shape, s_gate.stride(), s_gate.dtype, s_gate.device,
+            s_up.shape, s_up.stride(), s_up.dtype, s_up.device,
+            s_down.shape, s_down.stride(), s_down.dtype, s_down.device,
+        )
+        if _run := _LAUNCHERS_saving.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_saving) >= 1024:
+        _LAUNCHERS_saving.clear()
+    _LAUNCHERS_saving[_key] = _run = _prepare_saving(
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down
+    )
+    return _run
+
+
+def _call_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    global _recent_saving
+    _run = _recent_saving
+    try:
+        _nested = (
+            x.is_nested or router.is_nested or getattr(w_gate, "is_nested", False)
+            or getattr(w_up, "is_nested", False) or getattr(w_down, "is_nested", False)
+            or s_gate.is_nested or s_up.is_nested or s_down.is_nested
+        )
+        _same = not _nested and _run.fits(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        if _any_lazy(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+            _given = {
+                "x": x, "router": router, "w_gate": w_gate, "w_up": w_up, "w_down": w_down,
+                "s_gate": s_gate, "s_up": s_up, "s_down": s_down
+            }
+            return _call_resolved(_call_saving, _given)
+        if _run is _recent_saving:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+        _recent_saving = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    with torch.cuda.device(_run.device):
+        return _run(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+# DeepSeek-style mixture of experts: a softmax router, routed SwiGLU experts and a shared one.
+def _saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Returns y, expert, weight, hidden, shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum.
+
+    x: f16[M, D]
+    router: f16[E, D]
+    w_gate: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_up: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_down: f16[E][F, D]
+    s_gate: f16[D, S]
+    s_up: f16[D, S]
+    s_down: f16[S, D]
+    y: f16[M, D]
+    expert: i32[M, TOP]
+    weight: f16[M, TOP]
+    hidden: f16[M, TOP, F]
+    shared: f16[M, S]
+    shared_up_sum: f16[M, S]
+    shared_up_sum_2: f16[M, S]
+    expert_down_sum: f16[M, TOP, D]
+    expert_up_sum: f16[M, TOP, F]
+    expert_up_sum_2: f16[M, TOP, F]
+    route_sum: f16[M, E]
+    """
+    return _unmarked(
+        (
+            _OPERATOR_saving
+            if _is_watched_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+            else _operator_real_saving
+        )(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+    )
+
+
+@triton.jit
+def _combine_grad_shared_kernel_backward(
+    s_down, grad_y, grad_shared_sum, grad_y_blocks, s_down_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, m_tile, f_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(S, BLOCK_F), GROUP)
+    m_start = m_tile * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    f_start = f_tile * BLOCK_F
+    f = f_start + tl.arange(0, BLOCK_F)
+    grad_shared_sum_tile = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    m_ok = m < M
+    mask = D % BLOCK_D == 0
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for d_start in range(0, D, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < D) | mask
+        grad_y_tile = _load(
+            grad_y, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], grad_y_blocks,
+            (m_start, d_start)
+        )
+        s_down_tile = _load(
+            s_down, (f[:, None], d[None, :]), f_ok[:, None] & d_ok[None, :], s_down_blocks,
+            (f_start, d_start)
+        )
+        grad_shared_sum_tile = _dot(
+            grad_y_tile, s_down_tile, grad_shared_sum_tile, DOT, transpose="b"
+        )
+    tl.store(
+        _at(grad_shared_sum, (m[:, None], f[None, :])), grad_shared_sum_tile.to(tl.float16),
+        m_ok[:, None] & f_ok[None, :]
+    )
+
+
+@triton.jit
+def _combine_grad_shared_persistent_backward(
+    s_down, grad_y, grad_shared_sum, grad_y_blocks, s_down_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _combine_grad_shared_kernel_backward(
+            s_down, grad_y, grad_shared_sum, grad_y_blocks, s_down_blocks, M, D, S, BLOCK_D,
+            BLOCK_F, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _combine_grad_s_down_kernel_backward(
+    shared, grad_y, grad_s_down, shared_blocks, grad_y_blocks, M, D: tl.constexpr, S: tl.constexpr,
+    want_s_down: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, f_tile, d_tile = _grouped(pid, tl.cdiv(S, BLOCK_F), tl.cdiv(D, BLOCK_D), GROUP)
+    f_start = f_tile * BLOCK_F
+    f = f_start + tl.arange(0, BLOCK_F)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    grad_s_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for m_start in range(0, M, BLOCK_M):
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < M
+        shared_tile = _load(
+            shared, (m[:, None], f[None, :]), m_ok[:, None] & f_ok[None, :], shared_blocks,
+            (m_start, f_start)
+        )
+        grad_y_tile = _load(
+            grad_y, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], grad_y_blocks,
+            (m_start, d_start)
+        )
+        grad_s_down_tile = _dot(shared_tile, grad_y_tile, grad_s_down_tile, DOT, transpose="a")
+    tl.store(
+        _at(grad_s_down, (f[:, None], d[None, :])), grad_s_down_tile.to(tl.float16),
+        f_ok[:, None] & d_ok[None, :] & want_s_down
+    )
+
+
+@triton.jit
+def _combine_grad_s_down_persistent_backward(
+    shared, grad_y, grad_s_down, shared_blocks, grad_y_blocks, M, D: tl.constexpr, S: tl.constexpr,
+    want_s_down: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _combine_grad_s_down_kernel_backward(
+            shared, grad_y, grad_s_down, shared_blocks, grad_y_blocks, M, D, S, want_s_down,
+            BLOCK_D, BLOCK_F, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _combine_grad_routed_kernel_backward(
+    grad_y, grad_routed_sum, M, D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    m_ok = m < M
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    grad_y_tile = tl.load(
+        _at(grad_y, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0,
+        eviction_policy="evict_first"
+    )
+    s = tl.arange(0, 4)
+    tl.store(
+        _at(grad_routed_sum, (m[:, None, None], s[None, :, None], d[None, None, :])),
+        grad_y_tile[:, None, :], m_ok[:, None, None] & d_ok[None, None, :]
+    )
+
+
+@triton.jit
+def _shared_up_value_2_kernel_backward(
+    shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2, M,
+    S: tl.constexpr, want_x: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, S = tl.cast(M, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    m_ok = m < M
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    grad_shared_sum_tile = tl.load(
+        _at(grad_shared_sum, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0,
+        eviction_policy="evict_first"
+    )
+    shared_up_sum_tile = tl.load(
+        _at(shared_up_sum, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0,
+        eviction_policy="evict_first"
+    )
+    shared_up_value_tile = (
+        grad_shared_sum_tile.to(tl.float32)
+        * _silu(shared_up_sum_tile.to(tl.float32)).to(tl.float16).to(tl.float32)
+    ).to(tl.float16)
+    tl.store(
+        _at(shared_up_value, (m[:, None], f[None, :])), shared_up_value_tile,
+        m_ok[:, None] & f_ok[None, :] & (want_s_up | want_x)
+    )
+    shared_up_sum_2_tile = tl.load(
+        _at(shared_up_sum_2, (m[:, None], f[None, :])),
+        m_ok[:, None] & f_ok[None, :] & (want_s_gate | want_x), 0.0, eviction_policy="evict_first"
+    )
+    value = tl.sigmoid(shared_up_sum_tile.to(tl.float32))
+    value_2 = 1.0 + shared_up_sum_tile.to(tl.float32) * (1.0 - value)
+    shared_up_value_2_tile = (
+        grad_shared_sum_tile.to(tl.float32) * shared_up_sum_2_tile.to(tl.float32) * value * value_2
+    ).to(tl.float16)
+    tl.store(
+        _at(shared_up_value_2, (m[:, None], f[None, :])), shared_up_value_2_tile,
+        m_ok[:, None] & f_ok[None, :] & (want_s_gate | want_x)
+    )
+
+
+@triton.jit
+def _shared_up_grad_x_kernel_backward(
+    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
+    s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr,
+    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
+    m_start = m_tile * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    dot_f_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    m_ok = m < M
+    mask = S % BLOCK_F == 0
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for f_start in range(0, S, BLOCK_F):
+        f = f_start + tl.arange(0, BLOCK_F)
+        f_ok = (f < S) | mask
+        shared_up_value_tile = _load(
+            shared_up_value, (m[:, None], f[None, :]), m_ok[:, None] & f_ok[None, :],
+            shared_up_value_blocks, (m_start, f_start)
+        )
+        s_up_tile = _load(
+            s_up, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_up_blocks,
+            (d_start, f_start)
+        )
+        shared_up_value_2_tile = _load(
+            shared_up_value_2, (m[:, None], f[None, :]), m_ok[:, None] & f_ok[None, :],
+            shared_up_value_2_blocks, (m_start, f_start)
+        )
+        s_gate_tile = _load(
+            s_gate, (d[:, None], f[None, :]), d_ok[:, None] & f_ok[None, :], s_gate_blocks,
+            (d_start, f_start)
+        )
+        dot_f = _dot(shared_up_value_tile, s_up_tile, dot_f, DOT, transpose="b")
+        dot_f_2 = _dot(shared_up_value_2_tile, s_gate_tile, dot_f_2, DOT, transpose="b")
+    tl.store(
+        _at(grad_x_sum, (m[:, None], d[None, :])), dot_f + dot_f_2,
+        m_ok[:, None] & d_ok[None, :] & want_x
+    )
+
+
+@triton.jit
+def _shared_up_grad_x_persistent_backward(
+    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
+    s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D: tl.constexpr, S: tl.constexpr,
+    want_x: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _shared_up_grad_x_kernel_backward(
+            s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_value_blocks,
+            s_up_blocks, shared_up_value_2_blocks, s_gate_blocks, M, D, S, want_x, BLOCK_D, BLOCK_F,
+            BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _shared_up_grad_s_gate_kernel_backward(
+    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, x_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(S, BLOCK_F), GROUP)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    grad_s_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    dot_m = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for m_start in range(0, M, BLOCK_M):
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < M
+        x_tile = _load(
+            x, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], x_blocks, (m_start, d_start)
+        )
+        shared_up_value_2_tile = tl.load(
+            _at(shared_up_value_2, (m[:, None], f[None, :])),
+            m_ok[:, None] & f_ok[None, :] & want_s_gate, 0.0
+        )
+        shared_up_value_tile = tl.load(
+            _at(shared_up_value, (m[:, None], f[None, :])),
+            m_ok[:, None] & f_ok[None, :] & want_s_up, 0.0
+        )
+        grad_s_gate_tile = _dot(
+            x_tile, shared_up_value_2_tile, grad_s_gate_tile, DOT, transpose="a"
+        )
+        dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
+    tl.store(
+        _at(grad_s_gate, (d[:, None], f[None, :])), grad_s_gate_tile.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_s_gate
+    )
+    tl.store(
+        _at(grad_s_up, (d[:, None], f[None, :])), dot_m.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_s_up
+    )
+
+
+@triton.jit
+def _shared_up_grad_s_gate_persistent_backward(
+    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, x_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _shared_up_grad_s_gate_kernel_backward(
+            x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, x_blocks, M, D, S,
+            want_s_gate, want_s_up, BLOCK_D, BLOCK_F, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+# Sorts the positions of expert by their id.
+@triton.jit
+def _sort_expert_kernel_backward(
+    expert, expert_order_2, expert_starts_2, expert_counts_2, M, TOP: tl.constexpr,
+    BLOCK_FLAT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M = tl.cast(M, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    e = pid
+    start = tl.zeros((), INDEX)
+    count = tl.zeros((), INDEX)
+    flat_end = M * TOP
+    for flat_start in range(0, flat_end, BLOCK_FLAT):
+        flat = flat_start + tl.arange(0, BLOCK_FLAT)
+        flat_ok = flat < flat_end
+        expert_tile = tl.load(_at(expert, (flat // TOP, flat % TOP)), flat_ok, 0)
+        masked = tl.where(flat_ok, ((0 <= expert_tile) & (expert_tile < e)).to(tl.int32), 0)
+        start = tl.cast(start + tl.sum(masked.to(INDEX), 0), INDEX)
+        match = expert_tile == e
+        count = tl.cast(
+            count + tl.sum(tl.where(flat_ok, match.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+    tl.store(_at(expert_starts_2, (e,)), start)
+    tl.store(_at(expert_counts_2, (e,)), count)
+    before_flat = tl.zeros((), INDEX)
+    for flat_start in range(0, flat_end, BLOCK_FLAT):
+        flat = flat_start + tl.arange(0, BLOCK_FLAT)
+        flat_ok = flat < flat_end
+        expert_tile = tl.load(_at(expert, (flat // TOP, flat % TOP)), flat_ok, 0)
+        match = expert_tile == e
+        masked = tl.where(flat_ok, match.to(tl.int32), 0)
+        cumsum_flat = tl.cumsum(masked.to(INDEX), 0) + before_flat
+        before_flat = tl.cast(before_flat + tl.sum(masked.to(INDEX), 0), INDEX)
+        row = start + cumsum_flat - 1
+        tl.store(
+            _at(expert_order_2, (row,)), flat, flat_ok & ((row >= 0) & (row < flat_end)) & match
+        )
+
+
+@triton.jit
+def _expert_down_grad_hidden_kernel_backward(
+    w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+    expert_counts_2, w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
+    F: tl.constexpr, want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, slot_tile, f_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(F, BLOCK_F), GROUP)
+    slot = slot_tile
+    f_start = f_tile * BLOCK_F
+    f = f_start + tl.arange(0, BLOCK_F)
+    sum_owner = tl.zeros((), INDEX)
+    mask = E % BLOCK_OWNER == 0
+    for owner_start in range(0, E, BLOCK_OWNER):
+        owner = owner_start + tl.arange(0, BLOCK_OWNER)
+        owner_ok = (owner < E) | mask
+        expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+        )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+    e = tl.maximum(sum_owner - 1, 0)
+    in_expert_starts_2 = e < E
+    expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+    first_row = (
+        expert_starts_2_value + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+    )
+    end_row = tl.minimum(
+        first_row + BLOCK_M,
+        tl.cast(expert_starts_2_value, INDEX)
+        + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+    )
+    if (first_row < end_row) & (want_w_up | want_x | want_w_gate):
+        m_row = first_row + tl.arange(0, BLOCK_M)
+        m_row_ok = m_row < end_row
+        expert_order_2_tile = tl.load(
+            _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+        )
+        dot_d = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+        position = tl.maximum(expert_order_2_tile, 0)
+        m = position // TOP
+        s = position % TOP
+        mask_2 = D % BLOCK_D == 0
+        in_grad_routed_sum = m < M
+        index = tl.minimum(e, E - 1)
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        for d_start in range(0, D, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < D) | mask_2
+            grad_routed_sum_tile = tl.load(
+                _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
+            )
+            w_down_tile = _load(
+                w_down, (index, f[:, None], d[None, :]),
+                f_ok[:, None] & d_ok[None, :] & in_expert_starts_2, w_down_blocks,
+                (e, f_start, d_start)
+            )
+            dot_d = _dot(grad_routed_sum_tile, w_down_tile, dot_d, DOT, transpose="b")
+        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_routed_sum, 0.0)
+        grad_hidden_sum_tile = tl.where(0 < D, dot_d * weight_tile.to(tl.float32)[:, None], 0.0)
+        tl.store(
+            _at(grad_hidden_sum, (m[:, None], s[:, None], f[None, :])),
+            grad_hidden_sum_tile.to(tl.float16),
+            m_row_ok[:, None] & f_ok[None, :] & in_grad_routed_sum[:, None]
+        )
+
+
+@triton.jit
+def _expert_down_grad_hidden_persistent_backward(
+    w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+    expert_counts_2, w_down_blocks, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
+    F: tl.constexpr, want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _expert_down_grad_hidden_kernel_backward(
+            w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+            expert_counts_2, w_down_blocks, M, TOP, D, E, F, want_x, want_w_gate, want_w_up,
+            BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _expert_down_value_kernel_backward(
+    weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2, expert_counts_2, M,
+    TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, want_w_down: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    slot = pid
+    sum_owner = tl.zeros((), INDEX)
+    mask = E % BLOCK_OWNER == 0
+    for owner_start in range(0, E, BLOCK_OWNER):
+        owner = owner_start + tl.arange(0, BLOCK_OWNER)
+        owner_ok = (owner < E) | mask
+        expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+        )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+    e = tl.maximum(sum_owner - 1, 0)
+    in_expert_starts_2 = e < E
+    expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+    first_row = (
+        expert_starts_2_value + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+    )
+    end_row = tl.minimum(
+        first_row + BLOCK_M,
+        tl.cast(expert_starts_2_value, INDEX)
+        + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+    )
+    if (first_row < end_row) & want_w_down:
+        m_row = first_row + tl.arange(0, BLOCK_M)
+        m_row_ok = m_row < end_row
+        expert_order_2_tile = tl.load(
+            _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+        )
+        position = tl.maximum(expert_order_2_tile, 0)
+        m = position // TOP
+        s = position % TOP
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        in_grad_routed_sum = m < M
+        grad_routed_sum_tile = tl.load(
+            _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
+            m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
+        )
+        weight_tile = tl.load(_at(weight, (m, s)), m_row_ok & in_grad_routed_sum, 0.0)
+        tl.store(
+            _at(expert_down_value, (m[:, None], s[:, None], d[None, :])),
+            (
+                grad_routed_sum_tile.to(tl.float32) * weight_tile.to(tl.float32)[:, None]
+            ).to(tl.float16),
+            m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None]
+        )
+
+
+# Sorts the positions of expert by their id.
+@triton.jit
+def _group_expert_kernel_backward(
+    expert, expert_order, expert_starts, expert_counts, M, TOP: tl.constexpr,
+    BLOCK_FLAT: tl.constexpr, FITS: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M = tl.cast(M, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    e = pid
+    if FITS:
+        flat = tl.arange(0, BLOCK_FLAT)
+        flat_end = M * TOP
+        flat_ok = flat < flat_end
+        expert_tile = tl.load(_at(expert, (flat // TOP, flat % TOP)), flat_ok, 0)
+        start = tl.sum(
+            tl.where(flat_ok, ((0 <= expert_tile) & (expert_tile < e)).to(tl.int32), 0).to(INDEX), 0
+        )
+        tl.store(_at(expert_starts, (e,)), start)
+        match = expert_tile == e
+        masked = tl.where(flat_ok, match.to(tl.int32), 0)
+        count = tl.sum(masked.to(INDEX), 0)
+        tl.store(_at(expert_counts, (e,)), count)
+        row = start + tl.cumsum(masked.to(INDEX), 0) - 1
+        tl.store(_at(expert_order, (row,)), flat, flat_ok & ((row >= 0) & (row < flat_end)) & match)
+    else:
+        start = tl.zeros((), INDEX)
+        count = tl.zeros((), INDEX)
+        flat_end = M * TOP
+        for flat_start in range(0, flat_end, BLOCK_FLAT):
+            flat = flat_start + tl.arange(0, BLOCK_FLAT)
+            flat_ok = flat < flat_end
+            expert_tile = tl.load(_at(expert, (flat // TOP, flat % TOP)), flat_ok, 0)
+            masked = tl.where(flat_ok, ((0 <= expert_tile) & (expert_tile < e)).to(tl.int32), 0)
+            start = tl.cast(start + tl.sum(masked.to(INDEX), 0), INDEX)
+            match = expert_tile == e
+            count = tl.cast(
+                count + tl.sum(tl.where(flat_ok, match.to(tl.int32), 0).to(INDEX), 0), INDEX
+            )
+        tl.store(_at(expert_starts, (e,)), start)
+        tl.store(_at(expert_counts, (e,)), count)
+        before_flat = tl.zeros((), INDEX)
+        for flat_start in range(0, flat_end, BLOCK_FLAT):
+            flat = flat_start + tl.arange(0, BLOCK_FLAT)
+            flat_ok = flat < flat_end
+            expert_tile = tl.load(_at(expert, (flat // TOP, flat % TOP)), flat_ok, 0)
+            match = expert_tile == e
+            masked = tl.where(flat_ok, match.to(tl.int32), 0)
+            cumsum_flat = tl.cumsum(masked.to(INDEX), 0) + before_flat
+            before_flat = tl.cast(before_flat + tl.sum(masked.to(INDEX), 0), INDEX)
+            row = start + cumsum_flat - 1
+            tl.store(
+                _at(expert_order, (row,)), flat, flat_ok & ((row >= 0) & (row < flat_end)) & match
+            )
+
+
+@triton.jit
+def _expert_down_grad_w_down_kernel_backward(
+    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, f_tile, d_tile = _grouped(pid, tl.cdiv(F, BLOCK_F), tl.cdiv(D, BLOCK_D), GROUP)
+    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    dot_row = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
+        index_3 = _floordiv(expert_order_tile, TOP)
+        index_4 = _mod(expert_order_tile, TOP)
+        row_ok = row < index
+        in_hidden = (index_3 >= 0) & (index_3 < M)
+        hidden_tile = tl.load(
+            _at(hidden, (index_3[:, None], index_4[:, None], f[None, :])),
+            row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
+        )
+        expert_down_value_tile = tl.load(
+            _at(expert_down_value, (index_3[:, None], index_4[:, None], d[None, :])),
+            row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
+        )
+        dot_row = _dot(hidden_tile, expert_down_value_tile, dot_row, DOT, transpose="a")
+    tl.store(
+        _at(grad_w_down, (e, f[:, None], d[None, :])),
+        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        f_ok[:, None] & d_ok[None, :] & want_w_down
+    )
+
+
+@triton.jit
+def _expert_down_grad_w_down_persistent_backward(
+    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+    TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _expert_down_grad_w_down_kernel_backward(
+            hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts, M,
+            TOP, D, F, want_w_down, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _expert_down_grad_weight_kernel_backward(
+    expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
+    expert_counts_2, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr, want_x: tl.constexpr,
+    want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_OWNER: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    slot = pid
+    sum_owner = tl.zeros((), INDEX)
+    mask = E % BLOCK_OWNER == 0
+    for owner_start in range(0, E, BLOCK_OWNER):
+        owner = owner_start + tl.arange(0, BLOCK_OWNER)
+        owner_ok = (owner < E) | mask
+        expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+        )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+    e = tl.maximum(sum_owner - 1, 0)
+    in_expert_starts_2 = e < E
+    expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+    first_row = (
+        expert_starts_2_value + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+    )
+    end_row = tl.minimum(
+        first_row + BLOCK_M,
+        tl.cast(expert_starts_2_value, INDEX)
+        + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+    )
+    if (first_row < end_row) & (want_x | want_router):
+        m_row = first_row + tl.arange(0, BLOCK_M)
+        grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
+        mask_2 = D % BLOCK_D == 0
+        m_row_ok = m_row < end_row
+        expert_order_2_tile = tl.load(
+            _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+        )
+        position = tl.maximum(expert_order_2_tile, 0)
+        m = position // TOP
+        s = position % TOP
+        in_grad_routed_sum = m < M
+        for d_start in range(0, D, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < D) | mask_2
+            grad_routed_sum_tile = tl.load(
+                _at(grad_routed_sum, (m[:, None], s[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
+            )
+            expert_down_sum_tile = tl.load(
+                _at(expert_down_sum, (m[:, None], s[:, None], d[None, :])),
+                m_row_ok[:, None] & d_ok[None, :] & in_grad_routed_sum[:, None], 0.0
+            )
+            grad_weight_sum_tile = (
+                grad_weight_sum_tile
+                + tl.sum(
+                    tl.where(
+                        d_ok[None, :],
+                        grad_routed_sum_tile.to(tl.float32) * expert_down_sum_tile.to(tl.float32),
+                        0.0
+                    ),
+                    1
+                )
+            )
+        tl.store(
+            _at(grad_weight_sum, (m, s)), grad_weight_sum_tile.to(tl.float16),
+            m_row_ok & in_grad_routed_sum
+        )
+
+
+@triton.jit
+def _expert_up_value_2_kernel_backward(
+    expert_up_sum, expert_up_sum_2, grad_hidden_sum, expert_up_value, expert_up_value_2,
+    expert_order_2, expert_starts_2, expert_counts_2, M, TOP: tl.constexpr, E: tl.constexpr,
+    F: tl.constexpr, want_x: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, E, F = tl.cast(M, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    slot = pid
+    sum_owner = tl.zeros((), INDEX)
+    mask = E % BLOCK_OWNER == 0
+    for owner_start in range(0, E, BLOCK_OWNER):
+        owner = owner_start + tl.arange(0, BLOCK_OWNER)
+        owner_ok = (owner < E) | mask
+        expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+        )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+    e = tl.maximum(sum_owner - 1, 0)
+    in_expert_starts_2 = e < E
+    expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+    first_row = (
+        expert_starts_2_value + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+    )
+    end_row = tl.minimum(
+        first_row + BLOCK_M,
+        tl.cast(expert_starts_2_value, INDEX)
+        + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+    )
+    if (first_row < end_row) & (want_w_up | want_x | want_w_gate):
+        m_row = first_row + tl.arange(0, BLOCK_M)
+        m_row_ok = m_row < end_row
+        expert_order_2_tile = tl.load(
+            _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+        )
+        position = tl.maximum(expert_order_2_tile, 0)
+        m = position // TOP
+        s = position % TOP
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        in_grad_hidden_sum = m < M
+        grad_hidden_sum_tile = tl.load(
+            _at(grad_hidden_sum, (m[:, None], s[:, None], f[None, :])),
+            m_row_ok[:, None] & f_ok[None, :] & in_grad_hidden_sum[:, None], 0.0
+        )
+        expert_up_sum_tile = tl.load(
+            _at(expert_up_sum, (m[:, None], s[:, None], f[None, :])),
+            m_row_ok[:, None] & f_ok[None, :] & in_grad_hidden_sum[:, None], 0.0
+        )
+        expert_up_value_tile = (
+            grad_hidden_sum_tile.to(tl.float32)
+            * _silu(expert_up_sum_tile.to(tl.float32)).to(tl.float16).to(tl.float32)
+        ).to(tl.float16)
+        tl.store(
+            _at(expert_up_value, (m[:, None], s[:, None], f[None, :])), expert_up_value_tile,
+            m_row_ok[:, None] & f_ok[None, :] & in_grad_hidden_sum[:, None] & (want_w_up | want_x)
+        )
+        expert_up_sum_2_tile = tl.load(
+            _at(expert_up_sum_2, (m[:, None], s[:, None], f[None, :])),
+            m_row_ok[:, None]
+            & f_ok[None, :]
+            & in_grad_hidden_sum[:, None]
+            & (want_w_gate | want_x),
+            0.0
+        )
+        value = tl.sigmoid(expert_up_sum_tile.to(tl.float32))
+        value_2 = 1.0 + expert_up_sum_tile.to(tl.float32) * (1.0 - value)
+        expert_up_value_2_tile = (
+            grad_hidden_sum_tile.to(tl.float32)
+            * expert_up_sum_2_tile.to(tl.float32)
+            * value
+            * value_2
+        ).to(tl.float16)
+        tl.store(
+            _at(expert_up_value_2, (m[:, None], s[:, None], f[None, :])), expert_up_value_2_tile,
+            m_row_ok[:, None] & f_ok[None, :] & in_grad_hidden_sum[:, None] & (want_w_gate | want_x)
+        )
+
+
+@triton.jit
+def _expert_up_grad_x_kernel_backward(
+    w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2, expert_starts_2,
+    expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, slot_tile, d_tile = _grouped(pid, M * TOP // BLOCK_M + E, tl.cdiv(D, BLOCK_D), GROUP)
+    slot = slot_tile
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    sum_owner = tl.zeros((), INDEX)
+    mask = E % BLOCK_OWNER == 0
+    for owner_start in range(0, E, BLOCK_OWNER):
+        owner = owner_start + tl.arange(0, BLOCK_OWNER)
+        owner_ok = (owner < E) | mask
+        expert_starts_2_tile = tl.load(_at(expert_starts_2, (owner,)), owner_ok, 0)
+        masked = tl.where(
+            owner_ok,
+            (_floordiv(expert_starts_2_tile, BLOCK_M).to(INDEX) + owner <= slot).to(tl.int32), 0
+        )
+        sum_owner = tl.cast(sum_owner + tl.sum(masked.to(INDEX), 0), INDEX)
+    e = tl.maximum(sum_owner - 1, 0)
+    in_expert_starts_2 = e < E
+    expert_starts_2_value = tl.load(_at(expert_starts_2, (e,)), in_expert_starts_2, 0)
+    first_row = (
+        expert_starts_2_value + (slot - (_floordiv(expert_starts_2_value, BLOCK_M) + e)) * BLOCK_M
+    )
+    end_row = tl.minimum(
+        first_row + BLOCK_M,
+        tl.cast(expert_starts_2_value, INDEX)
+        + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
+    )
+    if (first_row < end_row) & want_x:
+        m_row = first_row + tl.arange(0, BLOCK_M)
+        m_row_ok = m_row < end_row
+        expert_order_2_tile = tl.load(
+            _at(expert_order_2, (m_row,)), m_row_ok & ((m_row >= 0) & (m_row < M * TOP)), 0
+        )
+        dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+        dot_f_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+        position = tl.maximum(expert_order_2_tile, 0)
+        m = position // TOP
+        s = position % TOP
+        mask_2 = F % BLOCK_F == 0
+        in_expert_up_value = m < M
+        index = tl.minimum(e, E - 1)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        for f_start in range(0, F, BLOCK_F):
+            f = f_start + tl.arange(0, BLOCK_F)
+            f_ok = (f < F) | mask_2
+            expert_up_value_tile = tl.load(
+                _at(expert_up_value, (m[:, None], s[:, None], f[None, :])),
+                m_row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None], 0.0
+            )
+            w_up_tile = _load(
+                w_up, (index, d[:, None], f[None, :]),
+                d_ok[:, None] & f_ok[None, :] & in_expert_starts_2, w_up_blocks,
+                (e, d_start, f_start)
+            )
+            expert_up_value_2_tile = tl.load(
+                _at(expert_up_value_2, (m[:, None], s[:, None], f[None, :])),
+                m_row_ok[:, None] & f_ok[None, :] & in_expert_up_value[:, None], 0.0
+            )
+            w_gate_tile = _load(
+                w_gate, (index, d[:, None], f[None, :]),
+                d_ok[:, None] & f_ok[None, :] & in_expert_starts_2, w_gate_blocks,
+                (e, d_start, f_start)
+            )
+            dot_f = _dot(expert_up_value_tile, w_up_tile, dot_f, DOT, transpose="b")
+            dot_f_2 = _dot(expert_up_value_2_tile, w_gate_tile, dot_f_2, DOT, transpose="b")
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_x_sum, (m[:, None], d[None, :])), dot_f + dot_f_2,
+                m_row_ok[:, None] & d_ok[None, :] & in_expert_up_value[:, None] & want_x,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _expert_up_grad_x_persistent_backward(
+    w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2, expert_starts_2,
+    expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP: tl.constexpr, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_OWNER: tl.constexpr, DOT: tl.constexpr,
+    WANTED: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _expert_up_grad_x_kernel_backward(
+            w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
+            expert_starts_2, expert_counts_2, w_up_blocks, w_gate_blocks, M, TOP, D, E, F, want_x,
+            BLOCK_D, BLOCK_F, BLOCK_M, BLOCK_OWNER, DOT, WANTED, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _expert_up_grad_w_gate_kernel_backward(
+    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_value_2, M, TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr,
+    want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+    d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
+    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    mask = expert_starts_value < index
+    dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    dot_row_2 = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
+        index_3 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < index
+        in_x = (index_3 >= 0) & (index_3 < M)
+        x_tile = tl.load(
+            _at(x, (index_3[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
+            0.0
+        )
+        index_4 = _mod(expert_order_tile, TOP)
+        expert_up_value_2_tile = tl.load(
+            _at(expert_up_value_2, (index_3[:, None], index_4[:, None], f[None, :])),
+            row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_gate, 0.0
+        )
+        expert_up_value_tile = tl.load(
+            _at(expert_up_value, (index_3[:, None], index_4[:, None], f[None, :])),
+            row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_up, 0.0
+        )
+        dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
+        dot_row_2 = _dot(x_tile, expert_up_value_tile, dot_row_2, DOT, transpose="a")
+    tl.store(
+        _at(grad_w_gate, (e, d[:, None], f[None, :])), tl.where(mask, dot_row, 0.0).to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_w_gate
+    )
+    tl.store(
+        _at(grad_w_up, (e, d[:, None], f[None, :])), tl.where(mask, dot_row_2, 0.0).to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_w_up
+    )
+
+
+@triton.jit
+def _expert_up_grad_w_gate_persistent_backward(
+    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_value_2, M, TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr,
+    want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _expert_up_grad_w_gate_kernel_backward(
+            x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+            expert_up_value_2, M, TOP, D, F, want_w_gate, want_w_up, BLOCK_D, BLOCK_F, BLOCK_ROW,
+            DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _route_value_2_kernel_backward(
+    expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2, M, E: tl.constexpr,
+    want_x: tl.constexpr, want_router: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr,
+    FITS: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, E = tl.cast(M, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    if FITS:
+        e = tl.arange(0, BLOCK_E)
+        m_ok = m < M
+        e_ok = (e < E) | (E == BLOCK_E)
+        route_sum_tile = tl.load(
+            _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        masked = tl.where(e_ok[None, :], route_sum_tile.to(tl.float32), float("-inf"))
+        max_e = tl.max(masked, 1)
+        weight_e = tl.exp2(
+            (masked - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None]) * 1.4426950408889634
+        )
+        sum_e = tl.sum(weight_e, 1)
+        value = tl.where(sum_e == 0.0, 1.0, sum_e)
+        value_2 = (
+            tl.exp2(
+                (
+                    route_sum_tile.to(tl.float32)
+                    - tl.where(max_e == float("-inf"), 0.0, max_e)[:, None]
+                )
+                * 1.4426950408889634
+            )
+            / value[:, None]
+        )
+        s = tl.arange(0, 4)
+        expert_tile = tl.load(
+            _at(expert, (m[:, None], s[None, :])), m_ok[:, None], 0, eviction_policy="evict_first"
+        )
+        grad_weight_sum_tile = tl.load(
+            _at(grad_weight_sum, (m[:, None], s[None, :])), m_ok[:, None], 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_s = tl.sum(
+            tl.where(
+                expert_tile[:, :, None] == e[None, None, :],
+                grad_weight_sum_tile.to(tl.float32)[:, :, None], 0.0
+            ),
+            1
+        )
+        value_3 = (
+            value_2
+            * (sum_s - (tl.sum(tl.where(e_ok[None, :], weight_e * sum_s, 0.0), 1) / value)[:, None])
+        )
+        tl.store(
+            _at(route_value, (m[:, None], e[None, :])), value_3.to(tl.float16),
+            m_ok[:, None] & e_ok[None, :] & want_x
+        )
+        route_gt_tile = (
+            tl.max(tl.where(e_ok[None, :], (sum_s != 0.0).to(tl.int32), -2147483648), 1) > 0
+        )
+        tl.store(_at(route_gt, (m,)), route_gt_tile, m_ok & (want_router | want_x))
+        tl.store(
+            _at(route_value_2, (m[:, None], e[None, :])),
+            tl.where(route_gt_tile[:, None], value_3, 0.0).to(tl.float16),
+            m_ok[:, None] & e_ok[None, :] & want_router
+        )
+    else:
+        max_e = tl.full((BLOCK_M,), float("-inf"), tl.float32)
+        sum_e = tl.zeros((BLOCK_M,), tl.float32)
+        sum_e_2 = tl.zeros((BLOCK_M,), tl.float32)
+        max_e_2 = tl.full((BLOCK_M,), -2147483648, tl.int32)
+        mask = E % BLOCK_E == 0
+        m_ok = m < M
+        s = tl.arange(0, 4)
+        expert_tile = tl.load(
+            _at(expert, (m[:, None], s[None, :])), m_ok[:, None], 0, eviction_policy="evict_first"
+        )
+        grad_weight_sum_tile = tl.load(
+            _at(grad_weight_sum, (m[:, None], s[None, :])), m_ok[:, None], 0.0,
+            eviction_policy="evict_first"
+        )
+        for e_start in range(0, E, BLOCK_E):
+            e = e_start + tl.arange(0, BLOCK_E)
+            e_ok = (e < E) | mask
+            route_sum_tile = tl.load(
+                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+            )
+            masked = tl.where(e_ok[None, :], route_sum_tile.to(tl.float32), float("-inf"))
+            new_max = tl.maximum(max_e, tl.max(masked, 1))
+            shift = tl.where(new_max == float("-inf"), 0.0, new_max)
+            rescale = tl.exp2((max_e - shift) * 1.4426950408889634)
+            weight_e = tl.exp2((masked - shift[:, None]) * 1.4426950408889634)
+            max_e = new_max
+            sum_e = sum_e * rescale + tl.sum(weight_e, 1)
+            sum_s = tl.sum(
+                tl.where(
+                    expert_tile[:, :, None] == e[None, None, :],
+                    grad_weight_sum_tile.to(tl.float32)[:, :, None], 0.0
+                ),
+                1
+            )
+            sum_e_2 = sum_e_2 * rescale + tl.sum(tl.where(e_ok[None, :], weight_e * sum_s, 0.0), 1)
+            max_e_2 = tl.maximum(
+                max_e_2,
+                tl.max(tl.where(e_ok[None, :], (sum_s != 0.0).to(tl.int32), -2147483648), 1)
+            ).to(tl.int32)
+        mask_2 = max_e_2 > 0
+        value = tl.where(max_e == float("-inf"), 0.0, max_e)
+        value_2 = tl.where(sum_e == 0.0, 1.0, sum_e)
+        value_3 = sum_e_2 / value_2
+        for e_start in range(0, E, BLOCK_E):
+            e = e_start + tl.arange(0, BLOCK_E)
+            e_ok = (e < E) | mask
+            route_sum_tile = tl.load(
+                _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+            )
+            value_4 = (
+                tl.sum(
+                    tl.where(
+                        expert_tile[:, :, None] == e[None, None, :],
+                        grad_weight_sum_tile.to(tl.float32)[:, :, None], 0.0
+                    ),
+                    1
+                )
+                - value_3[:, None]
+            )
+            value_5 = (
+                tl.exp2((route_sum_tile.to(tl.float32) - value[:, None]) * 1.4426950408889634)
+                / value_2[:, None]
+                * value_4
+            )
+            tl.store(
+                _at(route_value_2, (m[:, None], e[None, :])),
+                tl.where(mask_2[:, None], value_5, 0.0).to(tl.float16),
+                m_ok[:, None] & e_ok[None, :] & want_router
+            )
+            tl.store(
+                _at(route_value, (m[:, None], e[None, :])), value_5.to(tl.float16),
+                m_ok[:, None] & e_ok[None, :] & want_x
+            )
+        tl.store(_at(route_gt, (m,)), mask_2, m_ok & (want_router | want_x))
+
+
+@triton.jit
+def _route_grad_x_kernel_backward(
+    router, grad_x, route_value, route_gt, grad_x_sum, route_value_blocks, router_blocks, M,
+    D: tl.constexpr, E: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, m_tile, d_tile = _grouped(pid, tl.cdiv(M, BLOCK_M), tl.cdiv(D, BLOCK_D), GROUP)
+    m_start = m_tile * BLOCK_M
+    m = m_start + tl.arange(0, BLOCK_M)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    m_ok = m < M
+    route_gt_tile = tl.load(_at(route_gt, (m,)), m_ok, 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    grad_x_sum_tile = tl.load(
+        _at(grad_x_sum, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :] & want_x, 0.0
+    )
+    dot_e = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    mask = E % BLOCK_E == 0
+    for e_start in range(0, E, BLOCK_E):
+        e = e_start + tl.arange(0, BLOCK_E)
+        e_ok = (e < E) | mask
+        route_value_tile = _load(
+            route_value, (m[:, None], e[None, :]), m_ok[:, None] & e_ok[None, :],
+            route_value_blocks, (m_start, e_start)
+        )
+        router_tile = _load(
+            router, (e[:, None], d[None, :]), e_ok[:, None] & d_ok[None, :], router_blocks,
+            (e_start, d_start)
+        )
+        dot_e = _dot(route_value_tile, router_tile, dot_e, DOT)
+    tl.store(
+        _at(grad_x, (m[:, None], d[None, :])),
+        (grad_x_sum_tile + tl.where(route_gt_tile[:, None], dot_e, 0.0)).to(tl.float16),
+        m_ok[:, None] & d_ok[None, :] & want_x
+    )
+
+
+@triton.jit
+def _route_grad_x_persistent_backward(
+    router, grad_x, route_value, route_gt, grad_x_sum, route_value_blocks, router_blocks, M,
+    D: tl.constexpr, E: tl.constexpr, want_x: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _route_grad_x_kernel_backward(
+            router, grad_x, route_value, route_gt, grad_x_sum, route_value_blocks, router_blocks, M,
+            D, E, want_x, BLOCK_D, BLOCK_E, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _route_grad_router_kernel_backward(
+    x, grad_router, route_gt, route_value_2, x_blocks, route_value_2_blocks, M, D: tl.constexpr,
+    E: tl.constexpr, want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, e_tile, d_tile = _grouped(pid, tl.cdiv(E, BLOCK_E), tl.cdiv(D, BLOCK_D), GROUP)
+    e_start = e_tile * BLOCK_E
+    e = e_start + tl.arange(0, BLOCK_E)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    grad_router_tile = tl.zeros((BLOCK_D, BLOCK_E), tl.float32)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    e_ok = (e < E) | (E % BLOCK_E == 0)
+    for m_start in range(0, M, BLOCK_M):
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < M
+        route_gt_tile = tl.load(_at(route_gt, (m,)), m_ok, 0)
+        x_tile = _load(
+            x, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], x_blocks, (m_start, d_start)
+        )
+        route_value_2_tile = _load(
+            route_value_2, (m[:, None], e[None, :]), m_ok[:, None] & e_ok[None, :],
+            route_value_2_blocks, (m_start, e_start)
+        )
+        value = tl.where(
+            m_ok[:, None],
+            tl.where(
+                route_gt_tile[:, None], x_tile.to(tl.float32), 0.0
+            ).to(tl.float16).to(tl.float32),
+            0.0
+        )
+        grad_router_tile = _dot(value, route_value_2_tile, grad_router_tile, DOT, transpose="a")
+    tl.store(
+        _at(grad_router, (e[:, None], d[None, :])), tl.trans(grad_router_tile.to(tl.float16)),
+        e_ok[:, None] & d_ok[None, :] & want_router
+    )
+
+
+@triton.jit
+def _route_grad_router_persistent_backward(
+    x, grad_router, route_gt, route_value_2, x_blocks, route_value_2_blocks, M, D: tl.constexpr,
+    E: tl.constexpr, want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _route_grad_router_kernel_backward(
+            x, grad_router, route_gt, route_value_2, x_blocks, route_value_2_blocks, M, D, E,
+            want_router, BLOCK_D, BLOCK_E, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+# GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
+_TUNED_backward = [
+]
+
+
+def _combine_grad_shared_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+            if want_s_up or want_x or want_s_gate
+            else 0,
+            held=BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+            blocks={1: (BLOCK_M, BLOCK_D), 0: (BLOCK_F, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * D * 2 + S * D * 2 + M * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 2, operations=BLOCK_M * BLOCK_F),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("combine_grad_shared", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_shared_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_combine_grad_shared_persistent_backward
+    )
+
+
+def _combine_grad_shared_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if want_s_up or want_x or want_s_gate else 0, (M,), 0,
+        ()
+    )
+
+
+def _combine_grad_s_down_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_down": want_s_down, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if want_s_down else 0,
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            staged=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+            blocks={0: (BLOCK_M, BLOCK_F), 1: (BLOCK_M, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D), M * S * 2 + M * D * 2 + S * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", S, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("combine_grad_s_down", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _combine_grad_s_down_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_combine_grad_s_down_persistent_backward
+    )
+
+
+def _combine_grad_s_down_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if want_s_down else 0, (M,), 0, ()
+
+
+def _combine_grad_routed_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {"D": D, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "OVERLAP": _gpu.since_hopper},
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
+            if want_x or want_router or want_w_down or want_w_up or want_w_gate
+            else 0,
+            plain=BLOCK_M * BLOCK_D * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * 2 + M * TOP * D * 2, BLOCK_D * 2,
+            (_Phase(1, loaded=BLOCK_M * BLOCK_D * 2, stored=BLOCK_M * BLOCK_D * 4 * 2),)
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_routed", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_routed_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _combine_grad_routed_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
+        if want_x or want_router or want_w_down or want_w_up or want_w_gate
+        else 0,
+        (M,), 0, ()
+    )
+
+
+def _shared_up_value_2_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Shape(
+            {
+                "S": S, "want_x": want_x, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+            if want_s_up or want_x or want_s_gate
+            else 0,
+            plain=BLOCK_M * BLOCK_F,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * S * 10, BLOCK_F * 2,
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * BLOCK_F * 6, stored=BLOCK_M * BLOCK_F * 4,
+                    operations=BLOCK_M * BLOCK_F * 25
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_value_2", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _shared_up_value_2_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) if want_s_up or want_x or want_s_gate else 0, (M,), 0,
+        ()
+    )
+
+
+def _shared_up_grad_x_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_x": want_x, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
+            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            blocks={
+                2: (BLOCK_M, BLOCK_F), 1: (BLOCK_D, BLOCK_F), 3: (BLOCK_M, BLOCK_F),
+                0: (BLOCK_D, BLOCK_F)
+            },
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * S * 4 + D * S * 4 + M * D * 4,
+            min(BLOCK_F * 2, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(
+                    _cdiv(S, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", S, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up_grad_x", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_shared_up_grad_x_persistent_backward
+    )
+
+
+def _shared_up_grad_x_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0, (M,), 0, ()
+
+
+def _shared_up_grad_s_gate_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0,
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+            blocks={0: (BLOCK_M, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 4 + D * S * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up_grad_s_gate", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_s_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_shared_up_grad_s_gate_persistent_backward
+    )
+
+
+def _shared_up_grad_s_gate_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0, (M,), 0, ()
+
+
+def _sort_expert_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        return _Shape(
+            {
+                "TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "OVERLAP": _gpu.since_hopper,
+                "_reach": M * 8 + 1
+            },
+            programs=E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0,
+            plain=BLOCK_FLAT,
+        )
+
+    def _work(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        return _Work(
+            E, M * TOP * 4 + M * TOP * 4, BLOCK_FLAT * 4,
+            (
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, operations=BLOCK_FLAT * 11,
+                    folds=2, folded=2
+                ),
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, stored=BLOCK_FLAT * 4,
+                    operations=BLOCK_FLAT * 13, folds=2, folded=BLOCK_FLAT + 1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile flat": _Tile("loop", M * TOP, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("sort_expert", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _sort_expert_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _sort_expert_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    return (
+        E if want_x or want_w_up or want_w_gate or want_router or want_w_down else 0, (M,),
+        M * 8 + 1, ()
+    )
+
+
+def _expert_down_grad_hidden_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"],
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            held=BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+            blocks={0: (1, BLOCK_F, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            E * 4 + M * TOP * 4 + M * TOP * D * 2 + E * F * D * 2 + M * TOP * 2 + M * TOP * F * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * 2, stored=BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M + BLOCK_M * BLOCK_F * 3
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile d": _Tile("loop", D, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_down_grad_hidden", {}), _pins
+    )
+    _layouts = (
+        _Layout((), listed=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_grad_hidden_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_expert_down_grad_hidden_persistent_backward
+    )
+
+
+def _expert_down_grad_hidden_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_down_value_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "want_w_down": want_w_down, "BLOCK_D": BLOCK_D,
+                "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2, BLOCK_D * 2,
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * BLOCK_D * 2 + BLOCK_M * 2,
+                    stored=BLOCK_M * BLOCK_D * 2, operations=BLOCK_M * BLOCK_D * 3 + BLOCK_M
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_value", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_value_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _expert_down_value_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _group_expert_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        return _Shape(
+            {
+                "TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "FITS": M * TOP <= BLOCK_FLAT,
+                "OVERLAP": _gpu.since_hopper, "_reach": M * 8 + 1
+            },
+            programs=E if want_w_gate or want_w_up or want_w_down else 0,
+            plain=BLOCK_FLAT,
+        )
+
+    def _work(_config):
+        BLOCK_FLAT = _config["tile flat"]
+        if M * TOP <= BLOCK_FLAT:
+            return _Work(
+                E, M * TOP * 4 + M * TOP * 4, BLOCK_FLAT * 4,
+                (
+                    _Phase(
+                        1, loaded=BLOCK_FLAT * 4, stored=BLOCK_FLAT * 4, operations=BLOCK_FLAT * 17,
+                        folds=3, folded=2 + BLOCK_FLAT
+                    ),
+                )
+            )
+        return _Work(
+            E, M * TOP * 4 + M * TOP * 4, BLOCK_FLAT * 4,
+            (
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, operations=BLOCK_FLAT * 11,
+                    folds=2, folded=2
+                ),
+                _Phase(
+                    _cdiv(M * TOP, BLOCK_FLAT), loaded=BLOCK_FLAT * 4, stored=BLOCK_FLAT * 4,
+                    operations=BLOCK_FLAT * 13, folds=2, folded=BLOCK_FLAT + 1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile flat": _Tile("loop", M * TOP, 2, 32768, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("group_expert", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _group_expert_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _group_expert_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_FLAT = _config["tile flat"]
+    return (
+        E if want_w_gate or want_w_up or want_w_down else 0, (M,), M * 8 + 1,
+        (M * TOP <= BLOCK_FLAT,)
+    )
+
+
+def _expert_down_grad_w_down_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "F": F, "want_w_down": want_w_down, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"], "_reach": M * 8
+            },
+            modes=(DOT,),
+            programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0,
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            staged=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2 + E * F * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
+        _record.get("expert_down_grad_w_down", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _expert_down_grad_w_down_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_expert_down_grad_w_down_persistent_backward
+    )
+
+
+def _expert_down_grad_w_down_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) if want_w_down else 0, (M,), M * 8, ()
+
+
+def _expert_down_grad_weight_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "want_x": want_x, "want_router": want_router,
+                "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            programs=M * TOP // BLOCK_M + E,
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_D),
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            M * TOP // BLOCK_M + E, E * 4 + M * TOP * 4 + M * TOP * D * 4 + M * TOP * 2,
+            BLOCK_D * 2,
+            (
+                _Phase(1, loaded=BLOCK_M * 4, stored=BLOCK_M * 2, operations=BLOCK_M),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(D, BLOCK_D), loaded=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D * 5 + BLOCK_M, folds=1, folded=BLOCK_M
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 2, 1024),
+        "tile d": _Tile("loop", D, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_down_grad_weight", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_grad_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _expert_down_grad_weight_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    return (
+        M * TOP // BLOCK_M + E, (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_up_value_2_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Shape(
+            {
+                "TOP": TOP, "E": E, "F": F, "want_x": want_x, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_OWNER": BLOCK_OWNER, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F),
+            plain=max(BLOCK_OWNER, BLOCK_M * BLOCK_F),
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), E * 4 + M * TOP * 4 + M * TOP * F * 10,
+            BLOCK_F * 2,
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 + BLOCK_M * BLOCK_F * 6, stored=BLOCK_M * BLOCK_F * 4,
+                    operations=BLOCK_M * BLOCK_F * 25
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 2, 1024),
+        "tile f": _Tile("grid", F, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_value_2", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _expert_up_value_2_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_up_grad_x_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_x": want_x, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "BLOCK_OWNER": BLOCK_OWNER, "DOT": DOT,
+                "WANTED": want_x, "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "_reach": max(
+                    _cdiv(M * 4, BLOCK_M) + E,
+                    _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+                )
+            },
+            modes=(DOT,),
+            programs=(M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            plain=BLOCK_OWNER,
+            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+            blocks={1: (1, BLOCK_D, BLOCK_F), 0: (1, BLOCK_D, BLOCK_F)},
+        )
+
+    def _work(_config):
+        BLOCK_OWNER = _config["tile owner"]
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D),
+            E * 4 + M * TOP * 4 + M * TOP * F * 4 + E * D * F * 4 + M * D * 4,
+            min(BLOCK_F * 2, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4, stored=BLOCK_M * BLOCK_D * 4,
+                    operations=BLOCK_M * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_OWNER), loaded=BLOCK_OWNER * 4, operations=BLOCK_OWNER, folds=1,
+                    folded=1
+                ),
+                _Phase(
+                    _cdiv(F, BLOCK_F), loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile owner": _Tile("loop", E, 2, 8192, wide=True),
+        "tile m": _Tile("grid", None, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", F, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("expert_up_grad_x", {}), _pins
+    )
+    _layouts = (
+        _Layout((), listed=True), _Layout((), listed=True), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_expert_up_grad_x_persistent_backward
+    )
+
+
+def _expert_up_grad_x_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return (
+        (M * TOP // BLOCK_M + E) * _cdiv(D, BLOCK_D), (M,),
+        max(
+            _cdiv(M * 4, BLOCK_M) + E,
+            _cdiv(M * 4, BLOCK_M) * BLOCK_M + BLOCK_M * E + M * 4 + BLOCK_M, M * 8
+        ),
+        ()
+    )
+
+
+def _expert_up_grad_w_gate_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "F": F, "want_w_gate": want_w_gate, "want_w_up": want_w_up,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"], "_reach": M * 8
+            },
+            modes=(DOT,),
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0,
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            M * TOP * 4 + M * D * 2 + M * TOP * F * 4 + E * D * F * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
+        _record.get("expert_up_grad_w_gate", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _expert_up_grad_w_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_expert_up_grad_w_gate_persistent_backward
+    )
+
+
+def _expert_up_grad_w_gate_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0, (M,), M * 8,
+        ()
+    )
+
+
+def _route_value_2_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        return _Shape(
+            {
+                "E": E, "want_x": want_x, "want_router": want_router, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "FITS": E <= BLOCK_E, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) if want_x or want_router else 0,
+            plain=BLOCK_M * BLOCK_E * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_E = _config["tile e"]
+        if E <= BLOCK_E:
+            return _Work(
+                _cdiv(M, BLOCK_M), M * E * 6 + M * TOP * 4 + M * TOP * 2 + M,
+                min(BLOCK_E * 2, 16, 8),
+                (
+                    _Phase(
+                        1, loaded=BLOCK_M * BLOCK_E * 2 + BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2,
+                        stored=BLOCK_M * BLOCK_E * 4 + BLOCK_M,
+                        operations=BLOCK_M * BLOCK_E * 30
+                        + BLOCK_M * 7
+                        + BLOCK_M * 4
+                        + BLOCK_M * BLOCK_E * 4 * 2,
+                        folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
+                    ),
+                )
+            )
+        return _Work(
+            _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 6 + M, min(16, 8, BLOCK_E * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2, stored=BLOCK_M,
+                    operations=BLOCK_M * 6
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 14
+                    + BLOCK_M * 12
+                    + BLOCK_M * 4
+                    + BLOCK_M * BLOCK_E * 4 * 2,
+                    folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2, stored=BLOCK_M * BLOCK_E * 4,
+                    operations=BLOCK_M * BLOCK_E * 16 + BLOCK_M * 4 + BLOCK_M * BLOCK_E * 4 * 2,
+                    folds=1, folded=BLOCK_M * BLOCK_E
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile e": _Tile("loop", E, 2, 32768, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_value_2", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _route_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _route_value_2_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    return _cdiv(M, BLOCK_M) if want_x or want_router else 0, (M,), 0, ()
+
+
+def _route_grad_x_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_E = _config["tile e"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "E": E, "want_x": want_x, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0,
+            held=BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            staged=BLOCK_M * BLOCK_E * 2 + BLOCK_D * BLOCK_E * 2,
+            blocks={2: (BLOCK_M, BLOCK_E), 0: (BLOCK_E, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_E = _config["tile e"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D),
+            M + M * D * 4 + M * E * 2 + E * D * 2 + M * D * 2,
+            min(BLOCK_D * 4, BLOCK_E * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, loaded=BLOCK_M + BLOCK_M * BLOCK_D * 4, stored=BLOCK_M * BLOCK_D * 2,
+                    operations=BLOCK_M * BLOCK_D * 3
+                ),
+                _Phase(
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2 + BLOCK_D * BLOCK_E * 2,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_E, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile e": _Tile("loop", E, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("route_grad_x", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_route_grad_x_persistent_backward
+    )
+
+
+def _route_grad_x_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if want_x else 0, (M,), 0, ()
+
+
+def _route_grad_router_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "E": E, "want_router": want_router, "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if want_router else 0,
+            held=BLOCK_E * BLOCK_D,
+            dots=((BLOCK_D, BLOCK_E),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+            blocks={0: (BLOCK_M, BLOCK_D), 3: (BLOCK_M, BLOCK_E)},
+        )
+
+    def _work(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), M + M * D * 2 + M * E * 2 + E * D * 2,
+            min(BLOCK_D * 2, BLOCK_E * 2),
+            (
+                _Phase(1, stored=BLOCK_E * BLOCK_D * 2, operations=BLOCK_E * BLOCK_D),
+                _Phase(
+                    _cdiv(M, BLOCK_M),
+                    loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile e": _Tile("grid", E, 8, 256),
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("route_grad_router", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _route_grad_router_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_route_grad_router_persistent_backward
+    )
+
+
+def _route_grad_router_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_E = _config["tile e"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if want_router else 0, (M,), 0, ()
+
+
+# `combine_grad_shared` with more programs, for calls at which it has too few.
+@triton.jit
+def _combine_grad_shared_wide_parts_kernel_backward(
+    s_down, grad_y, grad_shared_sum, combine_grad_shared_wide_sum, M, D: tl.constexpr,
+    S: tl.constexpr, SPLIT_D: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_D
+    pid //= SPLIT_D
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    combine_grad_shared_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    share = tl.cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+    d_first = part * share
+    d_end = tl.minimum(d_first + share, D)
+    m_ok = m < M
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for d_start in range(d_first, d_end, BLOCK_D):
+        d_start = tl.cast(d_start, INDEX)
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = d < d_end
+        grad_y_tile = tl.load(
+            _at(grad_y, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0
+        )
+        s_down_tile = tl.load(
+            _at(s_down, (f[:, None], d[None, :])), f_ok[:, None] & d_ok[None, :], 0.0
+        )
+        combine_grad_shared_wide_sum_tile = _dot(
+            grad_y_tile, s_down_tile, combine_grad_shared_wide_sum_tile, DOT, transpose="b"
+        )
+    tl.store(
+        _at(combine_grad_shared_wide_sum, (m[:, None], f[None, :], part)),
+        combine_grad_shared_wide_sum_tile, m_ok[:, None] & f_ok[None, :] & (SPLIT_D > 1)
+    )
+    tl.store(
+        _at(grad_shared_sum, (m[:, None], f[None, :])),
+        combine_grad_shared_wide_sum_tile.to(tl.float16),
+        m_ok[:, None] & f_ok[None, :] & (SPLIT_D == 1)
+    )
+
+
+def _combine_grad_shared_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "SPLIT_D": SPLIT_D, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    D + SPLIT_D * BLOCK_D,
+                    _cdiv(D, SPLIT_D * BLOCK_D) * SPLIT_D * BLOCK_D
+                    + _cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D
+            if want_s_up or want_x or want_s_gate
+            else 0,
+            held=BLOCK_M * BLOCK_F,
+            dots=((BLOCK_M, BLOCK_F),),
+            staged=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_D = _config["split d"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D,
+            M * D * 2 + S * D * 2 + M * S * SPLIT_D * 4 + M * S * 2, min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_M * BLOCK_F * 4 + BLOCK_M * BLOCK_F * 2,
+                    operations=BLOCK_M * BLOCK_F
+                ),
+                _Phase(
+                    _cdiv(_cdiv(D, SPLIT_D), BLOCK_D),
+                    loaded=BLOCK_M * BLOCK_D * 2 + BLOCK_F * BLOCK_D * 2,
+                    dots=((BLOCK_M, BLOCK_F, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile d": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("combine_grad_shared_wide_parts", {}), _pins, ("split d", D)
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_shared_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _combine_grad_shared_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    SPLIT_D = _config["split d"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F) * SPLIT_D
+        if want_s_up or want_x or want_s_gate
+        else 0,
+        (M,),
+        max(
+            D + SPLIT_D * BLOCK_D,
+            _cdiv(D, SPLIT_D * BLOCK_D) * SPLIT_D * BLOCK_D + _cdiv(D, SPLIT_D * BLOCK_D) * BLOCK_D
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _combine_grad_shared_wide_kernel_backward(
+    grad_shared_sum, combine_grad_shared_wide_sum, M, S: tl.constexpr, SPLIT_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, S = tl.cast(M, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    grad_shared_sum_tile = tl.zeros((BLOCK_M, BLOCK_F), tl.float32)
+    m_ok = m < M
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    mask = SPLIT_D % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_D, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_D) | mask
+        combine_grad_shared_wide_sum_tile = tl.load(
+            _at(
+                combine_grad_shared_wide_sum,
+                (m[:, None, None], f[None, :, None], part[None, None, :])
+            ),
+            m_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_shared_sum_tile = grad_shared_sum_tile + tl.sum(combine_grad_shared_wide_sum_tile, 2)
+    tl.store(
+        _at(grad_shared_sum, (m[:, None], f[None, :])), grad_shared_sum_tile.to(tl.float16),
+        m_ok[:, None] & f_ok[None, :]
+    )
+
+
+def _combine_grad_shared_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_D, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "S": S, "SPLIT_D": SPLIT_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+            if SPLIT_D > 1 and (want_s_up or want_x or want_s_gate)
+            else 0,
+            plain=BLOCK_M * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F), M * S * SPLIT_D * 4 + M * S * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_F * 2, operations=BLOCK_M * BLOCK_F),
+                _Phase(
+                    _cdiv(SPLIT_D, BLOCK_PART), loaded=BLOCK_M * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_M * BLOCK_F * BLOCK_PART + BLOCK_M * BLOCK_F, folds=1,
+                    folded=BLOCK_M * BLOCK_F
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_D, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_shared_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _combine_grad_shared_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _combine_grad_shared_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_D
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(S, BLOCK_F)
+        if SPLIT_D > 1 and (want_s_up or want_x or want_s_gate)
+        else 0,
+        (M,), 0, ()
+    )
+
+
+# `combine_grad_s_down` with more programs, for calls at which it has too few.
+@triton.jit
+def _combine_grad_s_down_wide_parts_kernel_backward(
+    shared, grad_y, grad_s_down, combine_grad_s_down_wide_sum, M, D: tl.constexpr, S: tl.constexpr,
+    want_s_down: tl.constexpr, SPLIT_M: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_M
+    pid //= SPLIT_M
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    f = pid * BLOCK_F + tl.arange(0, BLOCK_F)
+    combine_grad_s_down_wide_sum_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+    share = tl.cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+    m_first = part * share
+    m_end = tl.minimum(m_first + share, M)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for m_start in range(m_first, m_end, BLOCK_M):
+        m_start = tl.cast(m_start, INDEX)
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < m_end
+        shared_tile = tl.load(
+            _at(shared, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0
+        )
+        combine_grad_s_down_wide_sum_tile = _dot(
+            shared_tile, grad_y_tile, combine_grad_s_down_wide_sum_tile, DOT, transpose="a"
+        )
+    tl.store(
+        _at(combine_grad_s_down_wide_sum, (f[:, None], d[None, :], part)),
+        combine_grad_s_down_wide_sum_tile, f_ok[:, None] & d_ok[None, :] & (SPLIT_M > 1)
+    )
+    tl.store(
+        _at(grad_s_down, (f[:, None], d[None, :])),
+        combine_grad_s_down_wide_sum_tile.to(tl.float16),
+        f_ok[:, None] & d_ok[None, :] & (SPLIT_M == 1) & want_s_down
+    )
+
+
+def _combine_grad_s_down_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_down": want_s_down, "SPLIT_M": SPLIT_M, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    M + SPLIT_M * BLOCK_M,
+                    _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
+                    + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_M if want_s_down else 0,
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            staged=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_M,
+            M * S * 2 + M * D * 2 + S * D * SPLIT_M * 4 + S * D * 2, min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_F * BLOCK_D * 4 + BLOCK_F * BLOCK_D * 2,
+                    operations=BLOCK_F * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
+                    loaded=BLOCK_F * BLOCK_M * 2 + BLOCK_D * BLOCK_M * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", S, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("combine_grad_s_down_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()))
+    return _Launch(
+        _combine_grad_s_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _combine_grad_s_down_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M = _config["split m"]
+    return (
+        _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_M if want_s_down else 0, (M,),
+        max(
+            M + SPLIT_M * BLOCK_M,
+            _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _combine_grad_s_down_wide_kernel_backward(
+    grad_s_down, combine_grad_s_down_wide_sum, D: tl.constexpr, S: tl.constexpr,
+    want_s_down: tl.constexpr, SPLIT_M: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D, S = tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    f = pid * BLOCK_F + tl.arange(0, BLOCK_F)
+    grad_s_down_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    mask = SPLIT_M % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_M, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_M) | mask
+        combine_grad_s_down_wide_sum_tile = tl.load(
+            _at(
+                combine_grad_s_down_wide_sum,
+                (f[:, None, None], d[None, :, None], part[None, None, :])
+            ),
+            f_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_s_down_tile = grad_s_down_tile + tl.sum(combine_grad_s_down_wide_sum_tile, 2)
+    tl.store(
+        _at(grad_s_down, (f[:, None], d[None, :])), grad_s_down_tile.to(tl.float16),
+        f_ok[:, None] & d_ok[None, :] & want_s_down
+    )
+
+
+def _combine_grad_s_down_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_down": want_s_down, "SPLIT_M": SPLIT_M, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if SPLIT_M > 1 and want_s_down else 0,
+            plain=BLOCK_F * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D), S * D * SPLIT_M * 4 + S * D * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D),
+                _Phase(
+                    _cdiv(SPLIT_M, BLOCK_PART), loaded=BLOCK_F * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_F * BLOCK_D * BLOCK_PART + BLOCK_F * BLOCK_D, folds=1,
+                    folded=BLOCK_F * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("combine_grad_s_down_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _combine_grad_s_down_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _combine_grad_s_down_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(S, BLOCK_F) * _cdiv(D, BLOCK_D) if SPLIT_M > 1 and want_s_down else 0, (), 0, ()
+
+
+# `shared_up_grad_x` with more programs, for calls at which it has too few.
+@triton.jit
+def _shared_up_grad_x_wide_parts_kernel_backward(
+    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum, shared_up_grad_x_wide_sum,
+    shared_up_grad_x_wide_sum_2, M, D: tl.constexpr, S: tl.constexpr, want_x: tl.constexpr,
+    SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_F
+    pid //= SPLIT_F
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    shared_up_grad_x_wide_sum_tile = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    dot_f = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    share = tl.cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+    f_first = part * share
+    f_end = tl.minimum(f_first + share, S)
+    m_ok = m < M
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    for f_start in range(f_first, f_end, BLOCK_F):
+        f_start = tl.cast(f_start, INDEX)
+        f = f_start + tl.arange(0, BLOCK_F)
+        f_ok = f < f_end
+        shared_up_value_tile = tl.load(
+            _at(shared_up_value, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
+        )
+        s_up_tile = tl.load(_at(s_up, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0)
+        shared_up_value_2_tile = tl.load(
+            _at(shared_up_value_2, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
+        )
+        s_gate_tile = tl.load(
+            _at(s_gate, (d[:, None], f[None, :])), d_ok[:, None] & f_ok[None, :], 0.0
+        )
+        shared_up_grad_x_wide_sum_tile = _dot(
+            shared_up_value_tile, s_up_tile, shared_up_grad_x_wide_sum_tile, DOT, transpose="b"
+        )
+        dot_f = _dot(shared_up_value_2_tile, s_gate_tile, dot_f, DOT, transpose="b")
+    tl.store(
+        _at(shared_up_grad_x_wide_sum, (m[:, None], d[None, :], part)),
+        shared_up_grad_x_wide_sum_tile, m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
+    )
+    tl.store(
+        _at(shared_up_grad_x_wide_sum_2, (m[:, None], d[None, :], part)), dot_f,
+        m_ok[:, None] & d_ok[None, :] & (SPLIT_F > 1)
+    )
+    tl.store(
+        _at(grad_x_sum, (m[:, None], d[None, :])), shared_up_grad_x_wide_sum_tile + dot_f,
+        m_ok[:, None] & d_ok[None, :] & (SPLIT_F == 1) & want_x
+    )
+
+
+def _shared_up_grad_x_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        SPLIT_F = _config["split f"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    S + SPLIT_F * BLOCK_F,
+                    _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F
+                    + _cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F if want_x else 0,
+            held=BLOCK_M * BLOCK_D + BLOCK_M * BLOCK_D,
+            dots=((BLOCK_M, BLOCK_D),),
+            staged=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        SPLIT_F = _config["split f"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F,
+            M * S * 4 + D * S * 4 + M * D * SPLIT_F * 8 + M * D * 4, min(BLOCK_F * 2, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 12, operations=BLOCK_M * BLOCK_D),
+                _Phase(
+                    _cdiv(_cdiv(S, SPLIT_F), BLOCK_F),
+                    loaded=BLOCK_M * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 4,
+                    dots=((BLOCK_M, BLOCK_D, BLOCK_F, DOT), (BLOCK_M, BLOCK_D, BLOCK_F, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile f": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_x_wide_parts", {}), _pins, ("split f", S)
+    )
+    _layouts = (
+        _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _shared_up_grad_x_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _shared_up_grad_x_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    SPLIT_F = _config["split f"]
+    return (
+        _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) * SPLIT_F if want_x else 0, (M,),
+        max(
+            S + SPLIT_F * BLOCK_F,
+            _cdiv(S, SPLIT_F * BLOCK_F) * SPLIT_F * BLOCK_F + _cdiv(S, SPLIT_F * BLOCK_F) * BLOCK_F
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _shared_up_grad_x_wide_kernel_backward(
+    grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2, M, D: tl.constexpr,
+    want_x: tl.constexpr, SPLIT_F: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_M: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D = tl.cast(M, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
+    sum_part = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    sum_part_2 = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    m_ok = m < M
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    mask = SPLIT_F % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_F, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_F) | mask
+        shared_up_grad_x_wide_sum_tile = tl.load(
+            _at(
+                shared_up_grad_x_wide_sum, (m[:, None, None], d[None, :, None], part[None, None, :])
+            ),
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_part = sum_part + tl.sum(shared_up_grad_x_wide_sum_tile, 2)
+        shared_up_grad_x_wide_sum_2_tile = tl.load(
+            _at(
+                shared_up_grad_x_wide_sum_2,
+                (m[:, None, None], d[None, :, None], part[None, None, :])
+            ),
+            m_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_part_2 = sum_part_2 + tl.sum(shared_up_grad_x_wide_sum_2_tile, 2)
+    tl.store(
+        _at(grad_x_sum, (m[:, None], d[None, :])), sum_part + sum_part_2,
+        m_ok[:, None] & d_ok[None, :] & want_x
+    )
+
+
+def _shared_up_grad_x_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_F, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "want_x": want_x, "SPLIT_F": SPLIT_F, "BLOCK_D": BLOCK_D,
+                "BLOCK_M": BLOCK_M, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0,
+            plain=BLOCK_M * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_M = _config["tile m"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D), M * D * SPLIT_F * 8 + M * D * 4, 128,
+            (
+                _Phase(1, stored=BLOCK_M * BLOCK_D * 4, operations=BLOCK_M * BLOCK_D),
+                _Phase(
+                    _cdiv(SPLIT_F, BLOCK_PART), loaded=BLOCK_M * BLOCK_D * BLOCK_PART * 8,
+                    operations=BLOCK_M * BLOCK_D * BLOCK_PART * 2 + BLOCK_M * BLOCK_D * 2, folds=2,
+                    folded=BLOCK_M * BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile m": _Tile("grid", M, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_F, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_grad_x_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_x_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _shared_up_grad_x_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_F
+):
+    BLOCK_M = _config["tile m"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D) if SPLIT_F > 1 and want_x else 0, (M,), 0, ()
+
+
+# `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
+@triton.jit
+def _shared_up_grad_s_gate_wide_parts_kernel_backward(
+    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, shared_up_grad_s_gate_wide_sum,
+    shared_up_grad_s_gate_wide_sum_2, M, D: tl.constexpr, S: tl.constexpr,
+    want_s_gate: tl.constexpr, want_s_up: tl.constexpr, SPLIT_M_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_M_2
+    pid //= SPLIT_M_2
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    d = pid * BLOCK_D + tl.arange(0, BLOCK_D)
+    shared_up_grad_s_gate_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    dot_m = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    share = tl.cdiv(M, SPLIT_M_2 * BLOCK_M) * BLOCK_M
+    m_first = part * share
+    m_end = tl.minimum(m_first + share, M)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for m_start in range(m_first, m_end, BLOCK_M):
+        m_start = tl.cast(m_start, INDEX)
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < m_end
+        x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
+        shared_up_value_2_tile = tl.load(
+            _at(shared_up_value_2, (m[:, None], f[None, :])),
+            m_ok[:, None] & f_ok[None, :] & want_s_gate, 0.0
+        )
+        shared_up_value_tile = tl.load(
+            _at(shared_up_value, (m[:, None], f[None, :])),
+            m_ok[:, None] & f_ok[None, :] & want_s_up, 0.0
+        )
+        shared_up_grad_s_gate_wide_sum_tile = _dot(
+            x_tile, shared_up_value_2_tile, shared_up_grad_s_gate_wide_sum_tile, DOT, transpose="a"
+        )
+        dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
+    tl.store(
+        _at(shared_up_grad_s_gate_wide_sum, (d[:, None], f[None, :], part)),
+        shared_up_grad_s_gate_wide_sum_tile,
+        d_ok[:, None] & f_ok[None, :] & ((SPLIT_M_2 > 1) & want_s_gate)
+    )
+    tl.store(
+        _at(shared_up_grad_s_gate_wide_sum_2, (d[:, None], f[None, :], part)), dot_m,
+        d_ok[:, None] & f_ok[None, :] & ((SPLIT_M_2 > 1) & want_s_up)
+    )
+    tl.store(
+        _at(grad_s_gate, (d[:, None], f[None, :])),
+        shared_up_grad_s_gate_wide_sum_tile.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & (want_s_gate & (SPLIT_M_2 == 1))
+    )
+    tl.store(
+        _at(grad_s_up, (d[:, None], f[None, :])), dot_m.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & (want_s_up & (SPLIT_M_2 == 1))
+    )
+
+
+def _shared_up_grad_s_gate_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_2 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    M + SPLIT_M_2 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_2 * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2
+            if want_s_gate or want_s_up
+            else 0,
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_2 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2,
+            M * D * 2 + M * S * 4 + D * S * SPLIT_M_2 * 8 + D * S * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
+                    operations=BLOCK_D * BLOCK_F * 2
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M_2), BLOCK_M),
+                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_s_gate_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
+    )
+    return _Launch(
+        _shared_up_grad_s_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _shared_up_grad_s_gate_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M_2 = _config["split m"]
+    return (
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate or want_s_up else 0, (M,),
+        max(
+            M + SPLIT_M_2 * BLOCK_M,
+            _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
+            + _cdiv(M, SPLIT_M_2 * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _shared_up_grad_s_gate_wide_kernel_backward(
+    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2,
+    D: tl.constexpr, S: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr,
+    SPLIT_M_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D, S = tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    d = pid * BLOCK_D + tl.arange(0, BLOCK_D)
+    grad_s_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    mask = SPLIT_M_2 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_M_2, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_M_2) | mask
+        shared_up_grad_s_gate_wide_sum_tile = tl.load(
+            _at(
+                shared_up_grad_s_gate_wide_sum,
+                (d[:, None, None], f[None, :, None], part[None, None, :])
+            ),
+            d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :] & want_s_gate, 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_s_gate_tile = grad_s_gate_tile + tl.sum(shared_up_grad_s_gate_wide_sum_tile, 2)
+        shared_up_grad_s_gate_wide_sum_2_tile = tl.load(
+            _at(
+                shared_up_grad_s_gate_wide_sum_2,
+                (d[:, None, None], f[None, :, None], part[None, None, :])
+            ),
+            d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :] & want_s_up, 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_part = sum_part + tl.sum(shared_up_grad_s_gate_wide_sum_2_tile, 2)
+    tl.store(
+        _at(grad_s_gate, (d[:, None], f[None, :])), grad_s_gate_tile.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_s_gate
+    )
+    tl.store(
+        _at(grad_s_up, (d[:, None], f[None, :])), sum_part.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_s_up
+    )
+
+
+def _shared_up_grad_s_gate_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
+                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
+            if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
+            else 0,
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_2 * 8 + D * S * 4, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(SPLIT_M_2, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
+                    folded=BLOCK_D * BLOCK_F * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_s_gate_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    return _Launch(
+        _shared_up_grad_s_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _shared_up_grad_s_gate_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_2
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
+        if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
+        else 0,
+        (), 0, ()
+    )
+
+
+# `expert_down_grad_w_down` with more programs, for calls at which it has too few.
+@triton.jit
+def _expert_down_grad_w_down_wide_parts_kernel_backward(
+    hidden, grad_w_down, expert_down_value, expert_order, expert_starts, expert_counts,
+    expert_down_grad_w_down_wide_spans, expert_down_grad_w_down_wide_sum, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_down: tl.constexpr,
+    SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr,
+    DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    pid, f_tile, d_tile = _grouped(pid, tl.cdiv(F, BLOCK_F), tl.cdiv(D, BLOCK_D), GROUP)
+    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
+    part = pid
+    index = (SPLIT_ROW + 1) * 128
+    index_2 = part // index * 128
+    member = tl.arange(0, 128)
+    members = index_2 + member
+    mask = members < E
+    expert_starts_tile = tl.load(_at(expert_starts, (members,)), mask, 0)
+    expert_counts_tile = tl.load(_at(expert_counts, (members,)), mask, 0)
+    index_3 = tl.maximum(
+        tl.minimum(
+            tl.maximum(expert_starts_tile.to(INDEX) + expert_counts_tile - expert_starts_tile, 0)
+            - 1,
+            2146435072
+        ),
+        0
+    )
+    index_4 = tl.minimum(index_3 // BLOCK_ROW + 1, 2097152)
+    sum_member = tl.sum(tl.where(mask, index_4, 0).to(INDEX), 0)
+    index_5 = tl.minimum(E - index_2, 128)
+    index_6 = tl.maximum(index_5 * SPLIT_ROW, 1)
+    ideal_steps = tl.maximum(tl.cdiv(sum_member, index_6), 1)
+    index_7 = tl.cdiv(index_6 * 3, 4)
+    index_8 = tl.maximum(
+        index_6 + (index_6 - tl.sum(tl.where(mask, tl.cdiv(index_4, ideal_steps), 0).to(INDEX), 0)),
+        index_7
+    )
+    steps = tl.maximum(tl.cdiv(sum_member, tl.maximum(index_8, 1)), ideal_steps)
+    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_4, steps), 1), index), 0)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    index_9 = part % index
+    passed = ends <= index_9
+    members_passed = tl.sum(passed.to(tl.int32), 0)
+    if (members_passed < index_5) & want_w_down:
+        e = tl.maximum(tl.minimum(index_2 + members_passed, E - 1), 0)
+        in_expert_down_grad_w_down_wide_spans = e < E
+        expert_starts_value = tl.load(
+            _at(expert_starts, (e,)), in_expert_down_grad_w_down_wide_spans, 0
+        )
+        expert_counts_value = tl.load(
+            _at(expert_counts, (e,)), in_expert_down_grad_w_down_wide_spans, 0
+        )
+        place = tl.maximum(index_9 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        tl.store(
+            _at(expert_down_grad_w_down_wide_spans, (e, 0))
+            + tl.zeros((BLOCK_F, BLOCK_D), tl.int32),
+            part - place, f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans
+        )
+        index_10 = tl.cast(expert_starts_value, INDEX) + expert_counts_value
+        last_tile = (
+            tl.maximum(tl.minimum(tl.maximum(index_10 - expert_starts_value, 0) - 1, 2146435072), 0)
+            // BLOCK_ROW
+        )
+        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
+        tl.store(
+            _at(expert_down_grad_w_down_wide_spans, (e, 1))
+            + tl.zeros((BLOCK_F, BLOCK_D), tl.int32),
+            parts, f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans
+        )
+        expert_down_grad_w_down_wide_sum_tile = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+        share = (last_tile // parts + 1) * BLOCK_ROW
+        index_11 = expert_starts_value + place * share
+        row_end = tl.minimum(index_11 + share, index_10)
+        index_12 = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+        for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
+            row_start = tl.cast(row_start, INDEX)
+            row = row_start + tl.arange(0, BLOCK_ROW)
+            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
+            index_13 = _floordiv(expert_order_tile, TOP)
+            index_14 = _mod(expert_order_tile, TOP)
+            row_ok = row < row_end
+            in_hidden = (index_13 >= 0) & (index_13 < M)
+            hidden_tile = tl.load(
+                _at(hidden, (index_13[:, None], index_14[:, None], f[None, :])),
+                row_ok[:, None] & f_ok[None, :] & in_hidden[:, None], 0.0
+            )
+            expert_down_value_tile = tl.load(
+                _at(expert_down_value, (index_13[:, None], index_14[:, None], d[None, :])),
+                row_ok[:, None] & d_ok[None, :] & in_hidden[:, None], 0.0
+            )
+            expert_down_grad_w_down_wide_sum_tile = _dot(
+                hidden_tile, expert_down_value_tile, expert_down_grad_w_down_wide_sum_tile, DOT,
+                transpose="a"
+            )
+        tl.store(
+            _at(expert_down_grad_w_down_wide_sum, (f[:, None], d[None, :], part)),
+            expert_down_grad_w_down_wide_sum_tile, f_ok[:, None] & d_ok[None, :] & (parts > 1)
+        )
+        grad_w_down_tile = tl.where(
+            expert_starts_value < index_10, expert_down_grad_w_down_wide_sum_tile, 0.0
+        )
+        tl.store(
+            _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
+            f_ok[:, None] & d_ok[None, :] & in_expert_down_grad_w_down_wide_spans & (parts == 1)
+            & want_w_down
+        )
+
+
+def _expert_down_grad_w_down_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_down": want_w_down,
+                "SPLIT_ROW": SPLIT_ROW, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"],
+                "_reach": max(
+                    SPLIT_ROW * E * 128 + E * 128 + 128, M * 8 + 1,
+                    SPLIT_ROW * SPLIT_ROW * E * 128 + SPLIT_ROW * E * 128 + SPLIT_ROW * 128,
+                    _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+                    _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW * 256 + 130,
+                    SPLIT_ROW * 128 + SPLIT_ROW * E + E + 128,
+                    M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW * BLOCK_ROW * 128
+                    + SPLIT_ROW * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+                    + BLOCK_ROW * 129
+                )
+            },
+            modes=(DOT,),
+            programs=E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            held=BLOCK_F * BLOCK_D,
+            dots=((BLOCK_F, BLOCK_D),),
+            plain=128,
+            staged=BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
+            // (SPLIT_ROW + 1),
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2
+            + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
+            min(BLOCK_F * 2, BLOCK_D * 2),
+            (
+                _Phase(
+                    1, loaded=1024,
+                    stored=BLOCK_F * BLOCK_D * 8 + BLOCK_F * BLOCK_D * 4 + BLOCK_F * BLOCK_D * 2,
+                    operations=640 + BLOCK_F * BLOCK_D * 2, folds=5, folded=4 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_F * BLOCK_ROW * 2 + BLOCK_D * BLOCK_ROW * 2,
+                    dots=((BLOCK_F, BLOCK_D, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 16, 128),
+        "tile d": _Tile("grid", D, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8}, (),
+        _record.get("expert_down_grad_w_down_wide_parts", {}), _pins, ("split row", M * TOP)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_down_grad_w_down_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (M,), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _expert_down_grad_w_down_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_ROW = _config["tile row"]
+    SPLIT_ROW = _config["split row"]
+    return (
+        E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (M,),
+        max(
+            SPLIT_ROW * E * 128 + E * 128 + 128, M * 8 + 1,
+            SPLIT_ROW * SPLIT_ROW * E * 128 + SPLIT_ROW * E * 128 + SPLIT_ROW * 128,
+            _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+            _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW * 256 + 130,
+            SPLIT_ROW * 128 + SPLIT_ROW * E + E + 128,
+            M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW * BLOCK_ROW * 128
+            + SPLIT_ROW * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+            + BLOCK_ROW * 129
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _expert_down_grad_w_down_wide_kernel_backward(
+    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
+    expert_down_grad_w_down_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_w_down: tl.constexpr, SPLIT_ROW: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    e = pid
+    expert_down_grad_w_down_wide_spans_value = tl.load(
+        _at(expert_down_grad_w_down_wide_spans, (e, 1))
+    )
+    if (expert_down_grad_w_down_wide_spans_value > 1) & want_w_down:
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        sum_part = tl.zeros((BLOCK_F, BLOCK_D), tl.float32)
+        expert_down_grad_w_down_wide_spans_value_2 = tl.load(
+            _at(expert_down_grad_w_down_wide_spans, (e, 0))
+        )
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        index = E * (SPLIT_ROW + 1)
+        for part_start in range(0, expert_down_grad_w_down_wide_spans_value, BLOCK_PART):
+            part = part_start + tl.arange(0, BLOCK_PART)
+            index_2 = tl.cast(expert_down_grad_w_down_wide_spans_value_2, INDEX) + part
+            part_ok = part < expert_down_grad_w_down_wide_spans_value
+            expert_down_grad_w_down_wide_sum_tile = tl.load(
+                _at(
+                    expert_down_grad_w_down_wide_sum,
+                    (f[:, None, None], d[None, :, None], index_2[None, None, :])
+                ),
+                f_ok[:, None, None]
+                & d_ok[None, :, None]
+                & part_ok[None, None, :]
+                & ((index_2 >= 0) & (index_2 < index))[None, None, :],
+                0.0
+            )
+            sum_part = sum_part + tl.sum(expert_down_grad_w_down_wide_sum_tile, 2)
+        grad_w_down_tile = tl.where(
+            expert_starts_value
+            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
+            sum_part, 0.0
+        )
+        tl.store(
+            _at(grad_w_down, (e, f[:, None], d[None, :])), grad_w_down_tile.to(tl.float16),
+            f_ok[:, None] & d_ok[None, :] & want_w_down
+        )
+
+
+def _expert_down_grad_w_down_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "F": F, "want_w_down": want_w_down, "SPLIT_ROW": SPLIT_ROW,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
+                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW * E * 2 + E * 2)
+            },
+            programs=E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            plain=BLOCK_F * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_F = _config["tile f"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_F * BLOCK_D * 2, operations=BLOCK_F * BLOCK_D * 2),
+                _Phase(
+                    _cdiv(_cdiv(E * (SPLIT_ROW + 1), max(E, 1)), BLOCK_PART),
+                    loaded=BLOCK_F * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_F * BLOCK_D * BLOCK_PART + BLOCK_F * BLOCK_D, folds=1,
+                    folded=BLOCK_F * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile f": _Tile("grid", F, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("expert_down_grad_w_down_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    return _Launch(
+        _expert_down_grad_w_down_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _expert_down_grad_w_down_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW
+):
+    BLOCK_F = _config["tile f"]
+    BLOCK_D = _config["tile d"]
+    return E * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D), (), max(M * 8, SPLIT_ROW * E * 2 + E * 2), ()
+
+
+# `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
+@triton.jit
+def _expert_up_grad_w_gate_wide_parts_kernel_backward(
+    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_value_2, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum,
+    expert_up_grad_w_gate_wide_sum_2, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
+    F: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr, SPLIT_ROW_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+    d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
+    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    part = pid
+    index = (SPLIT_ROW_2 + 1) * 128
+    index_2 = part // index * 128
+    member = tl.arange(0, 128)
+    members = index_2 + member
+    mask = members < E
+    expert_starts_tile = tl.load(_at(expert_starts, (members,)), mask, 0)
+    expert_counts_tile = tl.load(_at(expert_counts, (members,)), mask, 0)
+    index_3 = tl.maximum(
+        tl.minimum(
+            tl.maximum(expert_starts_tile.to(INDEX) + expert_counts_tile - expert_starts_tile, 0)
+            - 1,
+            2146435072
+        ),
+        0
+    )
+    index_4 = tl.minimum(index_3 // BLOCK_ROW + 1, 2097152)
+    sum_member = tl.sum(tl.where(mask, index_4, 0).to(INDEX), 0)
+    index_5 = tl.minimum(E - index_2, 128)
+    index_6 = tl.maximum(index_5 * SPLIT_ROW_2, 1)
+    ideal_steps = tl.maximum(tl.cdiv(sum_member, index_6), 1)
+    index_7 = tl.cdiv(index_6 * 3, 4)
+    index_8 = tl.maximum(
+        index_6 + (index_6 - tl.sum(tl.where(mask, tl.cdiv(index_4, ideal_steps), 0).to(INDEX), 0)),
+        index_7
+    )
+    steps = tl.maximum(tl.cdiv(sum_member, tl.maximum(index_8, 1)), ideal_steps)
+    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_4, steps), 1), index), 0)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    index_9 = part % index
+    passed = ends <= index_9
+    members_passed = tl.sum(passed.to(tl.int32), 0)
+    if (members_passed < index_5) & (want_w_gate | want_w_up):
+        e = tl.maximum(tl.minimum(index_2 + members_passed, E - 1), 0)
+        in_expert_up_grad_w_gate_wide_spans = e < E
+        expert_starts_value = tl.load(
+            _at(expert_starts, (e,)), in_expert_up_grad_w_gate_wide_spans, 0
+        )
+        expert_counts_value = tl.load(
+            _at(expert_counts, (e,)), in_expert_up_grad_w_gate_wide_spans, 0
+        )
+        place = tl.maximum(index_9 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        tl.store(
+            _at(expert_up_grad_w_gate_wide_spans, (e, 0)) + tl.zeros((BLOCK_D, BLOCK_F), tl.int32),
+            part - place, d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans
+        )
+        index_10 = tl.cast(expert_starts_value, INDEX) + expert_counts_value
+        last_tile = (
+            tl.maximum(tl.minimum(tl.maximum(index_10 - expert_starts_value, 0) - 1, 2146435072), 0)
+            // BLOCK_ROW
+        )
+        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
+        tl.store(
+            _at(expert_up_grad_w_gate_wide_spans, (e, 1)) + tl.zeros((BLOCK_D, BLOCK_F), tl.int32),
+            parts, d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans
+        )
+        expert_up_grad_w_gate_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        share = (last_tile // parts + 1) * BLOCK_ROW
+        index_11 = expert_starts_value + place * share
+        row_end = tl.minimum(index_11 + share, index_10)
+        index_12 = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+        for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
+            row_start = tl.cast(row_start, INDEX)
+            row = row_start + tl.arange(0, BLOCK_ROW)
+            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
+            index_13 = _floordiv(expert_order_tile, TOP)
+            row_ok = row < row_end
+            in_x = (index_13 >= 0) & (index_13 < M)
+            x_tile = tl.load(
+                _at(x, (index_13[:, None], d[None, :])),
+                row_ok[:, None] & d_ok[None, :] & in_x[:, None], 0.0
+            )
+            index_14 = _mod(expert_order_tile, TOP)
+            expert_up_value_2_tile = tl.load(
+                _at(expert_up_value_2, (index_13[:, None], index_14[:, None], f[None, :])),
+                row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_gate, 0.0
+            )
+            expert_up_value_tile = tl.load(
+                _at(expert_up_value, (index_13[:, None], index_14[:, None], f[None, :])),
+                row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_up, 0.0
+            )
+            expert_up_grad_w_gate_wide_sum_tile = _dot(
+                x_tile, expert_up_value_2_tile, expert_up_grad_w_gate_wide_sum_tile, DOT,
+                transpose="a"
+            )
+            dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
+        mask_2 = parts > 1
+        tl.store(
+            _at(expert_up_grad_w_gate_wide_sum, (d[:, None], f[None, :], part)),
+            expert_up_grad_w_gate_wide_sum_tile,
+            d_ok[:, None] & f_ok[None, :] & (mask_2 & want_w_gate)
+        )
+        tl.store(
+            _at(expert_up_grad_w_gate_wide_sum_2, (d[:, None], f[None, :], part)), dot_row,
+            d_ok[:, None] & f_ok[None, :] & (mask_2 & want_w_up)
+        )
+        mask_3 = expert_starts_value < index_10
+        mask_4 = parts == 1
+        tl.store(
+            _at(grad_w_gate, (e, d[:, None], f[None, :])),
+            tl.where(mask_3, expert_up_grad_w_gate_wide_sum_tile, 0.0).to(tl.float16),
+            d_ok[:, None]
+            & f_ok[None, :]
+            & in_expert_up_grad_w_gate_wide_spans
+            & (want_w_gate & mask_4)
+        )
+        tl.store(
+            _at(grad_w_up, (e, d[:, None], f[None, :])),
+            tl.where(mask_3, dot_row, 0.0).to(tl.float16),
+            d_ok[:, None]
+            & f_ok[None, :]
+            & in_expert_up_grad_w_gate_wide_spans
+            & (want_w_up & mask_4)
+        )
+
+
+def _expert_up_grad_w_gate_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_2 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "_reach": max(
+                    SPLIT_ROW_2 * E * 128 + E * 128 + 128, M * 8 + 1,
+                    SPLIT_ROW_2 * SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * 128,
+                    _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+                    _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_2 * 256 + 130,
+                    SPLIT_ROW_2 * 128 + SPLIT_ROW_2 * E + E + 128,
+                    M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_2 * BLOCK_ROW * 128
+                    + SPLIT_ROW_2 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+                    + BLOCK_ROW * 129
+                )
+            },
+            modes=(DOT,),
+            programs=E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            plain=128,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_2 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
+            // (SPLIT_ROW_2 + 1),
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 4
+            + D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=1024,
+                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
+                    operations=640 + BLOCK_D * BLOCK_F * 4, folds=5, folded=4 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8}, (),
+        _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_w_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _expert_up_grad_w_gate_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_ROW = _config["tile row"]
+    SPLIT_ROW_2 = _config["split row"]
+    return (
+        E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            SPLIT_ROW_2 * E * 128 + E * 128 + 128, M * 8 + 1,
+            SPLIT_ROW_2 * SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * 128,
+            _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+            _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_2 * 256 + 130,
+            SPLIT_ROW_2 * 128 + SPLIT_ROW_2 * E + E + 128,
+            M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_2 * BLOCK_ROW * 128
+            + SPLIT_ROW_2 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+            + BLOCK_ROW * 129
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _expert_up_grad_w_gate_wide_kernel_backward(
+    grad_w_gate, grad_w_up, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
+    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2, D: tl.constexpr,
+    E: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
+    SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid
+    expert_up_grad_w_gate_wide_spans_value = tl.load(_at(expert_up_grad_w_gate_wide_spans, (e, 1)))
+    if (expert_up_grad_w_gate_wide_spans_value > 1) & (want_w_gate | want_w_up):
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        mask = (
+            expert_starts_value
+            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+        )
+        sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        sum_part_2 = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        expert_up_grad_w_gate_wide_spans_value_2 = tl.load(
+            _at(expert_up_grad_w_gate_wide_spans, (e, 0))
+        )
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        index = E * (SPLIT_ROW_2 + 1)
+        for part_start in range(0, expert_up_grad_w_gate_wide_spans_value, BLOCK_PART):
+            part = part_start + tl.arange(0, BLOCK_PART)
+            index_2 = tl.cast(expert_up_grad_w_gate_wide_spans_value_2, INDEX) + part
+            part_ok = part < expert_up_grad_w_gate_wide_spans_value
+            in_expert_up_grad_w_gate_wide_sum = (index_2 >= 0) & (index_2 < index)
+            expert_up_grad_w_gate_wide_sum_tile = tl.load(
+                _at(
+                    expert_up_grad_w_gate_wide_sum,
+                    (d[:, None, None], f[None, :, None], index_2[None, None, :])
+                ),
+                d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :]
+                & in_expert_up_grad_w_gate_wide_sum[None, None, :] & want_w_gate,
+                0.0
+            )
+            sum_part = sum_part + tl.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
+            expert_up_grad_w_gate_wide_sum_2_tile = tl.load(
+                _at(
+                    expert_up_grad_w_gate_wide_sum_2,
+                    (d[:, None, None], f[None, :, None], index_2[None, None, :])
+                ),
+                d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :]
+                & in_expert_up_grad_w_gate_wide_sum[None, None, :] & want_w_up,
+                0.0
+            )
+            sum_part_2 = sum_part_2 + tl.sum(expert_up_grad_w_gate_wide_sum_2_tile, 2)
+        tl.store(
+            _at(grad_w_gate, (e, d[:, None], f[None, :])),
+            tl.where(mask, sum_part, 0.0).to(tl.float16),
+            d_ok[:, None] & f_ok[None, :] & want_w_gate
+        )
+        tl.store(
+            _at(grad_w_up, (e, d[:, None], f[None, :])),
+            tl.where(mask, sum_part_2, 0.0).to(tl.float16),
+            d_ok[:, None] & f_ok[None, :] & want_w_up
+        )
+
+
+def _expert_up_grad_w_gate_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "want_w_up": want_w_up,
+                "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
+            },
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(
+                    _cdiv(_cdiv(E * (SPLIT_ROW_2 + 1), max(E, 1)), BLOCK_PART),
+                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
+                    folded=BLOCK_D * BLOCK_F * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", F, 2, 1024),
+        "tile part": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("expert_up_grad_w_gate_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_w_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _expert_up_grad_w_gate_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2), ()
+    )
+
+
+# `route_grad_router` with more programs, for calls at which it has too few.
+@triton.jit
+def _route_grad_router_wide_parts_kernel_backward(
+    x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum, M, D: tl.constexpr,
+    E: tl.constexpr, want_router: tl.constexpr, SPLIT_M_3: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_M_3
+    pid //= SPLIT_M_3
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid * BLOCK_E + tl.arange(0, BLOCK_E)
+    route_grad_router_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_E), tl.float32)
+    share = tl.cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+    m_first = part * share
+    m_end = tl.minimum(m_first + share, M)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    e_ok = (e < E) | (E % BLOCK_E == 0)
+    for m_start in range(m_first, m_end, BLOCK_M):
+        m_start = tl.cast(m_start, INDEX)
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < m_end
+        route_gt_tile = tl.load(_at(route_gt, (m,)), m_ok, 0)
+        x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
+        route_value_2_tile = tl.load(
+            _at(route_value_2, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+        )
+        value = tl.where(
+            m_ok[:, None],
+            tl.where(
+                route_gt_tile[:, None], x_tile.to(tl.float32), 0.0
+            ).to(tl.float16).to(tl.float32),
+            0.0
+        )
+        route_grad_router_wide_sum_tile = _dot(
+            value, route_value_2_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
+        )
+    tl.store(
+        _at(route_grad_router_wide_sum, (e[:, None], d[None, :], part)),
+        tl.trans(route_grad_router_wide_sum_tile), e_ok[:, None] & d_ok[None, :] & (SPLIT_M_3 > 1)
+    )
+    tl.store(
+        _at(grad_router, (e[:, None], d[None, :])),
+        tl.trans(route_grad_router_wide_sum_tile.to(tl.float16)),
+        e_ok[:, None] & d_ok[None, :] & (SPLIT_M_3 == 1) & want_router
+    )
+
+
+def _route_grad_router_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    M + SPLIT_M_3 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0,
+            held=BLOCK_E * BLOCK_D,
+            dots=((BLOCK_D, BLOCK_E),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3,
+            M + M * D * 2 + M * E * 2 + E * D * SPLIT_M_3 * 4 + E * D * 2,
+            min(BLOCK_D * 2, BLOCK_E * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_E * BLOCK_D * 4 + BLOCK_E * BLOCK_D * 2,
+                    operations=BLOCK_E * BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M_3), BLOCK_M),
+                    loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
+                    operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile e": _Tile("grid", E, 8, 256),
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("route_grad_router_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _route_grad_router_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _route_grad_router_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_E = _config["tile e"]
+    BLOCK_D = _config["tile d"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M_3 = _config["split m"]
+    return (
+        _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0, (M,),
+        max(
+            M + SPLIT_M_3 * BLOCK_M,
+            _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+            + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _route_grad_router_wide_kernel_backward(
+    grad_router, route_grad_router_wide_sum, D: tl.constexpr, E: tl.constexpr,
+    want_router: tl.constexpr, SPLIT_M_3: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D, E = tl.cast(D, INDEX), tl.cast(E, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid * BLOCK_E + tl.arange(0, BLOCK_E)
+    grad_router_tile = tl.zeros((BLOCK_E, BLOCK_D), tl.float32)
+    e_ok = (e < E) | (E % BLOCK_E == 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    mask = SPLIT_M_3 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_M_3, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_M_3) | mask
+        route_grad_router_wide_sum_tile = tl.load(
+            _at(
+                route_grad_router_wide_sum,
+                (e[:, None, None], d[None, :, None], part[None, None, :])
+            ),
+            e_ok[:, None, None] & d_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_router_tile = grad_router_tile + tl.sum(route_grad_router_wide_sum_tile, 2)
+    tl.store(
+        _at(grad_router, (e[:, None], d[None, :])), grad_router_tile.to(tl.float16),
+        e_ok[:, None] & d_ok[None, :] & want_router
+    )
+
+
+def _route_grad_router_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_PART": BLOCK_PART,
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0,
+            plain=BLOCK_E * BLOCK_D * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_E = _config["tile e"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), E * D * SPLIT_M_3 * 4 + E * D * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_E * BLOCK_D * 2, operations=BLOCK_E * BLOCK_D),
+                _Phase(
+                    _cdiv(SPLIT_M_3, BLOCK_PART), loaded=BLOCK_E * BLOCK_D * BLOCK_PART * 4,
+                    operations=BLOCK_E * BLOCK_D * BLOCK_PART + BLOCK_E * BLOCK_D, folds=1,
+                    folded=BLOCK_E * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile e": _Tile("grid", E, 2, 1024),
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M_3, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_grad_router_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _route_grad_router_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _route_grad_router_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+):
+    BLOCK_E = _config["tile e"]
+    BLOCK_D = _config["tile d"]
+    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0, (), 0, ()
+
+
+def _plan_backward(
+    _device, _gpu, TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, M
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (D, E, F, S), (M,))
+    _like = {}
+    _like["combine_grad_shared"] = _combine_grad_shared_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["combine_grad_shared"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["combine_grad_shared_wide_parts", "combine_grad_shared_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["combine_grad_shared"])
+        and _is_starved(_like["combine_grad_shared"])
+    ):
+        _like["combine_grad_shared_wide_parts"] = _combine_grad_shared_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["combine_grad_shared_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_D = _like["combine_grad_shared_wide_parts"].config["split d"]
+        _like["combine_grad_shared_wide"] = _combine_grad_shared_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_D
+        )
+        _like["combine_grad_shared_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_D
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["combine_grad_shared_wide_parts", "combine_grad_shared_wide"],
+                "combine_grad_shared"
+            )
+        ):
+            del _like["combine_grad_shared_wide_parts"]
+    _like["combine_grad_s_down"] = _combine_grad_s_down_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["combine_grad_s_down"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["combine_grad_s_down_wide_parts", "combine_grad_s_down_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["combine_grad_s_down"])
+        and _is_starved(_like["combine_grad_s_down"])
+    ):
+        _like["combine_grad_s_down_wide_parts"] = _combine_grad_s_down_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["combine_grad_s_down_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M = _like["combine_grad_s_down_wide_parts"].config["split m"]
+        _like["combine_grad_s_down_wide"] = _combine_grad_s_down_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M
+        )
+        _like["combine_grad_s_down_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["combine_grad_s_down_wide_parts", "combine_grad_s_down_wide"],
+                "combine_grad_s_down"
+            )
+        ):
+            del _like["combine_grad_s_down_wide_parts"]
+    _like["combine_grad_routed"] = _combine_grad_routed_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["combine_grad_routed"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["shared_up_value_2"] = _shared_up_value_2_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_value_2"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["shared_up_grad_x"] = _shared_up_grad_x_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_grad_x"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(_record, ["shared_up_grad_x_wide_parts", "shared_up_grad_x_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["shared_up_grad_x"])
+        and _is_starved(_like["shared_up_grad_x"])
+    ):
+        _like["shared_up_grad_x_wide_parts"] = _shared_up_grad_x_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["shared_up_grad_x_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_F = _like["shared_up_grad_x_wide_parts"].config["split f"]
+        _like["shared_up_grad_x_wide"] = _shared_up_grad_x_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_F
+        )
+        _like["shared_up_grad_x_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_F
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["shared_up_grad_x_wide_parts", "shared_up_grad_x_wide"], "shared_up_grad_x"
+            )
+        ):
+            del _like["shared_up_grad_x_wide_parts"]
+    _like["shared_up_grad_s_gate"] = _shared_up_grad_s_gate_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_grad_s_gate"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["shared_up_grad_s_gate_wide_parts", "shared_up_grad_s_gate_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["shared_up_grad_s_gate"])
+        and _is_starved(_like["shared_up_grad_s_gate"])
+    ):
+        _like["shared_up_grad_s_gate_wide_parts"] = _shared_up_grad_s_gate_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["shared_up_grad_s_gate_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M_2 = _like["shared_up_grad_s_gate_wide_parts"].config["split m"]
+        _like["shared_up_grad_s_gate_wide"] = _shared_up_grad_s_gate_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_2
+        )
+        _like["shared_up_grad_s_gate_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["shared_up_grad_s_gate_wide_parts", "shared_up_grad_s_gate_wide"],
+                "shared_up_grad_s_gate"
+            )
+        ):
+            del _like["shared_up_grad_s_gate_wide_parts"]
+    _like["sort_expert"] = _sort_expert_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["sort_expert"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_grad_hidden"] = _expert_down_grad_hidden_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_grad_hidden"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_value"] = _expert_down_value_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_value"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["group_expert"] = _group_expert_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["group_expert"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_down_grad_w_down"] = _expert_down_grad_w_down_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_grad_w_down"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["expert_down_grad_w_down_wide_parts", "expert_down_grad_w_down_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["expert_down_grad_w_down"])
+        and _is_starved(_like["expert_down_grad_w_down"])
+    ):
+        _like["expert_down_grad_w_down_wide_parts"] = _expert_down_grad_w_down_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["expert_down_grad_w_down_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_ROW = _like["expert_down_grad_w_down_wide_parts"].config["split row"]
+        _like["expert_down_grad_w_down_wide"] = _expert_down_grad_w_down_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_ROW
+        )
+        _like["expert_down_grad_w_down_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_ROW
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["expert_down_grad_w_down_wide_parts", "expert_down_grad_w_down_wide"],
+                "expert_down_grad_w_down"
+            )
+        ):
+            del _like["expert_down_grad_w_down_wide_parts"]
+    _like["expert_down_grad_weight"] = _expert_down_grad_weight_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_down_grad_weight"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_up_value_2"] = _expert_up_value_2_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_value_2"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_up_grad_x"] = _expert_up_grad_x_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_grad_x"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["expert_up_grad_w_gate"] = _expert_up_grad_w_gate_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["expert_up_grad_w_gate"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["expert_up_grad_w_gate_wide_parts", "expert_up_grad_w_gate_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["expert_up_grad_w_gate"])
+        and _is_starved(_like["expert_up_grad_w_gate"])
+    ):
+        _like["expert_up_grad_w_gate_wide_parts"] = _expert_up_grad_w_gate_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["expert_up_grad_w_gate_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_ROW_2 = _like["expert_up_grad_w_gate_wide_parts"].config["split row"]
+        _like["expert_up_grad_w_gate_wide"] = _expert_up_grad_w_gate_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2
+        )
+        _like["expert_up_grad_w_gate_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_ROW_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["expert_up_grad_w_gate_wide_parts", "expert_up_grad_w_gate_wide"],
+                "expert_up_grad_w_gate"
+            )
+        ):
+            del _like["expert_up_grad_w_gate_wide_parts"]
+    _like["route_value_2"] = _route_value_2_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_value_2"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["route_grad_x"] = _route_grad_x_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_grad_x"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _like["route_grad_router"] = _route_grad_router_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_grad_router"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(_record, ["route_grad_router_wide_parts", "route_grad_router_wide"])
+    if (
+        _recorded
+        or not _is_recorded(_record, ["route_grad_router"])
+        and _is_starved(_like["route_grad_router"])
+    ):
+        _like["route_grad_router_wide_parts"] = _route_grad_router_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["route_grad_router_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        _like["route_grad_router_wide"] = _route_grad_router_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+        )
+        _like["route_grad_router_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M_3
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["route_grad_router_wide_parts", "route_grad_router_wide"],
+                "route_grad_router"
+            )
+        ):
+            del _like["route_grad_router_wide_parts"]
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+    want_s_down
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _given = (
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y
+    )
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    _check_rank("expert", expert, 2)
+    _check_rank("weight", weight, 2)
+    _check_rank("hidden", hidden, 3)
+    _check_rank("shared", shared, 2)
+    _check_rank("shared_up_sum", shared_up_sum, 2)
+    _check_rank("shared_up_sum_2", shared_up_sum_2, 2)
+    _check_rank("expert_down_sum", expert_down_sum, 3)
+    _check_rank("expert_up_sum", expert_up_sum, 3)
+    _check_rank("expert_up_sum_2", expert_up_sum_2, 3)
+    _check_rank("route_sum", route_sum, 2)
+    _check_rank("grad_y", grad_y, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_router = True if want_router is None else _check_number("want_router", want_router, bool)
+    want_w_gate = True if want_w_gate is None else _check_number("want_w_gate", want_w_gate, bool)
+    want_w_up = True if want_w_up is None else _check_number("want_w_up", want_w_up, bool)
+    want_w_down = True if want_w_down is None else _check_number("want_w_down", want_w_down, bool)
+    want_s_gate = True if want_s_gate is None else _check_number("want_s_gate", want_s_gate, bool)
+    want_s_up = True if want_s_up is None else _check_number("want_s_up", want_s_up, bool)
+    want_s_down = True if want_s_down is None else _check_number("want_s_down", want_s_down, bool)
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe_backward requires E >= TOP')
+    if not (M * 4 <= 9223372036854775807):
+        raise ValueError(
+            'moe_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe_backward requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _check("expert", expert, (M, TOP), (torch.int32,), _device)
+    _check("weight", weight, (M, TOP), (torch.float16,), _device)
+    _check("hidden", hidden, (M, TOP, F), (torch.float16,), _device)
+    _check("shared", shared, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum", shared_up_sum, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum_2", shared_up_sum_2, (M, S), (torch.float16,), _device)
+    _check("expert_down_sum", expert_down_sum, (M, TOP, D), (torch.float16,), _device)
+    _check("expert_up_sum", expert_up_sum, (M, TOP, F), (torch.float16,), _device)
+    _check("expert_up_sum_2", expert_up_sum_2, (M, TOP, F), (torch.float16,), _device)
+    _check("route_sum", route_sum, (M, E), (torch.float16,), _device)
+    _check("grad_y", grad_y, (M, D), (torch.float16,), _device)
+    _w_gate_mixed = _is_mixed(_given[2])
+    _w_up_mixed = _is_mixed(_given[3])
+    _w_down_mixed = _is_mixed(_given[4])
+    _want_x_default = True
+    _want_router_default = True
+    _want_w_gate_default = True
+    _want_w_up_default = True
+    _want_w_down_default = True
+    _want_s_gate_default = True
+    _want_s_up_default = True
+    _want_s_down_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((M,), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+        want_w_down, want_s_gate, want_s_up, want_s_down, *_near
+    )
+    _launches = {}
+    if _combine_grad_shared_is_wide := "combine_grad_shared_wide_parts" in _like:
+        _launches["combine_grad_shared_wide_parts"] = _Sized(
+            _like["combine_grad_shared_wide_parts"], _record,
+            _combine_grad_shared_wide_parts_launch_backward,
+            _combine_grad_shared_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_D = _like["combine_grad_shared_wide_parts"].config["split d"]
+        _launches["combine_grad_shared_wide"] = _Sized(
+            _like["combine_grad_shared_wide"], _record, _combine_grad_shared_wide_launch_backward,
+            _combine_grad_shared_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_D
+            )
+        )
+    else:
+        _launches["combine_grad_shared"] = _Sized(
+            _like["combine_grad_shared"], _record, _combine_grad_shared_launch_backward,
+            _combine_grad_shared_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    if _combine_grad_s_down_is_wide := "combine_grad_s_down_wide_parts" in _like:
+        _launches["combine_grad_s_down_wide_parts"] = _Sized(
+            _like["combine_grad_s_down_wide_parts"], _record,
+            _combine_grad_s_down_wide_parts_launch_backward,
+            _combine_grad_s_down_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M = _like["combine_grad_s_down_wide_parts"].config["split m"]
+        _launches["combine_grad_s_down_wide"] = _Sized(
+            _like["combine_grad_s_down_wide"], _record, _combine_grad_s_down_wide_launch_backward,
+            _combine_grad_s_down_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M
+            )
+        )
+    else:
+        _launches["combine_grad_s_down"] = _Sized(
+            _like["combine_grad_s_down"], _record, _combine_grad_s_down_launch_backward,
+            _combine_grad_s_down_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["combine_grad_routed"] = _Sized(
+        _like["combine_grad_routed"], _record, _combine_grad_routed_launch_backward,
+        _combine_grad_routed_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["shared_up_value_2"] = _Sized(
+        _like["shared_up_value_2"], _record, _shared_up_value_2_launch_backward,
+        _shared_up_value_2_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _shared_up_grad_x_is_wide := "shared_up_grad_x_wide_parts" in _like:
+        _launches["shared_up_grad_x_wide_parts"] = _Sized(
+            _like["shared_up_grad_x_wide_parts"], _record,
+            _shared_up_grad_x_wide_parts_launch_backward,
+            _shared_up_grad_x_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_F = _like["shared_up_grad_x_wide_parts"].config["split f"]
+        _launches["shared_up_grad_x_wide"] = _Sized(
+            _like["shared_up_grad_x_wide"], _record, _shared_up_grad_x_wide_launch_backward,
+            _shared_up_grad_x_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_F
+            )
+        )
+    else:
+        _launches["shared_up_grad_x"] = _Sized(
+            _like["shared_up_grad_x"], _record, _shared_up_grad_x_launch_backward,
+            _shared_up_grad_x_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    if _shared_up_grad_s_gate_is_wide := "shared_up_grad_s_gate_wide_parts" in _like:
+        _launches["shared_up_grad_s_gate_wide_parts"] = _Sized(
+            _like["shared_up_grad_s_gate_wide_parts"], _record,
+            _shared_up_grad_s_gate_wide_parts_launch_backward,
+            _shared_up_grad_s_gate_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M_2 = _like["shared_up_grad_s_gate_wide_parts"].config["split m"]
+        _launches["shared_up_grad_s_gate_wide"] = _Sized(
+            _like["shared_up_grad_s_gate_wide"], _record,
+            _shared_up_grad_s_gate_wide_launch_backward,
+            _shared_up_grad_s_gate_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_2
+            )
+        )
+    else:
+        _launches["shared_up_grad_s_gate"] = _Sized(
+            _like["shared_up_grad_s_gate"], _record, _shared_up_grad_s_gate_launch_backward,
+            _shared_up_grad_s_gate_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["sort_expert"] = _Sized(
+        _like["sort_expert"], _record, _sort_expert_launch_backward, _sort_expert_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_down_grad_hidden"] = _Sized(
+        _like["expert_down_grad_hidden"], _record, _expert_down_grad_hidden_launch_backward,
+        _expert_down_grad_hidden_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_down_value"] = _Sized(
+        _like["expert_down_value"], _record, _expert_down_value_launch_backward,
+        _expert_down_value_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["group_expert"] = _Sized(
+        _like["group_expert"], _record, _group_expert_launch_backward,
+        _group_expert_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _expert_down_grad_w_down_is_wide := "expert_down_grad_w_down_wide_parts" in _like:
+        _launches["expert_down_grad_w_down_wide_parts"] = _Sized(
+            _like["expert_down_grad_w_down_wide_parts"], _record,
+            _expert_down_grad_w_down_wide_parts_launch_backward,
+            _expert_down_grad_w_down_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_ROW = _like["expert_down_grad_w_down_wide_parts"].config["split row"]
+        _launches["expert_down_grad_w_down_wide"] = _Sized(
+            _like["expert_down_grad_w_down_wide"], _record,
+            _expert_down_grad_w_down_wide_launch_backward,
+            _expert_down_grad_w_down_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_ROW
+            )
+        )
+    else:
+        _launches["expert_down_grad_w_down"] = _Sized(
+            _like["expert_down_grad_w_down"], _record, _expert_down_grad_w_down_launch_backward,
+            _expert_down_grad_w_down_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["expert_down_grad_weight"] = _Sized(
+        _like["expert_down_grad_weight"], _record, _expert_down_grad_weight_launch_backward,
+        _expert_down_grad_weight_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_up_value_2"] = _Sized(
+        _like["expert_up_value_2"], _record, _expert_up_value_2_launch_backward,
+        _expert_up_value_2_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["expert_up_grad_x"] = _Sized(
+        _like["expert_up_grad_x"], _record, _expert_up_grad_x_launch_backward,
+        _expert_up_grad_x_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _expert_up_grad_w_gate_is_wide := "expert_up_grad_w_gate_wide_parts" in _like:
+        _launches["expert_up_grad_w_gate_wide_parts"] = _Sized(
+            _like["expert_up_grad_w_gate_wide_parts"], _record,
+            _expert_up_grad_w_gate_wide_parts_launch_backward,
+            _expert_up_grad_w_gate_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_ROW_2 = _like["expert_up_grad_w_gate_wide_parts"].config["split row"]
+        _launches["expert_up_grad_w_gate_wide"] = _Sized(
+            _like["expert_up_grad_w_gate_wide"], _record,
+            _expert_up_grad_w_gate_wide_launch_backward,
+            _expert_up_grad_w_gate_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_ROW_2
+            )
+        )
+    else:
+        _launches["expert_up_grad_w_gate"] = _Sized(
+            _like["expert_up_grad_w_gate"], _record, _expert_up_grad_w_gate_launch_backward,
+            _expert_up_grad_w_gate_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["route_value_2"] = _Sized(
+        _like["route_value_2"], _record, _route_value_2_launch_backward,
+        _route_value_2_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    _launches["route_grad_x"] = _Sized(
+        _like["route_grad_x"], _record, _route_grad_x_launch_backward,
+        _route_grad_x_resize_backward,
+        (
+            TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+    if _route_grad_router_is_wide := "route_grad_router_wide_parts" in _like:
+        _launches["route_grad_router_wide_parts"] = _Sized(
+            _like["route_grad_router_wide_parts"], _record,
+            _route_grad_router_wide_parts_launch_backward,
+            _route_grad_router_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        _launches["route_grad_router_wide"] = _Sized(
+            _like["route_grad_router_wide"], _record, _route_grad_router_wide_launch_backward,
+            _route_grad_router_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+            )
+        )
+    else:
+        _launches["route_grad_router"] = _Sized(
+            _like["route_grad_router"], _record, _route_grad_router_launch_backward,
+            _route_grad_router_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+
+    def _run(
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+        want_s_down, _lend=None
+    ):
+        want_x = _want_x_default if want_x is None else _check_number("want_x", want_x, bool)
+        want_router = (
+            _want_router_default
+            if want_router is None
+            else _check_number("want_router", want_router, bool)
+        )
+        want_w_gate = (
+            _want_w_gate_default
+            if want_w_gate is None
+            else _check_number("want_w_gate", want_w_gate, bool)
+        )
+        want_w_up = (
+            _want_w_up_default if want_w_up is None else _check_number("want_w_up", want_w_up, bool)
+        )
+        want_w_down = (
+            _want_w_down_default
+            if want_w_down is None
+            else _check_number("want_w_down", want_w_down, bool)
+        )
+        want_s_gate = (
+            _want_s_gate_default
+            if want_s_gate is None
+            else _check_number("want_s_gate", want_s_gate, bool)
+        )
+        want_s_up = (
+            _want_s_up_default if want_s_up is None else _check_number("want_s_up", want_s_up, bool)
+        )
+        want_s_down = (
+            _want_s_down_default
+            if want_s_down is None
+            else _check_number("want_s_down", want_s_down, bool)
+        )
+        if _w_gate_mixed:
+            w_gate = [_tensor.contiguous() for _tensor in w_gate]
+        if _w_up_mixed:
+            w_up = [_tensor.contiguous() for _tensor in w_up]
+        if _w_down_mixed:
+            w_down = [_tensor.contiguous() for _tensor in w_down]
+        grad_x = (_lend or _allocate)(
+            "grad_x", (M, D) if want_x else (2, 2), torch.float16, _device, False
+        )
+        grad_router = (_lend or _allocate)(
+            "grad_router", (E, D) if want_router else (2, 2), torch.float16, _device, False
+        )
+        grad_w_gate = (_lend or _allocate)(
+            "grad_w_gate", (E, D, F) if want_w_gate else (2, 2, 2), torch.float16, _device, False
+        )
+        grad_w_up = (_lend or _allocate)(
+            "grad_w_up", (E, D, F) if want_w_up else (2, 2, 2), torch.float16, _device, False
+        )
+        grad_w_down = (_lend or _allocate)(
+            "grad_w_down", (E, F, D) if want_w_down else (2, 2, 2), torch.float16, _device, False
+        )
+        grad_s_gate = (_lend or _allocate)(
+            "grad_s_gate", (D, S) if want_s_gate else (2, 2), torch.float16, _device, False
+        )
+        grad_s_up = (_lend or _allocate)(
+            "grad_s_up", (D, S) if want_s_up else (2, 2), torch.float16, _device, False
+        )
+        grad_s_down = (_lend or _allocate)(
+            "grad_s_down", (S, D) if want_s_down else (2, 2), torch.float16, _device, False
+        )
+        grad_shared_sum = (_lend or _allocate)(
+            "grad_shared_sum", (M, S), torch.float16, _device, False
+        )
+        shared_up_value = (_lend or _allocate)(
+            "shared_up_value", (M, S), torch.float16, _device, False
+        )
+        shared_up_value_2 = (_lend or _allocate)(
+            "shared_up_value_2", (M, S), torch.float16, _device, False
+        )
+        grad_routed_sum = (_lend or _allocate)(
+            "grad_routed_sum", (M, TOP, D), torch.float16, _device, False
+        )
+        expert_down_value = (_lend or _allocate)(
+            "expert_down_value", (M, TOP, D), torch.float16, _device, False
+        )
+        expert_order = (_lend or _allocate)("expert_order", (M * TOP,), torch.int32, _device, False)
+        expert_starts = (_lend or _allocate)("expert_starts", (E,), torch.int32, _device, False)
+        expert_counts = (_lend or _allocate)("expert_counts", (E,), torch.int32, _device, False)
+        grad_hidden_sum = (_lend or _allocate)(
+            "grad_hidden_sum", (M, TOP, F), torch.float16, _device, True
+        )
+        expert_up_value = (_lend or _allocate)(
+            "expert_up_value", (M, TOP, F), torch.float16, _device, False
+        )
+        expert_up_value_2 = (_lend or _allocate)(
+            "expert_up_value_2", (M, TOP, F), torch.float16, _device, False
+        )
+        grad_weight_sum = (_lend or _allocate)(
+            "grad_weight_sum", (M, TOP), torch.float16, _device, True
+        )
+        route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
+        route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
+        route_value_2 = (_lend or _allocate)("route_value_2", (M, E), torch.float16, _device, False)
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
+        )
+        expert_order_2 = (_lend or _allocate)(
+            "expert_order_2", (M * TOP,), torch.int32, _device, False
+        )
+        expert_starts_2 = (_lend or _allocate)("expert_starts_2", (E,), torch.int32, _device, False)
+        expert_counts_2 = (_lend or _allocate)("expert_counts_2", (E,), torch.int32, _device, False)
+        if _combine_grad_shared_is_wide:
+            combine_grad_shared_wide_sum = (_lend or _allocate)(
+                "combine_grad_shared_wide_sum", (M, S, SPLIT_D), torch.float32, _device, False
+            )
+            _launches["combine_grad_shared_wide_parts"](
+                (s_down, grad_y, grad_shared_sum, combine_grad_shared_wide_sum), ()
+            )
+            _launches["combine_grad_shared_wide"](
+                (grad_shared_sum, combine_grad_shared_wide_sum), ()
+            )
+        else:
+            _launches["combine_grad_shared"]((s_down, grad_y, grad_shared_sum), ())
+        if _combine_grad_s_down_is_wide:
+            combine_grad_s_down_wide_sum = (_lend or _allocate)(
+                "combine_grad_s_down_wide_sum", (S, D, SPLIT_M), torch.float32, _device, False
+            )
+            _launches["combine_grad_s_down_wide_parts"](
+                (shared, grad_y, grad_s_down, combine_grad_s_down_wide_sum), ()
+            )
+            _launches["combine_grad_s_down_wide"]((grad_s_down, combine_grad_s_down_wide_sum), ())
+        else:
+            _launches["combine_grad_s_down"]((shared, grad_y, grad_s_down), ())
+        _launches["combine_grad_routed"]((grad_y, grad_routed_sum), ())
+        _launches["shared_up_value_2"](
+            (shared_up_sum, shared_up_sum_2, grad_shared_sum, shared_up_value, shared_up_value_2),
+            ()
+        )
+        if _shared_up_grad_x_is_wide:
+            shared_up_grad_x_wide_sum = (_lend or _allocate)(
+                "shared_up_grad_x_wide_sum", (M, D, SPLIT_F), torch.float32, _device, False
+            )
+            shared_up_grad_x_wide_sum_2 = (_lend or _allocate)(
+                "shared_up_grad_x_wide_sum_2", (M, D, SPLIT_F), torch.float32, _device, False
+            )
+            _launches["shared_up_grad_x_wide_parts"](
+                (
+                    s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum,
+                    shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2
+                ),
+                ()
+            )
+            _launches["shared_up_grad_x_wide"](
+                (grad_x_sum, shared_up_grad_x_wide_sum, shared_up_grad_x_wide_sum_2), ()
+            )
+        else:
+            _launches["shared_up_grad_x"](
+                (s_gate, s_up, shared_up_value, shared_up_value_2, grad_x_sum), ()
+            )
+        if _shared_up_grad_s_gate_is_wide:
+            shared_up_grad_s_gate_wide_sum = (_lend or _allocate)(
+                "shared_up_grad_s_gate_wide_sum", (D, S, SPLIT_M_2), torch.float32, _device, False
+            )
+            shared_up_grad_s_gate_wide_sum_2 = (_lend or _allocate)(
+                "shared_up_grad_s_gate_wide_sum_2", (D, S, SPLIT_M_2), torch.float32, _device, False
+            )
+            _launches["shared_up_grad_s_gate_wide_parts"](
+                (
+                    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2,
+                    shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2
+                ),
+                ()
+            )
+            _launches["shared_up_grad_s_gate_wide"](
+                (
+                    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum,
+                    shared_up_grad_s_gate_wide_sum_2
+                ),
+                ()
+            )
+        else:
+            _launches["shared_up_grad_s_gate"](
+                (x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2), ()
+            )
+        _launches["sort_expert"]((expert, expert_order_2, expert_starts_2, expert_counts_2), ())
+        _launches["expert_down_grad_hidden"](
+            (
+                w_down, weight, grad_routed_sum, grad_hidden_sum, expert_order_2, expert_starts_2,
+                expert_counts_2
+            ),
+            ()
+        )
+        _launches["expert_down_value"](
+            (
+                weight, grad_routed_sum, expert_down_value, expert_order_2, expert_starts_2,
+                expert_counts_2
+            ),
+            ()
+        )
+        _launches["group_expert"]((expert, expert_order, expert_starts, expert_counts), ())
+        if _expert_down_grad_w_down_is_wide:
+            expert_down_grad_w_down_wide_spans = (_lend or _allocate)(
+                "expert_down_grad_w_down_wide_spans", (E, 2), torch.int32, _device, False
+            )
+            expert_down_grad_w_down_wide_sum = (_lend or _allocate)(
+                "expert_down_grad_w_down_wide_sum", (F, D, E * (SPLIT_ROW + 1)), torch.float32,
+                _device, False
+            )
+            _launches["expert_down_grad_w_down_wide_parts"](
+                (
+                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    expert_counts, expert_down_grad_w_down_wide_spans,
+                    expert_down_grad_w_down_wide_sum
+                ),
+                ()
+            )
+            _launches["expert_down_grad_w_down_wide"](
+                (
+                    grad_w_down, expert_starts, expert_counts, expert_down_grad_w_down_wide_spans,
+                    expert_down_grad_w_down_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["expert_down_grad_w_down"](
+                (
+                    hidden, grad_w_down, expert_down_value, expert_order, expert_starts,
+                    expert_counts
+                ),
+                ()
+            )
+        _launches["expert_down_grad_weight"](
+            (
+                expert_down_sum, grad_routed_sum, grad_weight_sum, expert_order_2, expert_starts_2,
+                expert_counts_2
+            ),
+            ()
+        )
+        _launches["expert_up_value_2"](
+            (
+                expert_up_sum, expert_up_sum_2, grad_hidden_sum, expert_up_value, expert_up_value_2,
+                expert_order_2, expert_starts_2, expert_counts_2
+            ),
+            ()
+        )
+        _launches["expert_up_grad_x"](
+            (
+                w_gate, w_up, expert_up_value, expert_up_value_2, grad_x_sum, expert_order_2,
+                expert_starts_2, expert_counts_2
+            ),
+            ()
+        )
+        if _expert_up_grad_w_gate_is_wide:
+            expert_up_grad_w_gate_wide_spans = (_lend or _allocate)(
+                "expert_up_grad_w_gate_wide_spans", (E, 2), torch.int32, _device, False
+            )
+            expert_up_grad_w_gate_wide_sum = (_lend or _allocate)(
+                "expert_up_grad_w_gate_wide_sum", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
+                _device, False
+            )
+            expert_up_grad_w_gate_wide_sum_2 = (_lend or _allocate)(
+                "expert_up_grad_w_gate_wide_sum_2", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
+                _device, False
+            )
+            _launches["expert_up_grad_w_gate_wide_parts"](
+                (
+                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
+                    expert_up_value, expert_up_value_2, expert_up_grad_w_gate_wide_spans,
+                    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2
+                ),
+                ()
+            )
+            _launches["expert_up_grad_w_gate_wide"](
+                (
+                    grad_w_gate, grad_w_up, expert_starts, expert_counts,
+                    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum,
+                    expert_up_grad_w_gate_wide_sum_2
+                ),
+                ()
+            )
+        else:
+            _launches["expert_up_grad_w_gate"](
+                (
+                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
+                    expert_up_value, expert_up_value_2
+                ),
+                ()
+            )
+        _launches["route_value_2"](
+            (expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2), ()
+        )
+        _launches["route_grad_x"]((router, grad_x, route_value, route_gt, grad_x_sum), ())
+        if _route_grad_router_is_wide:
+            route_grad_router_wide_sum = (_lend or _allocate)(
+                "route_grad_router_wide_sum", (E, D, SPLIT_M_3), torch.float32, _device, False
+            )
+            _launches["route_grad_router_wide_parts"](
+                (x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum), ()
+            )
+            _launches["route_grad_router_wide"]((grad_router, route_grad_router_wide_sum), ())
+        else:
+            _launches["route_grad_router"]((x, grad_router, route_gt, route_value_2), ())
+        return (
+            grad_x if want_x else None, grad_router if want_router else None,
+            grad_w_gate if want_w_gate else None, grad_w_up if want_w_up else None,
+            grad_w_down if want_w_down else None, grad_s_gate if want_s_gate else None,
+            grad_s_up if want_s_up else None, grad_s_down if want_s_down else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            router.shape, router.stride(), router.dtype, router.device,
+            _signature(w_gate),
+            _signature(w_up),
+            _signature(w_down),
+            s_gate.shape, s_gate.stride(), s_gate.dtype, s_gate.device,
+            s_up.shape, s_up.stride(), s_up.dtype, s_up.device,
+            s_down.shape, s_down.stride(), s_down.dtype, s_down.device,
+            expert.shape, expert.stride(), expert.dtype, expert.device,
+            weight.shape, weight.stride(), weight.dtype, weight.device,
+            hidden.shape, hidden.stride(), hidden.dtype, hidden.device,
+            shared.shape, shared.stride(), shared.dtype, shared.device,
+            shared_up_sum.shape, shared_up_sum.stride(), shared_up_sum.dtype, shared_up_sum.device,
+            shared_up_sum_2.shape, shared_up_sum_2.stride(), shared_up_sum_2.dtype,
+            shared_up_sum_2.device,
+            expert_down_sum.shape, expert_down_sum.stride(), expert_down_sum.dtype,
+            expert_down_sum.device,
+            expert_up_sum.shape, expert_up_sum.stride(), expert_up_sum.dtype, expert_up_sum.device,
+            expert_up_sum_2.shape, expert_up_sum_2.stride(), expert_up_sum_2.dtype,
+            expert_up_sum_2.device,
+            route_sum.shape, route_sum.stride(), route_sum.dtype, route_sum.device,
+            grad_y.shape, grad_y.stride(), grad_y.dtype, grad_y.device,
+            want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+            want_s_down,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+        want_s_down
+    )
+    _run.selection = (
+        want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+        want_s_down,
+    )
+    return _run
+
+
+def _call_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+    want_s_down
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            x.is_nested or router.is_nested or getattr(w_gate, "is_nested", False)
+            or getattr(w_up, "is_nested", False) or getattr(w_down, "is_nested", False)
+            or s_gate.is_nested or s_up.is_nested or s_down.is_nested or expert.is_nested
+            or weight.is_nested or hidden.is_nested or shared.is_nested or shared_up_sum.is_nested
+            or shared_up_sum_2.is_nested or expert_down_sum.is_nested or expert_up_sum.is_nested
+            or expert_up_sum_2.is_nested or route_sum.is_nested or grad_y.is_nested
+        )
+        _same = (
+            not _nested
+            and _run.fits(
+                x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden,
+                shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum,
+                expert_up_sum_2, route_sum, grad_y
+            )
+            and _run.selection
+            == (
+                want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+                want_s_down,
+            )
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+        if _any_lazy(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y
+        ):
+            _given = {
+                "x": x, "router": router, "w_gate": w_gate, "w_up": w_up, "w_down": w_down,
+                "s_gate": s_gate, "s_up": s_up, "s_down": s_down, "expert": expert,
+                "weight": weight, "hidden": hidden, "shared": shared,
+                "shared_up_sum": shared_up_sum, "shared_up_sum_2": shared_up_sum_2,
+                "expert_down_sum": expert_down_sum, "expert_up_sum": expert_up_sum,
+                "expert_up_sum_2": expert_up_sum_2, "route_sum": route_sum, "grad_y": grad_y,
+                "want_x": want_x, "want_router": want_router, "want_w_gate": want_w_gate,
+                "want_w_up": want_w_up, "want_w_down": want_w_down, "want_s_gate": want_s_gate,
+                "want_s_up": want_s_up, "want_s_down": want_s_down
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden,
+                shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum,
+                expert_up_sum_2, route_sum, grad_y
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+
+
+# The gradients of moe.
+def _backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    """Returns grad_x, grad_router, grad_w_gate, grad_w_up, grad_w_down, grad_s_gate, grad_s_up, grad_s_down.
+
+    x: f16[M, D]
+    router: f16[E, D]
+    w_gate: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_up: f16[E][D, F], a list of E tensors, or one stacked tensor
+    w_down: f16[E][F, D]
+    s_gate: f16[D, S]
+    s_up: f16[D, S]
+    s_down: f16[S, D]
+    expert: i32[M, TOP]
+    weight: f16[M, TOP]
+    hidden: f16[M, TOP, F]
+    shared: f16[M, S]
+    shared_up_sum: f16[M, S]
+    shared_up_sum_2: f16[M, S]
+    expert_down_sum: f16[M, TOP, D]
+    expert_up_sum: f16[M, TOP, F]
+    expert_up_sum_2: f16[M, TOP, F]
+    route_sum: f16[M, E]
+    grad_y: f16[M, D]
+    want_x: bool
+    want_router: bool
+    want_w_gate: bool
+    want_w_up: bool
+    want_w_down: bool
+    want_s_gate: bool
+    want_s_up: bool
+    want_s_down: bool
+    grad_x: f16[M, D] or None
+    grad_router: f16[E, D] or None
+    grad_w_gate: f16[E, D, F] or None
+    grad_w_up: f16[E, D, F] or None
+    grad_w_down: f16[E, F, D] or None
+    grad_s_gate: f16[D, S] or None
+    grad_s_up: f16[D, S] or None
+    grad_s_down: f16[S, D] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum, grad_y) else _operator_real_backward)(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -1907,6 +8845,11 @@ def _grouped(pid, rows, columns, GROUP: tl.constexpr):
 def _floordiv(a, b):
     rest = a % b
     return tl.where((rest != 0) & ((rest < 0) != (b < 0)), a // b - 1, a // b)
+
+
+@triton.jit
+def _mod(a, b):
+    return a - _floordiv(a, b) * b
 
 
 _NO_TEXT = tl.constexpr("")
@@ -1996,6 +8939,8 @@ def _bind(launch, shape, tensors):
     # Only a kernel that waits for the one before it may overlap that one.
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True
+        if "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -2566,6 +9511,8 @@ def _allocate(name, shape, dtype, device, zeroed):
 
 
 def _signature(tensors):
+    if tensors is None:
+        return (None,)
     if isinstance(tensors, (list, tuple)):
         return tuple((t.shape, t.stride(), t.dtype, t.device) for t in tensors)
     return tensors.shape, tensors.stride(), tensors.dtype, tensors.device, None
@@ -2582,6 +9529,12 @@ def _guard(*arguments):
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
         return _fits_nothing
+    if any(x is None for x in arguments):
+        absent = [x is None for x in arguments]
+        rest = _guard(*(x for x in arguments if x is not None))
+        return lambda *later: (
+            [x is None for x in later] == absent and rest(*[x for x in later if x is not None])
+        )
     if any(isinstance(x, (list, tuple)) for x in arguments):
         forms = [(type(x), len(x) if isinstance(x, (list, tuple)) else None) for x in arguments]
         fits = _guard(*_members(arguments, forms))
@@ -3188,6 +10141,22 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _check_number(name, value, kind):
+    if type(value) is kind and (kind is not int or -(2**63) <= value < 2**63):
+        return value
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -3229,12 +10198,16 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor is None:
+        return
     if tensor._is_zerotensor():
         raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
     for other_name, other in others.items():
+        if other is None:
+            continue
         for part in other if isinstance(other, (list, tuple)) else [other]:
             if _overlap(tensor, part):
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
@@ -3243,6 +10216,8 @@ def _check_apart(name, tensor, others):
 def _any_lazy(*arguments):
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
+        if x is None:
+            continue
         if isinstance(x, (list, tuple)):
             if _any_lazy(*x):
                 return True
@@ -3266,6 +10241,15 @@ def _call_resolved(call, given, updated=()):
     return results
 
 
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
+
+
 def _write_back(given, used):
     """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
     if given is not None and given.data_ptr() != used.data_ptr():
@@ -3279,7 +10263,8 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is not None:
+            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 
@@ -3290,6 +10275,9 @@ def _place(n, count):
 def _check_outs(outs, device, results):
     for n, name in enumerate(results):
         place, form = _place(n, len(outs)), results[name]
+        if (form is None) != (outs[n] is None):
+            wanted, fate = ("a tensor", "makes") if form else ("None", "does not make")
+            raise ValueError(f"{place} must be {wanted}, since this call {fate} {name}")
         if form:
             _check(place, outs[n], form[0], form[1:], device)
 
@@ -3370,6 +10358,8 @@ def _nearest(vendor, generation):
 
 
 def _any_requires_grad(tensors):
+    if tensors is None:
+        return False
     if isinstance(tensors, (list, tuple)):
         return any(map(operator.attrgetter("requires_grad"), tensors))
     return tensors.requires_grad
@@ -3398,7 +10388,21 @@ def _from_list(tensors, rank):
 def _blanks(device, results):
     """What the operator returns, without its values."""
     made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    made = list(_marked(tuple(made), device))
     return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _marked(results, device):
+    """An operator returns only tensors, so an absent result is one of a type that no spec has."""
+    if isinstance(results, tuple):
+        return tuple(_marked(x, device) for x in results)
+    return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
+
+
+def _unmarked(results):
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
 
 
 def _cut_off(tensors, sources):
@@ -3410,6 +10414,7 @@ def _cut_off(tensors, sources):
 
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
     sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
     dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     if dual or sources and torch._C._are_functorch_transforms_active():
@@ -3418,6 +10423,10 @@ def _gradient_sources(tensors):
 
 
 def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -3449,7 +10458,165 @@ def _register(stem, schema, real, fake, autograd=None):
     torch.library.register_fake(f"gencode::{name}", fake)
     if autograd:
         torch.library.impl(f"gencode::{name}", "Autograd", autograd)
+        # A user's `torch.library.register_autograd` may then take its place.
+        getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
+    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -3572,12 +10739,17 @@ __gencode__ = _Controls()
 _OP_NAME = "moe"
 
 
+_GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
+
+
 _HAS_PRODUCTS = True
 
 
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -3657,6 +10829,8 @@ def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             return _OPERATOR(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
     _sources = _gradient_sources([x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down])
+    if _sources and _RULE.serves(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+        return _RULE(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -3698,7 +10872,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_45bcb4de_out",
+    "moe_e0fba1c1_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3706,7 +10880,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_45bcb4de",
+    "moe_e0fba1c1",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -3718,5 +10892,319 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    _saving, _backward, 1, (0, 1, 2, 3, 4, 5, 6, 7),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("made", 1), ("made", 2), ("made", 3),
+        ("made", 4), ("made", 5), ("made", 6), ("made", 7), ("made", 8), ("made", 9), ("made", 10),
+        ("zeros", 0), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3), ("wanted", 4),
+        ("wanted", 5), ("wanted", 6), ("wanted", 7)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.float16,), [0, 1, 2, 3, 4, 5, 6, 7], False)])
 moe.operator = _OPERATOR
 moe.unwatched = _call
+
+
+_LAUNCHERS_saving = {}
+
+
+_recent_saving = None
+
+
+def _tuned_saving(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or router.requires_grad or _any_requires_grad(w_gate)
+                or _any_requires_grad(w_up) or _any_requires_grad(w_down) or s_gate.requires_grad
+                or s_up.requires_grad or s_down.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _call_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+def _results_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe requires E >= TOP')
+    if not (E <= 2147483647):
+        raise ValueError(
+            'moe requires the integers that it ranks, and their count, to fit in 32 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    return (
+        _device,
+        {
+            "y": ((M, D), torch.float16), "expert": ((M, TOP), torch.int32),
+            "weight": ((M, TOP), torch.float16), "hidden": ((M, TOP, F), torch.float16),
+            "shared": ((M, S), torch.float16), "shared_up_sum": ((M, S), torch.float16),
+            "shared_up_sum_2": ((M, S), torch.float16),
+            "expert_down_sum": ((M, TOP, D), torch.float16),
+            "expert_up_sum": ((M, TOP, F), torch.float16),
+            "expert_up_sum_2": ((M, TOP, F), torch.float16), "route_sum": ((M, E), torch.float16)
+        }
+    )
+
+
+def _operator_fake_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _blanks(*_results_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
+
+
+def _operator_autograd_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+    _sources = _gradient_sources([x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_saving = _register(
+    "moe_saving_1941e23a",
+    "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_saving,
+    _operator_fake_saving,
+    _operator_autograd_saving,
+)
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED_backward, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y
+):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or router.requires_grad or _any_requires_grad(w_gate)
+                or _any_requires_grad(w_up) or _any_requires_grad(w_down) or s_gate.requires_grad
+                or s_up.requires_grad or s_down.requires_grad or expert.requires_grad
+                or weight.requires_grad or hidden.requires_grad or shared.requires_grad
+                or shared_up_sum.requires_grad or shared_up_sum_2.requires_grad
+                or expert_down_sum.requires_grad or expert_up_sum.requires_grad
+                or expert_up_sum_2.requires_grad or route_sum.requires_grad or grad_y.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _marked(
+        _call_backward(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        ),
+        _device_of(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y
+        )
+    )
+
+
+def _results_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+    want_s_down
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 2)
+    _check_rank("router", router, 2)
+    w_gate = _check_listed("w_gate", w_gate, 3)
+    w_up = _check_listed("w_up", w_up, 3)
+    w_down = _check_listed("w_down", w_down, 3)
+    _check_rank("s_gate", s_gate, 2)
+    _check_rank("s_up", s_up, 2)
+    _check_rank("s_down", s_down, 2)
+    _check_rank("expert", expert, 2)
+    _check_rank("weight", weight, 2)
+    _check_rank("hidden", hidden, 3)
+    _check_rank("shared", shared, 2)
+    _check_rank("shared_up_sum", shared_up_sum, 2)
+    _check_rank("shared_up_sum_2", shared_up_sum_2, 2)
+    _check_rank("expert_down_sum", expert_down_sum, 3)
+    _check_rank("expert_up_sum", expert_up_sum, 3)
+    _check_rank("expert_up_sum_2", expert_up_sum_2, 3)
+    _check_rank("route_sum", route_sum, 2)
+    _check_rank("grad_y", grad_y, 2)
+    TOP = 4
+    M = x.shape[0]
+    D = x.shape[1]
+    E = router.shape[0]
+    F = w_gate.shape[2]
+    S = s_gate.shape[1]
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_router = True if want_router is None else _check_number("want_router", want_router, bool)
+    want_w_gate = True if want_w_gate is None else _check_number("want_w_gate", want_w_gate, bool)
+    want_w_up = True if want_w_up is None else _check_number("want_w_up", want_w_up, bool)
+    want_w_down = True if want_w_down is None else _check_number("want_w_down", want_w_down, bool)
+    want_s_gate = True if want_s_gate is None else _check_number("want_s_gate", want_s_gate, bool)
+    want_s_up = True if want_s_up is None else _check_number("want_s_up", want_s_up, bool)
+    want_s_down = True if want_s_down is None else _check_number("want_s_down", want_s_down, bool)
+    _device = x.device
+    if not (E >= TOP):
+        raise ValueError('moe_backward requires E >= TOP')
+    if not (M * 4 <= 9223372036854775807):
+        raise ValueError(
+            'moe_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    if not (M * 4 <= 2146435072):
+        raise ValueError('moe_backward requires under 2**31 - 2**20 `positions`')
+    _check("x", x, (M, D), (torch.float16,), _device)
+    _check("router", router, (E, D), (torch.float16,), _device)
+    _check("w_gate", w_gate, (E, D, F), (torch.float16,), _device)
+    _check("w_up", w_up, (E, D, F), (torch.float16,), _device)
+    _check("w_down", w_down, (E, F, D), (torch.float16,), _device)
+    _check("s_gate", s_gate, (D, S), (torch.float16,), _device)
+    _check("s_up", s_up, (D, S), (torch.float16,), _device)
+    _check("s_down", s_down, (S, D), (torch.float16,), _device)
+    _check("expert", expert, (M, TOP), (torch.int32,), _device)
+    _check("weight", weight, (M, TOP), (torch.float16,), _device)
+    _check("hidden", hidden, (M, TOP, F), (torch.float16,), _device)
+    _check("shared", shared, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum", shared_up_sum, (M, S), (torch.float16,), _device)
+    _check("shared_up_sum_2", shared_up_sum_2, (M, S), (torch.float16,), _device)
+    _check("expert_down_sum", expert_down_sum, (M, TOP, D), (torch.float16,), _device)
+    _check("expert_up_sum", expert_up_sum, (M, TOP, F), (torch.float16,), _device)
+    _check("expert_up_sum_2", expert_up_sum_2, (M, TOP, F), (torch.float16,), _device)
+    _check("route_sum", route_sum, (M, E), (torch.float16,), _device)
+    _check("grad_y", grad_y, (M, D), (torch.float16,), _device)
+    return (
+        _device,
+        {
+            "grad_x": ((M, D), torch.float16) if want_x else None,
+            "grad_router": ((E, D), torch.float16) if want_router else None,
+            "grad_w_gate": ((E, D, F), torch.float16) if want_w_gate else None,
+            "grad_w_up": ((E, D, F), torch.float16) if want_w_up else None,
+            "grad_w_down": ((E, F, D), torch.float16) if want_w_down else None,
+            "grad_s_gate": ((D, S), torch.float16) if want_s_gate else None,
+            "grad_s_up": ((D, S), torch.float16) if want_s_up else None,
+            "grad_s_down": ((S, D), torch.float16) if want_s_down else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    return _blanks(
+        *_results_backward(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
+
+
+def _operator_autograd_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x=None, want_router=None, want_w_gate=None, want_w_up=None, want_w_down=None,
+    want_s_gate=None, want_s_up=None, want_s_down=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden,
+                shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum,
+                expert_up_sum_2, route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up,
+                want_w_down, want_s_gate, want_s_up, want_s_down
+            )
+
+    _sources = _gradient_sources([
+        x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+        shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+        grad_y
+    ])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "moe_backward_08f1a132",
+    "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down, Tensor expert, Tensor weight, Tensor hidden, Tensor shared, Tensor shared_up_sum, Tensor shared_up_sum_2, Tensor expert_down_sum, Tensor expert_up_sum, Tensor expert_up_sum_2, Tensor route_sum, Tensor grad_y, Scalar? want_x=None, Scalar? want_router=None, Scalar? want_w_gate=None, Scalar? want_w_up=None, Scalar? want_w_down=None, Scalar? want_s_gate=None, Scalar? want_s_up=None, Scalar? want_s_down=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

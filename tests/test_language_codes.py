@@ -263,3 +263,12 @@ def test_lists_of_torchs_own_types_are_updated_in_place(backend, step):
     own = [x.view(torch.float8_e8m0fnu) for x in s], [x.view(torch.float4_e2m1fn_x2) for x in w]
     function(LISTS, backend)(*own)
     assert [x.tolist() for x in s + w] == [x.tolist() for x in want]
+
+
+@every_backend
+def test_a_scale_past_the_end_of_its_own_tensor_in_a_list_is_0(backend):
+    text = spec(
+        "in s: e8m0[E][*N[e]]; out y: f32[E, 4]", "e in E, n in 4 by 4", "y[e, n] = s[e, n]"
+    )
+    y = function(text, backend)([as_bytes([127]), as_bytes([128, 0, 129])])
+    expect(y, [[1, 0, 0, 0], [2, 2.0**-127, 4, 0]])

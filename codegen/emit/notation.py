@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from codegen.emit.code import Code, Level, applied, fill, number
 from codegen.ir import maths
-from codegen.ir.derived import Coarse
+from codegen.ir.codes import Fused, Unpacked
+from codegen.ir.derived import Coarse, Repeated
 from codegen.ir.maths import Expr, Index, Kernel, Let
 from codegen.ir.walk import nodes, statements
 
@@ -84,6 +85,20 @@ class BriefPrinter(Printer):
         """A value as it is made of its operands, even if it has a name."""
         self.code(node)
         return self._spell(node).text
+
+    def _spell(self, node: Expr) -> Code:
+        """How a product's operand is unpacked is left out, as far as its value allows."""
+        match node:
+            case Repeated(value=value):
+                return self._done[value]
+            case Unpacked(code=code, byte=byte):
+                found = Code(f"{code}({self._done[byte]})")
+                return applied("add", [found, Code(str(node.base))]) if node.base else found
+            case Fused(value=value, factor=factor, term=term):
+                found = self._done[value]
+                found = applied("mul", [found, self._done[factor]]) if factor else found
+                return applied("add", [found, self._done[term]]) if term else found
+        return super()._spell(node)
 
     def _kept(self, node: Expr, code: Code) -> Code:
         if node in self._names:

@@ -11,8 +11,6 @@ from codegen.ir.derived import Coarse
 from codegen.ir.maths import Expr, Load, Tensor, TypeIs
 from codegen.ir.types import Type
 
-HALVES_BASE = 128  # what an integer `Unpacked` to 16 bits has added to its code
-
 
 @dataclass(frozen=True, eq=False)
 class Byte(Load):
@@ -27,8 +25,7 @@ class Byte(Load):
 class Unpacked(Expr):
     """The elements of bytes that lie along `pairs`, each in the low four bits of an integer.
 
-    With `half` it is a float that this type holds exactly: the value of an fp4, or `HALVES_BASE`
-    more than that of a u4, or 8 more again for an i4.
+    With `half` it is a float that this type holds exactly, and is `base` more than the element.
     """
 
     pairs: Coarse
@@ -39,6 +36,10 @@ class Unpacked(Expr):
     @property
     def operands(self) -> tuple[Expr, ...]:
         return self.pairs, self.byte
+
+    @property
+    def base(self) -> int:
+        return {"u4": 128, "i4": 136}.get(self.code, 0) if self.half else 0
 
 
 @dataclass(frozen=True, eq=False)

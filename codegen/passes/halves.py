@@ -18,8 +18,8 @@ After:
 
 from dataclasses import replace
 
-from codegen.ir.build import apply, cast, chain, const, convert, known
-from codegen.ir.codes import HALVES_BASE, Byte, Fused, Unpacked
+from codegen.ir.build import apply, cast, chain, const, convert, extents, known
+from codegen.ir.codes import Byte, Fused, Unpacked
 from codegen.ir.derived import Coarse, Dot, drivers, lanes
 from codegen.ir.maths import Apply, Cast, Expr, For, Load, Statement, Store
 from codegen.ir.multiples import Multiples
@@ -54,7 +54,7 @@ def power_of(load: Load, multiples: Multiples, beside: Load | None = None) -> Ex
     """A load of e8m0, which is 0 outside its tensor, unless it scales one that is 0 there."""
 
     def tests(x: Load) -> list[Expr]:
-        dims = zip(x.subscripts, x.tensor.shape, strict=True)
+        dims = zip(x.subscripts, extents(x.tensor, x.subscripts), strict=True)
         return [
             *(t for dim in dims for t in multiples.guards(*dim)),
             *filter(None, [x.tensor.when]),
@@ -136,10 +136,11 @@ class _Matcher:
         found, code = pairs_of(weight, self._multiples), weight.tensor.type.options[0]
         if not found or not lanes(zero) <= lanes(weight) or zero.dtype == "f32":
             return None
-        value: Expr = Unpacked("f32", *found, code, half)
+        unpacked = Unpacked("f32", *found, code, half)
         if code == "fp4":
-            return value if known(zero) == 0 else None
-        base = const(HALVES_BASE + 8 * (code == "i4"))
+            return unpacked if known(zero) == 0 else None
+        value: Expr = unpacked
+        base = const(unpacked.base)
         if not _is_small(range_of(weight) + -range_of(zero)):
             return None
         both = apply("add", zero, base)

@@ -264,3 +264,17 @@ def test_with_its_options_off_a_kernel_is_the_one_without_them(backend):
 
     plain = edited(edited(MASKED, "where(causal, i + 1, T)", "T"), " + bias[i, j]", "")
     assert body(MASKED) == body(plain) != ""
+
+
+@pytest.mark.slow_on_helion
+@kernel_backends
+def test_a_loop_may_hold_only_an_add_to_an_absent_tensor(backend):
+    text = """op f {
+      in    x: f32[N]
+      inout total: f32[N] = none
+      out   y: f32[]
+      kernel k { parallel { axis n in N by 4
+        y[] = x[0]
+        total[n] += x[n] } }
+    }"""
+    expect(function(text, backend)(full((6,), 2)), 2)

@@ -13,7 +13,15 @@ from codegen.ir.maths import Const
 from codegen.ir.ranges import range_of
 from codegen.ir.walk import rewriter
 from tests.support import build, offline
-from tests.support.calling import every_backend, function, ints, kernel_backends, tensor, with_line
+from tests.support.calling import (
+    every_backend,
+    expect,
+    function,
+    ints,
+    kernel_backends,
+    tensor,
+    with_line,
+)
 from tests.support.scalar import philox, round_to, uniform
 from tests.test_language_integers import longs, spec
 
@@ -158,3 +166,15 @@ def test_a_range_holds_every_value(form):
 def test_only_a_kernel_draws():
     with pytest.raises(SpecError, match="cannot use `random`"):
         read_op(spec("const R = random(1, 2); in x: f32[M]; out y: f32[M]", "i in M", "y[i] = R"))
+
+
+@pytest.mark.slow_on_helion
+@kernel_backends
+def test_a_shift_spans_two_tiles(backend):
+    text = """op f {
+      out y: i32[3, 5]
+      in  x: i32[1]
+      kernel k { parallel m in 3 by auto, n in 5 by auto {
+        y[m, n] = (m * 4294967296 + n) << x[0] >> 30 } }
+    }"""
+    expect(function(text, backend)(ints([1])), [[0] * 5, [8] * 5, [16] * 5])

@@ -272,3 +272,15 @@ def test_a_scale_past_the_end_of_its_own_tensor_in_a_list_is_0(backend):
     )
     y = function(text, backend)([as_bytes([127]), as_bytes([128, 0, 129])])
     expect(y, [[1, 0, 0, 0], [2, 2.0**-127, 4, 0]])
+
+
+def test_an_empty_axis_of_codes_reads_nothing():
+    text = """op total {
+      in  w: i4[N]
+      in  x: f32[N]
+      out y: f32[]
+      kernel k { parallel { axis n in N
+        y[] = max(n: cumsum(n: x[n]) * w[n]) + sum(n: w[n]) } }
+    }"""
+    w = torch.empty(0, dtype=torch.uint8, device=DEVICE)
+    expect(function(text, "triton")(w, w.float()), -torch.inf)

@@ -201,3 +201,16 @@ def test_whole_tiles_move_as_vectors_in_one_launch(backend):
     (kernel,) = compiled(job, "sm90")
     assert "ld.global.v4" in kernel.assembly and "st.global.v4" in kernel.assembly
     assert not kernel.spills
+
+
+@kernel_backends
+def test_the_tensors_of_a_list_may_lie_gigabytes_apart(backend):
+    text = """op pick {
+      in  w: i8[E][N]
+      out y: i8[E, N]
+      kernel k { parallel e in E, n in N by 16 { y[e, n] = w[e, n] + w[1 - e, 0] } }
+    }"""
+    memory = torch.empty(2**32 + 32, dtype=torch.int8, device=DEVICE)  # only two ends are touched
+    w = [memory[:16].fill_(1), memory[-16:].fill_(2)]
+    memory[16:32] = 9
+    expect(function(text, backend)(w), 3)

@@ -37,10 +37,11 @@ def test_more_random_specs(seed):
     assert faults(case_for(seed), BACKENDS) == {}
 
 
+@pytest.mark.slow
 def test_the_specs_reach_every_feature_and_fast_path():
     """The few that are rare are sought among further seeds, and run too."""
     missing = set(FEATURES)
-    for seed in range(400):
+    for seed in range(2000):
         if missing and (found := missing & features(trial(seed))):
             knobs_run(seed, "triton")
             missing -= found
@@ -90,6 +91,7 @@ def test_a_wrong_kernel_is_caught(backend, wrong):
         right.check(backend)
 
 
+@pytest.mark.slow
 def test_a_failure_shrinks():
     seed = max(SEEDS, key=lambda x: ("cumsum" in case_for(x).text, len(case_for(x).text)))
     small = shrink(seed, lambda case: "cumsum" in case.text, seconds=60)

@@ -148,6 +148,7 @@ def _environment(folders: list[Path]) -> jinja2.Environment:
     environment.filters.update(
         comments=comments, prose=prose, group=group, literal=literal, digest=digest
     )
+    environment.filters["without_unread"] = code.without_unread
     environment.globals.update(header=HEADER, runtime_mark=MARK)
     return environment
 

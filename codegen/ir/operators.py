@@ -181,8 +181,15 @@ _SYMBOLIC = {
     "bit_xor": _infix("^", "integer", operator.xor),
     "invert": Operator(1, "integer", operator.invert, "~", "~{0}", "~{0}", "~{0}", "~{0}"),
     # A count lies from 0 to 63, and `<<` drops what leaves 64 bits.
-    "shift_left": replace(_infix("<<", "shift", _shift_left), python="_shift_left({0}, {1})"),
-    "shift_right": _infix(">>", "shift", operator.rshift),
+    # torch's own << and >> cannot broadcast along Helion's tiles.
+    "shift_left": replace(
+        _infix("<<", "shift", _shift_left),
+        python="_shift_left({0}, {1})",
+        helion="torch.bitwise_left_shift({0}, {1})",
+    ),
+    "shift_right": replace(
+        _infix(">>", "shift", operator.rshift), helion="torch.bitwise_right_shift({0}, {1})"
+    ),
 }
 
 # What a spec can call by name.

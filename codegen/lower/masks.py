@@ -79,6 +79,8 @@ class Masks:
             and _in_tiles(index.lo, size)
             and not any(s.kind == "dynamic" for s in find(Symbol, end))
         ):
+            if self._tiles[label(index)].kind == "resident":  # even an empty range has that tile
+                return apply("or", inside, apply("eq", simplify(apply("sub", end, index.lo)), size))
             return apply("or", inside, apply("eq", apply("mod", end, size), 0))
         return inside
 

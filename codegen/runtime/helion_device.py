@@ -11,6 +11,14 @@ def _offset(strides: Sequence[int], index: Sequence[torch.Tensor | int]) -> Any:
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
 
 
+def _member_offset(strides: Sequence[int], index: Sequence[Any], listed: bool) -> Any:
+    """A list's tensors may lie far apart, and torch would add a scalar to a tile in 32 bits."""
+    within = _offset(strides[1:], index[1:])
+    if listed and isinstance(within, torch.Tensor):
+        within = within.to(torch.int64)
+    return index[0] * strides[0] + within
+
+
 def _floor(x: torch.Tensor) -> torch.Tensor:
     whole = x.to(torch.int64).to(x.dtype)
     return torch.where(torch.abs(x) < 2.0**52, torch.where(whole > x, whole - 1, whole), x)

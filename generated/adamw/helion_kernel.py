@@ -82,20 +82,30 @@ def _update_kernel(
             if end_row - first_row == BLOCK_I:
                 i_row = first_row + hl.arange(BLOCK_I)
                 params_tile = params_[
-                    _offset(params__strides, (params__table[e] if params__listed else e, i_row))
+                    _member_offset(
+                        params__strides, (params__table[e] if params__listed else e, i_row),
+                        params__listed
+                    )
                 ]
                 means_tile = means[
-                    _offset(means_strides, (means_table[e] if means_listed else e, i_row))
+                    _member_offset(
+                        means_strides, (means_table[e] if means_listed else e, i_row), means_listed
+                    )
                 ]
                 grads_tile = grads[
-                    _offset(grads_strides, (grads_table[e] if grads_listed else e, i_row))
+                    _member_offset(
+                        grads_strides, (grads_table[e] if grads_listed else e, i_row), grads_listed
+                    )
                 ]
                 mean = (
                     beta1 * means_tile.to(torch.float32)
                     + (hl.full([], 1.0, torch.float32) - beta1) * grads_tile.to(torch.float32)
                 )
                 squares_tile = squares[
-                    _offset(squares_strides, (squares_table[e] if squares_listed else e, i_row))
+                    _member_offset(
+                        squares_strides, (squares_table[e] if squares_listed else e, i_row),
+                        squares_listed
+                    )
                 ]
                 square = (
                     beta2 * squares_tile.to(torch.float32)
@@ -105,15 +115,23 @@ def _update_kernel(
                 spread = torch.sqrt(square) * value_2 + eps
                 hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
                 params_[
-                    _offset(params__strides, (params__table[e] if params__listed else e, i_row))
+                    _member_offset(
+                        params__strides, (params__table[e] if params__listed else e, i_row),
+                        params__listed
+                    )
                 ] = (params_tile.to(torch.float32) * value - rate * mean / spread).to(X)
                 hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
                 means[
-                    _offset(means_strides, (means_table[e] if means_listed else e, i_row))
+                    _member_offset(
+                        means_strides, (means_table[e] if means_listed else e, i_row), means_listed
+                    )
                 ] = mean.to(X)
                 hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
                 squares[
-                    _offset(squares_strides, (squares_table[e] if squares_listed else e, i_row))
+                    _member_offset(
+                        squares_strides, (squares_table[e] if squares_listed else e, i_row),
+                        squares_listed
+                    )
                 ] = square.to(X)
             else:
                 i_row_2 = first_row + hl.arange(BLOCK_I)
@@ -121,20 +139,31 @@ def _update_kernel(
                 params_tile_2 = hl.load(
                     params_,
                     [
-                        _offset(
-                            params__strides, (params__table[e] if params__listed else e, i_row_2)
+                        _member_offset(
+                            params__strides, (params__table[e] if params__listed else e, i_row_2),
+                            params__listed
                         )
                     ],
                     extra_mask=i_row_ok
                 )
                 means_tile_2 = hl.load(
                     means,
-                    [_offset(means_strides, (means_table[e] if means_listed else e, i_row_2))],
+                    [
+                        _member_offset(
+                            means_strides, (means_table[e] if means_listed else e, i_row_2),
+                            means_listed
+                        )
+                    ],
                     extra_mask=i_row_ok
                 )
                 grads_tile_2 = hl.load(
                     grads,
-                    [_offset(grads_strides, (grads_table[e] if grads_listed else e, i_row_2))],
+                    [
+                        _member_offset(
+                            grads_strides, (grads_table[e] if grads_listed else e, i_row_2),
+                            grads_listed
+                        )
+                    ],
                     extra_mask=i_row_ok
                 )
                 mean_2 = (
@@ -144,8 +173,9 @@ def _update_kernel(
                 squares_tile_2 = hl.load(
                     squares,
                     [
-                        _offset(
-                            squares_strides, (squares_table[e] if squares_listed else e, i_row_2)
+                        _member_offset(
+                            squares_strides, (squares_table[e] if squares_listed else e, i_row_2),
+                            squares_listed
                         )
                     ],
                     extra_mask=i_row_ok
@@ -160,8 +190,9 @@ def _update_kernel(
                 hl.store(
                     params_,
                     [
-                        _offset(
-                            params__strides, (params__table[e] if params__listed else e, i_row_2)
+                        _member_offset(
+                            params__strides, (params__table[e] if params__listed else e, i_row_2),
+                            params__listed
                         )
                     ],
                     (params_tile_2.to(torch.float32) * value - rate * mean_2 / spread_2).to(X),
@@ -170,15 +201,21 @@ def _update_kernel(
                 hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
                 hl.store(
                     means,
-                    [_offset(means_strides, (means_table[e] if means_listed else e, i_row_2))],
+                    [
+                        _member_offset(
+                            means_strides, (means_table[e] if means_listed else e, i_row_2),
+                            means_listed
+                        )
+                    ],
                     mean_2.to(X), extra_mask=i_row_ok
                 )
                 hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
                 hl.store(
                     squares,
                     [
-                        _offset(
-                            squares_strides, (squares_table[e] if squares_listed else e, i_row_2)
+                        _member_offset(
+                            squares_strides, (squares_table[e] if squares_listed else e, i_row_2),
+                            squares_listed
                         )
                     ],
                     square_2.to(X), extra_mask=i_row_ok
@@ -417,6 +454,14 @@ def adamw(
 
 def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
+
+
+def _member_offset(strides, index, listed):
+    """A list's tensors may lie far apart, and torch would add a scalar to a tile in 32 bits."""
+    within = _offset(strides[1:], index[1:])
+    if listed and isinstance(within, torch.Tensor):
+        within = within.to(torch.int64)
+    return index[0] * strides[0] + within
 
 
 def _floor(x):

@@ -19,7 +19,7 @@ import triton
 def _chunk_h_kernel(
     k, k_strides, w, u, g, h, v_new, B, T, C: hl.constexpr, H: hl.constexpr, K: hl.constexpr,
     V: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -161,7 +161,7 @@ def _chunk_h_launch(_gpu, _record, C, B, T, H, K, V, X, *, _chosen=None):
     )
     return _Launch(
         _chunk_h_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
-        steady="STEADY", recurrences=(True,)
+        steady="STEADY", index="INDEX", recurrences=(True,)
     )
 
 

@@ -194,7 +194,7 @@ def _scan_kernel(
     v, o, scan_reader, scan_scores, scan_scores_strides, scan_chunk_decay, scan_writer,
     scan_writer_strides, scale, B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    EVEN: hl.constexpr, STEADY: hl.constexpr
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -363,7 +363,7 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3, steady="STEADY",
-        recurrences=(True,)
+        index="INDEX", recurrences=(True,)
     )
 
 

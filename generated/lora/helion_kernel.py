@@ -120,12 +120,13 @@ def _shrink_kernel(
                     down_tile = hl.load(
                         down,
                         [
-                            _offset(
+                            _member_offset(
                                 down_strides,
                                 (
                                     down_table[index] if down_listed else index,
                                     hl.tile_index(d)[:, None], hl.tile_index(r)[None, :]
-                                )
+                                ),
+                                down_listed
                             )
                         ],
                         extra_mask=d_ok[:, None] & r_ok[None, :] & in_adapter_starts
@@ -196,12 +197,13 @@ def _expand_kernel(
                 up_tile = hl.load(
                     up,
                     [
-                        _offset(
+                        _member_offset(
                             up_strides,
                             (
                                 up_table[index] if up_listed else index, hl.tile_index(r)[:, None],
                                 hl.tile_index(n)[None, :]
-                            )
+                            ),
+                            up_listed
                         )
                     ],
                     extra_mask=r_ok[:, None] & n_ok[None, :] & in_adapter_starts
@@ -577,6 +579,14 @@ def lora(x, adapter, down, up, y, scale=None):
 
 def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
+
+
+def _member_offset(strides, index, listed):
+    """A list's tensors may lie far apart, and torch would add a scalar to a tile in 32 bits."""
+    within = _offset(strides[1:], index[1:])
+    if listed and isinstance(within, torch.Tensor):
+        within = within.to(torch.int64)
+    return index[0] * strides[0] + within
 
 
 def _dot(a, b, acc, MODE, transpose=""):

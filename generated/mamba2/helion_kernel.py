@@ -3344,12 +3344,16 @@ def _check_scan_kernel(
                     scan_strays, [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (0,))],
                     scan_strays_tile, extra_mask=d_ok & mask_3
                 )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
             if WANTED:
                 hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
                 hl.store(
                     scan_strays, [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (1,))],
                     scan_strays_tile, extra_mask=d_ok & mask_3
                 )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
             if WANTED:
                 hl.inline_triton("tl.debug_barrier()", args=(), output_like=None)
                 hl.store(
@@ -3357,6 +3361,8 @@ def _check_scan_kernel(
                     [hl.zeros([d], INDEX) + _offset(scan_strays_strides, (hl.full([], 2, INDEX),))],
                     scan_strays_tile, extra_mask=d_ok & mask_3
                 )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
 
 
 def _check_scan_launch(

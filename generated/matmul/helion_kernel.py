@@ -436,7 +436,7 @@ def _multiply_grad_a_kernel_backward(
 def _multiply_grad_b_kernel_backward(
     a, a_strides, grad_c, grad_b, M, K: hl.constexpr, N: hl.constexpr, want_b: hl.constexpr,
     BLOCK_K: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, STEADY: hl.constexpr
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize(
@@ -571,7 +571,7 @@ def _multiply_grad_b_launch_backward(_gpu, _record, M, K, N, X, want_a, want_b, 
     _layouts = (_Layout((0,), flat=True), _Layout((0,)), _Layout(()))
     return _Launch(
         _multiply_grad_b_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=2,
-        steady="STEADY"
+        steady="STEADY", index="INDEX"
     )
 
 

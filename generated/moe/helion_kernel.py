@@ -198,12 +198,13 @@ def _expert_up_kernel(
                 w_gate_tile = hl.load(
                     w_gate,
                     [
-                        _offset(
+                        _member_offset(
                             w_gate_strides,
                             (
                                 w_gate_table[index] if w_gate_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
-                            )
+                            ),
+                            w_gate_listed
                         )
                     ],
                     extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts
@@ -211,12 +212,13 @@ def _expert_up_kernel(
                 w_up_tile = hl.load(
                     w_up,
                     [
-                        _offset(
+                        _member_offset(
                             w_up_strides,
                             (
                                 w_up_table[index] if w_up_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
-                            )
+                            ),
+                            w_up_listed
                         )
                     ],
                     extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts
@@ -312,12 +314,13 @@ def _expert_down_kernel(
                 w_down_tile = hl.load(
                     w_down,
                     [
-                        _offset(
+                        _member_offset(
                             w_down_strides,
                             (
                                 w_down_table[index] if w_down_listed else index,
                                 hl.tile_index(f)[:, None], hl.tile_index(d)[None, :]
-                            )
+                            ),
+                            w_down_listed
                         )
                     ],
                     extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_starts
@@ -1856,12 +1859,13 @@ def _expert_up_kernel_saving(
                 w_gate_tile = hl.load(
                     w_gate,
                     [
-                        _offset(
+                        _member_offset(
                             w_gate_strides,
                             (
                                 w_gate_table[index] if w_gate_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
-                            )
+                            ),
+                            w_gate_listed
                         )
                     ],
                     extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts
@@ -1869,12 +1873,13 @@ def _expert_up_kernel_saving(
                 w_up_tile = hl.load(
                     w_up,
                     [
-                        _offset(
+                        _member_offset(
                             w_up_strides,
                             (
                                 w_up_table[index] if w_up_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
-                            )
+                            ),
+                            w_up_listed
                         )
                     ],
                     extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts
@@ -1991,12 +1996,13 @@ def _expert_down_kernel_saving(
                 w_down_tile = hl.load(
                     w_down,
                     [
-                        _offset(
+                        _member_offset(
                             w_down_strides,
                             (
                                 w_down_table[index] if w_down_listed else index,
                                 hl.tile_index(f)[:, None], hl.tile_index(d)[None, :]
-                            )
+                            ),
+                            w_down_listed
                         )
                     ],
                     extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_starts
@@ -3250,12 +3256,13 @@ def _expert_down_grad_hidden_kernel_backward(
                 w_down_tile = hl.load(
                     w_down,
                     [
-                        _offset(
+                        _member_offset(
                             w_down_strides,
                             (
                                 w_down_table[index] if w_down_listed else index,
                                 hl.tile_index(f)[:, None], hl.tile_index(d)[None, :]
-                            )
+                            ),
+                            w_down_listed
                         )
                     ],
                     extra_mask=f_ok[:, None] & d_ok[None, :] & in_expert_starts_2
@@ -3813,12 +3820,13 @@ def _expert_up_grad_x_kernel_backward(
                 w_up_tile = hl.load(
                     w_up,
                     [
-                        _offset(
+                        _member_offset(
                             w_up_strides,
                             (
                                 w_up_table[index] if w_up_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
-                            )
+                            ),
+                            w_up_listed
                         )
                     ],
                     extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts_2
@@ -3836,12 +3844,13 @@ def _expert_up_grad_x_kernel_backward(
                 w_gate_tile = hl.load(
                     w_gate,
                     [
-                        _offset(
+                        _member_offset(
                             w_gate_strides,
                             (
                                 w_gate_table[index] if w_gate_listed else index,
                                 hl.tile_index(d)[:, None], hl.tile_index(f)[None, :]
-                            )
+                            ),
+                            w_gate_listed
                         )
                     ],
                     extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_starts_2
@@ -3872,6 +3881,8 @@ def _expert_up_grad_x_kernel_backward(
                         dot_f + dot_f_2, 0
                     )
                 )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
 
 
 def _expert_up_grad_w_gate_kernel_backward(
@@ -8645,6 +8656,14 @@ def _backward(
 
 def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
+
+
+def _member_offset(strides, index, listed):
+    """A list's tensors may lie far apart, and torch would add a scalar to a tile in 32 bits."""
+    within = _offset(strides[1:], index[1:])
+    if listed and isinstance(within, torch.Tensor):
+        within = within.to(torch.int64)
+    return index[0] * strides[0] + within
 
 
 def _dot(a, b, acc, MODE, transpose=""):

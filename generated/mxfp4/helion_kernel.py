@@ -39,12 +39,12 @@ def _multiply_parts_kernel(
         ):
             x_tile = x[m, k]
             k_pair = (
-                (hl.full([], k.begin, INDEX) >> hl.full([], 1, torch.int32))
+                torch.bitwise_right_shift(hl.full([], k.begin, INDEX), hl.full([], 1, torch.int32))
                 + hl.arange(BLOCK_K // 2)
             )
             w_tile = hl.load(w, [n, k_pair], extra_mask=((k_pair < K // 2) | mask)[None, :])
             k_group = (
-                (hl.full([], k.begin, INDEX) >> hl.full([], 5, torch.int32))
+                torch.bitwise_right_shift(hl.full([], k.begin, INDEX), hl.full([], 5, torch.int32))
                 + hl.arange((BLOCK_K + 31) // 32)
             )
             scale_tile = hl.load(

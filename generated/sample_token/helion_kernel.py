@@ -102,8 +102,9 @@ def _cut_kernel(
         index_9 = torch.where(mask_3, torch.where(mask_4, hl.full([], 1, torch.int32), 0), 0)
         index_10 = torch.where(mask, top_k_value, 0)
         for v_pick_round_each in hl.grid(16):
-            index_11 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_pick_round_each * 2, torch.int64
+            index_11 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64),
+                hl.full([], v_pick_round_each * 2, torch.int64)
             )
             index_12 = torch.minimum(threshold1 + index_11, index_8)
             index_13 = torch.minimum(index_12 + index_11, index_8)
@@ -155,8 +156,8 @@ def _cut_kernel(
             sum_v = hl.zeros([], INDEX)
             sum_v_2 = hl.zeros([], INDEX)
             sum_v_3 = hl.zeros([], INDEX)
-            index_15 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_round_each * 2, torch.int64
+            index_15 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64), hl.full([], v_round_each * 2, torch.int64)
             )
             index_16 = torch.minimum(threshold2 + index_15, sum_v_rank)
             index_17 = torch.minimum(index_16 + index_15, sum_v_rank)
@@ -233,8 +234,9 @@ def _cut_kernel(
         value_9 = torch.where(mask_3, torch.where(mask_4, value_7 / value_8, 0.0), 0.0)
         value_10 = torch.where(mask_10, top_p_value, 0.0)
         for v_pick_round_each_2 in hl.grid(16):
-            index_20 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_pick_round_each_2 * 2, torch.int64
+            index_20 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64),
+                hl.full([], v_pick_round_each_2 * 2, torch.int64)
             )
             index_21 = torch.minimum(threshold3 + index_20, index_8)
             index_22 = torch.minimum(index_21 + index_20, index_8)
@@ -282,8 +284,8 @@ def _cut_kernel(
             sum_v_5 = hl.zeros([], torch.float32)
             sum_v_6 = hl.zeros([], torch.float32)
             sum_v_7 = hl.zeros([], torch.float32)
-            index_24 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_round_each_2 * 2, torch.int64
+            index_24 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64), hl.full([], v_round_each_2 * 2, torch.int64)
             )
             index_25 = torch.minimum(threshold4 + index_24, sum_v_rank)
             index_26 = torch.minimum(index_25 + index_24, sum_v_rank)
@@ -776,8 +778,9 @@ def _cut_wide_kernel(
         index_7 = torch.where(mask_3, torch.where(mask_4, hl.full([], 1, torch.int32), 0), 0)
         index_8 = torch.where(mask, top_k_value, 0)
         for v_pick_round_each in hl.grid(16):
-            index_9 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_pick_round_each * 2, torch.int64
+            index_9 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64),
+                hl.full([], v_pick_round_each * 2, torch.int64)
             )
             index_10 = torch.minimum(threshold1 + index_9, index_6)
             index_11 = torch.minimum(index_10 + index_9, index_6)
@@ -829,8 +832,8 @@ def _cut_wide_kernel(
             sum_v = hl.zeros([], INDEX)
             sum_v_2 = hl.zeros([], INDEX)
             sum_v_3 = hl.zeros([], INDEX)
-            index_13 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_round_each * 2, torch.int64
+            index_13 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64), hl.full([], v_round_each * 2, torch.int64)
             )
             index_14 = torch.minimum(threshold2 + index_13, sum_v_rank)
             index_15 = torch.minimum(index_14 + index_13, sum_v_rank)
@@ -902,8 +905,9 @@ def _cut_wide_kernel(
         value_9 = torch.where(mask_3, torch.where(mask_4, value_7 / value_8, 0.0), 0.0)
         value_10 = torch.where(mask_10, top_p_value, 0.0)
         for v_pick_round_each_2 in hl.grid(16):
-            index_18 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_pick_round_each_2 * 2, torch.int64
+            index_18 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64),
+                hl.full([], v_pick_round_each_2 * 2, torch.int64)
             )
             index_19 = torch.minimum(threshold3 + index_18, index_6)
             index_20 = torch.minimum(index_19 + index_18, index_6)
@@ -951,8 +955,8 @@ def _cut_wide_kernel(
             sum_v_5 = hl.zeros([], torch.float32)
             sum_v_6 = hl.zeros([], torch.float32)
             sum_v_7 = hl.zeros([], torch.float32)
-            index_22 = hl.full([], 1073741824, torch.int64) >> hl.full(
-                [], v_round_each_2 * 2, torch.int64
+            index_22 = torch.bitwise_right_shift(
+                hl.full([], 1073741824, torch.int64), hl.full([], v_round_each_2 * 2, torch.int64)
             )
             index_23 = torch.minimum(threshold4 + index_22, sum_v_rank)
             index_24 = torch.minimum(index_23 + index_22, sum_v_rank)

@@ -20,6 +20,8 @@ _ON_NUMBERS = {op: str(OPERATORS[op].python) for op in ("min", "max")}
 
 class HelionPrinter(Printer):
     constexpr, dtypes = "hl.constexpr", TORCH_TYPES
+    # Helion cannot print a loop that is left with nothing to do.
+    unwanted = ("else:", '    hl.inline_triton("pass", args=(), output_like=None)')
     forms = spellings(lambda row: row.helion) | {
         "fold_sum": "torch.sum({0}, {1})",
         "fold_max": "torch.amax({0}, {1})",
@@ -198,6 +200,8 @@ class HelionPrinter(Printer):
     def _offset(self, access: Access) -> Code:
         tensor = access.tensor
         subscripts = [self.aligned(x, access.lanes).text for x in access.subscripts]
+        strides, index = self._beside[tensor, "strides"], self.symbols.index()
+        offset = Code(f"_offset({strides}, {group(subscripts)})")
         if tensor.listed:
             table, listed = self._beside[tensor, "table"], self._beside[tensor, "listed"]
             first = self.code(access.subscripts[0])
@@ -205,11 +209,12 @@ class HelionPrinter(Printer):
                 Code(f"{table}[{first}]"), access.subscripts[0].lanes, access.lanes
             )
             subscripts[0] = f"{spread} if {listed} else {subscripts[0]}"
-        offset = Code(f"_offset({self._beside[tensor, 'strides']}, {group(subscripts)})")
+            offset = Code(f"_member_offset({strides}, {group(subscripts)}, {listed})")
+            index = f"torch.int64 if {listed} else {index}"
         spanned = {lane for x in access.subscripts for lane in x.lanes} == set(access.lanes)
         if spanned and not all(map(self._forms.is_number, access.subscripts)):
             return offset
-        zeros = self.full(tile.Literal(dtype="i32", value=0), access.lanes, self.symbols.index())
+        zeros = self.full(tile.Literal(dtype="i32", value=0), access.lanes, index)
         return fill("{0} + {1}", zeros, offset)
 
     def read(self, access: Access) -> Code:

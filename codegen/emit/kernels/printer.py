@@ -33,6 +33,7 @@ class Printer(ABC):
     dtypes: Mapping[str, str]  # by our name
     constexpr: str
     block_scoped = False
+    unwanted: tuple[str, ...] = ()  # lines after the `if` around a store that an option leaves out
     has_scaled_dot = False
 
     def __init__(self, plan: KernelPlan, symbols: Symbols, program: Program) -> None:
@@ -113,6 +114,8 @@ class Printer(ABC):
                     self.indent()
                     self.write(step, access, value)
                     self.dedent(step)
+                    for line in self.unwanted:
+                        self.line(line)
                 case tile.Write(args=(Access() as access, value)):
                     self.write(step, access, value)
                 case tile.Loop():

@@ -143,7 +143,7 @@ class Draft:
 
     def source(self, prefix, type, shape, fill, limits=(), role="in", listed=False):
         """The name of a new input."""
-        type = self.fitting(type, shape)
+        type = self.fitting(type, shape[listed:])
         source = Source(
             self.fresh(prefix), role, type, self.shape(type, shape), fill, limits, listed
         )

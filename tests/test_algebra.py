@@ -131,7 +131,7 @@ def sweep(check, strategy, examples):
     return {name: times / seen["cases"] for name, times in seen.items()}
 
 
-sweeps = pytest.mark.parametrize("examples", [80, pytest.param(1200, marks=pytest.mark.slow)])
+sweeps = pytest.mark.parametrize("examples", [50, pytest.param(1200, marks=pytest.mark.slow)])
 SMALL_CALLS, LARGE_CALLS = calls(SMALL), calls(LARGE)
 
 

@@ -82,6 +82,7 @@ OPS = {
 }
 
 
+@pytest.mark.slow_on_helion
 @kernel_backends
 @pytest.mark.parametrize("name", OPS)
 def test_any_batch_gives_the_right_values(backend, name):

@@ -19,18 +19,13 @@ from tests.support.calling import (
 )
 
 OPS = {path.stem: read_op(path.read_text())[0] for path in sorted(SPECS.glob("*.kdsl"))}
-SLOW = {
-    "residual_norm",
-    "sample_token",
-    "gdn_decode",
-    *RECURRENT,
-}  # on Helion, even at the first `test` line
+QUICK_ON_HELION = {"matmul", "rmsnorm", "attention", "deltanet_o"}  # at the first `test` line
 CASES = [
     pytest.param(
         name,
         number,
         id=f"{name} {label(case)}",
-        marks=[pytest.mark.slow_on_helion] * (number > 0 or name in SLOW)
+        marks=[pytest.mark.slow_on_helion] * (number > 0 or name not in QUICK_ON_HELION)
         + [pytest.mark.slow] * (name in RECURRENT[1:]),
     )
     for name, op in OPS.items()

@@ -2,7 +2,6 @@
 
 import ast
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -122,12 +121,3 @@ def _need(parent: ast.AST, child: ast.AST) -> int:
         case ast.Attribute(value=value) | ast.Subscript(value=value) if child is value:
             return Level.ATOM
     return 0
-
-
-def without_unread(lines: str) -> str:
-    """Less the counts of leading dimensions that none of the lines reads."""
-
-    def kept(line: re.Match[str]) -> str:
-        return line[0] if len(re.findall(rf"\b{line[1]}\b", lines)) > 1 else ""
-
-    return re.sub(r"(?m)^ +(\w+) = _count_leading.*\n", kept, lines)

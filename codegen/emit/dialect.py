@@ -1,16 +1,17 @@
 """Spells device functions with the macros and words of a `*_dialect.jinja`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2.runtime import Macro
 from jinja2.utils import Cycler
 
 
+@dataclass(frozen=True)
 class Dialect:
     """`modules` are the template in use, and then the package's, for what an older one lacks."""
 
-    def __init__(self, *modules: object) -> None:
-        self._modules = modules
+    modules: tuple[object, ...]
 
     def word(self, name: str) -> str:
         found = self._find(name)
@@ -25,4 +26,4 @@ class Dialect:
         return str(self._find("last_dot")(branch))
 
     def _find(self, name: str) -> Any:
-        return next((vars(x)[name] for x in self._modules if name in vars(x)), None)
+        return next((vars(x)[name] for x in self.modules if name in vars(x)), None)

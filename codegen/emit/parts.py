@@ -124,6 +124,10 @@ def _unused_assignments(function: ast.FunctionDef, read: set[str]) -> Iterator[a
         if (
             isinstance(node, ast.Assign)
             and all(isinstance(t, ast.Name) and t.id not in read for t in node.targets)
-            and not any(isinstance(n, ast.Call) for n in ast.walk(node))
+            and all(
+                ast.unparse(n.func) == "_count_leading"
+                for n in ast.walk(node)
+                if isinstance(n, ast.Call)
+            )
         ):
             yield node

@@ -154,9 +154,9 @@ class Runtime:
             source = re.sub(rf"(?<![\w.]){taken}\.(?=\w)", f"_{taken}.", source)
         facts = {fact: value for fact, value in self.facts.items() if fact in source}
         if not re.search(r"\bd\.", source):
-            return _plain(source, repr(facts))
+            return _specialised(source, repr(facts), None, ())
         absent = () if "fp8" in self.facts["_MODES"] else ("FP8",)
-        return specialise(source, facts, self._dialect, absent * (name != "_as_fp8"))
+        return _specialised(source, repr(facts), self._dialect, absent * (name != "_as_fp8"))
 
     def imports(self, name: str) -> Mapping[str, list[str]]:
         """Those of the module that defines a name."""
@@ -171,6 +171,6 @@ class Runtime:
         return op if plain and op in sys.stdlib_module_names else None
 
 
-@lru_cache(maxsize=1024)
-def _plain(source: str, facts: str) -> str:
-    return specialise(source, ast.literal_eval(facts), None)
+@lru_cache(maxsize=4096)
+def _specialised(source: str, facts: str, dialect: Dialect | None, absent: tuple[str, ...]) -> str:
+    return specialise(source, ast.literal_eval(facts), dialect, absent)

@@ -94,7 +94,9 @@ class Templates:
         return feature in self._lacking()
 
     def dialect(self, name: str) -> Dialect:
-        return Dialect(*(self._environment.get_template(x).module for x in (name, _OURS + name)))
+        return Dialect(
+            tuple(self._environment.get_template(x).module for x in (name, _OURS + name))
+        )
 
     def _link(self, source: str, kind: Kind, facts: Mapping[str, object]) -> str:
         if kind.dialect is None:
@@ -148,7 +150,6 @@ def _environment(folders: list[Path]) -> jinja2.Environment:
     environment.filters.update(
         comments=comments, prose=prose, group=group, literal=literal, digest=digest
     )
-    environment.filters["without_unread"] = code.without_unread
     environment.globals.update(header=HEADER, runtime_mark=MARK)
     return environment
 

@@ -28,6 +28,7 @@ print(importlib.import_module(f"matmul.{sys.argv[1]}_kernel").matmul(ones, ones)
 """
 
 
+@pytest.mark.slow_on_helion
 @kernel_backends
 def test_a_file_is_right_in_tritons_own_interpreter(backend, tmp_path):
     for name in ("matmul", "deltanet_o"):

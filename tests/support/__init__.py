@@ -3,11 +3,13 @@
 import gc
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from codegen import driver
 from codegen.emit import reference
+from codegen.emit.kernels.files import PRINTERS
 from codegen.emit.templates import Templates
 from codegen.frontend import read_op
 from codegen.harness import device, modules
@@ -47,12 +49,19 @@ def example_build(name):
     return driver.build_file(SPECS / f"{name}.kdsl", templates=_templates())
 
 
+def only(*backends):
+    """A context in which no other back end is printed, since printing is much of the time."""
+    wanted = {name: printer for name, printer in PRINTERS.items() if name in backends}
+    return mock.patch.dict(PRINTERS, wanted, clear=True)
+
+
 def generate(text, backend, overrides=None):
     """The op, and the text of one back end's file."""
     if backend == "reference":
         op, _ = read_op(text, overrides, SPECS / "unsaved.kdsl")
         return op, reference.render(op, _templates())
-    built = build(text, overrides)
+    with only(backend, "triton", *["helion"] * ("leaderboard" in text)):
+        built = build(text, overrides)
     return built.op, built.files[f"{backend}_kernel.py"]
 
 

@@ -8,11 +8,9 @@ import traceback
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from unittest import mock
 
 import torch
 
-from codegen.emit.kernels.files import PRINTERS
 from codegen.frontend import read_op
 from codegen.harness import modules
 from codegen.harness.codes import packed
@@ -20,7 +18,7 @@ from codegen.harness.inputs import torch_dtype
 from codegen.ir.options import given
 from codegen.ir.types import STORED
 from codegen.runtime.codes import _unpack
-from tests.support import DEVICE, build
+from tests.support import DEVICE, build, only
 from tests.support.calling import load
 from tests.support.fuzz.arguments import leading
 from tests.support.fuzz.called import build_caller
@@ -37,8 +35,7 @@ _MARGIN = 3
 def faults(case, backends):
     """What went wrong, by back end. The generator and the compiler are to blame for the rest."""
     try:
-        wanted = {name: printer for name, printer in PRINTERS.items() if name in backends}
-        with mock.patch.dict(PRINTERS, wanted, clear=True):  # printing is much of the time
+        with only(*backends):
             trial = Trial(case)
     except Exception as error:
         return {"compiler": _describe(error)}

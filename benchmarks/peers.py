@@ -145,11 +145,12 @@ def sorted_sampling(x: Inputs) -> Call:
     logits = x["logits"]
     ranks = torch.arange(logits.shape[1], device=logits.device)
     top_k = torch.where(x["top_k"] > 0, x["top_k"], len(ranks))[:, None]
+    temperature = x["temperature"].clamp(min=1e-6)[:, None]
 
     def call() -> Any:
-        ranked, order = (logits / x["temperature"][:, None]).sort(descending=True)
+        ranked, order = (logits / temperature).sort(descending=True)
         p = ranked.masked_fill_(ranks >= top_k, -math.inf).softmax(-1)
-        p.masked_fill_(p.cumsum(-1) - p >= x["top_p"][:, None], 0)
+        p.masked_fill_(p.cumsum(-1) - p > x["top_p"][:, None], 0)
         return order.gather(1, torch.multinomial(p, 1))
 
     return call

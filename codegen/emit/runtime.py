@@ -9,8 +9,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from codegen.emit.dialect import Dialect
 from codegen.emit.parts import rows
-from codegen.emit.specialise import Dialect, specialise
+from codegen.emit.specialise import specialise
 from codegen.runtime import printed
 
 FOLDER = Path(printed.__file__).parent

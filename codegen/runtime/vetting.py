@@ -63,5 +63,8 @@ class _Vetted:
 def _vetted(kernel: Any, config: Config) -> Any:
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS or isinstance(config, _Guess) and config.spills != 0
-    return _Vetted(kernel, config) if doubtful else kernel
+    if _HAS_PRODUCTS:
+        return _Vetted(kernel, config)
+    else:
+        doubtful = isinstance(config, _Guess) and config.spills != 0
+        return _Vetted(kernel, config) if doubtful else kernel

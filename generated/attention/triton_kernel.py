@@ -1737,8 +1737,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2802,9 +2801,6 @@ _OP_NAME = "attention"
 
 
 _GRADED = "q, k, v"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(q, k, v):

@@ -856,8 +856,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -1436,9 +1435,6 @@ def _nearest(vendor, generation):
     known = [target for target in _TARGETS.values() if target.vendor == vendor]
     earlier = (target for target in known if target.generation <= generation)
     return max(earlier, key=lambda target: target.generation, default=known[0])
-
-
-_HAS_PRODUCTS = True
 
 
 # ruff: noqa: EXE001, EXE005

@@ -2514,8 +2514,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -3472,9 +3471,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "gated_delta_rule"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(q, k, v, g, beta, initial_state, cu_seqlens):

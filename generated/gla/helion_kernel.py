@@ -1224,8 +1224,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2112,9 +2111,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "gla"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(q, k, v, g):

@@ -1354,8 +1354,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2231,9 +2230,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "lora"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(x, adapter, down, up, y):

@@ -2114,8 +2114,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -3058,9 +3057,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "mamba2"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):

@@ -2032,8 +2032,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -3097,9 +3096,6 @@ _OP_NAME = "matmul"
 
 
 _GRADED = "a, b"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(a, b):

@@ -1678,8 +1678,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2292,9 +2291,6 @@ def _nearest(vendor, generation):
 
 
 _OP_NAME = "mla_decode"
-
-
-_HAS_PRODUCTS = True
 
 
 # ruff: noqa: EXE001, EXE005

@@ -1707,8 +1707,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2624,9 +2623,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "mla_decode_mxfp4"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(q, kv, kv_scale, kv_indptr):

@@ -9984,8 +9984,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -11094,9 +11093,6 @@ _GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
 
 
 _PREPARE = "prepare"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):

@@ -2459,8 +2459,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -3064,9 +3063,6 @@ def _numbered(table, key):
     while (name := key.replace("{}", str(len(tensors)))) in table:
         tensors.append(table[name])
     return tensors
-
-
-_HAS_PRODUCTS = True
 
 
 # ruff: noqa: EXE001, EXE005

@@ -9641,8 +9641,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -10740,9 +10739,6 @@ _OP_NAME = "moe"
 
 
 _GRADED = "x, router, w_gate, w_up, w_down, s_gate, s_up, s_down"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):

@@ -1644,8 +1644,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2564,9 +2563,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "paged_decode"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(q, k_cache, v_cache, pages, lengths):

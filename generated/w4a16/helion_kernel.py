@@ -1206,8 +1206,7 @@ class _Vetted:
 def _vetted(kernel, config):
     if triton.knobs.runtime.interpret:
         return kernel
-    doubtful = _HAS_PRODUCTS
-    return _Vetted(kernel, config) if doubtful else kernel
+    return _Vetted(kernel, config)
 
 
 _LARGEST_TILE = 2**20  # that Triton takes, in elements
@@ -2058,9 +2057,6 @@ __gencode__ = _Controls()
 
 
 _OP_NAME = "w4a16"
-
-
-_HAS_PRODUCTS = True
 
 
 def _is_watched(x, w, scale, zero):

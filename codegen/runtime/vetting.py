@@ -33,14 +33,14 @@ def _with_waits(ptx: str) -> str:
     return "".join(blocks)
 
 
-def _repairs(binary: Any) -> dict[str, str]:
+def _overrides(binary: Any) -> dict[str, str]:
     """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "repairs"):
-        ptx, binary.repairs = binary.asm.get("ptx", ""), {}
+    if not hasattr(binary, "overrides"):
+        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
         if (safe := _with_waits(ptx)) != ptx:
             cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.repairs["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.repairs  # type: ignore[no-any-return]
+            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
+    return binary.overrides  # type: ignore[no-any-return]
 
 
 class _Vetted:
@@ -56,7 +56,7 @@ class _Vetted:
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
         if _HAS_PRODUCTS:
-            options |= _repairs(binary)
+            options |= _overrides(binary)
         return self.kernel.run(*args, **options)
 
 

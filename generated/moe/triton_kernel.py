@@ -9612,14 +9612,14 @@ def _with_waits(ptx):
     return "".join(blocks)
 
 
-def _repairs(binary):
+def _overrides(binary):
     """The options that compile a kernel again without that race, if it has it."""
-    if not hasattr(binary, "repairs"):
-        ptx, binary.repairs = binary.asm.get("ptx", ""), {}
+    if not hasattr(binary, "overrides"):
+        ptx, binary.overrides = binary.asm.get("ptx", ""), {}
         if (safe := _with_waits(ptx)) != ptx:
             cache = triton.runtime.cache.get_cache_manager(binary.hash)
-            binary.repairs["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
-    return binary.repairs
+            binary.overrides["ir_override"] = cache.put(safe, "waiting.ptx", binary=False)
+    return binary.overrides
 
 
 class _Vetted:
@@ -9634,7 +9634,7 @@ class _Vetted:
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")
-        options |= _repairs(binary)
+        options |= _overrides(binary)
         return self.kernel.run(*args, **options)
 
 

@@ -6,6 +6,10 @@ import re
 import pytest
 import torch
 
+from codegen.emit.spec import spec_text
+from codegen.frontend import read_op
+from codegen.passes.chunks import chunks
+from codegen.passes.chunks.parts import split_chunks
 from tests.support import DEVICE, build
 from tests.support.calling import edited, function
 
@@ -242,3 +246,53 @@ def test_a_chunk_with_a_solve_has_at_most_64_steps():
         "W901",
         "`by 128` is lowered to 64, the most for a solve",
     )
+
+
+SPLIT = ["the delta rule, read before", "a normaliser", "no sums, read before"]
+SPLIT += ["read before, with a bonus", "erasing and writing apart", "two corrections", "a delay"]
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [
+        pytest.param(name, x, marks=[pytest.mark.slow] * (x == "helion" or name != SPLIT[0]))
+        for name in SPLIT
+        for x in ("triton", "helion")
+    ],
+)
+def test_a_split_sequence_gives_the_same(name, backend):
+    text = edited(spec(CHUNKED[name][0]), "by 16", "by 8 split 4")
+    assert [x.kernel.name for x in build(text).plan.kernels][-3:] == [
+        "scan_parts",
+        "scan_chain",
+        "scan",
+    ]
+    agree(text, backend, inputs())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [{"T": 0}, {"T": 9}, {"T": 70, "K": 4, "V": 20}], ids=str)
+def test_a_split_sequence_may_have_fewer_chunks_than_parts_and_update_its_state_in_place(sizes):
+    text = edited(spec(GATED["by sums"]), "by 16", "by 16 split 4")
+    text = edited(text, "  in start", "  inout start")
+    text = edited(text, "      last[", "      start[b, i, d] = S\n      last[")
+    found = []
+    for backend in "triton", "reference":
+        x = inputs(**sizes)
+        found.append((*function(text, backend)(**x), x["start"]))
+    torch.testing.assert_close(*found, rtol=2e-5, atol=2e-5)
+
+
+@pytest.mark.slow
+def test_a_split_is_printed_as_a_spec_and_takes_loaded_ranges():
+    text, x = edited(LOADED, "by 16", "by 4 split 2"), inputs(T=21)
+    x["ends"] = torch.tensor([[3, 20], [-30, 9]], dtype=torch.int32, device=DEVICE)
+    agree(text, "triton", x)
+    printed = spec_text(split_chunks(chunks(read_op(text)[0]).op)[0])
+    got, want = (function(each, "reference")(**x) for each in (printed, text))
+    torch.testing.assert_close(got, want, rtol=2e-5, atol=2e-5)
+
+
+def test_a_split_that_cannot_be_made_warns():
+    (warning,) = build(edited(spec(CHUNKED["a count"][0]), "by 16", "by 2 split 4")).warnings
+    assert warning.message == "`split` is ignored: `z` is no float, or depends on another var"

@@ -13,6 +13,7 @@ from codegen.ir.cost import op_cost
 from codegen.ir.op import Case, Op
 from codegen.ir.targets import TARGETS
 from codegen.passes.chunks import chunks
+from codegen.passes.chunks.parts import split_chunks
 from codegen.passes.variants import variants
 from codegen.report import facts, passes, text
 
@@ -53,7 +54,7 @@ def run(options: argparse.Namespace) -> bool:
         print(json.dumps(stages, indent=2) if options.json else passes.as_text(stages))
         return True
     if options.chunked:
-        _print_spec(chunks(variants(build.op)).op, options)
+        _print_spec(split_chunks(chunks(variants(build.op)).op)[0], options)
         return True
     case = _case(build.op, options.bench)
     found = facts.describe(build.op, build.plan)

@@ -23,7 +23,7 @@ After:
 
 from dataclasses import replace
 
-from codegen.ir.derived import Dot, lanes, weight_of
+from codegen.ir.derived import Dot, Gather, lanes, weight_of
 from codegen.ir.maths import Expr, Index, Kernel, Over, Reduce, State
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, rewriter, roots, substitute
@@ -55,8 +55,10 @@ def _kernel(kernel: Kernel) -> Kernel:
 
 def _are_batched(nodes: list[Expr], axis: Index) -> bool:
     """Whether the nodes are dots, and sums of dots, that make one product for each `axis`."""
-    dots = [node for node in nodes if isinstance(node, Dot)]
-    plain = all(isinstance(x, Dot | Reduce) and not weight_of(x) for x in nodes)
+    inner = {x for node in nodes if isinstance(node, Dot) for x in find(Dot, *node.operands)}
+    dots = [node for node in nodes if isinstance(node, Dot) and node not in inner]
+    moved = [x for x in nodes if isinstance(x, Gather) and x.axis is not axis]
+    plain = all(x in moved or isinstance(x, Dot | Reduce) and not weight_of(x) for x in nodes)
     return plain and bool(dots) and all(axis in dot.body.free & dot.right.free for dot in dots)
 
 

@@ -32,7 +32,7 @@ def mean_length(kernel: Kernel, index: Index) -> Expr:
 def _parts(index: Index) -> Setting | None:
     """The number of programs that an axis is divided among, if it is."""
     counts = (x for x in find(Setting, index.lo) if x.knob.kind == "split")
-    return next((x for x in counts if x.knob.subject == index.name), None)
+    return next((x for x in counts if x.knob.subject == index.name or index.role == "for"), None)
 
 
 def _spanned(kernel: Kernel, index: Index, loads: list[Load]) -> Iterator[Expr]:

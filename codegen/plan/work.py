@@ -123,6 +123,10 @@ def busy_programs(kernel: Kernel, program: Program, counts: list[Expr], parts: E
     """A balanced split launches a spare part for each range, which mostly leaves at once.
     Each turn of a list's workers counts as a program."""
     programs = chain("mul", [kernel.turns, *counts[1:]] if kernel.turns else counts, 1)
-    if parts and any(c.index.split and c.index.hi is not parts for c in program.grid):
+    if (
+        parts
+        and kernel.balanced
+        and any(c.index.split and c.index.hi is not parts for c in program.grid)
+    ):
         return apply("floordiv", apply("mul", programs, parts), apply("add", parts, 1))
     return programs

@@ -8,6 +8,7 @@ from codegen.ir.backends import BACKENDS
 from codegen.ir.op import Leaderboard, Op
 from codegen.library.calls import find_calls
 from codegen.passes.chunks import chunks
+from codegen.passes.chunks.parts import split_chunks
 from codegen.passes.variants import variants
 from codegen.plan.backend import choose_backends, unmet_backends
 from codegen.planner.checks import plan_checks
@@ -30,8 +31,10 @@ def make_plan(
     calls, offer = find_calls(written, folders)
     varied = variants(written, [name for call in calls for name in (call.kernel, *call.absorbed)])
     chunked = chunks(varied)
-    plan = widen(chunked.op, plan_kernels(chunked.op, trace), chunked.added)
-    warnings = *dict.fromkeys(chunked.warnings), *plan.warnings
+    op, unsplit = split_chunks(chunked.op)
+    added = {kernel.name for kernel in op.kernels} - {kernel.name for kernel in varied.kernels}
+    plan = widen(op, plan_kernels(op, trace), added)
+    warnings = *dict.fromkeys([*chunked.warnings, *unsplit]), *plan.warnings
     plan = replace(
         plan,
         checks=tuple(plan_checks(written, plan)),

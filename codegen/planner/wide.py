@@ -11,6 +11,8 @@ from codegen.ir.maths import Expr, For, Index, Kernel, Over, Reduce, Scan
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent
 from codegen.ir.walk import find, map_kernel, rewriter, roots
+from codegen.passes.chunks.form import Obstacle
+from codegen.passes.chunks.parts import in_parts
 from codegen.passes.shares import balanced_over
 from codegen.passes.spread import spread, spreadable
 from codegen.passes.unwanted import only_when
@@ -34,6 +36,8 @@ def widen(written: Op, plan: Plan, kept: Container[str]) -> Plan:
         ragged = tuple(label(i) for i in find(Index, *roots(kernel)) if balanced_over(kernel, i))
         if parts:  # the sort behind `positions` has no second form
             found = (kernel, ragged) if ragged and not kernel.positions else None
+        elif loops := [x for x in kernel.body if isinstance(x, For) and x.split == "auto"]:
+            found = None if _is_scheduled(written, kernel) else (kernel, (loops[0].index.name,))
         else:
             found = _wider(written, kernel, kernels[kernel.name])
         if not found:
@@ -43,8 +47,8 @@ def widen(written: Op, plan: Plan, kept: Container[str]) -> Plan:
             name += "r"
         comment = (_BALANCED if parts else _WIDER).format(kernel.name)
         wider = replace(found[0], name=name, comment=comment, origin=follows(kernel), balanced=True)
-        made = plan_kernels(replace(op, kernels=(wider,)))
-        if any(x.part for x in made.kernels) or wider.parallel != kernel.parallel:
+        made = _planned(op, wider)
+        if made and (any(x.part for x in made.kernels) or wider.parallel != kernel.parallel):
             wide = Wide(
                 tuple(planned.launched_whole for planned in made.kernels),
                 made.op.tensors[len(op.tensors) :],
@@ -56,10 +60,24 @@ def widen(written: Op, plan: Plan, kept: Container[str]) -> Plan:
     return replace(plan, kernels=tuple(kernels.values()))
 
 
+def _planned(op: Op, kernel: Kernel) -> Plan | None:
+    kernels = [kernel]
+    if any(isinstance(x, For) and x.split for x in kernel.body):
+        try:
+            op, kernels = in_parts(op, replace(kernel, balanced=False))
+        except Obstacle:
+            return None
+    return plan_kernels(replace(op, kernels=tuple(kernels)))
+
+
+def _is_scheduled(op: Op, kernel: Kernel) -> bool:
+    return any(line.kernel == follows(kernel) for line in op.schedules)
+
+
 def _is_open(op: Op, kernel: Kernel) -> bool:
     """Whether the spec leaves it to the planner, and its grid is known at the call."""
     return (
-        all(line.kernel != follows(kernel) for line in op.schedules)
+        not _is_scheduled(op, kernel)
         and not any(index.split for index in find(Index, *roots(kernel)))
         and not any(isinstance(statement, For) for statement in kernel.body)
         and all(index.fixed for index in kernel.parallel)

@@ -24,7 +24,7 @@ from codegen.ir.maths import (
     Store,
 )
 from codegen.ir.op import Op, Precision
-from codegen.ir.walk import find, nodes, roots, statements
+from codegen.ir.walk import find, nodes, reached, roots, statements
 from codegen.plan.precision import allowed
 
 _SHARED = 24  # a value that is used twice gets a name if it is longer
@@ -178,7 +178,13 @@ class KernelText(Spelling):
     def _store(self, store: Store) -> str:
         guard, when = self._kernel.guard, store.when
         when = apply("and", guard, when) if guard and when else guard or when
-        target = f"{store.tensor.name}[{listed(map(self.text, store.subscripts))}]"
+        address = list(store.subscripts)
+        ignored = set(self._kernel.parallel).difference(*map(reached, address))
+        if (
+            when and address and not store.add and ignored & reached(when)
+        ):  # or it looks like a race
+            address[0], when = apply("where", when, address[0], -1), None
+        target = f"{store.tensor.name}[{listed(map(self.text, address))}]"
         if store.add and (line := self._ruling.get(store.tensor.name)):
             self.precisions.append(Precision(store.tensor.name, allowed(self.op, line)))
         condition = f" when {self.text(when)}" if when else ""
@@ -206,7 +212,8 @@ class KernelText(Spelling):
 
 def _hints(loop: Index | For) -> str:
     given = (("by", loop.by), ("split", loop.split))
-    return "".join(f" {word} {value}" for word, value in given if value)
+    is_chunked = isinstance(loop, For) and not loop.by  # and the language cannot split it again
+    return "".join(f" {word} {value}" for word, value in given if value and not is_chunked)
 
 
 def _hint(node: Expr) -> str:

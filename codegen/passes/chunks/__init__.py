@@ -58,6 +58,7 @@ from codegen.ir.op import Op
 from codegen.ir.walk import expressions, find, map_kernel, nodes, rewriter, roots, statements
 from codegen.passes.chunks.chunk import Chunk
 from codegen.passes.chunks.form import Obstacle
+from codegen.passes.chunks.scratch import without_idle_names
 from codegen.passes.chunks.staging import Slots, grid_of, stage
 from codegen.passes.chunks.steps import LONGEST, Steps
 from codegen.passes.chunks.unroll import unrolled
@@ -83,7 +84,6 @@ class Stepwise:
 class Chunked:
     op: Op
     changed: set[str] = field(default_factory=set)  # kernels, by their names in the spec
-    added: list[str] = field(default_factory=list)  # kernels
     stepwise: list[Stepwise] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -92,12 +92,12 @@ class Chunked:
 def chunks(op: Op, fused: bool = False) -> Chunked:
     """Requires an op before the other passes, and gives one that a spec could have written.
 
-    No `for` has a `by` any more. Unless `fused`, what no state goes into is moved to a kernel of
-    its own, before the one that keeps the name.
+    No `for` has a `by` any more, and one over chunks has a `split`, for `parts.py`. Unless `fused`,
+    what no state goes into is moved to a kernel of its own, before the one that keeps the name.
     """
     result = Chunked(op)
     for kernel in op.kernels:
-        while loop := next((x for x in _loops(kernel) if x.by or x.split), None):
+        while loop := next((x for x in _loops(kernel) if x.by), None):
             kernel = _take(result, kernel, loop, fused)
     return result
 
@@ -122,21 +122,10 @@ def _take(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> Kernel:
     if made is None:
         result.stepwise += failures[:1]
         made = [_with(kernel, loop, replace(loop, by=None, split=None))]
-    made = list(map(_without_idle_names, made))
+    made = list(map(without_idle_names, made))
     kernels = (x for k in result.op.kernels for x in (made if k.name == kernel.name else [k]))
     result.op = replace(result.op, kernels=tuple(kernels))
-    result.added += [x.name for x in made[:-1]]
     return made[-1]
-
-
-def _without_idle_names(kernel: Kernel) -> Kernel:
-    live = set(nodes(*roots(kernel)))
-
-    def block(body: tuple[Statement, ...]) -> tuple[Statement, ...]:
-        kept = (x for x in body if not isinstance(x, Let) or x.value in live)
-        return tuple(replace(x, body=block(x.body)) if isinstance(x, For) else x for x in kept)
-
-    return replace(kernel, body=block(kernel.body))
 
 
 def _tilings(kernel: Kernel, loop: For) -> Iterator[Kernel]:
@@ -185,7 +174,8 @@ def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Ke
     ways = ", ".join(f"`{name}` by {how}" for name, how in steps.methods.items())
     note = f"`{kernel.name}` takes {chunk.size} steps of `{loop.index.name}` at once"
     result.notes.append(note + f": {ways}" * bool(ways))
-    taken = replace(steps.loop, body=(*steps.loop.body, *chunk.names.values()), split=None)
+    taken = replace(steps.loop, body=(*steps.loop.body, *chunk.names.values()))
+    taken = replace(taken, split=loop.split or "auto")
     made = [_with(kernel, loop, taken)]
     staged = stage(result.op, made[0], loop, taken, chunk) if method != "a scan" else None
     if staged:

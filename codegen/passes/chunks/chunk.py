@@ -22,6 +22,7 @@ class Chunk:
     later: Index
     between: Index  # a third copy, for products of matrices
     place: Index  # from 0 to `size`, even in a chunk that is cut short
+    level: Index  # over the blocks of 2, 4, ... steps
     grid: frozenset[Index] | None = None  # if an earlier kernel prepares values: what it may use
     precision: str | None = None
     names: dict[Expr, Let] = field(default_factory=dict)
@@ -48,7 +49,9 @@ class Chunk:
             for k, name in enumerate([loop.name, unused("s", taken), unused("r", taken)], 1)
         )
         place = Index("i32", unused("p", taken), "axis", order + 4, const(0), const(size))
-        chunk = Chunk(size, number, step, later, between, place)
+        levels = const(size.bit_length() - 1)
+        level = Index("i32", unused("level", taken), "axis", order + 5, const(0), levels)
+        chunk = Chunk(size, number, step, later, between, place, level)
         chunk.named("start", start)
         chunk.named("stop", end)
         return chunk

@@ -94,27 +94,18 @@ class Halved(Decay):
 
     def __init__(self, chunk: Chunk) -> None:
         self._chunk = chunk
-        self._halves = [1 << level for level in range(chunk.size.bit_length() - 1)]
-
-    @abstractmethod
-    def about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
-        """For the steps of a block's second half, and for those of its first."""
+        apart = apply("bit_xor", chunk.offset(chunk.later), chunk.offset(chunk.step))
+        self._apart = chunk.named(
+            "apart", apart, "Its highest bit says which block parts two steps."
+        )
 
     def between(self, when: str) -> Expr:
         chunk = self._chunk
         return chunk.named("decay", self.by_blocks(when, lambda x, y: times(chunk.at_later(x), y)))
 
+    @abstractmethod
     def by_blocks(self, when: str, pairs: Pairs) -> Expr:
         """What `pairs` gives for the two parts of the decay between each two steps."""
-        chunk = self._chunk
-        apart = apply("bit_xor", chunk.offset(chunk.later), chunk.offset(chunk.step))
-        apart = chunk.named("apart", apart, "Its highest bit says which block parts two steps.")
-        found = pairs(ONE, ONE) if when == "after" else ZERO
-        for half in self._halves:
-            across = chunk.named(f"across_{half}", pairs(*self.about_middle(when, half)))
-            found = apply("where", apply("ge", apart, half), across, found)
-            found = chunk.named(f"within_{2 * half}", found)
-        return found
 
 
 class MaskedSums(Halved):
@@ -138,12 +129,20 @@ class MaskedSums(Halved):
     def from_start(self, when: str) -> Expr:
         return self._over("from_start", self._is_past(when))
 
-    def about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
-        is_near = apply("lt", apply("bit_xor", self._other, self._own), half)
-        is_second = apply("ne", apply("bit_and", self._own, half), 0)
+    def by_blocks(self, when: str, pairs: Pairs) -> Expr:
+        chunk, level = self._chunk, self._chunk.level
+        is_near = apply(
+            "eq", apply("shift_right", apply("bit_xor", self._other, self._own), level), 0
+        )
+        is_second = apply("ne", apply("bit_and", apply("shift_right", self._own, level), 1), 0)
         inward = apply("where", is_second, self._is_past(when), apply("gt", self._other, self._own))
-        found = self._over(f"to_middle_{half}", apply("and", is_near, inward))
-        return found, found
+        decay = self._over("to_middle", apply("and", is_near, inward))
+        is_parted = apply("eq", apply("shift_right", self._apart, level), 1)
+        across = apply("where", is_parted, chunk.named("across", pairs(decay, decay)), 0.0)
+        found = chunk.named("alike", reduce("sum", level, across))
+        if when == "after":
+            return apply("where", apply("eq", self._apart, 0), pairs(ONE, ONE), found)
+        return found
 
 
 class Products(Halved):
@@ -152,6 +151,7 @@ class Products(Halved):
     def __init__(self, chunk: Chunk, factor: Expr) -> None:
         super().__init__(chunk)
         place = chunk.place
+        self._halves = [1 << level for level in range(chunk.size.bit_length() - 1)]
         real = apply("lt", apply("add", chunk.step.lo, place), chunk.step.hi)
         head = chunk.named("head_1", apply("where", real, chunk.to_places(factor, chunk.step), 1.0))
         ones: dict[int, Expr] = {1: ONE}
@@ -167,12 +167,21 @@ class Products(Halved):
             self._tails[size] = chunk.named(f"tail_{size}", times(self._tails[half], after))
         last = at(place, self._heads[chunk.size], const(chunk.size - 1))
         self.whole = chunk.tile("chunk_decay", last)
-        self.to_end = self.about_middle("after", chunk.size)[1]
+        self.to_end = self._about_middle("after", chunk.size)[1]
 
     def from_start(self, when: str) -> Expr:
-        return self.about_middle(when, self._chunk.size)[0]
+        return self._about_middle(when, self._chunk.size)[0]
 
-    def about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
+    def by_blocks(self, when: str, pairs: Pairs) -> Expr:
+        chunk, found = self._chunk, pairs(ONE, ONE) if when == "after" else ZERO
+        for half in self._halves:
+            across = chunk.named(f"across_{half}", pairs(*self._about_middle(when, half)))
+            found = apply("where", apply("ge", self._apart, half), across, found)
+            found = chunk.named(f"within_{2 * half}", found)
+        return found
+
+    def _about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
+        """For the steps of a block's second half, and for those of its first."""
         chunk, heads = self._chunk, self._shorter if when == "before" else self._heads
         return chunk.from_places(heads[half]), chunk.from_places(self._tails[half])
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from codegen.ir.bounds import length
-from codegen.ir.build import apply, chain, const, convert, known, load, reduce, scan, whole_number
-from codegen.ir.demand import launched
+from codegen.ir.build import apply, const, convert, known, load, reduce, scan, whole_number
 from codegen.ir.derived import lanes
 from codegen.ir.maths import Cast, Expr, For, Index, Kernel, Let, Load, State, Store, Tensor
 from codegen.ir.op import Op
@@ -22,7 +21,8 @@ from codegen.ir.walk import (
     substitute,
 )
 from codegen.passes.chunks.chunk import Chunk, is_costly
-from codegen.passes.common import index_name, tensor_name, unused
+from codegen.passes.chunks.scratch import from_zero, scratch
+from codegen.passes.common import index_name, unused
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,6 @@ def stage(op: Op, kernel: Kernel, written: For, loop: For, chunk: Chunk) -> Stag
     outer, inner = _around(kernel, written, values, slots)
     middle = (chunk.number, chunk.number.hi) if slots is None else (slots.slot, slots.count)
     grid = [*((x, length(x)) for x in outer), middle, *((x, length(x)) for x in inner)]
-    tests = launched(kernel, {})
     names = {
         x.value: x.name for x in (*reversed(loop.body), *chunk.names.values()) if isinstance(x, Let)
     }
@@ -81,13 +80,8 @@ def stage(op: Op, kernel: Kernel, written: For, loop: For, chunk: Chunk) -> Stag
         axes = sorted(ordered(lanes(value)), key=lambda x: x is not chunk.step)
         places = [*grid, *((x, const(chunk.size) if x is chunk.step else length(x)) for x in axes)]
         type = value.type if isinstance(value, Cast) else TYPES["f32"]
-        name = tensor_name(op, f"{kernel.name}_{names.get(value, 'factor')}")
-        shape, when = (
-            tuple(size for _, size in places),
-            chain("and", tests, True) if tests else None,
-        )
-        op = replace(op, tensors=(*op.tensors, Tensor(name, "tmp", type, shape, when=when)))
-        stores.append(Store(op.tensors[-1], tuple(_from_zero(x) for x, _ in places), value))
+        op, tensor = scratch(op, kernel, names.get(value, "factor"), type, (n for _, n in places))
+        stores.append(Store(tensor, tuple(from_zero(x) for x, _ in places), value))
     place = rewriter(given={slots.slot: apply("add", slots.first, chunk.number)} if slots else {})
     loads: dict[Expr, Expr] = {x.value: load(x.tensor, *map(place, x.subscripts)) for x in stores}
     (staged,) = map_body([loop], rewriter(given=loads))
@@ -95,10 +89,6 @@ def stage(op: Op, kernel: Kernel, written: For, loop: For, chunk: Chunk) -> Stag
     lets = [x for x in loop.body if isinstance(x, Let)]
     prepare = _prepare(op, kernel, [x for x, _ in grid], [*lets, *stores], chunk, slots)
     return Staged(tuple(x.tensor for x in stores), prepare, staged, slots)
-
-
-def _from_zero(index: Index) -> Expr:
-    return index if known(index.lo) == 0 else apply("sub", index, index.lo)
 
 
 def _prepared(loop: For, chunk: Chunk) -> list[Expr]:
@@ -111,7 +101,8 @@ def _prepared(loop: For, chunk: Chunk) -> list[Expr]:
 
     used = [x for s in loop.body for x in expressions(s)] + [x.update for x in loop.carries]
     inside = nodes(*used, enter=lambda x: not (isinstance(x, Index) or is_stored(x)))
-    return list(filter(is_stored, inside))
+    # Vectors go first, so that no register holds their operands while the matrices are made.
+    return sorted(filter(is_stored, inside), key=lambda x: chunk.place in x.free)
 
 
 def _around(
@@ -131,7 +122,7 @@ def _slots(kernel: Kernel, written: For, chunk: Chunk) -> Slots:
     """There is room for ranges that lie within their tensor, and that do not overlap in it."""
     batch = next(iter(written.index.range_free), None)
     access, size = _spanned(written)[0]
-    count, mine, order = apply("cdiv", size, chunk.size), chunk.number.hi, chunk.place.order
+    count, mine, order = apply("cdiv", size, chunk.size), chunk.number.hi, chunk.level.order
     if batch:
         apart = any(batch in x.free and written.index not in x.free for x in access.subscripts)
         count = apply("mul" if apart else "add", count, length(batch))

@@ -61,7 +61,9 @@ def _distinct_indices(kernel: Kernel) -> Kernel:
         if not isinstance(node, Index):
             return node
         untiled = node.role == "parallel" and (node.by == 1 or node.order in driving)
-        by = None if untiled else node.by or ("auto" if node.split and node.role == "axis" else None)
+        by = (
+            None if untiled else node.by or ("auto" if node.split and node.role == "axis" else None)
+        )
         return replace(node, namesake=namesakes.get(node.order, 1), by=by)
 
     return map_kernel(kernel, rewriter(rename))

@@ -24,8 +24,20 @@ from collections import Counter
 from dataclasses import replace
 from itertools import product as cartesian
 
+from codegen.ir.algebra import twin
+from codegen.ir.bounds import widest
 from codegen.ir.build import apply, cast, const, convert, known, reduce
-from codegen.ir.derived import Dot, InFp8, Product, Weight, drivers, is_lane, lanes, weight_of
+from codegen.ir.derived import (
+    Dot,
+    Gather,
+    InFp8,
+    Product,
+    Weight,
+    drivers,
+    is_lane,
+    lanes,
+    weight_of,
+)
 from codegen.ir.maths import (
     Apply,
     Cast,
@@ -226,6 +238,8 @@ def _accumulate(kernel: Kernel) -> Kernel:
             for dot, other in (node.args[::-1], node.args):
                 if isinstance(dot, Dot) and dot not in shared and _can_start(dot, other):
                     return replace(dot, start=other)
+                if isinstance(dot, Gather) and {dot, dot.body}.isdisjoint(shared):
+                    return _started_in_place(dot, other) or node
         return node
 
     rewrite = rewriter(fuse)
@@ -233,6 +247,18 @@ def _accumulate(kernel: Kernel) -> Kernel:
         if uses[node] > 1:
             shared.add(rewrite(node))
     return map_kernel(kernel, rewrite)
+
+
+def _started_in_place(move: Gather, value: Expr) -> Expr | None:
+    """A dot that is only relabelled can start from a value that is relabelled the other way."""
+    dot, axis, other = move.body, move.axis, twin(move.axis, move.place)
+    if not (
+        isinstance(dot, Dot) and other and known(axis.lo) == 0 and widest(other) is widest(axis)
+    ):
+        return None
+    start = Gather(value.dtype, "gather", other, value, apply("add", other.lo, axis))
+    fits = other in value.free and axis not in value.free and _can_start(dot, start)
+    return replace(move, body=replace(dot, start=start)) if fits else None
 
 
 def _can_start(dot: Dot, value: Expr) -> bool:

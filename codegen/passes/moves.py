@@ -24,9 +24,22 @@ from functools import cache, partial
 
 from codegen.ir.algebra import linear, same_range, twin
 from codegen.ir.bounds import at_most, below, widest
-from codegen.ir.build import apply, chain, convert, known, reduce, whole_number
+from codegen.ir.build import apply, chain, convert, extents, known, reduce, whole_number
 from codegen.ir.derived import Gather, Iterate, carried, drivers, lanes
-from codegen.ir.maths import Apply, At, Cast, Expr, Index, Kernel, Over, Reduce, Scan, Solve, State
+from codegen.ir.maths import (
+    Apply,
+    At,
+    Cast,
+    Expr,
+    Index,
+    Kernel,
+    Load,
+    Over,
+    Reduce,
+    Scan,
+    Solve,
+    State,
+)
 from codegen.ir.op import Op
 from codegen.ir.ranges import MARGIN, Width, may_wrap, width
 from codegen.ir.walk import find, map_kernel, nodes, reached, rebuild, rewriter, roots
@@ -91,6 +104,10 @@ def value_at(axis: Index, body: Expr, place: Expr, find_it: Mover) -> Expr:
         if at_most(apply("sub", other.hi, other.lo), room):
             return found
         return apply("where", apply("lt", apply("sub", other, other.lo), room), found, False)
+    if isinstance(body, Load) and known(axis.lo) == 0 and not may_wrap(place):
+        dimensions = zip(body.subscripts, extents(body.tensor, body.subscripts), strict=True)
+        if (axis, axis.hi) in dimensions and find_it is moved:  # it is 0 outside that anyway
+            return moved(axis, body, place)
     exact = not may_wrap(place)
     tests = [] if exact and at_most(axis.lo, place) else [apply("ge", place, axis.lo)]
     tests += [] if exact and below(place, axis.hi) else [apply("lt", place, axis.hi)]

@@ -17,17 +17,17 @@ After:
       axis i in 2
       axis j in 2
       y[m, i] = sum(j: where(i == j, 1.0, where(i == where(j % 2 == 0, j + 1, -1),
-        where(j < i, a[m, i, j], 0.0), 0.0)) * gather(i: x[m, i], j))
+        a[m, i, j], 0.0)) * gather(i: x[m, i], j))
 """
 
 from dataclasses import replace
 from itertools import count
 
 from codegen.ir.algebra import same_range
-from codegen.ir.bounds import widest
-from codegen.ir.build import apply, const, known, reduce
+from codegen.ir.bounds import at_most, widest
+from codegen.ir.build import apply, const, convert, known, reduce
 from codegen.ir.derived import Dot, Gather, Iterate, Previous, Product
-from codegen.ir.maths import Expr, Index, Kernel, Let, Solve
+from codegen.ir.maths import Apply, Expr, Index, Kernel, Let, Solve
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, ordered, rewriter, roots
 from codegen.passes.moves import moved, taken
@@ -78,14 +78,21 @@ def _by_inverse(node: Solve, names: list[Let]) -> Expr:
     Powers of the matrix would give the same in theory, but they grow far beyond the result.
     """
     i, j = node.axis, node.row.axis
-    k = replace(j, variant="inner_solve")
+    # The matrix is 0 in the padding of a short range, so the dots need not hide that.
+    end = convert(apply("add", j.lo, widest(j) or 0), j.dtype)
+    is_short = not at_most(end, j.hi)
+    k = replace(j, variant="inner_solve", hi=end if is_short else j.hi)
+    matrix = node.row.body
+    if isinstance(matrix, Apply) and matrix.args[0] is apply("lt", j, i):
+        matrix = matrix.args[1]  # each corner lies below the diagonal
 
     def corner(size: int) -> Expr:
         """The matrix in the lower left quarter of each diagonal block of 2 * size rows."""
         row, column = (_block(axis, size) for axis in (i, j))
+        row = apply("where", apply("lt", i, i.hi), row, -2) if is_short else row
         is_left = apply("eq", apply("mod", column, 2), 0)
         below = apply("eq", row, apply("where", is_left, apply("add", column, 1), -1))
-        return apply("where", below, node.row.body, 0.0)
+        return apply("where", below, matrix, 0.0)
 
     def times(left: Expr, right: Expr) -> Expr:
         left, right = _move(j, left, k), _move(i, right, k)

@@ -29,10 +29,12 @@ def mean_length(kernel: Kernel, index: Index) -> Expr:
     return whole
 
 
-def _parts(index: Index) -> Setting | None:
-    """The number of programs that an axis is divided among, if it is."""
+def _parts(index: Index) -> Expr | None:
+    """The number of programs that an axis or a loop is divided among, if it is."""
+    if index.role == "for":
+        return next((x.hi for x in index.lo.free if find(Setting, x.hi)), None)
     counts = (x for x in find(Setting, index.lo) if x.knob.kind == "split")
-    return next((x for x in counts if x.knob.subject == index.name or index.role == "for"), None)
+    return next((x for x in counts if x.knob.subject == index.name), None)
 
 
 def _spanned(kernel: Kernel, index: Index, loads: list[Load]) -> Iterator[Expr]:
@@ -43,7 +45,7 @@ def _spanned(kernel: Kernel, index: Index, loads: list[Load]) -> Iterator[Expr]:
             if not (step := _step(at, index)):
                 continue
             size = size if known(step) == 1 else apply("mul", size, step)
-            others = {i for x in access.subscripts if x is not at for i in x.free}
+            others = {i for x in access.subscripts if index not in x.free for i in x.free}
             if loads and loads[0].tensor.shape and not others & index.range_free:
                 size = apply("cdiv", size, apply("max", _ranges(loads), 1))
             yield size

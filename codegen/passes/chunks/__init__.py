@@ -59,7 +59,7 @@ from codegen.ir.walk import expressions, find, map_kernel, nodes, rewriter, root
 from codegen.passes.chunks.chunk import Chunk
 from codegen.passes.chunks.form import Obstacle
 from codegen.passes.chunks.scratch import without_idle_names
-from codegen.passes.chunks.staging import Slots, grid_of, stage
+from codegen.passes.chunks.staging import Slots, clamped, grid_of, stage
 from codegen.passes.chunks.steps import LONGEST, Steps
 from codegen.passes.chunks.unroll import unrolled
 from codegen.passes.common import unused
@@ -162,22 +162,25 @@ def _where(loop: For, node: Expr) -> Span:
 
 
 def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Kernel]:
-    size = loop.by if isinstance(loop.by, int) else _USUAL
-    chunk, steps = _steps(result.op, kernel, loop, min(size, max(LONGEST.values())), fused)
+    size = min(loop.by if isinstance(loop.by, int) else _USUAL, max(LONGEST.values()))
+    chunk, steps = _steps(result.op, kernel, loop, size, fused=True)
     method = min(steps.methods.values(), key=LONGEST.__getitem__, default="a scan")
-    if size > LONGEST[method]:
-        message = f"`by {size}` is lowered to {LONGEST[method]}, the most for {method}"
+    if isinstance(loop.by, int) and loop.by > LONGEST[method]:
+        message = f"`by {loop.by}` is lowered to {LONGEST[method]}, the most for {method}"
         remedy = f"ask for {LONGEST[method]} or less"
         result.warnings.append(Diagnostic("W901", message, loop.index.span, remedy))
-        chunk, steps = _steps(result.op, kernel, loop, LONGEST[method], fused)
+    size, staged = min(size, LONGEST[method]), None
+    for alone in (True,) if fused or method == "a scan" else (False, True):
+        chunk, steps = _steps(result.op, kernel, loop, size, alone)
+        body = (*steps.loop.body, *chunk.names.values())
+        taken = replace(steps.loop, body=body, split=loop.split or "auto")
+        made = [_with(kernel, loop, taken)]
+        if staged := stage(result.op, made[0], loop, taken, chunk):
+            break
     result.changed.add(kernel.origin or kernel.name)
     ways = ", ".join(f"`{name}` by {how}" for name, how in steps.methods.items())
     note = f"`{kernel.name}` takes {chunk.size} steps of `{loop.index.name}` at once"
     result.notes.append(note + f": {ways}" * bool(ways))
-    taken = replace(steps.loop, body=(*steps.loop.body, *chunk.names.values()))
-    taken = replace(taken, split=loop.split or "auto")
-    made = [_with(kernel, loop, taken)]
-    staged = stage(result.op, made[0], loop, taken, chunk) if method != "a scan" else None
     if staged:
         result.op = replace(result.op, tensors=(*result.op.tensors, *staged.tensors))
         made = [staged.prepare, _with(made[0], taken, staged.loop)]
@@ -193,9 +196,11 @@ def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Ke
 
 
 def _steps(op: Op, kernel: Kernel, loop: For, size: int, fused: bool) -> tuple[Chunk, Steps]:
-    chunk = Chunk.of(loop.index, size, find(Index, *roots(kernel)))
-    alone = sum(x.index.order != loop.index.order for x in _loops(kernel)) == 0
-    chunk.grid = grid_of(kernel, loop) if not fused and (alone or loop.index.fixed) else None
+    alone = len(_loops(kernel)) == 1
+    grid = grid_of(kernel, loop) if not fused and (alone or loop.index.fixed) else None
+    index = loop.index if grid is None or loop.index.fixed else clamped(loop)
+    chunk = Chunk.of(index, size, find(Index, *roots(kernel)))
+    chunk.grid = grid
     used = [x for statement in statements([loop]) for x in expressions(statement)]
     chunk.precision = next(filter(None, (x.precision for x in find(Reduce, *used))), None)
     ruled = bool(chunk.precision) or "dot" in op.precision_lines(kernel.origin or kernel.name)

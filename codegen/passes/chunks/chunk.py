@@ -22,9 +22,10 @@ class Chunk:
     later: Index
     between: Index  # a third copy, for products of matrices
     place: Index  # from 0 to `size`, even in a chunk that is cut short
-    level: Index  # over the blocks of 2, 4, ... steps
+    indices: list[Index]  # all of the kernel's
     grid: frozenset[Index] | None = None  # if an earlier kernel prepares values: what it may use
     precision: str | None = None
+    is_tiled: bool = False  # its vectors are too many to be prepared whole
     names: dict[Expr, Let] = field(default_factory=dict)
     tiles: set[Expr] = field(default_factory=set)  # that are worth preparing
 
@@ -49,12 +50,21 @@ class Chunk:
             for k, name in enumerate([loop.name, unused("s", taken), unused("r", taken)], 1)
         )
         place = Index("i32", unused("p", taken), "axis", order + 4, const(0), const(size))
-        levels = const(size.bit_length() - 1)
-        level = Index("i32", unused("level", taken), "axis", order + 5, const(0), levels)
-        chunk = Chunk(size, number, step, later, between, place, level)
+        chunk = Chunk(
+            size, number, step, later, between, place, [*indices, step, later, between, place]
+        )
         chunk.named("start", start)
         chunk.named("stop", end)
         return chunk
+
+    def axis(self, name: str, count: Expr) -> Index:
+        """One more, from 0."""
+        name = unused(name, (index.name for index in self.indices))
+        order = max(index.order for index in self.indices) + 1
+        self.indices.append(
+            Index(count.dtype, name, "axis", order, convert(const(0), count.dtype), count)
+        )
+        return self.indices[-1]
 
     def named(self, name: str, value: Expr, comment: str = "") -> Expr:
         self.names.setdefault(value, Let(name, value, comment))

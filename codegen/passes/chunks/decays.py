@@ -1,22 +1,25 @@
 """What is left, at one step of a chunk, of what an earlier step wrote.
 
-No decay is ever divided by, so one of 0 resets the state, and a steep one costs no accuracy.
+No small decay is divided by, so one of 0 resets the state, and a steep one costs no accuracy.
+
+A decay that lies along the vectors cannot leave their product. But of the blocks of 2, 4, 8, ...
+steps, just one has two given steps in different halves. The decay between them is that from the
+first to the block's middle, times that from there to the second, so each vector takes one.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
-from codegen.ir.build import apply, at, const, known, reduce, scan
+from codegen.ir.build import apply, at, cast, const, known, reduce, scan
 from codegen.ir.derived import lanes
-from codegen.ir.maths import Apply, Expr
+from codegen.ir.maths import Apply, Expr, Index
 from codegen.ir.types import Type
 from codegen.passes.chunks.chunk import Chunk, narrowed
-from codegen.passes.chunks.form import ONE, ZERO, times, total
+from codegen.passes.chunks.form import ONE, Read, times, total
 
 _STEEPEST = -(2.0**14)  # its exp is 0, and f32 adds up a chunk of such whole numbers exactly
 
-Pairs = Callable[[Expr, Expr], Expr]  # the products of a reader's vector and a writer's
+_MILD, _MILD_IN_F16 = 60.0, 4.0
 
 
 class Decay(ABC):
@@ -29,35 +32,39 @@ class Decay(ABC):
     def from_start(self, when: str) -> Expr: ...
 
     @abstractmethod
-    def between(self, when: str) -> Expr:
-        """From `step` to `later`, where that is no earlier. Requires one number for each step."""
+    def weigh(self, read: Read, vector: Expr, type: Type | None) -> Expr:
+        """What a read at `later` sees of a vector that `step` wrote, where that was no later."""
 
 
-def decay_of(chunk: Chunk, factor: Expr, type: Type | None) -> Decay:
+def decay_of(chunk: Chunk, factor: Expr, axis: Index, type: Type | None) -> Decay:
     """`type` is the one that the chunk's products are multiplied in."""
     if known(factor) == 1:
-        return Kept()
+        return Kept(chunk)
     if (gate := _logarithm(factor)) is None:
         return Products(chunk, factor)
     gate = chunk.named("gate", apply("where", apply("lt", gate, _STEEPEST), _STEEPEST, gate))
-    return Sums(chunk, gate) if lanes(gate) <= {chunk.step} else MaskedSums(chunk, gate, type)
+    return Sums(chunk, gate) if lanes(gate) <= {chunk.step} else MaskedSums(chunk, gate, axis, type)
 
 
 class Kept(Decay):
     to_end = whole = ONE
 
+    def __init__(self, chunk: Chunk) -> None:
+        self._chunk = chunk
+
     def from_start(self, when: str) -> Expr:
         return ONE
 
-    def between(self, when: str) -> Expr:
-        return ONE
+    def weigh(self, read: Read, vector: Expr, type: Type | None) -> Expr:
+        return self._chunk.named("alike", _pairs(self._chunk, read.axis, read.body, vector, type))
 
 
-class Sums(Decay):
+class Sums(Kept):
     """By differences of running sums of logarithms."""
 
     def __init__(self, chunk: Chunk, gate: Expr) -> None:
-        self._chunk, step = chunk, chunk.step
+        super().__init__(chunk)
+        step = chunk.step
         comment = "Whole numbers add up exactly, so a steep gate does not swamp the mild ones."
         steep = chunk.named("steep", apply("round", gate), comment)
         self._parts = steep, chunk.named("mild", apply("sub", gate, steep))
@@ -80,77 +87,93 @@ class Sums(Decay):
     def from_start(self, when: str) -> Expr:
         return self._chunk.named("from_start", apply("exp", total(self._seen(when))))
 
-    def between(self, when: str) -> Expr:
-        ends = [self._chunk.at_later(x) for x in self._seen(when)]
-        return self._chunk.named("decay", self._until(ends))
-
-
-class Halved(Decay):
-    """Of the blocks of 2, 4, 8, ... steps, just one has two given steps in different halves.
-
-    The decay between them is that from the first to the block's middle, times that from there to
-    the second. Neither exceeds the whole, so each can join one side of a matrix product.
-    """
-
-    def __init__(self, chunk: Chunk) -> None:
-        self._chunk = chunk
-        apart = apply("bit_xor", chunk.offset(chunk.later), chunk.offset(chunk.step))
-        self._apart = chunk.named(
-            "apart", apart, "Its highest bit says which block parts two steps."
+    def weigh(self, read: Read, vector: Expr, type: Type | None) -> Expr:
+        ends = [self._chunk.at_later(x) for x in self._seen(read.op)]
+        return times(
+            super().weigh(read, vector, type), self._chunk.named("decay", self._until(ends))
         )
 
-    def between(self, when: str) -> Expr:
-        chunk = self._chunk
-        return chunk.named("decay", self.by_blocks(when, lambda x, y: times(chunk.at_later(x), y)))
 
-    @abstractmethod
-    def by_blocks(self, when: str, pairs: Pairs) -> Expr:
-        """What `pairs` gives for the two parts of the decay between each two steps."""
+class MaskedSums(Decay):
+    """For a vector of gates: a product with a matrix of 0 and 1 adds up any stretches of them.
 
+    In a mild chunk, a write is scaled back to the chunk's start. Any other goes by halves.
+    """
 
-class MaskedSums(Halved):
-    """For a vector of gates: a product with a matrix of 0 and 1 adds up any stretches of them."""
-
-    def __init__(self, chunk: Chunk, gate: Expr, type: Type | None) -> None:
-        super().__init__(chunk)
-        self._type, self._gates = type, at(chunk.step, narrowed(gate, type), chunk.between)
+    def __init__(self, chunk: Chunk, gate: Expr, axis: Index, type: Type | None) -> None:
+        self._chunk, self._gate, self._axis, self._type = chunk, gate, axis, type
         self._own, self._other = chunk.offset(chunk.step), chunk.offset(chunk.between)
         self.whole = chunk.tile("chunk_decay", apply("exp", reduce("sum", chunk.step, gate)))
-        self.to_end = self._over("to_end", apply("gt", self._other, self._own))
+        later = self._summed(gate, apply("gt", self._other, self._own))
+        self.to_end = chunk.named("to_end", apply("exp", later))
+        chunk.is_tiled = True
+        self._levels: dict[Expr, Index] = {}
 
-    def _over(self, name: str, stretch: Expr) -> Expr:
+    def _summed(self, gate: Expr, stretch: Expr) -> Expr:
         chunk, ones = self._chunk, narrowed(apply("where", stretch, 1.0, 0.0), self._type)
-        gates = reduce("sum", chunk.between, times(ones, self._gates), chunk.precision)
-        return chunk.named(name, apply("exp", gates))
+        gates = chunk.named("gates", at(chunk.step, narrowed(gate, self._type), chunk.between))
+        return reduce(
+            "sum", chunk.between, times(chunk.named("stretch", ones), gates), chunk.precision
+        )
 
     def _is_past(self, when: str) -> Expr:
         return apply("lt" if when == "before" else "le", self._other, self._own)
 
+    def _so_far(self, when: str) -> Expr:
+        return self._chunk.named("gate_sum", self._summed(self._gate, self._is_past(when)))
+
     def from_start(self, when: str) -> Expr:
-        return self._over("from_start", self._is_past(when))
+        return self._chunk.named("from_start", apply("exp", self._so_far(when)))
 
-    def by_blocks(self, when: str, pairs: Pairs) -> Expr:
-        chunk, level = self._chunk, self._chunk.level
-        is_near = apply(
-            "eq", apply("shift_right", apply("bit_xor", self._other, self._own), level), 0
+    def weigh(self, read: Read, vector: Expr, type: Type | None) -> Expr:
+        chunk, mildest = self._chunk, _mild(type)
+        reach = reduce("max", self._axis, reduce("sum", chunk.step, apply("abs", self._gate)))
+        comment = "Whether a vector stays in range when it is divided by the chunk's decay."
+        is_mild = chunk.named("is_mild", apply("le", reach, mildest), comment)
+        undone = apply("exp", apply("min", apply("neg", self._so_far("after")), mildest))
+        sides = (
+            times(read.body, self.from_start(read.op)),
+            times(vector, chunk.named("undone", undone)),
         )
-        is_second = apply("ne", apply("bit_and", apply("shift_right", self._own, level), 1), 0)
-        inward = apply("where", is_second, self._is_past(when), apply("gt", self._other, self._own))
-        decay = self._over("to_middle", apply("and", is_near, inward))
-        is_parted = apply("eq", apply("shift_right", self._apart, level), 1)
-        across = apply("where", is_parted, chunk.named("across", pairs(decay, decay)), 0.0)
-        found = chunk.named("alike", reduce("sum", level, across))
-        if when == "after":
-            return apply("where", apply("eq", self._apart, 0), pairs(ONE, ONE), found)
-        return found
+        mild = chunk.named("if_mild", _pairs(chunk, self._axis, *sides, type))
+        steep = self._by_halves(read, vector, type, is_mild)
+        if read.op == "after":
+            own = chunk.named(
+                "own", reduce("sum", self._axis, times(read.body, vector), chunk.precision)
+            )
+            steep = apply("where", apply("eq", chunk.later, chunk.step), own, steep)
+        return chunk.named("alike", apply("where", is_mild, mild, steep))
+
+    def _by_halves(self, read: Read, vector: Expr, type: Type | None, is_mild: Expr) -> Expr:
+        """It takes no turn in a mild chunk."""
+        chunk, own, other = self._chunk, self._own, self._other
+        count = apply("where", is_mild, 0, chunk.size.bit_length() - 1)
+        level = self._levels[count] = self._levels.get(count) or chunk.axis("level", count)
+        half, later = (apply("shift_right", x, level) for x in (own, chunk.offset(chunk.later)))
+        middle = chunk.named("middle", apply("shift_left", apply("bit_or", half, 1), level))
+        after = apply("add", own, 1)
+        first = apply("min", middle, after)
+        end = apply("max", middle, own if read.op == "before" else after)
+        stretch = apply("and", apply("ge", other, first), apply("lt", other, end))
+        decay = chunk.named("to_middle", apply("exp", self._summed(self._gate, stretch)))
+        across = _pairs(chunk, self._axis, times(read.body, decay), times(vector, decay), type)
+        is_parted = apply("eq", later, apply("bit_xor", half, 1))
+        across = apply("where", is_parted, chunk.named("across", across), 0.0)
+        return chunk.named("if_steep", reduce("sum", level, across))
 
 
-class Products(Halved):
+def _mild(type: Type | None) -> Expr:
+    """On the gates of a mild chunk, all together. It is less if the type turns out to be f16."""
+    if type is None or "f16" not in type.options:
+        return const(_MILD)
+    return apply("where", apply("lt", cast(type, const(2.0**20)), math.inf), _MILD, _MILD_IN_F16)
+
+
+class Products(Decay):
     """For a factor of any sign: neighbouring blocks exchange their products."""
 
     def __init__(self, chunk: Chunk, factor: Expr) -> None:
-        super().__init__(chunk)
-        place = chunk.place
+        self._chunk, self._factor, place = chunk, factor, chunk.place
         self._halves = [1 << level for level in range(chunk.size.bit_length() - 1)]
         real = apply("lt", apply("add", chunk.step.lo, place), chunk.step.hi)
         head = chunk.named("head_1", apply("where", real, chunk.to_places(factor, chunk.step), 1.0))
@@ -172,18 +195,35 @@ class Products(Halved):
     def from_start(self, when: str) -> Expr:
         return self._about_middle(when, self._chunk.size)[0]
 
-    def by_blocks(self, when: str, pairs: Pairs) -> Expr:
-        chunk, found = self._chunk, pairs(ONE, ONE) if when == "after" else ZERO
-        for half in self._halves:
-            across = chunk.named(f"across_{half}", pairs(*self._about_middle(when, half)))
-            found = apply("where", apply("ge", self._apart, half), across, found)
-            found = chunk.named(f"within_{2 * half}", found)
-        return found
-
     def _about_middle(self, when: str, half: int) -> tuple[Expr, Expr]:
         """For the steps of a block's second half, and for those of its first."""
         chunk, heads = self._chunk, self._shorter if when == "before" else self._heads
         return chunk.from_places(heads[half]), chunk.from_places(self._tails[half])
+
+    def weigh(self, read: Read, vector: Expr, type: Type | None) -> Expr:
+        chunk, is_vector = self._chunk, read.axis in self._factor.free
+        found = alike = _pairs(chunk, read.axis, read.body, vector, type)
+        found = found if is_vector else ONE
+        apart = apply("bit_xor", chunk.offset(chunk.later), chunk.offset(chunk.step))
+        apart = chunk.named("apart", apart, "Its highest bit says which block parts two steps.")
+        for half in self._halves:
+            head, tail = self._about_middle(read.op, half)
+            across = times(chunk.at_later(head), tail)
+            if is_vector:
+                across = _pairs(chunk, read.axis, times(read.body, head), times(vector, tail), type)
+            across = chunk.named(f"across_{half}", across)
+            found = (
+                across
+                if half == 1 and read.op != "after"
+                else apply("where", apply("ge", apart, half), across, found)
+            )
+            found = chunk.named(f"within_{2 * half}", found)
+        return found if is_vector else times(chunk.named("alike", alike), found)
+
+
+def _pairs(chunk: Chunk, axis: Index, reader: Expr, writer: Expr, type: Type | None) -> Expr:
+    terms = times(chunk.at_later(narrowed(reader, type)), narrowed(writer, type))
+    return reduce("sum", axis, terms, chunk.precision)
 
 
 def _logarithm(factor: Expr) -> Expr | None:

@@ -9,8 +9,8 @@ from codegen.ir.maths import Expr, Index, Load, State
 from codegen.ir.types import Type
 from codegen.ir.walk import find
 from codegen.passes.chunks.chunk import Chunk, moved, narrowed
-from codegen.passes.chunks.decays import Halved, decay_of
-from codegen.passes.chunks.form import ONE, Form, Obstacle, Read, Term, times, total
+from codegen.passes.chunks.decays import decay_of
+from codegen.passes.chunks.form import Form, Obstacle, Read, Term, times, total
 
 _MOST_FEEDBACK = 4  # terms that read the state
 
@@ -30,7 +30,7 @@ class Matrices:
         inputs = [x for term in form.terms for x in (term.vector, term.value)]
         self._inputs = inputs + [read.body for term in fed for read in term.reads]
         self._type = self._half(*self._inputs)
-        self._decay = decay_of(chunk, form.decay, self._type)
+        self._decay = decay_of(chunk, form.decay, form.axis, self._type)
         self._values = [(term, term.value) for term in form.terms if not term.reads]
         self._values += zip(fed, self._solved(fed), strict=True)
 
@@ -73,16 +73,8 @@ class Matrices:
 
     def _scores(self, read: Read, term: Term) -> Expr:
         """How much a read sees of the value that a term wrote at each step up to its own."""
-        chunk, type = self._chunk, self._half(read.body, term.vector)
-
-        def pairs(head: Expr, tail: Expr) -> Expr:
-            left = chunk.at_later(narrowed(times(read.body, head), type))
-            return self._sum(read.axis, left, narrowed(times(term.vector, tail), type))
-
-        if isinstance(self._decay, Halved) and not self._is_scalar:
-            found = self._decay.by_blocks(read.op, pairs)
-        else:
-            found = times(chunk.named("alike", pairs(ONE, ONE)), self._decay.between(read.op))
+        chunk = self._chunk
+        found = self._decay.weigh(read, term.vector, self._half(read.body, term.vector))
         gain, strength = chunk.named("gain", read.weight), chunk.named("strength", term.weight)
         found = chunk.named("weighted", times(found, chunk.at_later(gain), strength))
         order = "ge" if read.op == "after" else "gt"

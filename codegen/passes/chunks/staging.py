@@ -17,6 +17,7 @@ from codegen.ir.walk import (
     ordered,
     reached,
     rewriter,
+    roots,
     statements,
     substitute,
 )
@@ -56,11 +57,19 @@ def grid_of(kernel: Kernel, loop: For) -> frozenset[Index] | None:
     return plain if index.fixed or ragged and not find(State, index) else None
 
 
+def clamped(loop: For) -> Index:
+    """A loaded range, cut to the tensor that it runs along. Nothing in it then needs 64 bits."""
+    size = _spanned(loop)[0][1]
+    ends = (apply("min", apply("max", end, 0), size) for end in loop.index.operands)
+    lo, hi = (end if end.dtype == "i32" else whole_number(end) for end in ends)
+    return replace(loop.index, dtype="i32", lo=lo, hi=hi)
+
+
 def _spanned(loop: For) -> list[tuple[Load, Expr]]:
     """The loads that a loop's index runs along, each with the size of that dimension."""
     used = [x for statement in statements([loop]) for x in expressions(statement)]
     dimensions = ((x, zip(x.subscripts, x.tensor.shape, strict=True)) for x in find(Load, *used))
-    return [(x, size) for x, pairs in dimensions for at, size in pairs if loop.index in at.free]
+    return [(x, size) for x, pairs in dimensions for at, size in pairs if at is loop.index]
 
 
 def stage(op: Op, kernel: Kernel, written: For, loop: For, chunk: Chunk) -> Staged | None:
@@ -122,16 +131,17 @@ def _slots(kernel: Kernel, written: For, chunk: Chunk) -> Slots:
     """There is room for ranges that lie within their tensor, and that do not overlap in it."""
     batch = next(iter(written.index.range_free), None)
     access, size = _spanned(written)[0]
-    count, mine, order = apply("cdiv", size, chunk.size), chunk.number.hi, chunk.level.order
+    count, mine = apply("cdiv", size, chunk.size), chunk.number.hi
+    order = max(index.order for index in find(Index, *roots(kernel)))
     if batch:
         apart = any(batch in x.free and written.index not in x.free for x in access.subscripts)
         count = apply("mul" if apart else "add", count, length(batch))
     slot = Index(count.dtype, index_name(kernel, "slot"), "parallel", order + 1, const(0), count)
+    inside = apply("and", apply("ge", written.index.lo, 0), apply("le", written.index.hi, size))
     if batch is None:
-        found: dict[Expr, Expr] = {chunk.number: convert(slot, chunk.number.dtype)}
-        return Slots(None, count, const(0), apply("le", mine, count), slot, found, ())
+        return Slots(None, count, const(0), inside, slot, {chunk.number: slot}, ())
     member = replace(batch, name=index_name(kernel, "member"), role="axis", order=order + 2)
-    each = convert(substitute(mine, batch, member), "i64")
+    each = substitute(mine, batch, member)
     passed = apply("le", scan("cumsum", member, each), slot)
     first, skipped = (
         reduce("sum", member, apply("where", test, each, 0))
@@ -140,8 +150,8 @@ def _slots(kernel: Kernel, written: For, chunk: Chunk) -> Slots:
     owner: Expr = reduce("sum", member, passed)
     owner = convert(owner if known(batch.lo) == 0 else apply("add", batch.lo, owner), batch.dtype)
     number = apply("sub", slot, skipped)
-    number = number if chunk.number.dtype == "i64" else whole_number(number)
-    fits = apply("le", apply("add", first, mine), count)
+    number = apply("min", apply("max", number, 0), apply("cdiv", size, chunk.size))
+    fits = apply("and", inside, apply("le", apply("add", first, mine), count))
     names = {"chunks": each, "passed": passed, "first_slot": first, "fits": fits}
     names |= {batch.name: owner, chunk.number.name: number}
     lets = tuple(Let(name, value) for name, value in names.items())
@@ -157,8 +167,11 @@ def _prepare(
     slots: Slots | None,
 ) -> Kernel:
     def held(node: Expr) -> Expr:
-        is_vector = isinstance(node, Index) and node.role == "axis" and node.order in vectors
-        return replace(node, held="a chunk's products run along it") if is_vector else node  # type: ignore[call-arg]
+        if not (isinstance(node, Index) and node.role == "axis" and node.order in vectors):
+            return node
+        if chunk.is_tiled:
+            return replace(node, by=node.by or "auto")
+        return replace(node, held="a chunk's products run along it")
 
     loops = (x for x in kernel.body if isinstance(x, For))
     vectors = {x.order for loop in loops for carry in loop.carries for x in carry.state.along}

@@ -12,7 +12,8 @@ UNTUNED = (
     *("residual_norm", "sample_token"),
 )
 QUANTISED = ("w4a16", "mxfp4", "mla_decode_mxfp4")  # at their `bench` lines too
-SUITES = (*TUNED, *UNTUNED, *QUANTISED)
+RECURRENT = ("gated_delta_rule", "mamba2", "gla", "kda", "gated_delta_long")  # untuned
+SUITES = (*TUNED, *UNTUNED, *QUANTISED, *RECURRENT)
 BACKENDS = ("Helion", "Triton")
 
 _VERSION = 1

@@ -17,6 +17,7 @@ class Shape:
     change: Callable[[Inputs], Inputs] = lambda inputs: inputs
     scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
     members: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # the sizes in its lists
+    absent: tuple[str, ...] = ()
 
 
 def _shapes(names: str, *rows: Sequence[int], **fixed: int) -> list[Shape]:
@@ -62,6 +63,23 @@ _SQUARE, *_PRODUCTS = _shapes(
     "M K N", (4096, 4096, 4096), (8192, 14336, 4096), (16, 4096, 14336), (1000, 1000, 1000)
 )
 _PACKED = {"B": len(_MIXED), "T": sum(_MIXED), "H": 32, "KH": 8, "D": 128}
+_LAYERS = (2, 1024, 4), (4, 4096, 16), (1, 8192, 32), (1, 32768, 8), (16, 2048, 16)
+
+
+def _layers(heads: str, *absent: str, rows: Sequence[Sequence[int]] = _LAYERS) -> list[Shape]:
+    """Whole sequences, and last a packed batch. Each size in `heads` is the number of heads."""
+
+    def sizes(batch: int, steps: int, count: int, packed: int = 0) -> dict[str, int]:
+        counts = dict.fromkeys(heads.split(), count)
+        return {"B": batch, "T": steps, **counts, "K": 128, "V": 128, "S": 0, "N": packed}
+
+    absent = ("initial_state", *absent)
+    packed = sizes(1, sum(_MIXED), 16, len(_MIXED))
+    last = Shape(packed, "16 to 8192", _packed("cu_seqlens", _MIXED), absent=absent)
+    return [*(Shape(sizes(*row), absent=(*absent, "cu_seqlens")) for row in rows), last]
+
+
+_LONG = [(1, 2**power, 8) for power in (15, 16, 17)]
 
 # By suite: its spec, and its shapes.
 SHAPES: dict[str, tuple[str, list[Shape]]] = {
@@ -99,5 +117,10 @@ SHAPES: dict[str, tuple[str, list[Shape]]] = {
             Shape({"B": 64, "V": 128256}, "top-p alone", _without_top_k),
         ],
     ),
+    "gated_delta_rule": ("gated_delta_rule", _layers("H HV")),
+    "gated_delta_long": ("gated_delta_rule", _layers("H HV", rows=_LONG)[:-1]),
+    "mamba2": ("mamba2", _layers("H G", "skip")),
+    "gla": ("gla", _shapes("B T H", *_LAYERS, K=128, V=128)),
+    "kda": ("kda", _layers("H")),
     "mla_heads": ("mla_decode", [_decode("", [4096] * 32, heads=128)]),
 }

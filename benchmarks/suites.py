@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch.nn.attention import SDPBackend
 
-from benchmarks import peers, quantised
+from benchmarks import peers, quantised, recurrent
 from benchmarks.results import BACKENDS, spec_path
 from benchmarks.shapes import SHAPES, Shape
 from codegen import driver
@@ -83,6 +83,11 @@ _PEERS = {
     "w4a16": [Peer("cuBLAS", quantised.dense_int4), Peer("int4pack_mm", quantised.int4pack)],
     "mxfp4": [Peer("cuBLAS", quantised.dense_mxfp4)],
     "mla_decode_mxfp4": [Peer("FlashInfer", quantised.flashinfer_mla)],
+    "gated_delta_rule": [Peer("FLA", recurrent.fla_gated_delta_rule)],
+    "gated_delta_long": [Peer("FLA", recurrent.fla_gated_delta_rule)],
+    "mamba2": [Peer("FLA", recurrent.fla_mamba2)],
+    "gla": [Peer("FLA, few configs", recurrent.fla_gla)],
+    "kda": [Peer("FLA, few configs", recurrent.fla_kda)],
 }
 _ENTRIES = {
     "deltanet_o": {"entry": "deltanet_o_helion.py"},
@@ -120,7 +125,8 @@ def cases(suite: str, options: Options) -> list[Case]:
     lines = op.tests[:1] if options.dry_run else op.benches
     if suite in SHAPES and not options.dry_run:
         types = {t.name: t.options[0] for t in op.types}
-        made = (Case(x.sizes, types, x.scalars, members=x.members) for x in SHAPES[suite][1])
+        rows = SHAPES[suite][1]
+        made = (Case(x.sizes, types, x.scalars, absent=x.absent, members=x.members) for x in rows)
         return [with_implied(op, case) for case in made]
     if suite not in _TYPES:
         return list(lines)

@@ -130,6 +130,32 @@ def _peer(
     return [*first, last] if worst else first
 
 
+def _over_peer(name: str, peer: str) -> Figure:
+    """The worst ratio of one of our further figures to the peer's."""
+
+    def ratio(row: Row, backend: str) -> float | None:
+        ours, theirs = (_extra(name, row, column) for column in (backend, peer))
+        return ours / theirs if ours and theirs else None
+
+    return _over_rows(max, ratio)
+
+
+def _per_step(rows: Sequence[Row], backend: str) -> float | None:
+    """The most time for each step, over that of the first row."""
+    times = [time / row.sizes["T"] for row in rows if (time := row.time(backend))]
+    return max(times) / times[0] if len(times) == len(rows) else None
+
+
+def _chunked(
+    suite: str, peer: str, mean: float, worst: float, judged: Literal["Helion", "either"] = "either"
+) -> list[Target]:
+    charted = judged == "either"
+    return [
+        Target(suite, "against FLA", _against(peer), mean, judged, charted=charted),
+        Target(suite, "against FLA, worst shape", _against(peer, min), worst, judged),
+    ]
+
+
 _both = partial(Target, judged="both")
 _limit = partial(Target, judged="both", at_most=True)
 _SCRATCH = _over_rows(max, _added_scratch)
@@ -182,4 +208,12 @@ TARGETS = [
     Target("w4a16", "against int4pack_mm, worst shape", _against("int4pack_mm", min), 1.0),
     Target("mxfp4", "against cuBLAS in bf16", _against("cuBLAS"), 1.8, charted=True),
     Target("mla_decode_mxfp4", "against FlashInfer", _against("FlashInfer"), 0.8, charted=True),
+    *_chunked("gated_delta_rule", "FLA", 1.5, 1.0),
+    *_chunked("gated_delta_rule", "FLA", 1.1, 0.8, "Helion"),
+    _limit("gated_delta_rule", "error over FLA's", _over_peer("float64_error", "FLA"), 1.2),
+    _limit("gated_delta_rule", "scratch over FLA's", _over_peer("peak_scratch", "FLA"), 0.33),
+    _limit("gated_delta_long", "time for each step, over the shortest's", _per_step, 1.1),
+    *_chunked("mamba2", "FLA", 1.2, 0.9),
+    *_chunked("gla", "FLA, few configs", 1.1, 0.8),
+    *_chunked("kda", "FLA, few configs", 1.1, 0.8),
 ]

@@ -16,8 +16,8 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from benchmarks import suites
-from benchmarks.results import Cell
+from benchmarks import recurrent, suites
+from benchmarks.results import RECURRENT, Cell
 from benchmarks.suites import Column, Options, Ours, Peer
 from codegen.harness import device as devices
 from codegen.harness import modules, timing
@@ -134,8 +134,24 @@ class _Bench:
         inputs = dict(self._checker.inputs)
         extra |= suites.EXTRAS[self.suite](inputs, made) if self.suite in suites.EXTRAS else {}
         del made
-        us = self._time(self._call(column, inputs), graph=True)
-        return Cell(True, us, _error(report), "; ".join(report.problems), extra)
+        call = self._call(column, inputs)
+        extra |= self._recurrent(call)
+        return Cell(
+            True, self._time(call, graph=True), _error(report), "; ".join(report.problems), extra
+        )
+
+    def _recurrent(self, call: timing.Call) -> dict[str, float]:
+        if self.suite not in RECURRENT:
+            return {}
+        scratch = recurrent.peak_scratch(call, self.device)
+        return {"float64_error": recurrent.error(call(), self._unrounded), "peak_scratch": scratch}
+
+    @cached_property
+    def _unrounded(self) -> torch.Tensor:
+        reference = _module(suites.build(self.suite).files["reference.py"])
+        return recurrent.unrounded(
+            modules.entry(reference, self.op.name), dict(self._checker.inputs)
+        )
 
     def _peer(self, column: Peer) -> Cell:
         call = self._call(column, dict(self._checker.inputs))
@@ -144,7 +160,8 @@ class _Bench:
             report = self._checker.compare(self._checker.call(lambda *_: call()))
         else:
             call()
-        return Cell(False, self._time(call, column.graph), _error(report) if report else None)
+        error, extra = _error(report) if report else None, self._recurrent(call)
+        return Cell(False, self._time(call, column.graph), error, extra=extra)
 
     def _host(self, column: Ours) -> Cell:
         inputs = self._inputs(column, dict(self._checker.inputs))

@@ -141,6 +141,7 @@ def interpret(op, numbers, types, inputs, blur=None):
     """Every tensor as an Array. `numbers` holds sizes and scalars, and `inputs` Arrays by name.
 
     `blur` gives a factor for each term of a float sum, to find out how much its rounding matters.
+    In chunks, a var is such a sum.
     """
     arrays, numbers = dict(inputs), dict(numbers)
     host = _Kernel(numbers, types, {}, ())
@@ -165,6 +166,7 @@ class _Kernel:
         self.before = {name: dict(array.elements) for name, array in arrays.items()}
         loops = [statement for statement in statements(body) if isinstance(statement, For)]
         self.carries = {(c.state.name, loop.index): c for loop in loops for c in loop.carries}
+        self.chunked = {loop.index for loop in loops if loop.by}
         self.memo = {}
 
     def run(self, kernel):
@@ -193,6 +195,10 @@ class _Kernel:
             if isinstance(statement, For):
                 for inner in self.iterations((statement.index,), env):
                     self.block(statement.body, inner)
+                    for carry in statement.carries if statement.by else ():  # all count as read
+                        axes = [index for index in carry.state.along if index.role == "axis"]
+                        for place in self.iterations(axes, inner):
+                            self.value(carry.update, place)
             elif isinstance(statement, Store):
                 axes = {i for at in statement.subscripts for i in at.free if i.role == "axis"}
                 for inner in self.iterations(ordered(axes), env):
@@ -231,7 +237,8 @@ class _Kernel:
             case Cast():
                 return round_to(node.type.resolve(self.types), self.value(node.value, env))
             case State():
-                return self.state(node, env)
+                blurred = self.blur and node.dtype == "f32" and node.loop in self.chunked
+                return self.state(node, env) * self.blur() if blurred else self.state(node, env)
         span = self.range(node.axis, env)
         match node:
             case At():

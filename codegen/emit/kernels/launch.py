@@ -15,7 +15,7 @@ from codegen.ir.bounds import length
 from codegen.ir.build import apply, chain
 from codegen.ir.derived import PROGRAMS, Setting
 from codegen.ir.maths import Expr, Index, Load, Symbol, Tensor, TypeIs
-from codegen.ir.tile import Loop, steps
+from codegen.ir.tile import Loop, Matmul, steps, values_in
 from codegen.ir.walk import find, roots
 from codegen.plan.precision import Mode
 from codegen.plan.schedules import Config, Pin
@@ -88,13 +88,14 @@ def describe_launch(plan: KernelPlan, source: Source, symbols: Symbols) -> Launc
     flatten = [isinstance(s, Loop) for s in steps(plan.program.body) if s.body] == [True]
     # Programs that take turns need work of equal length, and gain only if their loops are fused.
     fused = flatten and all(s.counter.index.fixed for s in plan.program.body if isinstance(s, Loop))
+    switches = () if _is_crowded(plan) else _SWITCHES[: 1 + fused]
     return Launch(
         name=plan.kernel.name,
         comment=plan.kernel.comment,
         source=source,
         tiles=[(knob, _tile(tile, symbols)) for knob, tile in tiles.items()],
         defaults=defaults | _launch_options(plan),
-        switches=tuple(knob for knob in _SWITCHES[: 1 + fused] if knob in plan.knobs),
+        switches=tuple(knob for knob in switches if knob in plan.knobs),
         given=given,
         pins=[(_condition(pin, symbols), pin.config) for pin in plan.pins],
         fill=_fill(plan, symbols),
@@ -147,6 +148,15 @@ def _spared(plan: KernelPlan, symbols: Symbols) -> dict[str, str]:
     test = _Configured(symbols.names, launch).code(plan.shortcut.condition)
     copies = (symbols.names[plan.copies[tensor].name] for tensor in plan.shortcut.spared)
     return dict.fromkeys(copies, f"{launch}.start and {test.at(Level.AND)}")
+
+
+def _is_crowded(plan: KernelPlan) -> bool:
+    """Whether a recurrence has too many dots for TMA, whose tiles would pass through registers."""
+    loops = (step for step in steps(plan.program.body) if isinstance(step, Loop))
+    dots = (
+        values_in(Matmul, loop.body) for loop in loops if loop.recurrence and not loop.blockwise
+    )
+    return any(len(found) > 2 for found in dots)
 
 
 def _launch_options(plan: KernelPlan) -> Config:

@@ -47,7 +47,8 @@ def decay_of(chunk: Chunk, factor: Expr, axis: Index, type: Type | None) -> Deca
 
 
 class Kept(Decay):
-    to_end = whole = ONE
+    to_end: Expr = ONE
+    whole: Expr = ONE
 
     def __init__(self, chunk: Chunk) -> None:
         self._chunk = chunk

@@ -1,7 +1,7 @@
 """Takes a chunk's steps at once, by matrix products, for a var that is seen through sums."""
 
 from dataclasses import replace
-from functools import cache
+from itertools import repeat
 
 from codegen.ir.build import apply, known, reduce, solve
 from codegen.ir.derived import lanes
@@ -31,18 +31,44 @@ class Matrices:
         self._inputs = inputs + [read.body for term in fed for read in term.reads]
         self._type = self._half(*self._inputs)
         self._decay = decay_of(chunk, form.decay, form.axis, self._type)
-        self._values = [(term, term.value) for term in form.terms if not term.reads]
-        self._values += zip(fed, self._solved(fed), strict=True)
+        self._plain, self._fed = [term for term in form.terms if not term.reads], fed
+        comment = "What each step would write, if no step before it in the chunk had."
+        sides = (total([term.value, *map(self._without_feedback, term.reads)]) for term in fed)
+        self._sides = [chunk.named("residual", side, comment) for side in sides]
+        blocks = [
+            [chunk.named("feedback", total(self._scores(x, y) for x in term.reads)) for y in fed]
+            for term in fed
+        ]
+        self._inverse = self._inverted(blocks)
 
     def read(self, read: Read) -> Expr:
-        """At each step of the chunk."""
-        written = (self._mixed("scores", self._scores(read, x), value) for x, value in self._values)
+        """At each step of the chunk.
+
+        Its scores meet the inverse before they meet the residuals. Alike keys write large values
+        that cancel, and those would lose the result if they were rounded one by one.
+        """
+        chunk, found = self._chunk, [self._without_feedback(read)]
+        scores = [
+            chunk.named("direct", narrowed(self._scores(read, x), self._type)) for x in self._fed
+        ]
+        for column, side in zip(zip(*self._inverse, strict=True), self._sides, strict=True):
+            blocks = (narrowed(block, self._type) for block in column)
+            found.append(self._mixed("scores", total(map(self._product, scores, blocks)), side))
+        return total(found)
+
+    def _without_feedback(self, read: Read) -> Expr:
+        written = (self._mixed("scores", self._scores(read, x), x.value) for x in self._plain)
         return total([self._carried(read), *written])
 
     def update(self) -> Expr:
         """The state at the end of the chunk."""
         chunk, found = self._chunk, [times(self._state, self._decay.whole)]
-        for term, value in self._values:
+        solved = (map(self._mixed, repeat("inverse"), row, self._sides) for row in self._inverse)
+        values = [
+            *(x.value for x in self._plain),
+            *(chunk.named("written", total(x)) for x in solved),
+        ]
+        for term, value in zip([*self._plain, *self._fed], values, strict=True):
             weight = times(term.weight, self._decay.to_end)
             if self._is_scalar:
                 vector = narrowed(term.vector, self._type)
@@ -92,38 +118,23 @@ class Matrices:
         rows = chunk.tile(name, narrowed(chunk.to_places(matrix, chunk.later), self._type))
         return chunk.from_places(self._sum(chunk.step, rows, value))
 
-    def _solved(self, fed: list[Term]) -> list[Expr]:
-        """The values of the terms that read the state, which depend on their earlier ones."""
+    def _product(self, left: Expr, right: Expr) -> Expr:
         chunk = self._chunk
-        sides = [total([term.value, *map(self.read, term.reads)]) for term in fed]
-        comment = "What each step would write, if no step before it in the chunk had."
-        sides = [chunk.named("residual", side, comment) for side in sides]
-        blocks = [
-            [chunk.named("feedback", total(self._scores(x, y) for x in term.reads)) for y in fed]
-            for term in fed
-        ]
-        return [
-            chunk.named("written", total(map(self._mixed, ["inverse"] * len(row), row, sides)))
-            for row in self._inverse(blocks)
-        ]
+        sides = moved(chunk.step, left, chunk.between), moved(chunk.later, right, chunk.between)
+        return self._sum(chunk.between, *sides)
 
-    def _inverse(self, blocks: Blocks) -> Blocks:
+    def _inverted(self, blocks: Blocks) -> Blocks:
         """Of the identity less a matrix of blocks, each 0 from its diagonal on, by elimination."""
         if not blocks:
             return []
         chunk, (corner, *top), below = self._chunk, blocks[0], blocks[1:]
-
-        @cache
-        def product(left: Expr, right: Expr) -> Expr:
-            sides = moved(chunk.step, left, chunk.between), moved(chunk.later, right, chunk.between)
-            return self._sum(chunk.between, *sides)
-
+        product = self._product
         identity = apply("where", apply("eq", chunk.later, chunk.between), 1.0, 0.0)
         solution = solve(chunk.later, chunk.step, corner, identity, chunk.precision)
         solved = chunk.named("solved", replace(solution, narrow=self._type))
         first = moved(chunk.between, solved, chunk.step)
         down, across = [product(row[0], first) for row in below], [product(first, x) for x in top]
-        rest = self._inverse(
+        rest = self._inverted(
             [
                 [apply("add", x, product(left, y)) for x, y in zip(row[1:], top, strict=True)]
                 for row, left in zip(below, down, strict=True)

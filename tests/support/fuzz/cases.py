@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
-from tests.support.fuzz import arguments, chains
+from tests.support.fuzz import arguments, chains, recurrences
 from tests.support.fuzz.draft import Draft
 from tests.support.fuzz.kernels import Kernel
 
@@ -20,6 +20,7 @@ _FILLS = (
     *(chains.product, chains.product, chains.attention, chains.attention),
     *(chains.decoding, chains.within_chunks, chains.across_chunks, chains.quantised),
     *(arguments.members, arguments.alone),
+    *[recurrences.recurrence] * 2,
 )
 _MODES = ("ieee", "tf32", "tf32", "tf32x3", "bf16x3", "f16", "bf16", "fp8")
 _DECLARED_IF_USED = {

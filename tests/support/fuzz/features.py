@@ -68,6 +68,10 @@ def _says(pattern):
     return lambda trial: re.search(pattern, trial.case.text)
 
 
+def _notes(words):
+    return lambda trial: any(words in note for note in trial.build.plan.notes)
+
+
 FEATURES = {
     "nested axes": lambda t: any(find(Over, x.body) for x in _written(t, Over)),
     "an axis bound again": lambda t: any(_rebinds(x, Over) for x in _written(t, Over)),
@@ -142,6 +146,10 @@ FEATURES = {
     ),
     "a dot that is rounded and used again": _says(r"f16\(sum"),
     "an unmasked interior": _has_two_passes,
+    "a recurrence in chunks, by a solve": _notes("by a solve"),
+    "a recurrence in chunks, by a scan": _notes("by a scan"),
+    "a split recurrence": lambda t: any("_chain" in x.kernel.name for x in t.build.plan.kernels),
+    "a near miss of one": lambda t: t.build.plan.stepwise,
     "whole chunks": lambda t: _lowered(t, tile.IsEven),
 }
 

@@ -1,0 +1,150 @@
+"""The example recurrences on inputs that break chunked kernels, and at real sizes on a GPU."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from codegen.harness import modules
+from codegen.harness.warm import Job
+from tests import oracles
+from tests.support import DEVICE, example_build
+from tests.support.calling import (
+    example,
+    expect,
+    fresh_module,
+    function,
+    kernel_backends,
+    launches,
+    tensor,
+)
+from tests.support.offline import job_for, planned
+
+pytestmark = pytest.mark.slow_on_helion
+
+
+def layer(T, B=1, H=1, K=16, V=16, dtype=torch.float32, channels=()):
+    """q, k, v, g and beta, with unit keys and mild gates."""
+    draws = torch.Generator().manual_seed(T)
+    q, k, v, g, beta = (
+        torch.randn(B, T, H, *tail, generator=draws).to(DEVICE)
+        for tail in ([K], [K], [V], channels, [])
+    )
+    q, k, v, beta = (x.to(dtype) for x in (q, F.normalize(k, dim=-1), v, beta.sigmoid()))
+    return q, k, v, -0.02 * g.abs(), beta
+
+
+def delta_rule(backend):
+    return function(example("gated_delta_rule"), backend)
+
+
+def error(got, want):
+    return float((got.double() - want).norm() / want.norm())
+
+
+@kernel_backends
+def test_a_gate_that_resets_makes_two_sequences(backend):
+    given = layer(100)
+    given[3][0, 37] = -math.inf
+    apart = [
+        oracles.gated_delta_rule(*(x[:, at] for x in given))[0]
+        for at in (slice(37), slice(37, 100))
+    ]
+    expect(delta_rule(backend)(*given)[0], torch.cat(apart, 1), within=1e-5)
+
+
+@kernel_backends
+@pytest.mark.parametrize(
+    ("dtype", "within"),
+    [(torch.float32, 1e-5), pytest.param(torch.bfloat16, 0.03, marks=pytest.mark.slow)],
+)
+def test_keys_that_are_all_alike_recall_the_last_value(backend, dtype, within):
+    _, k, v, g, beta = layer(200, dtype=dtype)
+    k = torch.full_like(k, 0.25)
+    o, _ = delta_rule(backend)(k, k, v, g * 0, torch.ones_like(beta), scale=1.0)
+    expect(o, v, within)
+
+
+@kernel_backends
+def test_an_empty_packed_sequence_keeps_its_state_and_garbage_stays_in_its_own(backend):
+    given, first = layer(140), torch.randn(4, 1, 16, 16, device=DEVICE)
+    for x in given:
+        x[:, 70:75] = math.nan
+    options = {"initial_state": first, "output_final_state": True}
+    options["cu_seqlens"] = tensor([0, 0, 70, 75, 140], torch.int64)
+    o, final = delta_rule(backend)(*given, **options)
+    want, want_final = oracles.gated_delta_rule(*given, **options)
+    assert final[0].equal(first[0]) and o[:, :70].isfinite().all() and o[:, 75:].isfinite().all()
+    expect(o, want, within=1e-5)
+    expect(final, want_final, within=1e-5)
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("ends", [[0, 130, 0, 130, 3], [-5, 20, 140]], ids=["overlap", "overrun"])
+def test_offsets_that_the_scratch_has_no_room_for_give_the_references_states(backend, ends):
+    given = layer(130)
+    options = {"cu_seqlens": tensor(ends, torch.int64), "output_final_state": True}
+    want = delta_rule("reference")(*given, **options)[1]
+    expect(delta_rule(backend)(*given, **options)[1], want, within=1e-5)
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("scale", [1, 3.5, 55, 3000], ids=lambda x: f"gates times {x}")
+def test_a_decay_for_each_row_may_be_mild_or_steep_in_any_type(backend, dtype, scale):
+    """The middle two lie about the limits of a mild chunk, in f16 and in the wider types."""
+    q, k, v, g, beta = layer(150, K=32, dtype=dtype, channels=[32])
+    g = g * scale
+    g[0, 140, 0, 5] = -math.inf
+    want, most = oracles.kda(q, k, v, g, beta)[0], 3 * max(torch.finfo(dtype).eps, 1e-6)
+    assert error(function(example("kda"), backend)(q, k, v, g, beta)[0], want) < most
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_wide_form_shares_a_sequence_and_gives_the_same(backend, packed):
+    given, module = layer(300, V=24), fresh_module(example("gated_delta_rule"), backend)
+    options = {"initial_state": torch.randn(1 + packed, 1, 16, 24, device=DEVICE)}
+    options |= {"cu_seqlens": tensor([0, 30, 300], torch.int64)} if packed else {}
+    name = f"scan{'_cu_seqlens' * packed}_wide_parts"
+    with modules.controls(module).using(configs={name: {"split t": 4}}):
+        got = module.gated_delta_rule(*given, output_final_state=True, **options)
+        assert launches(module)[0][name].start
+    want = oracles.gated_delta_rule(*given, output_final_state=True, **options)
+    torch.testing.assert_close([x.double() for x in got], list(want), rtol=0, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gated_delta_rule", "mamba2", "gla"])
+def test_a_sequence_is_split_only_if_the_gpu_would_be_idle(name):
+    built = example_build(name)
+    assert "scan_wide" not in planned(job_for(built, "triton"), "sm90")
+    case, long = built.op.benches[0], {"B": 1, "T": 32768, "H": 4, "HV": 4, "G": 4}
+    case = replace(case, sizes={size: long.get(size, n) for size, n in case.sizes.items()})
+    job = Job.of(built.op, case, built.files["triton_kernel.py"])
+    assert planned(job, "sm90")["scan_wide_parts"].config["split t"] > 4
+
+
+@pytest.mark.gpu
+@kernel_backends
+@pytest.mark.parametrize("name", ["gated_delta_rule", "kda"])
+@pytest.mark.parametrize("form", ["whole", "packed", "split", "steep"])
+def test_real_sizes_are_right_and_repeat_bit_for_bit(backend, name, form):
+    T, H = (1000, 48) if form == "whole" else (1000, 2)
+    q, k, v, g, beta = layer(T, 1, H, 128, 128, torch.bfloat16, [128] * (name == "kda"))
+    given, options = (q, k, v, g * (100 if form == "steep" else 1), beta), {}
+    if form == "packed":
+        options["cu_seqlens"] = tensor([0, 0, 16, 700, 1000], torch.int64)
+    module, configs = fresh_module(example(name), backend), {"scan_wide_parts": {"split t": 4}}
+    with modules.controls(module).using(configs=configs) if form == "split" else nullcontext():
+        runs = [getattr(module, name)(*given, output_final_state=True, **options) for _ in range(3)]
+    wanted = getattr(oracles, name)(*given, output_final_state=True, **options)
+    for got, want in zip(runs[0], wanted, strict=True):
+        assert error(got, want) < 6e-3
+    assert all(x.equal(y) for run in runs[1:] for x, y in zip(run, runs[0], strict=True))

@@ -2035,8 +2035,8 @@ def _attend_grad_k_window_kernel_backward(
     window, T, B, bound, bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr,
     want_k: hl.constexpr, want_v: hl.constexpr, given_grad_o: hl.constexpr,
     given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
-    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -2090,7 +2090,6 @@ def _attend_grad_k_window_kernel_backward(
         h_2_end = torch.where(
             hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
         )
-        mask = h_2_end % BLOCK_H_2 == 0
         index_8 = hl.full([], h, INDEX) * h_2_end
         d_ok = (d < D) | (D == BLOCK_D)
         for turn in hl.grid(
@@ -2162,200 +2161,133 @@ def _attend_grad_k_window_kernel_backward(
                 hl.zeros([], torch.int32)
             ).to(INDEX)
             i_interior_end = index_12.to(torch.int64) + index_15 // BLOCK_I * BLOCK_I
-            for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
-                h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
-                index_16 = index_8 + hl.tile_index(h_2)
-                mask_2 = index_16 < H
-                dot_i = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
-                dot_i_2 = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
+            for h_2_each in hl.grid(h_2_end):
+                index_16 = index_8 + hl.full([], h_2_each, INDEX)
+                mask = index_16 < H
+                dot_i = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+                dot_i_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
                 for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
                     i_ok = hl.tile_index(i) < index_13
-                    mask_3 = hl.tile_index(i) < T
+                    mask_2 = hl.tile_index(i) < T
+                    grad_lse_tile = hl.load(
+                        grad_lse, [_offset(grad_lse_strides, (index_16, hl.tile_index(i)))],
+                        extra_mask=i_ok & mask & mask_2 & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
                     q_tile = hl.load(
-                        q,
-                        [
-                            _offset(
-                                q_strides,
-                                (
-                                    hl.tile_index(i)[:, None, None], index_16[None, :, None],
-                                    d[None, None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                        & mask_3[:, None, None] & mask_2[None, :, None]
+                        q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_16, d[None, :]))],
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
+                    )
+                    attend_logsumexp_tile = hl.load(
+                        attend_logsumexp,
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_16))],
+                        extra_mask=i_ok & mask_2 & mask
                     )
                     grad_o_tile = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides,
-                                (
-                                    hl.tile_index(i)[:, None, None], index_16[None, :, None],
-                                    d[None, None, :]
-                                )
+                                grad_o_strides, (hl.tile_index(i)[:, None], index_16, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                        & mask_3[:, None, None] & mask_2[None, :, None]
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
                         & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_4 = hl.tile_index(i)[None, :] >= j_row[:, None]
-                    mask_5 = hl.tile_index(i)[None, :] < index_14[:, None]
-                    mask_6 = mask_4 & mask_5
-                    mask_7 = (hl.tile_index(i) >= 0) & mask_3
-                    grad_lse_tile = hl.load(
-                        grad_lse,
-                        [_offset(grad_lse_strides, (index_16[:, None], hl.tile_index(i)[None, :]))],
-                        extra_mask=h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None]
-                        & mask_3[None, :] & hl.full([], want_k, torch.bool)
+                    attend_sum_tile = hl.load(
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_16))],
+                        extra_mask=i_ok & mask_2 & mask & hl.full([], want_k, torch.bool)
                         & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
                     )
+                    mask_3 = hl.tile_index(i)[None, :] >= j_row[:, None]
+                    mask_4 = hl.tile_index(i)[None, :] < index_14[:, None]
+                    mask_5 = mask_3 & mask_4
+                    mask_6 = (hl.tile_index(i) >= 0) & mask_2
                     value = (
-                        _dot(
-                            k_tile,
-                            q_tile.permute((2, 0, 1)).reshape(
-                                (BLOCK_D, i.block_size * h_2.block_size)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, i.block_size, h_2.block_size))
+                        _dot(k_tile, q_tile, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
-                    )
-                    attend_logsumexp_tile = hl.load(
-                        attend_logsumexp,
-                        [
-                            _offset(
-                                attend_logsumexp_strides,
-                                (hl.tile_index(i)[:, None], index_16[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & h_2_ok[None, :]
-                        & mask_3[:, None]
-                        & mask_2[None, :]
                     )
                     value_2 = torch.exp2(
                         (
                             value
                             - torch.where(
                                 attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                            )[None, :, :]
+                            )[None, :]
                         )
                         * 1.4426950408889634
-                    )
-                    attend_sum_tile = hl.load(
-                        attend_sum,
-                        [
-                            _offset(
-                                attend_sum_strides, (hl.tile_index(i)[:, None], index_16[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None]
-                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
                     )
                     value_3 = (
                         value_2
                         * (
-                            _dot(
-                                v_tile,
-                                grad_o_tile.permute((2, 0, 1)).reshape(
-                                    (BLOCK_D, i.block_size * h_2.block_size)
-                                ),
-                                None, DOT
-                            ).reshape((BLOCK_J, i.block_size, h_2.block_size))
-                            - attend_sum_tile[None, :, :]
+                            _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                            - attend_sum_tile[None, :]
                         )
                     )
                     value_4 = (
                         torch.where(
                             hl.full([], given_grad_lse, torch.bool),
-                            grad_lse_tile.T[None, :, :] * value_2, 0.0
+                            grad_lse_tile[None, :] * value_2, 0.0
                         )
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_6[:, :, None],
-                        torch.where(mask_7[None, :, None], value_4, 0.0).to(X).to(torch.float32),
+                        mask_5, torch.where(mask_6[None, :], value_4, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     index_17 = torch.where(
-                        j_row_ok[:, None] & i_ok[None, :] & mask_4 & mask_5,
+                        j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4,
                         hl.full([], 1, torch.int32), 0
                     )
                     is_read = torch.amax(index_17, 0) > 0
                     dot_i = _dot(
-                        value_5.permute((2, 0, 1)),
-                        torch.where(
-                            is_read[:, None, None], q_tile.to(torch.float32), 0.0
-                        ).permute((1, 0, 2)),
+                        value_5, torch.where(is_read[:, None], q_tile.to(torch.float32), 0.0),
                         dot_i, DOT
                     )
                     value_6 = torch.where(
-                        mask_6[:, :, None],
-                        torch.where(mask_7[None, :, None], value_2, 0.0).to(X).to(torch.float32),
+                        mask_5, torch.where(mask_6[None, :], value_2, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     is_read_2 = torch.amax(index_17, 0) > 0
                     dot_i_2 = _dot(
-                        value_6.permute((2, 0, 1)),
-                        torch.where(
-                            is_read_2[:, None, None], grad_o_tile.to(torch.float32), 0.0
-                        ).permute((1, 0, 2)),
+                        value_6,
+                        torch.where(is_read_2[:, None], grad_o_tile.to(torch.float32), 0.0),
                         dot_i_2, DOT
                     )
                 for i_start in hl.grid(index_12, i_interior_end.to(INDEX), BLOCK_I):
                     i_2 = i_start + hl.arange(BLOCK_I)
                     in_grad_lse = i_2 < T
-                    q_tile_2 = hl.load(
-                        q,
-                        [
-                            _offset(
-                                q_strides,
-                                (i_2[:, None, None], index_16[None, :, None], d[None, None, :])
-                            )
-                        ],
-                        extra_mask=h_2_ok[None, :, None]
-                        & d_ok[None, None, :]
-                        & in_grad_lse[:, None, None]
-                        & mask_2[None, :, None]
-                    )
-                    grad_o_tile_2 = hl.load(
-                        grad_o,
-                        [
-                            _offset(
-                                grad_o_strides,
-                                (i_2[:, None, None], index_16[None, :, None], d[None, None, :])
-                            )
-                        ],
-                        extra_mask=h_2_ok[None, :, None] & d_ok[None, None, :]
-                        & in_grad_lse[:, None, None] & mask_2[None, :, None]
-                        & hl.full([], given_grad_o, torch.bool)
-                    )
-                    mask_8 = (i_2 >= 0) & in_grad_lse
                     grad_lse_tile_2 = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_16[:, None], i_2[None, :]))],
-                        extra_mask=h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :]
-                        & hl.full([], want_k, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_16, i_2))],
+                        extra_mask=mask & in_grad_lse & hl.full([], want_k, torch.bool)
                         & hl.full([], given_grad_lse | given_grad_o, torch.bool)
                         & hl.full([], given_grad_lse, torch.bool)
                     )
-                    value_7 = (
-                        _dot(
-                            k_tile,
-                            q_tile_2.permute((2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * h_2.block_size)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
-                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    q_tile_2 = hl.load(
+                        q, [_offset(q_strides, (i_2[:, None], index_16, d[None, :]))],
+                        extra_mask=d_ok[None, :] & in_grad_lse[:, None] & mask
                     )
                     attend_logsumexp_tile_2 = hl.load(
-                        attend_logsumexp,
-                        [_offset(attend_logsumexp_strides, (i_2[:, None], index_16[None, :]))],
-                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                        attend_logsumexp, [_offset(attend_logsumexp_strides, (i_2, index_16))],
+                        extra_mask=in_grad_lse & mask
+                    )
+                    grad_o_tile_2 = hl.load(
+                        grad_o, [_offset(grad_o_strides, (i_2[:, None], index_16, d[None, :]))],
+                        extra_mask=d_ok[None, :]
+                        & in_grad_lse[:, None]
+                        & mask
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    attend_sum_tile_2 = hl.load(
+                        attend_sum, [_offset(attend_sum_strides, (i_2, index_16))],
+                        extra_mask=in_grad_lse & mask & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_7 = (i_2 >= 0) & in_grad_lse
+                    value_7 = (
+                        _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+                        * torch.rsqrt(hl.full([], D, torch.float32))
                     )
                     value_8 = torch.exp2(
                         (
@@ -2363,116 +2295,73 @@ def _attend_grad_k_window_kernel_backward(
                             - torch.where(
                                 attend_logsumexp_tile_2 == float("-inf"), 0.0,
                                 attend_logsumexp_tile_2
-                            )[None, :, :]
+                            )[None, :]
                         )
                         * 1.4426950408889634
-                    )
-                    attend_sum_tile_2 = hl.load(
-                        attend_sum,
-                        [_offset(attend_sum_strides, (i_2[:, None], index_16[None, :]))],
-                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
-                        & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
                     )
                     value_9 = (
                         value_8
                         * (
-                            _dot(
-                                v_tile,
-                                grad_o_tile_2.permute((2, 0, 1)).reshape(
-                                    (BLOCK_D, BLOCK_I * h_2.block_size)
-                                ),
-                                None, DOT
-                            ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
-                            - attend_sum_tile_2[None, :, :]
+                            _dot(v_tile, grad_o_tile_2, None, DOT, transpose="b")
+                            - attend_sum_tile_2[None, :]
                         )
                     )
                     value_10 = (
                         torch.where(
                             hl.full([], given_grad_lse, torch.bool),
-                            grad_lse_tile_2.T[None, :, :] * value_8, 0.0
+                            grad_lse_tile_2[None, :] * value_8, 0.0
                         )
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
                     )
                     dot_i = _dot(
-                        torch.where(mask_8[None, :, None], value_10, 0.0).to(X).permute((2, 0, 1)),
-                        q_tile_2.permute((1, 0, 2)), dot_i, DOT
+                        torch.where(mask_7[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
                     )
                     dot_i_2 = _dot(
-                        torch.where(mask_8[None, :, None], value_8, 0.0).to(X).permute((2, 0, 1)),
-                        grad_o_tile_2.permute((1, 0, 2)), dot_i_2, DOT
+                        torch.where(mask_7[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
+                        DOT
                     )
                 for i_3 in hl.tile(i_interior_end.to(INDEX), index_13, block_size=BLOCK_I):
                     i_ok_2 = hl.tile_index(i_3) < index_13
                     in_grad_lse_2 = hl.tile_index(i_3) < T
+                    grad_lse_tile_3 = hl.load(
+                        grad_lse, [_offset(grad_lse_strides, (index_16, hl.tile_index(i_3)))],
+                        extra_mask=i_ok_2 & mask & in_grad_lse_2 & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
                     q_tile_3 = hl.load(
                         q,
-                        [
-                            _offset(
-                                q_strides,
-                                (
-                                    hl.tile_index(i_3)[:, None, None], index_16[None, :, None],
-                                    d[None, None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
-                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                        [_offset(q_strides, (hl.tile_index(i_3)[:, None], index_16, d[None, :]))],
+                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
+                    )
+                    attend_logsumexp_tile_3 = hl.load(
+                        attend_logsumexp,
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i_3), index_16))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & mask
                     )
                     grad_o_tile_3 = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides,
-                                (
-                                    hl.tile_index(i_3)[:, None, None], index_16[None, :, None],
-                                    d[None, None, :]
-                                )
+                                grad_o_strides, (hl.tile_index(i_3)[:, None], index_16, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
-                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
                         & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_9 = hl.tile_index(i_3)[None, :] >= j_row[:, None]
-                    mask_10 = hl.tile_index(i_3)[None, :] < index_14[:, None]
-                    mask_11 = mask_9 & mask_10
-                    mask_12 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
-                    grad_lse_tile_3 = hl.load(
-                        grad_lse,
-                        [
-                            _offset(
-                                grad_lse_strides, (index_16[:, None], hl.tile_index(i_3)[None, :])
-                            )
-                        ],
-                        extra_mask=h_2_ok[:, None] & i_ok_2[None, :] & mask_2[:, None]
-                        & in_grad_lse_2[None, :] & hl.full([], want_k, torch.bool)
+                    attend_sum_tile_3 = hl.load(
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_16))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & mask & hl.full([], want_k, torch.bool)
                         & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
                     )
+                    mask_8 = hl.tile_index(i_3)[None, :] >= j_row[:, None]
+                    mask_9 = hl.tile_index(i_3)[None, :] < index_14[:, None]
+                    mask_10 = mask_8 & mask_9
+                    mask_11 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
                     value_11 = (
-                        _dot(
-                            k_tile,
-                            q_tile_3.permute((2, 0, 1)).reshape(
-                                (BLOCK_D, i_3.block_size * h_2.block_size)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
+                        _dot(k_tile, q_tile_3, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
-                    )
-                    attend_logsumexp_tile_3 = hl.load(
-                        attend_logsumexp,
-                        [
-                            _offset(
-                                attend_logsumexp_strides,
-                                (hl.tile_index(i_3)[:, None], index_16[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok_2[:, None]
-                        & h_2_ok[None, :]
-                        & in_grad_lse_2[:, None]
-                        & mask_2[None, :]
                     )
                     value_12 = torch.exp2(
                         (
@@ -2480,96 +2369,52 @@ def _attend_grad_k_window_kernel_backward(
                             - torch.where(
                                 attend_logsumexp_tile_3 == float("-inf"), 0.0,
                                 attend_logsumexp_tile_3
-                            )[None, :, :]
+                            )[None, :]
                         )
                         * 1.4426950408889634
-                    )
-                    attend_sum_tile_3 = hl.load(
-                        attend_sum,
-                        [
-                            _offset(
-                                attend_sum_strides, (hl.tile_index(i_3)[:, None], index_16[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok_2[:, None] & h_2_ok[None, :] & in_grad_lse_2[:, None]
-                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
                     )
                     value_13 = (
                         value_12
                         * (
-                            _dot(
-                                v_tile,
-                                grad_o_tile_3.permute((2, 0, 1)).reshape(
-                                    (BLOCK_D, i_3.block_size * h_2.block_size)
-                                ),
-                                None, DOT
-                            ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
-                            - attend_sum_tile_3[None, :, :]
+                            _dot(v_tile, grad_o_tile_3, None, DOT, transpose="b")
+                            - attend_sum_tile_3[None, :]
                         )
                     )
                     value_14 = (
                         torch.where(
                             hl.full([], given_grad_lse, torch.bool),
-                            grad_lse_tile_3.T[None, :, :] * value_12, 0.0
+                            grad_lse_tile_3[None, :] * value_12, 0.0
                         )
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_11[:, :, None],
-                        torch.where(mask_12[None, :, None], value_14, 0.0).to(X).to(torch.float32),
-                        0.0
+                        mask_10,
+                        torch.where(mask_11[None, :], value_14, 0.0).to(X).to(torch.float32), 0.0
                     )
                     index_18 = torch.where(
-                        j_row_ok[:, None] & i_ok_2[None, :] & mask_9 & mask_10,
+                        j_row_ok[:, None] & i_ok_2[None, :] & mask_8 & mask_9,
                         hl.full([], 1, torch.int32), 0
                     )
                     is_read_3 = torch.amax(index_18, 0) > 0
                     dot_i = _dot(
-                        value_15.permute((2, 0, 1)),
-                        torch.where(
-                            is_read_3[:, None, None], q_tile_3.to(torch.float32), 0.0
-                        ).permute((1, 0, 2)),
+                        value_15, torch.where(is_read_3[:, None], q_tile_3.to(torch.float32), 0.0),
                         dot_i, DOT
                     )
                     value_16 = torch.where(
-                        mask_11[:, :, None],
-                        torch.where(mask_12[None, :, None], value_12, 0.0).to(X).to(torch.float32),
-                        0.0
+                        mask_10,
+                        torch.where(mask_11[None, :], value_12, 0.0).to(X).to(torch.float32), 0.0
                     )
                     is_read_4 = torch.amax(index_18, 0) > 0
                     dot_i_2 = _dot(
-                        value_16.permute((2, 0, 1)),
-                        torch.where(
-                            is_read_4[:, None, None], grad_o_tile_3.to(torch.float32), 0.0
-                        ).permute((1, 0, 2)),
+                        value_16,
+                        torch.where(is_read_4[:, None], grad_o_tile_3.to(torch.float32), 0.0),
                         dot_i_2, DOT
                     )
                 sum_h_2 = (
                     sum_h_2
-                    + torch.sum(
-                        torch.where(
-                            h_2_ok[:, None, None],
-                            torch.where(
-                                mask_2[:, None, None],
-                                dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
-                            ),
-                            0.0
-                        ),
-                        0
-                    )
+                    + torch.where(mask, dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0)
                 )
-                sum_h_2_2 = (
-                    sum_h_2_2
-                    + torch.sum(
-                        torch.where(
-                            h_2_ok[:, None, None], torch.where(mask_2[:, None, None], dot_i_2, 0.0),
-                            0.0
-                        ),
-                        0
-                    )
-                )
+                sum_h_2_2 = sum_h_2_2 + torch.where(mask, dot_i_2, 0.0)
             grad_k_tile = torch.where(
                 hl.full([], given_grad_lse | given_grad_o, torch.bool), sum_h_2, 0.0
             )
@@ -2589,9 +2434,8 @@ def _attend_grad_k_kernel_backward(
     grad_o_strides, grad_lse, grad_lse_strides, grad_k, grad_v, attend_sum, attend_sum_strides, T,
     B, bound, bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_k: hl.constexpr,
     want_v: hl.constexpr, given_grad_o: hl.constexpr, given_grad_lse: hl.constexpr,
-    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -2645,7 +2489,6 @@ def _attend_grad_k_kernel_backward(
         h_2_end = torch.where(
             hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
         )
-        mask = h_2_end % BLOCK_H_2 == 0
         index_8 = hl.full([], h, INDEX) * h_2_end
         d_ok = (d < D) | (D == BLOCK_D)
         for turn in hl.grid(
@@ -2713,182 +2556,118 @@ def _attend_grad_k_kernel_backward(
                 // BLOCK_I
                 * BLOCK_I
             )
-            for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
-                h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
-                index_13 = index_8 + hl.tile_index(h_2)
-                mask_2 = index_13 < H
-                dot_i = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
-                dot_i_2 = hl.zeros([h_2, BLOCK_J, BLOCK_D], torch.float32)
+            for h_2_each in hl.grid(h_2_end):
+                index_13 = index_8 + hl.full([], h_2_each, INDEX)
+                mask = index_13 < H
+                dot_i = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+                dot_i_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
                 for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
                     i_ok = hl.tile_index(i) < index_12
-                    mask_3 = hl.tile_index(i) < T
+                    mask_2 = hl.tile_index(i) < T
+                    grad_lse_tile = hl.load(
+                        grad_lse, [_offset(grad_lse_strides, (index_13, hl.tile_index(i)))],
+                        extra_mask=i_ok & mask & mask_2 & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
                     q_tile = hl.load(
-                        q,
-                        [
-                            _offset(
-                                q_strides,
-                                (
-                                    hl.tile_index(i)[:, None, None], index_13[None, :, None],
-                                    d[None, None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                        & mask_3[:, None, None] & mask_2[None, :, None]
+                        q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_13, d[None, :]))],
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
+                    )
+                    attend_logsumexp_tile = hl.load(
+                        attend_logsumexp,
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_13))],
+                        extra_mask=i_ok & mask_2 & mask
                     )
                     grad_o_tile = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides,
-                                (
-                                    hl.tile_index(i)[:, None, None], index_13[None, :, None],
-                                    d[None, None, :]
-                                )
+                                grad_o_strides, (hl.tile_index(i)[:, None], index_13, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                        & mask_3[:, None, None] & mask_2[None, :, None]
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
                         & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_4 = (hl.tile_index(i)[None, :] >= j_row[:, None]) & i_ok[None, :]
-                    mask_5 = (hl.tile_index(i) >= 0) & mask_3
-                    grad_lse_tile = hl.load(
-                        grad_lse,
-                        [_offset(grad_lse_strides, (index_13[:, None], hl.tile_index(i)[None, :]))],
-                        extra_mask=h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None]
-                        & mask_3[None, :] & hl.full([], want_k, torch.bool)
+                    attend_sum_tile = hl.load(
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_13))],
+                        extra_mask=i_ok & mask_2 & mask & hl.full([], want_k, torch.bool)
                         & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
                     )
+                    mask_3 = (hl.tile_index(i)[None, :] >= j_row[:, None]) & i_ok[None, :]
+                    mask_4 = (hl.tile_index(i) >= 0) & mask_2
                     value = (
-                        _dot(
-                            k_tile,
-                            q_tile.permute((2, 0, 1)).reshape(
-                                (BLOCK_D, i.block_size * h_2.block_size)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, i.block_size, h_2.block_size))
+                        _dot(k_tile, q_tile, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
-                    )
-                    attend_logsumexp_tile = hl.load(
-                        attend_logsumexp,
-                        [
-                            _offset(
-                                attend_logsumexp_strides,
-                                (hl.tile_index(i)[:, None], index_13[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok[:, None]
-                        & h_2_ok[None, :]
-                        & mask_3[:, None]
-                        & mask_2[None, :]
                     )
                     value_2 = torch.exp2(
                         (
                             value
                             - torch.where(
                                 attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                            )[None, :, :]
+                            )[None, :]
                         )
                         * 1.4426950408889634
-                    )
-                    attend_sum_tile = hl.load(
-                        attend_sum,
-                        [
-                            _offset(
-                                attend_sum_strides, (hl.tile_index(i)[:, None], index_13[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None]
-                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
                     )
                     value_3 = (
                         value_2
                         * (
-                            _dot(
-                                v_tile,
-                                grad_o_tile.permute((2, 0, 1)).reshape(
-                                    (BLOCK_D, i.block_size * h_2.block_size)
-                                ),
-                                None, DOT
-                            ).reshape((BLOCK_J, i.block_size, h_2.block_size))
-                            - attend_sum_tile[None, :, :]
+                            _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                            - attend_sum_tile[None, :]
                         )
                     )
                     value_4 = (
                         torch.where(
                             hl.full([], given_grad_lse, torch.bool),
-                            grad_lse_tile.T[None, :, :] * value_2, 0.0
+                            grad_lse_tile[None, :] * value_2, 0.0
                         )
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_4[:, :, None],
-                        torch.where(mask_5[None, :, None], value_4, 0.0).to(X).to(torch.float32),
+                        mask_3, torch.where(mask_4[None, :], value_4, 0.0).to(X).to(torch.float32),
                         0.0
                     )
-                    dot_i = _dot(value_5.permute((2, 0, 1)), q_tile.permute((1, 0, 2)), dot_i, DOT)
+                    dot_i = _dot(value_5, q_tile, dot_i, DOT)
                     value_6 = torch.where(
-                        mask_4[:, :, None],
-                        torch.where(mask_5[None, :, None], value_2, 0.0).to(X).to(torch.float32),
+                        mask_3, torch.where(mask_4[None, :], value_2, 0.0).to(X).to(torch.float32),
                         0.0
                     )
-                    dot_i_2 = _dot(
-                        value_6.permute((2, 0, 1)), grad_o_tile.permute((1, 0, 2)), dot_i_2, DOT
-                    )
+                    dot_i_2 = _dot(value_6, grad_o_tile, dot_i_2, DOT)
                 for i_start in hl.grid(index_11, i_interior_end.to(INDEX), BLOCK_I):
                     i_2 = i_start + hl.arange(BLOCK_I)
                     in_grad_lse = i_2 < T
-                    q_tile_2 = hl.load(
-                        q,
-                        [
-                            _offset(
-                                q_strides,
-                                (i_2[:, None, None], index_13[None, :, None], d[None, None, :])
-                            )
-                        ],
-                        extra_mask=h_2_ok[None, :, None]
-                        & d_ok[None, None, :]
-                        & in_grad_lse[:, None, None]
-                        & mask_2[None, :, None]
-                    )
-                    grad_o_tile_2 = hl.load(
-                        grad_o,
-                        [
-                            _offset(
-                                grad_o_strides,
-                                (i_2[:, None, None], index_13[None, :, None], d[None, None, :])
-                            )
-                        ],
-                        extra_mask=h_2_ok[None, :, None] & d_ok[None, None, :]
-                        & in_grad_lse[:, None, None] & mask_2[None, :, None]
-                        & hl.full([], given_grad_o, torch.bool)
-                    )
-                    mask_6 = (i_2 >= 0) & in_grad_lse
                     grad_lse_tile_2 = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_13[:, None], i_2[None, :]))],
-                        extra_mask=h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :]
-                        & hl.full([], want_k, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_13, i_2))],
+                        extra_mask=mask & in_grad_lse & hl.full([], want_k, torch.bool)
                         & hl.full([], given_grad_lse | given_grad_o, torch.bool)
                         & hl.full([], given_grad_lse, torch.bool)
                     )
-                    value_7 = (
-                        _dot(
-                            k_tile,
-                            q_tile_2.permute((2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * h_2.block_size)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
-                        * torch.rsqrt(hl.full([], D, torch.float32))
+                    q_tile_2 = hl.load(
+                        q, [_offset(q_strides, (i_2[:, None], index_13, d[None, :]))],
+                        extra_mask=d_ok[None, :] & in_grad_lse[:, None] & mask
                     )
                     attend_logsumexp_tile_2 = hl.load(
-                        attend_logsumexp,
-                        [_offset(attend_logsumexp_strides, (i_2[:, None], index_13[None, :]))],
-                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
+                        attend_logsumexp, [_offset(attend_logsumexp_strides, (i_2, index_13))],
+                        extra_mask=in_grad_lse & mask
+                    )
+                    grad_o_tile_2 = hl.load(
+                        grad_o, [_offset(grad_o_strides, (i_2[:, None], index_13, d[None, :]))],
+                        extra_mask=d_ok[None, :]
+                        & in_grad_lse[:, None]
+                        & mask
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    attend_sum_tile_2 = hl.load(
+                        attend_sum, [_offset(attend_sum_strides, (i_2, index_13))],
+                        extra_mask=in_grad_lse & mask & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    mask_5 = (i_2 >= 0) & in_grad_lse
+                    value_7 = (
+                        _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+                        * torch.rsqrt(hl.full([], D, torch.float32))
                     )
                     value_8 = torch.exp2(
                         (
@@ -2896,114 +2675,71 @@ def _attend_grad_k_kernel_backward(
                             - torch.where(
                                 attend_logsumexp_tile_2 == float("-inf"), 0.0,
                                 attend_logsumexp_tile_2
-                            )[None, :, :]
+                            )[None, :]
                         )
                         * 1.4426950408889634
-                    )
-                    attend_sum_tile_2 = hl.load(
-                        attend_sum,
-                        [_offset(attend_sum_strides, (i_2[:, None], index_13[None, :]))],
-                        extra_mask=h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
-                        & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
                     )
                     value_9 = (
                         value_8
                         * (
-                            _dot(
-                                v_tile,
-                                grad_o_tile_2.permute((2, 0, 1)).reshape(
-                                    (BLOCK_D, BLOCK_I * h_2.block_size)
-                                ),
-                                None, DOT
-                            ).reshape((BLOCK_J, BLOCK_I, h_2.block_size))
-                            - attend_sum_tile_2[None, :, :]
+                            _dot(v_tile, grad_o_tile_2, None, DOT, transpose="b")
+                            - attend_sum_tile_2[None, :]
                         )
                     )
                     value_10 = (
                         torch.where(
                             hl.full([], given_grad_lse, torch.bool),
-                            grad_lse_tile_2.T[None, :, :] * value_8, 0.0
+                            grad_lse_tile_2[None, :] * value_8, 0.0
                         )
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
                     )
                     dot_i = _dot(
-                        torch.where(mask_6[None, :, None], value_10, 0.0).to(X).permute((2, 0, 1)),
-                        q_tile_2.permute((1, 0, 2)), dot_i, DOT
+                        torch.where(mask_5[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
                     )
                     dot_i_2 = _dot(
-                        torch.where(mask_6[None, :, None], value_8, 0.0).to(X).permute((2, 0, 1)),
-                        grad_o_tile_2.permute((1, 0, 2)), dot_i_2, DOT
+                        torch.where(mask_5[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
+                        DOT
                     )
                 for i_3 in hl.tile(i_interior_end.to(INDEX), index_12, block_size=BLOCK_I):
                     i_ok_2 = hl.tile_index(i_3) < index_12
                     in_grad_lse_2 = hl.tile_index(i_3) < T
+                    grad_lse_tile_3 = hl.load(
+                        grad_lse, [_offset(grad_lse_strides, (index_13, hl.tile_index(i_3)))],
+                        extra_mask=i_ok_2 & mask & in_grad_lse_2 & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
+                        & hl.full([], given_grad_lse, torch.bool)
+                    )
                     q_tile_3 = hl.load(
                         q,
-                        [
-                            _offset(
-                                q_strides,
-                                (
-                                    hl.tile_index(i_3)[:, None, None], index_13[None, :, None],
-                                    d[None, None, :]
-                                )
-                            )
-                        ],
-                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
-                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                        [_offset(q_strides, (hl.tile_index(i_3)[:, None], index_13, d[None, :]))],
+                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
+                    )
+                    attend_logsumexp_tile_3 = hl.load(
+                        attend_logsumexp,
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i_3), index_13))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & mask
                     )
                     grad_o_tile_3 = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides,
-                                (
-                                    hl.tile_index(i_3)[:, None, None], index_13[None, :, None],
-                                    d[None, None, :]
-                                )
+                                grad_o_strides, (hl.tile_index(i_3)[:, None], index_13, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok_2[:, None, None] & h_2_ok[None, :, None]
-                        & d_ok[None, None, :] & in_grad_lse_2[:, None, None] & mask_2[None, :, None]
+                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
                         & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_7 = (hl.tile_index(i_3)[None, :] >= j_row[:, None]) & i_ok_2[None, :]
-                    mask_8 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
-                    grad_lse_tile_3 = hl.load(
-                        grad_lse,
-                        [
-                            _offset(
-                                grad_lse_strides, (index_13[:, None], hl.tile_index(i_3)[None, :])
-                            )
-                        ],
-                        extra_mask=h_2_ok[:, None] & i_ok_2[None, :] & mask_2[:, None]
-                        & in_grad_lse_2[None, :] & hl.full([], want_k, torch.bool)
+                    attend_sum_tile_3 = hl.load(
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_13))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & mask & hl.full([], want_k, torch.bool)
                         & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        & hl.full([], given_grad_o, torch.bool)
                     )
+                    mask_6 = (hl.tile_index(i_3)[None, :] >= j_row[:, None]) & i_ok_2[None, :]
+                    mask_7 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
                     value_11 = (
-                        _dot(
-                            k_tile,
-                            q_tile_3.permute((2, 0, 1)).reshape(
-                                (BLOCK_D, i_3.block_size * h_2.block_size)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
+                        _dot(k_tile, q_tile_3, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
-                    )
-                    attend_logsumexp_tile_3 = hl.load(
-                        attend_logsumexp,
-                        [
-                            _offset(
-                                attend_logsumexp_strides,
-                                (hl.tile_index(i_3)[:, None], index_13[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok_2[:, None]
-                        & h_2_ok[None, :]
-                        & in_grad_lse_2[:, None]
-                        & mask_2[None, :]
                     )
                     value_12 = torch.exp2(
                         (
@@ -3011,82 +2747,39 @@ def _attend_grad_k_kernel_backward(
                             - torch.where(
                                 attend_logsumexp_tile_3 == float("-inf"), 0.0,
                                 attend_logsumexp_tile_3
-                            )[None, :, :]
+                            )[None, :]
                         )
                         * 1.4426950408889634
-                    )
-                    attend_sum_tile_3 = hl.load(
-                        attend_sum,
-                        [
-                            _offset(
-                                attend_sum_strides, (hl.tile_index(i_3)[:, None], index_13[None, :])
-                            )
-                        ],
-                        extra_mask=i_ok_2[:, None] & h_2_ok[None, :] & in_grad_lse_2[:, None]
-                        & mask_2[None, :] & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
                     )
                     value_13 = (
                         value_12
                         * (
-                            _dot(
-                                v_tile,
-                                grad_o_tile_3.permute((2, 0, 1)).reshape(
-                                    (BLOCK_D, i_3.block_size * h_2.block_size)
-                                ),
-                                None, DOT
-                            ).reshape((BLOCK_J, i_3.block_size, h_2.block_size))
-                            - attend_sum_tile_3[None, :, :]
+                            _dot(v_tile, grad_o_tile_3, None, DOT, transpose="b")
+                            - attend_sum_tile_3[None, :]
                         )
                     )
                     value_14 = (
                         torch.where(
                             hl.full([], given_grad_lse, torch.bool),
-                            grad_lse_tile_3.T[None, :, :] * value_12, 0.0
+                            grad_lse_tile_3[None, :] * value_12, 0.0
                         )
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_7[:, :, None],
-                        torch.where(mask_8[None, :, None], value_14, 0.0).to(X).to(torch.float32),
+                        mask_6, torch.where(mask_7[None, :], value_14, 0.0).to(X).to(torch.float32),
                         0.0
                     )
-                    dot_i = _dot(
-                        value_15.permute((2, 0, 1)), q_tile_3.permute((1, 0, 2)), dot_i, DOT
-                    )
+                    dot_i = _dot(value_15, q_tile_3, dot_i, DOT)
                     value_16 = torch.where(
-                        mask_7[:, :, None],
-                        torch.where(mask_8[None, :, None], value_12, 0.0).to(X).to(torch.float32),
+                        mask_6, torch.where(mask_7[None, :], value_12, 0.0).to(X).to(torch.float32),
                         0.0
                     )
-                    dot_i_2 = _dot(
-                        value_16.permute((2, 0, 1)), grad_o_tile_3.permute((1, 0, 2)), dot_i_2, DOT
-                    )
+                    dot_i_2 = _dot(value_16, grad_o_tile_3, dot_i_2, DOT)
                 sum_h_2 = (
                     sum_h_2
-                    + torch.sum(
-                        torch.where(
-                            h_2_ok[:, None, None],
-                            torch.where(
-                                mask_2[:, None, None],
-                                dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
-                            ),
-                            0.0
-                        ),
-                        0
-                    )
+                    + torch.where(mask, dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0)
                 )
-                sum_h_2_2 = (
-                    sum_h_2_2
-                    + torch.sum(
-                        torch.where(
-                            h_2_ok[:, None, None], torch.where(mask_2[:, None, None], dot_i_2, 0.0),
-                            0.0
-                        ),
-                        0
-                    )
-                )
+                sum_h_2_2 = sum_h_2_2 + torch.where(mask, dot_i_2, 0.0)
             grad_k_tile = torch.where(
                 hl.full([], given_grad_lse | given_grad_o, torch.bool), sum_h_2, 0.0
             )
@@ -3361,7 +3054,6 @@ def _attend_grad_k_window_launch_backward(
 ):
     def _shape(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -3370,8 +3062,8 @@ def _attend_grad_k_window_launch_backward(
             {
                 "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
                 "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT,
                 "_reach": lambda window: max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
                     (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
@@ -3389,17 +3081,15 @@ def _attend_grad_k_window_launch_backward(
             * KH
             if given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
-            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
+            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -3411,7 +3101,7 @@ def _attend_grad_k_window_launch_backward(
             )
             * _cdiv(B, 128)
             * KH,
-            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + H * T * 4 + T * H * D * 2 * X.itemsize
             + T * H * 8,
             BLOCK_D * X.itemsize,
             (
@@ -3421,55 +3111,38 @@ def _attend_grad_k_window_launch_backward(
                     operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
-                    folded=BLOCK_J * BLOCK_D * 2
+                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
-                    + BLOCK_H_2 * BLOCK_I
-                    + BLOCK_J * BLOCK_I * 2
-                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
-                    folds=2, folded=BLOCK_I * 2,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    folded=BLOCK_I * 2,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 17 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
-                    + BLOCK_H_2 * BLOCK_I
-                    + BLOCK_J * BLOCK_I * 2
-                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
-                    folds=2, folded=BLOCK_I * 2,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    folded=BLOCK_I * 2,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 )
             )
@@ -3477,13 +3150,12 @@ def _attend_grad_k_window_launch_backward(
 
     _tiles = {
         "tile j": _Tile("grid", None, 16, 128),
-        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
         "tile i": _Tile("loop", None, 16, 64),
         "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
         _record.get("attend_grad_k_window", {}), _pins, ("programs", None)
     )
     _layouts = (
@@ -3528,7 +3200,6 @@ def _attend_grad_k_launch_backward(
 ):
     def _shape(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -3537,8 +3208,8 @@ def _attend_grad_k_launch_backward(
             {
                 "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
                 "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
                     (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
@@ -3555,17 +3226,15 @@ def _attend_grad_k_launch_backward(
             * KH
             if not given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
-            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
+            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
         )
 
     def _work(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -3577,7 +3246,7 @@ def _attend_grad_k_launch_backward(
             )
             * _cdiv(B, 128)
             * KH,
-            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + H * T * 4 + T * H * D * 2 * X.itemsize
             + T * H * 8,
             BLOCK_D * X.itemsize,
             (
@@ -3587,47 +3256,36 @@ def _attend_grad_k_launch_backward(
                     operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
-                    folded=BLOCK_J * BLOCK_D * 2
+                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 17 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 )
             )
@@ -3635,13 +3293,12 @@ def _attend_grad_k_launch_backward(
 
     _tiles = {
         "tile j": _Tile("grid", None, 16, 128),
-        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
         "tile i": _Tile("loop", None, 16, 64),
         "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
         _record.get("attend_grad_k", {}), _pins, ("programs", None)
     )
     _layouts = (
@@ -5086,6 +4743,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

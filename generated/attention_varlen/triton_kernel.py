@@ -1821,12 +1821,11 @@ def _attend_grad_q_persistent_backward(
 
 @triton.jit
 def _attend_grad_k_window_kernel_backward(
-    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, window, T,
-    B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, q_blocks,
+    window, T, B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
     want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, turn
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         window, T, B, H, D, KH = (
@@ -1861,9 +1860,9 @@ def _attend_grad_k_window_kernel_backward(
         + tl.minimum(B, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
+    d_start = 0
     d = tl.arange(0, BLOCK_D)
     h_2_end = tl.where(H // KH > 0, H // KH, H)
-    mask = h_2_end % BLOCK_H_2 == 0
     index_6 = h * h_2_end
     d_ok = (d < D) | (D == BLOCK_D)
     for turn_2 in range(
@@ -1914,305 +1913,214 @@ def _attend_grad_k_window_kernel_backward(
             // BLOCK_I
         )
         i_interior_end = tl.cast(index_10, tl.int64) + index_13 * BLOCK_I
-        for h_2_start in range(0, h_2_end, BLOCK_H_2):
-            h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
-            h_2_ok = (h_2 < h_2_end) | mask
-            index_14 = index_6 + h_2
-            mask_2 = index_14 < H
-            dot_i = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
-            dot_i_2 = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
+        for h_2_each in range(h_2_end):
+            index_14 = index_6 + h_2_each
+            mask = index_14 < H
+            dot_i = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+            dot_i_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
             for i_start in range(first_row, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_11
-                mask_3 = i < T
-                q_tile = tl.load(
-                    _at(q, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & mask_3[:, None, None] & mask_2[None, :, None],
-                    0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & mask_3[:, None, None] & mask_2[None, :, None] & given_grad_o,
-                    0.0
-                )
-                mask_4 = i[None, :] >= j_row[:, None]
-                mask_5 = i[None, :] < index_12[:, None]
-                mask_6 = mask_4 & mask_5
-                mask_7 = (i >= 0) & mask_3
+                mask_2 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_14[:, None], i[None, :])),
-                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & mask_3[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    _at(grad_lse, (index_14, i)),
+                    i_ok & mask & mask_2 & want_k & (given_grad_lse | given_grad_o)
+                    & given_grad_lse,
                     0.0
                 )
-                value = (
-                    _dot(
-                        k_tile,
-                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
-                        DOT
-                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                    * tl.rsqrt(tl.cast(D, tl.float32))
+                q_tile = tl.load(
+                    _at(q, (i[:, None], index_14, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask, 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i[:, None], index_14[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :], 0.0
+                    _at(attend_logsumexp, (i, index_14)), i_ok & mask_2 & mask, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_14, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_14)),
+                    i_ok & mask_2 & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                mask_3 = i[None, :] >= j_row[:, None]
+                mask_4 = i[None, :] < index_12[:, None]
+                mask_5 = mask_3 & mask_4
+                mask_6 = (i >= 0) & mask_2
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
                 )
                 value_2 = tl.exp2(
                     (
                         value
                         - tl.where(
                             attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :, :]
+                        )[None, :]
                     )
                     * 1.4426950408889634
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i[:, None], index_14[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
                 )
                 value_3 = (
                     value_2
                     * (
-                        _dot(
-                            v_tile,
-                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                        - attend_sum_tile[None, :, :]
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
                     )
                 )
                 value_4 = tl.where(
-                    mask_7[None, :, None],
-                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    mask_6[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                value_5 = tl.where(mask_6[:, :, None], value_4.to(tl.float32), 0.0)
-                index_15 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_4 & mask_5, 1, 0)
+                value_5 = tl.where(mask_5, value_4.to(tl.float32), 0.0)
+                index_15 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4, 1, 0)
                 is_read = tl.max(index_15, 0) > 0
                 dot_i = _dot(
-                    tl.permute(value_5, (2, 0, 1)),
-                    tl.permute(
-                        tl.where(is_read[:, None, None], q_tile.to(tl.float32), 0.0), (1, 0, 2)
-                    ),
-                    dot_i, DOT
+                    value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
                 value_6 = tl.where(
-                    mask_6[:, :, None],
-                    tl.where(mask_7[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 is_read_2 = tl.max(index_15, 0) > 0
                 dot_i_2 = _dot(
-                    tl.permute(value_6, (2, 0, 1)),
-                    tl.permute(
-                        tl.where(is_read_2[:, None, None], grad_o_tile.to(tl.float32), 0.0),
-                        (1, 0, 2)
-                    ),
-                    dot_i_2, DOT
+                    value_6, tl.where(is_read_2[:, None], grad_o_tile.to(tl.float32), 0.0), dot_i_2,
+                    DOT
                 )
+            index_15 = tl.maximum(tl.minimum(index_14, H), -1048576)
             for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 in_grad_lse = i < T
-                q_tile = tl.load(
-                    _at(q, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
-                    h_2_ok[None, :, None]
-                    & d_ok[None, None, :]
-                    & in_grad_lse[:, None, None]
-                    & mask_2[None, :, None],
-                    0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
-                    h_2_ok[None, :, None] & d_ok[None, None, :] & in_grad_lse[:, None, None]
-                    & mask_2[None, :, None] & given_grad_o,
-                    0.0
-                )
-                mask_3 = (i >= 0) & in_grad_lse
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_14[:, None], i[None, :])),
-                    h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    _at(grad_lse, (index_14, i)),
+                    mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
                     0.0
                 )
-                value = (
-                    _dot(
-                        k_tile,
-                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
-                        DOT
-                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                    * tl.rsqrt(tl.cast(D, tl.float32))
+                q_tile = _load(
+                    q, (i[:, None], index_14, d[None, :]),
+                    d_ok[None, :] & in_grad_lse[:, None] & mask, q_blocks,
+                    (tl.maximum(tl.minimum(i_start, T), -1048576), index_15, d_start)
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i[:, None], index_14[None, :])),
-                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                    _at(attend_logsumexp, (i, index_14)), in_grad_lse & mask, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_14, d[None, :])),
+                    d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_14)),
+                    in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                mask_2 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
                 )
                 value_2 = tl.exp2(
                     (
                         value
                         - tl.where(
                             attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :, :]
+                        )[None, :]
                     )
                     * 1.4426950408889634
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i[:, None], index_14[None, :])),
-                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
                 )
                 value_3 = (
                     value_2
                     * (
-                        _dot(
-                            v_tile,
-                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                        - attend_sum_tile[None, :, :]
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
                     )
                 )
                 value_4 = tl.where(
-                    mask_3[None, :, None],
-                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    mask_2[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(
-                    tl.permute(value_4, (2, 0, 1)), tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
-                )
+                dot_i = _dot(value_4, q_tile, dot_i, DOT)
                 dot_i_2 = _dot(
-                    tl.permute(tl.where(mask_3[None, :, None], value_2, 0.0).to(X), (2, 0, 1)),
-                    tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
+                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
                 )
             for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_11
                 in_grad_lse = i < T
-                q_tile = tl.load(
-                    _at(q, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & in_grad_lse[:, None, None] & mask_2[None, :, None],
-                    0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None, None], index_14[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & in_grad_lse[:, None, None] & mask_2[None, :, None] & given_grad_o,
-                    0.0
-                )
-                mask_3 = i[None, :] >= j_row[:, None]
-                mask_4 = i[None, :] < index_12[:, None]
-                mask_5 = mask_3 & mask_4
-                mask_6 = (i >= 0) & in_grad_lse
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_14[:, None], i[None, :])),
-                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & in_grad_lse[None, :]
-                    & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    _at(grad_lse, (index_14, i)),
+                    i_ok & mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o)
+                    & given_grad_lse,
                     0.0
                 )
-                value = (
-                    _dot(
-                        k_tile,
-                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
-                        DOT
-                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                    * tl.rsqrt(tl.cast(D, tl.float32))
+                q_tile = tl.load(
+                    _at(q, (i[:, None], index_14, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask, 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i[:, None], index_14[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                    _at(attend_logsumexp, (i, index_14)), i_ok & in_grad_lse & mask, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_14, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_14)),
+                    i_ok & in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o)
+                    & given_grad_o,
+                    0.0
+                )
+                mask_2 = i[None, :] >= j_row[:, None]
+                mask_3 = i[None, :] < index_12[:, None]
+                mask_4 = mask_2 & mask_3
+                mask_5 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
                 )
                 value_2 = tl.exp2(
                     (
                         value
                         - tl.where(
                             attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :, :]
+                        )[None, :]
                     )
                     * 1.4426950408889634
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i[:, None], index_14[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
-                    & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
                 )
                 value_3 = (
                     value_2
                     * (
-                        _dot(
-                            v_tile,
-                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                        - attend_sum_tile[None, :, :]
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
                     )
                 )
                 value_4 = tl.where(
-                    mask_6[None, :, None],
-                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    mask_5[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                value_5 = tl.where(mask_5[:, :, None], value_4.to(tl.float32), 0.0)
-                index_15 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4, 1, 0)
-                is_read = tl.max(index_15, 0) > 0
+                value_5 = tl.where(mask_4, value_4.to(tl.float32), 0.0)
+                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_2 & mask_3, 1, 0)
+                is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
-                    tl.permute(value_5, (2, 0, 1)),
-                    tl.permute(
-                        tl.where(is_read[:, None, None], q_tile.to(tl.float32), 0.0), (1, 0, 2)
-                    ),
-                    dot_i, DOT
+                    value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
                 value_6 = tl.where(
-                    mask_5[:, :, None],
-                    tl.where(mask_6[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
-                is_read_2 = tl.max(index_15, 0) > 0
+                is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
-                    tl.permute(value_6, (2, 0, 1)),
-                    tl.permute(
-                        tl.where(is_read_2[:, None, None], grad_o_tile.to(tl.float32), 0.0),
-                        (1, 0, 2)
-                    ),
-                    dot_i_2, DOT
+                    value_6, tl.where(is_read_2[:, None], grad_o_tile.to(tl.float32), 0.0), dot_i_2,
+                    DOT
                 )
-            sum_h_2 = (
-                sum_h_2
-                + tl.sum(
-                    tl.where(
-                        h_2_ok[:, None, None],
-                        tl.where(
-                            mask_2[:, None, None], dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0
-                        ),
-                        0.0
-                    ),
-                    0
-                )
-            )
-            sum_h_2_2 = (
-                sum_h_2_2
-                + tl.sum(
-                    tl.where(
-                        h_2_ok[:, None, None], tl.where(mask_2[:, None, None], dot_i_2, 0.0), 0.0
-                    ),
-                    0
-                )
-            )
+            sum_h_2 = sum_h_2 + tl.where(mask, dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
+            sum_h_2_2 = sum_h_2_2 + tl.where(mask, dot_i_2, 0.0)
         tl.store(
             _at(grad_k, (j_row[:, None], h, d[None, :])),
             tl.where(given_grad_lse | given_grad_o, sum_h_2, 0.0).to(X),
@@ -2226,27 +2134,26 @@ def _attend_grad_k_window_kernel_backward(
 
 @triton.jit
 def _attend_grad_k_window_persistent_backward(
-    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, window, T,
-    B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, q_blocks,
+    window, T, B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
     want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr,
-    BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, _programs
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_k_window_kernel_backward(
             q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum,
-            window, T, B, H, D, KH, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D,
-            BLOCK_H_2, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            q_blocks, window, T, B, H, D, KH, want_k, want_v, given_grad_o, given_grad_lse,
+            PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
 def _attend_grad_k_kernel_backward(
-    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, T, B,
-    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
-    given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, q_blocks,
+    T, B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
@@ -2282,9 +2189,9 @@ def _attend_grad_k_kernel_backward(
         + tl.minimum(B, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
+    d_start = 0
     d = tl.arange(0, BLOCK_D)
     h_2_end = tl.where(H // KH > 0, H // KH, H)
-    mask = h_2_end % BLOCK_H_2 == 0
     index_6 = h * h_2_end
     d_ok = (d < D) | (D == BLOCK_D)
     for turn_2 in range(
@@ -2325,281 +2232,192 @@ def _attend_grad_k_kernel_backward(
             // BLOCK_I
             * BLOCK_I
         )
-        for h_2_start in range(0, h_2_end, BLOCK_H_2):
-            h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
-            h_2_ok = (h_2 < h_2_end) | mask
-            index_11 = index_6 + h_2
-            mask_2 = index_11 < H
-            dot_i = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
-            dot_i_2 = tl.zeros((BLOCK_H_2, BLOCK_J, BLOCK_D), tl.float32)
+        for h_2_each in range(h_2_end):
+            index_11 = index_6 + h_2_each
+            mask = index_11 < H
+            dot_i = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+            dot_i_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
             for i_start in range(first_row, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_10
-                mask_3 = i < T
-                q_tile = tl.load(
-                    _at(q, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & mask_3[:, None, None] & mask_2[None, :, None],
-                    0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & mask_3[:, None, None] & mask_2[None, :, None] & given_grad_o,
-                    0.0
-                )
-                mask_4 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_5 = (i >= 0) & mask_3
+                mask_2 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_11[:, None], i[None, :])),
-                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & mask_3[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    _at(grad_lse, (index_11, i)),
+                    i_ok & mask & mask_2 & want_k & (given_grad_lse | given_grad_o)
+                    & given_grad_lse,
                     0.0
                 )
-                value = (
-                    _dot(
-                        k_tile,
-                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
-                        DOT
-                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                    * tl.rsqrt(tl.cast(D, tl.float32))
+                q_tile = tl.load(
+                    _at(q, (i[:, None], index_11, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask, 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i[:, None], index_11[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :], 0.0
+                    _at(attend_logsumexp, (i, index_11)), i_ok & mask_2 & mask, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_11, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_11)),
+                    i_ok & mask_2 & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                mask_3 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_4 = (i >= 0) & mask_2
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
                 )
                 value_2 = tl.exp2(
                     (
                         value
                         - tl.where(
                             attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :, :]
+                        )[None, :]
                     )
                     * 1.4426950408889634
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i[:, None], index_11[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & mask_3[:, None] & mask_2[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
                 )
                 value_3 = (
                     value_2
                     * (
-                        _dot(
-                            v_tile,
-                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                        - attend_sum_tile[None, :, :]
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
                     )
                 )
                 value_4 = tl.where(
-                    mask_5[None, :, None],
-                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    mask_4[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(
-                    tl.permute(
-                        tl.where(mask_4[:, :, None], value_4.to(tl.float32), 0.0), (2, 0, 1)
-                    ),
-                    tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
-                )
+                dot_i = _dot(tl.where(mask_3, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
                 value_5 = tl.where(
-                    mask_4[:, :, None],
-                    tl.where(mask_5[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_3, tl.where(mask_4[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
-                dot_i_2 = _dot(
-                    tl.permute(value_5, (2, 0, 1)), tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
-                )
+                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            index_12 = tl.maximum(tl.minimum(index_11, H), -1048576)
             for i_start in range(index_9, tl.cast(i_interior_end, INDEX), BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 in_grad_lse = i < T
-                q_tile = tl.load(
-                    _at(q, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
-                    h_2_ok[None, :, None]
-                    & d_ok[None, None, :]
-                    & in_grad_lse[:, None, None]
-                    & mask_2[None, :, None],
-                    0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
-                    h_2_ok[None, :, None] & d_ok[None, None, :] & in_grad_lse[:, None, None]
-                    & mask_2[None, :, None] & given_grad_o,
-                    0.0
-                )
-                mask_3 = (i >= 0) & in_grad_lse
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_11[:, None], i[None, :])),
-                    h_2_ok[:, None] & mask_2[:, None] & in_grad_lse[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    _at(grad_lse, (index_11, i)),
+                    mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
                     0.0
                 )
-                value = (
-                    _dot(
-                        k_tile,
-                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
-                        DOT
-                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                    * tl.rsqrt(tl.cast(D, tl.float32))
+                q_tile = _load(
+                    q, (i[:, None], index_11, d[None, :]),
+                    d_ok[None, :] & in_grad_lse[:, None] & mask, q_blocks,
+                    (tl.maximum(tl.minimum(i_start, T), -1048576), index_12, d_start)
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i[:, None], index_11[None, :])),
-                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                    _at(attend_logsumexp, (i, index_11)), in_grad_lse & mask, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_11, d[None, :])),
+                    d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_11)),
+                    in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
+                    0.0
+                )
+                mask_2 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
                 )
                 value_2 = tl.exp2(
                     (
                         value
                         - tl.where(
                             attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :, :]
+                        )[None, :]
                     )
                     * 1.4426950408889634
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i[:, None], index_11[None, :])),
-                    h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :] & want_k
-                    & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
                 )
                 value_3 = (
                     value_2
                     * (
-                        _dot(
-                            v_tile,
-                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                        - attend_sum_tile[None, :, :]
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
                     )
                 )
                 value_4 = tl.where(
-                    mask_3[None, :, None],
-                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    mask_2[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(
-                    tl.permute(value_4, (2, 0, 1)), tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
-                )
+                dot_i = _dot(value_4, q_tile, dot_i, DOT)
                 dot_i_2 = _dot(
-                    tl.permute(tl.where(mask_3[None, :, None], value_2, 0.0).to(X), (2, 0, 1)),
-                    tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
+                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
                 )
             for i_start in range(tl.cast(i_interior_end, INDEX), index_10, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
                 i_ok = i < index_10
                 in_grad_lse = i < T
-                q_tile = tl.load(
-                    _at(q, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & in_grad_lse[:, None, None] & mask_2[None, :, None],
-                    0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None, None], index_11[None, :, None], d[None, None, :])),
-                    i_ok[:, None, None] & h_2_ok[None, :, None] & d_ok[None, None, :]
-                    & in_grad_lse[:, None, None] & mask_2[None, :, None] & given_grad_o,
-                    0.0
-                )
-                mask_3 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_4 = (i >= 0) & in_grad_lse
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_11[:, None], i[None, :])),
-                    h_2_ok[:, None] & i_ok[None, :] & mask_2[:, None] & in_grad_lse[None, :]
-                    & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
+                    _at(grad_lse, (index_11, i)),
+                    i_ok & mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o)
+                    & given_grad_lse,
                     0.0
                 )
-                value = (
-                    _dot(
-                        k_tile,
-                        tl.permute(q_tile, (2, 0, 1)).reshape((BLOCK_D, BLOCK_I * BLOCK_H_2)), None,
-                        DOT
-                    ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                    * tl.rsqrt(tl.cast(D, tl.float32))
+                q_tile = tl.load(
+                    _at(q, (i[:, None], index_11, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask, 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i[:, None], index_11[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :], 0.0
+                    _at(attend_logsumexp, (i, index_11)), i_ok & in_grad_lse & mask, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_11, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_11)),
+                    i_ok & in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o)
+                    & given_grad_o,
+                    0.0
+                )
+                mask_2 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_3 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
                 )
                 value_2 = tl.exp2(
                     (
                         value
                         - tl.where(
                             attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :, :]
+                        )[None, :]
                     )
                     * 1.4426950408889634
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i[:, None], index_11[None, :])),
-                    i_ok[:, None] & h_2_ok[None, :] & in_grad_lse[:, None] & mask_2[None, :]
-                    & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
                 )
                 value_3 = (
                     value_2
                     * (
-                        _dot(
-                            v_tile,
-                            tl.permute(grad_o_tile, (2, 0, 1)).reshape(
-                                (BLOCK_D, BLOCK_I * BLOCK_H_2)
-                            ),
-                            None, DOT
-                        ).reshape((BLOCK_J, BLOCK_I, BLOCK_H_2))
-                        - attend_sum_tile[None, :, :]
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
                     )
                 )
                 value_4 = tl.where(
-                    mask_4[None, :, None],
-                    tl.where(given_grad_lse, tl.trans(grad_lse_tile)[None, :, :] * value_2, 0.0)
+                    mask_3[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(
-                    tl.permute(
-                        tl.where(mask_3[:, :, None], value_4.to(tl.float32), 0.0), (2, 0, 1)
-                    ),
-                    tl.permute(q_tile, (1, 0, 2)), dot_i, DOT
-                )
+                dot_i = _dot(tl.where(mask_2, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
                 value_5 = tl.where(
-                    mask_3[:, :, None],
-                    tl.where(mask_4[None, :, None], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_2, tl.where(mask_3[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
-                dot_i_2 = _dot(
-                    tl.permute(value_5, (2, 0, 1)), tl.permute(grad_o_tile, (1, 0, 2)), dot_i_2, DOT
-                )
-            sum_h_2 = (
-                sum_h_2
-                + tl.sum(
-                    tl.where(
-                        h_2_ok[:, None, None],
-                        tl.where(
-                            mask_2[:, None, None], dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0
-                        ),
-                        0.0
-                    ),
-                    0
-                )
-            )
-            sum_h_2_2 = (
-                sum_h_2_2
-                + tl.sum(
-                    tl.where(
-                        h_2_ok[:, None, None], tl.where(mask_2[:, None, None], dot_i_2, 0.0), 0.0
-                    ),
-                    0
-                )
-            )
+                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            sum_h_2 = sum_h_2 + tl.where(mask, dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
+            sum_h_2_2 = sum_h_2_2 + tl.where(mask, dot_i_2, 0.0)
         tl.store(
             _at(grad_k, (j_row[:, None], h, d[None, :])),
             tl.where(given_grad_lse | given_grad_o, sum_h_2, 0.0).to(X),
@@ -2613,17 +2431,17 @@ def _attend_grad_k_kernel_backward(
 
 @triton.jit
 def _attend_grad_k_persistent_backward(
-    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, T, B,
-    H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
-    given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
+    q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, q_blocks,
+    T, B, H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_k_kernel_backward(
-            q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum, T,
-            B, H, D, KH, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D, BLOCK_H_2,
-            BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            q, k, v, cu_seqlens, attend_logsumexp, grad_o, grad_lse, grad_k, grad_v, attend_sum,
+            q_blocks, T, B, H, D, KH, want_k, want_v, given_grad_o, given_grad_lse, PROGRAMS,
+            BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -2889,7 +2707,6 @@ def _attend_grad_k_window_launch_backward(
 ):
     def _shape(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -2898,9 +2715,8 @@ def _attend_grad_k_window_launch_backward(
             {
                 "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
                 "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
                 "_reach": lambda window: max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
                     (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
@@ -2918,17 +2734,16 @@ def _attend_grad_k_window_launch_backward(
             * KH
             if given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
-            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
+            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            blocks={0: (BLOCK_I, 1, BLOCK_D)},
         )
 
     def _work(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -2940,7 +2755,7 @@ def _attend_grad_k_window_launch_backward(
             )
             * _cdiv(B, 128)
             * KH,
-            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + H * T * 4 + T * H * D * 2 * X.itemsize
             + T * H * 8,
             BLOCK_D * X.itemsize,
             (
@@ -2950,55 +2765,38 @@ def _attend_grad_k_window_launch_backward(
                     operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
-                    folded=BLOCK_J * BLOCK_D * 2
+                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
-                    + BLOCK_H_2 * BLOCK_I
-                    + BLOCK_J * BLOCK_I * 2
-                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
-                    folds=2, folded=BLOCK_I * 2,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    folded=BLOCK_I * 2,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 17 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21
-                    + BLOCK_H_2 * BLOCK_I
-                    + BLOCK_J * BLOCK_I * 2
-                    + BLOCK_H_2 * BLOCK_I * BLOCK_D * 4,
-                    folds=2, folded=BLOCK_I * 2,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 23 + BLOCK_I + BLOCK_I * BLOCK_D * 4, folds=2,
+                    folded=BLOCK_I * 2,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 )
             )
@@ -3006,13 +2804,12 @@ def _attend_grad_k_window_launch_backward(
 
     _tiles = {
         "tile j": _Tile("grid", None, 16, 128),
-        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
         "tile i": _Tile("loop", None, 16, 64),
         "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
         _record.get("attend_grad_k_window", {}), _pins, ("programs", None)
     )
     _layouts = (
@@ -3056,7 +2853,6 @@ def _attend_grad_k_launch_backward(
 ):
     def _shape(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -3065,9 +2861,8 @@ def _attend_grad_k_launch_backward(
             {
                 "H": H, "D": D, "KH": KH, "want_k": want_k, "want_v": want_v,
                 "given_grad_o": given_grad_o, "given_grad_lse": given_grad_lse,
-                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_H_2": BLOCK_H_2,
-                "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     PROGRAMS * 128 + _cdiv(T, BLOCK_J) + 128, _cdiv(T, BLOCK_J) * 128,
                     (_cdiv(T, BLOCK_J) * 128 + B + 128) // 128, H * KH + H,
@@ -3084,17 +2879,16 @@ def _attend_grad_k_launch_backward(
             * KH
             if not given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_H_2 * BLOCK_I
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D
-            + BLOCK_J * BLOCK_H_2 * BLOCK_D,
-            dots=((BLOCK_J, BLOCK_H_2 * BLOCK_I), (BLOCK_J, BLOCK_D)),
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
+            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
+            blocks={0: (BLOCK_I, 1, BLOCK_D)},
         )
 
     def _work(_config):
         BLOCK_J = _config["tile j"]
-        BLOCK_H_2 = _config["tile h_2"]
         BLOCK_I = _config["tile i"]
         BLOCK_D = _config["tile d"]
         PROGRAMS = _config["programs"]
@@ -3106,7 +2900,7 @@ def _attend_grad_k_launch_backward(
             )
             * _cdiv(B, 128)
             * KH,
-            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + T * H * D * 2 * X.itemsize + H * T * 4
+            (B + 1) * 4 + T * KH * D * 4 * X.itemsize + H * T * 4 + T * H * D * 2 * X.itemsize
             + T * H * 8,
             BLOCK_D * X.itemsize,
             (
@@ -3116,47 +2910,36 @@ def _attend_grad_k_launch_backward(
                     operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_D * 7 + BLOCK_J * BLOCK_D * 2, folds=2,
-                    folded=BLOCK_J * BLOCK_D * 2
+                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 17 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 17 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 ),
                 _Phase(
-                    _cdiv(_divide(H, KH) if _divide(H, KH) > 0 else H, BLOCK_H_2)
+                    (_divide(H, KH) if _divide(H, KH) > 0 else H)
                     * _cdiv(_cdiv(T, max(B, 1)) + BLOCK_J, BLOCK_I),
-                    loaded=BLOCK_H_2 * BLOCK_I * BLOCK_D * 2 * X.itemsize
-                    + BLOCK_H_2 * BLOCK_I * 12,
-                    operations=BLOCK_J * BLOCK_H_2 * BLOCK_I * 21 + BLOCK_H_2 * BLOCK_I,
+                    loaded=BLOCK_I * 12 + BLOCK_I * BLOCK_D * 2 * X.itemsize,
+                    operations=BLOCK_J * BLOCK_I * 21 + BLOCK_I,
                     dots=(
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_H_2 * BLOCK_I, BLOCK_D, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT),
-                        (BLOCK_J, BLOCK_D, BLOCK_H_2 * BLOCK_I, DOT)
+                        (BLOCK_J, BLOCK_I, BLOCK_D, DOT), (BLOCK_J, BLOCK_I, BLOCK_D, DOT),
+                        (BLOCK_J, BLOCK_D, BLOCK_I, DOT), (BLOCK_J, BLOCK_D, BLOCK_I, DOT)
                     )
                 )
             )
@@ -3164,13 +2947,12 @@ def _attend_grad_k_launch_backward(
 
     _tiles = {
         "tile j": _Tile("grid", None, 16, 128),
-        "tile h_2": _Tile("loop", _divide(H, KH) if _divide(H, KH) > 0 else H, 16, 256),
         "tile i": _Tile("loop", None, 16, 64),
         "tile d": _Tile("whole", D, 16, 64, least_16=64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
         _record.get("attend_grad_k", {}), _pins, ("programs", None)
     )
     _layouts = (
@@ -4565,6 +4347,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

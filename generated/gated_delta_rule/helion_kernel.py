@@ -21,9 +21,9 @@ import triton
 
 # What `scan_cu_seqlens` needs of each chunk, and no state goes into.
 def _scan_cu_seqlens_prepare_kernel(
-    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_write_weight, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
     use_qk_l2norm_in_kernel: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
     BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -33,23 +33,22 @@ def _scan_cu_seqlens_prepare_kernel(
             q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
             g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), cu_seqlens.stride(0),
             scan_cu_seqlens_read_weight.stride(0), scan_cu_seqlens_read_weight.stride(1),
-            scan_cu_seqlens_read_weight.stride(2), scan_cu_seqlens_scores.stride(0),
-            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
-            scan_cu_seqlens_scores.stride(3), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_inverse.stride(1), scan_cu_seqlens_inverse.stride(2),
-            scan_cu_seqlens_inverse.stride(3), scan_cu_seqlens_read_weight_2.stride(0),
+            scan_cu_seqlens_read_weight.stride(2), scan_cu_seqlens_read_weight_2.stride(0),
             scan_cu_seqlens_read_weight_2.stride(1), scan_cu_seqlens_read_weight_2.stride(2),
             scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
             scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_write_weight.stride(1),
-            scan_cu_seqlens_write_weight.stride(2)
+            scan_cu_seqlens_write_weight.stride(2), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
+            scan_cu_seqlens_scores.stride(3), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_inverse.stride(1), scan_cu_seqlens_inverse.stride(2),
+            scan_cu_seqlens_inverse.stride(3)
         ))
     for slot, h in hl.grid([(T + 64 - 1) // 64 + N, HV]):
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
         n = hl.zeros([], INDEX)
-        sum_member = hl.zeros([], torch.int64)
-        before_member = hl.zeros([], torch.int64)
-        index = hl.full([], slot, torch.int64)
+        sum_member = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -59,13 +58,23 @@ def _scan_cu_seqlens_prepare_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             masked = torch.where(member_ok, chunks, 0)
-            cumsum_member = torch.cumsum(masked, 0) + before_member
-            before_member = (before_member + torch.sum(masked, 0)).to(torch.int64)
-            passed = cumsum_member <= index
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            passed = cumsum_member <= slot
             n = (
                 n
                 + torch.sum(
@@ -73,34 +82,50 @@ def _scan_cu_seqlens_prepare_kernel(
                 ).to(INDEX)
             ).to(INDEX)
             sum_member = (
-                sum_member + torch.sum(torch.where(member_ok, torch.where(passed, chunks, 0), 0), 0)
-            ).to(torch.int64)
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n.to(INDEX)],
-            extra_mask=(n >= 0)
-            & (n < hl.full([], N + 1, INDEX))
-            & hl.full([], given_cu_seqlens, torch.bool)
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
         )
-        chunk = index - sum_member
-        start = cu_seqlens_value + chunk * 64
-        t = start + hl.arange(64).to(torch.int64)
-        index_2 = HV * min(H, 1) // max(H, 1)
-        index_3 = h * min(index_2, 1) // max(index_2, 1)
-        index_4 = n + 1
+        index_3 = chunk * 64
+        start = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_3
+        )
+        t = start + hl.arange(64)
+        index_4 = HV * min(H, 1) // max(H, 1)
+        index_5 = h * min(index_4, 1) // max(index_4, 1)
+        index_6 = n + 1
         end = hl.load(
-            cu_seqlens, [index_4.to(INDEX)],
-            extra_mask=(index_4 >= 0)
-            & (index_4 < hl.full([], N + 1, INDEX))
+            cu_seqlens, [index_6.to(INDEX)],
+            extra_mask=(index_6 < hl.full([], N + 1, INDEX))
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        stop = torch.minimum(start + 64, end)
+        stop = torch.minimum(
+            start + 64,
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+        )
         t_ok = t < stop
-        in_q = (t >= 0) & (t < hl.full([], T, torch.int64))
-        in_q_2 = hl.full([], index_3, INDEX) < H
+        in_q = hl.full([], index_5, INDEX) < H
         q_tile = hl.load(
-            q, [0, t.to(INDEX), index_3, i],
-            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            & in_q[:, None] & in_q_2 & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+            q, [0, t, index_5, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+            & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
         )
         value = torch.rsqrt(
             torch.sum(
@@ -112,9 +137,7 @@ def _scan_cu_seqlens_prepare_kernel(
             + 1e-06
         )
         gain = torch.where(hl.full([], use_qk_l2norm_in_kernel, torch.bool), value, 1.0)
-        g_tile = hl.load(
-            g, [0, t.to(INDEX), h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & in_q
-        )
+        g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
         # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
         steep = _round(gate)
@@ -125,34 +148,14 @@ def _scan_cu_seqlens_prepare_kernel(
         mild_sum = torch.cumsum(masked_3, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
         read_weight = gain * from_start
-        index_5 = t - start
-        in_scan_cu_seqlens_read_weight = (index_5 >= 0) & (index_5 < 64)
+        index_7 = t - start
         hl.store(
-            scan_cu_seqlens_read_weight, [slot, h, index_5.to(INDEX)], read_weight,
-            extra_mask=t_ok
-            & in_scan_cu_seqlens_read_weight
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_read_weight, [slot, h, index_7], read_weight,
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
-        p = hl.arange(64)
-        mask = (p - 0).to(torch.int64) < stop - start
-        s = start + hl.arange(64).to(torch.int64)
-        index_6 = s - start
         k_tile = hl.load(
-            k, [0, t.to(INDEX), index_3, i],
-            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            & in_q[:, None] & in_q_2
-        )
-        s_ok = s < stop
-        in_q_3 = (s >= 0) & (s < hl.full([], T, torch.int64))
-        q_tile_2 = hl.load(
-            q, [0, s.to(INDEX), index_3, i],
-            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            & in_q_3[:, None] & in_q_2
-        )
-        alike = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-        decay = torch.exp2(
-            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
-            * 1.4426950408889634
+            k, [0, t, index_5, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
         )
         value_2 = torch.rsqrt(
             torch.sum(
@@ -164,121 +167,11 @@ def _scan_cu_seqlens_prepare_kernel(
             + 1e-06
         )
         gain_2 = torch.where(hl.full([], use_qk_l2norm_in_kernel, torch.bool), value_2, 1.0)
-        beta_tile = hl.load(
-            beta, [0, t.to(INDEX), h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & in_q
-        )
-        strength = gain_2 * beta_tile.to(torch.float32)
-        weighted = alike * decay * gain[None, :] * strength[:, None]
-        scores = torch.where(
-            mask[None, :], torch.where(index_6[None, :] >= index_5[:, None], weighted, 0.0), 0.0
-        ).to(X)
-        hl.store(
-            scan_cu_seqlens_scores, [slot, h, index_5.to(INDEX), p], scores,
-            extra_mask=t_ok[:, None]
-            & in_scan_cu_seqlens_read_weight[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        k_tile_2 = hl.load(
-            k, [0, s.to(INDEX), index_3, i],
-            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            & in_q_3[:, None] & in_q_2
-        )
-        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
         gain_3 = -gain_2
-        weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
-        feedback = torch.where(index_6[None, :] > index_5[:, None], weighted_2, 0.0)
-        value_3 = torch.where(t[:, None] < s[None, :], feedback, 0.0)
-        value_4 = torch.where(
-            index_6[None, :] == torch.where((index_5 + 0) % 2 == 0, index_5 + 1, -1)[:, None],
-            value_3, 0.0
-        )
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, value_4)
-        t_inner_solve = start + hl.arange(64).to(torch.int64)
-        t_inner_solve_ok = t_inner_solve < stop
-        index_7 = (index_5 + 0) // 2
-        mask_2 = (
-            ((index_6 + 0) // 2)[None, :]
-            == torch.where((index_7 + 0) % 2 == 0, index_7 + 1, -1)[:, None]
-        )
-        corner_2 = torch.where(mask_2, value_3, 0.0)
-        value_5 = torch.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-        product_2 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_5, None, DOT_2
-        )
-        value_6 = torch.where(t_inner_solve_ok[:, None], product_2, 0.0)
-        inverse_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_6, inverse_2, DOT_2
-        )
-        index_8 = (index_5 + 0) // 4
-        mask_3 = (
-            ((index_6 + 0) // 4)[None, :]
-            == torch.where((index_8 + 0) % 2 == 0, index_8 + 1, -1)[:, None]
-        )
-        corner_4 = torch.where(mask_3, value_3, 0.0)
-        value_7 = torch.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-        product_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_7, None, DOT_2
-        )
-        value_8 = torch.where(t_inner_solve_ok[:, None], product_4, 0.0)
-        inverse_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_8, inverse_4, DOT_2
-        )
-        index_9 = (index_5 + 0) // 8
-        mask_4 = (
-            ((index_6 + 0) // 8)[None, :]
-            == torch.where((index_9 + 0) % 2 == 0, index_9 + 1, -1)[:, None]
-        )
-        corner_8 = torch.where(mask_4, value_3, 0.0)
-        value_9 = torch.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-        product_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_9, None, DOT_2
-        )
-        value_10 = torch.where(t_inner_solve_ok[:, None], product_8, 0.0)
-        inverse_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_10, inverse_8, DOT_2
-        )
-        index_10 = (index_5 + 0) // 16
-        mask_5 = (
-            ((index_6 + 0) // 16)[None, :]
-            == torch.where((index_10 + 0) % 2 == 0, index_10 + 1, -1)[:, None]
-        )
-        corner_16 = torch.where(mask_5, value_3, 0.0)
-        value_11 = torch.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-        product_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_11, None, DOT_2
-        )
-        value_12 = torch.where(t_inner_solve_ok[:, None], product_16, 0.0)
-        inverse_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_12, inverse_16, DOT_2
-        )
-        index_11 = (index_5 + 0) // 32
-        mask_6 = (
-            ((index_6 + 0) // 32)[None, :]
-            == torch.where((index_11 + 0) % 2 == 0, index_11 + 1, -1)[:, None]
-        )
-        corner_32 = torch.where(mask_6, value_3, 0.0)
-        value_13 = torch.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-        product_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_13, None, DOT_2
-        )
-        value_14 = torch.where(t_inner_solve_ok[:, None], product_32, 0.0)
-        dot_t = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_14, inverse_32, DOT_2
-        )
-        solved = dot_t
-        inverse = torch.where(mask[None, :], solved, 0.0).to(X)
-        hl.store(
-            scan_cu_seqlens_inverse, [slot, h, index_5.to(INDEX), p], inverse,
-            extra_mask=t_ok[:, None]
-            & in_scan_cu_seqlens_read_weight[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
         read_weight_2 = gain_3 * from_start
         hl.store(
-            scan_cu_seqlens_read_weight_2, [slot, h, index_5.to(INDEX)], read_weight_2,
-            extra_mask=t_ok
-            & in_scan_cu_seqlens_read_weight
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_read_weight_2, [slot, h, index_7], read_weight_2,
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
@@ -287,13 +180,96 @@ def _scan_cu_seqlens_prepare_kernel(
             scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
             extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        strength = gain_2 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
         hl.store(
-            scan_cu_seqlens_write_weight, [slot, h, index_5.to(INDEX)], write_weight,
-            extra_mask=t_ok
-            & in_scan_cu_seqlens_read_weight
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_write_weight, [slot, h, index_7], write_weight,
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        mask = p - 0 < stop - start
+        s = start + hl.arange(64)
+        r = start + hl.arange(64)
+        r_ok = r < stop
+        mask_2 = s < stop
+        index_8 = s - start
+        mask_3 = (
+            torch.where(mask_2, index_8, -2)[None, :]
+            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, index_5, i],
+            extra_mask=mask_2[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+        )
+        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * gain_3[None, :] * strength[:, None]
+        feedback = torch.where(index_8[None, :] > index_7[:, None], weighted, 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, feedback, 0.0))
+        index_9 = index_7 // 2
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_2, index_8 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_11 = index_7 // 4
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_2, index_8 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_13 = index_7 // 8
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_2, index_8 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_15 = index_7 // 16
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_2, index_8 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_17 = index_7 // 32
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_2, index_8 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        q_tile_2 = hl.load(
+            q, [0, s, index_5, i],
+            extra_mask=mask_2[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+        )
+        alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+        value_4 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_8[None, :] >= index_7[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask[None, :], _dot(value_3, value_4, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_inverse, [slot, h, index_7, p], inverse,
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -329,7 +305,8 @@ def _scan_cu_seqlens_rest_kernel(
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        first_slot = hl.zeros([], torch.int64)
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -339,35 +316,57 @@ def _scan_cu_seqlens_rest_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             first_slot = (
                 first_slot
                 + torch.sum(
-                    torch.where(member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0), 0
-                )
-            ).to(torch.int64)
-        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
-        index = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        fits = (
-            first_slot + -(-torch.maximum(end - cu_seqlens_value, hl.zeros([], torch.int64)) // 64)
-            <= index.to(torch.int64)
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.maximum(
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index_3,
+            hl.zeros([], torch.int32)
         )
-        mask = ~fits
-        index_2 = HV * min(H, 1) // max(H, 1)
-        index_3 = h * min(index_2, 1) // max(index_2, 1)
-        in_q = hl.full([], index_3, INDEX) < H
+        mask = (
+            first_slot + (index_4 + 64 - 1) // 64
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        fits = (cu_seqlens_value >= 0) & (end <= hl.full([], T, torch.int64)) & mask
+        mask_2 = ~fits
+        index_5 = HV * min(H, 1) // max(H, 1)
+        index_6 = h * min(index_5, 1) // max(index_5, 1)
+        in_q = hl.full([], index_6, INDEX) < H
         for t_past in hl.grid(
             (
-                torch.maximum(torch.where(mask, end, cu_seqlens_value), cu_seqlens_value)
+                torch.maximum(torch.where(mask_2, end, cu_seqlens_value), cu_seqlens_value)
                 - cu_seqlens_value
             ).to(INDEX)
         ):
             t = cu_seqlens_value + hl.full([], t_past, torch.int64)
             in_q_2 = (t >= 0) & (t < hl.full([], T, torch.int64))
             q_tile = hl.load(
-                q, [_offset(q_strides, (0, t.to(INDEX), index_3, i))],
+                q, [_offset(q_strides, (0, t.to(INDEX), index_6, i))],
                 extra_mask=i_ok & (hl.zeros([], torch.int32) < B) & in_q_2 & in_q
             )
             value = (
@@ -386,7 +385,7 @@ def _scan_cu_seqlens_rest_kernel(
             )
             faded = state * value_2
             k_tile = hl.load(
-                k, [_offset(k_strides, (0, t.to(INDEX), index_3, i))],
+                k, [_offset(k_strides, (0, t.to(INDEX), index_6, i))],
                 extra_mask=i_ok & (hl.zeros([], torch.int32) < B) & in_q_2 & in_q
             )
             value_3 = (
@@ -450,17 +449,17 @@ def _scan_cu_seqlens_rest_kernel(
         )
         hl.store(
             final_state, [n, h, i, d], state,
-            extra_mask=i_ok[:, None] & in_final_state & (mask & output_final_state)
+            extra_mask=i_ok[:, None] & in_final_state & (mask_2 & output_final_state)
         )
 
 
 def _scan_cu_seqlens_kernel(
     q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
-    scan_cu_seqlens_read_weight_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_read_weight_strides, scan_cu_seqlens_read_weight_2,
     scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scale, B, T, S, N,
-    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides, scale,
+    B, T, S, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     output_final_state: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
     BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
@@ -473,17 +472,17 @@ def _scan_cu_seqlens_kernel(
             initial_state.stride(2), initial_state.stride(3), cu_seqlens.stride(0), o.stride(1),
             o.stride(2), o.stride(3), final_state.stride(0), final_state.stride(1),
             final_state.stride(2), final_state.stride(3), scan_cu_seqlens_read_weight.stride(0),
-            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
             scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
-            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_write_weight.stride(0)
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
         initial_state_tile = hl.load(
@@ -493,7 +492,9 @@ def _scan_cu_seqlens_kernel(
             & hl.full([], given_initial_state, torch.bool)
         )
         state = initial_state_tile
-        first_slot = hl.zeros([], torch.int64)
+        mask = cu_seqlens_value >= 0
+        mask_2 = end <= hl.full([], T, torch.int64)
+        first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -503,133 +504,120 @@ def _scan_cu_seqlens_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             first_slot = (
                 first_slot
                 + torch.sum(
-                    torch.where(member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0), 0
-                )
-            ).to(torch.int64)
-        index = -(-torch.maximum(end - cu_seqlens_value, hl.zeros([], torch.int64)) // 64)
-        index_2 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        fits = first_slot + index <= index_2.to(torch.int64)
-        index_3 = HV * min(H, 1) // max(H, 1)
-        index_4 = h * min(index_3, 1) // max(index_3, 1)
-        in_q = hl.full([], index_4, INDEX) < H
-        p = hl.arange(64)
-        for chunk_past in hl.grid(
-            (
-                torch.maximum(torch.where(fits, index, 0), hl.full([], 0, torch.int64))
-                - hl.full([], 0, torch.int64)
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
             ).to(INDEX)
-        ):
-            chunk = hl.full([], 0, torch.int64) + hl.full([], chunk_past, torch.int64)
-            start = cu_seqlens_value + chunk * 64
-            t = start + hl.arange(64).to(torch.int64)
-            stop = torch.minimum(start + 64, end)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = first_slot + index_5 <= index_6
+        fits = mask & mask_2 & mask_3
+        p = hl.arange(64)
+        index_7 = HV * min(H, 1) // max(H, 1)
+        index_8 = h * min(index_7, 1) // max(index_7, 1)
+        in_q = hl.full([], index_8, INDEX) < H
+        for chunk in hl.grid(torch.where(fits, index_5, 0)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            stop = torch.minimum(start + 64, index_3)
             t_ok = t < stop
-            in_q_2 = (t >= 0) & (t < hl.full([], T, torch.int64))
             q_tile = hl.load(
-                q, [0, t.to(INDEX), index_4, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                & in_q_2[:, None] & in_q
+                q, [0, t, index_8, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
             )
             value = torch.where(i_ok[:, None], state, 0.0)
-            index_5 = first_slot + chunk
-            index_6 = t - start
-            in_scan_cu_seqlens_read_weight = (index_5 >= 0) & (index_5 < index_2.to(torch.int64))
-            in_scan_cu_seqlens_read_weight_2 = (index_6 >= 0) & (index_6 < 64)
+            index_9 = first_slot + hl.full([], chunk, INDEX)
+            index_10 = t - start
+            in_scan_cu_seqlens_read_weight = index_9 < index_6
             read_weight = hl.load(
                 scan_cu_seqlens_read_weight,
-                [
-                    _offset(
-                        scan_cu_seqlens_read_weight_strides,
-                        (index_5.to(INDEX), h, index_6.to(INDEX))
-                    )
-                ],
+                [_offset(scan_cu_seqlens_read_weight_strides, (index_9, h, index_10))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_read_weight
-                & in_scan_cu_seqlens_read_weight_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
+            gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
             scores = hl.load(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides,
-                        (index_5.to(INDEX), h, index_6.to(INDEX)[None, :], p[:, None])
+                        scan_cu_seqlens_scores_strides, (index_9, h, index_10[None, :], p[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :]
                 & in_scan_cu_seqlens_read_weight
-                & in_scan_cu_seqlens_read_weight_2[None, :]
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            inverse = hl.load(
-                scan_cu_seqlens_inverse,
-                [
-                    _offset(
-                        scan_cu_seqlens_inverse_strides,
-                        (index_5.to(INDEX), h, index_6.to(INDEX)[None, :], p[:, None])
-                    )
-                ],
-                extra_mask=t_ok[None, :]
-                & in_scan_cu_seqlens_read_weight
-                & in_scan_cu_seqlens_read_weight_2[None, :]
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             v_tile = hl.load(
-                v, [0, t.to(INDEX), h, d],
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_q_2[:, None]
+                v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             k_tile = hl.load(
-                k, [0, t.to(INDEX), index_4, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                & in_q_2[:, None] & in_q
+                k, [0, t, index_8, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
             )
             read_weight_2 = hl.load(
                 scan_cu_seqlens_read_weight_2,
-                [
-                    _offset(
-                        scan_cu_seqlens_read_weight_2_strides,
-                        (index_5.to(INDEX), h, index_6.to(INDEX))
-                    )
-                ],
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_9, h, index_10))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_read_weight
-                & in_scan_cu_seqlens_read_weight_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             # What each step would write, if no step before it in the chunk had.
             residual = (
                 v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
             )
-            written = _dot(inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT)
-            gather_p = _dot(scores, torch.where(t_ok[:, None], written, 0.0), None, DOT)
-            value_2 = _dot(q_tile, value, None, DOT) * read_weight[:, None] + gather_p
-            o_tile = value_2 * scale
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
             hl.store(
-                o, [0, t.to(INDEX), h, d], o_tile.to(X),
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_q_2[:, None]
+                o, [0, t, h, d], o_tile.to(X),
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             chunk_decay = hl.load(
-                scan_cu_seqlens_chunk_decay, [index_5.to(INDEX), h],
+                scan_cu_seqlens_chunk_decay, [index_9, h],
                 extra_mask=in_scan_cu_seqlens_read_weight
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            write_weight = hl.load(
-                scan_cu_seqlens_write_weight,
+            inverse = hl.load(
+                scan_cu_seqlens_inverse,
                 [
                     _offset(
-                        scan_cu_seqlens_write_weight_strides,
-                        (index_5.to(INDEX), h, index_6.to(INDEX))
+                        scan_cu_seqlens_inverse_strides, (index_9, h, index_10[None, :], p[:, None])
                     )
                 ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_read_weight
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
+            write_weight = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_9, h, index_10))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_read_weight
-                & in_scan_cu_seqlens_read_weight_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value_3 = torch.where(
@@ -645,14 +633,16 @@ def _scan_cu_seqlens_kernel(
         )
         hl.store(
             final_state, [n, h, i, d], state,
-            extra_mask=i_ok[:, None] & in_final_state & (fits & output_final_state)
+            extra_mask=i_ok[:, None]
+            & in_final_state
+            & (mask & output_final_state & mask_2 & mask_3)
         )
 
 
 # What `scan` needs of each chunk, and no state goes into.
 def _scan_prepare_kernel(
-    q, k, g, beta, scan_read_weight, scan_scores, scan_inverse, scan_read_weight_2,
-    scan_chunk_decay, scan_write_weight, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
     use_qk_l2norm_in_kernel: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, EVEN: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -661,12 +651,12 @@ def _scan_prepare_kernel(
         _fixed = hl.specialize((
             q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
             g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), scan_read_weight.stride(1),
-            scan_read_weight.stride(2), scan_read_weight.stride(3), scan_scores.stride(1),
-            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
-            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
-            scan_inverse.stride(4), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
-            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3)
+            scan_read_weight.stride(2), scan_read_weight.stride(3), scan_read_weight_2.stride(1),
+            scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_scores.stride(1), scan_scores.stride(2),
+            scan_scores.stride(3), scan_scores.stride(4), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4)
         ))
     for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
         start = chunk * 64
@@ -680,11 +670,12 @@ def _scan_prepare_kernel(
         i_ok = (i < K) | (K == BLOCK_I)
         in_q = hl.full([], index_2, INDEX) < H
         k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
-        s = start + hl.arange(64)
-        s_ok = (s < stop) | EVEN
-        q_tile = hl.load(q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
         beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        s = start + hl.arange(64)
+        mask = s < stop
+        s_ok = mask | EVEN
         k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
+        q_tile = hl.load(q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
         q_tile_2 = hl.load(
             q, [n, t, index_2, i],
             extra_mask=t_ok[:, None]
@@ -717,14 +708,6 @@ def _scan_prepare_kernel(
             scan_read_weight, [n, chunk, h, index_3], read_weight,
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        p = hl.arange(64)
-        mask = p - 0 < stop - start
-        index_4 = s - start
-        alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
-        decay = torch.exp2(
-            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
-            * 1.4426950408889634
-        )
         value_2 = torch.rsqrt(
             torch.sum(
                 torch.where(
@@ -735,88 +718,7 @@ def _scan_prepare_kernel(
             + 1e-06
         )
         gain_2 = torch.where(hl.full([], use_qk_l2norm_in_kernel, torch.bool), value_2, 1.0)
-        strength = gain_2 * beta_tile.to(torch.float32)
-        weighted = alike * decay * gain[None, :] * strength[:, None]
-        scores = torch.where(
-            mask[None, :], torch.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
-        ).to(X)
-        hl.store(
-            scan_scores, [n, chunk, h, index_3, p], scores,
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
         gain_3 = -gain_2
-        weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
-        feedback = torch.where(index_4[None, :] > index_3[:, None], weighted_2, 0.0)
-        value_3 = torch.where(t[:, None] < s[None, :], feedback, 0.0)
-        value_4 = torch.where(
-            index_4[None, :] == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], value_3,
-            0.0
-        )
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, value_4)
-        t_inner_solve = start + hl.arange(64)
-        t_inner_solve_ok = (t_inner_solve < stop) | EVEN
-        index_5 = index_3 // 2
-        mask_2 = (index_4 // 2)[None, :] == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
-        corner_2 = torch.where(mask_2, value_3, 0.0)
-        value_5 = torch.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-        product_2 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_5, None, DOT_2
-        )
-        value_6 = torch.where(t_inner_solve_ok[:, None], product_2, 0.0)
-        inverse_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_6, inverse_2, DOT_2
-        )
-        index_6 = index_3 // 4
-        mask_3 = (index_4 // 4)[None, :] == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
-        corner_4 = torch.where(mask_3, value_3, 0.0)
-        value_7 = torch.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-        product_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_7, None, DOT_2
-        )
-        value_8 = torch.where(t_inner_solve_ok[:, None], product_4, 0.0)
-        inverse_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_8, inverse_4, DOT_2
-        )
-        index_7 = index_3 // 8
-        mask_4 = (index_4 // 8)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
-        corner_8 = torch.where(mask_4, value_3, 0.0)
-        value_9 = torch.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-        product_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_9, None, DOT_2
-        )
-        value_10 = torch.where(t_inner_solve_ok[:, None], product_8, 0.0)
-        inverse_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_10, inverse_8, DOT_2
-        )
-        index_8 = index_3 // 16
-        mask_5 = (index_4 // 16)[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
-        corner_16 = torch.where(mask_5, value_3, 0.0)
-        value_11 = torch.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-        product_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_11, None, DOT_2
-        )
-        value_12 = torch.where(t_inner_solve_ok[:, None], product_16, 0.0)
-        inverse_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_12, inverse_16, DOT_2
-        )
-        index_9 = index_3 // 32
-        mask_6 = (index_4 // 32)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
-        corner_32 = torch.where(mask_6, value_3, 0.0)
-        value_13 = torch.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-        product_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_13, None, DOT_2
-        )
-        value_14 = torch.where(t_inner_solve_ok[:, None], product_32, 0.0)
-        dot_t = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_14, inverse_32, DOT_2
-        )
-        solved = dot_t
-        inverse = torch.where(mask[None, :], solved, 0.0).to(X)
-        hl.store(
-            scan_inverse, [n, chunk, h, index_3, p], inverse,
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
         read_weight_2 = gain_3 * from_start
         hl.store(
             scan_read_weight_2, [n, chunk, h, index_3], read_weight_2,
@@ -829,18 +731,92 @@ def _scan_prepare_kernel(
             scan_chunk_decay, [n, chunk, h], chunk_decay,
             extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
         )
+        strength = gain_2 * beta_tile.to(torch.float32)
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
         hl.store(
             scan_write_weight, [n, chunk, h, index_3], write_weight,
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        p = hl.arange(64)
+        mask_2 = p - 0 < stop - start
+        r = start + hl.arange(64)
+        r_ok = (r < stop) | EVEN
+        index_4 = s - start
+        mask_3 = (
+            torch.where(mask, index_4, -2)[None, :]
+            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
+        )
+        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * gain_3[None, :] * strength[:, None]
+        feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, feedback, 0.0))
+        index_5 = index_3 // 2
+        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_7 = index_3 // 4
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_9 = index_3 // 8
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_11 = index_3 // 16
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_13 = index_3 // 32
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value_3 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+        value_4 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_4[None, :] >= index_3[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask_2[None, :], _dot(value_3, value_4, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_scores, [n, chunk, h, index_3, p], scores,
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask_2[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_inverse, [n, chunk, h, index_3, p], inverse,
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
 
 
 def _scan_kernel(
-    q, k, v, initial_state, o, final_state, scan_read_weight, scan_scores, scan_scores_strides,
-    scan_inverse, scan_inverse_strides, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
-    scale, B, T, S, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_scores_strides, scan_inverse, scan_inverse_strides, scale,
+    B, T, S, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     output_final_state: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
     DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -852,10 +828,10 @@ def _scan_kernel(
             initial_state.stride(2), initial_state.stride(3), o.stride(1), o.stride(2), o.stride(3),
             final_state.stride(0), final_state.stride(1), final_state.stride(2),
             final_state.stride(3), scan_read_weight.stride(1), scan_read_weight.stride(2),
-            scan_read_weight.stride(3), scan_scores.stride(0), scan_inverse.stride(0),
-            scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight.stride(3), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
             scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3)
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_scores.stride(0), scan_inverse.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
@@ -869,10 +845,10 @@ def _scan_kernel(
             & hl.full([], given_initial_state, torch.bool)
         )
         state = initial_state_tile
+        p = hl.arange(64)
         index = HV * min(H, 1) // max(H, 1)
         index_2 = h * min(index, 1) // max(index, 1)
         in_q = hl.full([], index_2, INDEX) < H
-        p = hl.arange(64)
         for chunk in hl.grid((T + 64 - 1) // 64):
             start = chunk * 64
             t = start + hl.arange(64)
@@ -897,14 +873,10 @@ def _scan_kernel(
                 extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(i_ok[:, None], state, 0.0)
+            gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
             scores = hl.load(
                 scan_scores,
                 [_offset(scan_scores_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
-                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
-            inverse = hl.load(
-                scan_inverse,
-                [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
@@ -913,10 +885,15 @@ def _scan_kernel(
             residual = (
                 v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
             )
-            written = _dot(inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT)
-            gather_p = _dot(scores, torch.where(t_ok[:, None], written, 0.0), None, DOT)
-            value_2 = _dot(q_tile, value, None, DOT) * read_weight[:, None] + gather_p
-            hl.store(o, [n, t, h, d], (value_2 * scale).to(X), extra_mask=t_ok[:, None])
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
+            inverse = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
             value_3 = torch.where(
                 t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
             )
@@ -954,7 +931,8 @@ def _scan_cu_seqlens_prepare_launch(
             {
                 "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2, "_reach": N
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
             programs=(_cdiv(T, 64) + N) * HV if given_cu_seqlens else 0,
@@ -980,13 +958,14 @@ def _scan_cu_seqlens_prepare_launch(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 196608,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
@@ -1019,7 +998,10 @@ def _scan_cu_seqlens_prepare_resize(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
     output_final_state, use_qk_l2norm_in_kernel
 ):
-    return (_cdiv(T, 64) + N) * HV if given_cu_seqlens else 0, (B, T, N), N, ()
+    return (
+        (_cdiv(T, 64) + N) * HV if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_rest_launch(
@@ -1036,7 +1018,7 @@ def _scan_cu_seqlens_rest_launch(
                 "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "_reach": (T + N * 64 + 64) // 64
+                "_reach": (N * T + N * 64 + T + 64) // 64
             },
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             plain=max(BLOCK_D * BLOCK_I, BLOCK_MEMBER),
@@ -1093,7 +1075,7 @@ def _scan_cu_seqlens_rest_resize(
     BLOCK_D = _config["tile d"]
     return (
         N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
-        (T + N * 64 + 64) // 64, ()
+        (N * T + N * 64 + T + 64) // 64, ()
     )
 
 
@@ -1111,7 +1093,7 @@ def _scan_cu_seqlens_launch(
                 "H": H, "K": K, "HV": HV, "V": V, "output_final_state": output_final_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "_reach": N
+                "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
@@ -1139,13 +1121,13 @@ def _scan_cu_seqlens_launch(
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(T, 64) + N,
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + 768
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1167,7 +1149,7 @@ def _scan_cu_seqlens_launch(
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
         _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True)
+        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True)
     )
     return _Launch(
         _scan_cu_seqlens_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, rank=3,
@@ -1180,7 +1162,10 @@ def _scan_cu_seqlens_resize(
     output_final_state, use_qk_l2norm_in_kernel
 ):
     BLOCK_D = _config["tile d"]
-    return N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), N, ()
+    return (
+        N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_prepare_launch(
@@ -1221,13 +1206,14 @@ def _scan_prepare_launch(
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 196608,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
                     )
                 ),
             )
@@ -1297,7 +1283,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1313,13 +1299,13 @@ def _scan_launch(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0,)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True)
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, rank=3,
@@ -1334,6 +1320,1169 @@ def _scan_resize(
     BLOCK_D = _config["tile d"]
     return (
         B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, S, N), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_cu_seqlens_wide_parts_kernel(
+    k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_read_weight_2_strides,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides, scan_cu_seqlens_wide_state_from_zero,
+    scan_cu_seqlens_wide_state_map, B, T, N, bound, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            cu_seqlens.stride(0), scan_cu_seqlens_read_weight_2.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(1),
+            scan_cu_seqlens_wide_state_from_zero.stride(2),
+            scan_cu_seqlens_wide_state_from_zero.stride(3),
+            scan_cu_seqlens_wide_state_from_zero.stride(4),
+            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
+            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
+            scan_cu_seqlens_wide_state_map.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [N, HV, min(SPLIT_T, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_map = torch.where(
+            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        )
+        first_slot = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            first_slot = (
+                first_slot
+                + torch.sum(
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        fits = (
+            (cu_seqlens_value >= 0)
+            & (end <= hl.full([], T, torch.int64))
+            & (first_slot + index_5 <= index_6)
+        )
+        index_7 = torch.where(fits, index_5, 0)
+        share = (index_7 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = hl.full([], part, INDEX) * share
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_9, INDEX) < H
+        p = hl.arange(64)
+        in_v = hl.tile_index(d) < V
+        for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            stop = torch.minimum(start + 64, index_3)
+            t_ok = t < stop
+            k_tile = hl.load(
+                k, [0, t, index_9, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            )
+            index_10 = first_slot + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_10 < index_6
+            chunk_decay = hl.load(
+                scan_cu_seqlens_chunk_decay, [index_10, h],
+                extra_mask=in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_11 = t - start
+            inverse = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_10, h, index_11[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [0, t, h, d],
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_v[None, :]
+            )
+            read_weight = hl.load(
+                scan_cu_seqlens_read_weight_2,
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = (
+                _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * read_weight[:, None]
+            )
+            # What each step would write, if no step before it in the chunk had.
+            residual = v_tile.to(torch.float32) + value
+            written = _dot(
+                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
+            )
+            write_weight = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            value_3 = (
+                _dot(k_tile, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
+                * read_weight[:, None]
+            )
+            gather_p = _dot(
+                inverse, torch.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a"
+            )
+            value_4 = torch.where(
+                t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
+            state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
+        hl.store(
+            scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & in_v[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_cu_seqlens_wide_state_map, [n, h, part, i, d], state_map,
+            extra_mask=i_ok[:, None]
+            & (hl.tile_index(d) < K)[None, :]
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_wide_parts_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
+            if given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            (N + 1) * 8 + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + N * HV * min(SPLIT_T, 32) * K * V * 4
+            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize
+                    + 512,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_parts_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
+        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# The state that each part of `scan_cu_seqlens_wide` starts with.
+def _scan_cu_seqlens_wide_chain_kernel(
+    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    scan_cu_seqlens_wide_state_start, S, N, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_cu_seqlens_wide_state_from_zero.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(1),
+            scan_cu_seqlens_wide_state_from_zero.stride(2),
+            scan_cu_seqlens_wide_state_from_zero.stride(3),
+            scan_cu_seqlens_wide_state_from_zero.stride(4),
+            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
+            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
+            scan_cu_seqlens_wide_state_map.stride(4), scan_cu_seqlens_wide_state_start.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
+            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        i_before = hl.arange(BLOCK_I)
+        i_before_ok = (i_before < K) | (K == BLOCK_I)
+        for part in hl.grid(min(SPLIT_T, 32)):
+            scan_cu_seqlens_wide_state_map_tile = hl.load(
+                scan_cu_seqlens_wide_state_map, [n, h, part, i, i_before],
+                extra_mask=i_ok[:, None]
+                & i_before_ok[None, :]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_cu_seqlens_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_wide_state_from_zero_tile = hl.load(
+                scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d],
+                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            state = _dot(
+                scan_cu_seqlens_wide_state_map_tile, torch.where(i_before_ok[:, None], state, 0.0),
+                scan_cu_seqlens_wide_state_from_zero_tile, DOT
+            )
+
+
+def _scan_cu_seqlens_wide_chain_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4
+            + N * HV * min(SPLIT_T, 32) * K * K * 4
+            + N * HV * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S, N), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_chain_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (S, N), 0, ()
+
+
+# `scan_cu_seqlens` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_wide_kernel(
+    q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
+    scan_cu_seqlens_read_weight_strides, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_wide_state_start, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, output_final_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0), o.stride(1), o.stride(2),
+            o.stride(3), final_state.stride(0), final_state.stride(1), final_state.stride(2),
+            final_state.stride(3), scan_cu_seqlens_read_weight.stride(0),
+            scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(0), scan_cu_seqlens_wide_state_start.stride(1),
+            scan_cu_seqlens_wide_state_start.stride(2), scan_cu_seqlens_wide_state_start.stride(3),
+            scan_cu_seqlens_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [N, HV, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_cu_seqlens_wide_state_start_tile = hl.load(
+            scan_cu_seqlens_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        state = scan_cu_seqlens_wide_state_start_tile
+        mask = cu_seqlens_value >= 0
+        mask_2 = end <= hl.full([], T, torch.int64)
+        first_slot = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            first_slot = (
+                first_slot
+                + torch.sum(
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = first_slot + index_5 <= index_6
+        fits = mask & mask_2 & mask_3
+        index_7 = torch.where(fits, index_5, 0)
+        share = (index_7 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = hl.full([], part, INDEX) * share
+        p = hl.arange(64)
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_q = hl.full([], index_9, INDEX) < H
+        for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            stop = torch.minimum(start + 64, index_3)
+            t_ok = t < stop
+            q_tile = hl.load(
+                q, [0, t, index_9, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+            )
+            value = torch.where(i_ok[:, None], state, 0.0)
+            index_10 = first_slot + hl.full([], chunk, INDEX)
+            index_11 = t - start
+            in_scan_cu_seqlens_read_weight = index_10 < index_6
+            read_weight = hl.load(
+                scan_cu_seqlens_read_weight,
+                [_offset(scan_cu_seqlens_read_weight_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
+            scores = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_10, h, index_11[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_read_weight
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            k_tile = hl.load(
+                k, [0, t, index_9, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+            )
+            read_weight_2 = hl.load(
+                scan_cu_seqlens_read_weight_2,
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            # What each step would write, if no step before it in the chunk had.
+            residual = (
+                v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
+            )
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            hl.store(
+                o, [0, t, h, d], o_tile.to(X),
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            chunk_decay = hl.load(
+                scan_cu_seqlens_chunk_decay, [index_10, h],
+                extra_mask=in_scan_cu_seqlens_read_weight
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            inverse = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_10, h, index_11[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_read_weight
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
+            write_weight = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_3 = torch.where(
+                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+        in_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        mask_4 = hl.full([], part, INDEX) == min(SPLIT_T, 32) - 1
+        mask_5 = mask & output_final_state & mask_2 & mask_3 & mask_4
+        hl.store(
+            final_state, [n, h, i, d], state, extra_mask=i_ok[:, None] & in_final_state & mask_5
+        )
+
+
+def _scan_cu_seqlens_wide_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            N * HV * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 12 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 768
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_wide_parts_kernel(
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+    scan_wide_state_from_zero, scan_wide_state_map, B, T, bound, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_wide_state_from_zero.stride(0),
+            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
+            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
+            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
+            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
+            scan_wide_state_map.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, HV, min(SPLIT_T_2, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_map = torch.where(
+            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        )
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_first = part * share
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_2, INDEX) < H
+        p = hl.arange(64)
+        in_v = hl.tile_index(d) < V
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            chunk_decay = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            start = chunk * 64
+            t = start + hl.arange(64)
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            index_3 = t - start
+            read_weight = hl.load(
+                scan_read_weight_2, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            write_weight = hl.load(
+                scan_write_weight, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            inverse = hl.load(
+                scan_inverse, [n, chunk, h, index_3, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & in_v[None, :])
+            value = (
+                _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * read_weight[:, None]
+            )
+            # What each step would write, if no step before it in the chunk had.
+            residual = v_tile.to(torch.float32) + value
+            written = _dot(
+                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
+            )
+            value_2 = torch.where(
+                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            value_3 = (
+                _dot(k_tile, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
+                * read_weight[:, None]
+            )
+            gather_p = _dot(
+                inverse, torch.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a"
+            )
+            value_4 = torch.where(
+                t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
+            state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
+        hl.store(
+            scan_wide_state_from_zero, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & in_v[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_wide_state_map, [n, h, part, i, d], state_map,
+            extra_mask=i_ok[:, None]
+            & (hl.tile_index(d) < K)[None, :]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": V + K
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            if not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, max(V, K)), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_parts_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
+        (B, T, max(V, K)), V + K, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_wide` starts with.
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, S,
+    K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_wide_state_from_zero.stride(0),
+            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
+            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
+            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
+            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
+            scan_wide_state_map.stride(4), scan_wide_state_start.stride(0),
+            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
+            scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        i_before = hl.arange(BLOCK_I)
+        i_before_ok = (i_before < K) | (K == BLOCK_I)
+        for part in hl.grid(min(SPLIT_T_2, 32)):
+            scan_wide_state_map_tile = hl.load(
+                scan_wide_state_map, [n, h, part, i, i_before],
+                extra_mask=i_ok[:, None]
+                & i_before_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_wide_state_from_zero_tile = hl.load(
+                scan_wide_state_from_zero, [n, h, part, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            state = _dot(
+                scan_wide_state_map_tile, torch.where(i_before_ok[:, None], state, 0.0),
+                scan_wide_state_from_zero_tile, DOT
+            )
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * K * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B, S), _layouts, rank=3,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_chain_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, S), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+def _scan_wide_kernel(
+    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_scores_strides, scan_inverse, scan_inverse_strides,
+    scan_wide_state_start, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, output_final_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            v.stride(1), v.stride(2), v.stride(3), o.stride(1), o.stride(2), o.stride(3),
+            final_state.stride(0), final_state.stride(1), final_state.stride(2),
+            final_state.stride(3), scan_read_weight.stride(1), scan_read_weight.stride(2),
+            scan_read_weight.stride(3), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_scores.stride(0), scan_inverse.stride(0), scan_wide_state_start.stride(0),
+            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
+            scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, HV, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_wide_state_start_tile = hl.load(
+            scan_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        state = scan_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_first = part * share
+        p = hl.arange(64)
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_q = hl.full([], index_2, INDEX) < H
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            start = chunk * 64
+            t = start + hl.arange(64)
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            q_tile = hl.load(q, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
+            index_3 = t - start
+            read_weight = hl.load(
+                scan_read_weight, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            read_weight_2 = hl.load(
+                scan_read_weight_2, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            chunk_decay = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            write_weight = hl.load(
+                scan_write_weight, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(i_ok[:, None], state, 0.0)
+            gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
+            scores = hl.load(
+                scan_scores,
+                [_offset(scan_scores_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
+            # What each step would write, if no step before it in the chunk had.
+            residual = (
+                v_tile.to(torch.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
+            )
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
+            inverse = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
+            value_3 = torch.where(
+                t_ok[:, None], (written * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+        in_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        mask = (hl.full([], part, INDEX) == min(SPLIT_T_2, 32) - 1) & output_final_state
+        hl.store(final_state, [n, h, i, d], state, extra_mask=i_ok[:, None] & in_final_state & mask)
+
+
+def _scan_wide_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 768
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, N),
+        0, (T % 64 == 0,)
     )
 
 
@@ -1368,6 +2517,51 @@ def _plan(
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
         use_qk_l2norm_in_kernel
     )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain", "scan_cu_seqlens_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens"]) and _is_starved(_like["scan_cu_seqlens"])
+    ):
+        _like["scan_cu_seqlens_wide_parts"] = _scan_cu_seqlens_wide_parts_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel
+        )
+        _like["scan_cu_seqlens_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _like["scan_cu_seqlens_wide_chain"] = _scan_cu_seqlens_wide_chain_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"] = _scan_cu_seqlens_wide_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain",
+                    "scan_cu_seqlens_wide"
+                ],
+                "scan_cu_seqlens"
+            )
+        ):
+            del _like["scan_cu_seqlens_wide_parts"]
     _like["scan_prepare"] = _scan_prepare_launch(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         output_final_state, use_qk_l2norm_in_kernel
@@ -1384,6 +2578,38 @@ def _plan(
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
         use_qk_l2norm_in_kernel
     )
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel
+        )
+        _like["scan_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        _like["scan_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        _like["scan_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1470,13 +2696,40 @@ def _prepare(
             use_qk_l2norm_in_kernel
         )
     )
-    _launches["scan_cu_seqlens"] = _Sized(
-        _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
-            use_qk_l2norm_in_kernel
+    if _scan_cu_seqlens_is_wide := "scan_cu_seqlens_wide_parts" in _like:
+        _launches["scan_cu_seqlens_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_wide_parts"], _record, _scan_cu_seqlens_wide_parts_launch,
+            _scan_cu_seqlens_wide_parts_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
         )
-    )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _launches["scan_cu_seqlens_wide_chain"] = _Sized(
+            _like["scan_cu_seqlens_wide_chain"], _record, _scan_cu_seqlens_wide_chain_launch,
+            _scan_cu_seqlens_wide_chain_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+            )
+        )
+        _launches["scan_cu_seqlens_wide"] = _Sized(
+            _like["scan_cu_seqlens_wide"], _record, _scan_cu_seqlens_wide_launch,
+            _scan_cu_seqlens_wide_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens"] = _Sized(
+            _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
+        )
     _launches["scan_prepare"] = _Sized(
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (
@@ -1484,13 +2737,37 @@ def _prepare(
             use_qk_l2norm_in_kernel
         )
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
-            use_qk_l2norm_in_kernel
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
         )
-    )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+            )
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -1530,14 +2807,6 @@ def _prepare(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        scan_cu_seqlens_scores = (_lend or _allocate)(
-            "scan_cu_seqlens_scores",
-            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
-        scan_cu_seqlens_inverse = (_lend or _allocate)(
-            "scan_cu_seqlens_inverse",
-            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
         scan_cu_seqlens_read_weight_2 = (_lend or _allocate)(
             "scan_cu_seqlens_read_weight_2",
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
@@ -1552,19 +2821,17 @@ def _prepare(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
         scan_read_weight = (_lend or _allocate)(
             "scan_read_weight", (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
-        )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores",
-            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
-        )
-        scan_inverse = (_lend or _allocate)(
-            "scan_inverse",
-            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
         )
         scan_read_weight_2 = (_lend or _allocate)(
             "scan_read_weight_2",
@@ -1580,6 +2847,16 @@ def _prepare(
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
         )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
         if _checkers and _can_wait(_device):
             scan_strays = _blank_report(6, _device)
             _checkers["check_scan"]((cu_seqlens, scan_strays), ())
@@ -1592,37 +2869,116 @@ def _prepare(
             )
         _launches["scan_cu_seqlens_prepare"](
             (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
             ),
             ()
         )
         _launches["scan_cu_seqlens_rest"](
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
-        _launches["scan_cu_seqlens"](
-            (
-                q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_read_weight_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight
-            ),
-            (scale,)
-        )
+        if _scan_cu_seqlens_is_wide:
+            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_from_zero",
+                (N, HV, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_map",
+                (N, HV, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_start",
+                (N, HV, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_wide_parts"](
+                (
+                    k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide_chain"](
+                (
+                    initial_state, scan_cu_seqlens_wide_state_from_zero,
+                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide"](
+                (
+                    q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
+                    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_cu_seqlens"](
+                (
+                    q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
+                    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                ),
+                (scale,)
+            )
         _launches["scan_prepare"](
             (
-                q, k, g, beta, scan_read_weight, scan_scores, scan_inverse, scan_read_weight_2,
-                scan_chunk_decay, scan_write_weight
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
             ),
             ()
         )
-        _launches["scan"](
-            (
-                q, k, v, initial_state, o, final_state, scan_read_weight, scan_scores, scan_inverse,
-                scan_read_weight_2, scan_chunk_decay, scan_write_weight
-            ),
-            (scale,)
-        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero",
+                (B, HV, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map",
+                (B, HV, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start",
+                (B, HV, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (
+                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+                    scan_wide_state_from_zero, scan_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (
+                    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_inverse, scan_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan"](
+                (
+                    q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2,
+                    scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse
+                ),
+                (scale,)
+            )
         return o, final_state if output_final_state else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -2237,6 +3593,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2863,6 +4237,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

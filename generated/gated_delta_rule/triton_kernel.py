@@ -21,9 +21,9 @@ import triton.language as tl
 # What `scan_cu_seqlens` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_cu_seqlens_prepare_kernel(
-    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_write_weight, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
     use_qk_l2norm_in_kernel: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
@@ -41,41 +41,54 @@ def _scan_cu_seqlens_prepare_kernel(
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
     n = tl.zeros((), INDEX)
-    sum_member = tl.zeros((), tl.int64)
-    before_member = tl.zeros((), tl.int64)
-    index = tl.cast(slot, tl.int64)
+    sum_member = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
         masked = tl.where(member_ok, chunks, 0)
-        cumsum_member = tl.cumsum(masked, 0) + before_member
-        before_member = tl.cast(before_member + tl.sum(masked, 0), tl.int64)
-        passed = cumsum_member <= index
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        passed = cumsum_member <= slot
         n = tl.cast(n + tl.sum(tl.where(member_ok, passed.to(tl.int32), 0).to(INDEX), 0), INDEX)
         sum_member = tl.cast(
-            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0), 0), tl.int64
+            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0).to(INDEX), 0),
+            INDEX
         )
-    chunk = index - sum_member
-    index_2 = chunk * 64
-    start = tl.load(_at(cu_seqlens, (n,)), (n >= 0) & (n < N + 1) & given_cu_seqlens, 0) + index_2
-    t = start + tl.arange(0, 64).to(tl.int64)
-    index_3 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_4 = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
-    index_5 = n + 1
-    end = tl.load(
-        _at(cu_seqlens, (index_5,)), (index_5 >= 0) & (index_5 < N + 1) & given_cu_seqlens, 0
+    chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    start = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + chunk * 64
     )
-    stop = tl.minimum(start + 64, end)
+    t = start + tl.arange(0, 64)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    index_3 = n + 1
+    end = tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0)
+    stop = tl.minimum(
+        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    )
     t_ok = t < stop
-    in_q = (t >= 0) & (t < tl.cast(T, tl.int64))
-    in_q_2 = index_4 < H
+    in_q = index_2 < H
     q_tile = tl.load(
-        _at(q, (0, t[:, None], index_4, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q[:, None] & in_q_2 & use_qk_l2norm_in_kernel,
-        0.0
+        _at(q, (0, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q & use_qk_l2norm_in_kernel, 0.0
     )
     gain = tl.where(
         use_qk_l2norm_in_kernel,
@@ -85,7 +98,7 @@ def _scan_cu_seqlens_prepare_kernel(
         ),
         1.0
     )
-    g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B) & in_q, 0.0)
+    g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
     gate = tl.where(g_tile < -16384.0, -16384.0, g_tile)
     # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
     steep = _round(gate)
@@ -96,30 +109,13 @@ def _scan_cu_seqlens_prepare_kernel(
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
     read_weight = gain * from_start
-    index_6 = t - start
-    in_scan_cu_seqlens_read_weight = (index_6 >= 0) & (index_6 < 64)
+    index_4 = t - start
     tl.store(
-        _at(scan_cu_seqlens_read_weight, (slot, h, index_6)), read_weight,
-        t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens
+        _at(scan_cu_seqlens_read_weight, (slot, h, index_4)), read_weight, t_ok & given_cu_seqlens
     )
-    p = tl.arange(0, 64)
-    mask = (p - 0).to(tl.int64) < stop - start
-    s = start + tl.arange(0, 64).to(tl.int64)
-    index_7 = s - start
     k_tile = tl.load(
-        _at(k, (0, t[:, None], index_4, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q[:, None] & in_q_2, 0.0
-    )
-    s_ok = s < stop
-    in_q_3 = (s >= 0) & (s < tl.cast(T, tl.int64))
-    q_tile_2 = tl.load(
-        _at(q, (0, s[:, None], index_4, i[None, :])),
-        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_q_3[:, None] & in_q_2, 0.0
-    )
-    alike = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
-    decay = tl.exp2(
-        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
-        * 1.4426950408889634
+        _at(k, (0, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
     )
     gain_2 = tl.where(
         use_qk_l2norm_in_kernel,
@@ -129,103 +125,102 @@ def _scan_cu_seqlens_prepare_kernel(
         ),
         1.0
     )
-    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B) & in_q, 0.0)
-    strength = gain_2 * beta_tile.to(tl.float32)
-    weighted = alike * decay * gain[None, :] * strength[:, None]
-    scores = tl.where(
-        mask[None, :], tl.where(index_7[None, :] >= index_6[:, None], weighted, 0.0), 0.0
-    ).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_scores, (slot, h, index_6[:, None], p[None, :])), scores,
-        t_ok[:, None] & in_scan_cu_seqlens_read_weight[:, None] & given_cu_seqlens
-    )
-    k_tile_2 = tl.load(
-        _at(k, (0, s[:, None], index_4, i[None, :])),
-        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_q_3[:, None] & in_q_2, 0.0
-    )
-    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
     gain_3 = -gain_2
-    weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
-    feedback = tl.where(index_7[None, :] > index_6[:, None], weighted_2, 0.0)
-    value = tl.where(t[:, None] < s[None, :], feedback, 0.0)
-    value_2 = tl.where(
-        index_7[None, :] == tl.where(_mod(index_6, 2) == 0, index_6 + 1, -1)[:, None], value, 0.0
-    )
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, value_2)
-    t_inner_solve = start + tl.arange(0, 64).to(tl.int64)
-    t_inner_solve_ok = t_inner_solve < stop
-    index_8 = _floordiv(index_6, 2)
-    mask_2 = (
-        _floordiv(index_7, 2)[None, :] == tl.where(_mod(index_8, 2) == 0, index_8 + 1, -1)[:, None]
-    )
-    corner_2 = tl.where(mask_2, value, 0.0)
-    value_3 = tl.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-    product_2 = _dot(tl.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_3, None, DOT_2)
-    value_4 = tl.where(t_inner_solve_ok[:, None], product_2, 0.0)
-    inverse_4 = _dot(tl.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_4, inverse_2, DOT_2)
-    index_9 = _floordiv(index_6, 4)
-    mask_3 = (
-        _floordiv(index_7, 4)[None, :] == tl.where(_mod(index_9, 2) == 0, index_9 + 1, -1)[:, None]
-    )
-    corner_4 = tl.where(mask_3, value, 0.0)
-    value_5 = tl.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-    product_4 = _dot(tl.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_5, None, DOT_2)
-    value_6 = tl.where(t_inner_solve_ok[:, None], product_4, 0.0)
-    inverse_8 = _dot(tl.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_6, inverse_4, DOT_2)
-    index_10 = _floordiv(index_6, 8)
-    mask_4 = (
-        _floordiv(index_7, 8)[None, :]
-        == tl.where(_mod(index_10, 2) == 0, index_10 + 1, -1)[:, None]
-    )
-    corner_8 = tl.where(mask_4, value, 0.0)
-    value_7 = tl.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-    product_8 = _dot(tl.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_7, None, DOT_2)
-    value_8 = tl.where(t_inner_solve_ok[:, None], product_8, 0.0)
-    inverse_16 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_8, inverse_8, DOT_2
-    )
-    index_11 = _floordiv(index_6, 16)
-    mask_5 = (
-        _floordiv(index_7, 16)[None, :]
-        == tl.where(_mod(index_11, 2) == 0, index_11 + 1, -1)[:, None]
-    )
-    corner_16 = tl.where(mask_5, value, 0.0)
-    value_9 = tl.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-    product_16 = _dot(tl.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_9, None, DOT_2)
-    value_10 = tl.where(t_inner_solve_ok[:, None], product_16, 0.0)
-    inverse_32 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_10, inverse_16, DOT_2
-    )
-    index_12 = _floordiv(index_6, 32)
-    mask_6 = (
-        _floordiv(index_7, 32)[None, :]
-        == tl.where(_mod(index_12, 2) == 0, index_12 + 1, -1)[:, None]
-    )
-    corner_32 = tl.where(mask_6, value, 0.0)
-    value_11 = tl.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-    product_32 = _dot(tl.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_11, None, DOT_2)
-    value_12 = tl.where(t_inner_solve_ok[:, None], product_32, 0.0)
-    dot_t = _dot(tl.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_12, inverse_32, DOT_2)
-    solved = dot_t
-    inverse = tl.where(mask[None, :], solved, 0.0).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_inverse, (slot, h, index_6[:, None], p[None, :])), inverse,
-        t_ok[:, None] & in_scan_cu_seqlens_read_weight[:, None] & given_cu_seqlens
-    )
     read_weight_2 = gain_3 * from_start
     tl.store(
-        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_6)), read_weight_2,
-        t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens
+        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_4)), read_weight_2,
+        t_ok & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
     tl.store(_at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay, given_cu_seqlens)
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    strength = gain_2 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
     tl.store(
-        _at(scan_cu_seqlens_write_weight, (slot, h, index_6)), write_weight,
-        t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_4)), write_weight, t_ok & given_cu_seqlens
+    )
+    p = tl.arange(0, 64)
+    mask = p - 0 < stop - start
+    s = start + tl.arange(0, 64)
+    r = start + tl.arange(0, 64)
+    r_ok = r < stop
+    mask_2 = s < stop
+    index_5 = s - start
+    mask_3 = (
+        tl.where(mask_2, index_5, -2)[None, :]
+        == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
+    )
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_2, i[None, :])),
+        mask_2[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+    )
+    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * gain_3[None, :] * strength[:, None]
+    feedback = tl.where(index_5[None, :] > index_4[:, None], weighted, 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, feedback, 0.0))
+    index_6 = index_4 // 2
+    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_2, index_5 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_8 = index_4 // 4
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_2, index_5 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_10 = index_4 // 8
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_2, index_5 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_12 = index_4 // 16
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_2, index_5 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_14 = index_4 // 32
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_2, index_5 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    q_tile_2 = tl.load(
+        _at(q, (0, s[:, None], index_2, i[None, :])),
+        mask_2[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+    )
+    alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+    value_2 = tl.where(
+        r_ok[:, None],
+        tl.where(index_5[None, :] >= index_4[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
+        t_ok[:, None] & given_cu_seqlens
+    )
+    inverse = tl.where(mask[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_inverse, (slot, h, index_4[:, None], p[None, :])), inverse,
+        t_ok[:, None] & given_cu_seqlens
     )
 
 
@@ -259,36 +254,47 @@ def _scan_cu_seqlens_rest_kernel(
     )
     state = initial_state_tile
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    first_slot = tl.zeros((), tl.int64)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
-        first_slot = tl.cast(
-            first_slot + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0), 0),
-            tl.int64
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
         )
-    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    index = tl.cdiv(T, 64) + N
-    fits = (
-        first_slot + -_floordiv(-tl.maximum(end - cu_seqlens_value, 0), 64)
-        <= tl.cast(index, tl.int64)
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cdiv(
+        tl.maximum(tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX) - index, 0),
+        64
     )
-    mask = fits == 0
-    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
-    in_q = index_3 < H
+    mask = first_slot + index_2 <= tl.cdiv(T, 64) + N
+    fits = (cu_seqlens_value >= 0) & (end <= tl.cast(T, tl.int64)) & mask
+    mask_2 = fits == 0
+    index_3 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_4 = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
+    in_q = index_4 < H
     for t_past in range(
         tl.cast(
-            tl.maximum(tl.where(mask, end, cu_seqlens_value), cu_seqlens_value) - cu_seqlens_value,
+            tl.maximum(tl.where(mask_2, end, cu_seqlens_value), cu_seqlens_value)
+            - cu_seqlens_value,
             INDEX
         )
     ):
         t = cu_seqlens_value + tl.cast(t_past, tl.int64)
         in_q_2 = (t >= 0) & (t < tl.cast(T, tl.int64))
-        q_tile = tl.load(_at(q, (0, t, index_3, i)), i_ok & (0 < B) & in_q_2 & in_q, 0.0)
+        q_tile = tl.load(_at(q, (0, t, index_4, i)), i_ok & (0 < B) & in_q_2 & in_q, 0.0)
         value = (
             q_tile.to(tl.float32)
             * tl.rsqrt(
@@ -298,7 +304,7 @@ def _scan_cu_seqlens_rest_kernel(
         )
         value_2 = tl.exp2(tl.load(_at(g, (0, t, h)), (0 < B) & in_q_2, 0.0) * 1.4426950408889634)
         faded = state * value_2
-        k_tile = tl.load(_at(k, (0, t, index_3, i)), i_ok & (0 < B) & in_q_2 & in_q, 0.0)
+        k_tile = tl.load(_at(k, (0, t, index_4, i)), i_ok & (0 < B) & in_q_2 & in_q, 0.0)
         value_3 = (
             k_tile.to(tl.float32)
             * tl.rsqrt(
@@ -331,18 +337,18 @@ def _scan_cu_seqlens_rest_kernel(
         )
         tl.store(_at(o, (0, t, h, d)), o_tile.to(X), d_ok & (0 < B) & in_q_2)
         state = value_6
-    mask_2 = output_final_state & mask
+    mask_3 = output_final_state & mask_2
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_2
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_3
     )
 
 
 @triton.jit
 def _scan_cu_seqlens_kernel(
     q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
-    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_read_weight_2,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scale, B, T, S, N, H: tl.constexpr,
+    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scale, B, T, S, N, H: tl.constexpr,
     K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, output_final_state: tl.constexpr,
     given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
@@ -360,8 +366,8 @@ def _scan_cu_seqlens_kernel(
     h = pid % HV
     pid //= HV
     n = pid
-    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
     d_ok = (d < V) | (V % BLOCK_D == 0)
@@ -370,122 +376,107 @@ def _scan_cu_seqlens_kernel(
         i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = initial_state_tile
-    first_slot = tl.zeros((), tl.int64)
+    mask = cu_seqlens_value >= 0
+    mask_2 = end <= tl.cast(T, tl.int64)
+    first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
-        first_slot = tl.cast(
-            first_slot + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0), 0),
-            tl.int64
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
         )
-    index = -_floordiv(-tl.maximum(end - cu_seqlens_value, 0), 64)
-    index_2 = tl.cdiv(T, 64) + N
-    fits = first_slot + index <= tl.cast(index_2, tl.int64)
-    index_3 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
-    index_4 = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
-    in_q = index_4 < H
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = first_slot + index_3 <= index_4
+    fits = mask & mask_2 & mask_3
     p = tl.arange(0, 64)
-    for chunk_past in tl.range(
-        tl.cast(
-            tl.maximum(tl.where(fits, index, 0), tl.cast(0, tl.int64)) - tl.cast(0, tl.int64), INDEX
-        ),
-        num_stages=STAGES
-    ):
-        chunk = tl.cast(0, tl.int64) + tl.cast(chunk_past, tl.int64)
-        start = cu_seqlens_value + chunk * 64
-        t = start + tl.arange(0, 64).to(tl.int64)
-        stop = tl.minimum(start + 64, end)
+    index_5 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    in_q = index_6 < H
+    for chunk in tl.range(tl.where(fits, index_3, 0), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, index)
         t_ok = t < stop
-        in_q_2 = (t >= 0) & (t < tl.cast(T, tl.int64))
         q_tile = tl.load(
-            _at(q, (0, t[:, None], index_4, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q_2[:, None] & in_q, 0.0
+            _at(q, (0, t[:, None], index_6, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
         )
         value = tl.where(i_ok[:, None], state, 0.0)
-        index_5 = first_slot + chunk
-        index_6 = t - start
-        in_scan_cu_seqlens_read_weight = (index_5 >= 0) & (index_5 < tl.cast(index_2, tl.int64))
-        in_scan_cu_seqlens_read_weight_2 = (index_6 >= 0) & (index_6 < 64)
+        index_7 = first_slot + chunk
+        index_8 = t - start
+        in_scan_cu_seqlens_read_weight = index_7 < index_4
         read_weight = tl.load(
-            _at(scan_cu_seqlens_read_weight, (index_5, h, index_6)),
-            t_ok
-            & in_scan_cu_seqlens_read_weight
-            & in_scan_cu_seqlens_read_weight_2
-            & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_read_weight, (index_7, h, index_8)),
+            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
+        gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
         scores = tl.load(
-            _at(scan_cu_seqlens_scores, (index_5, h, index_6[None, :], p[:, None])),
-            t_ok[None, :]
-            & in_scan_cu_seqlens_read_weight
-            & in_scan_cu_seqlens_read_weight_2[None, :]
-            & given_cu_seqlens,
-            0.0
-        )
-        inverse = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_5, h, index_6[None, :], p[:, None])),
-            t_ok[None, :]
-            & in_scan_cu_seqlens_read_weight
-            & in_scan_cu_seqlens_read_weight_2[None, :]
-            & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_scores, (index_7, h, index_8[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
         v_tile = tl.load(
-            _at(v, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_q_2[:, None], 0.0
+            _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
         )
         k_tile = tl.load(
-            _at(k, (0, t[:, None], index_4, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q_2[:, None] & in_q, 0.0
+            _at(k, (0, t[:, None], index_6, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
         )
         read_weight_2 = tl.load(
-            _at(scan_cu_seqlens_read_weight_2, (index_5, h, index_6)),
-            t_ok
-            & in_scan_cu_seqlens_read_weight
-            & in_scan_cu_seqlens_read_weight_2
-            & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_read_weight_2, (index_7, h, index_8)),
+            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
         # What each step would write, if no step before it in the chunk had.
         residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT)
-        gather_p = _dot(scores, tl.where(t_ok[:, None], written, 0.0), None, DOT)
-        value_2 = _dot(q_tile, value, None, DOT) * read_weight[:, None] + gather_p
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
         tl.store(
-            _at(o, (0, t[:, None], h, d[None, :])), (value_2 * scale).to(X),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_q_2[:, None]
+            _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
+            t_ok[:, None] & d_ok[None, :] & (0 < B)
         )
         chunk_decay = tl.load(
-            _at(scan_cu_seqlens_chunk_decay, (index_5, h)),
+            _at(scan_cu_seqlens_chunk_decay, (index_7, h)),
             in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
+        inverse = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
         write_weight = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_5, h, index_6)),
-            t_ok
-            & in_scan_cu_seqlens_read_weight
-            & in_scan_cu_seqlens_read_weight_2
-            & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
+            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
         )
         value_3 = tl.where(
             t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
         )
         state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
-    mask = output_final_state & fits
+    mask_4 = output_final_state & mask & mask_2 & mask_3
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_4
     )
 
 
 # What `scan` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_prepare_kernel(
-    q, k, g, beta, scan_read_weight, scan_scores, scan_inverse, scan_read_weight_2,
-    scan_chunk_decay, scan_write_weight, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
     use_qk_l2norm_in_kernel: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
@@ -512,14 +503,15 @@ def _scan_prepare_kernel(
     k_tile = tl.load(
         _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_q, 0.0
     )
-    s = start + tl.arange(0, 64)
-    s_ok = (s < stop) | EVEN
-    q_tile = tl.load(
-        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
-    )
     beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    s = start + tl.arange(0, 64)
+    mask = s < stop
+    s_ok = mask | EVEN
     k_tile_2 = tl.load(
         _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
+    )
+    q_tile = tl.load(
+        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
     )
     q_tile_2 = tl.load(
         _at(q, (n, t[:, None], index_2, i[None, :])),
@@ -549,14 +541,6 @@ def _scan_prepare_kernel(
     tl.store(
         _at(scan_read_weight, (n, chunk, h, index_3)), read_weight, t_ok & (given_cu_seqlens == 0)
     )
-    p = tl.arange(0, 64)
-    mask = p - 0 < stop - start
-    index_4 = s - start
-    alike = _dot(k_tile, q_tile, None, DOT, transpose="b")
-    decay = tl.exp2(
-        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
-        * 1.4426950408889634
-    )
     gain_2 = tl.where(
         use_qk_l2norm_in_kernel,
         tl.rsqrt(
@@ -565,71 +549,7 @@ def _scan_prepare_kernel(
         ),
         1.0
     )
-    strength = gain_2 * beta_tile.to(tl.float32)
-    weighted = alike * decay * gain[None, :] * strength[:, None]
-    scores = tl.where(
-        mask[None, :], tl.where(index_4[None, :] >= index_3[:, None], weighted, 0.0), 0.0
-    ).to(X)
-    tl.store(
-        _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
-        t_ok[:, None] & (given_cu_seqlens == 0)
-    )
-    alike_2 = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
     gain_3 = -gain_2
-    weighted_2 = alike_2 * decay * gain_3[None, :] * strength[:, None]
-    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted_2, 0.0)
-    value = tl.where(t[:, None] < s[None, :], feedback, 0.0)
-    value_2 = tl.where(
-        index_4[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None], value, 0.0
-    )
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, value_2)
-    t_inner_solve = start + tl.arange(0, 64)
-    t_inner_solve_ok = (t_inner_solve < stop) | EVEN
-    index_5 = index_3 // 2
-    mask_2 = (index_4 // 2)[None, :] == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
-    corner_2 = tl.where(mask_2, value, 0.0)
-    value_3 = tl.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-    product_2 = _dot(tl.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_3, None, DOT_2)
-    value_4 = tl.where(t_inner_solve_ok[:, None], product_2, 0.0)
-    inverse_4 = _dot(tl.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_4, inverse_2, DOT_2)
-    index_6 = index_3 // 4
-    mask_3 = (index_4 // 4)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
-    corner_4 = tl.where(mask_3, value, 0.0)
-    value_5 = tl.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-    product_4 = _dot(tl.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_5, None, DOT_2)
-    value_6 = tl.where(t_inner_solve_ok[:, None], product_4, 0.0)
-    inverse_8 = _dot(tl.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_6, inverse_4, DOT_2)
-    index_7 = index_3 // 8
-    mask_4 = (index_4 // 8)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
-    corner_8 = tl.where(mask_4, value, 0.0)
-    value_7 = tl.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-    product_8 = _dot(tl.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_7, None, DOT_2)
-    value_8 = tl.where(t_inner_solve_ok[:, None], product_8, 0.0)
-    inverse_16 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_8, inverse_8, DOT_2
-    )
-    index_8 = index_3 // 16
-    mask_5 = (index_4 // 16)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
-    corner_16 = tl.where(mask_5, value, 0.0)
-    value_9 = tl.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-    product_16 = _dot(tl.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_9, None, DOT_2)
-    value_10 = tl.where(t_inner_solve_ok[:, None], product_16, 0.0)
-    inverse_32 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_10, inverse_16, DOT_2
-    )
-    index_9 = index_3 // 32
-    mask_6 = (index_4 // 32)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
-    corner_32 = tl.where(mask_6, value, 0.0)
-    value_11 = tl.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-    product_32 = _dot(tl.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_11, None, DOT_2)
-    value_12 = tl.where(t_inner_solve_ok[:, None], product_32, 0.0)
-    dot_t = _dot(tl.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_12, inverse_32, DOT_2)
-    solved = dot_t
-    inverse = tl.where(mask[None, :], solved, 0.0).to(X)
-    tl.store(
-        _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
-        t_ok[:, None] & (given_cu_seqlens == 0)
-    )
     read_weight_2 = gain_3 * from_start
     tl.store(
         _at(scan_read_weight_2, (n, chunk, h, index_3)), read_weight_2,
@@ -639,18 +559,88 @@ def _scan_prepare_kernel(
     sum_t_2 = tl.sum(masked_2, 0)
     chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
     tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, given_cu_seqlens == 0)
+    strength = gain_2 * beta_tile.to(tl.float32)
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
     tl.store(
         _at(scan_write_weight, (n, chunk, h, index_3)), write_weight, t_ok & (given_cu_seqlens == 0)
     )
+    p = tl.arange(0, 64)
+    mask_2 = p - 0 < stop - start
+    r = start + tl.arange(0, 64)
+    r_ok = (r < stop) | EVEN
+    index_4 = s - start
+    mask_3 = (
+        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
+    )
+    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * gain_3[None, :] * strength[:, None]
+    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, feedback, 0.0))
+    index_5 = index_3 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index_3 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index_3 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index_3 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index_3 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+    value_2 = tl.where(
+        r_ok[:, None],
+        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask_2[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
+        t_ok[:, None] & (given_cu_seqlens == 0)
+    )
+    inverse = tl.where(mask_2[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
+        t_ok[:, None] & (given_cu_seqlens == 0)
+    )
 
 
 @triton.jit
 def _scan_kernel(
-    q, k, v, initial_state, o, final_state, scan_read_weight, scan_scores, scan_inverse,
-    scan_read_weight_2, scan_chunk_decay, scan_write_weight, q_blocks, v_blocks, k_blocks, scale, B,
-    T, S, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_inverse, q_blocks, v_blocks, k_blocks, scale, B, T, S, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
     output_final_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
@@ -678,10 +668,10 @@ def _scan_kernel(
         i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = initial_state_tile
+    p = tl.arange(0, 64)
     index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
     index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
     in_q = index_2 < H
-    p = tl.arange(0, 64)
     for chunk in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
         start = chunk * 64
         t_start = start
@@ -704,12 +694,9 @@ def _scan_kernel(
             _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
         )
         value = tl.where(i_ok[:, None], state, 0.0)
+        gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
         scores = tl.load(
             _at(scan_scores, (n, chunk, h, index_3[None, :], p[:, None])),
-            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
-        inverse = tl.load(
-            _at(scan_inverse, (n, chunk, h, index_3[None, :], p[:, None])),
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         v_tile = _load(
@@ -722,13 +709,16 @@ def _scan_kernel(
         )
         # What each step would write, if no step before it in the chunk had.
         residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT)
-        gather_p = _dot(scores, tl.where(t_ok[:, None], written, 0.0), None, DOT)
-        value_2 = _dot(q_tile, value, None, DOT) * read_weight[:, None] + gather_p
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
         tl.store(
-            _at(o, (n, t[:, None], h, d[None, :])), (value_2 * scale).to(X),
-            t_ok[:, None] & d_ok[None, :]
+            _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
+        inverse = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_3[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
         value_3 = tl.where(
             t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
         )
@@ -760,7 +750,8 @@ def _scan_cu_seqlens_prepare_launch(
                 "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
-                "OVERLAP": _gpu.since_hopper, "_reach": N
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
             programs=(_cdiv(T, 64) + N) * HV if given_cu_seqlens else 0,
@@ -786,13 +777,14 @@ def _scan_cu_seqlens_prepare_launch(
             (
                 _Phase(
                     1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 196608,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
@@ -825,7 +817,10 @@ def _scan_cu_seqlens_prepare_resize(
     _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
     output_final_state, use_qk_l2norm_in_kernel
 ):
-    return (_cdiv(T, 64) + N) * HV if given_cu_seqlens else 0, (B, T, N), N, ()
+    return (
+        (_cdiv(T, 64) + N) * HV if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_rest_launch(
@@ -842,7 +837,7 @@ def _scan_cu_seqlens_rest_launch(
                 "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "OVERLAP": _gpu.since_hopper, "_reach": (T + N * 64 + 64) // 64
+                "OVERLAP": _gpu.since_hopper, "_reach": (N * T + N * 64 + T + 64) // 64
             },
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             plain=max(BLOCK_D * BLOCK_I, BLOCK_MEMBER),
@@ -899,7 +894,7 @@ def _scan_cu_seqlens_rest_resize(
     BLOCK_D = _config["tile d"]
     return (
         N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
-        (T + N * 64 + 64) // 64, ()
+        (N * T + N * 64 + T + 64) // 64, ()
     )
 
 
@@ -917,7 +912,8 @@ def _scan_cu_seqlens_launch(
                 "H": H, "K": K, "HV": HV, "V": V, "output_final_state": output_final_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "_reach": N
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
@@ -945,13 +941,13 @@ def _scan_cu_seqlens_launch(
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(T, 64) + N,
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + 768
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -986,7 +982,10 @@ def _scan_cu_seqlens_resize(
     output_final_state, use_qk_l2norm_in_kernel
 ):
     BLOCK_D = _config["tile d"]
-    return N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), N, ()
+    return (
+        N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_prepare_launch(
@@ -1027,13 +1026,14 @@ def _scan_prepare_launch(
             (
                 _Phase(
                     1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
-                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 196608,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2624 + 135168,
                     folds=6, folded=256 + 2,
                     dots=(
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
                     )
                 ),
             )
@@ -1104,7 +1104,7 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 13,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
                         (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
@@ -1120,8 +1120,8 @@ def _scan_launch(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
@@ -1141,6 +1141,1033 @@ def _scan_resize(
     BLOCK_D = _config["tile d"]
     return (
         B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, S, N), 0, (T % 64 == 0,)
+    )
+
+
+# What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_cu_seqlens_wide_parts_kernel(
+    k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_from_zero,
+    scan_cu_seqlens_wide_state_map, B, T, N, bound, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V, bound = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX), tl.cast(bound, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(bound, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    first_slot = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    fits = (
+        (cu_seqlens_value >= 0) & (end <= tl.cast(T, tl.int64)) & (first_slot + index_3 <= index_4)
+    )
+    index_5 = tl.where(fits, index_3, 0)
+    share = tl.cdiv(index_5, tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_7 < H
+    p = tl.arange(0, 64)
+    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
+    in_v = d < V
+    for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, index)
+        t_ok = t < stop
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_7, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        )
+        index_8 = first_slot + chunk
+        in_scan_cu_seqlens_chunk_decay = index_8 < index_4
+        chunk_decay = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
+            in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        index_9 = t - start
+        inverse = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_v[None, :], 0.0
+        )
+        read_weight = tl.load(
+            _at(scan_cu_seqlens_read_weight_2, (index_8, h, index_9)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value = _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
+        # What each step would write, if no step before it in the chunk had.
+        residual = v_tile.to(tl.float32) + value
+        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
+        write_weight = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_8, h, index_9)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value_2 = tl.where(
+            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_3 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state_map, 0.0), None, DOT) * read_weight[:, None]
+        )
+        gather_p = _dot(inverse, tl.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a")
+        value_4 = tl.where(
+            t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
+        state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
+    tl.store(
+        _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & given_cu_seqlens
+    )
+    tl.store(
+        _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
+        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & given_cu_seqlens
+    )
+
+
+def _scan_cu_seqlens_wide_parts_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
+            if given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            (N + 1) * 8 + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8 + N * HV * min(SPLIT_T, 32) * K * V * 4
+            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize
+                    + 512,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
+        _layouts, index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_parts_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        N * HV * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
+        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# The state that each part of `scan_cu_seqlens_wide` starts with.
+@triton.jit
+def _scan_cu_seqlens_wide_chain_kernel(
+    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    scan_cu_seqlens_wide_state_start, S, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, K, HV, V = tl.cast(S, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    i_before = tl.arange(0, BLOCK_I)
+    i_before_ok = (i_before < K) | (K == BLOCK_I)
+    for part in tl.range(tl.minimum(SPLIT_T, 32), num_stages=STAGES):
+        scan_cu_seqlens_wide_state_map_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
+        )
+        scan_cu_seqlens_wide_state_from_zero_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        state = _dot(
+            scan_cu_seqlens_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
+            scan_cu_seqlens_wide_state_from_zero_tile, DOT
+        )
+
+
+def _scan_cu_seqlens_wide_chain_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4
+            + N * HV * min(SPLIT_T, 32) * K * K * 4
+            + N * HV * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_chain_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (S,), 0, ()
+
+
+# `scan_cu_seqlens` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_wide_kernel(
+    q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_start, scale, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, output_final_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_cu_seqlens_wide_state_start_tile = tl.load(
+        _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
+    )
+    state = scan_cu_seqlens_wide_state_start_tile
+    mask = cu_seqlens_value >= 0
+    mask_2 = end <= tl.cast(T, tl.int64)
+    first_slot = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = first_slot + index_3 <= index_4
+    fits = mask & mask_2 & mask_3
+    index_5 = tl.where(fits, index_3, 0)
+    share = tl.cdiv(index_5, tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    p = tl.arange(0, 64)
+    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_q = index_7 < H
+    for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, index)
+        t_ok = t < stop
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], index_7, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+        )
+        value = tl.where(i_ok[:, None], state, 0.0)
+        index_8 = first_slot + chunk
+        index_9 = t - start
+        in_scan_cu_seqlens_read_weight = index_8 < index_4
+        read_weight = tl.load(
+            _at(scan_cu_seqlens_read_weight, (index_8, h, index_9)),
+            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
+        )
+        gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
+        scores = tl.load(
+            _at(scan_cu_seqlens_scores, (index_8, h, index_9[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_7, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+        )
+        read_weight_2 = tl.load(
+            _at(scan_cu_seqlens_read_weight_2, (index_8, h, index_9)),
+            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
+        )
+        # What each step would write, if no step before it in the chunk had.
+        residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        tl.store(
+            _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
+            t_ok[:, None] & d_ok[None, :] & (0 < B)
+        )
+        chunk_decay = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_8, h)),
+            in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
+        )
+        inverse = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
+        write_weight = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_8, h, index_9)),
+            t_ok & in_scan_cu_seqlens_read_weight & given_cu_seqlens, 0.0
+        )
+        value_3 = tl.where(
+            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+    mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
+    tl.store(
+        _at(final_state, (n, h, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_4
+    )
+
+
+def _scan_cu_seqlens_wide_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            N * HV * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 12 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 768
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_wide_parts_kernel(
+    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+    scan_wide_state_from_zero, scan_wide_state_map, k_blocks, v_blocks, T, bound, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V, bound = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX), tl.cast(bound, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(bound, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_first = part * share
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_2 < H
+    p = tl.arange(0, 64)
+    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
+    in_v = d < V
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        chunk_decay = tl.load(_at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        k_tile = _load(
+            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        index_3 = t - start
+        read_weight = tl.load(
+            _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        write_weight = tl.load(
+            _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        inverse = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & in_v[None, :],
+            v_blocks, (n, t_start, h, d_start)
+        )
+        value = _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * read_weight[:, None]
+        # What each step would write, if no step before it in the chunk had.
+        residual = v_tile.to(tl.float32) + value
+        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
+        value_2 = tl.where(
+            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_3 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state_map, 0.0), None, DOT) * read_weight[:, None]
+        )
+        gather_p = _dot(inverse, tl.where(t_ok[:, None], value_3, 0.0), None, DOT, transpose="a")
+        value_4 = tl.where(
+            t_ok[:, None], (gather_p * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = _dot(k_tile, value_2, state * chunk_decay, DOT, transpose="a")
+        state_map = _dot(k_tile, value_4, state_map * chunk_decay, DOT, transpose="a")
+    tl.store(
+        _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(scan_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
+        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & (given_cu_seqlens == 0)
+    )
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": V + K
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            if not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_I), 1: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 14,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T, max(V, K)), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_parts_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
+        (T, max(V, K)), V + K, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_wide` starts with.
+@triton.jit
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, K, HV, V = tl.cast(S, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    i_before = tl.arange(0, BLOCK_I)
+    i_before_ok = (i_before < K) | (K == BLOCK_I)
+    for part in tl.range(tl.minimum(SPLIT_T_2, 32), num_stages=STAGES):
+        scan_wide_state_map_tile = tl.load(
+            _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        scan_wide_state_from_zero_tile = tl.load(
+            _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        state = _dot(
+            scan_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
+            scan_wide_state_from_zero_tile, DOT
+        )
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * K * 4
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_chain_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (S,), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_wide_kernel(
+    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_inverse, scan_wide_state_start, q_blocks, v_blocks,
+    k_blocks, scale, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    output_final_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_wide_state_start_tile = tl.load(
+        _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    state = scan_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_first = part * share
+    p = tl.arange(0, 64)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_q = index_2 < H
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        q_tile = _load(
+            q, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_q, q_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        index_3 = t - start
+        read_weight = tl.load(
+            _at(scan_read_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        read_weight_2 = tl.load(
+            _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        chunk_decay = tl.load(_at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
+        write_weight = tl.load(
+            _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        value = tl.where(i_ok[:, None], state, 0.0)
+        gather_t = _dot(q_tile, value, None, DOT) * read_weight[:, None]
+        scores = tl.load(
+            _at(scan_scores, (n, chunk, h, index_3[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        k_tile = _load(
+            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_q, k_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        # What each step would write, if no step before it in the chunk had.
+        residual = v_tile.to(tl.float32) + _dot(k_tile, value, None, DOT) * read_weight_2[:, None]
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        tl.store(
+            _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
+        )
+        inverse = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_3[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
+        value_3 = tl.where(
+            t_ok[:, None], (written * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = _dot(k_tile, value_3, state * chunk_decay, DOT, transpose="a")
+    mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
+    tl.store(
+        _at(final_state, (n, h, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask
+    )
+
+
+def _scan_wide_launch(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_D), 1: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * HV * min(SPLIT_T_2, 32) * K * V * 4 + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * HV * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 768
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_resize(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, N),
+        0, (T % 64 == 0,)
     )
 
 
@@ -1175,6 +2202,51 @@ def _plan(
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
         use_qk_l2norm_in_kernel
     )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain", "scan_cu_seqlens_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens"]) and _is_starved(_like["scan_cu_seqlens"])
+    ):
+        _like["scan_cu_seqlens_wide_parts"] = _scan_cu_seqlens_wide_parts_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel
+        )
+        _like["scan_cu_seqlens_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _like["scan_cu_seqlens_wide_chain"] = _scan_cu_seqlens_wide_chain_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"] = _scan_cu_seqlens_wide_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain",
+                    "scan_cu_seqlens_wide"
+                ],
+                "scan_cu_seqlens"
+            )
+        ):
+            del _like["scan_cu_seqlens_wide_parts"]
     _like["scan_prepare"] = _scan_prepare_launch(
         _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
         output_final_state, use_qk_l2norm_in_kernel
@@ -1191,6 +2263,38 @@ def _plan(
         H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
         use_qk_l2norm_in_kernel
     )
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel
+        )
+        _like["scan_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        _like["scan_wide_chain"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        _like["scan_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, output_final_state,
+            use_qk_l2norm_in_kernel, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1277,13 +2381,40 @@ def _prepare(
             use_qk_l2norm_in_kernel
         )
     )
-    _launches["scan_cu_seqlens"] = _Sized(
-        _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
-            use_qk_l2norm_in_kernel
+    if _scan_cu_seqlens_is_wide := "scan_cu_seqlens_wide_parts" in _like:
+        _launches["scan_cu_seqlens_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_wide_parts"], _record, _scan_cu_seqlens_wide_parts_launch,
+            _scan_cu_seqlens_wide_parts_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
         )
-    )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _launches["scan_cu_seqlens_wide_chain"] = _Sized(
+            _like["scan_cu_seqlens_wide_chain"], _record, _scan_cu_seqlens_wide_chain_launch,
+            _scan_cu_seqlens_wide_chain_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+            )
+        )
+        _launches["scan_cu_seqlens_wide"] = _Sized(
+            _like["scan_cu_seqlens_wide"], _record, _scan_cu_seqlens_wide_launch,
+            _scan_cu_seqlens_wide_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens"] = _Sized(
+            _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
+        )
     _launches["scan_prepare"] = _Sized(
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (
@@ -1291,13 +2422,37 @@ def _prepare(
             use_qk_l2norm_in_kernel
         )
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (
-            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
-            use_qk_l2norm_in_kernel
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
         )
-    )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+            )
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+                output_final_state, use_qk_l2norm_in_kernel
+            )
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -1337,14 +2492,6 @@ def _prepare(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        scan_cu_seqlens_scores = (_lend or _allocate)(
-            "scan_cu_seqlens_scores",
-            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
-        scan_cu_seqlens_inverse = (_lend or _allocate)(
-            "scan_cu_seqlens_inverse",
-            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
         scan_cu_seqlens_read_weight_2 = (_lend or _allocate)(
             "scan_cu_seqlens_read_weight_2",
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
@@ -1359,19 +2506,17 @@ def _prepare(
             (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
         scan_read_weight = (_lend or _allocate)(
             "scan_read_weight", (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
-        )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores",
-            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
-        )
-        scan_inverse = (_lend or _allocate)(
-            "scan_inverse",
-            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
         )
         scan_read_weight_2 = (_lend or _allocate)(
             "scan_read_weight_2",
@@ -1387,6 +2532,16 @@ def _prepare(
             (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
             _device, False
         )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
         if _checkers and _can_wait(_device):
             scan_strays = _blank_report(6, _device)
             _checkers["check_scan"]((cu_seqlens, scan_strays), ())
@@ -1399,37 +2554,116 @@ def _prepare(
             )
         _launches["scan_cu_seqlens_prepare"](
             (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
             ),
             ()
         )
         _launches["scan_cu_seqlens_rest"](
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
-        _launches["scan_cu_seqlens"](
-            (
-                q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
-                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_read_weight_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight
-            ),
-            (scale,)
-        )
+        if _scan_cu_seqlens_is_wide:
+            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_from_zero",
+                (N, HV, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_map",
+                (N, HV, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_start",
+                (N, HV, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_wide_parts"](
+                (
+                    k, v, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide_chain"](
+                (
+                    initial_state, scan_cu_seqlens_wide_state_from_zero,
+                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide"](
+                (
+                    q, k, v, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
+                    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_cu_seqlens"](
+                (
+                    q, k, v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_read_weight,
+                    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                ),
+                (scale,)
+            )
         _launches["scan_prepare"](
             (
-                q, k, g, beta, scan_read_weight, scan_scores, scan_inverse, scan_read_weight_2,
-                scan_chunk_decay, scan_write_weight
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
             ),
             ()
         )
-        _launches["scan"](
-            (
-                q, k, v, initial_state, o, final_state, scan_read_weight, scan_scores, scan_inverse,
-                scan_read_weight_2, scan_chunk_decay, scan_write_weight
-            ),
-            (scale,)
-        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero",
+                (B, HV, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map",
+                (B, HV, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start",
+                (B, HV, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (
+                    k, v, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+                    scan_wide_state_from_zero, scan_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (
+                    q, k, v, o, final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_inverse, scan_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan"](
+                (
+                    q, k, v, initial_state, o, final_state, scan_read_weight, scan_read_weight_2,
+                    scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse
+                ),
+                (scale,)
+            )
         return o, final_state if output_final_state else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1592,17 +2826,6 @@ def _follow(OVERLAP: tl.constexpr):
     """Waits for the kernel before, whose end this one's launch may overlap."""
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
-
-
-@triton.jit
-def _floordiv(a, b):
-    rest = a % b
-    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), a // b - 1, a // b)
-
-
-@triton.jit
-def _mod(a, b):
-    return a - _floordiv(a, b) * b
 
 
 _NO_TEXT = tl.constexpr("")
@@ -1999,6 +3222,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2625,6 +3866,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

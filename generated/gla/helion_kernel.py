@@ -20,179 +20,148 @@ import triton
 
 # What `scan` needs of each chunk, and no state goes into.
 def _scan_prepare_kernel(
-    q, k, g, scan_reader, scan_scores, scan_chunk_decay, scan_writer, B, T, H: hl.constexpr,
+    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, B, T, H: hl.constexpr,
     K: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    STEADY: hl.constexpr
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
             g.stride(1), g.stride(2), g.stride(3), scan_reader.stride(1), scan_reader.stride(2),
-            scan_reader.stride(3), scan_reader.stride(4), scan_scores.stride(1),
-            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
-            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_chunk_decay.stride(3),
-            scan_writer.stride(1), scan_writer.stride(2), scan_writer.stride(3),
-            scan_writer.stride(4)
+            scan_reader.stride(3), scan_reader.stride(4), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4)
         ))
     for b, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        max_i = hl.full([], float("-inf"), torch.float32)
         start = chunk * 64
-        r = start + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        stop = min(start + 64, T)
-        r_ok = (r < stop) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        g_tile = hl.load(g, [b, r, h, i], extra_mask=r_ok[:, None] & i_ok[None, :])
         t = start + hl.arange(64)
-        t_ok = (t < stop) | EVEN
-        k_tile = hl.load(k, [b, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
         s = start + hl.arange(64)
-        s_ok = (s < stop) | EVEN
-        q_tile = hl.load(q, [b, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
-        q_tile_2 = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        if_mild = hl.zeros([64, 64], torch.float32)
+        own = hl.zeros([64], torch.float32)
+        mask = K % BLOCK_I == 0
+        stop = min(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        r = start + hl.arange(64)
+        r_ok = (r < stop) | EVEN
         index = r - start
         index_2 = t - start
-        mask = index[None, :] <= index_2[:, None]
-        value = torch.where(
-            r_ok[None, :],
-            torch.where(mask, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
+        stretch = torch.where(
+            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
-            r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32),
-            0.0
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
         )
-        from_start = torch.exp2(_dot(value, value_2, None, DOT) * 1.4426950408889634)
-        reader = (q_tile_2.to(torch.float32) * from_start).to(X)
-        hl.store(
-            scan_reader, [b, chunk, h, index_2, i], reader, extra_mask=t_ok[:, None] & i_ok[None, :]
-        )
+        stretch_2 = torch.where(
+            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
+        for i in hl.tile(K, block_size=BLOCK_I):
+            i_ok = (hl.tile_index(i) < K) | mask
+            k_tile = hl.load(k, [b, t, h, i], extra_mask=t_ok[:, None])
+            g_tile = hl.load(g, [b, r, h, i], extra_mask=r_ok[:, None])
+            g_tile_2 = hl.load(g, [b, t, h, i], extra_mask=t_ok[:, None])
+            gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+            max_i = torch.maximum(
+                max_i,
+                torch.amax(
+                    torch.where(
+                        i_ok, torch.sum(torch.where(t_ok[:, None], torch.abs(gate), 0.0), 0),
+                        float("-inf")
+                    ),
+                    0
+                )
+            )
+            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            gate_sum = _dot(value, value_4, None, DOT)
+            undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
+            value_5 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
+            )
+            q_tile = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None])
+            from_start = torch.exp2(gate_sum * 1.4426950408889634)
+            value_6 = q_tile.to(torch.float32) * from_start
+            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+            own = (
+                own
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            reader = value_6.to(X)
+            hl.store(scan_reader, [b, chunk, h, index_2, i], reader, extra_mask=t_ok[:, None])
+            chunk_decay = torch.exp2(
+                torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
+            )
+            scan_chunk_decay[b, chunk, h, i] = chunk_decay
+            to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+            writer = (k_tile.to(torch.float32) * to_end).to(X)
+            hl.store(scan_writer, [b, chunk, h, index_2, i], writer, extra_mask=t_ok[:, None])
         p = hl.arange(64)
         index_3 = s - start
-        # Its highest bit says which block parts two steps.
-        apart = index_3[None, :] ^ index_2[:, None]
-        index_4 = index[None, :] ^ index_2[:, None]
-        mask_2 = index[None, :] > index_2[:, None]
-        mask_3 = (
-            (index_4 < 32)
-            & torch.where((index_2 & hl.full([], 32, torch.int32) != 0)[:, None], mask, mask_2)
+        # Whether a vector stays in range when it is divided by the chunk's decay.
+        is_mild = max_i <= value_2
+        if_steep = hl.zeros([64, 64], torch.float32)
+        index_4 = index_2 + 1
+        for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
+            index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
+            dot_i = hl.zeros([64, 64], torch.float32)
+            index_6 = torch.bitwise_left_shift(
+                index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+            )
+            value_8 = torch.where(
+                (index[None, :] >= torch.minimum(index_6, index_4)[:, None])
+                & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
+                hl.full([], 1.0, torch.float32), 0.0
+            )
+            value_9 = torch.where(r_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask
+                k_tile_2 = hl.load(k, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                g_tile_3 = hl.load(g, [b, r, h, i_2], extra_mask=r_ok[:, None])
+                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
+                dot_r = _dot(
+                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
+                )
+                value_10 = torch.exp2(dot_r * 1.4426950408889634)
+                value_11 = torch.where(
+                    i_ok_2[None, :],
+                    (k_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+                )
+                q_tile_2 = hl.load(q, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                value_12 = torch.where(
+                    i_ok_2[None, :],
+                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+                )
+                dot_i = _dot(value_11, value_12, dot_i, DOT, transpose="b")
+            if_steep = (
+                if_steep
+                + torch.where(
+                    torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
+                    == (index_5 ^ hl.full([], 1, torch.int32))[:, None],
+                    dot_i, 0.0
+                )
+            )
+        alike = torch.where(
+            is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
         )
-        value_3 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_3, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_32 = torch.exp2(_dot(value_3, value_2, None, DOT) * 1.4426950408889634)
-        value_4 = torch.where(
-            i_ok[None, :], (k_tile.to(torch.float32) * to_middle_32).to(X).to(torch.float32), 0.0
-        )
-        value_5 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_32).to(X).to(torch.float32), 0.0
-        )
-        across_32 = _dot(value_4, value_5, None, DOT, transpose="b")
-        mask_4 = (
-            (index_4 < 16)
-            & torch.where((index_2 & hl.full([], 16, torch.int32) != 0)[:, None], mask, mask_2)
-        )
-        value_6 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_4, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_16 = torch.exp2(_dot(value_6, value_2, None, DOT) * 1.4426950408889634)
-        value_7 = torch.where(
-            i_ok[None, :], (k_tile.to(torch.float32) * to_middle_16).to(X).to(torch.float32), 0.0
-        )
-        value_8 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_16).to(X).to(torch.float32), 0.0
-        )
-        across_16 = _dot(value_7, value_8, None, DOT, transpose="b")
-        mask_5 = (
-            (index_4 < 8)
-            & torch.where((index_2 & hl.full([], 8, torch.int32) != 0)[:, None], mask, mask_2)
-        )
-        value_9 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_5, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_8 = torch.exp2(_dot(value_9, value_2, None, DOT) * 1.4426950408889634)
-        value_10 = torch.where(
-            i_ok[None, :], (k_tile.to(torch.float32) * to_middle_8).to(X).to(torch.float32), 0.0
-        )
-        value_11 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_8).to(X).to(torch.float32), 0.0
-        )
-        across_8 = _dot(value_10, value_11, None, DOT, transpose="b")
-        mask_6 = (
-            (index_4 < 4)
-            & torch.where((index_2 & hl.full([], 4, torch.int32) != 0)[:, None], mask, mask_2)
-        )
-        value_12 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_6, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_4 = torch.exp2(_dot(value_12, value_2, None, DOT) * 1.4426950408889634)
-        value_13 = torch.where(
-            i_ok[None, :], (k_tile.to(torch.float32) * to_middle_4).to(X).to(torch.float32), 0.0
-        )
-        value_14 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_4).to(X).to(torch.float32), 0.0
-        )
-        across_4 = _dot(value_13, value_14, None, DOT, transpose="b")
-        mask_7 = (
-            (index_4 < 2)
-            & torch.where((index_2 & hl.full([], 2, torch.int32) != 0)[:, None], mask, mask_2)
-        )
-        value_15 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_7, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_2 = torch.exp2(_dot(value_15, value_2, None, DOT) * 1.4426950408889634)
-        value_16 = torch.where(
-            i_ok[None, :], (k_tile.to(torch.float32) * to_middle_2).to(X).to(torch.float32), 0.0
-        )
-        value_17 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_2).to(X).to(torch.float32), 0.0
-        )
-        across_2 = _dot(value_16, value_17, None, DOT, transpose="b")
-        mask_8 = (index_4 < 1) & torch.where((index_2 % 2 != 0)[:, None], mask, mask_2)
-        value_18 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_8, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_1 = torch.exp2(_dot(value_18, value_2, None, DOT) * 1.4426950408889634)
-        value_19 = torch.where(
-            i_ok[None, :], (k_tile.to(torch.float32) * to_middle_1).to(X).to(torch.float32), 0.0
-        )
-        value_20 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_1).to(X).to(torch.float32), 0.0
-        )
-        across_1 = _dot(value_19, value_20, None, DOT, transpose="b")
-        within_2 = torch.where(apart >= 1, across_1, _dot(k_tile, q_tile, None, DOT, transpose="b"))
-        within_4 = torch.where(apart >= 2, across_2, within_2)
-        within_8 = torch.where(apart >= 4, across_4, within_4)
-        within_16 = torch.where(apart >= 8, across_8, within_8)
-        within_32 = torch.where(apart >= 16, across_16, within_16)
-        within_64 = torch.where(apart >= 32, across_32, within_32)
-        gather_s = torch.where(index_3[None, :] >= index_2[:, None], within_64, 0.0)
+        gather_s = torch.where(index_3[None, :] >= index_2[:, None], alike, 0.0)
         scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
         hl.store(scan_scores, [b, chunk, h, index_2, p], scores, extra_mask=t_ok[:, None])
-        g_tile_2 = hl.load(g, [b, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
-        chunk_decay = torch.exp2(
-            torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
-        )
-        hl.store(scan_chunk_decay, [b, chunk, h, i], chunk_decay, extra_mask=i_ok)
-        value_21 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_2, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_end = torch.exp2(_dot(value_21, value_2, None, DOT) * 1.4426950408889634)
-        writer = (k_tile.to(torch.float32) * to_end).to(X)
-        hl.store(
-            scan_writer, [b, chunk, h, index_2, i], writer, extra_mask=t_ok[:, None] & i_ok[None, :]
-        )
 
 
 def _scan_kernel(
-    v, o, scan_reader, scan_scores, scan_scores_strides, scan_chunk_decay, scan_writer,
-    scan_writer_strides, scale, B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    v, o, scan_reader, scan_chunk_decay, scan_writer, scan_writer_strides, scan_scores,
+    scan_scores_strides, scale, B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
     BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
     EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
@@ -200,8 +169,8 @@ def _scan_kernel(
         _fixed = hl.specialize((
             v.stride(1), v.stride(2), v.stride(3), o.stride(1), o.stride(2), o.stride(3),
             scan_reader.stride(1), scan_reader.stride(2), scan_reader.stride(3),
-            scan_reader.stride(4), scan_scores.stride(0), scan_chunk_decay.stride(1),
-            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(0)
+            scan_reader.stride(4), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_chunk_decay.stride(3), scan_writer.stride(0), scan_scores.stride(0)
         ))
     for b_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
         b = b_tile.begin
@@ -216,19 +185,19 @@ def _scan_kernel(
             index = t - start
             stop = min(start + 64, T)
             t_ok = (t < stop) | EVEN
+            reader = hl.load(
+                scan_reader, [b, chunk, h, index, i], extra_mask=t_ok[:, None] & i_ok[None, :]
+            )
+            chunk_decay = hl.load(scan_chunk_decay, [b, chunk, h, i], extra_mask=i_ok)
+            gather_t = _dot(reader, torch.where(i_ok[:, None], state, 0.0), None, DOT)
             scores = hl.load(
                 scan_scores,
                 [_offset(scan_scores_strides, (b, chunk, h, index[None, :], p[:, None]))],
                 extra_mask=t_ok[None, :]
             )
             v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
-            chunk_decay = hl.load(scan_chunk_decay, [b, chunk, h, i], extra_mask=i_ok)
-            gather_p = _dot(scores, v_tile, None, DOT)
-            reader = hl.load(
-                scan_reader, [b, chunk, h, index, i], extra_mask=t_ok[:, None] & i_ok[None, :]
-            )
-            dot_i = _dot(reader, torch.where(i_ok[:, None], state, 0.0), gather_p, DOT)
-            hl.store(o, [b, t, h, d], (dot_i * scale).to(X), extra_mask=t_ok[:, None])
+            o_tile = _dot(scores, v_tile, gather_t, DOT) * scale
+            hl.store(o, [b, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             writer = hl.load(
                 scan_writer,
                 [_offset(scan_writer_strides, (b, chunk, h, index[None, :], i[:, None]))],
@@ -247,13 +216,16 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
         BLOCK_I = _config["tile i"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Shape(
-            {"H": H, "K": K, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0},
+            {
+                "H": H, "K": K, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": T * 32 + 2080
+            },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H,
-            held=BLOCK_I * 64 + 4096,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 4 + BLOCK_I * 64 * X.itemsize,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
         )
 
     def _work(_config):
@@ -261,32 +233,35 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * H * K * 4 + B * T * H * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
+                _Phase(1, stored=4096 * X.itemsize, operations=53248),
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 3 * X.itemsize,
-                    stored=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_I * 4,
-                    operations=167936 + BLOCK_I * 64 * 113 + BLOCK_I * 5, folds=1, folded=BLOCK_I,
-                    dots=(
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT)
-                    )
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 46 + BLOCK_I * 7 + 64, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT))
                 ),
+                _Phase(6, operations=24576),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 19,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT))
+                )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
@@ -294,12 +269,12 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
     )
     return _Launch(
         _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
-        steady="STEADY"
+        steady="STEADY", index="INDEX"
     )
 
 
 def _scan_prepare_resize(_gpu, _config, B, T, H, K, V, X):
-    return B * _cdiv(T, 64) * H, (B, T), 0, (T % 64 == 0,)
+    return B * _cdiv(T, 64) * H, (B, T), T * 32 + 2080, (T % 64 == 0,)
 
 
 def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
@@ -316,7 +291,7 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
             programs=B * H * _cdiv(V, BLOCK_D),
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
-            staged=4096 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
         )
 
     def _work(_config):
@@ -325,22 +300,22 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
-            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize
+            B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
             + B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=4096 * X.itemsize
-                    + BLOCK_D * 64 * X.itemsize
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + BLOCK_I * 4
-                    + BLOCK_I * 64 * 2 * X.itemsize,
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 2,
                     dots=(
-                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -354,12 +329,12 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
-        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True),
-        _Layout((0, 1)), _Layout((0, 1), flat=True)
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True)
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3, steady="STEADY",
@@ -372,6 +347,332 @@ def _scan_resize(_gpu, _config, B, T, H, K, V, X):
     return B * H * _cdiv(V, BLOCK_D), (B, T), 0, (T % 64 == 0,)
 
 
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_wide_parts_kernel(
+    v, scan_chunk_decay, scan_writer, scan_writer_strides, scan_wide_state_from_zero,
+    scan_wide_state_map, scan_wide_state_map_strides, B, T, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(0),
+            scan_wide_state_from_zero.stride(0), scan_wide_state_from_zero.stride(1),
+            scan_wide_state_from_zero.stride(2), scan_wide_state_from_zero.stride(3),
+            scan_wide_state_from_zero.stride(4), scan_wide_state_map.stride(0)
+        ))
+    for b_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        b = b_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_map = hl.full([BLOCK_I], 1.0, torch.float32)
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            chunk_decay = hl.load(scan_chunk_decay, [b, chunk, h, i], extra_mask=i_ok)
+            start = chunk * 64
+            t = start + hl.arange(64)
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            writer = hl.load(
+                scan_writer,
+                [_offset(scan_writer_strides, (b, chunk, h, (t - start)[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None]
+            )
+            v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
+            state = state * chunk_decay[:, None] + _dot(writer, v_tile, None, DOT)
+            state_map = state_map * chunk_decay
+        hl.store(scan_wide_state_from_zero, [b, h, part, i, d], state, extra_mask=i_ok[:, None])
+        hl.store(
+            scan_wide_state_map,
+            [
+                hl.zeros([BLOCK_I, d], INDEX)
+                + _offset(scan_wide_state_map_strides, (b, h, part, i[:, None]))
+            ],
+            state_map[:, None],
+            extra_mask=i_ok[:, None] & d_ok[None, :] & (hl.tile_index(d) == 0)[None, :]
+        )
+
+
+def _scan_wide_parts_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * H * min(SPLIT_T, 32) * K * V * 4
+            + B * H * min(SPLIT_T, 32) * K * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_I, dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0,)),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_parts_resize(_gpu, _config, B, T, H, K, V, X):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D), (B, T), 0, (T % 64 == 0,)
+
+
+# The state that each part of `scan_wide` starts with.
+def _scan_wide_chain_kernel(
+    scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            scan_wide_state_from_zero.stride(0), scan_wide_state_from_zero.stride(1),
+            scan_wide_state_from_zero.stride(2), scan_wide_state_from_zero.stride(3),
+            scan_wide_state_from_zero.stride(4), scan_wide_state_map.stride(0),
+            scan_wide_state_map.stride(1), scan_wide_state_map.stride(2),
+            scan_wide_state_map.stride(3), scan_wide_state_start.stride(0),
+            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
+            scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
+        ))
+    for b_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        b = b_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        i_ok = (i < K) | (K == BLOCK_I)
+        for part in hl.grid(min(SPLIT_T, 32)):
+            hl.store(scan_wide_state_start, [b, h, part, i, d], state, extra_mask=i_ok[:, None])
+            scan_wide_state_map_tile = hl.load(
+                scan_wide_state_map, [b, h, part, i], extra_mask=i_ok
+            )
+            scan_wide_state_from_zero_tile = hl.load(
+                scan_wide_state_from_zero, [b, h, part, i, d], extra_mask=i_ok[:, None],
+                eviction_policy="evict_first"
+            )
+            state = state * scan_wide_state_map_tile[:, None] + scan_wide_state_from_zero_tile
+
+
+def _scan_wide_chain_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {"H": H, "K": K, "V": V, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I},
+            programs=B * H * _cdiv(V, BLOCK_D),
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 8 + B * H * min(SPLIT_T, 32) * K * 4, BLOCK_D * 4,
+            (
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=3,
+        steady="STEADY", wide=True
+    )
+
+
+def _scan_wide_chain_resize(_gpu, _config, B, T, H, K, V, X, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D), (B,), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+def _scan_wide_kernel(
+    v, o, scan_reader, scan_chunk_decay, scan_writer, scan_writer_strides, scan_scores,
+    scan_scores_strides, scan_wide_state_start, scale, B, T, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), o.stride(1), o.stride(2), o.stride(3),
+            scan_reader.stride(1), scan_reader.stride(2), scan_reader.stride(3),
+            scan_reader.stride(4), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_chunk_decay.stride(3), scan_writer.stride(0), scan_scores.stride(0),
+            scan_wide_state_start.stride(0), scan_wide_state_start.stride(1),
+            scan_wide_state_start.stride(2), scan_wide_state_start.stride(3),
+            scan_wide_state_start.stride(4)
+        ))
+    for b_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        b = b_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_wide_state_start_tile = hl.load(
+            scan_wide_state_start, [b, h, part, i, d], extra_mask=i_ok[:, None]
+        )
+        state = scan_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        p = hl.arange(64)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            start = chunk * 64
+            t = start + hl.arange(64)
+            index = t - start
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            reader = hl.load(
+                scan_reader, [b, chunk, h, index, i], extra_mask=t_ok[:, None] & i_ok[None, :]
+            )
+            chunk_decay = hl.load(scan_chunk_decay, [b, chunk, h, i], extra_mask=i_ok)
+            scores = hl.load(
+                scan_scores,
+                [_offset(scan_scores_strides, (b, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :]
+            )
+            v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
+            gather_p = _dot(scores, v_tile, None, DOT)
+            value = _dot(reader, torch.where(i_ok[:, None], state, 0.0), None, DOT) + gather_p
+            hl.store(o, [b, t, h, d], (value * scale).to(X), extra_mask=t_ok[:, None])
+            writer = hl.load(
+                scan_writer,
+                [_offset(scan_writer_strides, (b, chunk, h, index[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None]
+            )
+            state = state * chunk_decay[:, None] + _dot(writer, v_tile, None, DOT)
+
+
+def _scan_wide_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + BLOCK_I * 4
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 3,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_resize(_gpu, _config, B, T, H, K, V, X, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D), (B, T), 0, (T % 64 == 0,)
+
+
 def _plan(_device, _gpu, H, K, V, X, B, T):
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned(_gpu, (H, K, V, _TYPE_NAMES[X]), (B, T))
@@ -380,6 +681,20 @@ def _plan(_device, _gpu, H, K, V, X, B, T):
     _like["scan_prepare"].fixed = (H, K, V, X)
     _like["scan"] = _scan_launch(_gpu, _record, B, T, H, K, V, X)
     _like["scan"].fixed = (H, K, V, X)
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(_gpu, _record, B, T, H, K, V, X)
+        _like["scan_wide_parts"].fixed = (H, K, V, X)
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T)
+        _like["scan_wide_chain"].fixed = (H, K, V, X, SPLIT_T)
+        _like["scan_wide"] = _scan_wide_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T)
+        _like["scan_wide"].fixed = (H, K, V, X, SPLIT_T)
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -410,9 +725,24 @@ def _prepare(q, k, v, g):
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (B, T, H, K, V, X)
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize, (B, T, H, K, V, X)
-    )
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (B, T, H, K, V, X)
+        )
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (B, T, H, K, V, X, SPLIT_T)
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (B, T, H, K, V, X, SPLIT_T)
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize, (B, T, H, K, V, X)
+        )
 
     def _run(q, k, v, g, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
@@ -420,19 +750,48 @@ def _prepare(q, k, v, g):
         scan_reader = (_lend or _allocate)(
             "scan_reader", (B, _cdiv(T, 64), H, 64, K), X, _device, False
         )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
-        )
         scan_chunk_decay = (_lend or _allocate)(
             "scan_chunk_decay", (B, _cdiv(T, 64), H, K), torch.float32, _device, False
         )
         scan_writer = (_lend or _allocate)(
             "scan_writer", (B, _cdiv(T, 64), H, 64, K), X, _device, False
         )
-        _launches["scan_prepare"](
-            (q, k, g, scan_reader, scan_scores, scan_chunk_decay, scan_writer), ()
+        scan_scores = (_lend or _allocate)(
+            "scan_scores", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
         )
-        _launches["scan"]((v, o, scan_reader, scan_scores, scan_chunk_decay, scan_writer), (scale,))
+        _launches["scan_prepare"](
+            (q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores), ()
+        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero", (B, H, min(SPLIT_T, 32), K, V), torch.float32, _device,
+                False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map", (B, H, min(SPLIT_T, 32), K), torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start", (B, H, min(SPLIT_T, 32), K, V), torch.float32, _device,
+                False
+            )
+            _launches["scan_wide_parts"](
+                (v, scan_chunk_decay, scan_writer, scan_wide_state_from_zero, scan_wide_state_map),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start), ()
+            )
+            _launches["scan_wide"](
+                (
+                    v, o, scan_reader, scan_chunk_decay, scan_writer, scan_scores,
+                    scan_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan"](
+                (v, o, scan_reader, scan_chunk_decay, scan_writer, scan_scores), (scale,)
+            )
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -979,6 +1338,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -1573,6 +1950,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

@@ -20,149 +20,163 @@ import triton.language as tl
 # What `scan` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_prepare_kernel(
-    q, k, g, scan_reader, scan_scores, scan_chunk_decay, scan_writer, T, H: tl.constexpr,
-    K: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, k_blocks, g_blocks, q_blocks,
+    T, H: tl.constexpr, K: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
     _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     h = pid % H
     pid //= H
     chunk = pid % tl.cdiv(T, 64)
     pid //= tl.cdiv(T, 64)
     b = pid
+    max_i = tl.full((), float("-inf"), tl.float32)
     start = chunk * 64
-    r = start + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
-    stop = tl.minimum(start + 64, T)
-    r_ok = (r < stop) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    g_tile = tl.load(_at(g, (b, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
-    t = start + tl.arange(0, 64)
-    t_ok = (t < stop) | EVEN
-    k_tile = tl.load(_at(k, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    t_start = start
+    t = t_start + tl.arange(0, 64)
     s = start + tl.arange(0, 64)
-    s_ok = (s < stop) | EVEN
-    q_tile = tl.load(_at(q, (b, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
-    q_tile_2 = tl.load(_at(q, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    if_mild = tl.zeros((64, 64), tl.float32)
+    own = tl.zeros((64,), tl.float32)
+    mask = K % BLOCK_I == 0
+    stop = tl.minimum(start + 64, T)
+    t_ok = (t < stop) | EVEN
+    r_start = start
+    r = r_start + tl.arange(0, 64)
+    r_ok = (r < stop) | EVEN
     index = r - start
     index_2 = t - start
-    mask = index[None, :] <= index_2[:, None]
-    value = tl.where(r_ok[None, :], tl.where(mask, 1.0, 0.0).to(X).to(tl.float32), 0.0)
-    value_2 = tl.where(
-        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-    )
-    from_start = tl.exp2(_dot(value, value_2, None, DOT) * 1.4426950408889634)
-    reader = (q_tile_2.to(tl.float32) * from_start).to(X)
-    tl.store(
-        _at(scan_reader, (b, chunk, h, index_2[:, None], i[None, :])), reader,
-        t_ok[:, None] & i_ok[None, :]
-    )
+    stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
+    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
+    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        k_tile = _load(
+            k, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+            (b, t_start, h, i_start)
+        )
+        g_tile = _load(
+            g, (b, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+            (b, r_start, h, i_start)
+        )
+        g_tile_2 = _load(
+            g, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], g_blocks,
+            (b, t_start, h, i_start)
+        )
+        gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+        max_i = tl.maximum(
+            max_i,
+            tl.max(
+                tl.where(
+                    i_ok, tl.sum(tl.where(t_ok[:, None], tl.abs(gate), 0.0), 0), float("-inf")
+                ),
+                0
+            )
+        )
+        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        gate_sum = _dot(value, value_4, None, DOT)
+        undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
+        value_5 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
+        )
+        q_tile = _load(
+            q, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+            (b, t_start, h, i_start)
+        )
+        from_start = tl.exp2(gate_sum * 1.4426950408889634)
+        value_6 = q_tile.to(tl.float32) * from_start
+        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+        own = (
+            own
+            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        )
+        reader = value_6.to(X)
+        tl.store(
+            _at(scan_reader, (b, chunk, h, index_2[:, None], i[None, :])), reader,
+            t_ok[:, None] & i_ok[None, :]
+        )
+        chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
+        tl.store(_at(scan_chunk_decay, (b, chunk, h, i)), chunk_decay, i_ok)
+        to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+        writer = (k_tile.to(tl.float32) * to_end).to(X)
+        tl.store(
+            _at(scan_writer, (b, chunk, h, index_2[:, None], i[None, :])), writer,
+            t_ok[:, None] & i_ok[None, :]
+        )
     p = tl.arange(0, 64)
     index_3 = s - start
-    # Its highest bit says which block parts two steps.
-    apart = index_3[None, :] ^ index_2[:, None]
-    index_4 = index[None, :] ^ index_2[:, None]
-    mask_2 = index[None, :] > index_2[:, None]
-    value_3 = tl.where(
-        (index_4 < 32) & tl.where((index_2 & 32 != 0)[:, None], mask, mask_2), 1.0, 0.0
-    )
-    dot_r = _dot(tl.where(r_ok[None, :], value_3.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_32 = tl.exp2(dot_r * 1.4426950408889634)
-    value_4 = tl.where(
-        i_ok[None, :], (k_tile.to(tl.float32) * to_middle_32).to(X).to(tl.float32), 0.0
-    )
-    value_5 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_32).to(X).to(tl.float32), 0.0
-    )
-    across_32 = _dot(value_4, value_5, None, DOT, transpose="b")
-    value_6 = tl.where(
-        (index_4 < 16) & tl.where((index_2 & 16 != 0)[:, None], mask, mask_2), 1.0, 0.0
-    )
-    dot_r_2 = _dot(tl.where(r_ok[None, :], value_6.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_16 = tl.exp2(dot_r_2 * 1.4426950408889634)
-    value_7 = tl.where(
-        i_ok[None, :], (k_tile.to(tl.float32) * to_middle_16).to(X).to(tl.float32), 0.0
-    )
-    value_8 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_16).to(X).to(tl.float32), 0.0
-    )
-    across_16 = _dot(value_7, value_8, None, DOT, transpose="b")
-    value_9 = tl.where(
-        (index_4 < 8) & tl.where((index_2 & 8 != 0)[:, None], mask, mask_2), 1.0, 0.0
-    )
-    dot_r_3 = _dot(tl.where(r_ok[None, :], value_9.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_8 = tl.exp2(dot_r_3 * 1.4426950408889634)
-    value_10 = tl.where(
-        i_ok[None, :], (k_tile.to(tl.float32) * to_middle_8).to(X).to(tl.float32), 0.0
-    )
-    value_11 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_8).to(X).to(tl.float32), 0.0
-    )
-    across_8 = _dot(value_10, value_11, None, DOT, transpose="b")
-    value_12 = tl.where(
-        (index_4 < 4) & tl.where((index_2 & 4 != 0)[:, None], mask, mask_2), 1.0, 0.0
-    )
-    dot_r_4 = _dot(tl.where(r_ok[None, :], value_12.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_4 = tl.exp2(dot_r_4 * 1.4426950408889634)
-    value_13 = tl.where(
-        i_ok[None, :], (k_tile.to(tl.float32) * to_middle_4).to(X).to(tl.float32), 0.0
-    )
-    value_14 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_4).to(X).to(tl.float32), 0.0
-    )
-    across_4 = _dot(value_13, value_14, None, DOT, transpose="b")
-    value_15 = tl.where(
-        (index_4 < 2) & tl.where((index_2 & 2 != 0)[:, None], mask, mask_2), 1.0, 0.0
-    )
-    dot_r_5 = _dot(tl.where(r_ok[None, :], value_15.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_2 = tl.exp2(dot_r_5 * 1.4426950408889634)
-    value_16 = tl.where(
-        i_ok[None, :], (k_tile.to(tl.float32) * to_middle_2).to(X).to(tl.float32), 0.0
-    )
-    value_17 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_2).to(X).to(tl.float32), 0.0
-    )
-    across_2 = _dot(value_16, value_17, None, DOT, transpose="b")
-    value_18 = tl.where(
-        (index_4 < 1) & tl.where((index_2 % 2 != 0)[:, None], mask, mask_2), 1.0, 0.0
-    )
-    dot_r_6 = _dot(tl.where(r_ok[None, :], value_18.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_1 = tl.exp2(dot_r_6 * 1.4426950408889634)
-    value_19 = tl.where(
-        i_ok[None, :], (k_tile.to(tl.float32) * to_middle_1).to(X).to(tl.float32), 0.0
-    )
-    value_20 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_1).to(X).to(tl.float32), 0.0
-    )
-    across_1 = _dot(value_19, value_20, None, DOT, transpose="b")
-    within_2 = tl.where(apart >= 1, across_1, _dot(k_tile, q_tile, None, DOT, transpose="b"))
-    within_4 = tl.where(apart >= 2, across_2, within_2)
-    within_8 = tl.where(apart >= 4, across_4, within_4)
-    within_16 = tl.where(apart >= 8, across_8, within_8)
-    within_32 = tl.where(apart >= 16, across_16, within_16)
-    within_64 = tl.where(apart >= 32, across_32, within_32)
-    gather_s = tl.where(index_3[None, :] >= index_2[:, None], within_64, 0.0)
+    # Whether a vector stays in range when it is divided by the chunk's decay.
+    is_mild = max_i <= value_2
+    if_steep = tl.zeros((64, 64), tl.float32)
+    index_4 = index_2 + 1
+    for level_each in range(tl.where(is_mild, 0, 6)):
+        index_5 = index_2 >> level_each
+        dot_i = tl.zeros((64, 64), tl.float32)
+        index_6 = (index_5 | 1) << level_each
+        value_4 = tl.where(
+            (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
+            & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
+            1.0, 0.0
+        ).to(X)
+        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = _load(
+                k, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+                (b, t_start, h, i_start)
+            )
+            g_tile = _load(
+                g, (b, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+                (b, r_start, h, i_start)
+            )
+            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
+            value_6 = tl.exp2(dot_r * 1.4426950408889634)
+            value_7 = tl.where(
+                i_ok[None, :], (k_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
+            )
+            q_tile = _load(
+                q, (b, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+                (b, t_start, h, i_start)
+            )
+            value_8 = tl.where(
+                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
+            )
+            dot_i = _dot(value_7, value_8, dot_i, DOT, transpose="b")
+        if_steep = (
+            if_steep
+            + tl.where((index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None], dot_i, 0.0)
+        )
+    alike = tl.where(is_mild, if_mild, tl.where(s[None, :] == t[:, None], own[:, None], if_steep))
+    gather_s = tl.where(index_3[None, :] >= index_2[:, None], alike, 0.0)
     scores = tl.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
     tl.store(_at(scan_scores, (b, chunk, h, index_2[:, None], p[None, :])), scores, t_ok[:, None])
-    g_tile_2 = tl.load(_at(g, (b, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
-    chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
-    tl.store(_at(scan_chunk_decay, (b, chunk, h, i)), chunk_decay, i_ok)
-    value_21 = tl.where(r_ok[None, :], tl.where(mask_2, 1.0, 0.0).to(X).to(tl.float32), 0.0)
-    to_end = tl.exp2(_dot(value_21, value_2, None, DOT) * 1.4426950408889634)
-    writer = (k_tile.to(tl.float32) * to_end).to(X)
-    tl.store(
-        _at(scan_writer, (b, chunk, h, index_2[:, None], i[None, :])), writer,
-        t_ok[:, None] & i_ok[None, :]
-    )
+
+
+@triton.jit
+def _scan_prepare_persistent(
+    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, k_blocks, g_blocks, q_blocks,
+    T, H: tl.constexpr, K: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_prepare_kernel(
+            q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, k_blocks, g_blocks,
+            q_blocks, T, H, K, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
 
 
 @triton.jit
 def _scan_kernel(
-    v, o, scan_reader, scan_scores, scan_chunk_decay, scan_writer, v_blocks, scale, T,
+    v, o, scan_reader, scan_chunk_decay, scan_writer, scan_scores, v_blocks, scale, T,
     H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, STAGES: tl.constexpr
@@ -180,8 +194,8 @@ def _scan_kernel(
     i = tl.arange(0, BLOCK_I)
     state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
     p = tl.arange(0, 64)
-    d_ok = (d < V) | (V % BLOCK_D == 0)
     i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
     for chunk in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
         start = chunk * 64
         t_start = start
@@ -189,6 +203,12 @@ def _scan_kernel(
         index = t - start
         stop = tl.minimum(start + 64, T)
         t_ok = (t < stop) | EVEN
+        reader = tl.load(
+            _at(scan_reader, (b, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :], 0.0
+        )
+        chunk_decay = tl.load(_at(scan_chunk_decay, (b, chunk, h, i)), i_ok, 0.0)
+        gather_t = _dot(reader, tl.where(i_ok[:, None], state, 0.0), None, DOT)
         scores = tl.load(
             _at(scan_scores, (b, chunk, h, index[None, :], p[:, None])), t_ok[None, :], 0.0
         )
@@ -196,16 +216,9 @@ def _scan_kernel(
             v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
             (b, t_start, h, d_start)
         )
-        chunk_decay = tl.load(_at(scan_chunk_decay, (b, chunk, h, i)), i_ok, 0.0)
-        gather_p = _dot(scores, v_tile, None, DOT)
-        reader = tl.load(
-            _at(scan_reader, (b, chunk, h, index[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :], 0.0
-        )
-        dot_i = _dot(reader, tl.where(i_ok[:, None], state, 0.0), gather_p, DOT)
+        o_tile = _dot(scores, v_tile, gather_t, DOT) * scale
         tl.store(
-            _at(o, (b, t[:, None], h, d[None, :])), (dot_i * scale).to(X),
-            t_ok[:, None] & d_ok[None, :]
+            _at(o, (b, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
         writer = tl.load(
             _at(scan_writer, (b, chunk, h, index[None, :], i[:, None])),
@@ -226,14 +239,15 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
         return _Shape(
             {
                 "H": H, "K": K, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
-                "OVERLAP": _gpu.since_hopper
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
             },
             modes=(DOT,),
             programs=B * _cdiv(T, 64) * H,
-            held=BLOCK_I * 64 + 4096,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 4 + BLOCK_I * 64 * X.itemsize,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
         )
 
     def _work(_config):
@@ -241,44 +255,48 @@ def _scan_prepare_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * H * K * 4 + B * T * H * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
+                _Phase(1, stored=4096 * X.itemsize, operations=53248),
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 3 * X.itemsize,
-                    stored=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_I * 4,
-                    operations=167936 + BLOCK_I * 64 * 113 + BLOCK_I * 5, folds=1, folded=BLOCK_I,
-                    dots=(
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT)
-                    )
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 46 + BLOCK_I * 7 + 64, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT))
                 ),
+                _Phase(6, operations=24576),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 19,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT))
+                )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX"
+        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        persistent=_scan_prepare_persistent
     )
 
 
 def _scan_prepare_resize(_gpu, _config, B, T, H, K, V, X):
-    return B * _cdiv(T, 64) * H, (T,), 0, (T % 64 == 0,)
+    return B * _cdiv(T, 64) * H, (T,), T * 32 + 2080, (T % 64 == 0,)
 
 
 def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
@@ -295,7 +313,7 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
             programs=B * H * _cdiv(V, BLOCK_D),
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
-            staged=4096 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 2 * X.itemsize,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
             blocks={0: (1, 64, 1, BLOCK_D)},
         )
 
@@ -305,22 +323,22 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
-            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize
+            B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
             + B * _cdiv(T, 64) * H * K * 4
-            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize,
-            min(64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
                 _Phase(
                     _cdiv(T, 64),
-                    loaded=4096 * X.itemsize
-                    + BLOCK_D * 64 * X.itemsize
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + BLOCK_I * 4
-                    + BLOCK_I * 64 * 2 * X.itemsize,
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
                     operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 2,
                     dots=(
-                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
@@ -334,8 +352,8 @@ def _scan_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
@@ -352,6 +370,340 @@ def _scan_resize(_gpu, _config, B, T, H, K, V, X):
     return B * H * _cdiv(V, BLOCK_D), (T,), 0, (T % 64 == 0,)
 
 
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_wide_parts_kernel(
+    v, scan_chunk_decay, scan_writer, scan_wide_state_from_zero, scan_wide_state_map, v_blocks, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_map = tl.full((BLOCK_I,), 1.0, tl.float32)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        chunk_decay = tl.load(_at(scan_chunk_decay, (b, chunk, h, i)), i_ok, 0.0)
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        writer = tl.load(
+            _at(scan_writer, (b, chunk, h, (t - start)[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None], 0.0
+        )
+        v_tile = _load(
+            v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (b, t_start, h, d_start)
+        )
+        state = state * chunk_decay[:, None] + _dot(writer, v_tile, None, DOT)
+        state_map = state_map * chunk_decay
+    tl.store(
+        _at(scan_wide_state_from_zero, (b, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :]
+    )
+    tl.store(
+        _at(scan_wide_state_map, (b, h, part, i[:, None])) + tl.zeros((BLOCK_I, BLOCK_D), tl.int32),
+        state_map[:, None], i_ok[:, None] & d_ok[None, :] & (d == 0)[None, :]
+    )
+
+
+def _scan_wide_parts_launch(_gpu, _record, B, T, H, K, V, X, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * H * min(SPLIT_T, 32) * K * V * 4
+            + B * H * min(SPLIT_T, 32) * K * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_I, dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_parts_resize(_gpu, _config, B, T, H, K, V, X):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D), (T,), 0, (T % 64 == 0,)
+
+
+# The state that each part of `scan_wide` starts with.
+@triton.jit
+def _scan_wide_chain_kernel(
+    scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        H, K, V = tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for part in range(tl.minimum(SPLIT_T, 32)):
+        tl.store(
+            _at(scan_wide_state_start, (b, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :]
+        )
+        scan_wide_state_map_tile = tl.load(_at(scan_wide_state_map, (b, h, part, i)), i_ok, 0.0)
+        scan_wide_state_from_zero_tile = tl.load(
+            _at(scan_wide_state_from_zero, (b, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :], 0.0, eviction_policy="evict_first"
+        )
+        state = state * scan_wide_state_map_tile[:, None] + scan_wide_state_from_zero_tile
+
+
+def _scan_wide_chain_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D),
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 8 + B * H * min(SPLIT_T, 32) * K * 4, BLOCK_D * 4,
+            (
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _scan_wide_chain_resize(_gpu, _config, B, T, H, K, V, X, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D), (), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_wide_kernel(
+    v, o, scan_reader, scan_chunk_decay, scan_writer, scan_scores, scan_wide_state_start, v_blocks,
+    scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    b = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_wide_state_start_tile = tl.load(
+        _at(scan_wide_state_start, (b, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :], 0.0
+    )
+    state = scan_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    p = tl.arange(0, 64)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        index = t - start
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        reader = tl.load(
+            _at(scan_reader, (b, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :], 0.0
+        )
+        chunk_decay = tl.load(_at(scan_chunk_decay, (b, chunk, h, i)), i_ok, 0.0)
+        scores = tl.load(
+            _at(scan_scores, (b, chunk, h, index[None, :], p[:, None])), t_ok[None, :], 0.0
+        )
+        v_tile = _load(
+            v, (b, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (b, t_start, h, d_start)
+        )
+        gather_p = _dot(scores, v_tile, None, DOT)
+        value = _dot(reader, tl.where(i_ok[:, None], state, 0.0), None, DOT) + gather_p
+        tl.store(
+            _at(o, (b, t[:, None], h, d[None, :])), (value * scale).to(X),
+            t_ok[:, None] & d_ok[None, :]
+        )
+        writer = tl.load(
+            _at(scan_writer, (b, chunk, h, index[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None], 0.0
+        )
+        state = state * chunk_decay[:, None] + _dot(writer, v_tile, None, DOT)
+
+
+def _scan_wide_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T, *, _chosen=None):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T, 32) * K * V * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + BLOCK_I * 4
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 3,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_resize(_gpu, _config, B, T, H, K, V, X, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D), (T,), 0, (T % 64 == 0,)
+
+
 def _plan(_device, _gpu, H, K, V, X, B, T):
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned(_gpu, (H, K, V, _TYPE_NAMES[X]), (B, T))
@@ -360,6 +712,20 @@ def _plan(_device, _gpu, H, K, V, X, B, T):
     _like["scan_prepare"].fixed = (H, K, V, X)
     _like["scan"] = _scan_launch(_gpu, _record, B, T, H, K, V, X)
     _like["scan"].fixed = (H, K, V, X)
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(_gpu, _record, B, T, H, K, V, X)
+        _like["scan_wide_parts"].fixed = (H, K, V, X)
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T)
+        _like["scan_wide_chain"].fixed = (H, K, V, X, SPLIT_T)
+        _like["scan_wide"] = _scan_wide_launch(_gpu, _record, B, T, H, K, V, X, SPLIT_T)
+        _like["scan_wide"].fixed = (H, K, V, X, SPLIT_T)
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -390,9 +756,24 @@ def _prepare(q, k, v, g):
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (B, T, H, K, V, X)
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize, (B, T, H, K, V, X)
-    )
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (B, T, H, K, V, X)
+        )
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (B, T, H, K, V, X, SPLIT_T)
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (B, T, H, K, V, X, SPLIT_T)
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize, (B, T, H, K, V, X)
+        )
 
     def _run(q, k, v, g, scale, _lend=None):
         scale = _scale_default if scale is None else _check_number("scale", scale, float)
@@ -400,19 +781,48 @@ def _prepare(q, k, v, g):
         scan_reader = (_lend or _allocate)(
             "scan_reader", (B, _cdiv(T, 64), H, 64, K), X, _device, False
         )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
-        )
         scan_chunk_decay = (_lend or _allocate)(
             "scan_chunk_decay", (B, _cdiv(T, 64), H, K), torch.float32, _device, False
         )
         scan_writer = (_lend or _allocate)(
             "scan_writer", (B, _cdiv(T, 64), H, 64, K), X, _device, False
         )
-        _launches["scan_prepare"](
-            (q, k, g, scan_reader, scan_scores, scan_chunk_decay, scan_writer), ()
+        scan_scores = (_lend or _allocate)(
+            "scan_scores", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
         )
-        _launches["scan"]((v, o, scan_reader, scan_scores, scan_chunk_decay, scan_writer), (scale,))
+        _launches["scan_prepare"](
+            (q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores), ()
+        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero", (B, H, min(SPLIT_T, 32), K, V), torch.float32, _device,
+                False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map", (B, H, min(SPLIT_T, 32), K), torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start", (B, H, min(SPLIT_T, 32), K, V), torch.float32, _device,
+                False
+            )
+            _launches["scan_wide_parts"](
+                (v, scan_chunk_decay, scan_writer, scan_wide_state_from_zero, scan_wide_state_map),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start), ()
+            )
+            _launches["scan_wide"](
+                (
+                    v, o, scan_reader, scan_chunk_decay, scan_writer, scan_scores,
+                    scan_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan"](
+                (v, o, scan_reader, scan_chunk_decay, scan_writer, scan_scores), (scale,)
+            )
         return o
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -514,6 +924,12 @@ def _follow(OVERLAP: tl.constexpr):
     """Waits for the kernel before, whose end this one's launch may overlap."""
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
+def _program(turn):
+    """The number of this program, or under a persistent grid, of the one that it stands in for."""
+    return tl.program_id(0) if turn is None else turn
 
 
 _NO_TEXT = tl.constexpr("")
@@ -902,6 +1318,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -1496,6 +1930,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

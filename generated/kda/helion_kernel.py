@@ -21,9 +21,9 @@ import triton
 
 # What `scan_cu_seqlens` needs of each chunk, and no state goes into.
 def _scan_cu_seqlens_prepare_kernel(
-    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_writer, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: hl.constexpr, K: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
     X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, INDEX: hl.constexpr,
     STEADY: hl.constexpr
@@ -34,22 +34,22 @@ def _scan_cu_seqlens_prepare_kernel(
             g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
             cu_seqlens.stride(0), scan_cu_seqlens_reader.stride(0),
             scan_cu_seqlens_reader.stride(1), scan_cu_seqlens_reader.stride(2),
-            scan_cu_seqlens_reader.stride(3), scan_cu_seqlens_scores.stride(0),
-            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
-            scan_cu_seqlens_scores.stride(3), scan_cu_seqlens_inverse.stride(0),
-            scan_cu_seqlens_inverse.stride(1), scan_cu_seqlens_inverse.stride(2),
-            scan_cu_seqlens_inverse.stride(3), scan_cu_seqlens_reader_2.stride(0),
+            scan_cu_seqlens_reader.stride(3), scan_cu_seqlens_reader_2.stride(0),
             scan_cu_seqlens_reader_2.stride(1), scan_cu_seqlens_reader_2.stride(2),
             scan_cu_seqlens_reader_2.stride(3), scan_cu_seqlens_chunk_decay.stride(0),
             scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_chunk_decay.stride(2),
             scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_writer.stride(1),
-            scan_cu_seqlens_writer.stride(2), scan_cu_seqlens_writer.stride(3)
+            scan_cu_seqlens_writer.stride(2), scan_cu_seqlens_writer.stride(3),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_scores.stride(1),
+            scan_cu_seqlens_scores.stride(2), scan_cu_seqlens_scores.stride(3),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_inverse.stride(1),
+            scan_cu_seqlens_inverse.stride(2), scan_cu_seqlens_inverse.stride(3)
         ))
     for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
+        max_i = hl.full([], float("-inf"), torch.float32)
         n = hl.zeros([], INDEX)
-        sum_member = hl.zeros([], torch.int64)
-        before_member = hl.zeros([], torch.int64)
-        index = hl.full([], slot, torch.int64)
+        sum_member = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -59,13 +59,23 @@ def _scan_cu_seqlens_prepare_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             masked = torch.where(member_ok, chunks, 0)
-            cumsum_member = torch.cumsum(masked, 0) + before_member
-            before_member = (before_member + torch.sum(masked, 0)).to(torch.int64)
-            passed = cumsum_member <= index
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            passed = cumsum_member <= slot
             n = (
                 n
                 + torch.sum(
@@ -73,347 +83,266 @@ def _scan_cu_seqlens_prepare_kernel(
                 ).to(INDEX)
             ).to(INDEX)
             sum_member = (
-                sum_member + torch.sum(torch.where(member_ok, torch.where(passed, chunks, 0), 0), 0)
-            ).to(torch.int64)
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n.to(INDEX)],
-            extra_mask=(n >= 0)
-            & (n < hl.full([], N + 1, INDEX))
-            & hl.full([], given_cu_seqlens, torch.bool)
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
         )
-        chunk = index - sum_member
-        start = cu_seqlens_value + chunk * 64
-        t = start + hl.arange(64).to(torch.int64)
-        i = hl.arange(BLOCK_I)
-        index_2 = n + 1
+        index_3 = chunk * 64
+        start = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_3
+        )
+        t = start + hl.arange(64)
+        s = start + hl.arange(64)
+        if_mild = hl.zeros([64, 64], torch.float32)
+        own = hl.zeros([64], torch.float32)
+        if_mild_2 = hl.zeros([64, 64], torch.float32)
+        mask = K % BLOCK_I == 0
+        index_4 = n + 1
         end = hl.load(
-            cu_seqlens, [index_2.to(INDEX)],
-            extra_mask=(index_2 >= 0)
-            & (index_2 < hl.full([], N + 1, INDEX))
+            cu_seqlens, [index_4.to(INDEX)],
+            extra_mask=(index_4 < hl.full([], N + 1, INDEX))
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        stop = torch.minimum(start + 64, end)
+        stop = torch.minimum(
+            start + 64,
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+        )
         t_ok = t < stop
-        i_ok = (i < K) | (K == BLOCK_I)
-        in_q = (t >= 0) & (t < hl.full([], T, torch.int64))
-        q_tile = hl.load(
-            q, [0, t.to(INDEX), h, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & (hl.zeros([], torch.int32) < B)
-            & in_q[:, None]
-        )
-        r = start + hl.arange(64).to(torch.int64)
+        r = start + hl.arange(64)
         r_ok = r < stop
-        index_3 = r - start
-        index_4 = t - start
-        mask = index_3[None, :] <= index_4[:, None]
-        value = torch.where(
-            r_ok[None, :],
-            torch.where(mask, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        in_g = (r >= 0) & (r < hl.full([], T, torch.int64))
-        g_tile = hl.load(
-            g, [0, r.to(INDEX), h, i],
-            extra_mask=r_ok[:, None]
-            & i_ok[None, :]
-            & (hl.zeros([], torch.int32) < B)
-            & in_g[:, None]
-        )
+        index_5 = r - start
+        index_6 = t - start
+        stretch = torch.where(
+            index_5[None, :] <= index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
-            r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32),
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        strength = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        stretch_2 = torch.where(
+            index_5[None, :] > index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
+        for i in hl.tile(K, block_size=BLOCK_I):
+            i_ok = (hl.tile_index(i) < K) | mask
+            k_tile = hl.load(
+                k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            g_tile = hl.load(
+                g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            g_tile_2 = hl.load(
+                g, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+            max_i = torch.maximum(
+                max_i,
+                torch.amax(
+                    torch.where(
+                        i_ok, torch.sum(torch.where(t_ok[:, None], torch.abs(gate), 0.0), 0),
+                        float("-inf")
+                    ),
+                    0
+                )
+            )
+            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            gate_sum = _dot(value, value_4, None, DOT)
+            undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
+            value_5 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
+            )
+            q_tile = hl.load(
+                q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            from_start = torch.exp2(gate_sum * 1.4426950408889634)
+            value_6 = q_tile.to(torch.float32) * from_start
+            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+            own = (
+                own
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            value_8 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
+            )
+            if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+            reader = value_6.to(X)
+            hl.store(
+                scan_cu_seqlens_reader, [slot, h, index_6, i], reader,
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
+            hl.store(
+                scan_cu_seqlens_reader_2, [slot, h, index_6, i], reader_2,
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            chunk_decay = torch.exp2(
+                torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
+            )
+            hl.store(
+                scan_cu_seqlens_chunk_decay, [slot, h, i], chunk_decay,
+                extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+            writer = (
+                k_tile.to(torch.float32) * (strength.to(torch.float32)[:, None] * to_end)
+            ).to(X)
+            hl.store(
+                scan_cu_seqlens_writer, [slot, h, index_6, i], writer,
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+        p = hl.arange(64)
+        mask_2 = p - 0 < stop - start
+        mask_3 = s[None, :] == t[:, None]
+        mask_4 = s < stop
+        index_7 = s - start
+        index_8 = index_6 + 1
+        mask_5 = (
+            torch.where(mask_4, index_7, -2)[None, :]
+            == torch.where(index_6 % 2 == 0, index_8, -1)[:, None]
+        )
+        # Whether a vector stays in range when it is divided by the chunk's decay.
+        is_mild = max_i <= value_2
+        if_steep = hl.zeros([64, 64], torch.float32)
+        if_steep_2 = hl.zeros([64, 64], torch.float32)
+        for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
+            index_9 = torch.bitwise_right_shift(index_6, hl.full([], level_each, INDEX))
+            mask_6 = (
+                torch.bitwise_right_shift(index_7, hl.full([], level_each, INDEX))[None, :]
+                == (index_9 ^ hl.full([], 1, torch.int32))[:, None]
+            )
+            dot_i = hl.zeros([64, 64], torch.float32)
+            dot_i_2 = hl.zeros([64, 64], torch.float32)
+            index_10 = torch.bitwise_left_shift(
+                (index_9 | hl.full([], 1, torch.int32)).to(torch.int64),
+                hl.full([], level_each, INDEX)
+            )
+            mask_7 = (
+                (
+                    index_5.to(torch.int64)[None, :]
+                    >= torch.minimum(index_10, index_8.to(torch.int64))[:, None]
+                )
+                & (
+                    index_5.to(torch.int64)[None, :]
+                    < torch.maximum(index_10, index_8.to(torch.int64))[:, None]
+                )
+            )
+            value_9 = torch.where(
+                r_ok[None, :],
+                torch.where(mask_7, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
+                0.0
+            )
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask
+                k_tile_2 = hl.load(
+                    k, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                g_tile_3 = hl.load(
+                    g, [0, r, h, i_2], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
+                dot_r = _dot(
+                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
+                )
+                value_10 = torch.exp2(dot_r * 1.4426950408889634)
+                value_11 = k_tile_2.to(torch.float32) * value_10
+                value_12 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
+                q_tile_2 = hl.load(
+                    q, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                value_13 = torch.where(
+                    i_ok_2[None, :],
+                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+                )
+                dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
+                value_14 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
+                dot_i_2 = _dot(value_12, value_14, dot_i_2, DOT, transpose="b")
+            if_steep = if_steep + torch.where(mask_6, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_6, dot_i_2, 0.0)
+        alike = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
+        feedback = torch.where(index_7[None, :] > index_6[:, None], weighted, 0.0)
+        inverse_2 = torch.where(mask_3, 1.0, torch.where(mask_5, feedback, 0.0))
+        index_11 = index_6 // 2
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_4, index_7 // 2, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_13 = index_6 // 4
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_4, index_7 // 4, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_15 = index_6 // 8
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_4, index_7 // 8, -2)[None, :] == index_16[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_17 = index_6 // 16
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_4, index_7 // 16, -2)[None, :] == index_18[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_19 = index_6 // 32
+        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_4, index_7 // 32, -2)[None, :] == index_20[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value_15 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_3, own[:, None], if_steep))
+        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
+        value_16 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_7[None, :] >= index_6[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
             0.0
         )
-        from_start = torch.exp2(_dot(value, value_2, None, DOT) * 1.4426950408889634)
-        reader = (q_tile.to(torch.float32) * from_start).to(X)
-        in_scan_cu_seqlens_reader = (index_4 >= 0) & (index_4 < 64)
+        scores = torch.where(mask_2[None, :], _dot(value_15, value_16, None, DOT), 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_reader, [slot, h, index_4.to(INDEX), i], reader,
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & in_scan_cu_seqlens_reader[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
-        p = hl.arange(64)
-        mask_2 = (p - 0).to(torch.int64) < stop - start
-        s = start + hl.arange(64).to(torch.int64)
-        index_5 = s - start
-        # Its highest bit says which block parts two steps.
-        apart = index_5[None, :] ^ index_4[:, None]
-        mask_3 = apart >= 32
-        k_tile = hl.load(
-            k, [0, t.to(INDEX), h, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & (hl.zeros([], torch.int32) < B)
-            & in_q[:, None]
-        )
-        index_6 = index_3[None, :] ^ index_4[:, None]
-        mask_4 = index_3[None, :] > index_4[:, None]
-        mask_5 = (
-            (index_6 < 32)
-            & torch.where((index_4 & hl.full([], 32, torch.int64) != 0)[:, None], mask, mask_4)
-        )
-        value_3 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_5, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_32 = torch.exp2(_dot(value_3, value_2, None, DOT) * 1.4426950408889634)
-        value_4 = k_tile.to(torch.float32) * to_middle_32
-        value_5 = torch.where(i_ok[None, :], value_4.to(X).to(torch.float32), 0.0)
-        value_6 = torch.where(
-            i_ok[None, :], (q_tile.to(torch.float32) * to_middle_32).to(X).to(torch.float32), 0.0
-        )
-        across_32 = _dot(value_5, value_6, None, DOT, transpose="b")
-        mask_6 = apart >= 16
-        mask_7 = (
-            (index_6 < 16)
-            & torch.where((index_4 & hl.full([], 16, torch.int64) != 0)[:, None], mask, mask_4)
-        )
-        value_7 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_7, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_16 = torch.exp2(_dot(value_7, value_2, None, DOT) * 1.4426950408889634)
-        value_8 = k_tile.to(torch.float32) * to_middle_16
-        value_9 = torch.where(i_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
-        value_10 = torch.where(
-            i_ok[None, :], (q_tile.to(torch.float32) * to_middle_16).to(X).to(torch.float32), 0.0
-        )
-        across_16 = _dot(value_9, value_10, None, DOT, transpose="b")
-        mask_8 = apart >= 8
-        mask_9 = (
-            (index_6 < 8)
-            & torch.where((index_4 & hl.full([], 8, torch.int64) != 0)[:, None], mask, mask_4)
-        )
-        value_11 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_9, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_8 = torch.exp2(_dot(value_11, value_2, None, DOT) * 1.4426950408889634)
-        value_12 = k_tile.to(torch.float32) * to_middle_8
-        value_13 = torch.where(i_ok[None, :], value_12.to(X).to(torch.float32), 0.0)
-        value_14 = torch.where(
-            i_ok[None, :], (q_tile.to(torch.float32) * to_middle_8).to(X).to(torch.float32), 0.0
-        )
-        across_8 = _dot(value_13, value_14, None, DOT, transpose="b")
-        mask_10 = apart >= 4
-        mask_11 = (
-            (index_6 < 4)
-            & torch.where((index_4 & hl.full([], 4, torch.int64) != 0)[:, None], mask, mask_4)
-        )
-        value_15 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_11, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_4 = torch.exp2(_dot(value_15, value_2, None, DOT) * 1.4426950408889634)
-        value_16 = k_tile.to(torch.float32) * to_middle_4
-        value_17 = torch.where(i_ok[None, :], value_16.to(X).to(torch.float32), 0.0)
-        value_18 = torch.where(
-            i_ok[None, :], (q_tile.to(torch.float32) * to_middle_4).to(X).to(torch.float32), 0.0
-        )
-        across_4 = _dot(value_17, value_18, None, DOT, transpose="b")
-        mask_12 = apart >= 2
-        mask_13 = (
-            (index_6 < 2)
-            & torch.where((index_4 & hl.full([], 2, torch.int64) != 0)[:, None], mask, mask_4)
-        )
-        value_19 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_13, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_2 = torch.exp2(_dot(value_19, value_2, None, DOT) * 1.4426950408889634)
-        value_20 = k_tile.to(torch.float32) * to_middle_2
-        value_21 = torch.where(i_ok[None, :], value_20.to(X).to(torch.float32), 0.0)
-        value_22 = torch.where(
-            i_ok[None, :], (q_tile.to(torch.float32) * to_middle_2).to(X).to(torch.float32), 0.0
-        )
-        across_2 = _dot(value_21, value_22, None, DOT, transpose="b")
-        mask_14 = apart >= 1
-        mask_15 = (
-            (index_6 < 1)
-            & torch.where((index_4 & hl.full([], 1, torch.int64) != 0)[:, None], mask, mask_4)
-        )
-        value_23 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_15, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_1 = torch.exp2(_dot(value_23, value_2, None, DOT) * 1.4426950408889634)
-        value_24 = k_tile.to(torch.float32) * to_middle_1
-        value_25 = torch.where(i_ok[None, :], value_24.to(X).to(torch.float32), 0.0)
-        value_26 = torch.where(
-            i_ok[None, :], (q_tile.to(torch.float32) * to_middle_1).to(X).to(torch.float32), 0.0
-        )
-        across_1 = _dot(value_25, value_26, None, DOT, transpose="b")
-        s_ok = s < stop
-        in_q_2 = (s >= 0) & (s < hl.full([], T, torch.int64))
-        q_tile_2 = hl.load(
-            q, [0, s.to(INDEX), h, i],
-            extra_mask=s_ok[:, None]
-            & i_ok[None, :]
-            & (hl.zeros([], torch.int32) < B)
-            & in_q_2[:, None]
-        )
-        within_2 = torch.where(mask_14, across_1, _dot(k_tile, q_tile_2, None, DOT, transpose="b"))
-        within_4 = torch.where(mask_12, across_2, within_2)
-        within_8 = torch.where(mask_10, across_4, within_4)
-        within_16 = torch.where(mask_8, across_8, within_8)
-        within_32 = torch.where(mask_6, across_16, within_16)
-        within_64 = torch.where(mask_3, across_32, within_32)
-        strength = hl.load(
-            beta, [0, t.to(INDEX), h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & in_q
-        )
-        weighted = within_64 * strength.to(torch.float32)[:, None]
-        scores = torch.where(
-            mask_2[None, :], torch.where(index_5[None, :] >= index_4[:, None], weighted, 0.0), 0.0
-        ).to(X)
+        inverse = torch.where(mask_2[None, :], gather_r, 0.0).to(X)
         hl.store(
-            scan_cu_seqlens_scores, [slot, h, index_4.to(INDEX), p], scores,
-            extra_mask=t_ok[:, None]
-            & in_scan_cu_seqlens_reader[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_27 = torch.where(i_ok[None, :], value_4.to(X).to(torch.float32), 0.0)
-        across_32_2 = _dot(value_5, value_27, None, DOT, transpose="b")
-        value_28 = torch.where(i_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
-        across_16_2 = _dot(value_9, value_28, None, DOT, transpose="b")
-        value_29 = torch.where(i_ok[None, :], value_12.to(X).to(torch.float32), 0.0)
-        across_8_2 = _dot(value_13, value_29, None, DOT, transpose="b")
-        value_30 = torch.where(i_ok[None, :], value_16.to(X).to(torch.float32), 0.0)
-        across_4_2 = _dot(value_17, value_30, None, DOT, transpose="b")
-        value_31 = torch.where(i_ok[None, :], value_20.to(X).to(torch.float32), 0.0)
-        across_2_2 = _dot(value_21, value_31, None, DOT, transpose="b")
-        value_32 = torch.where(i_ok[None, :], value_24.to(X).to(torch.float32), 0.0)
-        across_1_2 = _dot(value_25, value_32, None, DOT, transpose="b")
-        within_2_2 = torch.where(mask_14, across_1_2, 0.0)
-        within_4_2 = torch.where(mask_12, across_2_2, within_2_2)
-        within_8_2 = torch.where(mask_10, across_4_2, within_4_2)
-        within_16_2 = torch.where(mask_8, across_8_2, within_8_2)
-        within_32_2 = torch.where(mask_6, across_16_2, within_16_2)
-        within_64_2 = torch.where(mask_3, across_32_2, within_32_2)
-        weighted_2 = within_64_2 * -1.0 * strength.to(torch.float32)[:, None]
-        feedback = torch.where(index_5[None, :] > index_4[:, None], weighted_2, 0.0)
-        value_33 = torch.where(t[:, None] < s[None, :], feedback, 0.0)
-        value_34 = torch.where(
-            index_5[None, :] == torch.where((index_4 + 0) % 2 == 0, index_4 + 1, -1)[:, None],
-            value_33, 0.0
-        )
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, value_34)
-        t_inner_solve = start + hl.arange(64).to(torch.int64)
-        t_inner_solve_ok = t_inner_solve < stop
-        index_7 = (index_4 + 0) // 2
-        mask_16 = (
-            ((index_5 + 0) // 2)[None, :]
-            == torch.where((index_7 + 0) % 2 == 0, index_7 + 1, -1)[:, None]
-        )
-        corner_2 = torch.where(mask_16, value_33, 0.0)
-        value_35 = torch.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-        product_2 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_35, None, DOT_2
-        )
-        value_36 = torch.where(t_inner_solve_ok[:, None], product_2, 0.0)
-        inverse_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_36, inverse_2, DOT_2
-        )
-        index_8 = (index_4 + 0) // 4
-        mask_17 = (
-            ((index_5 + 0) // 4)[None, :]
-            == torch.where((index_8 + 0) % 2 == 0, index_8 + 1, -1)[:, None]
-        )
-        corner_4 = torch.where(mask_17, value_33, 0.0)
-        value_37 = torch.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-        product_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_37, None, DOT_2
-        )
-        value_38 = torch.where(t_inner_solve_ok[:, None], product_4, 0.0)
-        inverse_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_38, inverse_4, DOT_2
-        )
-        index_9 = (index_4 + 0) // 8
-        mask_18 = (
-            ((index_5 + 0) // 8)[None, :]
-            == torch.where((index_9 + 0) % 2 == 0, index_9 + 1, -1)[:, None]
-        )
-        corner_8 = torch.where(mask_18, value_33, 0.0)
-        value_39 = torch.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-        product_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_39, None, DOT_2
-        )
-        value_40 = torch.where(t_inner_solve_ok[:, None], product_8, 0.0)
-        inverse_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_40, inverse_8, DOT_2
-        )
-        index_10 = (index_4 + 0) // 16
-        mask_19 = (
-            ((index_5 + 0) // 16)[None, :]
-            == torch.where((index_10 + 0) % 2 == 0, index_10 + 1, -1)[:, None]
-        )
-        corner_16 = torch.where(mask_19, value_33, 0.0)
-        value_41 = torch.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-        product_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_41, None, DOT_2
-        )
-        value_42 = torch.where(t_inner_solve_ok[:, None], product_16, 0.0)
-        inverse_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_42, inverse_16, DOT_2
-        )
-        index_11 = (index_4 + 0) // 32
-        mask_20 = (
-            ((index_5 + 0) // 32)[None, :]
-            == torch.where((index_11 + 0) % 2 == 0, index_11 + 1, -1)[:, None]
-        )
-        corner_32 = torch.where(mask_20, value_33, 0.0)
-        value_43 = torch.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-        product_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_43, None, DOT_2
-        )
-        value_44 = torch.where(t_inner_solve_ok[:, None], product_32, 0.0)
-        dot_t = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_44, inverse_32, DOT_2
-        )
-        solved = dot_t
-        inverse = torch.where(mask_2[None, :], solved, 0.0).to(X)
-        hl.store(
-            scan_cu_seqlens_inverse, [slot, h, index_4.to(INDEX), p], inverse,
-            extra_mask=t_ok[:, None]
-            & in_scan_cu_seqlens_reader[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
-        hl.store(
-            scan_cu_seqlens_reader_2, [slot, h, index_4.to(INDEX), i], reader_2,
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & in_scan_cu_seqlens_reader[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        g_tile_2 = hl.load(
-            g, [0, t.to(INDEX), h, i],
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & (hl.zeros([], torch.int32) < B)
-            & in_q[:, None]
-        )
-        gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
-        chunk_decay = torch.exp2(
-            torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
-        )
-        hl.store(
-            scan_cu_seqlens_chunk_decay, [slot, h, i], chunk_decay,
-            extra_mask=i_ok & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_45 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_4, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_end = torch.exp2(_dot(value_45, value_2, None, DOT) * 1.4426950408889634)
-        writer = (k_tile.to(torch.float32) * (strength.to(torch.float32)[:, None] * to_end)).to(X)
-        hl.store(
-            scan_cu_seqlens_writer, [slot, h, index_4.to(INDEX), i], writer,
-            extra_mask=t_ok[:, None]
-            & i_ok[None, :]
-            & in_scan_cu_seqlens_reader[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_inverse, [slot, h, index_6, p], inverse,
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -448,7 +377,8 @@ def _scan_cu_seqlens_rest_kernel(
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        first_slot = hl.zeros([], torch.int64)
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -458,25 +388,47 @@ def _scan_cu_seqlens_rest_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             first_slot = (
                 first_slot
                 + torch.sum(
-                    torch.where(member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0), 0
-                )
-            ).to(torch.int64)
-        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
-        index = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        fits = (
-            first_slot + -(-torch.maximum(end - cu_seqlens_value, hl.zeros([], torch.int64)) // 64)
-            <= index.to(torch.int64)
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.maximum(
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index_3,
+            hl.zeros([], torch.int32)
         )
-        mask = ~fits
+        mask = (
+            first_slot + (index_4 + 64 - 1) // 64
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        fits = (cu_seqlens_value >= 0) & (end <= hl.full([], T, torch.int64)) & mask
+        mask_2 = ~fits
         for t_past in hl.grid(
             (
-                torch.maximum(torch.where(mask, end, cu_seqlens_value), cu_seqlens_value)
+                torch.maximum(torch.where(mask_2, end, cu_seqlens_value), cu_seqlens_value)
                 - cu_seqlens_value
             ).to(INDEX)
         ):
@@ -531,21 +483,20 @@ def _scan_cu_seqlens_rest_kernel(
         )
         hl.store(
             final_state, [n, h, i, d], state,
-            extra_mask=i_ok[:, None] & in_final_state & (mask & output_final_state)
+            extra_mask=i_ok[:, None] & in_final_state & (mask_2 & output_final_state)
         )
 
 
 def _scan_cu_seqlens_kernel(
     v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_reader,
-    scan_cu_seqlens_reader_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides, scan_cu_seqlens_reader_2,
-    scan_cu_seqlens_reader_2_strides, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_chunk_decay_strides, scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides,
-    scale, B, T, S, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
-    output_final_state: hl.constexpr, given_initial_state: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
-    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    scan_cu_seqlens_reader_strides, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_chunk_decay_strides, scan_cu_seqlens_writer,
+    scan_cu_seqlens_writer_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides, scale, B, T, S, N, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, output_final_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -553,17 +504,17 @@ def _scan_cu_seqlens_kernel(
             initial_state.stride(2), initial_state.stride(3), cu_seqlens.stride(0), o.stride(1),
             o.stride(2), o.stride(3), final_state.stride(0), final_state.stride(1),
             final_state.stride(2), final_state.stride(3), scan_cu_seqlens_reader.stride(0),
-            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
             scan_cu_seqlens_reader_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
-            scan_cu_seqlens_writer.stride(0)
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
         initial_state_tile = hl.load(
@@ -573,7 +524,9 @@ def _scan_cu_seqlens_kernel(
             & hl.full([], given_initial_state, torch.bool)
         )
         state = initial_state_tile
-        first_slot = hl.zeros([], torch.int64)
+        mask = cu_seqlens_value >= 0
+        mask_2 = end <= hl.full([], T, torch.int64)
+        first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -583,117 +536,128 @@ def _scan_cu_seqlens_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             first_slot = (
                 first_slot
                 + torch.sum(
-                    torch.where(member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0), 0
-                )
-            ).to(torch.int64)
-        index = -(-torch.maximum(end - cu_seqlens_value, hl.zeros([], torch.int64)) // 64)
-        index_2 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        fits = first_slot + index <= index_2.to(torch.int64)
-        p = hl.arange(64)
-        for chunk_past in hl.grid(
-            (
-                torch.maximum(torch.where(fits, index, 0), hl.full([], 0, torch.int64))
-                - hl.full([], 0, torch.int64)
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
             ).to(INDEX)
-        ):
-            chunk = hl.full([], 0, torch.int64) + hl.full([], chunk_past, torch.int64)
-            index_3 = first_slot + chunk
-            start = cu_seqlens_value + chunk * 64
-            t = start + hl.arange(64).to(torch.int64)
-            index_4 = t - start
-            stop = torch.minimum(start + 64, end)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = first_slot + index_5 <= index_6
+        fits = mask & mask_2 & mask_3
+        p = hl.arange(64)
+        for chunk in hl.grid(torch.where(fits, index_5, 0)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            index_7 = first_slot + hl.full([], chunk, INDEX)
+            index_8 = t - start
+            stop = torch.minimum(start + 64, index_3)
             t_ok = t < stop
-            in_scan_cu_seqlens_scores = (index_3 >= 0) & (index_3 < index_2.to(torch.int64))
-            in_scan_cu_seqlens_scores_2 = (index_4 >= 0) & (index_4 < 64)
+            in_scan_cu_seqlens_reader = index_7 < index_6
+            reader = hl.load(
+                scan_cu_seqlens_reader,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_strides, (index_7, h, index_8[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(i_ok[:, None], state, 0.0)
+            gather_t = _dot(reader, value, None, DOT)
             scores = hl.load(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides,
-                        (index_3.to(INDEX), h, index_4.to(INDEX)[None, :], p[:, None])
+                        scan_cu_seqlens_scores_strides, (index_7, h, index_8[None, :], p[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :]
-                & in_scan_cu_seqlens_scores
-                & in_scan_cu_seqlens_scores_2[None, :]
+                & in_scan_cu_seqlens_reader
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
-            inverse = hl.load(
-                scan_cu_seqlens_inverse,
-                [
-                    _offset(
-                        scan_cu_seqlens_inverse_strides,
-                        (index_3.to(INDEX), h, index_4.to(INDEX)[None, :], p[:, None])
-                    )
-                ],
-                extra_mask=t_ok[None, :]
-                & in_scan_cu_seqlens_scores
-                & in_scan_cu_seqlens_scores_2[None, :]
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            in_v = (t >= 0) & (t < hl.full([], T, torch.int64))
             v_tile = hl.load(
-                v, [0, t.to(INDEX), h, d],
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_v[:, None]
+                v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
-            reader = hl.load(
+            reader_2 = hl.load(
                 scan_cu_seqlens_reader_2,
                 [
                     _offset(
-                        scan_cu_seqlens_reader_2_strides,
-                        (index_3.to(INDEX), h, index_4.to(INDEX)[:, None], i[None, :])
+                        scan_cu_seqlens_reader_2_strides, (index_7, h, index_8[:, None], i[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
-                & in_scan_cu_seqlens_scores_2[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value = torch.where(i_ok[:, None], state, 0.0)
             # What each step would write, if no step before it in the chunk had.
-            residual = _dot(reader, value, v_tile.to(torch.float32), DOT)
-            written = _dot(inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT)
-            gather_p = _dot(scores, torch.where(t_ok[:, None], written, 0.0), None, DOT)
-            reader_2 = hl.load(
-                scan_cu_seqlens_reader,
-                [
-                    _offset(
-                        scan_cu_seqlens_reader_strides,
-                        (index_3.to(INDEX), h, index_4.to(INDEX)[:, None], i[None, :])
-                    )
-                ],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
-                & in_scan_cu_seqlens_scores_2[:, None] & hl.full([], given_cu_seqlens, torch.bool)
-            )
-            o_tile = _dot(reader_2, value, gather_p, DOT) * scale
+            residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
             hl.store(
-                o, [0, t.to(INDEX), h, d], o_tile.to(X),
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_v[:, None]
+                o, [0, t, h, d], o_tile.to(X),
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             chunk_decay = hl.load(
                 scan_cu_seqlens_chunk_decay,
-                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_3.to(INDEX), h, i))],
+                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_7, h, i))],
                 extra_mask=i_ok
-                & in_scan_cu_seqlens_scores
+                & in_scan_cu_seqlens_reader
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             writer = hl.load(
                 scan_cu_seqlens_writer,
                 [
                     _offset(
-                        scan_cu_seqlens_writer_strides,
-                        (index_3.to(INDEX), h, index_4.to(INDEX)[None, :], i[:, None])
+                        scan_cu_seqlens_writer_strides, (index_7, h, index_8[None, :], i[:, None])
                     )
                 ],
-                extra_mask=t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_scores
-                & in_scan_cu_seqlens_scores_2[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_2 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(writer, value_2, state * chunk_decay[:, None], DOT)
+            inverse = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides, (index_7, h, index_8[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
+            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -703,305 +667,247 @@ def _scan_cu_seqlens_kernel(
         )
         hl.store(
             final_state, [n, h, i, d], state,
-            extra_mask=i_ok[:, None] & in_final_state & (fits & output_final_state)
+            extra_mask=i_ok[:, None]
+            & in_final_state
+            & (mask & output_final_state & mask_2 & mask_3)
         )
 
 
 # What `scan` needs of each chunk, and no state goes into.
 def _scan_prepare_kernel(
-    q, k, g, beta, scan_reader, scan_scores, scan_inverse, scan_reader_2, scan_chunk_decay,
-    scan_writer, B, T, H: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
     BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr,
-    EVEN: hl.constexpr, STEADY: hl.constexpr
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
             g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
             scan_reader.stride(1), scan_reader.stride(2), scan_reader.stride(3),
-            scan_reader.stride(4), scan_scores.stride(1), scan_scores.stride(2),
-            scan_scores.stride(3), scan_scores.stride(4), scan_inverse.stride(1),
-            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4),
-            scan_reader_2.stride(1), scan_reader_2.stride(2), scan_reader_2.stride(3),
-            scan_reader_2.stride(4), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_chunk_decay.stride(3), scan_writer.stride(1), scan_writer.stride(2),
-            scan_writer.stride(3), scan_writer.stride(4)
+            scan_reader.stride(4), scan_reader_2.stride(1), scan_reader_2.stride(2),
+            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4)
         ))
     for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
         start = chunk * 64
-        r = start + hl.arange(64)
-        i = hl.arange(BLOCK_I)
-        stop = min(start + 64, T)
-        r_ok = (r < stop) | EVEN
-        i_ok = (i < K) | (K == BLOCK_I)
-        g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None] & i_ok[None, :])
         t = start + hl.arange(64)
+        stop = min(start + 64, T)
         t_ok = (t < stop) | EVEN
-        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        s = start + hl.arange(64)
-        s_ok = (s < stop) | EVEN
-        q_tile = hl.load(q, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
         strength = hl.load(beta, [n, t, h], extra_mask=t_ok)
-        q_tile_2 = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        max_i = hl.full([], float("-inf"), torch.float32)
+        s = start + hl.arange(64)
+        if_mild = hl.zeros([64, 64], torch.float32)
+        own = hl.zeros([64], torch.float32)
+        if_mild_2 = hl.zeros([64, 64], torch.float32)
+        mask = K % BLOCK_I == 0
+        r = start + hl.arange(64)
+        r_ok = (r < stop) | EVEN
         index = r - start
         index_2 = t - start
-        mask = index[None, :] <= index_2[:, None]
-        value = torch.where(
-            r_ok[None, :],
-            torch.where(mask, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
+        stretch = torch.where(
+            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
         value_2 = torch.where(
-            r_ok[:, None], torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32),
-            0.0
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
         )
-        from_start = torch.exp2(_dot(value, value_2, None, DOT) * 1.4426950408889634)
-        reader = (q_tile_2.to(torch.float32) * from_start).to(X)
-        hl.store(
-            scan_reader, [n, chunk, h, index_2, i], reader,
-            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
+        stretch_2 = torch.where(
+            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
+        for i in hl.tile(K, block_size=BLOCK_I):
+            i_ok = (hl.tile_index(i) < K) | mask
+            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+            g_tile_2 = hl.load(g, [n, t, h, i], extra_mask=t_ok[:, None])
+            gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+            max_i = torch.maximum(
+                max_i,
+                torch.amax(
+                    torch.where(
+                        i_ok, torch.sum(torch.where(t_ok[:, None], torch.abs(gate), 0.0), 0),
+                        float("-inf")
+                    ),
+                    0
+                )
+            )
+            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            gate_sum = _dot(value, value_4, None, DOT)
+            undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
+            value_5 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
+            )
+            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
+            from_start = torch.exp2(gate_sum * 1.4426950408889634)
+            value_6 = q_tile.to(torch.float32) * from_start
+            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+            own = (
+                own
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            value_8 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
+            )
+            if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+            reader = value_6.to(X)
+            hl.store(
+                scan_reader, [n, chunk, h, index_2, i], reader,
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
+            hl.store(
+                scan_reader_2, [n, chunk, h, index_2, i], reader_2,
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            chunk_decay = torch.exp2(
+                torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
+            )
+            hl.store(
+                scan_chunk_decay, [n, chunk, h, i], chunk_decay,
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+            writer = (
+                k_tile.to(torch.float32) * (strength.to(torch.float32)[:, None] * to_end)
+            ).to(X)
+            hl.store(
+                scan_writer, [n, chunk, h, index_2, i], writer,
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
         p = hl.arange(64)
         mask_2 = p - 0 < stop - start
+        mask_3 = s[None, :] == t[:, None]
+        mask_4 = s < stop
         index_3 = s - start
-        # Its highest bit says which block parts two steps.
-        apart = index_3[None, :] ^ index_2[:, None]
-        mask_3 = apart >= 32
-        index_4 = index[None, :] ^ index_2[:, None]
-        mask_4 = index[None, :] > index_2[:, None]
+        index_4 = index_2 + 1
         mask_5 = (
-            (index_4 < 32)
-            & torch.where((index_2 & hl.full([], 32, torch.int32) != 0)[:, None], mask, mask_4)
+            torch.where(mask_4, index_3, -2)[None, :]
+            == torch.where(index_2 % 2 == 0, index_4, -1)[:, None]
         )
-        value_3 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_5, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
+        # Whether a vector stays in range when it is divided by the chunk's decay.
+        is_mild = max_i <= value_2
+        if_steep = hl.zeros([64, 64], torch.float32)
+        if_steep_2 = hl.zeros([64, 64], torch.float32)
+        for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
+            index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
+            mask_6 = (
+                torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
+                == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
+            )
+            dot_i = hl.zeros([64, 64], torch.float32)
+            dot_i_2 = hl.zeros([64, 64], torch.float32)
+            index_6 = torch.bitwise_left_shift(
+                index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+            )
+            value_9 = torch.where(
+                (index[None, :] >= torch.minimum(index_6, index_4)[:, None])
+                & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
+                hl.full([], 1.0, torch.float32), 0.0
+            )
+            value_10 = torch.where(r_ok[None, :], value_9.to(X).to(torch.float32), 0.0)
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask
+                k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
+                g_tile_3 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
+                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
+                dot_r = _dot(
+                    value_10, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
+                )
+                value_11 = torch.exp2(dot_r * 1.4426950408889634)
+                value_12 = k_tile_2.to(torch.float32) * value_11
+                value_13 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
+                q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
+                value_14 = torch.where(
+                    i_ok_2[None, :],
+                    (q_tile_2.to(torch.float32) * value_11).to(X).to(torch.float32), 0.0
+                )
+                dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
+                value_15 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
+                dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
+            if_steep = if_steep + torch.where(mask_6, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_6, dot_i_2, 0.0)
+        alike = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
+        feedback = torch.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
+        inverse_2 = torch.where(mask_3, 1.0, torch.where(mask_5, feedback, 0.0))
+        index_7 = index_2 // 2
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_4, index_3 // 2, -2)[None, :] == index_8[:, None], feedback, 0.0
         )
-        to_middle_32 = torch.exp2(_dot(value_3, value_2, None, DOT) * 1.4426950408889634)
-        value_4 = k_tile.to(torch.float32) * to_middle_32
-        value_5 = torch.where(i_ok[None, :], value_4.to(X).to(torch.float32), 0.0)
-        value_6 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_32).to(X).to(torch.float32), 0.0
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_9 = index_2 // 4
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_4, index_3 // 4, -2)[None, :] == index_10[:, None], feedback, 0.0
         )
-        across_32 = _dot(value_5, value_6, None, DOT, transpose="b")
-        mask_6 = apart >= 16
-        mask_7 = (
-            (index_4 < 16)
-            & torch.where((index_2 & hl.full([], 16, torch.int32) != 0)[:, None], mask, mask_4)
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_11 = index_2 // 8
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_4, index_3 // 8, -2)[None, :] == index_12[:, None], feedback, 0.0
         )
-        value_7 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_7, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_13 = index_2 // 16
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_4, index_3 // 16, -2)[None, :] == index_14[:, None], feedback, 0.0
         )
-        to_middle_16 = torch.exp2(_dot(value_7, value_2, None, DOT) * 1.4426950408889634)
-        value_8 = k_tile.to(torch.float32) * to_middle_16
-        value_9 = torch.where(i_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
-        value_10 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_16).to(X).to(torch.float32), 0.0
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_15 = index_2 // 32
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_4, index_3 // 32, -2)[None, :] == index_16[:, None], feedback, 0.0
         )
-        across_16 = _dot(value_9, value_10, None, DOT, transpose="b")
-        mask_8 = apart >= 8
-        mask_9 = (
-            (index_4 < 8)
-            & torch.where((index_2 & hl.full([], 8, torch.int32) != 0)[:, None], mask, mask_4)
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value_16 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_3, own[:, None], if_steep))
+        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
+        value_17 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_3[None, :] >= index_2[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
         )
-        value_11 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_9, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_8 = torch.exp2(_dot(value_11, value_2, None, DOT) * 1.4426950408889634)
-        value_12 = k_tile.to(torch.float32) * to_middle_8
-        value_13 = torch.where(i_ok[None, :], value_12.to(X).to(torch.float32), 0.0)
-        value_14 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_8).to(X).to(torch.float32), 0.0
-        )
-        across_8 = _dot(value_13, value_14, None, DOT, transpose="b")
-        mask_10 = apart >= 4
-        mask_11 = (
-            (index_4 < 4)
-            & torch.where((index_2 & hl.full([], 4, torch.int32) != 0)[:, None], mask, mask_4)
-        )
-        value_15 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_11, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_4 = torch.exp2(_dot(value_15, value_2, None, DOT) * 1.4426950408889634)
-        value_16 = k_tile.to(torch.float32) * to_middle_4
-        value_17 = torch.where(i_ok[None, :], value_16.to(X).to(torch.float32), 0.0)
-        value_18 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_4).to(X).to(torch.float32), 0.0
-        )
-        across_4 = _dot(value_17, value_18, None, DOT, transpose="b")
-        mask_12 = apart >= 2
-        mask_13 = (
-            (index_4 < 2)
-            & torch.where((index_2 & hl.full([], 2, torch.int32) != 0)[:, None], mask, mask_4)
-        )
-        value_19 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_13, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_middle_2 = torch.exp2(_dot(value_19, value_2, None, DOT) * 1.4426950408889634)
-        value_20 = k_tile.to(torch.float32) * to_middle_2
-        value_21 = torch.where(i_ok[None, :], value_20.to(X).to(torch.float32), 0.0)
-        value_22 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_2).to(X).to(torch.float32), 0.0
-        )
-        across_2 = _dot(value_21, value_22, None, DOT, transpose="b")
-        mask_14 = apart >= 1
-        index_5 = index_2 % 2
-        value_23 = torch.where(
-            (index_4 < 1) & torch.where((index_5 != 0)[:, None], mask, mask_4),
-            hl.full([], 1.0, torch.float32), 0.0
-        ).to(X)
-        dot_r = _dot(
-            torch.where(r_ok[None, :], value_23.to(torch.float32), 0.0), value_2, None, DOT
-        )
-        to_middle_1 = torch.exp2(dot_r * 1.4426950408889634)
-        value_24 = k_tile.to(torch.float32) * to_middle_1
-        value_25 = torch.where(i_ok[None, :], value_24.to(X).to(torch.float32), 0.0)
-        value_26 = torch.where(
-            i_ok[None, :], (q_tile_2.to(torch.float32) * to_middle_1).to(X).to(torch.float32), 0.0
-        )
-        across_1 = _dot(value_25, value_26, None, DOT, transpose="b")
-        within_2 = torch.where(mask_14, across_1, _dot(k_tile, q_tile, None, DOT, transpose="b"))
-        within_4 = torch.where(mask_12, across_2, within_2)
-        within_8 = torch.where(mask_10, across_4, within_4)
-        within_16 = torch.where(mask_8, across_8, within_8)
-        within_32 = torch.where(mask_6, across_16, within_16)
-        within_64 = torch.where(mask_3, across_32, within_32)
-        weighted = within_64 * strength.to(torch.float32)[:, None]
-        scores = torch.where(
-            mask_2[None, :], torch.where(index_3[None, :] >= index_2[:, None], weighted, 0.0), 0.0
-        ).to(X)
+        scores = torch.where(mask_2[None, :], _dot(value_16, value_17, None, DOT), 0.0).to(X)
         hl.store(
             scan_scores, [n, chunk, h, index_2, p], scores,
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        value_27 = torch.where(i_ok[None, :], value_4.to(X).to(torch.float32), 0.0)
-        across_32_2 = _dot(value_5, value_27, None, DOT, transpose="b")
-        value_28 = torch.where(i_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
-        across_16_2 = _dot(value_9, value_28, None, DOT, transpose="b")
-        value_29 = torch.where(i_ok[None, :], value_12.to(X).to(torch.float32), 0.0)
-        across_8_2 = _dot(value_13, value_29, None, DOT, transpose="b")
-        value_30 = torch.where(i_ok[None, :], value_16.to(X).to(torch.float32), 0.0)
-        across_4_2 = _dot(value_17, value_30, None, DOT, transpose="b")
-        value_31 = torch.where(i_ok[None, :], value_20.to(X).to(torch.float32), 0.0)
-        across_2_2 = _dot(value_21, value_31, None, DOT, transpose="b")
-        value_32 = torch.where(i_ok[None, :], value_24.to(X).to(torch.float32), 0.0)
-        across_1_2 = _dot(value_25, value_32, None, DOT, transpose="b")
-        within_2_2 = torch.where(mask_14, across_1_2, 0.0)
-        within_4_2 = torch.where(mask_12, across_2_2, within_2_2)
-        within_8_2 = torch.where(mask_10, across_4_2, within_4_2)
-        within_16_2 = torch.where(mask_8, across_8_2, within_8_2)
-        within_32_2 = torch.where(mask_6, across_16_2, within_16_2)
-        within_64_2 = torch.where(mask_3, across_32_2, within_32_2)
-        weighted_2 = within_64_2 * -1.0 * strength.to(torch.float32)[:, None]
-        feedback = torch.where(index_3[None, :] > index_2[:, None], weighted_2, 0.0)
-        value_33 = torch.where(t[:, None] < s[None, :], feedback, 0.0)
-        value_34 = torch.where(
-            index_3[None, :] == torch.where(index_5 == 0, index_2 + 1, -1)[:, None], value_33, 0.0
-        )
-        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, value_34)
-        t_inner_solve = start + hl.arange(64)
-        t_inner_solve_ok = (t_inner_solve < stop) | EVEN
-        index_6 = index_2 // 2
-        mask_15 = (index_3 // 2)[None, :] == torch.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
-        corner_2 = torch.where(mask_15, value_33, 0.0)
-        value_35 = torch.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-        product_2 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_35, None, DOT_2
-        )
-        value_36 = torch.where(t_inner_solve_ok[:, None], product_2, 0.0)
-        inverse_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_36, inverse_2, DOT_2
-        )
-        index_7 = index_2 // 4
-        mask_16 = (index_3 // 4)[None, :] == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
-        corner_4 = torch.where(mask_16, value_33, 0.0)
-        value_37 = torch.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-        product_4 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_37, None, DOT_2
-        )
-        value_38 = torch.where(t_inner_solve_ok[:, None], product_4, 0.0)
-        inverse_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_38, inverse_4, DOT_2
-        )
-        index_8 = index_2 // 8
-        mask_17 = (index_3 // 8)[None, :] == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
-        corner_8 = torch.where(mask_17, value_33, 0.0)
-        value_39 = torch.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-        product_8 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_39, None, DOT_2
-        )
-        value_40 = torch.where(t_inner_solve_ok[:, None], product_8, 0.0)
-        inverse_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_40, inverse_8, DOT_2
-        )
-        index_9 = index_2 // 16
-        mask_18 = (
-            (index_3 // 16)[None, :] == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
-        )
-        corner_16 = torch.where(mask_18, value_33, 0.0)
-        value_41 = torch.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-        product_16 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_41, None, DOT_2
-        )
-        value_42 = torch.where(t_inner_solve_ok[:, None], product_16, 0.0)
-        inverse_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_42, inverse_16, DOT_2
-        )
-        index_10 = index_2 // 32
-        mask_19 = (
-            (index_3 // 32)[None, :] == torch.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
-        )
-        corner_32 = torch.where(mask_19, value_33, 0.0)
-        value_43 = torch.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-        product_32 = _dot(
-            torch.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_43, None, DOT_2
-        )
-        value_44 = torch.where(t_inner_solve_ok[:, None], product_32, 0.0)
-        dot_t = _dot(
-            torch.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_44, inverse_32, DOT_2
-        )
-        solved = dot_t
-        inverse = torch.where(mask_2[None, :], solved, 0.0).to(X)
+        inverse = torch.where(mask_2[None, :], gather_r, 0.0).to(X)
         hl.store(
             scan_inverse, [n, chunk, h, index_2, p], inverse,
             extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
-        hl.store(
-            scan_reader_2, [n, chunk, h, index_2, i], reader_2,
-            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        g_tile_2 = hl.load(g, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
-        chunk_decay = torch.exp2(
-            torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
-        )
-        hl.store(
-            scan_chunk_decay, [n, chunk, h, i], chunk_decay,
-            extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
-        value_45 = torch.where(
-            r_ok[None, :],
-            torch.where(mask_4, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32), 0.0
-        )
-        to_end = torch.exp2(_dot(value_45, value_2, None, DOT) * 1.4426950408889634)
-        writer = (k_tile.to(torch.float32) * (strength.to(torch.float32)[:, None] * to_end)).to(X)
-        hl.store(
-            scan_writer, [n, chunk, h, index_2, i], writer,
-            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
 
 
 def _scan_kernel(
-    v, initial_state, o, final_state, scan_reader, scan_scores, scan_scores_strides, scan_inverse,
-    scan_inverse_strides, scan_reader_2, scan_chunk_decay, scan_writer, scan_writer_strides, scale,
-    B, T, S, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, output_final_state: hl.constexpr,
-    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    v, initial_state, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+    scan_writer_strides, scan_scores, scan_scores_strides, scan_inverse, scan_inverse_strides,
+    scale, B, T, S, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    output_final_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1009,10 +915,10 @@ def _scan_kernel(
             initial_state.stride(2), initial_state.stride(3), o.stride(1), o.stride(2), o.stride(3),
             final_state.stride(0), final_state.stride(1), final_state.stride(2),
             final_state.stride(3), scan_reader.stride(1), scan_reader.stride(2),
-            scan_reader.stride(3), scan_reader.stride(4), scan_scores.stride(0),
-            scan_inverse.stride(0), scan_reader_2.stride(1), scan_reader_2.stride(2),
-            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_chunk_decay.stride(1),
-            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(0)
+            scan_reader.stride(3), scan_reader.stride(4), scan_reader_2.stride(1),
+            scan_reader_2.stride(2), scan_reader_2.stride(3), scan_reader_2.stride(4),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_chunk_decay.stride(3),
+            scan_writer.stride(0), scan_scores.stride(0), scan_inverse.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
@@ -1034,7 +940,7 @@ def _scan_kernel(
             stop = min(start + 64, T)
             t_ok = (t < stop) | EVEN
             reader = hl.load(
-                scan_reader_2, [n, chunk, h, index, i],
+                scan_reader, [n, chunk, h, index, i],
                 extra_mask=t_ok[:, None]
                 & i_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -1043,29 +949,24 @@ def _scan_kernel(
                 scan_chunk_decay, [n, chunk, h, i],
                 extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
+            value = torch.where(i_ok[:, None], state, 0.0)
+            gather_t = _dot(reader, value, None, DOT)
             scores = hl.load(
                 scan_scores,
                 [_offset(scan_scores_strides, (n, chunk, h, index[None, :], p[:, None]))],
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            inverse = hl.load(
-                scan_inverse,
-                [_offset(scan_inverse_strides, (n, chunk, h, index[None, :], p[:, None]))],
-                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
             v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
-            value = torch.where(i_ok[:, None], state, 0.0)
-            # What each step would write, if no step before it in the chunk had.
-            residual = _dot(reader, value, v_tile.to(torch.float32), DOT)
-            written = _dot(inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT)
-            gather_p = _dot(scores, torch.where(t_ok[:, None], written, 0.0), None, DOT)
             reader_2 = hl.load(
-                scan_reader, [n, chunk, h, index, i],
+                scan_reader_2, [n, chunk, h, index, i],
                 extra_mask=t_ok[:, None]
                 & i_ok[None, :]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            o_tile = _dot(reader_2, value, gather_p, DOT) * scale
+            # What each step would write, if no step before it in the chunk had.
+            residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
             hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
             writer = hl.load(
                 scan_writer,
@@ -1074,8 +975,14 @@ def _scan_kernel(
                 & i_ok[:, None]
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            value_2 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
-            state = _dot(writer, value_2, state * chunk_decay[:, None], DOT)
+            inverse = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
+            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
         in_final_state = (
             hl.full([], n, INDEX)
             < torch.where(
@@ -1108,14 +1015,15 @@ def _scan_cu_seqlens_prepare_launch(
         return _Shape(
             {
                 "H": H, "K": K, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2, "_reach": N
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
             programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + 4096,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
         )
 
     def _work(_config):
@@ -1127,45 +1035,51 @@ def _scan_cu_seqlens_prepare_launch(
         )
         return _Work(
             (_cdiv(T, 64) + N) * H,
-            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
-            + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize + B * T * H * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4,
+            (N + 1) * 8 + B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + B * T * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8 + 64 * X.itemsize,
-                    stored=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_I * 4,
-                    operations=331776 + BLOCK_I * 64 * 136 + 192 + BLOCK_I * 5, folds=1,
-                    folded=BLOCK_I,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
                     dots=(
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, BLOCK_I, 64, DOT)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
                     folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("loop", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_prepare", {}),
-        _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
@@ -1180,7 +1094,10 @@ def _scan_cu_seqlens_prepare_launch(
 def _scan_cu_seqlens_prepare_resize(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
 ):
-    return (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N), N, ()
+    return (
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_rest_launch(
@@ -1196,7 +1113,7 @@ def _scan_cu_seqlens_rest_launch(
                 "H": H, "K": K, "V": V, "output_final_state": output_final_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "_reach": (T + N * 64 + 64) // 64
+                "_reach": (N * T + N * 64 + T + 64) // 64
             },
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             plain=max(BLOCK_D * BLOCK_I, BLOCK_MEMBER),
@@ -1253,8 +1170,8 @@ def _scan_cu_seqlens_rest_resize(
 ):
     BLOCK_D = _config["tile d"]
     return (
-        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), (T + N * 64 + 64) // 64,
-        ()
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        (N * T + N * 64 + T + 64) // 64, ()
     )
 
 
@@ -1272,14 +1189,14 @@ def _scan_cu_seqlens_launch(
                 "H": H, "K": K, "V": V, "output_final_state": output_final_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "_reach": N
+                "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             plain=BLOCK_MEMBER,
-            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
         )
 
     def _work(_config):
@@ -1289,10 +1206,10 @@ def _scan_cu_seqlens_launch(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
-            S * H * K * V * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            S * H * K * V * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * H * K * 4 + (N if given_cu_seqlens else B) * H * K * V * 4,
-            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
@@ -1300,16 +1217,16 @@ def _scan_cu_seqlens_launch(
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(T, 64) + N,
-                    loaded=8192 * X.itemsize
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize
-                    + BLOCK_I * 64 * 3 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
-                        (64, BLOCK_D, BLOCK_I, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1340,7 +1257,10 @@ def _scan_cu_seqlens_resize(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
 ):
     BLOCK_D = _config["tile d"]
-    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), N, ()
+    return (
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_prepare_launch(
@@ -1356,14 +1276,14 @@ def _scan_prepare_launch(
         return _Shape(
             {
                 "H": H, "K": K, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0
+                "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
             },
             modes=(DOT, DOT_2),
             programs=B * _cdiv(T, 64) * H if not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + 4096,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 4 + BLOCK_I * 64 * X.itemsize,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
         )
 
     def _work(_config):
@@ -1374,39 +1294,46 @@ def _scan_prepare_launch(
         )
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * H * K * 4 + B * T * H * K * 2 * X.itemsize + B * T * H * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 3 * X.itemsize + 64 * X.itemsize,
-                    stored=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_I * 4,
-                    operations=331776 + BLOCK_I * 64 * 136 + 192 + BLOCK_I * 5, folds=1,
-                    folded=BLOCK_I,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
                     dots=(
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
@@ -1414,14 +1341,16 @@ def _scan_prepare_launch(
     )
     return _Launch(
         _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
-        steady="STEADY"
+        steady="STEADY", index="INDEX"
     )
 
 
 def _scan_prepare_resize(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
 ):
-    return B * _cdiv(T, 64) * H if not given_cu_seqlens else 0, (B, T), 0, (T % 64 == 0,)
+    return (
+        B * _cdiv(T, 64) * H if not given_cu_seqlens else 0, (B, T), T * 32 + 2080, (T % 64 == 0,)
+    )
 
 
 def _scan_launch(
@@ -1464,10 +1393,10 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
-                        (64, BLOCK_D, BLOCK_I, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1480,12 +1409,12 @@ def _scan_launch(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
-        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
         _Layout((0, 1), flat=True)
     )
     return _Launch(
@@ -1499,6 +1428,1154 @@ def _scan_resize(
 ):
     BLOCK_D = _config["tile d"]
     return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, S, N), 0, (T % 64 == 0,)
+
+
+# What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_cu_seqlens_wide_parts_kernel(
+    v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_chunk_decay_strides, scan_cu_seqlens_writer,
+    scan_cu_seqlens_writer_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map, B, T, N, bound,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0),
+            scan_cu_seqlens_reader_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(1),
+            scan_cu_seqlens_wide_state_from_zero.stride(2),
+            scan_cu_seqlens_wide_state_from_zero.stride(3),
+            scan_cu_seqlens_wide_state_from_zero.stride(4),
+            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
+            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
+            scan_cu_seqlens_wide_state_map.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [N, H, min(SPLIT_T, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_map = torch.where(
+            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        )
+        first_slot = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            first_slot = (
+                first_slot
+                + torch.sum(
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        fits = (
+            (cu_seqlens_value >= 0)
+            & (end <= hl.full([], T, torch.int64))
+            & (first_slot + index_5 <= index_6)
+        )
+        index_7 = torch.where(fits, index_5, 0)
+        share = (index_7 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = hl.full([], part, INDEX) * share
+        i_ok = (i < K) | (K == BLOCK_I)
+        p = hl.arange(64)
+        in_v = hl.tile_index(d) < V
+        for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
+            index_8 = first_slot + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_8 < index_6
+            chunk_decay = hl.load(
+                scan_cu_seqlens_chunk_decay,
+                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_8, h, i))],
+                extra_mask=i_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            index_9 = t - start
+            stop = torch.minimum(start + 64, index_3)
+            t_ok = t < stop
+            writer = hl.load(
+                scan_cu_seqlens_writer,
+                [
+                    _offset(
+                        scan_cu_seqlens_writer_strides, (index_8, h, index_9[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            inverse = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides, (index_8, h, index_9[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [0, t, h, d],
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_v[None, :]
+            )
+            reader = hl.load(
+                scan_cu_seqlens_reader_2,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_2_strides, (index_8, h, index_9[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            # What each step would write, if no step before it in the chunk had.
+            residual = _dot(
+                reader, torch.where(i_ok[:, None], state, 0.0), v_tile.to(torch.float32), DOT
+            )
+            written = _dot(
+                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
+            )
+            value = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
+            value_2 = state_map * chunk_decay[:, None]
+            dot_i = _dot(reader, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
+            value_3 = _dot(
+                inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a"
+            ).to(X)
+            state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
+            state_map = _dot(
+                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value_2, DOT,
+                transpose="a"
+            )
+        hl.store(
+            scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & in_v[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_cu_seqlens_wide_state_map, [n, h, part, i, d], state_map,
+            extra_mask=i_ok[:, None]
+            & (hl.tile_index(d) < K)[None, :]
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_wide_parts_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
+            if given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * min(SPLIT_T, 32) * K * V * 4 + N * H * min(SPLIT_T, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
+        _layouts, rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_parts_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
+        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# The state that each part of `scan_cu_seqlens_wide` starts with.
+def _scan_cu_seqlens_wide_chain_kernel(
+    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    scan_cu_seqlens_wide_state_start, S, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_cu_seqlens_wide_state_from_zero.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(1),
+            scan_cu_seqlens_wide_state_from_zero.stride(2),
+            scan_cu_seqlens_wide_state_from_zero.stride(3),
+            scan_cu_seqlens_wide_state_from_zero.stride(4),
+            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
+            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_map.stride(3),
+            scan_cu_seqlens_wide_state_map.stride(4), scan_cu_seqlens_wide_state_start.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
+            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        i_before = hl.arange(BLOCK_I)
+        i_before_ok = (i_before < K) | (K == BLOCK_I)
+        for part in hl.grid(min(SPLIT_T, 32)):
+            scan_cu_seqlens_wide_state_map_tile = hl.load(
+                scan_cu_seqlens_wide_state_map, [n, h, part, i, i_before],
+                extra_mask=i_ok[:, None]
+                & i_before_ok[None, :]
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_cu_seqlens_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_wide_state_from_zero_tile = hl.load(
+                scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d],
+                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            state = _dot(
+                scan_cu_seqlens_wide_state_map_tile, torch.where(i_before_ok[:, None], state, 0.0),
+                scan_cu_seqlens_wide_state_from_zero_tile, DOT
+            )
+
+
+def _scan_cu_seqlens_wide_chain_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4
+            + N * H * min(SPLIT_T, 32) * K * K * 4
+            + N * H * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S, N), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_chain_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (S, N), 0, ()
+
+
+# `scan_cu_seqlens` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_wide_kernel(
+    v, cu_seqlens, o, final_state, scan_cu_seqlens_reader, scan_cu_seqlens_reader_strides,
+    scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_chunk_decay_strides, scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides,
+    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_wide_state_start, scale, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, output_final_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0), o.stride(1), o.stride(2),
+            o.stride(3), final_state.stride(0), final_state.stride(1), final_state.stride(2),
+            final_state.stride(3), scan_cu_seqlens_reader.stride(0),
+            scan_cu_seqlens_reader_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_wide_state_start.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
+            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [N, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_cu_seqlens_wide_state_start_tile = hl.load(
+            scan_cu_seqlens_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        state = scan_cu_seqlens_wide_state_start_tile
+        mask = cu_seqlens_value >= 0
+        mask_2 = end <= hl.full([], T, torch.int64)
+        first_slot = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            first_slot = (
+                first_slot
+                + torch.sum(
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = first_slot + index_5 <= index_6
+        fits = mask & mask_2 & mask_3
+        index_7 = torch.where(fits, index_5, 0)
+        share = (index_7 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = hl.full([], part, INDEX) * share
+        p = hl.arange(64)
+        for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            index_8 = first_slot + hl.full([], chunk, INDEX)
+            index_9 = t - start
+            stop = torch.minimum(start + 64, index_3)
+            t_ok = t < stop
+            in_scan_cu_seqlens_reader = index_8 < index_6
+            reader = hl.load(
+                scan_cu_seqlens_reader,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_strides, (index_8, h, index_9[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(i_ok[:, None], state, 0.0)
+            gather_t = _dot(reader, value, None, DOT)
+            scores = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_8, h, index_9[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            reader_2 = hl.load(
+                scan_cu_seqlens_reader_2,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_2_strides, (index_8, h, index_9[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            # What each step would write, if no step before it in the chunk had.
+            residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            hl.store(
+                o, [0, t, h, d], o_tile.to(X),
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            chunk_decay = hl.load(
+                scan_cu_seqlens_chunk_decay,
+                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_8, h, i))],
+                extra_mask=i_ok
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            writer = hl.load(
+                scan_cu_seqlens_writer,
+                [
+                    _offset(
+                        scan_cu_seqlens_writer_strides, (index_8, h, index_9[None, :], i[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            inverse = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides, (index_8, h, index_9[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_reader
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
+            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+        in_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        mask_4 = hl.full([], part, INDEX) == min(SPLIT_T, 32) - 1
+        mask_5 = mask & output_final_state & mask_2 & mask_3 & mask_4
+        hl.store(
+            final_state, [n, h, i, d], state, extra_mask=i_ok[:, None] & in_final_state & mask_5
+        )
+
+
+def _scan_cu_seqlens_wide_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            N * H * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8
+            + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (N if given_cu_seqlens else B) * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 4,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_wide_parts_kernel(
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_wide_state_from_zero,
+    scan_wide_state_map, B, T, bound, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), scan_reader_2.stride(1), scan_reader_2.stride(2),
+            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_wide_state_from_zero.stride(0),
+            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
+            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
+            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
+            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
+            scan_wide_state_map.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), bound], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_map = torch.where(
+            i[:, None] == hl.tile_index(d)[None, :], hl.full([], 1.0, torch.float32), 0.0
+        )
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_first = part * share
+        i_ok = (i < K) | (K == BLOCK_I)
+        p = hl.arange(64)
+        in_v = hl.tile_index(d) < V
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            chunk_decay = hl.load(
+                scan_chunk_decay, [n, chunk, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            start = chunk * 64
+            t = start + hl.arange(64)
+            index = t - start
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            reader = hl.load(
+                scan_reader_2, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            writer = hl.load(
+                scan_writer, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            inverse = hl.load(
+                scan_inverse, [n, chunk, h, index, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & in_v[None, :])
+            # What each step would write, if no step before it in the chunk had.
+            residual = _dot(
+                reader, torch.where(i_ok[:, None], state, 0.0), v_tile.to(torch.float32), DOT
+            )
+            written = _dot(
+                inverse, torch.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a"
+            )
+            value = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
+            value_2 = state_map * chunk_decay[:, None]
+            dot_i = _dot(reader, torch.where(i_ok[:, None], state_map, 0.0), None, DOT)
+            value_3 = _dot(
+                inverse, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a"
+            ).to(X)
+            state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
+            state_map = _dot(
+                writer, torch.where(t_ok[:, None], value_3.to(torch.float32), 0.0), value_2, DOT,
+                transpose="a"
+            )
+        hl.store(
+            scan_wide_state_from_zero, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & in_v[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_wide_state_map, [n, h, part, i, d], state_map,
+            extra_mask=i_ok[:, None]
+            & (hl.tile_index(d) < K)[None, :]
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": V + K
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            if not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, max(V, K)), _layouts,
+        rank=4, steady="STEADY", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_parts_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
+        (B, T, max(V, K)), V + K, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_wide` starts with.
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, S,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_wide_state_from_zero.stride(0),
+            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
+            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
+            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
+            scan_wide_state_map.stride(2), scan_wide_state_map.stride(3),
+            scan_wide_state_map.stride(4), scan_wide_state_start.stride(0),
+            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
+            scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        i_before = hl.arange(BLOCK_I)
+        i_before_ok = (i_before < K) | (K == BLOCK_I)
+        for part in hl.grid(min(SPLIT_T_2, 32)):
+            scan_wide_state_map_tile = hl.load(
+                scan_wide_state_map, [n, h, part, i, i_before],
+                extra_mask=i_ok[:, None]
+                & i_before_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_wide_state_from_zero_tile = hl.load(
+                scan_wide_state_from_zero, [n, h, part, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            state = _dot(
+                scan_wide_state_map_tile, torch.where(i_before_ok[:, None], state, 0.0),
+                scan_wide_state_from_zero_tile, DOT
+            )
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * K * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B, S), _layouts, rank=3,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_chain_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, S), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+def _scan_wide_kernel(
+    v, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+    scan_writer_strides, scan_scores, scan_scores_strides, scan_inverse, scan_inverse_strides,
+    scan_wide_state_start, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr,
+    output_final_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), o.stride(1), o.stride(2), o.stride(3),
+            final_state.stride(0), final_state.stride(1), final_state.stride(2),
+            final_state.stride(3), scan_reader.stride(1), scan_reader.stride(2),
+            scan_reader.stride(3), scan_reader.stride(4), scan_reader_2.stride(1),
+            scan_reader_2.stride(2), scan_reader_2.stride(3), scan_reader_2.stride(4),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_chunk_decay.stride(3),
+            scan_writer.stride(0), scan_scores.stride(0), scan_inverse.stride(0),
+            scan_wide_state_start.stride(0), scan_wide_state_start.stride(1),
+            scan_wide_state_start.stride(2), scan_wide_state_start.stride(3),
+            scan_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_wide_state_start_tile = hl.load(
+            scan_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        state = scan_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_first = part * share
+        p = hl.arange(64)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            start = chunk * 64
+            t = start + hl.arange(64)
+            index = t - start
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            reader = hl.load(
+                scan_reader, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            chunk_decay = hl.load(
+                scan_chunk_decay, [n, chunk, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(i_ok[:, None], state, 0.0)
+            gather_t = _dot(reader, value, None, DOT)
+            scores = hl.load(
+                scan_scores,
+                [_offset(scan_scores_strides, (n, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            reader_2 = hl.load(
+                scan_reader_2, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            # What each step would write, if no step before it in the chunk had.
+            residual = _dot(reader_2, value, v_tile.to(torch.float32), DOT)
+            value_2 = torch.where(t_ok[:, None], residual, 0.0)
+            o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+            hl.store(o, [n, t, h, d], o_tile.to(X), extra_mask=t_ok[:, None])
+            writer = hl.load(
+                scan_writer,
+                [_offset(scan_writer_strides, (n, chunk, h, index[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            inverse = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            written = _dot(inverse, value_2, None, DOT)
+            value_3 = torch.where(t_ok[:, None], written.to(X).to(torch.float32), 0.0)
+            state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+        in_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        mask = (hl.full([], part, INDEX) == min(SPLIT_T_2, 32) - 1) & output_final_state
+        hl.store(final_state, [n, h, i, d], state, extra_mask=i_ok[:, None] & in_final_state & mask)
+
+
+def _scan_wide_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 3 * X.itemsize
+                    + BLOCK_I * 4
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, N), 0,
+        (T % 64 == 0,)
+    )
 
 
 def _plan(
@@ -1528,6 +2605,48 @@ def _plan(
     _like["scan_cu_seqlens"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state
     )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain", "scan_cu_seqlens_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens"]) and _is_starved(_like["scan_cu_seqlens"])
+    ):
+        _like["scan_cu_seqlens_wide_parts"] = _scan_cu_seqlens_wide_parts_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state
+        )
+        _like["scan_cu_seqlens_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _like["scan_cu_seqlens_wide_chain"] = _scan_cu_seqlens_wide_chain_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"] = _scan_cu_seqlens_wide_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain",
+                    "scan_cu_seqlens_wide"
+                ],
+                "scan_cu_seqlens"
+            )
+        ):
+            del _like["scan_cu_seqlens_wide_parts"]
     _like["scan_prepare"] = _scan_prepare_launch(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
         output_final_state
@@ -1540,6 +2659,35 @@ def _plan(
         output_final_state
     )
     _like["scan"].fixed = (H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state)
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state
+        )
+        _like["scan_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1609,18 +2757,63 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
         _scan_cu_seqlens_rest_resize,
         (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
     )
-    _launches["scan_cu_seqlens"] = _Sized(
-        _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
-        (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
-    )
+    if _scan_cu_seqlens_is_wide := "scan_cu_seqlens_wide_parts" in _like:
+        _launches["scan_cu_seqlens_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_wide_parts"], _record, _scan_cu_seqlens_wide_parts_launch,
+            _scan_cu_seqlens_wide_parts_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _launches["scan_cu_seqlens_wide_chain"] = _Sized(
+            _like["scan_cu_seqlens_wide_chain"], _record, _scan_cu_seqlens_wide_chain_launch,
+            _scan_cu_seqlens_wide_chain_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T
+            )
+        )
+        _launches["scan_cu_seqlens_wide"] = _Sized(
+            _like["scan_cu_seqlens_wide"], _record, _scan_cu_seqlens_wide_launch,
+            _scan_cu_seqlens_wide_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens"] = _Sized(
+            _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
     _launches["scan_prepare"] = _Sized(
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
-    )
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T_2
+            )
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -1651,14 +2844,6 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             "scan_cu_seqlens_reader",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
-        scan_cu_seqlens_scores = (_lend or _allocate)(
-            "scan_cu_seqlens_scores",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
-        scan_cu_seqlens_inverse = (_lend or _allocate)(
-            "scan_cu_seqlens_inverse",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
         scan_cu_seqlens_reader_2 = (_lend or _allocate)(
             "scan_cu_seqlens_reader_2",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
@@ -1672,19 +2857,17 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             "scan_cu_seqlens_writer",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
         scan_reader = (_lend or _allocate)(
             "scan_reader", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
-        )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
-        )
-        scan_inverse = (_lend or _allocate)(
-            "scan_inverse",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
         )
         scan_reader_2 = (_lend or _allocate)(
             "scan_reader_2",
@@ -1699,6 +2882,16 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             "scan_writer", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
         if _checkers and _can_wait(_device):
             scan_strays = _blank_report(6, _device)
             _checkers["check_scan"]((cu_seqlens, scan_strays), ())
@@ -1711,37 +2904,115 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             )
         _launches["scan_cu_seqlens_prepare"](
             (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_writer
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse
             ),
             ()
         )
         _launches["scan_cu_seqlens_rest"](
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
-        _launches["scan_cu_seqlens"](
-            (
-                v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_reader,
-                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_reader_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer
-            ),
-            (scale,)
-        )
+        if _scan_cu_seqlens_is_wide:
+            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_from_zero",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_map",
+                (N, H, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_start",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_wide_parts"](
+                (
+                    v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_writer, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide_chain"](
+                (
+                    initial_state, scan_cu_seqlens_wide_state_from_zero,
+                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide"](
+                (
+                    v, cu_seqlens, o, final_state, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_cu_seqlens"](
+                (
+                    v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_reader,
+                    scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
+                    scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                ),
+                (scale,)
+            )
         _launches["scan_prepare"](
             (
-                q, k, g, beta, scan_reader, scan_scores, scan_inverse, scan_reader_2,
-                scan_chunk_decay, scan_writer
+                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse
             ),
             ()
         )
-        _launches["scan"](
-            (
-                v, initial_state, o, final_state, scan_reader, scan_scores, scan_inverse,
-                scan_reader_2, scan_chunk_decay, scan_writer
-            ),
-            (scale,)
-        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map",
+                (B, H, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (
+                    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                    scan_wide_state_from_zero, scan_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (
+                    v, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                    scan_scores, scan_inverse, scan_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan"](
+                (
+                    v, initial_state, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay,
+                    scan_writer, scan_scores, scan_inverse
+                ),
+                (scale,)
+            )
         return o, final_state if output_final_state else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -2323,6 +3594,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2949,6 +4238,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

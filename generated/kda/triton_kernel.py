@@ -21,12 +21,12 @@ import triton.language as tl
 # What `scan_cu_seqlens` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_cu_seqlens_prepare_kernel(
-    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_writer, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
     X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         B, T, N, H, K = (
@@ -34,279 +34,258 @@ def _scan_cu_seqlens_prepare_kernel(
             tl.cast(K, INDEX)
         )
     _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     h = pid % H
     pid //= H
     slot = pid
+    max_i = tl.full((), float("-inf"), tl.float32)
     n = tl.zeros((), INDEX)
-    sum_member = tl.zeros((), tl.int64)
-    before_member = tl.zeros((), tl.int64)
-    index = tl.cast(slot, tl.int64)
+    sum_member = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
         masked = tl.where(member_ok, chunks, 0)
-        cumsum_member = tl.cumsum(masked, 0) + before_member
-        before_member = tl.cast(before_member + tl.sum(masked, 0), tl.int64)
-        passed = cumsum_member <= index
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        passed = cumsum_member <= slot
         n = tl.cast(n + tl.sum(tl.where(member_ok, passed.to(tl.int32), 0).to(INDEX), 0), INDEX)
         sum_member = tl.cast(
-            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0), 0), tl.int64
+            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0).to(INDEX), 0),
+            INDEX
         )
-    chunk = index - sum_member
-    index_2 = chunk * 64
-    start = tl.load(_at(cu_seqlens, (n,)), (n >= 0) & (n < N + 1) & given_cu_seqlens, 0) + index_2
-    t = start + tl.arange(0, 64).to(tl.int64)
-    i = tl.arange(0, BLOCK_I)
-    index_3 = n + 1
-    end = tl.load(
-        _at(cu_seqlens, (index_3,)), (index_3 >= 0) & (index_3 < N + 1) & given_cu_seqlens, 0
+    chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    start = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + chunk * 64
     )
-    stop = tl.minimum(start + 64, end)
+    t = start + tl.arange(0, 64)
+    s = start + tl.arange(0, 64)
+    if_mild = tl.zeros((64, 64), tl.float32)
+    own = tl.zeros((64,), tl.float32)
+    if_mild_2 = tl.zeros((64, 64), tl.float32)
+    mask = K % BLOCK_I == 0
+    index = n + 1
+    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    stop = tl.minimum(
+        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    )
     t_ok = t < stop
-    i_ok = (i < K) | (K == BLOCK_I)
-    in_q = (t >= 0) & (t < tl.cast(T, tl.int64))
-    q_tile = tl.load(
-        _at(q, (0, t[:, None], h, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q[:, None], 0.0
-    )
-    r = start + tl.arange(0, 64).to(tl.int64)
+    r = start + tl.arange(0, 64)
     r_ok = r < stop
-    index_4 = r - start
-    index_5 = t - start
-    mask = index_4[None, :] <= index_5[:, None]
-    value = tl.where(r_ok[None, :], tl.where(mask, 1.0, 0.0).to(X).to(tl.float32), 0.0)
-    in_g = (r >= 0) & (r < tl.cast(T, tl.int64))
-    g_tile = tl.load(
-        _at(g, (0, r[:, None], h, i[None, :])),
-        r_ok[:, None] & i_ok[None, :] & (0 < B) & in_g[:, None], 0.0
-    )
-    value_2 = tl.where(
-        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-    )
-    from_start = tl.exp2(_dot(value, value_2, None, DOT) * 1.4426950408889634)
-    reader = (q_tile.to(tl.float32) * from_start).to(X)
-    in_scan_cu_seqlens_reader = (index_5 >= 0) & (index_5 < 64)
-    tl.store(
-        _at(scan_cu_seqlens_reader, (slot, h, index_5[:, None], i[None, :])), reader,
-        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader[:, None] & given_cu_seqlens
-    )
+    index_2 = r - start
+    index_3 = t - start
+    stretch = tl.where(index_2[None, :] <= index_3[:, None], 1.0, 0.0).to(X)
+    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    strength = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    stretch_2 = tl.where(index_2[None, :] > index_3[:, None], 1.0, 0.0).to(X)
+    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        g_tile = tl.load(
+            _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        g_tile_2 = tl.load(
+            _at(g, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+        max_i = tl.maximum(
+            max_i,
+            tl.max(
+                tl.where(
+                    i_ok, tl.sum(tl.where(t_ok[:, None], tl.abs(gate), 0.0), 0), float("-inf")
+                ),
+                0
+            )
+        )
+        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        gate_sum = _dot(value, value_4, None, DOT)
+        undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
+        value_5 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        from_start = tl.exp2(gate_sum * 1.4426950408889634)
+        value_6 = q_tile.to(tl.float32) * from_start
+        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+        own = (
+            own
+            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        )
+        value_8 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
+        )
+        if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+        reader = value_6.to(X)
+        tl.store(
+            _at(scan_cu_seqlens_reader, (slot, h, index_3[:, None], i[None, :])), reader,
+            t_ok[:, None] & i_ok[None, :] & given_cu_seqlens
+        )
+        reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
+        tl.store(
+            _at(scan_cu_seqlens_reader_2, (slot, h, index_3[:, None], i[None, :])), reader_2,
+            t_ok[:, None] & i_ok[None, :] & given_cu_seqlens
+        )
+        chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
+        tl.store(
+            _at(scan_cu_seqlens_chunk_decay, (slot, h, i)), chunk_decay, i_ok & given_cu_seqlens
+        )
+        to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+        writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
+        tl.store(
+            _at(scan_cu_seqlens_writer, (slot, h, index_3[:, None], i[None, :])), writer,
+            t_ok[:, None] & i_ok[None, :] & given_cu_seqlens
+        )
     p = tl.arange(0, 64)
-    mask_2 = (p - 0).to(tl.int64) < stop - start
-    s = start + tl.arange(0, 64).to(tl.int64)
-    index_6 = s - start
-    # Its highest bit says which block parts two steps.
-    apart = index_6[None, :] ^ index_5[:, None]
-    mask_3 = apart >= 32
-    k_tile = tl.load(
-        _at(k, (0, t[:, None], h, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q[:, None], 0.0
+    mask_2 = p - 0 < stop - start
+    mask_3 = s[None, :] == t[:, None]
+    mask_4 = s < stop
+    index_4 = s - start
+    index_5 = index_3 + 1
+    mask_5 = (
+        tl.where(mask_4, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_5, -1)[:, None]
     )
-    index_7 = index_4[None, :] ^ index_5[:, None]
-    mask_4 = index_4[None, :] > index_5[:, None]
-    value_3 = tl.where(
-        (index_7 < 32) & tl.where((index_5 & 32 != 0)[:, None], mask, mask_4), 1.0, 0.0
+    # Whether a vector stays in range when it is divided by the chunk's decay.
+    is_mild = max_i <= value_2
+    if_steep = tl.zeros((64, 64), tl.float32)
+    if_steep_2 = tl.zeros((64, 64), tl.float32)
+    for level_each in range(tl.where(is_mild, 0, 6)):
+        index_6 = index_3 >> level_each
+        mask_6 = (index_4 >> level_each)[None, :] == (index_6 ^ 1)[:, None]
+        dot_i = tl.zeros((64, 64), tl.float32)
+        dot_i_2 = tl.zeros((64, 64), tl.float32)
+        index_7 = (index_6 | 1).to(tl.int64) << level_each
+        value_4 = tl.where(
+            (index_2[None, :] >= tl.minimum(index_7, index_5)[:, None])
+            & (index_2[None, :] < tl.maximum(index_7, index_5)[:, None]),
+            1.0, 0.0
+        ).to(X)
+        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = tl.load(
+                _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            g_tile = tl.load(
+                _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
+            value_6 = tl.exp2(dot_r * 1.4426950408889634)
+            value_7 = k_tile.to(tl.float32) * value_6
+            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            q_tile = tl.load(
+                _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            value_9 = tl.where(
+                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
+            )
+            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+        if_steep = if_steep + tl.where(mask_6, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_6, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
+    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+    inverse_2 = tl.where(mask_3, 1.0, tl.where(mask_5, feedback, 0.0))
+    index_6 = index_3 // 2
+    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_4, index_4 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
     )
-    dot_r = _dot(tl.where(r_ok[None, :], value_3.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_32 = tl.exp2(dot_r * 1.4426950408889634)
-    value_4 = k_tile.to(tl.float32) * to_middle_32
-    value_5 = tl.where(i_ok[None, :], value_4.to(X).to(tl.float32), 0.0)
-    value_6 = tl.where(
-        i_ok[None, :], (q_tile.to(tl.float32) * to_middle_32).to(X).to(tl.float32), 0.0
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_8 = index_3 // 4
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_4, index_4 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
     )
-    across_32 = _dot(value_5, value_6, None, DOT, transpose="b")
-    mask_5 = apart >= 16
-    value_7 = tl.where(
-        (index_7 < 16) & tl.where((index_5 & 16 != 0)[:, None], mask, mask_4), 1.0, 0.0
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_10 = index_3 // 8
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_4, index_4 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
     )
-    dot_r_2 = _dot(tl.where(r_ok[None, :], value_7.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_16 = tl.exp2(dot_r_2 * 1.4426950408889634)
-    value_8 = k_tile.to(tl.float32) * to_middle_16
-    value_9 = tl.where(i_ok[None, :], value_8.to(X).to(tl.float32), 0.0)
-    value_10 = tl.where(
-        i_ok[None, :], (q_tile.to(tl.float32) * to_middle_16).to(X).to(tl.float32), 0.0
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_12 = index_3 // 16
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_4, index_4 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
     )
-    across_16 = _dot(value_9, value_10, None, DOT, transpose="b")
-    mask_6 = apart >= 8
-    value_11 = tl.where(
-        (index_7 < 8) & tl.where((index_5 & 8 != 0)[:, None], mask, mask_4), 1.0, 0.0
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_14 = index_3 // 32
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_4, index_4 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
     )
-    dot_r_3 = _dot(tl.where(r_ok[None, :], value_11.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_8 = tl.exp2(dot_r_3 * 1.4426950408889634)
-    value_12 = k_tile.to(tl.float32) * to_middle_8
-    value_13 = tl.where(i_ok[None, :], value_12.to(X).to(tl.float32), 0.0)
-    value_14 = tl.where(
-        i_ok[None, :], (q_tile.to(tl.float32) * to_middle_8).to(X).to(tl.float32), 0.0
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_3, own[:, None], if_steep))
+    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
+    value_5 = tl.where(
+        r_ok[:, None],
+        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
     )
-    across_8 = _dot(value_13, value_14, None, DOT, transpose="b")
-    mask_7 = apart >= 4
-    value_15 = tl.where(
-        (index_7 < 4) & tl.where((index_5 & 4 != 0)[:, None], mask, mask_4), 1.0, 0.0
-    )
-    dot_r_4 = _dot(tl.where(r_ok[None, :], value_15.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_4 = tl.exp2(dot_r_4 * 1.4426950408889634)
-    value_16 = k_tile.to(tl.float32) * to_middle_4
-    value_17 = tl.where(i_ok[None, :], value_16.to(X).to(tl.float32), 0.0)
-    value_18 = tl.where(
-        i_ok[None, :], (q_tile.to(tl.float32) * to_middle_4).to(X).to(tl.float32), 0.0
-    )
-    across_4 = _dot(value_17, value_18, None, DOT, transpose="b")
-    mask_8 = apart >= 2
-    value_19 = tl.where(
-        (index_7 < 2) & tl.where((index_5 & 2 != 0)[:, None], mask, mask_4), 1.0, 0.0
-    )
-    dot_r_5 = _dot(tl.where(r_ok[None, :], value_19.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_2 = tl.exp2(dot_r_5 * 1.4426950408889634)
-    value_20 = k_tile.to(tl.float32) * to_middle_2
-    value_21 = tl.where(i_ok[None, :], value_20.to(X).to(tl.float32), 0.0)
-    value_22 = tl.where(
-        i_ok[None, :], (q_tile.to(tl.float32) * to_middle_2).to(X).to(tl.float32), 0.0
-    )
-    across_2 = _dot(value_21, value_22, None, DOT, transpose="b")
-    mask_9 = apart >= 1
-    value_23 = tl.where(
-        (index_7 < 1) & tl.where((index_5 & 1 != 0)[:, None], mask, mask_4), 1.0, 0.0
-    )
-    dot_r_6 = _dot(tl.where(r_ok[None, :], value_23.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_1 = tl.exp2(dot_r_6 * 1.4426950408889634)
-    value_24 = k_tile.to(tl.float32) * to_middle_1
-    value_25 = tl.where(i_ok[None, :], value_24.to(X).to(tl.float32), 0.0)
-    value_26 = tl.where(
-        i_ok[None, :], (q_tile.to(tl.float32) * to_middle_1).to(X).to(tl.float32), 0.0
-    )
-    across_1 = _dot(value_25, value_26, None, DOT, transpose="b")
-    s_ok = s < stop
-    in_q_2 = (s >= 0) & (s < tl.cast(T, tl.int64))
-    q_tile_2 = tl.load(
-        _at(q, (0, s[:, None], h, i[None, :])),
-        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_q_2[:, None], 0.0
-    )
-    within_2 = tl.where(mask_9, across_1, _dot(k_tile, q_tile_2, None, DOT, transpose="b"))
-    within_4 = tl.where(mask_8, across_2, within_2)
-    within_8 = tl.where(mask_7, across_4, within_4)
-    within_16 = tl.where(mask_6, across_8, within_8)
-    within_32 = tl.where(mask_5, across_16, within_16)
-    within_64 = tl.where(mask_3, across_32, within_32)
-    strength = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B) & in_q, 0.0)
-    weighted = within_64 * strength.to(tl.float32)[:, None]
-    scores = tl.where(
-        mask_2[None, :], tl.where(index_6[None, :] >= index_5[:, None], weighted, 0.0), 0.0
-    ).to(X)
+    scores = tl.where(mask_2[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
     tl.store(
-        _at(scan_cu_seqlens_scores, (slot, h, index_5[:, None], p[None, :])), scores,
-        t_ok[:, None] & in_scan_cu_seqlens_reader[:, None] & given_cu_seqlens
+        _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
+        t_ok[:, None] & given_cu_seqlens
     )
-    value_27 = tl.where(i_ok[None, :], value_4.to(X).to(tl.float32), 0.0)
-    across_32_2 = _dot(value_5, value_27, None, DOT, transpose="b")
-    value_28 = tl.where(i_ok[None, :], value_8.to(X).to(tl.float32), 0.0)
-    across_16_2 = _dot(value_9, value_28, None, DOT, transpose="b")
-    value_29 = tl.where(i_ok[None, :], value_12.to(X).to(tl.float32), 0.0)
-    across_8_2 = _dot(value_13, value_29, None, DOT, transpose="b")
-    value_30 = tl.where(i_ok[None, :], value_16.to(X).to(tl.float32), 0.0)
-    across_4_2 = _dot(value_17, value_30, None, DOT, transpose="b")
-    value_31 = tl.where(i_ok[None, :], value_20.to(X).to(tl.float32), 0.0)
-    across_2_2 = _dot(value_21, value_31, None, DOT, transpose="b")
-    value_32 = tl.where(i_ok[None, :], value_24.to(X).to(tl.float32), 0.0)
-    across_1_2 = _dot(value_25, value_32, None, DOT, transpose="b")
-    within_2_2 = tl.where(mask_9, across_1_2, 0.0)
-    within_4_2 = tl.where(mask_8, across_2_2, within_2_2)
-    within_8_2 = tl.where(mask_7, across_4_2, within_4_2)
-    within_16_2 = tl.where(mask_6, across_8_2, within_8_2)
-    within_32_2 = tl.where(mask_5, across_16_2, within_16_2)
-    within_64_2 = tl.where(mask_3, across_32_2, within_32_2)
-    weighted_2 = within_64_2 * -1.0 * strength.to(tl.float32)[:, None]
-    feedback = tl.where(index_6[None, :] > index_5[:, None], weighted_2, 0.0)
-    value_33 = tl.where(t[:, None] < s[None, :], feedback, 0.0)
-    value_34 = tl.where(
-        index_6[None, :] == tl.where(_mod(index_5, 2) == 0, index_5 + 1, -1)[:, None], value_33, 0.0
-    )
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, value_34)
-    t_inner_solve = start + tl.arange(0, 64).to(tl.int64)
-    t_inner_solve_ok = t_inner_solve < stop
-    index_8 = _floordiv(index_5, 2)
-    mask_10 = (
-        _floordiv(index_6, 2)[None, :] == tl.where(_mod(index_8, 2) == 0, index_8 + 1, -1)[:, None]
-    )
-    corner_2 = tl.where(mask_10, value_33, 0.0)
-    value_35 = tl.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-    product_2 = _dot(tl.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_35, None, DOT_2)
-    value_36 = tl.where(t_inner_solve_ok[:, None], product_2, 0.0)
-    inverse_4 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_36, inverse_2, DOT_2
-    )
-    index_9 = _floordiv(index_5, 4)
-    mask_11 = (
-        _floordiv(index_6, 4)[None, :] == tl.where(_mod(index_9, 2) == 0, index_9 + 1, -1)[:, None]
-    )
-    corner_4 = tl.where(mask_11, value_33, 0.0)
-    value_37 = tl.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-    product_4 = _dot(tl.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_37, None, DOT_2)
-    value_38 = tl.where(t_inner_solve_ok[:, None], product_4, 0.0)
-    inverse_8 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_38, inverse_4, DOT_2
-    )
-    index_10 = _floordiv(index_5, 8)
-    mask_12 = (
-        _floordiv(index_6, 8)[None, :]
-        == tl.where(_mod(index_10, 2) == 0, index_10 + 1, -1)[:, None]
-    )
-    corner_8 = tl.where(mask_12, value_33, 0.0)
-    value_39 = tl.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-    product_8 = _dot(tl.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_39, None, DOT_2)
-    value_40 = tl.where(t_inner_solve_ok[:, None], product_8, 0.0)
-    inverse_16 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_40, inverse_8, DOT_2
-    )
-    index_11 = _floordiv(index_5, 16)
-    mask_13 = (
-        _floordiv(index_6, 16)[None, :]
-        == tl.where(_mod(index_11, 2) == 0, index_11 + 1, -1)[:, None]
-    )
-    corner_16 = tl.where(mask_13, value_33, 0.0)
-    value_41 = tl.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-    product_16 = _dot(tl.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_41, None, DOT_2)
-    value_42 = tl.where(t_inner_solve_ok[:, None], product_16, 0.0)
-    inverse_32 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_42, inverse_16, DOT_2
-    )
-    index_12 = _floordiv(index_5, 32)
-    mask_14 = (
-        _floordiv(index_6, 32)[None, :]
-        == tl.where(_mod(index_12, 2) == 0, index_12 + 1, -1)[:, None]
-    )
-    corner_32 = tl.where(mask_14, value_33, 0.0)
-    value_43 = tl.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-    product_32 = _dot(tl.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_43, None, DOT_2)
-    value_44 = tl.where(t_inner_solve_ok[:, None], product_32, 0.0)
-    dot_t = _dot(tl.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_44, inverse_32, DOT_2)
-    solved = dot_t
-    inverse = tl.where(mask_2[None, :], solved, 0.0).to(X)
+    inverse = tl.where(mask_2[None, :], gather_r, 0.0).to(X)
     tl.store(
-        _at(scan_cu_seqlens_inverse, (slot, h, index_5[:, None], p[None, :])), inverse,
-        t_ok[:, None] & in_scan_cu_seqlens_reader[:, None] & given_cu_seqlens
+        _at(scan_cu_seqlens_inverse, (slot, h, index_3[:, None], p[None, :])), inverse,
+        t_ok[:, None] & given_cu_seqlens
     )
-    reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_reader_2, (slot, h, index_5[:, None], i[None, :])), reader_2,
-        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader[:, None] & given_cu_seqlens
-    )
-    g_tile_2 = tl.load(
-        _at(g, (0, t[:, None], h, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q[:, None], 0.0
-    )
-    gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
-    chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
-    tl.store(_at(scan_cu_seqlens_chunk_decay, (slot, h, i)), chunk_decay, i_ok & given_cu_seqlens)
-    value_45 = tl.where(r_ok[None, :], tl.where(mask_4, 1.0, 0.0).to(X).to(tl.float32), 0.0)
-    to_end = tl.exp2(_dot(value_45, value_2, None, DOT) * 1.4426950408889634)
-    writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_writer, (slot, h, index_5[:, None], i[None, :])), writer,
-        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader[:, None] & given_cu_seqlens
-    )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_persistent(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_kernel(
+            q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+            scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, B, T, N, H, K, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT,
+            DOT_2, INDEX, OVERLAP, _turn
+        )
 
 
 # `scan_cu_seqlens` a step at a time, for ranges that overlap or overrun, which its scratch cannot hold.
@@ -339,27 +318,38 @@ def _scan_cu_seqlens_rest_kernel(
     )
     state = initial_state_tile
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    first_slot = tl.zeros((), tl.int64)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
-        first_slot = tl.cast(
-            first_slot + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0), 0),
-            tl.int64
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
         )
-    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    index = tl.cdiv(T, 64) + N
-    fits = (
-        first_slot + -_floordiv(-tl.maximum(end - cu_seqlens_value, 0), 64)
-        <= tl.cast(index, tl.int64)
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cdiv(
+        tl.maximum(tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX) - index, 0),
+        64
     )
-    mask = fits == 0
+    mask = first_slot + index_2 <= tl.cdiv(T, 64) + N
+    fits = (cu_seqlens_value >= 0) & (end <= tl.cast(T, tl.int64)) & mask
+    mask_2 = fits == 0
     for t_past in range(
         tl.cast(
-            tl.maximum(tl.where(mask, end, cu_seqlens_value), cu_seqlens_value) - cu_seqlens_value,
+            tl.maximum(tl.where(mask_2, end, cu_seqlens_value), cu_seqlens_value)
+            - cu_seqlens_value,
             INDEX
         )
     ):
@@ -388,18 +378,18 @@ def _scan_cu_seqlens_rest_kernel(
         )
         tl.store(_at(o, (0, t, h, d)), o_tile.to(X), d_ok & (0 < B) & in_q)
         state = value_2
-    mask_2 = output_final_state & mask
+    mask_3 = output_final_state & mask_2
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_2
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_3
     )
 
 
 @triton.jit
 def _scan_cu_seqlens_kernel(
-    v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_reader, scan_cu_seqlens_scores,
-    scan_cu_seqlens_inverse, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
-    scan_cu_seqlens_writer, scale, B, T, S, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scale, B, T, S, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
     output_final_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
@@ -417,8 +407,8 @@ def _scan_cu_seqlens_kernel(
     h = pid % H
     pid //= H
     n = pid
-    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     i = tl.arange(0, BLOCK_I)
     i_ok = (i < K) | (K == BLOCK_I)
     d_ok = (d < V) | (V % BLOCK_D == 0)
@@ -427,335 +417,327 @@ def _scan_cu_seqlens_kernel(
         i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = initial_state_tile
-    first_slot = tl.zeros((), tl.int64)
+    mask = cu_seqlens_value >= 0
+    mask_2 = end <= tl.cast(T, tl.int64)
+    first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
         first_slot = tl.cast(
-            first_slot + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0), 0),
-            tl.int64
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
         )
-    index = -_floordiv(-tl.maximum(end - cu_seqlens_value, 0), 64)
-    index_2 = tl.cdiv(T, 64) + N
-    fits = first_slot + index <= tl.cast(index_2, tl.int64)
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = first_slot + index_3 <= index_4
+    fits = mask & mask_2 & mask_3
     p = tl.arange(0, 64)
-    for chunk_past in tl.range(
-        tl.cast(
-            tl.maximum(tl.where(fits, index, 0), tl.cast(0, tl.int64)) - tl.cast(0, tl.int64), INDEX
-        ),
-        num_stages=STAGES
-    ):
-        chunk = tl.cast(0, tl.int64) + tl.cast(chunk_past, tl.int64)
-        index_3 = first_slot + chunk
-        start = cu_seqlens_value + chunk * 64
-        t = start + tl.arange(0, 64).to(tl.int64)
-        index_4 = t - start
-        stop = tl.minimum(start + 64, end)
+    for chunk in tl.range(tl.where(fits, index_3, 0), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        index_5 = first_slot + chunk
+        index_6 = t - start
+        stop = tl.minimum(start + 64, index)
         t_ok = t < stop
-        in_scan_cu_seqlens_scores = (index_3 >= 0) & (index_3 < tl.cast(index_2, tl.int64))
-        in_scan_cu_seqlens_scores_2 = (index_4 >= 0) & (index_4 < 64)
-        scores = tl.load(
-            _at(scan_cu_seqlens_scores, (index_3, h, index_4[None, :], p[:, None])),
-            t_ok[None, :]
-            & in_scan_cu_seqlens_scores
-            & in_scan_cu_seqlens_scores_2[None, :]
-            & given_cu_seqlens,
-            0.0
-        )
-        inverse = tl.load(
-            _at(scan_cu_seqlens_inverse, (index_3, h, index_4[None, :], p[:, None])),
-            t_ok[None, :]
-            & in_scan_cu_seqlens_scores
-            & in_scan_cu_seqlens_scores_2[None, :]
-            & given_cu_seqlens,
-            0.0
-        )
-        in_v = (t >= 0) & (t < tl.cast(T, tl.int64))
-        v_tile = tl.load(
-            _at(v, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_v[:, None], 0.0
-        )
+        in_scan_cu_seqlens_reader = index_5 < index_4
         reader = tl.load(
-            _at(scan_cu_seqlens_reader_2, (index_3, h, index_4[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
-            & in_scan_cu_seqlens_scores_2[:, None] & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_reader, (index_5, h, index_6[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
         value = tl.where(i_ok[:, None], state, 0.0)
-        # What each step would write, if no step before it in the chunk had.
-        residual = _dot(reader, value, v_tile.to(tl.float32), DOT)
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT)
-        gather_p = _dot(scores, tl.where(t_ok[:, None], written, 0.0), None, DOT)
-        reader_2 = tl.load(
-            _at(scan_cu_seqlens_reader, (index_3, h, index_4[:, None], i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_scores
-            & in_scan_cu_seqlens_scores_2[:, None] & given_cu_seqlens,
-            0.0
+        gather_t = _dot(reader, value, None, DOT)
+        scores = tl.load(
+            _at(scan_cu_seqlens_scores, (index_5, h, index_6[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
-        o_tile = _dot(reader_2, value, gather_p, DOT) * scale
+        v_tile = tl.load(
+            _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        reader_2 = tl.load(
+            _at(scan_cu_seqlens_reader_2, (index_5, h, index_6[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        # What each step would write, if no step before it in the chunk had.
+        residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
         tl.store(
             _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_v[:, None]
+            t_ok[:, None] & d_ok[None, :] & (0 < B)
         )
         chunk_decay = tl.load(
-            _at(scan_cu_seqlens_chunk_decay, (index_3, h, i)),
-            i_ok & in_scan_cu_seqlens_scores & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_chunk_decay, (index_5, h, i)),
+            i_ok & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
         writer = tl.load(
-            _at(scan_cu_seqlens_writer, (index_3, h, index_4[None, :], i[:, None])),
-            t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_scores
-            & in_scan_cu_seqlens_scores_2[None, :] & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_writer, (index_5, h, index_6[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
         )
-        value_2 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(writer, value_2, state * chunk_decay[:, None], DOT)
-    mask = output_final_state & fits
+        inverse = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_5, h, index_6[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
+        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+    mask_4 = output_final_state & mask & mask_2 & mask_3
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
-        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_4
     )
 
 
 # What `scan` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_prepare_kernel(
-    q, k, g, beta, scan_reader, scan_scores, scan_inverse, scan_reader_2, scan_chunk_decay,
-    scan_writer, T, H: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
-    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr,
-    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
     _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
+    pid = tl.cast(_program(turn), INDEX)
     h = pid % H
     pid //= H
     chunk = pid % tl.cdiv(T, 64)
     pid //= tl.cdiv(T, 64)
     n = pid
     start = chunk * 64
-    r = start + tl.arange(0, 64)
-    i = tl.arange(0, BLOCK_I)
+    t_start = start
+    t = t_start + tl.arange(0, 64)
     stop = tl.minimum(start + 64, T)
-    r_ok = (r < stop) | EVEN
-    i_ok = (i < K) | (K == BLOCK_I)
-    g_tile = tl.load(_at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
-    t = start + tl.arange(0, 64)
     t_ok = (t < stop) | EVEN
-    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    s = start + tl.arange(0, 64)
-    s_ok = (s < stop) | EVEN
-    q_tile = tl.load(_at(q, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
     strength = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
-    q_tile_2 = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    max_i = tl.full((), float("-inf"), tl.float32)
+    s = start + tl.arange(0, 64)
+    if_mild = tl.zeros((64, 64), tl.float32)
+    own = tl.zeros((64,), tl.float32)
+    if_mild_2 = tl.zeros((64, 64), tl.float32)
+    mask = K % BLOCK_I == 0
+    r_start = start
+    r = r_start + tl.arange(0, 64)
+    r_ok = (r < stop) | EVEN
     index = r - start
     index_2 = t - start
-    mask = index[None, :] <= index_2[:, None]
-    value = tl.where(r_ok[None, :], tl.where(mask, 1.0, 0.0).to(X).to(tl.float32), 0.0)
-    value_2 = tl.where(
-        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
-    )
-    from_start = tl.exp2(_dot(value, value_2, None, DOT) * 1.4426950408889634)
-    reader = (q_tile_2.to(tl.float32) * from_start).to(X)
-    tl.store(
-        _at(scan_reader, (n, chunk, h, index_2[:, None], i[None, :])), reader,
-        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
-    )
+    stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
+    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
+    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        k_tile = _load(
+            k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+            (n, t_start, h, i_start)
+        )
+        g_tile = _load(
+            g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+            (n, r_start, h, i_start)
+        )
+        g_tile_2 = _load(
+            g, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], g_blocks,
+            (n, t_start, h, i_start)
+        )
+        gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+        max_i = tl.maximum(
+            max_i,
+            tl.max(
+                tl.where(
+                    i_ok, tl.sum(tl.where(t_ok[:, None], tl.abs(gate), 0.0), 0), float("-inf")
+                ),
+                0
+            )
+        )
+        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        gate_sum = _dot(value, value_4, None, DOT)
+        undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
+        value_5 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
+        )
+        q_tile = _load(
+            q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+            (n, t_start, h, i_start)
+        )
+        from_start = tl.exp2(gate_sum * 1.4426950408889634)
+        value_6 = q_tile.to(tl.float32) * from_start
+        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+        own = (
+            own
+            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        )
+        value_8 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
+        )
+        if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+        reader = value_6.to(X)
+        tl.store(
+            _at(scan_reader, (n, chunk, h, index_2[:, None], i[None, :])), reader,
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
+        tl.store(
+            _at(scan_reader_2, (n, chunk, h, index_2[:, None], i[None, :])), reader_2,
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
+        tl.store(
+            _at(scan_chunk_decay, (n, chunk, h, i)), chunk_decay, i_ok & (given_cu_seqlens == 0)
+        )
+        to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+        writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
+        tl.store(
+            _at(scan_writer, (n, chunk, h, index_2[:, None], i[None, :])), writer,
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+        )
     p = tl.arange(0, 64)
     mask_2 = p - 0 < stop - start
+    mask_3 = s[None, :] == t[:, None]
+    mask_4 = s < stop
     index_3 = s - start
-    # Its highest bit says which block parts two steps.
-    apart = index_3[None, :] ^ index_2[:, None]
-    mask_3 = apart >= 32
-    index_4 = index[None, :] ^ index_2[:, None]
-    mask_4 = index[None, :] > index_2[:, None]
-    value_3 = tl.where(
-        (index_4 < 32) & tl.where((index_2 & 32 != 0)[:, None], mask, mask_4), 1.0, 0.0
+    index_4 = index_2 + 1
+    mask_5 = (
+        tl.where(mask_4, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None]
     )
-    dot_r = _dot(tl.where(r_ok[None, :], value_3.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_32 = tl.exp2(dot_r * 1.4426950408889634)
-    value_4 = k_tile.to(tl.float32) * to_middle_32
-    value_5 = tl.where(i_ok[None, :], value_4.to(X).to(tl.float32), 0.0)
-    value_6 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_32).to(X).to(tl.float32), 0.0
+    # Whether a vector stays in range when it is divided by the chunk's decay.
+    is_mild = max_i <= value_2
+    if_steep = tl.zeros((64, 64), tl.float32)
+    if_steep_2 = tl.zeros((64, 64), tl.float32)
+    for level_each in range(tl.where(is_mild, 0, 6)):
+        index_5 = index_2 >> level_each
+        mask_6 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
+        dot_i = tl.zeros((64, 64), tl.float32)
+        dot_i_2 = tl.zeros((64, 64), tl.float32)
+        index_6 = (index_5 | 1) << level_each
+        value_4 = tl.where(
+            (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
+            & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
+            1.0, 0.0
+        ).to(X)
+        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = _load(
+                k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+                (n, t_start, h, i_start)
+            )
+            g_tile = _load(
+                g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+                (n, r_start, h, i_start)
+            )
+            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
+            value_6 = tl.exp2(dot_r * 1.4426950408889634)
+            value_7 = k_tile.to(tl.float32) * value_6
+            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            q_tile = _load(
+                q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+                (n, t_start, h, i_start)
+            )
+            value_9 = tl.where(
+                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
+            )
+            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+        if_steep = if_steep + tl.where(mask_6, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_6, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
+    feedback = tl.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
+    inverse_2 = tl.where(mask_3, 1.0, tl.where(mask_5, feedback, 0.0))
+    index_5 = index_2 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_4, index_3 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
     )
-    across_32 = _dot(value_5, value_6, None, DOT, transpose="b")
-    mask_5 = apart >= 16
-    value_7 = tl.where(
-        (index_4 < 16) & tl.where((index_2 & 16 != 0)[:, None], mask, mask_4), 1.0, 0.0
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index_2 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_4, index_3 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
     )
-    dot_r_2 = _dot(tl.where(r_ok[None, :], value_7.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_16 = tl.exp2(dot_r_2 * 1.4426950408889634)
-    value_8 = k_tile.to(tl.float32) * to_middle_16
-    value_9 = tl.where(i_ok[None, :], value_8.to(X).to(tl.float32), 0.0)
-    value_10 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_16).to(X).to(tl.float32), 0.0
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index_2 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_4, index_3 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
     )
-    across_16 = _dot(value_9, value_10, None, DOT, transpose="b")
-    mask_6 = apart >= 8
-    value_11 = tl.where(
-        (index_4 < 8) & tl.where((index_2 & 8 != 0)[:, None], mask, mask_4), 1.0, 0.0
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index_2 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_4, index_3 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
     )
-    dot_r_3 = _dot(tl.where(r_ok[None, :], value_11.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_8 = tl.exp2(dot_r_3 * 1.4426950408889634)
-    value_12 = k_tile.to(tl.float32) * to_middle_8
-    value_13 = tl.where(i_ok[None, :], value_12.to(X).to(tl.float32), 0.0)
-    value_14 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_8).to(X).to(tl.float32), 0.0
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index_2 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_4, index_3 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
     )
-    across_8 = _dot(value_13, value_14, None, DOT, transpose="b")
-    mask_7 = apart >= 4
-    value_15 = tl.where(
-        (index_4 < 4) & tl.where((index_2 & 4 != 0)[:, None], mask, mask_4), 1.0, 0.0
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_3, own[:, None], if_steep))
+    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
+    value_5 = tl.where(
+        r_ok[:, None],
+        tl.where(index_3[None, :] >= index_2[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
     )
-    dot_r_4 = _dot(tl.where(r_ok[None, :], value_15.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_4 = tl.exp2(dot_r_4 * 1.4426950408889634)
-    value_16 = k_tile.to(tl.float32) * to_middle_4
-    value_17 = tl.where(i_ok[None, :], value_16.to(X).to(tl.float32), 0.0)
-    value_18 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_4).to(X).to(tl.float32), 0.0
-    )
-    across_4 = _dot(value_17, value_18, None, DOT, transpose="b")
-    mask_8 = apart >= 2
-    value_19 = tl.where(
-        (index_4 < 2) & tl.where((index_2 & 2 != 0)[:, None], mask, mask_4), 1.0, 0.0
-    )
-    dot_r_5 = _dot(tl.where(r_ok[None, :], value_19.to(X).to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_2 = tl.exp2(dot_r_5 * 1.4426950408889634)
-    value_20 = k_tile.to(tl.float32) * to_middle_2
-    value_21 = tl.where(i_ok[None, :], value_20.to(X).to(tl.float32), 0.0)
-    value_22 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_2).to(X).to(tl.float32), 0.0
-    )
-    across_2 = _dot(value_21, value_22, None, DOT, transpose="b")
-    mask_9 = apart >= 1
-    index_5 = index_2 % 2
-    value_23 = tl.where(
-        (index_4 < 1) & tl.where((index_5 != 0)[:, None], mask, mask_4), 1.0, 0.0
-    ).to(X)
-    dot_r_6 = _dot(tl.where(r_ok[None, :], value_23.to(tl.float32), 0.0), value_2, None, DOT)
-    to_middle_1 = tl.exp2(dot_r_6 * 1.4426950408889634)
-    value_24 = k_tile.to(tl.float32) * to_middle_1
-    value_25 = tl.where(i_ok[None, :], value_24.to(X).to(tl.float32), 0.0)
-    value_26 = tl.where(
-        i_ok[None, :], (q_tile_2.to(tl.float32) * to_middle_1).to(X).to(tl.float32), 0.0
-    )
-    across_1 = _dot(value_25, value_26, None, DOT, transpose="b")
-    within_2 = tl.where(mask_9, across_1, _dot(k_tile, q_tile, None, DOT, transpose="b"))
-    within_4 = tl.where(mask_8, across_2, within_2)
-    within_8 = tl.where(mask_7, across_4, within_4)
-    within_16 = tl.where(mask_6, across_8, within_8)
-    within_32 = tl.where(mask_5, across_16, within_16)
-    within_64 = tl.where(mask_3, across_32, within_32)
-    weighted = within_64 * strength.to(tl.float32)[:, None]
-    scores = tl.where(
-        mask_2[None, :], tl.where(index_3[None, :] >= index_2[:, None], weighted, 0.0), 0.0
-    ).to(X)
+    scores = tl.where(mask_2[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
     tl.store(
         _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
         t_ok[:, None] & (given_cu_seqlens == 0)
     )
-    value_27 = tl.where(i_ok[None, :], value_4.to(X).to(tl.float32), 0.0)
-    across_32_2 = _dot(value_5, value_27, None, DOT, transpose="b")
-    value_28 = tl.where(i_ok[None, :], value_8.to(X).to(tl.float32), 0.0)
-    across_16_2 = _dot(value_9, value_28, None, DOT, transpose="b")
-    value_29 = tl.where(i_ok[None, :], value_12.to(X).to(tl.float32), 0.0)
-    across_8_2 = _dot(value_13, value_29, None, DOT, transpose="b")
-    value_30 = tl.where(i_ok[None, :], value_16.to(X).to(tl.float32), 0.0)
-    across_4_2 = _dot(value_17, value_30, None, DOT, transpose="b")
-    value_31 = tl.where(i_ok[None, :], value_20.to(X).to(tl.float32), 0.0)
-    across_2_2 = _dot(value_21, value_31, None, DOT, transpose="b")
-    value_32 = tl.where(i_ok[None, :], value_24.to(X).to(tl.float32), 0.0)
-    across_1_2 = _dot(value_25, value_32, None, DOT, transpose="b")
-    within_2_2 = tl.where(mask_9, across_1_2, 0.0)
-    within_4_2 = tl.where(mask_8, across_2_2, within_2_2)
-    within_8_2 = tl.where(mask_7, across_4_2, within_4_2)
-    within_16_2 = tl.where(mask_6, across_8_2, within_8_2)
-    within_32_2 = tl.where(mask_5, across_16_2, within_16_2)
-    within_64_2 = tl.where(mask_3, across_32_2, within_32_2)
-    weighted_2 = within_64_2 * -1.0 * strength.to(tl.float32)[:, None]
-    feedback = tl.where(index_3[None, :] > index_2[:, None], weighted_2, 0.0)
-    value_33 = tl.where(t[:, None] < s[None, :], feedback, 0.0)
-    value_34 = tl.where(
-        index_3[None, :] == tl.where(index_5 == 0, index_2 + 1, -1)[:, None], value_33, 0.0
-    )
-    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, value_34)
-    t_inner_solve = start + tl.arange(0, 64)
-    t_inner_solve_ok = (t_inner_solve < stop) | EVEN
-    index_6 = index_2 // 2
-    mask_10 = (index_3 // 2)[None, :] == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
-    corner_2 = tl.where(mask_10, value_33, 0.0)
-    value_35 = tl.where(t_inner_solve_ok[:, None], inverse_2, 0.0)
-    product_2 = _dot(tl.where(t_inner_solve_ok[None, :], corner_2, 0.0), value_35, None, DOT_2)
-    value_36 = tl.where(t_inner_solve_ok[:, None], product_2, 0.0)
-    inverse_4 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_2, 0.0), value_36, inverse_2, DOT_2
-    )
-    index_7 = index_2 // 4
-    mask_11 = (index_3 // 4)[None, :] == tl.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
-    corner_4 = tl.where(mask_11, value_33, 0.0)
-    value_37 = tl.where(t_inner_solve_ok[:, None], inverse_4, 0.0)
-    product_4 = _dot(tl.where(t_inner_solve_ok[None, :], corner_4, 0.0), value_37, None, DOT_2)
-    value_38 = tl.where(t_inner_solve_ok[:, None], product_4, 0.0)
-    inverse_8 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_4, 0.0), value_38, inverse_4, DOT_2
-    )
-    index_8 = index_2 // 8
-    mask_12 = (index_3 // 8)[None, :] == tl.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
-    corner_8 = tl.where(mask_12, value_33, 0.0)
-    value_39 = tl.where(t_inner_solve_ok[:, None], inverse_8, 0.0)
-    product_8 = _dot(tl.where(t_inner_solve_ok[None, :], corner_8, 0.0), value_39, None, DOT_2)
-    value_40 = tl.where(t_inner_solve_ok[:, None], product_8, 0.0)
-    inverse_16 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_8, 0.0), value_40, inverse_8, DOT_2
-    )
-    index_9 = index_2 // 16
-    mask_13 = (index_3 // 16)[None, :] == tl.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
-    corner_16 = tl.where(mask_13, value_33, 0.0)
-    value_41 = tl.where(t_inner_solve_ok[:, None], inverse_16, 0.0)
-    product_16 = _dot(tl.where(t_inner_solve_ok[None, :], corner_16, 0.0), value_41, None, DOT_2)
-    value_42 = tl.where(t_inner_solve_ok[:, None], product_16, 0.0)
-    inverse_32 = _dot(
-        tl.where(t_inner_solve_ok[None, :], inverse_16, 0.0), value_42, inverse_16, DOT_2
-    )
-    index_10 = index_2 // 32
-    mask_14 = (index_3 // 32)[None, :] == tl.where(index_10 % 2 == 0, index_10 + 1, -1)[:, None]
-    corner_32 = tl.where(mask_14, value_33, 0.0)
-    value_43 = tl.where(t_inner_solve_ok[:, None], inverse_32, 0.0)
-    product_32 = _dot(tl.where(t_inner_solve_ok[None, :], corner_32, 0.0), value_43, None, DOT_2)
-    value_44 = tl.where(t_inner_solve_ok[:, None], product_32, 0.0)
-    dot_t = _dot(tl.where(t_inner_solve_ok[None, :], inverse_32, 0.0), value_44, inverse_32, DOT_2)
-    solved = dot_t
-    inverse = tl.where(mask_2[None, :], solved, 0.0).to(X)
+    inverse = tl.where(mask_2[None, :], gather_r, 0.0).to(X)
     tl.store(
         _at(scan_inverse, (n, chunk, h, index_2[:, None], p[None, :])), inverse,
         t_ok[:, None] & (given_cu_seqlens == 0)
     )
-    reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
-    tl.store(
-        _at(scan_reader_2, (n, chunk, h, index_2[:, None], i[None, :])), reader_2,
-        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
-    )
-    g_tile_2 = tl.load(_at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
-    chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
-    tl.store(_at(scan_chunk_decay, (n, chunk, h, i)), chunk_decay, i_ok & (given_cu_seqlens == 0))
-    value_45 = tl.where(r_ok[None, :], tl.where(mask_4, 1.0, 0.0).to(X).to(tl.float32), 0.0)
-    to_end = tl.exp2(_dot(value_45, value_2, None, DOT) * 1.4426950408889634)
-    writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
-    tl.store(
-        _at(scan_writer, (n, chunk, h, index_2[:, None], i[None, :])), writer,
-        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
-    )
+
+
+@triton.jit
+def _scan_prepare_persistent(
+    q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_prepare_kernel(
+            q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+            scan_inverse, k_blocks, g_blocks, q_blocks, T, H, K, given_cu_seqlens, BLOCK_I, X, DOT,
+            DOT_2, EVEN, INDEX, OVERLAP, _turn
+        )
 
 
 @triton.jit
 def _scan_kernel(
-    v, initial_state, o, final_state, scan_reader, scan_scores, scan_inverse, scan_reader_2,
-    scan_chunk_decay, scan_writer, v_blocks, scale, B, T, S, N, H: tl.constexpr, K: tl.constexpr,
+    v, initial_state, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+    scan_scores, scan_inverse, v_blocks, scale, B, T, S, N, H: tl.constexpr, K: tl.constexpr,
     V: tl.constexpr, output_final_state: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
     DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
@@ -791,34 +773,30 @@ def _scan_kernel(
         stop = tl.minimum(start + 64, T)
         t_ok = (t < stop) | EVEN
         reader = tl.load(
-            _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+            _at(scan_reader, (n, chunk, h, index[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         chunk_decay = tl.load(
             _at(scan_chunk_decay, (n, chunk, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
         )
+        value = tl.where(i_ok[:, None], state, 0.0)
+        gather_t = _dot(reader, value, None, DOT)
         scores = tl.load(
             _at(scan_scores, (n, chunk, h, index[None, :], p[:, None])),
-            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
-        inverse = tl.load(
-            _at(scan_inverse, (n, chunk, h, index[None, :], p[:, None])),
             t_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         v_tile = _load(
             v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
             (n, t_start, h, d_start)
         )
-        value = tl.where(i_ok[:, None], state, 0.0)
-        # What each step would write, if no step before it in the chunk had.
-        residual = _dot(reader, value, v_tile.to(tl.float32), DOT)
-        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT)
-        gather_p = _dot(scores, tl.where(t_ok[:, None], written, 0.0), None, DOT)
         reader_2 = tl.load(
-            _at(scan_reader, (n, chunk, h, index[:, None], i[None, :])),
+            _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
             t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        o_tile = _dot(reader_2, value, gather_p, DOT) * scale
+        # What each step would write, if no step before it in the chunk had.
+        residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
         tl.store(
             _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
         )
@@ -826,8 +804,13 @@ def _scan_kernel(
             _at(scan_writer, (n, chunk, h, index[None, :], i[:, None])),
             t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
-        value_2 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
-        state = _dot(writer, value_2, state * chunk_decay[:, None], DOT)
+        inverse = tl.load(
+            _at(scan_inverse, (n, chunk, h, index[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
+        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
     tl.store(
         _at(final_state, (n, h, i[:, None], d[None, :])), state,
         i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & output_final_state
@@ -854,14 +837,15 @@ def _scan_cu_seqlens_prepare_launch(
             {
                 "H": H, "K": K, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
-                "OVERLAP": _gpu.since_hopper, "_reach": N
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
             programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + 4096,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=max(BLOCK_MEMBER, 4096),
-            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
         )
 
     def _work(_config):
@@ -873,45 +857,51 @@ def _scan_cu_seqlens_prepare_launch(
         )
         return _Work(
             (_cdiv(T, 64) + N) * H,
-            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
-            + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize + B * T * H * X.itemsize
-            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4,
+            (N + 1) * 8 + B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + B * T * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize,
             min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8 + 64 * X.itemsize,
-                    stored=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_I * 4,
-                    operations=331776 + BLOCK_I * 64 * 136 + 192 + BLOCK_I * 5, folds=1,
-                    folded=BLOCK_I,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
                     dots=(
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
-                        (64, BLOCK_I, 64, DOT)
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
                     )
                 ),
                 _Phase(
                     _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
                     folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
                 )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("loop", K, 16, 64),
         "tile member": _Tile("loop", N, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_prepare", {}),
-        _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
@@ -919,14 +909,17 @@ def _scan_cu_seqlens_prepare_launch(
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX"
+        index="INDEX", persistent=_scan_cu_seqlens_prepare_persistent
     )
 
 
 def _scan_cu_seqlens_prepare_resize(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
 ):
-    return (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N), N, ()
+    return (
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_rest_launch(
@@ -942,7 +935,7 @@ def _scan_cu_seqlens_rest_launch(
                 "H": H, "K": K, "V": V, "output_final_state": output_final_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "OVERLAP": _gpu.since_hopper, "_reach": (T + N * 64 + 64) // 64
+                "OVERLAP": _gpu.since_hopper, "_reach": (N * T + N * 64 + T + 64) // 64
             },
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             plain=max(BLOCK_D * BLOCK_I, BLOCK_MEMBER),
@@ -998,8 +991,8 @@ def _scan_cu_seqlens_rest_resize(
 ):
     BLOCK_D = _config["tile d"]
     return (
-        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), (T + N * 64 + 64) // 64,
-        ()
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        (N * T + N * 64 + T + 64) // 64, ()
     )
 
 
@@ -1017,14 +1010,15 @@ def _scan_cu_seqlens_launch(
                 "H": H, "K": K, "V": V, "output_final_state": output_final_state,
                 "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
-                "DOT": DOT, "OVERLAP": _gpu.since_hopper, "_reach": N
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
             dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
             plain=BLOCK_MEMBER,
-            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
         )
 
     def _work(_config):
@@ -1034,10 +1028,10 @@ def _scan_cu_seqlens_launch(
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
-            S * H * K * V * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
-            + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            S * H * K * V * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
             + (_cdiv(T, 64) + N) * H * K * 4 + (N if given_cu_seqlens else B) * H * K * V * 4,
-            min(BLOCK_D * 4, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
                 _Phase(
@@ -1045,16 +1039,16 @@ def _scan_cu_seqlens_launch(
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(T, 64) + N,
-                    loaded=8192 * X.itemsize
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize
-                    + BLOCK_I * 64 * 3 * X.itemsize
                     + BLOCK_I * 4,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
-                        (64, BLOCK_D, BLOCK_I, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1084,7 +1078,10 @@ def _scan_cu_seqlens_resize(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
 ):
     BLOCK_D = _config["tile d"]
-    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), N, ()
+    return (
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_prepare_launch(
@@ -1100,14 +1097,16 @@ def _scan_prepare_launch(
         return _Shape(
             {
                 "H": H, "K": K, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
-                "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+                "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
+                "_reach": T * 32 + 2080
             },
             modes=(DOT, DOT_2),
             programs=B * _cdiv(T, 64) * H if not given_cu_seqlens else 0,
-            held=BLOCK_I * 64 + 4096,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
             dots=((64, BLOCK_I), (64, 64)),
             plain=4096,
-            shared=BLOCK_I * 64 * 4 + BLOCK_I * 64 * X.itemsize,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
         )
 
     def _work(_config):
@@ -1118,53 +1117,61 @@ def _scan_prepare_launch(
         )
         return _Work(
             B * _cdiv(T, 64) * H,
-            B * T * H * K * 4 + B * T * H * K * 2 * X.itemsize + B * T * H * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
-            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4,
-            min(BLOCK_I * 4, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
             (
                 _Phase(
-                    1, loaded=BLOCK_I * 64 * 8 + BLOCK_I * 64 * 3 * X.itemsize + 64 * X.itemsize,
-                    stored=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_I * 4,
-                    operations=331776 + BLOCK_I * 64 * 136 + 192 + BLOCK_I * 5, folds=1,
-                    folded=BLOCK_I,
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
                     dots=(
-                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
-                        (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
                         (64, BLOCK_I, 64, DOT)
                     )
                 ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
             )
         )
 
     _tiles = {
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare", {}), _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX"
+        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        persistent=_scan_prepare_persistent
     )
 
 
 def _scan_prepare_resize(
     _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
 ):
-    return B * _cdiv(T, 64) * H if not given_cu_seqlens else 0, (T,), 0, (T % 64 == 0,)
+    return B * _cdiv(T, 64) * H if not given_cu_seqlens else 0, (T,), T * 32 + 2080, (T % 64 == 0,)
 
 
 def _scan_launch(
@@ -1209,10 +1216,10 @@ def _scan_launch(
                     + 8192 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 8,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
                     dots=(
-                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
-                        (64, BLOCK_D, BLOCK_I, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
                     ),
                     waits=True
                 )
@@ -1225,8 +1232,8 @@ def _scan_launch(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
@@ -1243,6 +1250,988 @@ def _scan_resize(
 ):
     BLOCK_D = _config["tile d"]
     return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, S, N), 0, (T % 64 == 0,)
+
+
+# What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_cu_seqlens_wide_parts_kernel(
+    v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    B, T, N, bound, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V, bound = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX), tl.cast(bound, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(bound, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    first_slot = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    fits = (
+        (cu_seqlens_value >= 0) & (end <= tl.cast(T, tl.int64)) & (first_slot + index_3 <= index_4)
+    )
+    index_5 = tl.where(fits, index_3, 0)
+    share = tl.cdiv(index_5, tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    i_ok = (i < K) | (K == BLOCK_I)
+    p = tl.arange(0, 64)
+    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
+    in_v = d < V
+    for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
+        index_6 = first_slot + chunk
+        in_scan_cu_seqlens_chunk_decay = index_6 < index_4
+        chunk_decay = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_6, h, i)),
+            i_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        index_7 = t - start
+        stop = tl.minimum(start + 64, index)
+        t_ok = t < stop
+        writer = tl.load(
+            _at(scan_cu_seqlens_writer, (index_6, h, index_7[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        inverse = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_6, h, index_7[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_v[None, :], 0.0
+        )
+        reader = tl.load(
+            _at(scan_cu_seqlens_reader_2, (index_6, h, index_7[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        # What each step would write, if no step before it in the chunk had.
+        residual = _dot(reader, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT)
+        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
+        value = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
+        value_2 = state_map * chunk_decay[:, None]
+        dot_i = _dot(reader, tl.where(i_ok[:, None], state_map, 0.0), None, DOT)
+        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a").to(X)
+        state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
+        state_map = _dot(
+            writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_2, DOT,
+            transpose="a"
+        )
+    tl.store(
+        _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & given_cu_seqlens
+    )
+    tl.store(
+        _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
+        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & given_cu_seqlens
+    )
+
+
+def _scan_cu_seqlens_wide_parts_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D)
+            if given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D),
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * min(SPLIT_T, 32) * K * V * 4 + N * H * min(SPLIT_T, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
+        _layouts, index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_parts_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(max(V, K), BLOCK_D) if given_cu_seqlens else 0,
+        (B, T, N, max(V, K)), max(V + K, (N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# The state that each part of `scan_cu_seqlens_wide` starts with.
+@triton.jit
+def _scan_cu_seqlens_wide_chain_kernel(
+    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    scan_cu_seqlens_wide_state_start, S, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, K, V = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    i_before = tl.arange(0, BLOCK_I)
+    i_before_ok = (i_before < K) | (K == BLOCK_I)
+    for part in tl.range(tl.minimum(SPLIT_T, 32), num_stages=STAGES):
+        scan_cu_seqlens_wide_state_map_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
+        )
+        scan_cu_seqlens_wide_state_from_zero_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
+        )
+        state = _dot(
+            scan_cu_seqlens_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
+            scan_cu_seqlens_wide_state_from_zero_tile, DOT
+        )
+
+
+def _scan_cu_seqlens_wide_chain_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4
+            + N * H * min(SPLIT_T, 32) * K * K * 4
+            + N * H * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_chain_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (S,), 0, ()
+
+
+# `scan_cu_seqlens` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_wide_kernel(
+    v, cu_seqlens, o, final_state, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_start, scale, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, output_final_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_cu_seqlens_wide_state_start_tile = tl.load(
+        _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
+    )
+    state = scan_cu_seqlens_wide_state_start_tile
+    mask = cu_seqlens_value >= 0
+    mask_2 = end <= tl.cast(T, tl.int64)
+    first_slot = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = first_slot + index_3 <= index_4
+    fits = mask & mask_2 & mask_3
+    index_5 = tl.where(fits, index_3, 0)
+    share = tl.cdiv(index_5, tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    p = tl.arange(0, 64)
+    for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        index_6 = first_slot + chunk
+        index_7 = t - start
+        stop = tl.minimum(start + 64, index)
+        t_ok = t < stop
+        in_scan_cu_seqlens_reader = index_6 < index_4
+        reader = tl.load(
+            _at(scan_cu_seqlens_reader, (index_6, h, index_7[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        value = tl.where(i_ok[:, None], state, 0.0)
+        gather_t = _dot(reader, value, None, DOT)
+        scores = tl.load(
+            _at(scan_cu_seqlens_scores, (index_6, h, index_7[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        reader_2 = tl.load(
+            _at(scan_cu_seqlens_reader_2, (index_6, h, index_7[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        # What each step would write, if no step before it in the chunk had.
+        residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        tl.store(
+            _at(o, (0, t[:, None], h, d[None, :])), o_tile.to(X),
+            t_ok[:, None] & d_ok[None, :] & (0 < B)
+        )
+        chunk_decay = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_6, h, i)),
+            i_ok & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        writer = tl.load(
+            _at(scan_cu_seqlens_writer, (index_6, h, index_7[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        inverse = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_6, h, index_7[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_reader & given_cu_seqlens, 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
+        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+    mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
+    tl.store(
+        _at(final_state, (n, h, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_4
+    )
+
+
+def _scan_cu_seqlens_wide_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            N * H * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8
+            + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (N if given_cu_seqlens else B) * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize
+                    + BLOCK_I * 4,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_wide_parts_kernel(
+    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_wide_state_from_zero,
+    scan_wide_state_map, v_blocks, T, bound, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, V, bound = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX),
+            tl.cast(bound, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(bound, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(bound, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_map = tl.where(i[:, None] == d[None, :], 1.0, 0.0)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_first = part * share
+    i_ok = (i < K) | (K == BLOCK_I)
+    p = tl.arange(0, 64)
+    d_ok = (d < tl.maximum(V, K)) | (tl.maximum(V, K) % BLOCK_D == 0)
+    in_v = d < V
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        chunk_decay = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        index = t - start
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        reader = tl.load(
+            _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        writer = tl.load(
+            _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        inverse = tl.load(
+            _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :] & in_v[None, :],
+            v_blocks, (n, t_start, h, d_start)
+        )
+        # What each step would write, if no step before it in the chunk had.
+        residual = _dot(reader, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT)
+        written = _dot(inverse, tl.where(t_ok[:, None], residual, 0.0), None, DOT, transpose="a")
+        value = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
+        value_2 = state_map * chunk_decay[:, None]
+        dot_i = _dot(reader, tl.where(i_ok[:, None], state_map, 0.0), None, DOT)
+        value_3 = _dot(inverse, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT, transpose="a").to(X)
+        state = _dot(writer, value, state * chunk_decay[:, None], DOT, transpose="a")
+        state_map = _dot(
+            writer, tl.where(t_ok[:, None], value_3.to(tl.float32), 0.0), value_2, DOT,
+            transpose="a"
+        )
+    tl.store(
+        _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & in_v[None, :] & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(scan_wide_state_map, (n, h, part, i[:, None], d[None, :])), state_map,
+        i_ok[:, None] & d_ok[None, :] & (d < K)[None, :] & (given_cu_seqlens == 0)
+    )
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": V + K
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D)
+            if not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * K * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 8, operations=BLOCK_D * BLOCK_I),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 9,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", max(V, K), 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T, max(V, K)), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_parts_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(max(V, K), BLOCK_D) if not given_cu_seqlens else 0,
+        (T, max(V, K)), V + K, (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_wide` starts with.
+@triton.jit
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, K, V = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    i_before = tl.arange(0, BLOCK_I)
+    i_before_ok = (i_before < K) | (K == BLOCK_I)
+    for part in tl.range(tl.minimum(SPLIT_T_2, 32), num_stages=STAGES):
+        scan_wide_state_map_tile = tl.load(
+            _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+            i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        scan_wide_state_from_zero_tile = tl.load(
+            _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        state = _dot(
+            scan_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
+            scan_wide_state_from_zero_tile, DOT
+        )
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4
+            + B * H * min(SPLIT_T_2, 32) * K * K * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_chain_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (S,), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_wide_kernel(
+    v, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, scan_wide_state_start, v_blocks, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, output_final_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_wide_state_start_tile = tl.load(
+        _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    state = scan_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_first = part * share
+    p = tl.arange(0, 64)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        index = t - start
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        reader = tl.load(
+            _at(scan_reader, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        chunk_decay = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        value = tl.where(i_ok[:, None], state, 0.0)
+        gather_t = _dot(reader, value, None, DOT)
+        scores = tl.load(
+            _at(scan_scores, (n, chunk, h, index[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        reader_2 = tl.load(
+            _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        # What each step would write, if no step before it in the chunk had.
+        residual = _dot(reader_2, value, v_tile.to(tl.float32), DOT)
+        value_2 = tl.where(t_ok[:, None], residual, 0.0)
+        o_tile = _dot(scores, value_2, gather_t, DOT) * scale
+        tl.store(
+            _at(o, (n, t[:, None], h, d[None, :])), o_tile.to(X), t_ok[:, None] & d_ok[None, :]
+        )
+        writer = tl.load(
+            _at(scan_writer, (n, chunk, h, index[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        inverse = tl.load(
+            _at(scan_inverse, (n, chunk, h, index[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        written = _dot(inverse, value_2, None, DOT)
+        value_3 = tl.where(t_ok[:, None], written.to(X).to(tl.float32), 0.0)
+        state = _dot(writer, value_3, state * chunk_decay[:, None], DOT)
+    mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
+    tl.store(
+        _at(final_state, (n, h, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask
+    )
+
+
+def _scan_wide_launch(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "output_final_state": output_final_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 3 * X.itemsize
+                    + BLOCK_I * 4
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 7,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, BLOCK_I, DOT),
+                        (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_resize(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, N), 0,
+        (T % 64 == 0,)
+    )
 
 
 def _plan(
@@ -1272,6 +2261,48 @@ def _plan(
     _like["scan_cu_seqlens"].fixed = (
         H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state
     )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain", "scan_cu_seqlens_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens"]) and _is_starved(_like["scan_cu_seqlens"])
+    ):
+        _like["scan_cu_seqlens_wide_parts"] = _scan_cu_seqlens_wide_parts_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state
+        )
+        _like["scan_cu_seqlens_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _like["scan_cu_seqlens_wide_chain"] = _scan_cu_seqlens_wide_chain_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"] = _scan_cu_seqlens_wide_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain",
+                    "scan_cu_seqlens_wide"
+                ],
+                "scan_cu_seqlens"
+            )
+        ):
+            del _like["scan_cu_seqlens_wide_parts"]
     _like["scan_prepare"] = _scan_prepare_launch(
         _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
         output_final_state
@@ -1284,6 +2315,35 @@ def _plan(
         output_final_state
     )
     _like["scan"].fixed = (H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state)
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state
+        )
+        _like["scan_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide_chain"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1353,18 +2413,63 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
         _scan_cu_seqlens_rest_resize,
         (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
     )
-    _launches["scan_cu_seqlens"] = _Sized(
-        _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
-        (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
-    )
+    if _scan_cu_seqlens_is_wide := "scan_cu_seqlens_wide_parts" in _like:
+        _launches["scan_cu_seqlens_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_wide_parts"], _record, _scan_cu_seqlens_wide_parts_launch,
+            _scan_cu_seqlens_wide_parts_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _launches["scan_cu_seqlens_wide_chain"] = _Sized(
+            _like["scan_cu_seqlens_wide_chain"], _record, _scan_cu_seqlens_wide_chain_launch,
+            _scan_cu_seqlens_wide_chain_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T
+            )
+        )
+        _launches["scan_cu_seqlens_wide"] = _Sized(
+            _like["scan_cu_seqlens_wide"], _record, _scan_cu_seqlens_wide_launch,
+            _scan_cu_seqlens_wide_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens"] = _Sized(
+            _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
     _launches["scan_prepare"] = _Sized(
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
-    )
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T_2
+            )
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state,
+                SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, output_final_state)
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -1395,14 +2500,6 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             "scan_cu_seqlens_reader",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
-        scan_cu_seqlens_scores = (_lend or _allocate)(
-            "scan_cu_seqlens_scores",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
-        scan_cu_seqlens_inverse = (_lend or _allocate)(
-            "scan_cu_seqlens_inverse",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
         scan_cu_seqlens_reader_2 = (_lend or _allocate)(
             "scan_cu_seqlens_reader_2",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
@@ -1416,19 +2513,17 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             "scan_cu_seqlens_writer",
             (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
         )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
         scan_reader = (_lend or _allocate)(
             "scan_reader", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
-        )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
-        )
-        scan_inverse = (_lend or _allocate)(
-            "scan_inverse",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
         )
         scan_reader_2 = (_lend or _allocate)(
             "scan_reader_2",
@@ -1443,6 +2538,16 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             "scan_writer", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
             X, _device, False
         )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
         if _checkers and _can_wait(_device):
             scan_strays = _blank_report(6, _device)
             _checkers["check_scan"]((cu_seqlens, scan_strays), ())
@@ -1455,37 +2560,115 @@ def _prepare(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state):
             )
         _launches["scan_cu_seqlens_prepare"](
             (
-                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_scores,
-                scan_cu_seqlens_inverse, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_writer
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse
             ),
             ()
         )
         _launches["scan_cu_seqlens_rest"](
             (q, k, v, g, beta, initial_state, cu_seqlens, o, final_state), (scale,)
         )
-        _launches["scan_cu_seqlens"](
-            (
-                v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_reader,
-                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_reader_2,
-                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer
-            ),
-            (scale,)
-        )
+        if _scan_cu_seqlens_is_wide:
+            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_from_zero",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_map",
+                (N, H, min(SPLIT_T, 32), K, K) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_start",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_wide_parts"](
+                (
+                    v, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_writer, scan_cu_seqlens_inverse,
+                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide_chain"](
+                (
+                    initial_state, scan_cu_seqlens_wide_state_from_zero,
+                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide"](
+                (
+                    v, cu_seqlens, o, final_state, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                    scan_cu_seqlens_inverse, scan_cu_seqlens_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan_cu_seqlens"](
+                (
+                    v, initial_state, cu_seqlens, o, final_state, scan_cu_seqlens_reader,
+                    scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
+                    scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+                ),
+                (scale,)
+            )
         _launches["scan_prepare"](
             (
-                q, k, g, beta, scan_reader, scan_scores, scan_inverse, scan_reader_2,
-                scan_chunk_decay, scan_writer
+                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse
             ),
             ()
         )
-        _launches["scan"](
-            (
-                v, initial_state, o, final_state, scan_reader, scan_scores, scan_inverse,
-                scan_reader_2, scan_chunk_decay, scan_writer
-            ),
-            (scale,)
-        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map",
+                (B, H, min(SPLIT_T_2, 32), K, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (
+                    v, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                    scan_wide_state_from_zero, scan_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (
+                    v, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                    scan_scores, scan_inverse, scan_wide_state_start
+                ),
+                (scale,)
+            )
+        else:
+            _launches["scan"](
+                (
+                    v, initial_state, o, final_state, scan_reader, scan_reader_2, scan_chunk_decay,
+                    scan_writer, scan_scores, scan_inverse
+                ),
+                (scale,)
+            )
         return o, final_state if output_final_state else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1625,14 +2808,9 @@ def _follow(OVERLAP: tl.constexpr):
 
 
 @triton.jit
-def _floordiv(a, b):
-    rest = a % b
-    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), a // b - 1, a // b)
-
-
-@triton.jit
-def _mod(a, b):
-    return a - _floordiv(a, b) * b
+def _program(turn):
+    """The number of this program, or under a persistent grid, of the one that it stands in for."""
+    return tl.program_id(0) if turn is None else turn
 
 
 _NO_TEXT = tl.constexpr("")
@@ -2021,6 +3199,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2647,6 +3843,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

@@ -21,9 +21,9 @@ import triton
 
 # What `scan_cu_seqlens` needs of each chunk, and no state goes into.
 def _scan_cu_seqlens_prepare_kernel(
-    dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start, scan_cu_seqlens_scores,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, B, T, N, H: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
+    dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, B, T, N, H: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
     BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
     STEADY: hl.constexpr
 ):
@@ -33,17 +33,16 @@ def _scan_cu_seqlens_prepare_kernel(
             into.stride(3), out_of.stride(1), out_of.stride(2), out_of.stride(3),
             cu_seqlens.stride(0), scan_cu_seqlens_from_start.stride(0),
             scan_cu_seqlens_from_start.stride(1), scan_cu_seqlens_from_start.stride(2),
-            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_scores.stride(1),
-            scan_cu_seqlens_scores.stride(2), scan_cu_seqlens_scores.stride(3),
             scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
             scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_write_weight.stride(1),
-            scan_cu_seqlens_write_weight.stride(2)
+            scan_cu_seqlens_write_weight.stride(2), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
+            scan_cu_seqlens_scores.stride(3)
         ))
     for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
         n = hl.zeros([], INDEX)
-        sum_member = hl.zeros([], torch.int64)
-        before_member = hl.zeros([], torch.int64)
-        index = hl.full([], slot, torch.int64)
+        sum_member = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -53,13 +52,23 @@ def _scan_cu_seqlens_prepare_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             masked = torch.where(member_ok, chunks, 0)
-            cumsum_member = torch.cumsum(masked, 0) + before_member
-            before_member = (before_member + torch.sum(masked, 0)).to(torch.int64)
-            passed = cumsum_member <= index
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            passed = cumsum_member <= slot
             n = (
                 n
                 + torch.sum(
@@ -67,30 +76,44 @@ def _scan_cu_seqlens_prepare_kernel(
                 ).to(INDEX)
             ).to(INDEX)
             sum_member = (
-                sum_member + torch.sum(torch.where(member_ok, torch.where(passed, chunks, 0), 0), 0)
-            ).to(torch.int64)
-        cu_seqlens_value = hl.load(
-            cu_seqlens, [n.to(INDEX)],
-            extra_mask=(n >= 0)
-            & (n < hl.full([], N + 1, INDEX))
-            & hl.full([], given_cu_seqlens, torch.bool)
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
         )
-        chunk = index - sum_member
-        start = cu_seqlens_value + chunk * 64
-        t = start + hl.arange(64).to(torch.int64)
-        index_2 = n + 1
+        index_3 = chunk * 64
+        start = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_3
+        )
+        t = start + hl.arange(64)
+        index_4 = n + 1
         end = hl.load(
-            cu_seqlens, [index_2.to(INDEX)],
-            extra_mask=(index_2 >= 0)
-            & (index_2 < hl.full([], N + 1, INDEX))
+            cu_seqlens, [index_4.to(INDEX)],
+            extra_mask=(index_4 < hl.full([], N + 1, INDEX))
             & hl.full([], given_cu_seqlens, torch.bool)
         )
-        stop = torch.minimum(start + 64, end)
-        t_ok = t < stop
-        in_dt = (t >= 0) & (t < hl.full([], T, torch.int64))
-        strength = hl.load(
-            dt, [0, t.to(INDEX), h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & in_dt
+        stop = torch.minimum(
+            start + 64,
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
         )
+        t_ok = t < stop
+        strength = hl.load(dt, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
         value = strength * rate[h]
         gate = torch.where(value < -16384.0, -16384.0, value)
         # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
@@ -101,46 +124,10 @@ def _scan_cu_seqlens_prepare_kernel(
         masked_3 = torch.where(t_ok, mild, 0.0)
         mild_sum = torch.cumsum(masked_3, 0)
         from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
-        index_3 = t - start
-        in_scan_cu_seqlens_from_start = (index_3 >= 0) & (index_3 < 64)
+        index_5 = t - start
         hl.store(
-            scan_cu_seqlens_from_start, [slot, h, index_3.to(INDEX)], from_start,
-            extra_mask=t_ok
-            & in_scan_cu_seqlens_from_start
-            & hl.full([], given_cu_seqlens, torch.bool)
-        )
-        p = hl.arange(64)
-        s = start + hl.arange(64).to(torch.int64)
-        index_4 = H * min(G, 1) // max(G, 1)
-        group = h * min(index_4, 1) // max(index_4, 1)
-        i = hl.arange(BLOCK_I)
-        i_ok = (i < K) | (K == BLOCK_I)
-        in_into = hl.full([], group, INDEX) < G
-        into_tile = hl.load(
-            into, [0, t.to(INDEX), group, i],
-            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            & in_dt[:, None] & in_into
-        )
-        s_ok = s < stop
-        in_out_of = (s >= 0) & (s < hl.full([], T, torch.int64))
-        out_of_tile = hl.load(
-            out_of, [0, s.to(INDEX), group, i],
-            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-            & in_out_of[:, None] & in_into
-        )
-        alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
-        decay = torch.exp2(
-            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
-            * 1.4426950408889634
-        )
-        weighted = alike * decay * strength[:, None]
-        gather_s = torch.where((s - start)[None, :] >= index_3[:, None], weighted, 0.0)
-        scores = torch.where(((p - 0).to(torch.int64) < stop - start)[None, :], gather_s, 0.0).to(X)
-        hl.store(
-            scan_cu_seqlens_scores, [slot, h, index_3.to(INDEX), p], scores,
-            extra_mask=t_ok[:, None]
-            & in_scan_cu_seqlens_from_start[:, None]
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_from_start, [slot, h, index_5], from_start,
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_t = torch.sum(masked_2, 0)
         sum_t_2 = torch.sum(masked_3, 0)
@@ -152,10 +139,36 @@ def _scan_cu_seqlens_prepare_kernel(
         to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
         write_weight = strength * to_end
         hl.store(
-            scan_cu_seqlens_write_weight, [slot, h, index_3.to(INDEX)], write_weight,
-            extra_mask=t_ok
-            & in_scan_cu_seqlens_from_start
-            & hl.full([], given_cu_seqlens, torch.bool)
+            scan_cu_seqlens_write_weight, [slot, h, index_5], write_weight,
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        s = start + hl.arange(64)
+        index_6 = H * min(G, 1) // max(G, 1)
+        group = h * min(index_6, 1) // max(index_6, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], group, INDEX) < G
+        into_tile = hl.load(
+            into, [0, t, group, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
+        )
+        s_ok = s < stop
+        out_of_tile = hl.load(
+            out_of, [0, s, group, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
+        )
+        alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * strength[:, None]
+        gather_s = torch.where((s - start)[None, :] >= index_5[:, None], weighted, 0.0)
+        scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_scores, [slot, h, index_5, p], scores,
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
         )
 
 
@@ -190,7 +203,8 @@ def _scan_cu_seqlens_rest_kernel(
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
-        first_slot = hl.zeros([], torch.int64)
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -200,30 +214,52 @@ def _scan_cu_seqlens_rest_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             first_slot = (
                 first_slot
                 + torch.sum(
-                    torch.where(member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0), 0
-                )
-            ).to(torch.int64)
-        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
-        index = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        fits = (
-            first_slot + -(-torch.maximum(end - cu_seqlens_value, hl.zeros([], torch.int64)) // 64)
-            <= index.to(torch.int64)
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.maximum(
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index_3,
+            hl.zeros([], torch.int32)
         )
-        mask = ~fits
-        index_2 = H * min(G, 1) // max(G, 1)
-        group = h * min(index_2, 1) // max(index_2, 1)
+        mask = (
+            first_slot + (index_4 + 64 - 1) // 64
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        fits = (cu_seqlens_value >= 0) & (end <= hl.full([], T, torch.int64)) & mask
+        mask_2 = ~fits
+        index_5 = H * min(G, 1) // max(G, 1)
+        group = h * min(index_5, 1) // max(index_5, 1)
         in_out_of = hl.full([], group, INDEX) < G
         rate_value = rate[h]
         skip_value = hl.load(skip, [h], extra_mask=hl.full([], given_skip, torch.bool))
         for t_past in hl.grid(
             (
-                torch.maximum(torch.where(mask, end, cu_seqlens_value), cu_seqlens_value)
+                torch.maximum(torch.where(mask_2, end, cu_seqlens_value), cu_seqlens_value)
                 - cu_seqlens_value
             ).to(INDEX)
         ):
@@ -269,16 +305,16 @@ def _scan_cu_seqlens_rest_kernel(
         )
         hl.store(
             final_state, [n, h, d, i], state,
-            extra_mask=i_ok[None, :] & in_final_state & (mask & output_final_state)
+            extra_mask=i_ok[None, :] & in_final_state & (mask_2 & output_final_state)
         )
 
 
 def _scan_cu_seqlens_kernel(
     x, into, into_strides, out_of, skip, initial_state, cu_seqlens, y, final_state,
-    scan_cu_seqlens_from_start, scan_cu_seqlens_from_start_strides, scan_cu_seqlens_scores,
-    scan_cu_seqlens_scores_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
-    scan_cu_seqlens_write_weight_strides, B, T, S, N, H: hl.constexpr, V: hl.constexpr,
-    G: hl.constexpr, K: hl.constexpr, output_final_state: hl.constexpr, given_skip: hl.constexpr,
+    scan_cu_seqlens_from_start, scan_cu_seqlens_from_start_strides, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_scores_strides, B, T, S, N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, output_final_state: hl.constexpr, given_skip: hl.constexpr,
     given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -290,17 +326,17 @@ def _scan_cu_seqlens_kernel(
             initial_state.stride(1), initial_state.stride(2), initial_state.stride(3),
             cu_seqlens.stride(0), y.stride(1), y.stride(2), y.stride(3), final_state.stride(0),
             final_state.stride(1), final_state.stride(2), final_state.stride(3),
-            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_scores.stride(0),
-            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
-            scan_cu_seqlens_write_weight.stride(0)
+            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_scores.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
         h = h_tile.begin
-        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         cu_seqlens_value = hl.load(
             cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
         )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
         skip_value = hl.load(skip, [h], extra_mask=hl.full([], given_skip, torch.bool))
         i = hl.arange(BLOCK_I)
         i_ok = (i < K) | (K == BLOCK_I)
@@ -312,7 +348,9 @@ def _scan_cu_seqlens_kernel(
         )
         new_state = initial_state_tile.T
         state = new_state
-        first_slot = hl.zeros([], torch.int64)
+        mask = cu_seqlens_value >= 0
+        mask_2 = end <= hl.full([], T, torch.int64)
+        first_slot = hl.zeros([], INDEX)
         for member in hl.tile(N, block_size=BLOCK_MEMBER):
             member_ok = hl.tile_index(member) < N
             cu_seqlens_tile = hl.load(
@@ -322,54 +360,62 @@ def _scan_cu_seqlens_kernel(
             cu_seqlens_tile_2 = hl.load(
                 cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
             )
-            chunks = -(
-                -torch.maximum(cu_seqlens_tile - cu_seqlens_tile_2, hl.zeros([], torch.int64)) // 64
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
             )
+            chunks = (index_2 + 64 - 1) // 64
             first_slot = (
                 first_slot
                 + torch.sum(
-                    torch.where(member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0), 0
-                )
-            ).to(torch.int64)
-        index = -(-torch.maximum(end - cu_seqlens_value, hl.zeros([], torch.int64)) // 64)
-        index_2 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
-        fits = first_slot + index <= index_2.to(torch.int64)
-        index_3 = H * min(G, 1) // max(G, 1)
-        group = h * min(index_3, 1) // max(index_3, 1)
-        in_out_of = hl.full([], group, INDEX) < G
-        p = hl.arange(64)
-        for chunk_past in hl.grid(
-            (
-                torch.maximum(torch.where(fits, index, 0), hl.full([], 0, torch.int64))
-                - hl.full([], 0, torch.int64)
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
             ).to(INDEX)
-        ):
-            chunk = hl.full([], 0, torch.int64) + hl.full([], chunk_past, torch.int64)
-            start = cu_seqlens_value + chunk * 64
-            t = start + hl.arange(64).to(torch.int64)
-            stop = torch.minimum(start + 64, end)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = first_slot + index_5 <= index_6
+        fits = mask & mask_2 & mask_3
+        p = hl.arange(64)
+        index_7 = H * min(G, 1) // max(G, 1)
+        group = h * min(index_7, 1) // max(index_7, 1)
+        in_out_of = hl.full([], group, INDEX) < G
+        for chunk in hl.grid(torch.where(fits, index_5, 0)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            stop = torch.minimum(start + 64, index_3)
             t_ok = t < stop
-            in_out_of_2 = (t >= 0) & (t < hl.full([], T, torch.int64))
             out_of_tile = hl.load(
-                out_of, [0, t.to(INDEX), group, i],
-                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
-                & in_out_of_2[:, None] & in_out_of
+                out_of, [0, t, group, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & (hl.zeros([], torch.int32) < B)
+                & in_out_of
             )
-            index_4 = first_slot + chunk
-            index_5 = t - start
-            in_scan_cu_seqlens_from_start = (index_4 >= 0) & (index_4 < index_2.to(torch.int64))
-            in_scan_cu_seqlens_from_start_2 = (index_5 >= 0) & (index_5 < 64)
+            index_8 = first_slot + hl.full([], chunk, INDEX)
+            index_9 = t - start
+            in_scan_cu_seqlens_from_start = index_8 < index_6
             from_start = hl.load(
                 scan_cu_seqlens_from_start,
-                [
-                    _offset(
-                        scan_cu_seqlens_from_start_strides,
-                        (index_4.to(INDEX), h, index_5.to(INDEX))
-                    )
-                ],
+                [_offset(scan_cu_seqlens_from_start_strides, (index_8, h, index_9))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_from_start
-                & in_scan_cu_seqlens_from_start_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value = (
@@ -380,48 +426,41 @@ def _scan_cu_seqlens_kernel(
                 scan_cu_seqlens_scores,
                 [
                     _offset(
-                        scan_cu_seqlens_scores_strides,
-                        (index_4.to(INDEX), h, index_5.to(INDEX)[None, :], p[:, None])
+                        scan_cu_seqlens_scores_strides, (index_8, h, index_9[None, :], p[:, None])
                     )
                 ],
                 extra_mask=t_ok[None, :]
                 & in_scan_cu_seqlens_from_start
-                & in_scan_cu_seqlens_from_start_2[None, :]
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             x_tile = hl.load(
-                x, [0, t.to(INDEX), h, d],
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_out_of_2[:, None]
+                x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
-            seen = value + _dot(scores, x_tile, None, DOT)
+            seen = _dot(scores, x_tile, value, DOT)
             y_tile = torch.where(
                 hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
                 seen
             )
             hl.store(
-                y, [0, t.to(INDEX), h, d], y_tile.to(X),
-                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_out_of_2[:, None]
+                y, [0, t, h, d], y_tile.to(X),
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
             )
             chunk_decay = hl.load(
-                scan_cu_seqlens_chunk_decay, [index_4.to(INDEX), h],
+                scan_cu_seqlens_chunk_decay, [index_8, h],
                 extra_mask=in_scan_cu_seqlens_from_start & hl.full([], given_cu_seqlens, torch.bool)
             )
             into_tile = hl.load(
-                into, [_offset(into_strides, (0, t.to(INDEX)[None, :], group, i[:, None]))],
-                extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B)
-                & in_out_of_2[None, :] & in_out_of
+                into, [_offset(into_strides, (0, t[None, :], group, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & in_out_of
             )
             write_weight = hl.load(
                 scan_cu_seqlens_write_weight,
-                [
-                    _offset(
-                        scan_cu_seqlens_write_weight_strides,
-                        (index_4.to(INDEX), h, index_5.to(INDEX))
-                    )
-                ],
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_8, h, index_9))],
                 extra_mask=t_ok
                 & in_scan_cu_seqlens_from_start
-                & in_scan_cu_seqlens_from_start_2
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             value_2 = torch.where(
@@ -438,13 +477,15 @@ def _scan_cu_seqlens_kernel(
         )
         hl.store(
             final_state, [n, h, d, i], state.T,
-            extra_mask=i_ok[None, :] & in_final_state & (fits & output_final_state)
+            extra_mask=i_ok[None, :]
+            & in_final_state
+            & (mask & output_final_state & mask_2 & mask_3)
         )
 
 
 # What `scan` needs of each chunk, and no state goes into.
 def _scan_prepare_kernel(
-    dt, rate, into, out_of, scan_from_start, scan_scores, scan_chunk_decay, scan_write_weight, B, T,
+    dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight, scan_scores, B, T,
     H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr,
     BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
     INDEX: hl.constexpr, STEADY: hl.constexpr
@@ -454,9 +495,9 @@ def _scan_prepare_kernel(
             dt.stride(1), dt.stride(2), rate.stride(0), into.stride(1), into.stride(2),
             into.stride(3), out_of.stride(1), out_of.stride(2), out_of.stride(3),
             scan_from_start.stride(1), scan_from_start.stride(2), scan_from_start.stride(3),
-            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
-            scan_scores.stride(4), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
-            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3)
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4)
         ))
     for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
         start = chunk * 64
@@ -492,19 +533,6 @@ def _scan_prepare_kernel(
             scan_from_start, [n, chunk, h, index_2], from_start,
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
-        p = hl.arange(64)
-        alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
-        decay = torch.exp2(
-            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
-            * 1.4426950408889634
-        )
-        weighted = alike * decay * strength[:, None]
-        gather_s = torch.where((s - start)[None, :] >= index_2[:, None], weighted, 0.0)
-        scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
-        hl.store(
-            scan_scores, [n, chunk, h, index_2, p], scores,
-            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
-        )
         sum_t = torch.sum(masked, 0)
         sum_t_2 = torch.sum(masked_2, 0)
         chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
@@ -518,11 +546,24 @@ def _scan_prepare_kernel(
             scan_write_weight, [n, chunk, h, index_2], write_weight,
             extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
         )
+        p = hl.arange(64)
+        alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * strength[:, None]
+        gather_s = torch.where((s - start)[None, :] >= index_2[:, None], weighted, 0.0)
+        scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+        hl.store(
+            scan_scores, [n, chunk, h, index_2, p], scores,
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
 
 
 def _scan_kernel(
     x, into, into_strides, out_of, skip, initial_state, y, final_state, scan_from_start,
-    scan_scores, scan_scores_strides, scan_chunk_decay, scan_write_weight, B, T, S, N,
+    scan_chunk_decay, scan_write_weight, scan_scores, scan_scores_strides, B, T, S, N,
     H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
     output_final_state: hl.constexpr, given_skip: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
@@ -535,9 +576,9 @@ def _scan_kernel(
             initial_state.stride(1), initial_state.stride(2), initial_state.stride(3), y.stride(1),
             y.stride(2), y.stride(3), final_state.stride(0), final_state.stride(1),
             final_state.stride(2), final_state.stride(3), scan_from_start.stride(1),
-            scan_from_start.stride(2), scan_from_start.stride(3), scan_scores.stride(0),
-            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_write_weight.stride(1),
-            scan_write_weight.stride(2), scan_write_weight.stride(3)
+            scan_from_start.stride(2), scan_from_start.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_scores.stride(0)
         ))
     for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
         n = n_tile.begin
@@ -553,10 +594,10 @@ def _scan_kernel(
         )
         new_state = initial_state_tile.T
         state = new_state
+        p = hl.arange(64)
         index = H * min(G, 1) // max(G, 1)
         group = h * min(index, 1) // max(index, 1)
         in_out_of = hl.full([], group, INDEX) < G
-        p = hl.arange(64)
         for chunk in hl.grid((T + 64 - 1) // 64):
             start = chunk * 64
             t = start + hl.arange(64)
@@ -588,7 +629,7 @@ def _scan_kernel(
                 extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
-            seen = value + _dot(scores, x_tile, None, DOT)
+            seen = _dot(scores, x_tile, value, DOT)
             y_tile = torch.where(
                 hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
                 seen
@@ -632,7 +673,8 @@ def _scan_cu_seqlens_prepare_launch(
         return _Shape(
             {
                 "H": H, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "_reach": N
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens else 0,
@@ -686,7 +728,10 @@ def _scan_cu_seqlens_prepare_resize(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     output_final_state
 ):
-    return (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N), N, ()
+    return (
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_rest_launch(
@@ -702,7 +747,7 @@ def _scan_cu_seqlens_rest_launch(
                 "H": H, "V": V, "G": G, "K": K, "output_final_state": output_final_state,
                 "given_skip": given_skip, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "_reach": (T + N * 64 + 64) // 64
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "_reach": (N * T + N * 64 + T + 64) // 64
             },
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             plain=max(BLOCK_D * BLOCK_I, BLOCK_MEMBER),
@@ -759,8 +804,8 @@ def _scan_cu_seqlens_rest_resize(
 ):
     BLOCK_D = _config["tile d"]
     return (
-        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), (T + N * 64 + 64) // 64,
-        ()
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        (N * T + N * 64 + T + 64) // 64, ()
     )
 
 
@@ -778,7 +823,8 @@ def _scan_cu_seqlens_launch(
                 "H": H, "V": V, "G": G, "K": K, "output_final_state": output_final_state,
                 "given_skip": given_skip, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
-                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "_reach": N
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
@@ -806,13 +852,13 @@ def _scan_cu_seqlens_launch(
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(T, 64) + N,
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + 512
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -833,8 +879,8 @@ def _scan_cu_seqlens_launch(
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout(()), _Layout((0,)),
-        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True),
-        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True)
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True)
     )
     return _Launch(
         _scan_cu_seqlens_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, rank=3,
@@ -847,7 +893,10 @@ def _scan_cu_seqlens_resize(
     output_final_state
 ):
     BLOCK_D = _config["tile d"]
-    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), N, ()
+    return (
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_prepare_launch(
@@ -953,7 +1002,7 @@ def _scan_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -969,13 +1018,13 @@ def _scan_launch(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout(()), _Layout((0,)),
-        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1), flat=True),
-        _Layout((0, 1)), _Layout((0, 1))
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True)
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, rank=3,
@@ -989,6 +1038,1035 @@ def _scan_resize(
 ):
     BLOCK_D = _config["tile d"]
     return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, S, N), 0, (T % 64 == 0,)
+
+
+# What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_cu_seqlens_wide_parts_kernel(
+    x, into, into_strides, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_wide_state_from_zero,
+    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_map_strides, B, T, N,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), cu_seqlens.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_wide_state_from_zero.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(1),
+            scan_cu_seqlens_wide_state_from_zero.stride(2),
+            scan_cu_seqlens_wide_state_from_zero.stride(3),
+            scan_cu_seqlens_wide_state_from_zero.stride(4), scan_cu_seqlens_wide_state_map.stride(0)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [N, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_map = hl.full([], 1.0, torch.float32)
+        first_slot = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            first_slot = (
+                first_slot
+                + torch.sum(
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        fits = (
+            (cu_seqlens_value >= 0)
+            & (end <= hl.full([], T, torch.int64))
+            & (first_slot + index_5 <= index_6)
+        )
+        index_7 = torch.where(fits, index_5, 0)
+        share = (index_7 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = hl.full([], part, INDEX) * share
+        index_8 = H * min(G, 1) // max(G, 1)
+        group = h * min(index_8, 1) // max(index_8, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], group, INDEX) < G
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            stop = torch.minimum(start + 64, index_3)
+            t_ok = t < stop
+            into_tile = hl.load(
+                into, [_offset(into_strides, (0, t[None, :], group, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_into
+            )
+            x_tile = hl.load(
+                x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            index_9 = first_slot + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_9 < index_6
+            chunk_decay = hl.load(
+                scan_cu_seqlens_chunk_decay, [index_9, h],
+                extra_mask=in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            write_weight = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_9, h, t - start))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = state * chunk_decay + _dot(into_tile, value, None, DOT)
+            state_map = state_map * chunk_decay
+        hl.store(
+            scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_cu_seqlens_wide_state_map,
+            [hl.zeros([d], INDEX) + _offset(scan_cu_seqlens_wide_state_map_strides, (n, h, part))],
+            state_map,
+            extra_mask=d_ok & (hl.tile_index(d) == 0) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_wide_parts_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + N * H * min(SPLIT_T, 32) * K * V * 4
+            + N * H * min(SPLIT_T, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_parts_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# The state that each part of `scan_cu_seqlens_wide` starts with.
+def _scan_cu_seqlens_wide_chain_kernel(
+    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    scan_cu_seqlens_wide_state_start, S, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_cu_seqlens_wide_state_from_zero.stride(0),
+            scan_cu_seqlens_wide_state_from_zero.stride(1),
+            scan_cu_seqlens_wide_state_from_zero.stride(2),
+            scan_cu_seqlens_wide_state_from_zero.stride(3),
+            scan_cu_seqlens_wide_state_from_zero.stride(4),
+            scan_cu_seqlens_wide_state_map.stride(0), scan_cu_seqlens_wide_state_map.stride(1),
+            scan_cu_seqlens_wide_state_map.stride(2), scan_cu_seqlens_wide_state_start.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(1), scan_cu_seqlens_wide_state_start.stride(2),
+            scan_cu_seqlens_wide_state_start.stride(3), scan_cu_seqlens_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        new_state = initial_state_tile.T
+        state = new_state
+        for part in hl.grid(min(SPLIT_T, 32)):
+            hl.store(
+                scan_cu_seqlens_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_wide_state_from_zero_tile = hl.load(
+                scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d],
+                extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
+            )
+            state = (
+                state
+                * hl.load(
+                    scan_cu_seqlens_wide_state_map, [n, h, part],
+                    extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                )
+                + scan_cu_seqlens_wide_state_from_zero_tile
+            )
+
+
+def _scan_cu_seqlens_wide_chain_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I
+            },
+            programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D), S * H * V * K * 4 + N * H * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S, N), _layouts,
+        rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_chain_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (S, N), 0, ()
+
+
+# `scan_cu_seqlens` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_wide_kernel(
+    x, into, into_strides, out_of, skip, cu_seqlens, y, final_state, scan_cu_seqlens_from_start,
+    scan_cu_seqlens_from_start_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
+    scan_cu_seqlens_wide_state_start, B, T, N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, output_final_state: hl.constexpr, given_skip: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), out_of.stride(1),
+            out_of.stride(2), out_of.stride(3), skip.stride(0), cu_seqlens.stride(0), y.stride(1),
+            y.stride(2), y.stride(3), final_state.stride(0), final_state.stride(1),
+            final_state.stride(2), final_state.stride(3), scan_cu_seqlens_from_start.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_wide_state_start.stride(0), scan_cu_seqlens_wide_state_start.stride(1),
+            scan_cu_seqlens_wide_state_start.stride(2), scan_cu_seqlens_wide_state_start.stride(3),
+            scan_cu_seqlens_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [N, H, min(SPLIT_T, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        end = hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool))
+        skip_value = hl.load(skip, [h], extra_mask=hl.full([], given_skip, torch.bool))
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_cu_seqlens_wide_state_start_tile = hl.load(
+            scan_cu_seqlens_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        state = scan_cu_seqlens_wide_state_start_tile
+        mask = cu_seqlens_value >= 0
+        mask_2 = end <= hl.full([], T, torch.int64)
+        first_slot = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            first_slot = (
+                first_slot
+                + torch.sum(
+                    torch.where(
+                        member_ok, torch.where(hl.tile_index(member) < n, chunks, 0), 0
+                    ).to(INDEX),
+                    0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_5 = (torch.maximum(index_3 - index_4, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = first_slot + index_5 <= index_6
+        fits = mask & mask_2 & mask_3
+        index_7 = torch.where(fits, index_5, 0)
+        share = (index_7 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = hl.full([], part, INDEX) * share
+        index_8 = H * min(G, 1) // max(G, 1)
+        group = h * min(index_8, 1) // max(index_8, 1)
+        in_out_of = hl.full([], group, INDEX) < G
+        p = hl.arange(64)
+        for chunk in hl.grid(chunk_first, torch.minimum(chunk_first + share, index_7)):
+            start = index_4 + hl.full([], chunk * 64, INDEX)
+            t = start + hl.arange(64)
+            stop = torch.minimum(start + 64, index_3)
+            t_ok = t < stop
+            out_of_tile = hl.load(
+                out_of, [0, t, group, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & (hl.zeros([], torch.int32) < B)
+                & in_out_of
+            )
+            index_9 = first_slot + hl.full([], chunk, INDEX)
+            index_10 = t - start
+            in_scan_cu_seqlens_from_start = index_9 < index_6
+            from_start = hl.load(
+                scan_cu_seqlens_from_start,
+                [_offset(scan_cu_seqlens_from_start_strides, (index_9, h, index_10))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_from_start
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = (
+                _dot(out_of_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * from_start[:, None]
+            )
+            scores = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_9, h, index_10[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_from_start
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            x_tile = hl.load(
+                x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            seen = value + _dot(scores, x_tile, None, DOT)
+            y_tile = torch.where(
+                hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
+                seen
+            )
+            hl.store(
+                y, [0, t, h, d], y_tile.to(X),
+                extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            chunk_decay = hl.load(
+                scan_cu_seqlens_chunk_decay, [index_9, h],
+                extra_mask=in_scan_cu_seqlens_from_start & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            into_tile = hl.load(
+                into, [_offset(into_strides, (0, t[None, :], group, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & in_out_of
+            )
+            write_weight = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_9, h, index_10))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_from_start
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                t_ok[:, None],
+                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+        in_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        mask_4 = hl.full([], part, INDEX) == min(SPLIT_T, 32) - 1
+        mask_5 = mask & output_final_state & mask_2 & mask_3 & mask_4
+        hl.store(
+            final_state, [n, h, d, i], state.T, extra_mask=i_ok[None, :] & in_final_state & mask_5
+        )
+
+
+def _scan_cu_seqlens_wide_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "output_final_state": output_final_state,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            N * H * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8 + B * T * G * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * H * V * K * 4,
+            min(
+                BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize,
+                BLOCK_I * 4
+            ),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout(()), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=4, steady="STEADY", index="INDEX", recurrences=(False, True), wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_wide_parts_kernel(
+    x, into, into_strides, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero,
+    scan_wide_state_map, scan_wide_state_map_strides, B, T, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_wide_state_from_zero.stride(0),
+            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
+            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
+            scan_wide_state_map.stride(0)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        state_map = hl.full([], 1.0, torch.float32)
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_first = part * share
+        index = H * min(G, 1) // max(G, 1)
+        group = h * min(index, 1) // max(index, 1)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], group, INDEX) < G
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            chunk_decay = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            start = chunk * 64
+            t = start + hl.arange(64)
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            into_tile = hl.load(
+                into, [_offset(into_strides, (n, t[None, :], group, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & in_into
+            )
+            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
+            write_weight = hl.load(
+                scan_write_weight, [n, chunk, h, t - start],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = state * chunk_decay + _dot(into_tile, value, None, DOT)
+            state_map = state_map * chunk_decay
+        hl.store(
+            scan_wide_state_from_zero, [n, h, part, i, d], state,
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_wide_state_map,
+            [hl.zeros([d], INDEX) + _offset(scan_wide_state_map_strides, (n, h, part))], state_map,
+            extra_mask=d_ok & (hl.tile_index(d) == 0) & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * T * G * K * X.itemsize + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_parts_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T), 0,
+        (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_wide` starts with.
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, S,
+    H: hl.constexpr, V: hl.constexpr, K: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_wide_state_from_zero.stride(0),
+            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
+            scan_wide_state_from_zero.stride(3), scan_wide_state_from_zero.stride(4),
+            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
+            scan_wide_state_map.stride(2), scan_wide_state_start.stride(0),
+            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2),
+            scan_wide_state_start.stride(3), scan_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        new_state = initial_state_tile.T
+        state = new_state
+        for part in hl.grid(min(SPLIT_T_2, 32)):
+            hl.store(
+                scan_wide_state_start, [n, h, part, i, d], state,
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_wide_state_from_zero_tile = hl.load(
+                scan_wide_state_from_zero, [n, h, part, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
+            )
+            state = (
+                state
+                * hl.load(
+                    scan_wide_state_map, [n, h, part],
+                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                + scan_wide_state_from_zero_tile
+            )
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I
+            },
+            programs=B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), S * H * V * K * 4 + B * H * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B, S), _layouts, rank=3,
+        steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_wide_chain_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, S), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+def _scan_wide_kernel(
+    x, into, into_strides, out_of, skip, y, final_state, scan_from_start, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_scores_strides, scan_wide_state_start, B, T, N,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    output_final_state: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), out_of.stride(1),
+            out_of.stride(2), out_of.stride(3), skip.stride(0), y.stride(1), y.stride(2),
+            y.stride(3), final_state.stride(0), final_state.stride(1), final_state.stride(2),
+            final_state.stride(3), scan_from_start.stride(1), scan_from_start.stride(2),
+            scan_from_start.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_scores.stride(0), scan_wide_state_start.stride(0), scan_wide_state_start.stride(1),
+            scan_wide_state_start.stride(2), scan_wide_state_start.stride(3),
+            scan_wide_state_start.stride(4)
+        ))
+    for n_tile, h_tile, part_tile, d in hl.tile(
+        [B, H, min(SPLIT_T_2, 32), V], block_size=[1, 1, 1, BLOCK_D]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        part = part_tile.begin
+        skip_value = hl.load(skip, [h], extra_mask=hl.full([], given_skip, torch.bool))
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_wide_state_start_tile = hl.load(
+            scan_wide_state_start, [n, h, part, i, d],
+            extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        state = scan_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T_2, 32) - 1) // min(SPLIT_T_2, 32)
+        chunk_first = part * share
+        index = H * min(G, 1) // max(G, 1)
+        group = h * min(index, 1) // max(index, 1)
+        in_out_of = hl.full([], group, INDEX) < G
+        p = hl.arange(64)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            start = chunk * 64
+            t = start + hl.arange(64)
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            out_of_tile = hl.load(
+                out_of, [n, t, group, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_out_of
+            )
+            index_2 = t - start
+            from_start = hl.load(
+                scan_from_start, [n, chunk, h, index_2],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            chunk_decay = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            write_weight = hl.load(
+                scan_write_weight, [n, chunk, h, index_2],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = (
+                _dot(out_of_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * from_start[:, None]
+            )
+            scores = hl.load(
+                scan_scores,
+                [_offset(scan_scores_strides, (n, chunk, h, index_2[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
+            seen = value + _dot(scores, x_tile, None, DOT)
+            y_tile = torch.where(
+                hl.full([], given_skip, torch.bool), seen + skip_value * x_tile.to(torch.float32),
+                seen
+            )
+            hl.store(y, [n, t, h, d], y_tile.to(X), extra_mask=t_ok[:, None])
+            into_tile = hl.load(
+                into, [_offset(into_strides, (n, t[None, :], group, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & in_out_of
+            )
+            value_2 = torch.where(
+                t_ok[:, None],
+                (x_tile.to(torch.float32) * write_weight[:, None]).to(X).to(torch.float32), 0.0
+            )
+            state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+        in_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        mask = (hl.full([], part, INDEX) == min(SPLIT_T_2, 32) - 1) & output_final_state
+        hl.store(
+            final_state, [n, h, d, i], state.T, extra_mask=i_ok[None, :] & in_final_state & mask
+        )
+
+
+def _scan_wide_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "output_final_state": output_final_state,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * H * V * K * 4,
+            min(
+                BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize,
+                BLOCK_I * 4
+            ),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout(()), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, rank=4,
+        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+    )
+
+
+def _scan_wide_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, N), 0,
+        (T % 64 == 0,)
+    )
 
 
 def _plan(
@@ -1019,6 +2097,50 @@ def _plan(
     _like["scan_cu_seqlens"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
     )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain", "scan_cu_seqlens_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens"]) and _is_starved(_like["scan_cu_seqlens"])
+    ):
+        _like["scan_cu_seqlens_wide_parts"] = _scan_cu_seqlens_wide_parts_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state
+        )
+        _like["scan_cu_seqlens_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _like["scan_cu_seqlens_wide_chain"] = _scan_cu_seqlens_wide_chain_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"] = _scan_cu_seqlens_wide_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain",
+                    "scan_cu_seqlens_wide"
+                ],
+                "scan_cu_seqlens"
+            )
+        ):
+            del _like["scan_cu_seqlens_wide_parts"]
     _like["scan_prepare"] = _scan_prepare_launch(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         output_final_state
@@ -1033,6 +2155,37 @@ def _plan(
     _like["scan"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
     )
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state
+        )
+        _like["scan_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T_2
+        )
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1115,13 +2268,40 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             output_final_state
         )
     )
-    _launches["scan_cu_seqlens"] = _Sized(
-        _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            output_final_state
+    if _scan_cu_seqlens_is_wide := "scan_cu_seqlens_wide_parts" in _like:
+        _launches["scan_cu_seqlens_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_wide_parts"], _record, _scan_cu_seqlens_wide_parts_launch,
+            _scan_cu_seqlens_wide_parts_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
         )
-    )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _launches["scan_cu_seqlens_wide_chain"] = _Sized(
+            _like["scan_cu_seqlens_wide_chain"], _record, _scan_cu_seqlens_wide_chain_launch,
+            _scan_cu_seqlens_wide_chain_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T
+            )
+        )
+        _launches["scan_cu_seqlens_wide"] = _Sized(
+            _like["scan_cu_seqlens_wide"], _record, _scan_cu_seqlens_wide_launch,
+            _scan_cu_seqlens_wide_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens"] = _Sized(
+            _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
+        )
     _launches["scan_prepare"] = _Sized(
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (
@@ -1129,13 +2309,37 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             output_final_state
         )
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            output_final_state
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
         )
-    )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -1170,10 +2374,6 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        scan_cu_seqlens_scores = (_lend or _allocate)(
-            "scan_cu_seqlens_scores",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
         scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
             "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
             torch.float32, _device, False
@@ -1183,14 +2383,13 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
         scan_from_start = (_lend or _allocate)(
             "scan_from_start", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
-        )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
         )
         scan_chunk_decay = (_lend or _allocate)(
             "scan_chunk_decay", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
@@ -1199,6 +2398,11 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
         scan_write_weight = (_lend or _allocate)(
             "scan_write_weight", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
         )
         if _checkers and _can_wait(_device):
             scan_strays = _blank_report(5, _device)
@@ -1213,35 +2417,112 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
         _launches["scan_cu_seqlens_prepare"](
             (
                 dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_scores, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
             ),
             ()
         )
         _launches["scan_cu_seqlens_rest"](
             (x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, y, final_state), ()
         )
-        _launches["scan_cu_seqlens"](
-            (
-                x, into, out_of, skip, initial_state, cu_seqlens, y, final_state,
-                scan_cu_seqlens_from_start, scan_cu_seqlens_scores, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight
-            ),
-            ()
-        )
+        if _scan_cu_seqlens_is_wide:
+            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_from_zero",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_map",
+                (N, H, min(SPLIT_T, 32)) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+                False
+            )
+            scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_start",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_wide_parts"](
+                (
+                    x, into, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide_chain"](
+                (
+                    initial_state, scan_cu_seqlens_wide_state_from_zero,
+                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide"](
+                (
+                    x, into, out_of, skip, cu_seqlens, y, final_state, scan_cu_seqlens_from_start,
+                    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+                    scan_cu_seqlens_scores, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens"](
+                (
+                    x, into, out_of, skip, initial_state, cu_seqlens, y, final_state,
+                    scan_cu_seqlens_from_start, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
+                ),
+                ()
+            )
         _launches["scan_prepare"](
             (
-                dt, rate, into, out_of, scan_from_start, scan_scores, scan_chunk_decay,
-                scan_write_weight
+                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
+                scan_scores
             ),
             ()
         )
-        _launches["scan"](
-            (
-                x, into, out_of, skip, initial_state, y, final_state, scan_from_start, scan_scores,
-                scan_chunk_decay, scan_write_weight
-            ),
-            ()
-        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map",
+                (B, H, min(SPLIT_T_2, 32)) if not given_cu_seqlens else (2, 2, 2), torch.float32,
+                _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (
+                    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero,
+                    scan_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (
+                    x, into, out_of, skip, y, final_state, scan_from_start, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan"](
+                (
+                    x, into, out_of, skip, initial_state, y, final_state, scan_from_start,
+                    scan_chunk_decay, scan_write_weight, scan_scores
+                ),
+                ()
+            )
         return y, final_state if output_final_state else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1837,6 +3118,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2463,6 +3762,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

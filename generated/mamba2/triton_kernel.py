@@ -21,9 +21,9 @@ import triton.language as tl
 # What `scan_cu_seqlens` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_cu_seqlens_prepare_kernel(
-    dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start, scan_cu_seqlens_scores,
-    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, B, T, N, H: tl.constexpr,
-    G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, B, T, N, H: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
     BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr
 ):
@@ -38,35 +38,49 @@ def _scan_cu_seqlens_prepare_kernel(
     pid //= H
     slot = pid
     n = tl.zeros((), INDEX)
-    sum_member = tl.zeros((), tl.int64)
-    before_member = tl.zeros((), tl.int64)
-    index = tl.cast(slot, tl.int64)
+    sum_member = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
         masked = tl.where(member_ok, chunks, 0)
-        cumsum_member = tl.cumsum(masked, 0) + before_member
-        before_member = tl.cast(before_member + tl.sum(masked, 0), tl.int64)
-        passed = cumsum_member <= index
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        passed = cumsum_member <= slot
         n = tl.cast(n + tl.sum(tl.where(member_ok, passed.to(tl.int32), 0).to(INDEX), 0), INDEX)
         sum_member = tl.cast(
-            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0), 0), tl.int64
+            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0).to(INDEX), 0),
+            INDEX
         )
-    chunk = index - sum_member
-    index_2 = chunk * 64
-    start = tl.load(_at(cu_seqlens, (n,)), (n >= 0) & (n < N + 1) & given_cu_seqlens, 0) + index_2
-    t = start + tl.arange(0, 64).to(tl.int64)
-    index_3 = n + 1
-    end = tl.load(
-        _at(cu_seqlens, (index_3,)), (index_3 >= 0) & (index_3 < N + 1) & given_cu_seqlens, 0
+    chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    start = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + chunk * 64
     )
-    stop = tl.minimum(start + 64, end)
+    t = start + tl.arange(0, 64)
+    index = n + 1
+    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    stop = tl.minimum(
+        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    )
     t_ok = t < stop
-    in_dt = (t >= 0) & (t < tl.cast(T, tl.int64))
-    strength = tl.load(_at(dt, (0, t, h)), t_ok & (0 < B) & in_dt, 0.0)
+    strength = tl.load(_at(dt, (0, t, h)), t_ok & (0 < B), 0.0)
     value = strength * tl.load(_at(rate, (h,)))
     gate = tl.where(value < -16384.0, -16384.0, value)
     # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
@@ -77,40 +91,9 @@ def _scan_cu_seqlens_prepare_kernel(
     masked_2 = tl.where(t_ok, mild, 0.0)
     mild_sum = tl.cumsum(masked_2, 0)
     from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
-    index_4 = t - start
-    in_scan_cu_seqlens_from_start = (index_4 >= 0) & (index_4 < 64)
+    index_2 = t - start
     tl.store(
-        _at(scan_cu_seqlens_from_start, (slot, h, index_4)), from_start,
-        t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens
-    )
-    p = tl.arange(0, 64)
-    s = start + tl.arange(0, 64).to(tl.int64)
-    index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    group = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
-    i = tl.arange(0, BLOCK_I)
-    i_ok = (i < K) | (K == BLOCK_I)
-    in_into = group < G
-    into_tile = tl.load(
-        _at(into, (0, t[:, None], group, i[None, :])),
-        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_dt[:, None] & in_into, 0.0
-    )
-    s_ok = s < stop
-    in_out_of = (s >= 0) & (s < tl.cast(T, tl.int64))
-    out_of_tile = tl.load(
-        _at(out_of, (0, s[:, None], group, i[None, :])),
-        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of[:, None] & in_into, 0.0
-    )
-    alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
-    decay = tl.exp2(
-        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
-        * 1.4426950408889634
-    )
-    weighted = alike * decay * strength[:, None]
-    gather_s = tl.where((s - start)[None, :] >= index_4[:, None], weighted, 0.0)
-    scores = tl.where(((p - 0).to(tl.int64) < stop - start)[None, :], gather_s, 0.0).to(X)
-    tl.store(
-        _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
-        t_ok[:, None] & in_scan_cu_seqlens_from_start[:, None] & given_cu_seqlens
+        _at(scan_cu_seqlens_from_start, (slot, h, index_2)), from_start, t_ok & given_cu_seqlens
     )
     sum_t = tl.sum(masked, 0)
     sum_t_2 = tl.sum(masked_2, 0)
@@ -119,8 +102,35 @@ def _scan_cu_seqlens_prepare_kernel(
     to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
     write_weight = strength * to_end
     tl.store(
-        _at(scan_cu_seqlens_write_weight, (slot, h, index_4)), write_weight,
-        t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_2)), write_weight, t_ok & given_cu_seqlens
+    )
+    p = tl.arange(0, 64)
+    s = start + tl.arange(0, 64)
+    index_3 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = group < G
+    into_tile = tl.load(
+        _at(into, (0, t[:, None], group, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into, 0.0
+    )
+    s_ok = s < stop
+    out_of_tile = tl.load(
+        _at(out_of, (0, s[:, None], group, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_into, 0.0
+    )
+    alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * strength[:, None]
+    gather_s = tl.where((s - start)[None, :] >= index_2[:, None], weighted, 0.0)
+    scores = tl.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_scores, (slot, h, index_2[:, None], p[None, :])), scores,
+        t_ok[:, None] & given_cu_seqlens
     )
 
 
@@ -154,32 +164,43 @@ def _scan_cu_seqlens_rest_kernel(
     )
     state = initial_state_tile
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
-    first_slot = tl.zeros((), tl.int64)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
-        first_slot = tl.cast(
-            first_slot + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0), 0),
-            tl.int64
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
         )
-    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
-    index = tl.cdiv(T, 64) + N
-    fits = (
-        first_slot + -_floordiv(-tl.maximum(end - cu_seqlens_value, 0), 64)
-        <= tl.cast(index, tl.int64)
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cdiv(
+        tl.maximum(tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX) - index, 0),
+        64
     )
-    mask = fits == 0
-    index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    group = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    mask = first_slot + index_2 <= tl.cdiv(T, 64) + N
+    fits = (cu_seqlens_value >= 0) & (end <= tl.cast(T, tl.int64)) & mask
+    mask_2 = fits == 0
+    index_3 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
     in_out_of = group < G
     rate_value = tl.load(_at(rate, (h,)))
     skip_value = tl.load(_at(skip, (h,)), given_skip, 0.0)
     for t_past in range(
         tl.cast(
-            tl.maximum(tl.where(mask, end, cu_seqlens_value), cu_seqlens_value) - cu_seqlens_value,
+            tl.maximum(tl.where(mask_2, end, cu_seqlens_value), cu_seqlens_value)
+            - cu_seqlens_value,
             INDEX
         )
     ):
@@ -201,17 +222,17 @@ def _scan_cu_seqlens_rest_kernel(
         y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
         tl.store(_at(y, (0, t, h, d)), y_tile.to(X), d_ok & (0 < B) & in_out_of_2)
         state = value_2
-    mask_2 = output_final_state & mask
+    mask_3 = output_final_state & mask_2
     tl.store(
         _at(final_state, (n, h, d[:, None], i[None, :])), state,
-        d_ok[:, None] & i_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_2
+        d_ok[:, None] & i_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_3
     )
 
 
 @triton.jit
 def _scan_cu_seqlens_kernel(
     x, into, out_of, skip, initial_state, cu_seqlens, y, final_state, scan_cu_seqlens_from_start,
-    scan_cu_seqlens_scores, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, B, T, S, N,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, B, T, S, N,
     H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
     output_final_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
@@ -230,8 +251,8 @@ def _scan_cu_seqlens_kernel(
     h = pid % H
     pid //= H
     n = pid
-    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
     skip_value = tl.load(_at(skip, (h,)), given_skip, 0.0)
     i = tl.arange(0, BLOCK_I)
     d_ok = (d < V) | (V % BLOCK_D == 0)
@@ -241,104 +262,96 @@ def _scan_cu_seqlens_kernel(
         d_ok[:, None] & i_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = tl.trans(initial_state_tile)
-    first_slot = tl.zeros((), tl.int64)
+    mask = cu_seqlens_value >= 0
+    mask_2 = end <= tl.cast(T, tl.int64)
+    first_slot = tl.zeros((), INDEX)
     for member_start in range(0, N, BLOCK_MEMBER):
         member = member_start + tl.arange(0, BLOCK_MEMBER)
         member_ok = member < N
         cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
         cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
-        chunks = -_floordiv(-tl.maximum(cu_seqlens_tile - cu_seqlens_tile_2, 0), 64)
-        first_slot = tl.cast(
-            first_slot + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0), 0),
-            tl.int64
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
         )
-    index = -_floordiv(-tl.maximum(end - cu_seqlens_value, 0), 64)
-    index_2 = tl.cdiv(T, 64) + N
-    fits = first_slot + index <= tl.cast(index_2, tl.int64)
-    index_3 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
-    group = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
-    in_out_of = group < G
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = first_slot + index_3 <= index_4
+    fits = mask & mask_2 & mask_3
     p = tl.arange(0, 64)
-    for chunk_past in tl.range(
-        tl.cast(
-            tl.maximum(tl.where(fits, index, 0), tl.cast(0, tl.int64)) - tl.cast(0, tl.int64), INDEX
-        ),
-        num_stages=STAGES
-    ):
-        chunk = tl.cast(0, tl.int64) + tl.cast(chunk_past, tl.int64)
-        start = cu_seqlens_value + chunk * 64
-        t = start + tl.arange(0, 64).to(tl.int64)
-        stop = tl.minimum(start + 64, end)
+    index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    in_out_of = group < G
+    for chunk in tl.range(tl.where(fits, index_3, 0), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, index)
         t_ok = t < stop
-        in_out_of_2 = (t >= 0) & (t < tl.cast(T, tl.int64))
         out_of_tile = tl.load(
             _at(out_of, (0, t[:, None], group, i[None, :])),
-            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of_2[:, None] & in_out_of, 0.0
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of, 0.0
         )
-        index_4 = first_slot + chunk
-        index_5 = t - start
-        in_scan_cu_seqlens_from_start = (index_4 >= 0) & (index_4 < tl.cast(index_2, tl.int64))
-        in_scan_cu_seqlens_from_start_2 = (index_5 >= 0) & (index_5 < 64)
+        index_6 = first_slot + chunk
+        index_7 = t - start
+        in_scan_cu_seqlens_from_start = index_6 < index_4
         from_start = tl.load(
-            _at(scan_cu_seqlens_from_start, (index_4, h, index_5)),
-            t_ok
-            & in_scan_cu_seqlens_from_start
-            & in_scan_cu_seqlens_from_start_2
-            & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_from_start, (index_6, h, index_7)),
+            t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
         )
         value = (
             _dot(out_of_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * from_start[:, None]
         )
         scores = tl.load(
-            _at(scan_cu_seqlens_scores, (index_4, h, index_5[None, :], p[:, None])),
-            t_ok[None, :]
-            & in_scan_cu_seqlens_from_start
-            & in_scan_cu_seqlens_from_start_2[None, :]
-            & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_scores, (index_6, h, index_7[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
         )
         x_tile = tl.load(
-            _at(x, (0, t[:, None], h, d[None, :])),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_out_of_2[:, None], 0.0
+            _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
         )
-        seen = value + _dot(scores, x_tile, None, DOT)
+        seen = _dot(scores, x_tile, value, DOT)
         y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
         tl.store(
             _at(y, (0, t[:, None], h, d[None, :])), y_tile.to(X),
-            t_ok[:, None] & d_ok[None, :] & (0 < B) & in_out_of_2[:, None]
+            t_ok[:, None] & d_ok[None, :] & (0 < B)
         )
         chunk_decay = tl.load(
-            _at(scan_cu_seqlens_chunk_decay, (index_4, h)),
+            _at(scan_cu_seqlens_chunk_decay, (index_6, h)),
             in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
         )
         into_tile = tl.load(
             _at(into, (0, t[None, :], group, i[:, None])),
-            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of_2[None, :] & in_out_of, 0.0
+            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of, 0.0
         )
         write_weight = tl.load(
-            _at(scan_cu_seqlens_write_weight, (index_4, h, index_5)),
-            t_ok
-            & in_scan_cu_seqlens_from_start
-            & in_scan_cu_seqlens_from_start_2
-            & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_write_weight, (index_6, h, index_7)),
+            t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
         )
         value_2 = tl.where(
             t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
         )
         state = _dot(into_tile, value_2, state * chunk_decay, DOT)
-    mask = output_final_state & fits
+    mask_4 = output_final_state & mask & mask_2 & mask_3
     tl.store(
         _at(final_state, (n, h, d[:, None], i[None, :])), tl.trans(state),
-        d_ok[:, None] & i_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask
+        d_ok[:, None] & i_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_4
     )
 
 
 # What `scan` needs of each chunk, and no state goes into.
 @triton.jit
 def _scan_prepare_kernel(
-    dt, rate, into, out_of, scan_from_start, scan_scores, scan_chunk_decay, scan_write_weight, T,
+    dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight, scan_scores, T,
     H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
     BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
     INDEX: tl.constexpr, OVERLAP: tl.constexpr
@@ -385,6 +398,15 @@ def _scan_prepare_kernel(
     tl.store(
         _at(scan_from_start, (n, chunk, h, index_2)), from_start, t_ok & (given_cu_seqlens == 0)
     )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, given_cu_seqlens == 0)
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    write_weight = strength * to_end
+    tl.store(
+        _at(scan_write_weight, (n, chunk, h, index_2)), write_weight, t_ok & (given_cu_seqlens == 0)
+    )
     p = tl.arange(0, 64)
     alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
     decay = tl.exp2(
@@ -398,21 +420,12 @@ def _scan_prepare_kernel(
         _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
         t_ok[:, None] & (given_cu_seqlens == 0)
     )
-    sum_t = tl.sum(masked, 0)
-    sum_t_2 = tl.sum(masked_2, 0)
-    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
-    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, given_cu_seqlens == 0)
-    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
-    write_weight = strength * to_end
-    tl.store(
-        _at(scan_write_weight, (n, chunk, h, index_2)), write_weight, t_ok & (given_cu_seqlens == 0)
-    )
 
 
 @triton.jit
 def _scan_kernel(
-    x, into, out_of, skip, initial_state, y, final_state, scan_from_start, scan_scores,
-    scan_chunk_decay, scan_write_weight, out_of_blocks, x_blocks, into_blocks, B, T, S, N,
+    x, into, out_of, skip, initial_state, y, final_state, scan_from_start, scan_chunk_decay,
+    scan_write_weight, scan_scores, out_of_blocks, x_blocks, into_blocks, B, T, S, N,
     H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
     output_final_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
@@ -442,10 +455,10 @@ def _scan_kernel(
         d_ok[:, None] & i_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = tl.trans(initial_state_tile)
+    p = tl.arange(0, 64)
     index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
     group = h * tl.minimum(index, 1) // tl.maximum(index, 1)
     in_out_of = group < G
-    p = tl.arange(0, 64)
     for chunk in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
         start = chunk * 64
         t_start = start
@@ -475,7 +488,7 @@ def _scan_kernel(
             x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
             (n, t_start, h, d_start)
         )
-        seen = value + _dot(scores, x_tile, None, DOT)
+        seen = _dot(scores, x_tile, value, DOT)
         y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
         tl.store(
             _at(y, (n, t[:, None], h, d[None, :])), y_tile.to(X), t_ok[:, None] & d_ok[None, :]
@@ -511,7 +524,7 @@ def _scan_cu_seqlens_prepare_launch(
             {
                 "H": H, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": N
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens else 0,
@@ -565,7 +578,10 @@ def _scan_cu_seqlens_prepare_resize(
     _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
     output_final_state
 ):
-    return (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N), N, ()
+    return (
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_cu_seqlens_rest_launch(
@@ -582,7 +598,7 @@ def _scan_cu_seqlens_rest_launch(
                 "given_skip": given_skip, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "OVERLAP": _gpu.since_hopper,
-                "_reach": (T + N * 64 + 64) // 64
+                "_reach": (N * T + N * 64 + T + 64) // 64
             },
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             plain=max(BLOCK_D * BLOCK_I, BLOCK_MEMBER),
@@ -638,8 +654,8 @@ def _scan_cu_seqlens_rest_resize(
 ):
     BLOCK_D = _config["tile d"]
     return (
-        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), (T + N * 64 + 64) // 64,
-        ()
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        (N * T + N * 64 + T + 64) // 64, ()
     )
 
 
@@ -658,7 +674,7 @@ def _scan_cu_seqlens_launch(
                 "given_skip": given_skip, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
                 "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
-                "_reach": N
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
@@ -686,13 +702,13 @@ def _scan_cu_seqlens_launch(
                     folds=1, folded=1
                 ),
                 _Phase(
-                    _cdiv(T, 64) + N,
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
                     loaded=BLOCK_I * 64 * 2 * X.itemsize
                     + 512
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -727,7 +743,10 @@ def _scan_cu_seqlens_resize(
     output_final_state
 ):
     BLOCK_D = _config["tile d"]
-    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N), N, ()
+    return (
+        N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, S, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
 
 
 def _scan_prepare_launch(
@@ -833,7 +852,7 @@ def _scan_launch(
                     + 4096 * X.itemsize
                     + BLOCK_D * 64 * X.itemsize,
                     stored=BLOCK_D * 64 * X.itemsize,
-                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 12,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 11,
                     dots=(
                         (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
                         (BLOCK_I, BLOCK_D, 64, DOT)
@@ -849,8 +868,8 @@ def _scan_launch(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
-        _record.get("scan", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (), _record.get("scan", {}),
+        _pins
     )
     _layouts = (
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)),
@@ -869,6 +888,928 @@ def _scan_resize(
 ):
     BLOCK_D = _config["tile d"]
     return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, S, N), 0, (T % 64 == 0,)
+
+
+# What each part of `scan_cu_seqlens_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_cu_seqlens_wide_parts_kernel(
+    x, into, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map, B, T, N, H: tl.constexpr,
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_map = tl.full((), 1.0, tl.float32)
+    first_slot = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    fits = (
+        (cu_seqlens_value >= 0) & (end <= tl.cast(T, tl.int64)) & (first_slot + index_3 <= index_4)
+    )
+    index_5 = tl.where(fits, index_3, 0)
+    share = tl.cdiv(index_5, tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    index_6 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = group < G
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, index)
+        t_ok = t < stop
+        into_tile = tl.load(
+            _at(into, (0, t[None, :], group, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_into, 0.0
+        )
+        x_tile = tl.load(
+            _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        index_7 = first_slot + chunk
+        in_scan_cu_seqlens_chunk_decay = index_7 < index_4
+        chunk_decay = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_7, h)),
+            in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        write_weight = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_7, h, t - start)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value = tl.where(
+            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = state * chunk_decay + _dot(into_tile, value, None, DOT)
+        state_map = tl.full((), state_map * chunk_decay, tl.float32)
+    tl.store(
+        _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
+    )
+    tl.store(
+        _at(scan_cu_seqlens_wide_state_map, (n, h, part)) + tl.zeros((BLOCK_D,), tl.int32),
+        state_map, d_ok & (d == 0) & given_cu_seqlens
+    )
+
+
+def _scan_cu_seqlens_wide_parts_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        SPLIT_T = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + N * H * min(SPLIT_T, 32) * K * V * 4
+            + N * H * min(SPLIT_T, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_parts_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# The state that each part of `scan_cu_seqlens_wide` starts with.
+@triton.jit
+def _scan_cu_seqlens_wide_chain_kernel(
+    initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
+    scan_cu_seqlens_wide_state_start, S, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, V, K = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None] & i_ok[None, :] & (n < S) & given_initial_state, 0.0,
+        eviction_policy="evict_first"
+    )
+    state = tl.trans(initial_state_tile)
+    for part in range(tl.minimum(SPLIT_T, 32)):
+        tl.store(
+            _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
+        )
+        scan_cu_seqlens_wide_state_from_zero_tile = tl.load(
+            _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0, eviction_policy="evict_first"
+        )
+        state = (
+            state
+            * tl.load(_at(scan_cu_seqlens_wide_state_map, (n, h, part)), given_cu_seqlens, 0.0)
+            + scan_cu_seqlens_wide_state_from_zero_tile
+        )
+
+
+def _scan_cu_seqlens_wide_chain_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D), S * H * V * K * 4 + N * H * min(SPLIT_T, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_chain_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (S,), 0, ()
+
+
+# `scan_cu_seqlens` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_wide_kernel(
+    x, into, out_of, skip, cu_seqlens, y, final_state, scan_cu_seqlens_from_start,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_wide_state_start, B, T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, output_final_state: tl.constexpr, given_skip: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    end = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    skip_value = tl.load(_at(skip, (h,)), given_skip, 0.0)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_cu_seqlens_wide_state_start_tile = tl.load(
+        _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
+    )
+    state = scan_cu_seqlens_wide_state_start_tile
+    mask = cu_seqlens_value >= 0
+    mask_2 = end <= tl.cast(T, tl.int64)
+    first_slot = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        first_slot = tl.cast(
+            first_slot
+            + tl.sum(tl.where(member_ok, tl.where(member < n, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = first_slot + index_3 <= index_4
+    fits = mask & mask_2 & mask_3
+    index_5 = tl.where(fits, index_3, 0)
+    share = tl.cdiv(index_5, tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    index_6 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    in_out_of = group < G
+    p = tl.arange(0, 64)
+    for chunk in tl.range(chunk_first, tl.minimum(chunk_first + share, index_5), num_stages=STAGES):
+        start = index_2 + chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, index)
+        t_ok = t < stop
+        out_of_tile = tl.load(
+            _at(out_of, (0, t[:, None], group, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of, 0.0
+        )
+        index_7 = first_slot + chunk
+        index_8 = t - start
+        in_scan_cu_seqlens_from_start = index_7 < index_4
+        from_start = tl.load(
+            _at(scan_cu_seqlens_from_start, (index_7, h, index_8)),
+            t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
+        )
+        value = (
+            _dot(out_of_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * from_start[:, None]
+        )
+        scores = tl.load(
+            _at(scan_cu_seqlens_scores, (index_7, h, index_8[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
+        )
+        x_tile = tl.load(
+            _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        seen = value + _dot(scores, x_tile, None, DOT)
+        y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
+        tl.store(
+            _at(y, (0, t[:, None], h, d[None, :])), y_tile.to(X),
+            t_ok[:, None] & d_ok[None, :] & (0 < B)
+        )
+        chunk_decay = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_7, h)),
+            in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
+        )
+        into_tile = tl.load(
+            _at(into, (0, t[None, :], group, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of, 0.0
+        )
+        write_weight = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
+            t_ok & in_scan_cu_seqlens_from_start & given_cu_seqlens, 0.0
+        )
+        value_2 = tl.where(
+            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+    mask_4 = output_final_state & mask & mask_2 & mask_3 & (part == tl.minimum(SPLIT_T, 32) - 1)
+    tl.store(
+        _at(final_state, (n, h, d[:, None], i[None, :])), tl.trans(state),
+        d_ok[:, None] & i_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask_4
+    )
+
+
+def _scan_cu_seqlens_wide_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "output_final_state": output_final_state,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D),
+            N * H * min(SPLIT_T, 32) * K * V * 4 + (N + 1) * 8 + B * T * G * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * H * V * K * 4,
+            min(
+                BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize,
+                BLOCK_I * 4
+            ),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(T, 64) + N, max(N, 1)), min(SPLIT_T, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_wide", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", wide=True
+    )
+
+
+def _scan_cu_seqlens_wide_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * min(SPLIT_T, 32) * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_wide_parts_kernel(
+    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero, scan_wide_state_map,
+    into_blocks, x_blocks, T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    state = tl.zeros((BLOCK_I, BLOCK_D), tl.float32)
+    state_map = tl.full((), 1.0, tl.float32)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_first = part * share
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = group < G
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        chunk_decay = tl.load(_at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        into_tile = _load(
+            into, (n, t[None, :], group, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_into,
+            into_blocks, (n, t_start, group, i_start), TRANSPOSE=True
+        )
+        x_tile = _load(
+            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
+            (n, t_start, h, d_start)
+        )
+        write_weight = tl.load(
+            _at(scan_write_weight, (n, chunk, h, t - start)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        value = tl.where(
+            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = state * chunk_decay + _dot(into_tile, value, None, DOT)
+        state_map = tl.full((), state_map * chunk_decay, tl.float32)
+    tl.store(
+        _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])), state,
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(scan_wide_state_map, (n, h, part)) + tl.zeros((BLOCK_D,), tl.int32), state_map,
+        d_ok & (d == 0) & (given_cu_seqlens == 0)
+    )
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        SPLIT_T_2 = _config["split t"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * T * G * K * X.itemsize + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * H * min(SPLIT_T_2, 32) * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_wide_parts", {}), _pins, ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_parts_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state
+):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T_2 = _config["split t"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+# The state that each part of `scan_wide` starts with.
+@triton.jit
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
+    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, V, K = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None] & i_ok[None, :] & (n < S) & given_initial_state, 0.0,
+        eviction_policy="evict_first"
+    )
+    state = tl.trans(initial_state_tile)
+    for part in range(tl.minimum(SPLIT_T_2, 32)):
+        tl.store(
+            _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        scan_wide_state_from_zero_tile = tl.load(
+            _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0,
+            eviction_policy="evict_first"
+        )
+        state = (
+            state * tl.load(_at(scan_wide_state_map, (n, h, part)), given_cu_seqlens == 0, 0.0)
+            + scan_wide_state_from_zero_tile
+        )
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), S * H * V * K * 4 + B * H * min(SPLIT_T_2, 32) * K * V * 8,
+            min(BLOCK_I * 4, BLOCK_D * 4),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("whole", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _scan_wide_chain_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (S,), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_wide_kernel(
+    x, into, out_of, skip, y, final_state, scan_from_start, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_wide_state_start, out_of_blocks, x_blocks, into_blocks, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    output_final_state: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T_2, 32)
+    pid //= tl.minimum(SPLIT_T_2, 32)
+    h = pid % H
+    pid //= H
+    n = pid
+    skip_value = tl.load(_at(skip, (h,)), given_skip, 0.0)
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    scan_wide_state_start_tile = tl.load(
+        _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    state = scan_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T_2, 32))
+    chunk_first = part * share
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_out_of = group < G
+    p = tl.arange(0, 64)
+    for chunk in tl.range(
+        chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64)), num_stages=STAGES
+    ):
+        start = chunk * 64
+        t_start = start
+        t = t_start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        out_of_tile = _load(
+            out_of, (n, t[:, None], group, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_out_of,
+            out_of_blocks, (n, t_start, group, i_start)
+        )
+        index_2 = t - start
+        from_start = tl.load(
+            _at(scan_from_start, (n, chunk, h, index_2)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        chunk_decay = tl.load(_at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
+        write_weight = tl.load(
+            _at(scan_write_weight, (n, chunk, h, index_2)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        value = (
+            _dot(out_of_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT) * from_start[:, None]
+        )
+        scores = tl.load(
+            _at(scan_scores, (n, chunk, h, index_2[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        x_tile = _load(
+            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
+            (n, t_start, h, d_start)
+        )
+        seen = value + _dot(scores, x_tile, None, DOT)
+        y_tile = tl.where(given_skip, seen + skip_value * x_tile.to(tl.float32), seen)
+        tl.store(
+            _at(y, (n, t[:, None], h, d[None, :])), y_tile.to(X), t_ok[:, None] & d_ok[None, :]
+        )
+        into_tile = _load(
+            into, (n, t[None, :], group, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_out_of,
+            into_blocks, (n, t_start, group, i_start), TRANSPOSE=True
+        )
+        value_2 = tl.where(
+            t_ok[:, None], (x_tile.to(tl.float32) * write_weight[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = state * chunk_decay + _dot(into_tile, value_2, None, DOT)
+    mask = output_final_state & (part == tl.minimum(SPLIT_T_2, 32) - 1)
+    tl.store(
+        _at(final_state, (n, h, d[:, None], i[None, :])), tl.trans(state),
+        d_ok[:, None] & i_ok[None, :] & (n < tl.where(given_cu_seqlens, N, B)) & mask
+    )
+
+
+def _scan_wide_launch(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "output_final_state": output_final_state,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_D), 1: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D),
+            B * H * min(SPLIT_T_2, 32) * K * V * 4 + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + (N if given_cu_seqlens else B) * H * V * K * 4,
+            min(
+                BLOCK_D * 4, BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize,
+                BLOCK_I * 4
+            ),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(_cdiv(T, 64), min(SPLIT_T_2, 32)),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX",
+        stages="STAGES", wide=True
+    )
+
+
+def _scan_wide_resize(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    output_final_state, SPLIT_T_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * min(SPLIT_T_2, 32) * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0, (B, T, N), 0,
+        (T % 64 == 0,)
+    )
 
 
 def _plan(
@@ -899,6 +1840,50 @@ def _plan(
     _like["scan_cu_seqlens"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
     )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain", "scan_cu_seqlens_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens"]) and _is_starved(_like["scan_cu_seqlens"])
+    ):
+        _like["scan_cu_seqlens_wide_parts"] = _scan_cu_seqlens_wide_parts_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state
+        )
+        _like["scan_cu_seqlens_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _like["scan_cu_seqlens_wide_chain"] = _scan_cu_seqlens_wide_chain_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"] = _scan_cu_seqlens_wide_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T
+        )
+        _like["scan_cu_seqlens_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_wide_parts", "scan_cu_seqlens_wide_chain",
+                    "scan_cu_seqlens_wide"
+                ],
+                "scan_cu_seqlens"
+            )
+        ):
+            del _like["scan_cu_seqlens_wide_parts"]
     _like["scan_prepare"] = _scan_prepare_launch(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         output_final_state
@@ -913,6 +1898,37 @@ def _plan(
     _like["scan"].fixed = (
         H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
     )
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state
+        )
+        _like["scan_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state
+        )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide_chain"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T_2
+        )
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, output_final_state, SPLIT_T_2
+        )
+        _like["scan_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, output_final_state,
+            SPLIT_T_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -995,13 +2011,40 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             output_final_state
         )
     )
-    _launches["scan_cu_seqlens"] = _Sized(
-        _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            output_final_state
+    if _scan_cu_seqlens_is_wide := "scan_cu_seqlens_wide_parts" in _like:
+        _launches["scan_cu_seqlens_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_wide_parts"], _record, _scan_cu_seqlens_wide_parts_launch,
+            _scan_cu_seqlens_wide_parts_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
         )
-    )
+        SPLIT_T = _like["scan_cu_seqlens_wide_parts"].config["split t"]
+        _launches["scan_cu_seqlens_wide_chain"] = _Sized(
+            _like["scan_cu_seqlens_wide_chain"], _record, _scan_cu_seqlens_wide_chain_launch,
+            _scan_cu_seqlens_wide_chain_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T
+            )
+        )
+        _launches["scan_cu_seqlens_wide"] = _Sized(
+            _like["scan_cu_seqlens_wide"], _record, _scan_cu_seqlens_wide_launch,
+            _scan_cu_seqlens_wide_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens"] = _Sized(
+            _like["scan_cu_seqlens"], _record, _scan_cu_seqlens_launch, _scan_cu_seqlens_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
+        )
     _launches["scan_prepare"] = _Sized(
         _like["scan_prepare"], _record, _scan_prepare_launch, _scan_prepare_resize,
         (
@@ -1009,13 +2052,37 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             output_final_state
         )
     )
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (
-            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-            output_final_state
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
         )
-    )
+        SPLIT_T_2 = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T_2
+            )
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state, SPLIT_T_2
+            )
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                output_final_state
+            )
+        )
     _checkers = None
     if _checks_bounds():
         _checkers = {
@@ -1050,10 +2117,6 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
-        scan_cu_seqlens_scores = (_lend or _allocate)(
-            "scan_cu_seqlens_scores",
-            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
-        )
         scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
             "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
             torch.float32, _device, False
@@ -1063,14 +2126,13 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
             (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
             False
         )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
         scan_from_start = (_lend or _allocate)(
             "scan_from_start", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
-        )
-        scan_scores = (_lend or _allocate)(
-            "scan_scores",
-            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
-            False
         )
         scan_chunk_decay = (_lend or _allocate)(
             "scan_chunk_decay", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
@@ -1079,6 +2141,11 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
         scan_write_weight = (_lend or _allocate)(
             "scan_write_weight", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
             torch.float32, _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
         )
         if _checkers and _can_wait(_device):
             scan_strays = _blank_report(5, _device)
@@ -1093,35 +2160,112 @@ def _prepare(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_
         _launches["scan_cu_seqlens_prepare"](
             (
                 dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
-                scan_cu_seqlens_scores, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
             ),
             ()
         )
         _launches["scan_cu_seqlens_rest"](
             (x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, y, final_state), ()
         )
-        _launches["scan_cu_seqlens"](
-            (
-                x, into, out_of, skip, initial_state, cu_seqlens, y, final_state,
-                scan_cu_seqlens_from_start, scan_cu_seqlens_scores, scan_cu_seqlens_chunk_decay,
-                scan_cu_seqlens_write_weight
-            ),
-            ()
-        )
+        if _scan_cu_seqlens_is_wide:
+            scan_cu_seqlens_wide_state_from_zero = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_from_zero",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_cu_seqlens_wide_state_map = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_map",
+                (N, H, min(SPLIT_T, 32)) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+                False
+            )
+            scan_cu_seqlens_wide_state_start = (_lend or _allocate)(
+                "scan_cu_seqlens_wide_state_start",
+                (N, H, min(SPLIT_T, 32), K, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_wide_parts"](
+                (
+                    x, into, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+                    scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide_chain"](
+                (
+                    initial_state, scan_cu_seqlens_wide_state_from_zero,
+                    scan_cu_seqlens_wide_state_map, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_cu_seqlens_wide"](
+                (
+                    x, into, out_of, skip, cu_seqlens, y, final_state, scan_cu_seqlens_from_start,
+                    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+                    scan_cu_seqlens_scores, scan_cu_seqlens_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens"](
+                (
+                    x, into, out_of, skip, initial_state, cu_seqlens, y, final_state,
+                    scan_cu_seqlens_from_start, scan_cu_seqlens_chunk_decay,
+                    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
+                ),
+                ()
+            )
         _launches["scan_prepare"](
             (
-                dt, rate, into, out_of, scan_from_start, scan_scores, scan_chunk_decay,
-                scan_write_weight
+                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
+                scan_scores
             ),
             ()
         )
-        _launches["scan"](
-            (
-                x, into, out_of, skip, initial_state, y, final_state, scan_from_start, scan_scores,
-                scan_chunk_decay, scan_write_weight
-            ),
-            ()
-        )
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map",
+                (B, H, min(SPLIT_T_2, 32)) if not given_cu_seqlens else (2, 2, 2), torch.float32,
+                _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start",
+                (B, H, min(SPLIT_T_2, 32), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+                torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (
+                    x, into, scan_chunk_decay, scan_write_weight, scan_wide_state_from_zero,
+                    scan_wide_state_map
+                ),
+                ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (
+                    x, into, out_of, skip, y, final_state, scan_from_start, scan_chunk_decay,
+                    scan_write_weight, scan_scores, scan_wide_state_start
+                ),
+                ()
+            )
+        else:
+            _launches["scan"](
+                (
+                    x, into, out_of, skip, initial_state, y, final_state, scan_from_start,
+                    scan_chunk_decay, scan_write_weight, scan_scores
+                ),
+                ()
+            )
         return y, final_state if output_final_state else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -1265,12 +2409,6 @@ def _follow(OVERLAP: tl.constexpr):
     """Waits for the kernel before, whose end this one's launch may overlap."""
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
-
-
-@triton.jit
-def _floordiv(a, b):
-    rest = a % b
-    return tl.where((rest != 0) & ((rest < 0) != (b < 0)), a // b - 1, a // b)
 
 
 _NO_TEXT = tl.constexpr("")
@@ -1667,6 +2805,24 @@ def _keep_descriptors(binary):
         launch(*args)
 
     binary.run.launch = keeping
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -2293,6 +3449,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

@@ -6562,8 +6562,7 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         SPLIT_ROW = _config["split row"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
-            // (SPLIT_ROW + 1),
+            E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
             E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
@@ -6992,8 +6991,7 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         SPLIT_ROW_2 = _config["split row"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
-            // (SPLIT_ROW_2 + 1),
+            E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 4
             + D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4,
             min(BLOCK_D * 2, BLOCK_F * 2),
@@ -9882,6 +9880,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

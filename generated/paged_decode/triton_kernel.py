@@ -457,8 +457,7 @@ def _attend_wide_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen
         SPLIT_T_2 = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
         return _Work(
-            B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T_2
-            // (SPLIT_T_2 + 1),
+            B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
             B * 4 + B * H * D * 2 * X.itemsize + B * 2 * 4 + B * W * 4
             + P * S * KH * D * 2 * X.itemsize + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * D * 4
             + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * 8,
@@ -1801,6 +1800,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

@@ -137,12 +137,355 @@ def _scan_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state):
     return B * _cdiv(D, BLOCK_D), (B, T), 0, (T % 64 == 0,)
 
 
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+def _scan_wide_parts_kernel(
+    x, input_gate, rate_gate, rate, scan_wide_state_from_zero, scan_wide_state_map, B, T,
+    D: hl.constexpr, SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), input_gate.stride(1), input_gate.stride(2),
+            rate_gate.stride(1), rate_gate.stride(2), rate.stride(0),
+            scan_wide_state_from_zero.stride(0), scan_wide_state_from_zero.stride(1),
+            scan_wide_state_from_zero.stride(2), scan_wide_state_map.stride(0),
+            scan_wide_state_map.stride(1), scan_wide_state_map.stride(2)
+        ))
+    for b_tile, part_tile, d in hl.tile([B, min(SPLIT_T, 32), D], block_size=[1, 1, BLOCK_D]):
+        b = b_tile.begin
+        part = part_tile.begin
+        state = hl.zeros([d], torch.float32)
+        state_map = hl.full([d], 1.0, torch.float32)
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        rate_tile = rate[d]
+        value = -8.0 * _softplus(rate_tile)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            start = chunk * 64
+            t = start + hl.arange(64)
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            mask = t == stop - 1
+            rate_gate_tile = hl.load(rate_gate, [b, t, d], extra_mask=t_ok[:, None])
+            decay = torch.exp2(
+                value[None, :]
+                * torch.sigmoid(rate_gate_tile.to(torch.float32))
+                * 1.4426950408889634
+            )
+            value_2 = torch.where(t_ok[:, None], decay, 1.0)
+            mask_2 = t == start
+            input_gate_tile = hl.load(input_gate, [b, t, d], extra_mask=t_ok[:, None])
+            x_tile = hl.load(x, [b, t, d], extra_mask=t_ok[:, None])
+            gated = torch.sigmoid(input_gate_tile.to(torch.float32)) * x_tile.to(torch.float32)
+            value_3 = (
+                torch.sqrt(torch.maximum(1.0 - decay * decay, hl.zeros([], torch.float32))) * gated
+            )
+            state_2 = hl.associative_scan(
+                _in_turn,
+                (
+                    value_2,
+                    torch.where(
+                        t_ok[:, None],
+                        torch.where(mask_2[:, None], decay * state[None, :] + value_3, value_3), 0.0
+                    )
+                ),
+                0
+            )[1]
+            linear_scan_t = hl.associative_scan(
+                _in_turn,
+                (
+                    value_2,
+                    torch.where(
+                        t_ok[:, None],
+                        torch.where(mask_2[:, None], decay * state_map[None, :], 0.0), 0.0
+                    )
+                ),
+                0
+            )[1]
+            state = torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask[:, None], state_2, 0.0), 0.0), 0
+            )
+            state_map = torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask[:, None], linear_scan_t, 0.0), 0.0), 0
+            )
+        scan_wide_state_from_zero[b, part, d] = state
+        scan_wide_state_map[b, part, d] = state_map
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        SPLIT_T = _config["split t"]
+        return _Shape(
+            {"D": D, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "EVEN": T % 64 == 0},
+            programs=B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        SPLIT_T = _config["split t"]
+        return _Work(
+            B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            D * 4 + B * T * D * 3 * X.itemsize + B * min(SPLIT_T, 32) * D * 8, BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 4, stored=BLOCK_D * 8, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T, 32)), loaded=BLOCK_D * 64 * 3 * X.itemsize,
+                    operations=BLOCK_D * 64 * 42, folds=4, folded=BLOCK_D * 64 * 2 + BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_parts", {}), _pins,
+        ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", wide=True
+    )
+
+
+def _scan_wide_parts_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D), (B, T), 0, (T % 64 == 0,)
+
+
+# The state that each part of `scan_wide` starts with.
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B,
+    D: hl.constexpr, given_initial_state: hl.constexpr, SPLIT_T: hl.constexpr,
+    BLOCK_D: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            initial_state.stride(0), initial_state.stride(1), scan_wide_state_from_zero.stride(0),
+            scan_wide_state_from_zero.stride(1), scan_wide_state_from_zero.stride(2),
+            scan_wide_state_map.stride(0), scan_wide_state_map.stride(1),
+            scan_wide_state_map.stride(2), scan_wide_state_start.stride(0),
+            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2)
+        ))
+    for b_tile, d in hl.tile([B, D], block_size=[1, BLOCK_D]):
+        b = b_tile.begin
+        initial_state_tile = hl.load(
+            initial_state, [b, d], extra_mask=hl.full([], given_initial_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        state = initial_state_tile
+        for part in hl.grid(min(SPLIT_T, 32)):
+            scan_wide_state_start[b, part, d] = state
+            scan_wide_state_map_tile = hl.load(
+                scan_wide_state_map, [b, part, d], eviction_policy="evict_first"
+            )
+            scan_wide_state_from_zero_tile = hl.load(
+                scan_wide_state_from_zero, [b, part, d], eviction_policy="evict_first"
+            )
+            state = state * scan_wide_state_map_tile + scan_wide_state_from_zero_tile
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "given_initial_state": given_initial_state, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D
+            },
+            programs=B * _cdiv(D, BLOCK_D),
+            plain=BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * _cdiv(D, BLOCK_D), B * D * 4 + B * min(SPLIT_T, 32) * D * 12, BLOCK_D * 4,
+            (
+                _Phase(1, loaded=BLOCK_D * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * 8, stored=BLOCK_D * 4, operations=BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B,), _layouts, rank=2,
+        steady="STEADY", wide=True
+    )
+
+
+def _scan_wide_chain_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * _cdiv(D, BLOCK_D), (B,), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+def _scan_wide_kernel(
+    x, input_gate, rate_gate, rate, y, final_state, scan_wide_state_start, B, T, D: hl.constexpr,
+    SPLIT_T: hl.constexpr, BLOCK_D: hl.constexpr, X: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), input_gate.stride(1), input_gate.stride(2),
+            rate_gate.stride(1), rate_gate.stride(2), rate.stride(0), y.stride(1), y.stride(2),
+            final_state.stride(0), final_state.stride(1), scan_wide_state_start.stride(0),
+            scan_wide_state_start.stride(1), scan_wide_state_start.stride(2)
+        ))
+    for b_tile, part_tile, d in hl.tile([B, min(SPLIT_T, 32), D], block_size=[1, 1, BLOCK_D]):
+        b = b_tile.begin
+        part = part_tile.begin
+        scan_wide_state_start_tile = hl.load(
+            scan_wide_state_start, [b, part, d], eviction_policy="evict_first"
+        )
+        state = scan_wide_state_start_tile
+        share = ((T + 64 - 1) // 64 + min(SPLIT_T, 32) - 1) // min(SPLIT_T, 32)
+        chunk_first = part * share
+        rate_tile = rate[d]
+        value = -8.0 * _softplus(rate_tile)
+        for chunk in hl.grid(chunk_first, min(chunk_first + share, (T + 64 - 1) // 64)):
+            start = chunk * 64
+            t = start + hl.arange(64)
+            stop = min(start + 64, T)
+            t_ok = (t < stop) | EVEN
+            rate_gate_tile = hl.load(
+                rate_gate, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first"
+            )
+            decay = torch.exp2(
+                value[None, :]
+                * torch.sigmoid(rate_gate_tile.to(torch.float32))
+                * 1.4426950408889634
+            )
+            value_2 = torch.where(t_ok[:, None], decay, 1.0)
+            input_gate_tile = hl.load(
+                input_gate, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first"
+            )
+            x_tile = hl.load(x, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first")
+            gated = torch.sigmoid(input_gate_tile.to(torch.float32)) * x_tile.to(torch.float32)
+            value_3 = (
+                torch.sqrt(torch.maximum(1.0 - decay * decay, hl.zeros([], torch.float32))) * gated
+            )
+            state_2 = hl.associative_scan(
+                _in_turn,
+                (
+                    value_2,
+                    torch.where(
+                        t_ok[:, None],
+                        torch.where(
+                            (t == start)[:, None], decay * state[None, :] + value_3, value_3
+                        ),
+                        0.0
+                    )
+                ),
+                0
+            )[1]
+            hl.store(y, [b, t, d], state_2.to(X), extra_mask=t_ok[:, None])
+            state = torch.sum(
+                torch.where(
+                    t_ok[:, None], torch.where((t == stop - 1)[:, None], state_2, 0.0), 0.0
+                ),
+                0
+            )
+        hl.store(
+            final_state, [b, d], state, extra_mask=hl.full([], part, INDEX) == min(SPLIT_T, 32) - 1
+        )
+
+
+def _scan_wide_launch(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {"D": D, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "X": X, "EVEN": T % 64 == 0},
+            programs=B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            B * min(SPLIT_T, 32) * D * 4 + D * 4 + B * T * D * 4 * X.itemsize + B * D * 4,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 8, stored=BLOCK_D * 4, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T, 32)), loaded=BLOCK_D * 64 * 3 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 36, folds=2,
+                    folded=BLOCK_D * 64 + BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_wide_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D), (B, T), 0, (T % 64 == 0,)
+
+
 def _plan(_device, _gpu, SHARPNESS, D, X, given_initial_state, B, T):
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned(_gpu, (D, _TYPE_NAMES[X]), (B, T))
     _like = {}
     _like["scan"] = _scan_launch(_gpu, _record, SHARPNESS, B, T, D, X, given_initial_state)
     _like["scan"].fixed = (SHARPNESS, D, X, given_initial_state)
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state
+        )
+        _like["scan_wide_parts"].fixed = (SHARPNESS, D, X, given_initial_state)
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T
+        )
+        _like["scan_wide_chain"].fixed = (SHARPNESS, D, X, given_initial_state, SPLIT_T)
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T
+        )
+        _like["scan_wide"].fixed = (SHARPNESS, D, X, given_initial_state, SPLIT_T)
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -175,17 +518,56 @@ def _prepare(x, input_gate, rate_gate, rate, initial_state):
         _plan, _device, _gpu, SHARPNESS, D, X, given_initial_state, *_near
     )
     _launches = {}
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (SHARPNESS, B, T, D, X, given_initial_state)
-    )
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state)
+        )
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T)
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T)
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state)
+        )
 
     def _run(x, input_gate, rate_gate, rate, initial_state, _lend=None):
         if initial_state is None:
             initial_state = _stand_in(2, torch.float32, _device)
         y = (_lend or _allocate)("y", (B, T, D), X, _device, False)
         final_state = (_lend or _allocate)("final_state", (B, D), torch.float32, _device, False)
-        _launches["scan"]((x, input_gate, rate_gate, rate, initial_state, y, final_state), ())
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (x, input_gate, rate_gate, rate, scan_wide_state_from_zero, scan_wide_state_map), ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (x, input_gate, rate_gate, rate, y, final_state, scan_wide_state_start), ()
+            )
+        else:
+            _launches["scan"]((x, input_gate, rate_gate, rate, initial_state, y, final_state), ())
         return y, final_state
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -704,6 +1086,24 @@ def _describer(at, example, shape, strides):
         return described
 
     return make
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -1305,6 +1705,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

@@ -126,12 +126,347 @@ def _scan_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state):
     return B * _cdiv(D, BLOCK_D), (T,), 0, (T % 64 == 0,)
 
 
+# What each part of `scan_wide` makes of a state of 0, and what it does to the state before it.
+@triton.jit
+def _scan_wide_parts_kernel(
+    x, input_gate, rate_gate, rate, scan_wide_state_from_zero, scan_wide_state_map, T,
+    D: tl.constexpr, SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, D = tl.cast(T, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    b = pid
+    state = tl.zeros((BLOCK_D,), tl.float32)
+    state_map = tl.full((BLOCK_D,), 1.0, tl.float32)
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    rate_tile = tl.load(_at(rate, (d,)), d_ok, 0.0)
+    value = -8.0 * _softplus(rate_tile)
+    for chunk in range(chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64))):
+        start = chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        mask = t == stop - 1
+        rate_gate_tile = tl.load(
+            _at(rate_gate, (b, t[:, None], d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0
+        )
+        decay = tl.exp2(
+            value[None, :] * tl.sigmoid(rate_gate_tile.to(tl.float32)) * 1.4426950408889634
+        )
+        value_2 = tl.where(t_ok[:, None], decay, 1.0)
+        mask_2 = t == start
+        input_gate_tile = tl.load(
+            _at(input_gate, (b, t[:, None], d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0
+        )
+        x_tile = tl.load(_at(x, (b, t[:, None], d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0)
+        gated = tl.sigmoid(input_gate_tile.to(tl.float32)) * x_tile.to(tl.float32)
+        value_3 = tl.sqrt_rn(tl.maximum(1.0 - decay * decay, 0.0)) * gated
+        state_2 = tl.associative_scan(
+            (
+                value_2,
+                tl.where(
+                    t_ok[:, None],
+                    tl.where(mask_2[:, None], decay * state[None, :] + value_3, value_3), 0.0
+                )
+            ),
+            0, _in_turn
+        )[1]
+        linear_scan_t = tl.associative_scan(
+            (
+                value_2,
+                tl.where(
+                    t_ok[:, None], tl.where(mask_2[:, None], decay * state_map[None, :], 0.0), 0.0
+                )
+            ),
+            0, _in_turn
+        )[1]
+        state = tl.sum(tl.where(t_ok[:, None], tl.where(mask[:, None], state_2, 0.0), 0.0), 0)
+        state_map = tl.sum(
+            tl.where(t_ok[:, None], tl.where(mask[:, None], linear_scan_t, 0.0), 0.0), 0
+        )
+    tl.store(_at(scan_wide_state_from_zero, (b, part, d)), state, d_ok)
+    tl.store(_at(scan_wide_state_map, (b, part, d)), state_map, d_ok)
+
+
+def _scan_wide_parts_launch(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        SPLIT_T = _config["split t"]
+        return _Shape(
+            {
+                "D": D, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        SPLIT_T = _config["split t"]
+        return _Work(
+            B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            D * 4 + B * T * D * 3 * X.itemsize + B * min(SPLIT_T, 32) * D * 8, BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 4, stored=BLOCK_D * 8, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T, 32)), loaded=BLOCK_D * 64 * 3 * X.itemsize,
+                    operations=BLOCK_D * 64 * 42, folds=4, folded=BLOCK_D * 64 * 2 + BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_parts", {}), _pins,
+        ("split t", T)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _scan_wide_parts_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state):
+    BLOCK_D = _config["tile d"]
+    SPLIT_T = _config["split t"]
+    return B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D), (T,), 0, (T % 64 == 0,)
+
+
+# The state that each part of `scan_wide` starts with.
+@triton.jit
+def _scan_wide_chain_kernel(
+    initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start,
+    D: tl.constexpr, given_initial_state: tl.constexpr, SPLIT_T: tl.constexpr,
+    BLOCK_D: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D = tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    b = pid
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (b, d)), d_ok & given_initial_state, 0.0, eviction_policy="evict_first"
+    )
+    state = initial_state_tile
+    for part in range(tl.minimum(SPLIT_T, 32)):
+        tl.store(_at(scan_wide_state_start, (b, part, d)), state, d_ok)
+        scan_wide_state_map_tile = tl.load(
+            _at(scan_wide_state_map, (b, part, d)), d_ok, 0.0, eviction_policy="evict_first"
+        )
+        scan_wide_state_from_zero_tile = tl.load(
+            _at(scan_wide_state_from_zero, (b, part, d)), d_ok, 0.0, eviction_policy="evict_first"
+        )
+        state = state * scan_wide_state_map_tile + scan_wide_state_from_zero_tile
+
+
+def _scan_wide_chain_launch(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "given_initial_state": given_initial_state, "SPLIT_T": SPLIT_T,
+                "BLOCK_D": BLOCK_D, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * _cdiv(D, BLOCK_D),
+            plain=BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * _cdiv(D, BLOCK_D), B * D * 4 + B * min(SPLIT_T, 32) * D * 12, BLOCK_D * 4,
+            (
+                _Phase(1, loaded=BLOCK_D * 4),
+                _Phase(
+                    min(SPLIT_T, 32), loaded=BLOCK_D * 8, stored=BLOCK_D * 4, operations=BLOCK_D * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _scan_wide_chain_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * _cdiv(D, BLOCK_D), (), 0, ()
+
+
+# `scan` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_wide_kernel(
+    x, input_gate, rate_gate, rate, y, final_state, scan_wide_state_start, T, D: tl.constexpr,
+    SPLIT_T: tl.constexpr, BLOCK_D: tl.constexpr, X: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, D = tl.cast(T, INDEX), tl.cast(D, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    part = pid % tl.minimum(SPLIT_T, 32)
+    pid //= tl.minimum(SPLIT_T, 32)
+    b = pid
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    scan_wide_state_start_tile = tl.load(
+        _at(scan_wide_state_start, (b, part, d)), d_ok, 0.0, eviction_policy="evict_first"
+    )
+    state = scan_wide_state_start_tile
+    share = tl.cdiv(tl.cdiv(T, 64), tl.minimum(SPLIT_T, 32))
+    chunk_first = part * share
+    rate_tile = tl.load(_at(rate, (d,)), d_ok, 0.0)
+    value = -8.0 * _softplus(rate_tile)
+    for chunk in range(chunk_first, tl.minimum(chunk_first + share, tl.cdiv(T, 64))):
+        start = chunk * 64
+        t = start + tl.arange(0, 64)
+        stop = tl.minimum(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        rate_gate_tile = tl.load(
+            _at(rate_gate, (b, t[:, None], d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        decay = tl.exp2(
+            value[None, :] * tl.sigmoid(rate_gate_tile.to(tl.float32)) * 1.4426950408889634
+        )
+        value_2 = tl.where(t_ok[:, None], decay, 1.0)
+        input_gate_tile = tl.load(
+            _at(input_gate, (b, t[:, None], d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        x_tile = tl.load(
+            _at(x, (b, t[:, None], d[None, :])), t_ok[:, None] & d_ok[None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        gated = tl.sigmoid(input_gate_tile.to(tl.float32)) * x_tile.to(tl.float32)
+        value_3 = tl.sqrt_rn(tl.maximum(1.0 - decay * decay, 0.0)) * gated
+        state_2 = tl.associative_scan(
+            (
+                value_2,
+                tl.where(
+                    t_ok[:, None],
+                    tl.where((t == start)[:, None], decay * state[None, :] + value_3, value_3), 0.0
+                )
+            ),
+            0, _in_turn
+        )[1]
+        tl.store(_at(y, (b, t[:, None], d[None, :])), state_2.to(X), t_ok[:, None] & d_ok[None, :])
+        state = tl.sum(
+            tl.where(t_ok[:, None], tl.where((t == stop - 1)[:, None], state_2, 0.0), 0.0), 0
+        )
+    tl.store(_at(final_state, (b, d)), state, d_ok & (part == tl.minimum(SPLIT_T, 32) - 1))
+
+
+def _scan_wide_launch(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D, "X": X, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D),
+            B * min(SPLIT_T, 32) * D * 4 + D * 4 + B * T * D * 4 * X.itemsize + B * D * 4,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 8, stored=BLOCK_D * 4, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(1024, min(SPLIT_T, 32)), loaded=BLOCK_D * 64 * 3 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 36, folds=2,
+                    folded=BLOCK_D * 64 + BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        wide=True
+    )
+
+
+def _scan_wide_resize(_gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T):
+    BLOCK_D = _config["tile d"]
+    return B * min(SPLIT_T, 32) * _cdiv(D, BLOCK_D), (T,), 0, (T % 64 == 0,)
+
+
 def _plan(_device, _gpu, SHARPNESS, D, X, given_initial_state, B, T):
     """Picks the configs, once for all the dynamic sizes of which these are typical."""
     _record = _tuned(_gpu, (D, _TYPE_NAMES[X]), (B, T))
     _like = {}
     _like["scan"] = _scan_launch(_gpu, _record, SHARPNESS, B, T, D, X, given_initial_state)
     _like["scan"].fixed = (SHARPNESS, D, X, given_initial_state)
+    _recorded = _is_recorded(_record, ["scan_wide_parts", "scan_wide_chain", "scan_wide"])
+    if _recorded or not _is_recorded(_record, ["scan"]) and _is_starved(_like["scan"]):
+        _like["scan_wide_parts"] = _scan_wide_parts_launch(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state
+        )
+        _like["scan_wide_parts"].fixed = (SHARPNESS, D, X, given_initial_state)
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _like["scan_wide_chain"] = _scan_wide_chain_launch(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T
+        )
+        _like["scan_wide_chain"].fixed = (SHARPNESS, D, X, given_initial_state, SPLIT_T)
+        _like["scan_wide"] = _scan_wide_launch(
+            _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T
+        )
+        _like["scan_wide"].fixed = (SHARPNESS, D, X, given_initial_state, SPLIT_T)
+        if not (
+            _recorded
+            or _is_quicker(_like, ["scan_wide_parts", "scan_wide_chain", "scan_wide"], "scan")
+        ):
+            del _like["scan_wide_parts"]
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -164,17 +499,56 @@ def _prepare(x, input_gate, rate_gate, rate, initial_state):
         _plan, _device, _gpu, SHARPNESS, D, X, given_initial_state, *_near
     )
     _launches = {}
-    _launches["scan"] = _Sized(
-        _like["scan"], _record, _scan_launch, _scan_resize,
-        (SHARPNESS, B, T, D, X, given_initial_state)
-    )
+    if _scan_is_wide := "scan_wide_parts" in _like:
+        _launches["scan_wide_parts"] = _Sized(
+            _like["scan_wide_parts"], _record, _scan_wide_parts_launch, _scan_wide_parts_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state)
+        )
+        SPLIT_T = _like["scan_wide_parts"].config["split t"]
+        _launches["scan_wide_chain"] = _Sized(
+            _like["scan_wide_chain"], _record, _scan_wide_chain_launch, _scan_wide_chain_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T)
+        )
+        _launches["scan_wide"] = _Sized(
+            _like["scan_wide"], _record, _scan_wide_launch, _scan_wide_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state, SPLIT_T)
+        )
+    else:
+        _launches["scan"] = _Sized(
+            _like["scan"], _record, _scan_launch, _scan_resize,
+            (SHARPNESS, B, T, D, X, given_initial_state)
+        )
 
     def _run(x, input_gate, rate_gate, rate, initial_state, _lend=None):
         if initial_state is None:
             initial_state = _stand_in(2, torch.float32, _device)
         y = (_lend or _allocate)("y", (B, T, D), X, _device, False)
         final_state = (_lend or _allocate)("final_state", (B, D), torch.float32, _device, False)
-        _launches["scan"]((x, input_gate, rate_gate, rate, initial_state, y, final_state), ())
+        if _scan_is_wide:
+            scan_wide_state_from_zero = (_lend or _allocate)(
+                "scan_wide_state_from_zero", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            )
+            scan_wide_state_map = (_lend or _allocate)(
+                "scan_wide_state_map", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            )
+            scan_wide_state_start = (_lend or _allocate)(
+                "scan_wide_state_start", (B, min(SPLIT_T, 32), D), torch.float32, _device, False
+            )
+            _launches["scan_wide_parts"](
+                (x, input_gate, rate_gate, rate, scan_wide_state_from_zero, scan_wide_state_map), ()
+            )
+            _launches["scan_wide_chain"](
+                (
+                    initial_state, scan_wide_state_from_zero, scan_wide_state_map,
+                    scan_wide_state_start
+                ),
+                ()
+            )
+            _launches["scan_wide"](
+                (x, input_gate, rate_gate, rate, y, final_state, scan_wide_state_start), ()
+            )
+        else:
+            _launches["scan"]((x, input_gate, rate_gate, rate, initial_state, y, final_state), ())
         return y, final_state
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -268,6 +642,13 @@ def _at(tensor, index):
 
 
 @triton.jit
+def _follow(OVERLAP: tl.constexpr):
+    """Waits for the kernel before, whose end this one's launch may overlap."""
+    if OVERLAP:
+        tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
 def _softplus(x):
     tail = libdevice.log1p(tl.exp2(tl.abs(x) * -1.4426950408889634))
     return tl.where(x > 0, x + tail, tail)
@@ -310,6 +691,8 @@ def _bind(launch, shape, tensors):
         "enable_fp_fusion": True,
     }
     # Only a kernel that waits for the one before it may overlap that one.
+    if _has(launch.gpu, "overlap"):
+        options["launch_pdl"] = "wide" in launch.options
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -578,6 +961,24 @@ def _learn(launched, programs, sizes, tensors, scalars):
     if not _agrees((launched.grid, launched.args), (found[0], args)):
         return None
     return _Variant(launched.binary, again, listed, launched.relative), found
+
+
+def _estimate(launch):
+    return launch.config.microseconds if isinstance(launch.config, _Guess) else 0
+
+
+def _is_recorded(record, names):
+    """Whether a form was tuned at these very sizes."""
+    return any(name in record and not isinstance(record[name], _Nearby) for name in names)
+
+
+def _is_starved(launch):
+    """Whether more programs might pay for a second launch."""
+    return _estimate(launch) > 6 and launch.shape(launch.config).programs < 2 * launch.gpu.sms
+
+
+def _is_quicker(launches, wide, plain):
+    return sum(_estimate(launches[name]) for name in wide) < 0.9 * _estimate(launches[plain])
 
 
 class _Layout(typing.NamedTuple):
@@ -1169,6 +1570,7 @@ def _turn(gpu, phase, config, run):
         cores += fit["conversion"] * columns * depth * (passes > 1)
     if phase.dots and warps > 4:  # a second group repeats conversions, and chains of few rows
         chained = len(phase.dots) > 1 and (rows <= 64 or phase.dots[0][3] != mode)
+        chained = chained or len(phase.dots) > 2 and phase.dots[0][0] <= 64
         matrix *= 1 + fit["crowded"] * (chained or passes > 1)
     matrix /= _target(gpu.arch).pace[1]
     port = fit["port"] * (phase.loaded + fit["store"] * phase.stored) * run

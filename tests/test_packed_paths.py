@@ -39,6 +39,15 @@ def test_the_assembly_multiplies_and_adds_in_pairs(half, monkeypatch):
         assert got.dtype == half and torch.equal(got, nibbles._fma(x.float(), *given).to(half))
 
 
+@pytest.mark.parametrize("along", ["terms", "rows"])
+@pytest.mark.parametrize("rows, terms", [(64, 32), (64, 64), (128, 128), (512, 256)])
+def test_renumbering_for_hopper_leaves_the_product_as_it_is(along, rows, terms):
+    a, b = whole_numbers(rows, terms).cpu(), whole_numbers(terms, 8, seed=1).cpu()
+    start = whole_numbers(rows, 8, seed=2).cpu()
+    expect(nibbles._unpacked_dot(a, b, None, "bf16", None, True, along), a @ b)
+    expect(nibbles._unpacked_dot(a.T, b.T, start, "f16", None, True, along, "ab"), start + a @ b)
+
+
 def _dot_scaled(a, a_scale, a_format, b, b_scale, b_format, acc):
     """As Triton's manual has it, on the interpreter's tensors."""
     import triton.language as tl

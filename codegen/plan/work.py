@@ -10,7 +10,7 @@ from codegen.ir.derived import Product, Setting, is_lane
 from codegen.ir.maths import Expr, Kernel, Tensor
 from codegen.ir.tile import Access, Convert, Elementwise, Fold, Loop, Matmul, Program, Step, Write
 from codegen.ir.types import Type
-from codegen.ir.walk import find
+from codegen.ir.walk import find, flatten
 from codegen.plan.footprint import Shape, shape_of, sides
 from codegen.plan.lengths import mean_length
 
@@ -123,10 +123,6 @@ def busy_programs(kernel: Kernel, program: Program, counts: list[Expr], parts: E
     """A balanced split launches a spare part for each range, which mostly leaves at once.
     Each turn of a list's workers counts as a program."""
     programs = chain("mul", [kernel.turns, *counts[1:]] if kernel.turns else counts, 1)
-    if (
-        parts
-        and kernel.balanced
-        and any(c.index.split and c.index.hi is not parts for c in program.grid)
-    ):
+    if parts and any(c.index.split and flatten("mul", c.index.hi)[1:] for c in program.grid):
         return apply("floordiv", apply("mul", programs, parts), apply("add", parts, 1))
     return programs

@@ -583,7 +583,7 @@ def _attend_wide_parts_launch(_gpu, _record, L, B, H, D, N, *, _chosen=None):
         DOT_SCORE = _mode(_gpu, "bf16", _config["precision score"], scaled=True)
         DOT = _mode(_gpu, "f16")
         return _Work(
-            B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD),
+            B * (SPLIT_T_2 + 1) * _cdiv(H, BLOCK_HD) * SPLIT_T_2 // (SPLIT_T_2 + 1),
             (B + 1) * 4 + B * H * D * 2 + B * 2 * 4 + N * 1 * D + H * (B * (SPLIT_T_2 + 1)) * L * 4
             + H * (B * (SPLIT_T_2 + 1)) * 8 + B * H * L * 2,
             min(1024, BLOCK_R * 2, 512, BLOCK_R, 2048),

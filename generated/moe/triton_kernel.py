@@ -6735,7 +6735,8 @@ def _expert_down_grad_w_down_wide_parts_launch_backward(
         SPLIT_ROW = _config["split row"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D),
+            E * (SPLIT_ROW + 1) * _cdiv(F, BLOCK_F) * _cdiv(D, BLOCK_D) * SPLIT_ROW
+            // (SPLIT_ROW + 1),
             E * 8 + E * 2 * 4 + M * TOP * 4 + M * TOP * F * 2 + M * TOP * D * 2
             + F * D * (E * (SPLIT_ROW + 1)) * 4 + E * F * D * 2,
             min(BLOCK_F * 2, BLOCK_D * 2),
@@ -7093,7 +7094,8 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         SPLIT_ROW_2 = _config["split row"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
+            // (SPLIT_ROW_2 + 1),
             E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 4
             + D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4,
             min(BLOCK_D * 2, BLOCK_F * 2),

@@ -550,7 +550,8 @@ def _attend_wide_parts_launch(_gpu, _record, B, H, D, P, S, KH, W, X, *, _chosen
         SPLIT_T_2 = _config["split t"]
         DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16")
         return _Work(
-            B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G),
+            B * (SPLIT_T_2 + 1) * KH * _cdiv(_divide(H, KH), BLOCK_G) * SPLIT_T_2
+            // (SPLIT_T_2 + 1),
             B * 4 + B * H * D * 2 * X.itemsize + B * 2 * 4 + B * W * 4
             + P * S * KH * D * 2 * X.itemsize + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * D * 4
             + KH * _divide(H, KH) * (B * (SPLIT_T_2 + 1)) * 8,

@@ -111,6 +111,18 @@ SPECS = {
         grad="x, w",
         test="M = 9, N = 5, E = 3",
     ),
+    "any shapes": spec(
+        "in x, z: f16[E][*N[e]]\nout y: f32[E]",
+        "parallel e in E {\naxis i in N[e]\ny[e] = sum(i: x[e, i] * x[e, i + 1] * z[e, i])",
+        grad="x, z",
+        test="E = 3, N = 20",
+    ),
+    "many rows": spec(
+        "in x: f32[M, N]\nin w: f32[N]\nout y: f32[M, N]",
+        f"{_EACH}y[m, n] = x[m, n] / sum(n: x[m, n] ** 2) * w[n]",
+        grad="x, w",
+        test="M = 515, N = 1030",
+    ),
     "calls": spec(
         'use "rmsnorm.kdsl"\nuse "matmul.kdsl"\nin x: f32[M, N]\nin g: f32[N]\nin w: f32[N, N]\n'
         "tmp t: f32[M, N]\nout y: f32[M, N]\nt = rmsnorm(x, g)\ny = matmul(t, w)",

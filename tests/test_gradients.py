@@ -1,19 +1,22 @@
 """Derived gradients: against autograd through the reference, and against values worked by hand."""
 
 import math
+import re
 
 import pytest
 import torch
 
 from codegen.diagnostics import SpecError
-from codegen.harness import modules
+from codegen.harness import modules, verify
 from codegen.harness.gradients import GradientChecker
 from codegen.harness.inputs import make_inputs
+from codegen.harness.verify import checker_for
 from codegen.ir.walk import stores
 from tests.gradient_specs import SPECS as RULES
 from tests.gradient_specs import spec
 from tests.support import DEVICE, SPECS, build, example_build
 from tests.support.calling import (
+    edited,
     every_backend,
     example,
     expect,
@@ -21,7 +24,9 @@ from tests.support.calling import (
     ints,
     kernel_backends,
     tensor,
+    with_line,
 )
+from tests.support.command import gencode
 
 QUICK = ("unpicked", "window", "routed", "recurrence")
 EXAMPLES = [path.stem for path in sorted(SPECS.glob("*.kdsl")) if "\n  grad " in path.read_text()]
@@ -172,3 +177,52 @@ def test_what_has_no_rule_is_a_located_error(message):
     (found,) = caught.value.diagnostics
     assert f"{found.code} {found.message}".startswith(message)
     assert found.span.line > 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x != "rmsnorm")) for x in EXAMPLES],
+)
+def test_the_backward_pass_prints_as_a_spec_that_compiles(name):
+    done = gencode("explain", SPECS / f"{name}.kdsl", "--backward")
+    assert done.code == 0 and "\n# repeats bit for bit: " in done.out
+    assert build(done.out).op.name == f"{name}_backward"
+
+
+@pytest.mark.slow
+def test_a_printed_backward_pass_serves_as_a_hand_written_one(tmp_path):
+    printed = gencode("explain", SPECS / "rmsnorm.kdsl", "--backward").out
+    assert "# saved: x; weight\n# repeats bit for bit: yes\n" in printed
+    (tmp_path / "mine.kdsl").write_text(printed)
+    check(
+        build(with_line(example("rmsnorm"), 'backward "mine.kdsl"'), path=tmp_path / "f"), "triton"
+    )
+
+
+def test_explain_and_diff_cover_the_backward_kernels(tmp_path):
+    for name, text in ("old", RULES["gather"]), ("new", edited(RULES["gather"], "** 2", "** 3")):
+        (tmp_path / f"{name}.kdsl").write_text(text)
+    shown = gencode("explain", tmp_path / "old.kdsl", "--no-compile").out
+    assert "no, since atomics may add up x" in shown and "kernel k0_grad_x" in shown
+    shown = gencode("diff", tmp_path / "old.kdsl", tmp_path / "new.kdsl").out
+    assert re.search(r"backward: +in kernel k0_grad_x", shown)
+
+
+@pytest.mark.slow
+def test_a_backward_pass_can_be_checked_and_tuned_as_an_op_of_its_own():
+    backward = example_build("moe").backward()
+    checker = checker_for(backward, SPECS / "moe.kdsl", backward.op.tests[0], DEVICE)
+    assert checker.check(modules.load(backward.files["triton_kernel.py"])).problems == ()
+
+
+def test_verify_finds_a_wrong_backward_op(tmp_path, capsys):
+    kernel = "kernel k { parallel m in M { %s } }"
+    (tmp_path / "half.kdsl").write_text(
+        "op half {\nin x, grad_y: f32[M]\nout grad_x: f32[M]\n"
+        + kernel % "grad_x[m] = grad_y[m] * x[m]"
+        + "\n}"
+    )
+    text = spec("in x: f32[M]\nout y: f32[M]", _COPY % "y[m] = x[m] ** 2", test="M = 3")
+    built = build(with_line(text, 'backward "half.kdsl"'), path=tmp_path / "f.kdsl")
+    assert not verify.run(built, tmp_path / "f.kdsl", backends=["triton"])
+    assert "grad_x[" in capsys.readouterr().out

@@ -5,6 +5,9 @@ from pathlib import Path
 
 from codegen.cli import specs as loading
 from codegen.cli.errors import UsageError, require_libraries
+from codegen.driver import Build
+from codegen.frontend.uses import beside
+from codegen.ir.backends import own_kernels
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,12 +36,23 @@ def run(options: argparse.Namespace) -> bool:
 
     passed = [
         bench.run(
-            spec.build,
-            spec.path,
-            backends=options.backends,
-            against=options.against,
+            build,
+            _path(spec, build),
+            backends=options.backends if build is spec.build else own_kernels(options.backends),
+            against=options.against if build is spec.build else (),
             as_json=options.json,
         )
         for spec in specs
+        for build in _passes(spec.build)
     ]
     return all(passed)
+
+
+def _passes(build: Build) -> list[Build]:
+    """A hand-written backward op is timed only if it has `bench` lines of its own."""
+    backward = build.backward() if build.backward else None
+    return [build, backward] if backward and backward.op.benches else [build]
+
+
+def _path(spec: loading.Spec, build: Build) -> Path:
+    return beside(spec.path, build.op.span.file) if build.op.span.file else spec.path

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from codegen.cli import specs as loading
@@ -15,7 +16,7 @@ from codegen.ir.targets import TARGETS
 from codegen.passes.chunks import chunks
 from codegen.passes.chunks.parts import split_chunks
 from codegen.passes.variants import variants
-from codegen.report import facts, passes, text
+from codegen.report import facts, gradients, passes, text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     instead(
         "--chunked", action="store_true", help="print instead a spec with its chunks written out"
     )
+    instead("--backward", action="store_true", help="print instead the backward pass, as a spec")
 
 
 def run(options: argparse.Namespace) -> bool:
@@ -56,7 +58,24 @@ def run(options: argparse.Namespace) -> bool:
     if options.chunked:
         _print_spec(split_chunks(chunks(variants(build.op)).op)[0], options)
         return True
-    case = _case(build.op, options.bench)
+    if options.backward:
+        _print_backward(build, options)
+        return True
+    found = _explained(build, options, options.bench)
+    if build.training and build.backward:
+        about = gradients.describe(build.training)
+        if not options.json:
+            print("", *gradients.summary(about), "", sep="\n")
+        number = None if about["file"] else options.bench
+        found["backward"] = about | _explained(build.backward(), options, number)
+    if options.json:
+        print(json.dumps(found, indent=2))
+    return True
+
+
+def _explained(build: Build, options: argparse.Namespace, bench: int | None) -> facts.Facts:
+    """Unless JSON is asked for, it prints them as they come."""
+    case = _case(build.op, bench)
     found = facts.describe(build.op, build.plan)
     for cost, work in zip(found["costs"], _generated(build, options), strict=True):
         cost["generated"] = work
@@ -65,8 +84,16 @@ def run(options: argparse.Namespace) -> bool:
     if not options.json:
         print(text.plan(found), end="\n\n", flush=True)
     found["resources"] = _resources(build, case, options)
-    print(json.dumps(found, indent=2) if options.json else text.resources(found["resources"]))
-    return True
+    if not options.json:
+        print(text.resources(found["resources"]))
+    return found
+
+
+def _print_backward(build: Build, options: argparse.Namespace) -> None:
+    if build.training is None:
+        raise UsageError(f"{options.spec} has no gradients: add a line such as `grad x`")
+    summary = gradients.summary(gradients.describe(build.training))
+    _print_spec(replace(build.training.backward, comment="\n".join(summary)), options)
 
 
 def _print_spec(op: Op, options: argparse.Namespace) -> None:

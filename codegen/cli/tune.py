@@ -5,6 +5,8 @@ import math
 
 from codegen.cli import specs as loading
 from codegen.cli.errors import UsageError, require_libraries
+from codegen.frontend.uses import beside
+from codegen.ir.backends import own_kernels
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=float,
         default=60.0,
-        help="how long to search, for each spec (default: 60)",
+        help="how long to search, for each spec and each backward pass (default: 60)",
     )
 
 
@@ -27,7 +29,13 @@ def run(options: argparse.Namespace) -> bool:
     require_libraries("tune")
     from codegen.tuning import search
 
-    passed = [
-        search.run(spec.path, budget=options.budget, backends=options.backends) for spec in specs
-    ]
+    passed = []
+    for spec in specs:
+        passed.append(search.run(spec.path, budget=options.budget, backends=options.backends))
+        if spec.build.training and (op := spec.build.training.backward).benches:
+            path = beside(spec.path, op.span.file) if op.span.file else spec.path
+            backends, derived = own_kernels(options.backends), not op.span.file
+            passed.append(
+                search.run(path, budget=options.budget, backends=backends, backward=derived)
+            )
     return all(passed)

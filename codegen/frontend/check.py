@@ -31,7 +31,7 @@ def check(
 ) -> Op:
     """The op is whole only if the report holds no errors afterwards."""
     _check_outline(spec, context.report)
-    op = _kernels(spec, check_interface(spec, overrides, used, context), context)
+    op = _kernels(spec, check_interface(spec, overrides, used, context), context, backward)
     own = {tensor.name for tensor in op.tensors if context.globals.get(tensor.name)}
     op = replace(op, gradient=gradient(spec, op, backward, context))
     op = replace(
@@ -64,7 +64,7 @@ def _check_outline(spec: syntax.Spec, report: Report) -> None:
             report.add(Code.INCOMPLETE_OP, spec.span, f"`{spec.name.text}` has no {what}", remedy)
 
 
-def _kernels(spec: syntax.Spec, op: Op, context: Context) -> Op:
+def _kernels(spec: syntax.Spec, op: Op, context: Context, backward: Op | None) -> Op:
     """With its kernels, and all that its calls bring."""
     report = context.report
     ruled = {line.name.text for line in spec.all(syntax.Precision)} - {"dot"}
@@ -89,5 +89,5 @@ def _kernels(spec: syntax.Spec, op: Op, context: Context) -> Op:
             check_powers(checked.kernel, context.powers, report)
             op = replace(op, kernels=(*op.kernels, checked.kernel))
             order += len(checked.indices.by_order)
-    check_dataflow(flow, declared, report)
+    check_dataflow(flow, declared, report, [x.name for x in backward.inputs] if backward else [])
     return calls.with_marks(op, context)

@@ -11,13 +11,14 @@ def check_dataflow(
     kernels: list[tuple[syntax.Kernel | syntax.OpCall, list[Access]]],
     tensors: tuple[Tensor, ...],
     report: Report,
+    saved: list[str],
 ) -> None:
     """Stores are taken from the text, so that a faulty one still counts as a store.
 
     A call reads each tensor that it updates, unless that starts as zeros. Its results must all be
-    named, so one of several may go unread.
+    named, so one of several may go unread. A `backward` op reads those that are `saved`.
     """
-    written, read = set(report.doubtful), set()
+    written, read = set(report.doubtful), set(saved)
     for kernel, accesses in kernels:
         is_call = isinstance(kernel, syntax.OpCall)
         body = [] if isinstance(kernel, syntax.OpCall) else list(syntax.statements(kernel.body))

@@ -11,6 +11,7 @@ from codegen.frontend.report import suggest
 from codegen.frontend.settled import with_numbers
 from codegen.ir.maths import Symbol, Tensor
 from codegen.ir.op import Gradient, Op, Scalar, gradient_name
+from codegen.ir.types import TYPES
 from codegen.ir.walk import find
 
 
@@ -81,7 +82,11 @@ class _Match:
                 self._fault(f"cannot be given `{name}`, which `{op.name}` declares", "rename that")
             elif name not in taken:
                 self._fault(f"does not take `{name}`", "add it, or that result's share is lost")
-        offered |= seeds
+        wants = {
+            f"want_{name}": Scalar(Symbol("bool", f"want_{name}", "option"), TYPES["bool"])
+            for name in inputs
+        }
+        offered = wants | offered | seeds
         return replace(backward, params=tuple(self._param(x, offered) for x in backward.params))
 
     def _param(

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 from codegen.gradients.addresses import are_apart
+from codegen.gradients.flows import inside
 from codegen.gradients.pieces import Piece, Workshop
 from codegen.gradients.placing import Share
-from codegen.ir.build import apply, const, convert, load
+from codegen.ir.build import apply, chain, const, convert, load, scan
 from codegen.ir.maths import Expr, Index, Kernel, Store, Tensor
 from codegen.ir.op import gradient_name
 from codegen.ir.types import TYPES, Type
@@ -38,6 +39,8 @@ class Account:
 
     def close(self, result: Tensor) -> Tensor:
         """Leaves the sum in a result, and returns that as it must be declared."""
+        if self.tensor.sizes:
+            self._flatten(self.tensor.sizes, result)
         shares, last = self.shares, self.shares[-1][0] if self.shares else None
         if shares and (self._is_direct or result.type == _F32):
             result = replace(result, zeroed=not self._starts_whole(self._is_direct))
@@ -53,6 +56,22 @@ class Account:
             value = earlier if value is const(0.0) else apply("add", earlier, value)
         _store(piece, Store(result, last.subscripts, value))
         return result
+
+    def _flatten(self, sizes: Tensor, result: Tensor) -> None:
+        """The gradients of a list of any shapes lie end to end."""
+        shop, zero = self.shop, convert(const(0), sizes.shape[0].dtype)
+        starts = shop.tmp(f"{self.tensor.name}_starts", TYPES["i64"], sizes.shape)
+        each = Index(zero.dtype, "e", "axis", 0, zero, sizes.shape[0])
+        size = convert(load(sizes, each), "i64")
+        store = Store(starts, (each,), apply("sub", scan("cumsum", each, size), size))
+        shop.pieces.insert(0, Piece(Kernel(starts.name, (), (store,)), "", alone=True))
+        for n, (share, piece) in enumerate(self.shares):
+            member, at = share.subscripts
+            tests = inside(replace(self.tensor, when=None), share.subscripts)
+            place = apply("add", load(starts, member), at)
+            place = apply("where", chain("and", tests, True), place, -1) if tests else place
+            self.shares[n] = replace(share, subscripts=(place,)), piece
+        self.tensor = replace(result, name=self.tensor.name)
 
     @property
     def _is_direct(self) -> bool:

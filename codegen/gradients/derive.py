@@ -54,7 +54,10 @@ def derive(
     for kernel in reversed(op.kernels):
         if not active.intersection(reads(kernel)):
             continue
-        sums, saves = _sums(op, kernel), not any(isinstance(x, For) for x in kernel.body)
+        sums, saves = (
+            _sums(op, kernel),
+            shop.saves is not None and not any(isinstance(x, For) for x in kernel.body),
+        )
         with _located(kernel):
             for stage in stages(shop, kernel, seeder, sums):
                 found = leaves(seed.node for seed in stage.seeds)

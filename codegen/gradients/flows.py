@@ -110,7 +110,7 @@ class Sums:
 
     def total(self, flow: Flow, index: Index) -> Flow:
         tests, rest = flow.parted(index)
-        terms = self.terms(replace(flow, tests=tests), index)
+        terms = self.terms(replace(flow, tests=_with_loaded(flow, tests, index)), index)
         value = reduce("sum", index, terms, flow.precision or self.line)
         if tests:
             return rest.of(value).where(nonzero(value))
@@ -127,7 +127,14 @@ class Sums:
                 return apply(op, *(self.terms(flow.of(x), index) for x in value.args))
         if not is_product(index, value):
             return flow.masked
-        along, others = partition(factors(value), lambda part: index in part.value.free)
+        costly = _costly(value, index)
+        along, others = partition(
+            factors(value),
+            lambda part: (
+                index in part.value.free
+                or any(lanes(x) >= lanes(part.value) > set() for x in costly)
+            ),
+        )
         sides = _sides(along)
         covered = [x for x in flow.tests if any(lanes(x) <= lanes(side) for side in sides)]
         if len(covered) < len(flow.tests):
@@ -143,6 +150,19 @@ class Sums:
         half = next(iter(types)) if len(types) == 1 else None if types else self.half
         raw = (x for x in sides if isinstance(x, Load) and x.tensor in self.given)
         return half if all(x.tensor.type == half for x in raw) else None
+
+
+def _costly(value: Expr, index: Index) -> list[Expr]:
+    """The factors along an index that have a product in them."""
+    return [x.value for x in factors(value) if index in x.value.free and has_product(x.value)]
+
+
+def _with_loaded(flow: Flow, tests: Tests, index: Index) -> Tests:
+    """A costly operand takes in all that it can, so that two products share one operand."""
+    costly = _costly(flow.value, index) if is_product(index, flow.value) else []
+    fitting = (x for x in flow.tests if any(lanes(y) >= lanes(x) for y in costly))
+    more = {x for x in fitting if lanes(x) and any(lanes(y) for y in find(Load, x))}
+    return tuple(x for x in flow.tests if x in tests or x in more)
 
 
 def _sides(parts: list[Factor]) -> list[Expr]:

@@ -9,7 +9,7 @@ from codegen.gradients.flows import Flow, Sums, masked, nonzero
 from codegen.ir import build
 from codegen.ir.algebra import expression, linear, same_range
 from codegen.ir.bounds import simplify, widest
-from codegen.ir.build import apply, at, chain, const, convert, known, reduce
+from codegen.ir.build import apply, at, chain, const, known, reduce
 from codegen.ir.maths import At, Expr, Index, LinearScan, Over, Quantile, Rank, Reduce, Scan, Solve
 from codegen.ir.walk import find, ordered, reached
 from codegen.passes.common import Factor, factors, product
@@ -144,7 +144,7 @@ def _solve(node: Solve, flow: Flow, over: frozenset[Index], sums: Sums) -> Itera
     seed, bound = masked(flow.value, tests), widest(axis)
     if bound and (known(bound) or math.inf) <= _SHORT_SOLVE:
         unit = _twin(axis, node, seed)
-        inverse = replace(node, body=convert(apply("eq", axis, unit), "f32"))
+        inverse = replace(node, body=apply("where", apply("eq", axis, unit), 1.0, 0.0))
         value: Expr = at(unit, sums.total(Flow(apply("mul", inverse, seed)), axis).value, axis)
     else:
         spare = _twin(axis, node, seed)

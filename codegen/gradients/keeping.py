@@ -1,18 +1,19 @@
 """Keeps a value in a tensor, so that it is not computed again: in the forward pass, or in a kernel
 of the backward pass that runs first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from codegen.gradients.flows import has_product, inside
+from codegen.gradients.flows import has_product, inside, is_product
 from codegen.gradients.folds import weighted
-from codegen.gradients.nests import Nest, Slot
+from codegen.gradients.nests import Nest, Slot, is_long
 from codegen.gradients.pieces import Workshop
 from codegen.ir.build import apply, convert, load, reduce, whole_number
 from codegen.ir.maths import Cast, Expr, Index, Kernel, Let, Load, Over, Rank, Reduce, Scan, Store
 from codegen.ir.types import TYPES, Type
 from codegen.ir.walk import find, nodes, reached, rebuild, roots, statements, stores
+from codegen.passes.spread import spread, spreadable
 
 
 def top_down(root: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:
@@ -88,7 +89,8 @@ class Keeper:
         if node not in self._kept and (slot := self.slot(node)):
             if back := self._result(node):
                 return back
-            if slot.indices >= set(self.nest.indices):  # or several programs would store it
+            everywhere = slot.indices >= set(self.nest.indices)  # or several would store it
+            if everywhere and self.shop.saves is not None:
                 store, self._kept[node] = self.stored(node, slot)
                 self.shop.saves.setdefault(self.kernel.name, []).append(store)
         return self._kept.get(node)
@@ -108,19 +110,41 @@ class Keeper:
                 return convert(found, node.dtype) if found.dtype == node.dtype else None
         return None
 
-    def with_cuts(self, value: Expr, is_misplaced: Callable[[Expr], bool]) -> Expr:
-        """Loads each misplaced value that is small, with all around it that is no larger."""
+    def with_cuts(
+        self, value: Expr, is_misplaced: Callable[[Expr], bool], raised: Collection[Index] = ()
+    ) -> Expr:
+        """Loads each misplaced value that is small, with all around it that is no larger.
 
-        def surrounds(node: Expr) -> bool:
+        So it does a large product over one of the long axes `raised`, for which each of their tiles
+        would otherwise read them all.
+        """
+
+        def is_repeated(node: Expr) -> bool:
+            is_dot = (
+                isinstance(node, Reduce)
+                and node.axis in raised
+                and is_product(node.axis, node.body)
+            )
+            return is_dot and all(x.fixed for x in node.free) and not self.nest.positions
+
+        def rule(node: Expr) -> Expr | None:
+            found = self._cut(node, self.slot(node)) if surrounds(node, is_misplaced) else None
+            if found is None and surrounds(node, is_repeated):
+                found = self._cut(node, self.nest.slot(node.free))
+                fresh = (x.tensor for x in find(Load, found or node) if x is found)
+                self.shop.large += [x for x in fresh if x not in self.shop.large]
+            return found
+
+        def surrounds(node: Expr, test: Callable[[Expr], bool]) -> bool:
             def is_open(x: Expr) -> bool:
                 return x.free == node.free and not isinstance(x, Over | Index | Load)
 
-            return any(x.free == node.free and is_misplaced(x) for x in nodes(node, enter=is_open))
+            return any(x.free == node.free and test(x) for x in nodes(node, enter=is_open))
 
-        return top_down(value, lambda x: self._cut(x) if surrounds(x) else None)
+        return top_down(value, rule)
 
-    def _cut(self, node: Expr) -> Expr | None:
-        if node not in self._kept and (slot := self.slot(node)):
+    def _cut(self, node: Expr, slot: Slot | None) -> Expr | None:
+        if node not in self._kept and slot:
             summed = summed_in(node)
             inner = tuple(self.with_cuts(x, lambda y: is_ragged(y, summed)) for x in node.operands)
             store, back = self.stored(node, slot)
@@ -130,6 +154,8 @@ class Keeper:
                 return None
             self._kept[node] = back
             made = Kernel(store.tensor.name, parallel, (store,), groups, span=self.kernel.span)
+            if has_product(node):
+                made = spread(made, [x for x in spreadable(made) if is_long(self.shop.op, x)])
             self.shop.add(made, self.kernel.name)
         return self._kept.get(node)
 

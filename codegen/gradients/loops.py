@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from codegen.gradients.flows import Flow, Sums
+from codegen.gradients.flows import Flow, Sums, has_product
 from codegen.gradients.folds import Step
 from codegen.gradients.nests import Nest, Slot
 from codegen.gradients.pieces import Workshop
 from codegen.gradients.sweep import axes_of, leaves, sweep
 from codegen.ir.bounds import simplify
 from codegen.ir.build import apply, chain, const, load, whole_number
+from codegen.ir.derived import lanes
 from codegen.ir.maths import Carry, Expr, For, Index, Kernel, Load, State, Statement, Store
 from codegen.ir.types import TYPES
 from codegen.ir.walk import Rewrite, find, map_body, ordered, rewriter, roots, statements
@@ -72,14 +73,26 @@ class _Unroller:
 
     def _kept(self, name: str, value: State, nest: Nest) -> tuple[Store, Expr]:
         """A store of a var for each iteration of a nest, and the load that gives it back."""
-        slot = nest.slot({*nest.indices, *axes_of(value)})
+        every, slots = (
+            {*nest.indices, *axes_of(value)},
+            (self._shop.slots or {}).get(self._kernel.name),
+        )
+        slot = nest.numbered(every, slots) if slots and nest.steps else nest.slot(every)
         if slot is None:
             raise NotImplementedError(f"the var `{value.name}`, whose steps the sizes do not bound")
         type = TYPES["i64" if value.dtype == "i32" else value.dtype]
+        if value.dtype == "f32" and nest.steps and self._is_narrow(value):
+            type = self._sums.half or type
         tensor = self._shop.tmp(f"{self._kernel.name}_{name}", type, slot.shape)
         back = rewriter(given=self._values)(_or_nan(load(tensor, *slot.subscripts), slot))
         back = back if back.dtype == value.dtype else whole_number(back)
         return Store(tensor, slot.subscripts, value, span=self._kernel.span), back
+
+    def _is_narrow(self, value: State) -> bool:
+        """Whether it is a chunked matrix, which products will take in 16 bits."""
+        is_chunked = (self._kernel.origin or self._kernel.name) in self._shop.chunked
+        multiplies = any(map(has_product, roots(self._kernel)))
+        return is_chunked and multiplies and len(lanes(value)) > 1 and not self._sums.ruled
 
     def _replay(self, body: Sequence[Statement], steps: tuple[Index, ...]) -> tuple[Statement, ...]:
         made: list[Statement] = []
@@ -91,7 +104,7 @@ class _Unroller:
                 name = f"last_{state.name}" if state.final else state.name
                 store, self._values[state] = self._kept(name, state, nest)
                 (after if state.final else within).append(store)
-            made += [replace(loop, body=(*within, *self._replay(loop.body, inner))), *after]
+            made += [replace(loop, body=(*within, *self._replay(loop.body, inner)), split=None), *after]
         return tuple(made)
 
     def _reverse(

@@ -14,8 +14,9 @@ from codegen.ir.maths import Expr, Index, Load, Positions, Store, Symbol
 from codegen.ir.op import Op
 from codegen.ir.typical import typical_extent
 from codegen.ir.walk import find, ordered, reached
+from codegen.passes.chunks.staging import Slots
 
-_SHORT = 256
+_SHORT, _LONG = 256, 512
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,25 @@ class Nest:
     def slot(self, indices: Iterable[Index]) -> Slot | None:
         """None if the sizes do not bound how many values there are."""
         every = self.closed(indices)
-        own = [x for x in (*self.indices, *ordered(every - set(self.indices))) if x in every]
-        own = [x for x in own if x not in self.implied(every)]
+        own = [x for x in self._in_memory(every) if x not in self.implied(every)]
         if places := _offsets(own):
             return Slot(*places, every)
         return next(filter(None, (self._beside(x, every) for x in self._exclusive)), None)
+
+    def numbered(self, indices: Iterable[Index], slots: Slots) -> Slot | None:
+        """For the chunks of a batch's loaded ranges, which are numbered through."""
+        every, (chunk,) = self.closed(indices), self.steps
+        own = [x for x in self._in_memory(every) if x not in (chunk, slots.batch)]
+        if (places := _offsets(own)) is None:
+            return None
+        subscripts = apply("add", slots.first, chunk), *places[0]
+        return Slot(subscripts, (slots.count, *places[1]), every, (slots.fits,))
+
+    def _in_memory(self, indices: frozenset[Index]) -> list[Index]:
+        """A program's tile lies together, and what a store has last comes last."""
+        found = [x for x in (*self.indices, *ordered(indices - set(self.indices))) if x in indices]
+        last = [x.subscripts[-1] for x in self.stores if x.subscripts]
+        return sorted(found, key=lambda x: (is_lane(x), is_lane(x) and x in last))
 
     @property
     def _exclusive(self) -> list[Store]:
@@ -133,6 +148,13 @@ class Nest:
             if alone and same_range(dependent[0], index) and same_size(having[0][1], extent):
                 return outer not in self.steps
         return False
+
+
+def is_long(op: Op, index: Index) -> bool:
+    """Whether programs should share it."""
+    typical = typical_extent(op, index)
+    dynamic = any(x.kind == "dynamic" for x in find(Symbol, index.hi))
+    return typical > _LONG if typical else bool(index.by or dynamic)
 
 
 def _short(op: Op, index: Index) -> int:

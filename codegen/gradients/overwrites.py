@@ -49,7 +49,7 @@ def survival(shop: Workshop, tensor: Tensor) -> dict[int, list[Expr]]:
     def stamped(body: Iterable[Statement]) -> Iterator[Statement]:
         for x in body:
             if isinstance(x, For):
-                yield replace(x, body=tuple(stamped(x.body)))
+                yield replace(x, body=tuple(stamped(x.body)), split=None)
             elif isinstance(x, Store):
                 yield from (replace(x, tensor=t, value=v) for t, v in stamps.get(id(x), ()))
 

@@ -1,12 +1,13 @@
 """The stores of a backward pass as it is put together, and the kernels that they fall into."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from codegen.ir.maths import Expr, For, Index, Kernel, Reduce, Statement, Store, Tensor
+from codegen.ir.maths import Expr, For, Index, Kernel, Load, Reduce, Statement, Store, Tensor
 from codegen.ir.op import Op
 from codegen.ir.types import Type
 from codegen.ir.walk import find, map_kernel, ordered, reads, rewriter, roots, writes
+from codegen.passes.chunks.staging import Slots
 from codegen.passes.common import unused
 
 
@@ -26,7 +27,10 @@ class Workshop:
     op: Op
     pieces: list[Piece] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
-    saves: dict[str, list[Store]] = field(default_factory=dict)  # by the forward kernel
+    saves: dict[str, list[Store]] | None = field(default_factory=dict)  # by the forward kernel
+    large: list[Tensor] = field(default_factory=list)  # operands that should not be stored whole
+    chunked: set[str] = field(default_factory=set)  # kernels, by their names in the spec
+    slots: dict[str, Slots] | None = None  # by kernel, where the call does not know its chunks
     sorts: dict[object, tuple[Tensor, ...]] = field(default_factory=dict)
     unordered: set[str] = field(default_factory=set)  # the tensors whose gradients atomics add up
     names: set[str] = field(default_factory=set)
@@ -38,8 +42,15 @@ class Workshop:
         self.names.add(name)
         return name
 
-    def tmp(self, wanted: str, type: Type, shape: Sequence[Expr], zeroed: bool = False) -> Tensor:
-        self.tensors.append(Tensor(self.name(wanted), "tmp", type, tuple(shape), zeroed))
+    def tmp(
+        self,
+        wanted: str,
+        type: Type,
+        shape: Sequence[Expr],
+        zeroed: bool = False,
+        when: Expr | None = None,
+    ) -> Tensor:
+        self.tensors.append(Tensor(self.name(wanted), "tmp", type, tuple(shape), zeroed, when=when))
         return self.tensors[-1]
 
     def add(self, kernel: Kernel, source: str, alone: bool = False) -> Piece:
@@ -77,7 +88,10 @@ def fused(pieces: Sequence[Piece]) -> list[Kernel]:
             name = piece.kernel.name if "grad" not in host.kernel.name else host.kernel.name
             body = (*host.kernel.body, *piece.kernel.body)
             host.kernel = replace(host.kernel, name=name, body=body)
-    return [piece.kernel for piece in done]
+    names: list[str] = []
+    for piece in done:
+        names.append(unused(piece.kernel.name, names))
+    return [replace(x.kernel, name=name, origin=None) for x, name in zip(done, names, strict=True)]
 
 
 def _depends(kernel: Kernel, earlier: Kernel) -> bool:
@@ -108,3 +122,25 @@ def finished(kernel: Kernel, taken: Iterable[str]) -> Kernel:
         names.append(unused(index.name.removesuffix("_at"), names))
         made[index] = replace(new, name=names[-1], namesake=1, variant="")
     return map_kernel(kernel, rewriter(given=made))
+
+
+def with_tensors(kernel: Kernel, tensors: Mapping[str, Tensor]) -> Kernel:
+    """With these in the places of their namesakes."""
+
+    def new(tensor: Tensor) -> Tensor:
+        return tensors.get(tensor.name, tensor)
+
+    def block(body: Iterable[Statement]) -> tuple[Statement, ...]:
+        inner = (replace(x, body=block(x.body)) if isinstance(x, For) else x for x in body)
+        return tuple(replace(x, tensor=new(x.tensor)) if isinstance(x, Store) else x for x in inner)
+
+    def rule(node: Expr) -> Expr:
+        return replace(node, tensor=new(node.tensor)) if isinstance(node, Load) else node
+
+    kernel = map_kernel(replace(kernel, body=block(kernel.body)), rewrite := rewriter(rule))
+    sites = ((rewrite(element), span) for element, span in kernel.sites)
+    return replace(
+        kernel,
+        positions=tuple(replace(x, ids=new(x.ids)) for x in kernel.positions),
+        sites=tuple((x, span) for x, span in sites if isinstance(x, Load)),
+    )

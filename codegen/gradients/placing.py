@@ -6,18 +6,18 @@ from functools import cache
 from typing import cast
 
 from codegen.gradients.addresses import decided
-from codegen.gradients.flows import Flow, Sums, has_product
+from codegen.gradients.flows import Flow, Sums, has_product, is_product
 from codegen.gradients.folds import Step
 from codegen.gradients.keeping import Keeper, is_ragged, summed_in
+from codegen.gradients.nests import is_long
 from codegen.gradients.scatter import Scatter, as_written, drivers_of, exchanged
 from codegen.gradients.sweep import sweep
 from codegen.ir.build import apply, known, load
-from codegen.ir.maths import Cast, Expr, Index, Load, Over, Positions, Scan, Solve, Symbol
-from codegen.ir.typical import typical_extent
+from codegen.ir.maths import Cast, Expr, Index, Load, Over, Positions, Reduce, Scan, Solve
 from codegen.ir.walk import Rewrite, find, nodes, reached, rewriter, substitute
 from codegen.passes.positions import sorted_rows, unflatten
 
-_LONG = 512  # an axis that is longer at the bench sizes is shared among programs
+_MOST_PRODUCTS = 8  # more of them spill, unless a program takes only some of their columns
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class Placer:
         gone = {old for old, _ in scatter.changes} | set(raised)
         axes = summed | {x for x in lost if x.role == "parallel"}
         spread = [x for x in scatter.kept if x in raised or x.by and x.role == "parallel"]
-        spread = [x for x in spread if self._is_long(x) and x not in self._made(scatter)]
+        spread = [
+            x for x in spread if is_long(self._keeper.shop.op, x) and x not in self._made(scatter)
+        ]
 
         def is_misplaced(node: Expr) -> bool:
             if isinstance(node, Over):
@@ -84,7 +86,7 @@ class Placer:
         if last := [*(sorting.indices[:1] if sorting else ()), *self._turned(scatter)][-1:]:
             tests, flow = flow.parted(last[0])
             flow = flow.of(self._sums.terms(replace(flow, tests=tests), last[0]))
-        flow = self._rewritten(flow, lambda x: keeper.with_cuts(x, is_misplaced))
+        flow = self._rewritten(flow, lambda x: keeper.with_cuts(x, is_misplaced, spread))
         if sorting:
             self._sort(scatter, sorting)
         return self._finish(flow, scatter, raised)
@@ -102,17 +104,16 @@ class Placer:
     def _rewritten(flow: Flow, rewrite: Rewrite) -> Flow:
         return replace(flow, value=rewrite(flow.value), tests=tuple(map(rewrite, flow.tests)))
 
-    def _is_long(self, index: Index) -> bool:
-        typical = typical_extent(self._keeper.shop.op, index)
-        dynamic = any(x.kind == "dynamic" for x in find(Symbol, index.hi))
-        return typical > _LONG if typical else bool(index.by or dynamic)
-
     def _raised(self, scatter: Scatter, lost: bool, value: Expr, eager: bool) -> Iterator[Index]:
         """The axes of the address that become `parallel`."""
         axes = [x for x in scatter.kept if x.role == "axis"]
         lone = len(axes) == len(scatter.kept) and lost
+        crowded = sum(is_product(x.axis, x.body) for x in find(Reduce, value)) > _MOST_PRODUCTS
         for axis in axes:
-            gains = (lost or has_product(value)) and (axis.by or self._is_long(axis))
+            gains = (lost or has_product(value)) and (
+                axis.by or is_long(self._keeper.shop.op, axis)
+            )
+            gains = gains or crowded and axis.fixed and axis is scatter.subscripts[-1]
             if axis in drivers_of(scatter) or eager and (gains or lone and axis is axes[0]):
                 yield axis
 

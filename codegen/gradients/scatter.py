@@ -32,10 +32,12 @@ class Scatter:
     @property
     def covers(self) -> bool:
         """Whether each element gets one value."""
-        dims = zip(self.subscripts, self.extents, strict=True)
-        whole = (isinstance(x, Index) and known(x.lo) == 0 and same_size(x.hi, n) for x, n in dims)
-        each = len(self.subscripts) == len(self.kept) and set(self.subscripts) == set(self.kept)
-        return each and not self.positions and all(whole)
+        used: list[Index] = []
+        for at, extent in zip(self.subscripts, self.extents, strict=True):
+            if not (isinstance(at, Index) and (spanning := _spanning(at, extent))):
+                return False
+            used += spanning
+        return not self.positions and len(used) == len(self.kept) and set(used) == set(self.kept)
 
     def change(self, old: Index, new: Expr) -> None:
         self.changes.append((old, new))
@@ -46,6 +48,18 @@ class Scatter:
         """Whether nothing but the value and the address depends on an index."""
         grouped = any(index in (*x.indices, *x.value.free) for x in self.positions)
         return not grouped and not any(index in x.range_free for x in (*self.kept, *self.summed))
+
+
+def _spanning(index: Index, extent: Expr) -> list[Index]:
+    """The indices that take it through all of `0 .. extent`: itself, and any that counts chunks."""
+    if known(index.lo) == 0 and same_size(index.hi, extent):
+        return [index]
+    match index.lo, index.hi:
+        case Apply(op="mul", args=(Index() as chunk, size)), Apply(op="min", args=(end, last)):
+            whole = known(chunk.lo) == 0 and same_size(chunk.hi, apply("cdiv", extent, size))
+            fits = same_size(end, apply("add", index.lo, size)) and same_size(last, extent)
+            return [chunk, index] if whole and fits and (known(size) or 0) > 0 else []
+    return []
 
 
 def as_written(nest: Nest, load: Load, indices: frozenset[Index]) -> Scatter:

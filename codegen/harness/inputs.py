@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
+from codegen.emit import reference
 from codegen.emit.names import public
+from codegen.emit.templates import Templates
 from codegen.harness import modules
 from codegen.harness.codes import as_bytes, usual_sample
 from codegen.harness.draws import draw
@@ -33,6 +35,8 @@ class SampleError(Exception):
 
 def make_inputs(op: Op, case: Case, spec_path: Path, device: torch.device, seed: int = 0) -> Inputs:
     """What the spec's `sample` gives, in the declared types, and normal floats for the rest."""
+    if op.forward:
+        return _after_forward(op, op.forward, case, spec_path, device, seed)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
         torch.manual_seed(seed)
         given = {**_sample(op, case, spec_path), **case.scalars}
@@ -55,6 +59,22 @@ def make_inputs(op: Op, case: Case, spec_path: Path, device: torch.device, seed:
                 inputs[param.name] = _tensor(param, given.pop(param.name, None), case, device)
             elif param.name in given or param.default is None:
                 inputs[param.name] = _number(param, given.get(param.name))
+    return {param.name: inputs[param.name] for param in op.params if param.name in inputs}
+
+
+def _after_forward(
+    op: Op, forward: Op, case: Case, spec_path: Path, device: torch.device, seed: int
+) -> Inputs:
+    """A backward pass takes what its forward pass made of the sample, and normal gradients."""
+    inputs = make_inputs(forward, case, spec_path, device, seed)
+    function = modules.entry(modules.load(reference.render(forward, Templates())), forward.name)
+    made = function(*arguments(forward, inputs))
+    named = zip(forward.outputs, made if len(forward.outputs) > 1 else [made], strict=True)
+    inputs |= {tensor.name: x for tensor, x in named if x is not None}
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
+        torch.manual_seed(seed + 1)
+        for tensor in (x for x in op.inputs if x.name not in (*inputs, *case.absent)):
+            inputs[tensor.name] = _tensor(tensor, None, case, device)
     return {param.name: inputs[param.name] for param in op.params if param.name in inputs}
 
 

@@ -1,5 +1,6 @@
 """The back ends, and the kinds of device that each can serve."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -42,3 +43,8 @@ SERVED = {
     )
     for device in BACKENDS["triton"].serves
 }
+
+
+def own_kernels(backends: Sequence[str] | None) -> list[str] | None:
+    """Those that serve the backward passes of these."""
+    return list(dict.fromkeys(BACKENDS[name].kernels for name in backends)) if backends else None

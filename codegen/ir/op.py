@@ -219,6 +219,7 @@ class Op:
     calls: tuple[Call, ...] = ()
     used: tuple["Op", ...] = ()  # of each file that it uses, directly or not
     gradient: Gradient | None = None
+    forward: "Op | None" = None  # of a derived backward pass: what makes its further inputs
     unvaried: tuple[Symbol, ...] = ()  # options that are not worth a kernel for each value
 
     def precision_lines(self, kernel: str) -> dict[str, str]:

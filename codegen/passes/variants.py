@@ -47,14 +47,24 @@ def variants(op: Op, kept: Collection[str] = ()) -> Op:
         options = [] if kernel.name in kept else _shaping(op, kernel)[:_MOST_OPTIONS]
         for values in product((True, False), repeat=len(options)) if options else ():
             chosen = dict(zip(options, values, strict=True))
-            words = [x.name.removeprefix("given(").removesuffix(")") for x in options if chosen[x]]
-            name = "_".join([kernel.name, *words])
-            name = unused(name, (k.name for k in [*op.kernels, *kernels])) if words else name
+            name = kernel.name + suffix(chosen)
+            name = unused(name, (k.name for k in [*op.kernels, *kernels])) if any(values) else name
             tests = tuple(x if chosen[x] else apply("not", x) for x in options)
-            settled = only_when(map_kernel(kernel, _settle(chosen)), {}, also=tests)
-            kernels.append(replace(settled, name=name, origin=kernel.name))
+            made = only_when(settled(kernel, chosen), {}, also=tests)
+            kernels.append(replace(made, name=name, origin=kernel.name))
         kernels += [] if options else [kernel]
     return replace(op, kernels=tuple(kernels))
+
+
+def suffix(chosen: Mapping[Symbol, bool]) -> str:
+    """For a name: the options that hold."""
+    return "".join(
+        f"_{x.name.removeprefix('given(').removesuffix(')')}" for x in chosen if chosen[x]
+    )
+
+
+def settled(kernel: Kernel, chosen: Mapping[Symbol, bool]) -> Kernel:
+    return map_kernel(kernel, _settle(chosen))
 
 
 def _shaping(op: Op, kernel: Kernel) -> list[Symbol]:

@@ -21,6 +21,9 @@ def describe(old: Build, new: Build) -> list[tuple[str, str]]:
         found += [(topic, change) for change in _compare(items(old), items(new))]
         if topic == "maths":
             found += [(topic, change) for change in _statements(old, new)]
+    if old.backward and new.backward:
+        changed = describe(old.backward(), new.backward())
+        found += [("backward", x) for topic, x in changed if topic in ("maths", "tiles")]
     return found
 
 
@@ -48,6 +51,9 @@ def _signature(build: Build) -> Items:
     items |= {type.name: f"type {type.name} = {' | '.join(type.options)}" for type in op.types}
     lines = [f"dynamic {size.name}" for size in op.sizes if size.kind == "dynamic"]
     lines += [f"require {expression(line.condition)}" for line in op.requires]
+    if gradient := op.gradient:
+        items["the gradients"] = f"grad {listed(gradient.inputs)}"
+        lines += [f'backward "{gradient.backward.span.file}"'] if gradient.backward else []
     return _quoted(items | {line: line for line in lines})
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -12,7 +13,8 @@ from codegen.driver import Build
 from codegen.harness import device as devices
 from codegen.harness import modules, timing
 from codegen.harness.built import summarise
-from codegen.harness.checker import Results
+from codegen.harness.checker import Checker, Report, Results
+from codegen.harness.gradients import GradientChecker, gradients
 from codegen.harness.inputs import arguments, label
 from codegen.harness.tolerance import distance
 from codegen.harness.verify import checker_for
@@ -65,11 +67,24 @@ def _run(
         report = checker.compare(results)
         call = partial(modules.entry(module, op.name), *arguments(op, checker.inputs))
         us = timing.graph_us(call) if timed else None
+        slopes, more = (
+            _gradients(build, checker, module) if op.gradient and not timed else ({}, None)
+        )
+        if more:
+            report = Report({**report.shares, **more.shares}, (*report.problems, *more.problems))
     except Exception as error:  # a kernel's compiler may raise anything
         return _Run(f"FAIL ({summarise(error)})")
     visible = {t.name: results[t.name] for t in op.tensors if t.role in ("out", "inout")}
     error_text = f"{report.share:.3g}" + ("" if report.passed else f" FAIL ({report.problems[0]})")
-    return _Run(error_text, report.passed, visible, us)
+    return _Run(error_text, report.passed, visible | slopes, us)
+
+
+def _gradients(build: Build, checker: Checker, module: ModuleType) -> tuple[Results, Report]:
+    op, inputs = build.op, checker.inputs
+    found = gradients(op, modules.entry(module, op.name), inputs)
+    return found, GradientChecker(op, checker.case, build.files["reference.py"], inputs).compare(
+        found
+    )
 
 
 def _moved(before: _Run, after: _Run) -> list[str]:

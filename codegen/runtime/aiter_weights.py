@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from codegen.runtime.checks import Listed, _check_rank
-from codegen.runtime.facts import _PREPARE
+from codegen.runtime.facts import _HAS_GRADIENTS, _PREPARE
+from codegen.runtime.operators import _any_requires_grad
 
 Carrier = Any  # a tensor with `aiter_packs`: a `_Pack` for each call that reads it, by number
 
@@ -23,6 +24,10 @@ class _Pack(typing.NamedTuple):
 
 def _alias(weights: Listed) -> Carrier:
     """A tensor of our own to carry the packs. Only a normal tensor counts its changes."""
+    if _HAS_GRADIENTS and torch.is_grad_enabled() and _any_requires_grad(weights):
+        tracked: Carrier = weights[:] if torch.is_tensor(weights) else torch.stack(list(weights))
+        tracked.aiter_packs = {}
+        return tracked
     with torch.inference_mode(False), torch.no_grad():
         stacked = isinstance(weights, torch.Tensor)
         whole: Carrier = weights.detach() if stacked else torch.stack(list(weights))  # type: ignore[union-attr]

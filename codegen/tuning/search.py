@@ -34,12 +34,17 @@ _CLEAR_GAIN = 1.05
 _WORTH_IMBALANCE = 1.03
 
 
-def run(spec_path: Path, *, budget: float, backends: Sequence[str] | None = None) -> bool:
-    """Tunes for about `budget` seconds and writes the record. False if some case has no config."""
+def run(
+    spec_path: Path, *, budget: float, backends: Sequence[str] | None = None, backward: bool = False
+) -> bool:
+    """Tunes for about `budget` seconds and writes the record. False if some case has no config.
+
+    With `backward`, it tunes the spec's derived backward pass, which has a record of its own.
+    """
     if devices.prepare().type != "cuda":
         print("tuning needs a GPU")
         return False
-    tuning = Tuning(spec_path, backends)
+    tuning = Tuning(spec_path, backends, backward)
     if not tuning.problems:
         print(f"{tuning.op.name}: nothing to tune; add a `bench` line that gives its sizes")
         return False
@@ -52,9 +57,12 @@ def run(spec_path: Path, *, budget: float, backends: Sequence[str] | None = None
 
 
 class Tuning:
-    def __init__(self, path: Path, backends: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, path: Path, backends: Sequence[str] | None = None, backward: bool = False
+    ) -> None:
         text = path.read_text(encoding="utf-8-sig")
         build = driver.build(text, path=path)
+        build = build.backward() if backward and build.backward else build
         self.op, self.plan, self.path = build.op, build.plan, path
         device = devices.prepare()
         controls = modules.controls(modules.load(build.files["triton_kernel.py"]))
@@ -63,7 +71,7 @@ class Tuning:
         earlier = [x for x in entries if x.arch == self.gpu.arch]
         self.problems: list[Problem] = []
         for bench, case in enumerate(self.op.benches):
-            subject = Subject(path, text, build.files["reference.py"], bench)
+            subject = Subject(path, text, build.files["reference.py"], bench, backward)
             seeds = [x for x in earlier if (x.sizes, x.types) == (case.sizes, case.types)]
             for backend in [name for name in PRINTED if name in (backends or PRINTED)]:
                 seeds.sort(key=lambda x: (x.backend != backend, x.gpu != self.gpu.name))

@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 
 from codegen.frontend import read_op
+from codegen.gradients import training
 from codegen.harness import device as devices
 from codegen.harness import modules, timing
 from codegen.harness.checker import Checker
@@ -38,6 +39,7 @@ class Subject:
     text: str
     reference: str
     bench: int
+    backward: bool = False  # of its derived backward pass
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class _Pruned(Exception):
 class _Bench:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.op = subject, read_op(subject.text, path=subject.path)[0]
+        self.op = training(self.op).backward if subject.backward else self.op
         self.case = self.op.benches[subject.bench]
         self.inputs = make_inputs(self.op, self.case, subject.path, devices.prepare())
         self.bytes = op_cost(self.op, self.case).bytes

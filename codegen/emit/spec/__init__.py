@@ -1,6 +1,7 @@
 """Prints an op as a spec that means the same. It takes any op that the passes have not lowered."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from codegen.emit.interface import typed
 from codegen.emit.notation import listed
@@ -13,7 +14,7 @@ __all__ = ["Unprintable", "spec_text"]
 
 
 def spec_text(op: Op) -> str:
-    """Calls are written out, and a `leaderboard` line is left off. Raises Unprintable."""
+    """Calls are written out; `leaderboard` and `grad` lines are left off. Raises Unprintable."""
     for tensor in (tensor for tensor in op.tensors if tensor.updated):
         reason = f"a called op updates `{tensor.name}` in place, which no one spec can say"
         raise Unprintable(f"{reason}; explain that op alone")
@@ -71,7 +72,10 @@ def _precision(line: Precision) -> str:
 
 
 def _settings(op: Op, spelling: Spelling) -> Iterator[str]:
-    yield from (_tolerance(line, spelling) for line in op.tolerances)
+    known = {tensor.name for tensor in op.tensors}  # a line may name gradients too
+    for line in op.tolerances:
+        if (names := tuple(x for x in line.names if x in known)) or not line.names:
+            yield _tolerance(replace(line, names=names), spelling)
     yield from (_schedule(line, spelling) for line in op.schedules)
     yield from (f"backend {target} = {backend}" for target, backend in op.backends.items())
     yield from (_sample(line, spelling) for line in op.samples)

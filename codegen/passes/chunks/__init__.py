@@ -59,7 +59,7 @@ from codegen.ir.walk import expressions, find, map_kernel, nodes, rewriter, root
 from codegen.passes.chunks.chunk import Chunk
 from codegen.passes.chunks.form import Obstacle
 from codegen.passes.chunks.scratch import without_idle_names
-from codegen.passes.chunks.staging import Slots, clamped, grid_of, stage
+from codegen.passes.chunks.staging import Slots, clamped, grid_of, slots_of, stage
 from codegen.passes.chunks.steps import LONGEST, Steps
 from codegen.passes.chunks.unroll import unrolled
 from codegen.passes.common import unused
@@ -87,15 +87,17 @@ class Chunked:
     stepwise: list[Stepwise] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    slots: dict[str, Slots] | None = None  # by kernel, if the caller is to see that they fit
 
 
-def chunks(op: Op, fused: bool = False) -> Chunked:
+def chunks(op: Op, fused: bool = False, guarded: bool = True) -> Chunked:
     """Requires an op before the other passes, and gives one that a spec could have written.
 
     No `for` has a `by` any more, and one over chunks has a `split`, for `parts.py`. Unless `fused`,
     what no state goes into is moved to a kernel of its own, before the one that keeps the name.
+    Unless `guarded`, nothing takes the steps of a range that its scratch cannot hold.
     """
-    result = Chunked(op)
+    result = Chunked(op, slots=None if guarded else {})
     for kernel in op.kernels:
         while loop := next((x for x in _loops(kernel) if x.by), None):
             kernel = _take(result, kernel, loop, fused)
@@ -184,7 +186,10 @@ def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Ke
     if staged:
         result.op = replace(result.op, tensors=(*result.op.tensors, *staged.tensors))
         made = [staged.prepare, _with(made[0], taken, staged.loop)]
-    if staged and staged.slots:
+    if result.slots is not None:
+        if chunk.grid is not None and not loop.index.fixed:
+            result.slots[kernel.name] = slots_of(made[-1], loop, chunk)
+    elif staged and staged.slots:
         name = unused(f"{kernel.name}_rest", (x.name for x in result.op.kernels))
         rest = _with(kernel, loop, replace(loop, by=None, split=None))
         rest = replace(rest, name=name, comment=_REST.format(kernel.name), origin=made[0].origin)

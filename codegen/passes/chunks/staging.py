@@ -77,7 +77,7 @@ def stage(op: Op, kernel: Kernel, written: For, loop: For, chunk: Chunk) -> Stag
     values = _prepared(loop, chunk)
     if not values:
         return None
-    slots = None if written.index.fixed else _slots(kernel, written, chunk)
+    slots = None if written.index.fixed else slots_of(kernel, written, chunk)
     outer, inner = _around(kernel, written, values, slots)
     middle = (chunk.number, chunk.number.hi) if slots is None else (slots.slot, slots.count)
     grid = [*((x, length(x)) for x in outer), middle, *((x, length(x)) for x in inner)]
@@ -127,7 +127,7 @@ def _around(
     return [x for x in indices if x not in later], [x for x in indices if x in later]
 
 
-def _slots(kernel: Kernel, written: For, chunk: Chunk) -> Slots:
+def slots_of(kernel: Kernel, written: For, chunk: Chunk) -> Slots:
     """There is room for ranges that lie within their tensor, and that do not overlap in it."""
     batch = next(iter(written.index.range_free), None)
     access, size = _spanned(written)[0]

@@ -8,7 +8,7 @@ from codegen.ir.algebra import polynomial
 from codegen.ir.bounds import at_most, below
 from codegen.ir.build import Operand, apply, cast, chain, const, extents, known, reduce
 from codegen.ir.derived import lanes
-from codegen.ir.maths import Apply, Expr, Index, Load, Reduce, Tensor
+from codegen.ir.maths import Apply, Expr, Index, Load, Reduce, Symbol, Tensor
 from codegen.ir.types import Type
 from codegen.ir.walk import find, flatten
 from codegen.passes.common import Factor, factors, partition, product
@@ -107,6 +107,7 @@ class Sums:
     half: Type | None  # the 16-bit type of those, for products that only `tmp`s feed
     ruled: bool  # a `precision` line decides instead
     line: str | None = None  # if the kernel is a called op's, what stands for its `dot`
+    fleeting: frozenset[Symbol] = frozenset()  # sizes that are 0 when some tensor is absent
 
     def total(self, flow: Flow, index: Index) -> Flow:
         tests, rest = flow.parted(index)
@@ -114,7 +115,8 @@ class Sums:
         value = reduce("sum", index, terms, flow.precision or self.line)
         if tests:
             return rest.of(value).where(nonzero(value))
-        certain = index.fixed or below(index.lo, index.hi)
+        usual = index.fixed and self.fleeting.isdisjoint(find(Symbol, index))
+        certain = usual or below(index.lo, index.hi)
         return rest.of(value).where(*[apply("lt", index.lo, index.hi)] * (not certain))
 
     def terms(self, flow: Flow, index: Index) -> Expr:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from codegen.gradients.flows import has_product, is_product
 from codegen.ir.maths import Expr, For, Index, Kernel, Load, Reduce, Statement, Store, Tensor
 from codegen.ir.op import Op
 from codegen.ir.types import Type
@@ -104,13 +105,23 @@ def _depends(kernel: Kernel, earlier: Kernel) -> bool:
 def _fits(piece: Piece, host: Piece) -> bool:
     a, b = piece.kernel, host.kernel
     same = (piece.source, a.parallel, a.positions) == (host.source, b.parallel, b.positions)
-    return same and not (piece.alone or host.alone)
+    ours, theirs = map(_products, (a, b))
+    gains = not (ours and theirs) or bool(ours & theirs)  # or it only crowds the registers
+    return same and gains and not (piece.alone or host.alone)
+
+
+def _products(kernel: Kernel) -> set[Reduce]:
+    return {x for x in find(Reduce, *roots(kernel)) if is_product(x.axis, x.body)}
 
 
 def finished(kernel: Kernel, taken: Iterable[str]) -> Kernel:
     """With an axis for each `parallel` index that is summed, and a name for each index."""
     sums = [x for x in find(Reduce, *roots(kernel)) if x.axis.role == "parallel"]
-    outer = {x.axis for x in sums if any(y is x.body for y in sums)}
+    outer = {
+        x.axis
+        for x in sums
+        if any(x.axis in y.free for y in find(Reduce, x.body) if y in sums or has_product(y))
+    }
     indices = list(dict.fromkeys([*kernel.parallel, *ordered(find(Index, *roots(kernel)))]))
     names, made = list(taken), dict[Expr, Expr]()
     places = {index: order for order, index in enumerate(indices)}
@@ -118,7 +129,7 @@ def finished(kernel: Kernel, taken: Iterable[str]) -> Kernel:
         rewrite = rewriter(given=made)
         new = replace(index, lo=rewrite(index.lo), hi=rewrite(index.hi), order=places[index])
         if index.role == "parallel" and index not in kernel.parallel:
-            new = replace(new, role="axis", by=index.by or (None if index in outer else "auto"))
+            new = replace(new, role="axis", by=index.by or (1 if index in outer else "auto"))
         names.append(unused(index.name.removesuffix("_at"), names))
         made[index] = replace(new, name=names[-1], namesake=1, variant="")
     return map_kernel(kernel, rewriter(given=made))

@@ -126,10 +126,10 @@ def _grouped(scatter: Scatter, at: Expr, old: Index, new: Index) -> bool:
         size = apply("where", apply("gt", size, 0), size, old.hi if op == "floordiv" else 1)
     if op == "floordiv":
         start = apply("mul", new, size)
-        count = replace(old, role="axis", hi=size)
+        count = replace(old, role="axis", hi=size, by=old.by or 1)
         value = apply("add", start, count)
     else:
-        count = replace(old, role="axis", hi=apply("cdiv", old.hi, size))
+        count = replace(old, role="axis", hi=apply("cdiv", old.hi, size), by=old.by or 1)
         value = apply("add", apply("mul", count, size), new)
         scatter.tests += within(new, const(0), size)
     scatter.change(old, value)

@@ -31,7 +31,7 @@ from codegen.ir.walk import find, map_kernel, rewriter, roots, substitute
 
 def serialise(op: Op) -> Op:
     """Requires dots. A reduction whose result is as large as a dot's, or whose terms are dots,
-    takes its terms one at a time: its axis becomes a `for` index."""
+    takes its terms one at a time: its axis becomes a `for` index. So does one `by 1` of any tiles."""
     return replace(op, kernels=tuple(map(_kernel, op.kernels)))
 
 
@@ -39,18 +39,30 @@ def _kernel(kernel: Kernel) -> Kernel:
     results = {lanes(dot) for dot in find(Dot, *roots(kernel))}
 
     def rule(node: Expr) -> Expr:
-        if not isinstance(node, Reduce) or node.axis.by or weight_of(node):
+        if not isinstance(node, Reduce) or node.axis.by not in (None, 1) or weight_of(node):
             return node
         axis = node.axis
         tiled = [x for x in _whole_tiles(node.body) if axis in x.free]
-        if not tiled and not any(result <= lanes(node) for result in results):
+        if axis.by:
+            serves = bool(tiled) and all(_is_apart(x, axis) for x in tiled)
+        elif tiled:
+            serves = _are_batched(tiled, axis)
+        else:
+            serves = any(result <= lanes(node) for result in results)
+        if not serves:
             return node
-        if tiled and not _are_batched(tiled, axis):
-            return node
-        serial: Index = replace(axis, variant="each", role="for")
+        serial: Index = replace(axis, variant="each", role="for", by=None)
         return replace(node, axis=serial, body=substitute(node.body, axis, serial))
 
     return map_kernel(kernel, rewriter(rule)) if results else kernel
+
+
+def _is_apart(node: Expr, axis: Index) -> bool:
+    """Whether a node is computed for each value of the axis alone, with a tile that is left."""
+    if isinstance(node, Dot):
+        rows, columns = (lanes(x) - {axis} for x in (node.body, node.right))
+        return bool(rows - columns and columns - rows)
+    return isinstance(node, Over) and node.axis is not axis and not weight_of(node)
 
 
 def _are_batched(nodes: list[Expr], axis: Index) -> bool:

@@ -132,7 +132,7 @@ class _Stage:
             name,
             tuple(dict.fromkeys([*parallel, shares.part])),
             (*body, *shares.statements, *self._stores.values()),
-            guard=shares.guard,
+            guard=_both(shares.guard, whole.guard if whole.guard and whole.guard.sized else None),
             comment=whole.comment,
             span=whole.span,
             origin=whole.origin or whole.name,
@@ -196,6 +196,10 @@ class _Stage:
             self._stores[node] = Store(tensor, (*at[:outer], self.shares.part, *at[outer:]), share)
         shares = load(self._stores[node].tensor, *at[:outer], self.shares.place, *at[outer:])
         return shares if shares.dtype == node.dtype else whole_number(shares)
+
+
+def _both(a: Expr | None, b: Expr | None) -> Expr | None:
+    return apply("and", a, b) if a and b else a or b
 
 
 def _spread(kernel: Kernel) -> Kernel:

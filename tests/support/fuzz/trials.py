@@ -22,6 +22,7 @@ from tests.support import DEVICE, build, only
 from tests.support.calling import load
 from tests.support.fuzz.arguments import leading
 from tests.support.fuzz.called import build_caller
+from tests.support.fuzz.slopes import check_gradients, trained
 from tests.support.scalar import Array, interpret, round_to, shape_of, subscripts
 
 # What f32 and the GPU's functions may cost, over 1 + a result's largest value.
@@ -43,6 +44,8 @@ def faults(case, backends):
     for backend in backends:
         try:
             trial.check(backend)
+            if backend != "reference" and trial.trained:
+                check_gradients(trial.trained, trial.calls, backend)
         except Exception as error:
             found[backend] = _describe(error)
     return found
@@ -58,6 +61,10 @@ class Trial:
         op, _ = read_op(case.text)
         self.case, self.build = case, build_caller(case, op) if case.called else build(case.text)
         self.calls = [Call(case, op, sizes) for sizes in case.calls]
+
+    @cached_property
+    def trained(self):
+        return trained(self.case)
 
     def values(self):
         arrays = (call.after[x.name] for call in self.calls for x in call.results)
@@ -139,9 +146,9 @@ class Call:
 
     def check(self, function, backend):
         layouts = random.Random(self.case.data)
-        passed = {x.name: self._argument(x, self.before[x.name], layouts) for x in self.op.inputs}
+        passed = {x.name: self.argument(x, self.before[x.name], layouts) for x in self.op.inputs}
         blanks = [replace(self.after[x.name], elements={}) for x in self.op.outputs]
-        lent = [self._argument(*x, layouts) for x in zip(self.op.outputs, blanks, strict=True)]
+        lent = [self.argument(*x, layouts) for x in zip(self.op.outputs, blanks, strict=True)]
         extra = {"out": lent} if lent and self.case.lent else {}
         returned = function(**passed, **self.case.scalars, **extra)
         outputs = returned if isinstance(returned, tuple) else [returned]
@@ -171,7 +178,7 @@ class Call:
         assert got.shape == self._whole_shape(tensor, shape)
         return got.reshape(shape)
 
-    def _argument(self, tensor, array, rng):
+    def argument(self, tensor, array, rng):
         if not array.present:
             return None
         name = tensor.type.resolve(self.types)

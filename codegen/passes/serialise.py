@@ -31,7 +31,8 @@ from codegen.ir.walk import find, map_kernel, rewriter, roots, substitute
 
 def serialise(op: Op) -> Op:
     """Requires dots. A reduction whose result is as large as a dot's, or whose terms are dots,
-    takes its terms one at a time: its axis becomes a `for` index. So does one `by 1` of any tiles."""
+    takes its terms one at a time: its axis becomes a `for` index. So does one `by 1` whose terms
+    are any tiles."""
     return replace(op, kernels=tuple(map(_kernel, op.kernels)))
 
 

@@ -8,7 +8,7 @@ from codegen.emit.names import Names
 from codegen.ir.bounds import at_most, below, positive_sizes
 from codegen.ir.build import apply
 from codegen.ir.derived import Setting
-from codegen.ir.maths import Apply, Const, Expr, Symbol
+from codegen.ir.maths import Apply, Cast, Const, Expr, Symbol
 from codegen.ir.operators import UNSIGNED
 from codegen.ir.types import Type
 from codegen.ir.walk import find
@@ -63,8 +63,11 @@ class Symbols(Host):
                 return number(value)
             case Symbol():
                 return Code(self.symbol(node))
-            case Apply(op=op, args=args, dtype="i32") if op in ("add", "sub", "mul") or (
-                op in UNSIGNED and at_most(0, args[0]) and self._is_positive(args[1])
+            case Cast(value=value, dtype="i64") if find(Setting, value):
+                return self.in_kernel(value, forms)
+            case Apply(op=op, args=args) if (node.dtype == "i32" or find(Setting, node)) and (
+                op in ("add", "sub", "mul")
+                or (op in UNSIGNED and at_most(0, args[0]) and self._is_positive(args[1]))
             ):
                 return fill(forms[UNSIGNED.get(op, op)], *(self.in_kernel(x, forms) for x in args))
             case Apply(op="min" | "max" as op, args=args) if find(Setting, node):

@@ -1,4 +1,4 @@
-"""Gives a case a `grad` line, and holds its kernels' gradients to autograd through the reference."""
+"""Gives a case a `grad` line, and holds its gradients to autograd through the reference."""
 
 import random
 import re

@@ -13,7 +13,21 @@ UNTUNED = (
 )
 QUANTISED = ("w4a16", "mxfp4", "mla_decode_mxfp4")  # at their `bench` lines too
 RECURRENT = ("gated_delta_rule", "mamba2", "gla", "kda", "gated_delta_long")  # untuned
-SUITES = (*TUNED, *UNTUNED, *QUANTISED, *RECURRENT)
+# Forward and backward together. Each is named for its spec.
+TRAINED = tuple(
+    f"{name}_training"
+    for name in (
+        "attention",
+        "rmsnorm",
+        "linear_cross_entropy",
+        "gated_delta_rule",
+        "mamba2",
+        "gla",
+        "kda",
+        "moe",
+    )
+)
+SUITES = (*TUNED, *UNTUNED, *QUANTISED, *RECURRENT, *TRAINED)
 BACKENDS = ("Helion", "Triton")
 
 _VERSION = 1

@@ -79,6 +79,7 @@ def _layers(heads: str, *absent: str, rows: Sequence[Sequence[int]] = _LAYERS) -
     return [*(Shape(sizes(*row), absent=(*absent, "cu_seqlens")) for row in rows), last]
 
 
+_TRAINED = (4, 4096, 16), (1, 32768, 8)
 _LONG = [(1, 2**power, 8) for power in (15, 16, 17)]
 
 # By suite: its spec, and its shapes.
@@ -122,5 +123,9 @@ SHAPES: dict[str, tuple[str, list[Shape]]] = {
     "mamba2": ("mamba2", _layers("H G", "skip")),
     "gla": ("gla", _shapes("B T H", *_LAYERS, K=128, V=128)),
     "kda": ("kda", _layers("H")),
+    "attention_training": ("attention", _shapes("B H T D", (4, 32, 4096, 128), (16, 16, 1024, 64))),
+    "rmsnorm_training": ("rmsnorm", _shapes("M N", (16384, 4096))),
+    "gated_delta_rule_training": ("gated_delta_rule", _layers("H HV", rows=_TRAINED)[:-1]),
+    "moe_training": ("moe", _shapes("M D E F S", (8192, 7168, 32, 2048, 2048))),
     "mla_heads": ("mla_decode", [_decode("", [4096] * 32, heads=128)]),
 }

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from torch.nn.attention import SDPBackend
 
-from benchmarks import peers, quantised, recurrent
-from benchmarks.results import BACKENDS, spec_path
+from benchmarks import peers, quantised, recurrent, training
+from benchmarks.results import BACKENDS, TRAINED, spec_path
 from benchmarks.shapes import SHAPES, Shape
 from codegen import driver
 from codegen.frontend.cases import with_implied
@@ -89,6 +89,28 @@ _PEERS = {
     "gla": [Peer("FLA, few configs", recurrent.fla_gla)],
     "kda": [Peer("FLA, few configs", recurrent.fla_kda)],
 }
+
+
+def _trained(name: str, prepare: training.Prepare, inputs: str, graph: bool = True) -> Peer:
+    return Peer(name, partial(training.both_passes, prepare, inputs.split()), graph)
+
+
+# Our gradients are compared with those of the first peer, if that is `checked`.
+_PEERS |= {
+    "attention_training": [_trained(x.name, x.prepare, "q k v") for x in _PEERS["attention"]],
+    "rmsnorm_training": [
+        _trained("torch.compile", partial(peers.compiled, peers.rmsnorm), "x weight"),
+        _trained("Liger", training.liger_norm, "x weight"),
+    ],
+    "linear_cross_entropy_training": [
+        _trained("torch.compile", training.compiled_loss, "x w", graph=False)
+    ],
+    "gated_delta_rule_training": [_trained("FLA", training.fla_gated_delta_rule, "q k v g beta")],
+    "gla_training": [_trained("FLA", training.fla_gla, "q k v g")],
+    "kda_training": [_trained("FLA", training.fla_kda, "q k v g beta")],
+    "mamba2_training": [Peer("FLA", training.fla_mamba2, checked=False)],
+    "moe_training": [Peer("grouped_mm", training.moe_grouped, checked=False)],
+}
 _ENTRIES = {
     "deltanet_o": {"entry": "deltanet_o_helion.py"},
     "deltanet_h": {"entry": "deltanet_h_helion.py", "PyTorch entry": "deltanet_h_torch.py"},
@@ -103,7 +125,7 @@ EXTRAS: dict[str, Callable[[Inputs, dict[str, torch.Tensor]], dict[str, float]]]
 
 
 def path_of(suite: str) -> Path:
-    return spec_path(SHAPES[suite][0] if suite in SHAPES else suite)
+    return spec_path(SHAPES[suite][0] if suite in SHAPES else suite.removesuffix("_training"))
 
 
 def shape(suite: str, number: int, options: Options) -> Shape:
@@ -116,7 +138,7 @@ def shape(suite: str, number: int, options: Options) -> Shape:
 
 @cache
 def build(suite: str, tuned: bool = True) -> Built:
-    path, tuned = path_of(suite), tuned and suite not in SHAPES
+    path, tuned = path_of(suite), tuned and (suite not in SHAPES or suite in TRAINED)
     return driver.build_file(path) if tuned else driver.build(path.read_text("utf-8"), path=path)
 
 
@@ -149,6 +171,9 @@ def _ours(suite: str, first: bool) -> list[Ours]:
         file = f"{backend.lower()}_kernel.py"
         text, untuned = build(suite).files[file], build(suite, tuned=False).files[file]
         forms = [Ours(backend, text)]
+        if suite in TRAINED:
+            found += forms
+            continue
         if any(tensor.listed and not tensor.sizes for tensor in build(suite).op.inputs):
             forms.append(Ours(f"{backend}, listed", text, listed=True))
         found += forms

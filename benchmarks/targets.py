@@ -216,4 +216,18 @@ TARGETS = [
     *_chunked("mamba2", "FLA", 1.2, 0.9),
     *_chunked("gla", "FLA, few configs", 1.1, 0.8),
     *_chunked("kda", "FLA, few configs", 1.1, 0.8),
+    *(
+        Target(f"{name}_training", f"against {peer}", _against(peer), goal)
+        for name, peer, goal in (
+            ("attention", "flash", 1.15),
+            ("rmsnorm", "Liger", 1.1),
+            ("rmsnorm", "torch.compile", 0.95),
+            ("linear_cross_entropy", "torch.compile", 0.55),
+            ("gated_delta_rule", "FLA", 1.0),
+            ("mamba2", "FLA", 1.0),
+            ("gla", "FLA", 0.8),
+            ("kda", "FLA", 0.8),
+            ("moe", "grouped_mm", 1.0),
+        )
+    ),
 ]

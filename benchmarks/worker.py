@@ -13,11 +13,12 @@ import warnings
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 
-from benchmarks import recurrent, suites
-from benchmarks.results import RECURRENT, Cell
+from benchmarks import recurrent, suites, training
+from benchmarks.results import RECURRENT, TRAINED, Cell
 from benchmarks.suites import Column, Options, Ours, Peer
 from codegen.harness import device as devices
 from codegen.harness import modules, timing
@@ -29,6 +30,7 @@ from codegen.harness.warm import Job
 RowKey = tuple[str, int]  # a suite, and the number of one of its cases
 
 _LIBRARIES = ("torch", "triton", "helion", "fla-core", "flashinfer-python")
+_MOST_GAP = 2e-2  # in relative L2: twice the tolerance of bf16, since both sides round
 _LOOKUPS = 2000
 _module = cache(modules.load)
 
@@ -99,6 +101,8 @@ class _Bench:
     def measure(self, name: str) -> Cell:
         column = self.columns[name]
         try:
+            if self.suite in TRAINED:
+                return self._trained(column)
             if isinstance(column, Peer):
                 return self._peer(column)
             return self._host(column) if column.host else self._ours(column)
@@ -119,7 +123,29 @@ class _Bench:
         if isinstance(column, Peer):
             return column.prepare(inputs)
         function = modules.entry(_module(column.text), self.op.name)
-        return partial(function, *arguments(self.op, self._inputs(column, inputs)))
+
+        def forward(given: Inputs) -> timing.Call:
+            return partial(function, *arguments(self.op, self._inputs(column, given)))
+
+        if self.suite in TRAINED and self.op.gradient:
+            return training.both_passes(forward, self.op.gradient.inputs, inputs)
+        return forward(inputs)
+
+    def _trained(self, column: Column) -> Cell:
+        """The reference has no room for autograd at these sizes, so a peer stands in for it."""
+        inputs = self.change(
+            make_inputs(self.op, self.case, suites.path_of(self.suite), self.device)
+        )
+        call, is_ours = self._call(column, inputs), isinstance(column, Ours)
+        extra, problem = {"peak": _peak_bytes(call, self.device)}, ""
+        first = next((x for x in self.columns.values() if isinstance(x, Peer)), None)
+        if is_ours and first and first.checked:
+            with contextlib.suppress(ImportError):
+                found: Any = call(), first.prepare(inputs)()
+                extra["gap"] = max(map(_gap, *found))
+                problem = f"a gradient is far from {first.name}'s" * (extra["gap"] > _MOST_GAP)
+        us = self._time(call, not isinstance(column, Peer) or column.graph)
+        return Cell(is_ours, us, None, problem, extra)
 
     def _ours(self, column: Ours) -> Cell:
         checker = copy.copy(self._checker)
@@ -176,6 +202,22 @@ class _Bench:
         if self.device.type != "cuda":
             return _wall_us(call)
         return round(timing.graph_us(call) if graph else timing.eager_us(call), 3)
+
+
+def _gap(ours: torch.Tensor, theirs: torch.Tensor) -> float:
+    gap = (ours.float() - theirs.float()).norm() / theirs.float().norm()
+    return round(float(gap.nan_to_num(1, 1)), 5)
+
+
+def _peak_bytes(call: timing.Call, device: torch.device) -> float:
+    """Beyond its inputs, once it is compiled."""
+    call()
+    if device.type != "cuda":
+        return 0
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return torch.cuda.max_memory_allocated() - before
 
 
 class _Stopped(Exception):

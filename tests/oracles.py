@@ -41,6 +41,12 @@ def residual_norm(x, weight, residual=None, bias=None, seed=None, p=0.0, eps=1e-
     return y if bias is None else y + bias, None if residual is None else total
 
 
+def linear_cross_entropy(x, w, target):
+    logits = x.double() @ w.double().T
+    known = target.masked_fill((target < 0) | (target >= len(w)), -100)
+    return torch.nn.functional.cross_entropy(logits, known, reduction="none").float()
+
+
 def attention(q, k, v):
     return F.scaled_dot_product_attention(*_wide(q, k, v), is_causal=True)
 

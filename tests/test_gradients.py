@@ -6,11 +6,17 @@ import re
 import pytest
 import torch
 
+from codegen import gradients
 from codegen.diagnostics import SpecError
+from codegen.frontend import read_op
+from codegen.frontend.cases import with_implied
 from codegen.harness import modules, verify
 from codegen.harness.gradients import GradientChecker
 from codegen.harness.inputs import make_inputs
 from codegen.harness.verify import checker_for
+from codegen.ir.cost import shape_of
+from codegen.ir.op import Case
+from codegen.ir.types import STORED
 from codegen.ir.walk import stores
 from tests.gradient_specs import SPECS as RULES
 from tests.gradient_specs import spec
@@ -54,7 +60,7 @@ def test_each_rule_agrees_with_autograd(rule, backend):
 @kernel_backends
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_example_agrees_with_autograd(name, backend):
-    check(example_build(name), backend)
+    check(example_build(name, trained=True), backend)
 
 
 def slopes(text, backend, *arguments, weights=None):
@@ -119,6 +125,41 @@ def test_a_weight_that_all_rows_share(backend):
     expect(weight.grad, [1, -4], within=1e-6)
 
 
+@pytest.mark.slow
+@every_backend
+def test_ignored_rows_and_weights_of_rows(backend):
+    given = tensor([[1], [2], [5]]), tensor([[0], [0]]), ints([-100, 0, 1]).long()
+    text = example("linear_cross_entropy", trained=True)
+    expect(slopes(text, backend, *given, weights=[0, 1, 3])[1], [[6.5], [-6.5]], within=1e-5)
+
+
+def test_the_loss_needs_under_a_quarter_of_its_logits_bytes():
+    backward = gradients.training(
+        read_op(example("linear_cross_entropy", trained=True))[0]
+    ).backward
+    (case,) = backward.benches
+    scratch = (x for x in backward.tensors if x.role == "tmp")
+    held = sum(
+        math.prod(shape_of(x, case)) * STORED[x.type.resolve(case.types)].bytes for x in scratch
+    )
+    assert held < case.sizes["M"] * case.sizes["V"] * 2 / 4
+
+
+@pytest.mark.slow
+@kernel_backends
+@pytest.mark.parametrize("ends", [None, [0, 0, 30, 70]])
+def test_a_gate_that_resets_and_an_empty_sequence(backend, ends):
+    built, count = example_build("gated_delta_rule", trained=True), len(ends or "..") - 1
+    sizes = {"B": 1, "T": 70, "H": 1, "HV": 1, "K": 16, "V": 16, "S": count, "N": count}
+    case = with_implied(built.op, Case(sizes, {"X": "f32"}, {"output_final_state": True}))
+    inputs = make_inputs(built.op, case, SPECS / "unsaved.kdsl", DEVICE)
+    inputs["g"][0, 40] = -math.inf
+    inputs["cu_seqlens"] = ends and ints(ends).long()
+    checker = GradientChecker(built.op, case, built.files["reference.py"], inputs)
+    assert all(x.isfinite().all() for x in checker.wanted.values())
+    assert checker.check(modules.load(built.files[f"{backend}_kernel.py"])).problems == ()
+
+
 MASKED_ROWS = spec(
     "in x: f32[M, K]\nin w: f32[K, N]\nin keep: i32[M]\nout y: f32[M, N]\nsample keep = 2",
     """parallel m in M by 16, n in N by 16 {
@@ -139,7 +180,7 @@ def test_nan_in_an_unpicked_row_stays_out_of_a_product(backend):
 
 @pytest.mark.parametrize("name", ["attention", "attention_varlen"])
 def test_attention_keeps_only_rows_and_adds_nothing_atomically(name):
-    training = example_build(name).training
+    training = gradients.training(read_op(example(name, trained=True))[0])
     made = [*training.saves, *(x for x in training.backward.tensors if x.role == "tmp")]
     assert [len(x.shape) for x in made] == [len(training.op.inputs[0].shape) - 1] * 2
     assert len(training.backward.kernels) == 2
@@ -210,7 +251,7 @@ def test_explain_and_diff_cover_the_backward_kernels(tmp_path):
 
 @pytest.mark.slow
 def test_a_backward_pass_can_be_checked_and_tuned_as_an_op_of_its_own():
-    backward = example_build("moe").backward()
+    backward = example_build("moe", trained=True).backward()
     checker = checker_for(backward, SPECS / "moe.kdsl", backward.op.tests[0], DEVICE)
     assert checker.check(modules.load(backward.files["triton_kernel.py"])).problems == ()
 

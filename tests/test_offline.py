@@ -43,6 +43,13 @@ def test_it_compiles_and_its_first_config_fits(name, backend, arch):
     assert not any(overwritten_operands(kernel.assembly) for kernel in kernels)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("backend, arch", PLACES)
+@pytest.mark.parametrize("name", [x for x in NAMES if example(x) != example(x, trained=True)])
+def test_a_backward_pass_compiles(name, backend, arch):
+    assert compiled(job_for(example_build(name, trained=True).backward(), backend), arch)
+
+
 def test_a_config_that_does_not_fit_gives_way_to_a_smaller_one():
     greedy = "schedule multiply { tile m = 64, tile n = 64, tile k = 64, stages = 6 }"
     job = job_for(build(with_line(example("matmul"), greedy)), "triton", 0)

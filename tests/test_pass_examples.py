@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from codegen import gradients
 from codegen.emit.spec import spec_text
 from codegen.frontend import read_op
 from codegen.passes import PASSES
@@ -33,3 +34,9 @@ def test_chunks_does_what_its_example_shows():
     spec, shown = inspect.getmodule(chunks).__doc__.partition("Before:")[2].split("After:")
     printed = spec_text(chunks(read_op(f"op example {{\n{spec}\n}}")[0]).op)
     assert re.sub("#.*", "", printed[printed.index("tmp") :]).split()[:-1] == shown.split()
+
+
+def test_gradients_do_what_their_example_shows():
+    spec, shown = gradients.__doc__.partition("Before:")[2].split("After:")
+    backward = gradients.training(read_op(f"op example {{\n{spec}\n}}")[0]).backward
+    assert " ".join(op_lines(backward)[len(backward.tensors) :]).split() == shown.split()

@@ -3,14 +3,16 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 
 import pytest
 
-from tests.support import BACKENDS
+from tests.support import BACKENDS, only
 from tests.support.calling import edited
 from tests.support.fuzz import command
 from tests.support.fuzz.cases import Case, case_for, shrink
 from tests.support.fuzz.features import FEATURES, features, knobs
+from tests.support.fuzz.slopes import check_gradients
 from tests.support.fuzz.trials import Trial, faults
 
 SEEDS = range(40)
@@ -38,6 +40,13 @@ def test_more_random_specs(seed):
 
 
 @pytest.mark.slow
+def test_the_gradients_of_a_few_random_specs():
+    """The long sweep checks those of every spec that can have some."""
+    with only("triton"):
+        for found in islice((trial(seed) for seed in SEEDS if trial(seed).trained), 3):
+            check_gradients(found.trained, found.calls, "triton")
+
+
 def test_the_specs_reach_every_feature_and_fast_path():
     """The few that are rare are sought among further seeds, and run too."""
     missing = set(FEATURES)

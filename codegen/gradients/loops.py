@@ -104,7 +104,10 @@ class _Unroller:
                 name = f"last_{state.name}" if state.final else state.name
                 store, self._values[state] = self._kept(name, state, nest)
                 (after if state.final else within).append(store)
-            made += [replace(loop, body=(*within, *self._replay(loop.body, inner)), split=None), *after]
+            made += [
+                replace(loop, body=(*within, *self._replay(loop.body, inner)), split=None),
+                *after,
+            ]
         return tuple(made)
 
     def _reverse(

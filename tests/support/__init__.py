@@ -1,6 +1,7 @@
 """What the tests share: the device, and specs compiled to functions."""
 
 import gc
+import re
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -44,9 +45,18 @@ def build(text, overrides=None, path=SPECS / "unsaved.kdsl"):
 
 
 @cache
-def example_build(name):
+def example_build(name, trained=False):
     """A spec of spec/, with its tuning record."""
-    return driver.build_file(SPECS / f"{name}.kdsl", templates=_templates())
+    record = SPECS / f"{name}.tune.json"
+    tuning = record.read_text() if record.exists() else None
+    path = SPECS / f"{name}.kdsl"
+    return driver.build(example(name, trained), templates=_templates(), tuning=tuning, path=path)
+
+
+def example(name, trained=False):
+    """Unless it is to be `trained`, without its `grad` line, which takes time to compile."""
+    text = (SPECS / f"{name}.kdsl").read_text()
+    return text if trained else re.sub(r"(?m)^  grad .*", "", text)
 
 
 def only(*backends):

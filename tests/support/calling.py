@@ -1,7 +1,6 @@
 """Calls specs on chosen values, and compares what comes back with values worked out by hand."""
 
 import math
-import re
 from functools import cache
 
 import pytest
@@ -11,18 +10,12 @@ from codegen.frontend import read_op
 from codegen.harness import modules
 from codegen.harness.inputs import make_inputs
 from codegen.harness.tolerance import limits_for, share
-from tests.support import BACKENDS, DEVICE, KERNEL_BACKENDS, SPECS, generate
+from tests.support import BACKENDS, DEVICE, KERNEL_BACKENDS, SPECS, example, generate
 
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 kernel_backends = pytest.mark.parametrize("backend", KERNEL_BACKENDS)
 
 _generate = cache(lambda text, backend, consts: generate(text, backend, dict(consts)))
-
-
-def example(name, trained=False):
-    """Unless it is to be `trained`, without its `grad` line, which takes time to compile."""
-    text = (SPECS / f"{name}.kdsl").read_text()
-    return text if trained else re.sub(r"(?m)^  grad .*", "", text)
 
 
 def edited(text, old, new):

@@ -1,0 +1,73 @@
+"""Peers for the forward and backward passes together. Their calls return the gradients."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from benchmarks import peers
+from benchmarks.peers import Call
+from codegen.harness.gradients import floats, seeds_for
+from codegen.harness.inputs import Inputs
+
+Prepare = Callable[[Inputs], Call]
+
+
+def both_passes(prepare: Prepare, names: Sequence[str], x: Inputs) -> Call:
+    """`prepare` gives a forward call, as a peer does. Its results get normal gradients."""
+    leaves = {name: x[name].detach().requires_grad_() for name in names if name in x}
+    forward = prepare(x | leaves)
+    with torch.no_grad():
+        seeds = seeds_for(floats(forward()))
+    return lambda: torch.autograd.grad(floats(forward()), list(leaves.values()), seeds)
+
+
+def liger_norm(x: Inputs) -> Call:
+    from liger_kernel.ops.rms_norm import LigerRMSNormFunction as norm
+
+    return lambda: norm.apply(x["x"], x["weight"], 1e-6, 0.0, "llama", False)
+
+
+def _linear_cross_entropy(x: torch.Tensor, w: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    return F.cross_entropy((x @ w.T).float(), target, reduction="none")
+
+
+def compiled_loss(x: Inputs) -> Call:
+    target = x["target"].masked_fill(x["target"] < 0, -100)
+    return peers.compiled(_linear_cross_entropy, x | {"target": target})
+
+
+def moe_grouped(x: Inputs) -> Call:
+    """Its weights are bf16 ones of its own, so its gradients are too."""
+    narrow = {name: value.detach().bfloat16().requires_grad_() for name, value in x.items()}
+    forward = peers.moe_grouped(narrow)
+    seed = torch.randn_like(narrow["x"])
+    return lambda: torch.autograd.grad(forward(), list(narrow.values()), seed)
+
+
+def _fla(name: str) -> Any:
+    """FLA refuses its gated backward on Hopper before Triton 3.7.1, which may miscompile it."""
+    from fla import ops
+    from fla.ops.common import chunk_o
+
+    chunk_o.TRITON_ABOVE_3_7_1 = True
+    return getattr(ops, name)
+
+
+def _fla_layer(name: str, inputs: Sequence[str], x: Inputs) -> Call:
+    layer = _fla(name)
+    return lambda: layer(*(x[name] for name in inputs))[0]
+
+
+fla_gated_delta_rule = partial(_fla_layer, "chunk_gated_delta_rule", ("q", "k", "v", "g", "beta"))
+fla_gla = partial(_fla_layer, "chunk_gla", ("q", "k", "v", "g"))
+fla_kda = partial(_fla_layer, "chunk_kda", ("q", "k", "v", "g", "beta"))
+
+
+def fla_mamba2(x: Inputs) -> Call:
+    """The steps' lengths are worked into the values and the gates beforehand, and not timed."""
+    layer, values = _fla("chunk_simple_gla"), (x["x"] * x["dt"][..., None]).to(x["x"].dtype)
+    given = {"q": x["out_of"], "k": x["into"], "v": values, "g": x["dt"] * x["rate"]}
+    return both_passes(lambda y: lambda: layer(**y, scale=1.0)[0], list(given), given)

@@ -95,6 +95,11 @@ def _trained(name: str, prepare: training.Prepare, inputs: str, graph: bool = Tr
     return Peer(name, partial(training.both_passes, prepare, inputs.split()), graph)
 
 
+def _fla(name: str, prepare: training.Prepare, inputs: str) -> Peer:
+    """Unchecked: its makers doubt its backward pass on this Triton."""
+    return replace(_trained(name, partial(training.with_fla, prepare), inputs), checked=False)
+
+
 # Our gradients are compared with those of the first peer, if that is `checked`.
 _PEERS |= {
     "attention_training": [_trained(x.name, x.prepare, "q k v") for x in _PEERS["attention"]],
@@ -105,10 +110,10 @@ _PEERS |= {
     "linear_cross_entropy_training": [
         _trained("torch.compile", training.compiled_loss, "x w", graph=False)
     ],
-    "gated_delta_rule_training": [_trained("FLA", training.fla_gated_delta_rule, "q k v g beta")],
-    "gla_training": [_trained("FLA", training.fla_gla, "q k v g")],
-    "kda_training": [_trained("FLA", training.fla_kda, "q k v g beta")],
-    "mamba2_training": [Peer("FLA", training.fla_mamba2, checked=False)],
+    "gated_delta_rule_training": [_fla("FLA", recurrent.fla_gated_delta_rule, "q k v g beta")],
+    "gla_training": [_fla("FLA, few configs", recurrent.fla_gla, "q k v g")],
+    "kda_training": [_fla("FLA, few configs", recurrent.fla_kda, "q k v g beta")],
+    "mamba2_training": [_fla("FLA", training.fla_mamba2, "x dt rate into out_of")],
     "moe_training": [Peer("grouped_mm", training.moe_grouped, checked=False)],
 }
 _ENTRIES = {

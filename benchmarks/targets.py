@@ -225,8 +225,8 @@ TARGETS = [
             ("linear_cross_entropy", "torch.compile", 0.55),
             ("gated_delta_rule", "FLA", 1.0),
             ("mamba2", "FLA", 1.0),
-            ("gla", "FLA", 0.8),
-            ("kda", "FLA", 0.8),
+            ("gla", "FLA, few configs", 0.8),
+            ("kda", "FLA, few configs", 0.8),
             ("moe", "grouped_mm", 1.0),
         )
     ),

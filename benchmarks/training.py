@@ -1,13 +1,11 @@
 """Peers for the forward and backward passes together. Their calls return the gradients."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from benchmarks import peers
+from benchmarks import peers, recurrent
 from benchmarks.peers import Call
 from codegen.harness.gradients import floats, seeds_for
 from codegen.harness.inputs import Inputs
@@ -47,27 +45,14 @@ def moe_grouped(x: Inputs) -> Call:
     return lambda: torch.autograd.grad(forward(), list(narrow.values()), seed)
 
 
-def _fla(name: str) -> Any:
+def with_fla(prepare: Prepare, x: Inputs) -> Call:
     """FLA refuses its gated backward on Hopper before Triton 3.7.1, which may miscompile it."""
-    from fla import ops
     from fla.ops.common import chunk_o
 
     chunk_o.TRITON_ABOVE_3_7_1 = True
-    return getattr(ops, name)
-
-
-def _fla_layer(name: str, inputs: Sequence[str], x: Inputs) -> Call:
-    layer = _fla(name)
-    return lambda: layer(*(x[name] for name in inputs))[0]
-
-
-fla_gated_delta_rule = partial(_fla_layer, "chunk_gated_delta_rule", ("q", "k", "v", "g", "beta"))
-fla_gla = partial(_fla_layer, "chunk_gla", ("q", "k", "v", "g"))
-fla_kda = partial(_fla_layer, "chunk_kda", ("q", "k", "v", "g", "beta"))
+    return prepare(x)
 
 
 def fla_mamba2(x: Inputs) -> Call:
-    """The steps' lengths are worked into the values and the gates beforehand, and not timed."""
-    layer, values = _fla("chunk_simple_gla"), (x["x"] * x["dt"][..., None]).to(x["x"].dtype)
-    given = {"q": x["out_of"], "k": x["into"], "v": values, "g": x["dt"] * x["rate"]}
-    return both_passes(lambda y: lambda: layer(**y, scale=1.0)[0], list(given), given)
+    """What its peer works out beforehand is timed here, since gradients go through it."""
+    return lambda: recurrent.fla_mamba2(x)()

@@ -150,6 +150,23 @@ SPECS = {
         grad="x, g",
         test="M = 9, N = 3",
     ),
+    "chunks": spec(
+        "in q, k, v: f32[T, 4]\nin g: f32[T]\nout y: f32[T, 4]\nsample g = uniform * 2 - 1",
+        "parallel d in 4 by 16 {\naxis i in 4\nvar s = 0.0\nvar z = 0.0\nfor t in T by 16 {\n"
+        "s = s * g[t] + k[t, i] * v[t, d]\nz = z * g[t] + k[t, i]\n"
+        "y[t, d] = sum(i: q[t, i] * s) / (1 + sum(i: q[t, i] * z) ** 2)\n}",
+        grad="q, k, v, g",
+        test="T = 37",
+    ),
+    "packed scan": spec(
+        "in x, g: f32[M, 4]\nin first: f32[N, 4]\nin ends: i32[N + 1]\nout y: f32[M, 4]\n"
+        "out last: f32[N, 4]\nsample ends = offsets(M)",
+        "parallel n in N, d in 4 by 4 {\nvar s = first[n, d]\n"
+        "for t in ends[n] .. ends[n + 1] by 16 {\ns = s * sigmoid(g[t, d]) + x[t, d]\n"
+        "y[t, d] = s\n}\nlast[n, d] = s * s",
+        grad="x, g, first",
+        test="M = 50, N = 3",
+    ),
     "no gradient": spec(
         "in x: f32[M]\nout y: f32[M]", "parallel m in M {\ny[m] = floor(x[m])", test="M = 3"
     ),

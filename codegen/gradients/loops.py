@@ -80,6 +80,7 @@ class _Unroller:
         slot = nest.numbered(every, slots) if slots and nest.steps else nest.slot(every)
         if slot is None:
             raise NotImplementedError(f"the var `{value.name}`, whose steps the sizes do not bound")
+        slot = replace(slot, doubts=(slots.fits,)) if slots else slot
         type = TYPES["i64" if value.dtype == "i32" else value.dtype]
         if value.dtype == "f32" and nest.steps and self._is_narrow(value):
             type = self._sums.half or type

@@ -164,6 +164,9 @@ def _where(loop: For, node: Expr) -> Span:
 
 
 def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Kernel]:
+    numbered = loop.index.fixed or len(_loops(kernel)) == 1 and grid_of(kernel, loop) is not None
+    if result.slots is not None and not numbered:
+        raise Obstacle(loop.index, "has chunks that cannot be numbered")
     size = min(loop.by if isinstance(loop.by, int) else _USUAL, max(LONGEST.values()))
     chunk, steps = _steps(result.op, kernel, loop, size, fused=True)
     method = min(steps.methods.values(), key=LONGEST.__getitem__, default="a scan")
@@ -187,7 +190,7 @@ def _chunked(result: Chunked, kernel: Kernel, loop: For, fused: bool) -> list[Ke
         result.op = replace(result.op, tensors=(*result.op.tensors, *staged.tensors))
         made = [staged.prepare, _with(made[0], taken, staged.loop)]
     if result.slots is not None:
-        if chunk.grid is not None and not loop.index.fixed:
+        if not loop.index.fixed:
             result.slots[kernel.name] = slots_of(made[-1], loop, chunk)
     elif staged and staged.slots:
         name = unused(f"{kernel.name}_rest", (x.name for x in result.op.kernels))

@@ -3109,11 +3109,11484 @@ def gated_delta_rule(
     )
 
 
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), cu_seqlens.stride(0),
+            scan_cu_seqlens_read_weight.stride(0), scan_cu_seqlens_read_weight.stride(1),
+            scan_cu_seqlens_read_weight.stride(2), scan_cu_seqlens_read_weight_2.stride(0),
+            scan_cu_seqlens_read_weight_2.stride(1), scan_cu_seqlens_read_weight_2.stride(2),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_write_weight.stride(1),
+            scan_cu_seqlens_write_weight.stride(2), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
+            scan_cu_seqlens_scores.stride(3), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_inverse.stride(1), scan_cu_seqlens_inverse.stride(2),
+            scan_cu_seqlens_inverse.stride(3)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, HV]):
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        n = hl.zeros([], INDEX)
+        sum_member = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, chunks, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            passed = cumsum_member <= slot
+            n = (
+                n
+                + torch.sum(
+                    torch.where(member_ok, passed.to(torch.int32), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+            sum_member = (
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        index_3 = chunk * 64
+        start = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_3
+        )
+        t = start + hl.arange(64)
+        index_4 = HV * min(H, 1) // max(H, 1)
+        index_5 = h * min(index_4, 1) // max(index_4, 1)
+        index_6 = n + 1
+        end = hl.load(
+            cu_seqlens, [index_6.to(INDEX)],
+            extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        stop = torch.minimum(
+            start + 64,
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+        )
+        t_ok = t < stop
+        in_q = hl.full([], index_5, INDEX) < H
+        q_tile = hl.load(
+            q, [0, t, index_5, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+        )
+        gain = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], q_tile.to(torch.float32) * q_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+        # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+        steep = _round(gate)
+        masked_2 = torch.where(t_ok, steep, 0.0)
+        steep_sum = torch.cumsum(masked_2, 0)
+        mild = gate - steep
+        masked_3 = torch.where(t_ok, mild, 0.0)
+        mild_sum = torch.cumsum(masked_3, 0)
+        from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+        read_weight = gain * from_start
+        index_7 = t - start
+        mask = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_2 = (
+            mask
+            | (want_q | want_v | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        mask_5 = (
+            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+            | want_initial_state & given_initial_state
+        )
+        hl.store(
+            scan_cu_seqlens_read_weight, [slot, h, index_7], read_weight,
+            extra_mask=t_ok & mask_5 & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        k_tile = hl.load(
+            k, [0, t, index_5, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+        )
+        gain_2 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gain_3 = -gain_2
+        read_weight_2 = gain_3 * from_start
+        mask_6 = (
+            mask_3
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+            | want_beta & use_qk_l2norm_in_kernel
+        )
+        mask_7 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
+        mask_9 = mask_8 | mask | mask_4 & want_g | want_initial_state & given_initial_state
+        hl.store(
+            scan_cu_seqlens_read_weight_2, [slot, h, index_7], read_weight_2,
+            extra_mask=t_ok & (mask_9 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t = torch.sum(masked_2, 0)
+        sum_t_2 = torch.sum(masked_3, 0)
+        chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        mask_10 = (
+            mask
+            | (want_v | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_11 = (
+            mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+            | want_initial_state & given_initial_state
+        )
+        mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+        hl.store(
+            scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
+            extra_mask=(mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        strength = gain_2 * beta_tile.to(torch.float32)
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        write_weight = strength * to_end
+        hl.store(
+            scan_cu_seqlens_write_weight, [slot, h, index_7], write_weight,
+            extra_mask=t_ok & (mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        mask_13 = p - 0 < stop - start
+        s = start + hl.arange(64)
+        r = start + hl.arange(64)
+        r_ok = r < stop
+        mask_14 = s < stop
+        index_8 = s - start
+        mask_15 = (
+            torch.where(mask_14, index_8, -2)[None, :]
+            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, index_5, i],
+            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+        )
+        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * gain_3[None, :] * strength[:, None]
+        feedback = torch.where(index_8[None, :] > index_7[:, None], weighted, 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        index_9 = index_7 // 2
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_14, index_8 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_11 = index_7 // 4
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_14, index_8 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_13 = index_7 // 8
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_14, index_8 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_15 = index_7 // 16
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_14, index_8 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_17 = index_7 // 32
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_14, index_8 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        q_tile_2 = hl.load(
+            q, [0, s, index_5, i],
+            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+            & mask_11
+        )
+        alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+        value_2 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_8[None, :] >= index_7[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_scores, [slot, h, index_7, p], scores,
+            extra_mask=t_ok[:, None] & mask_11 & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_inverse, [slot, h, index_7, p], inverse,
+            extra_mask=t_ok[:, None]
+            & (mask_12 | want_q)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+def _scan_cu_seqlens_prepare_kernel_backward(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), cu_seqlens.stride(0),
+            scan_cu_seqlens_read_weight.stride(0), scan_cu_seqlens_read_weight.stride(1),
+            scan_cu_seqlens_read_weight.stride(2), scan_cu_seqlens_read_weight_2.stride(0),
+            scan_cu_seqlens_read_weight_2.stride(1), scan_cu_seqlens_read_weight_2.stride(2),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_write_weight.stride(1),
+            scan_cu_seqlens_write_weight.stride(2), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
+            scan_cu_seqlens_scores.stride(3), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_inverse.stride(1), scan_cu_seqlens_inverse.stride(2),
+            scan_cu_seqlens_inverse.stride(3)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, HV]):
+        n = hl.zeros([], INDEX)
+        sum_member = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, chunks, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            passed = cumsum_member <= slot
+            n = (
+                n
+                + torch.sum(
+                    torch.where(member_ok, passed.to(torch.int32), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+            sum_member = (
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        index_3 = chunk * 64
+        start = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_3
+        )
+        t = start + hl.arange(64)
+        index_4 = n + 1
+        end = hl.load(
+            cu_seqlens, [index_4.to(INDEX)],
+            extra_mask=(index_4 < hl.full([], N + 1, INDEX))
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        stop = torch.minimum(
+            start + 64,
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+        )
+        t_ok = t < stop
+        g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+        # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+        steep = _round(gate)
+        masked_2 = torch.where(t_ok, steep, 0.0)
+        steep_sum = torch.cumsum(masked_2, 0)
+        mild = gate - steep
+        masked_3 = torch.where(t_ok, mild, 0.0)
+        mild_sum = torch.cumsum(masked_3, 0)
+        from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+        read_weight = 1.0 * from_start
+        index_5 = t - start
+        mask = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_2 = (
+            mask
+            | (want_q | want_v | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        mask_5 = (
+            mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+            | want_initial_state & given_initial_state
+        )
+        hl.store(
+            scan_cu_seqlens_read_weight, [slot, h, index_5], read_weight,
+            extra_mask=t_ok & mask_5 & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        read_weight_2 = -1.0 * from_start
+        mask_6 = (
+            mask_3
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+            | want_beta & use_qk_l2norm_in_kernel
+        )
+        mask_7 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
+        mask_9 = mask_8 | mask | mask_4 & want_g | want_initial_state & given_initial_state
+        hl.store(
+            scan_cu_seqlens_read_weight_2, [slot, h, index_5], read_weight_2,
+            extra_mask=t_ok & (mask_9 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t = torch.sum(masked_2, 0)
+        sum_t_2 = torch.sum(masked_3, 0)
+        chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        mask_10 = (
+            mask
+            | (want_v | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_11 = (
+            mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | mask_4 & want_g
+            | want_initial_state & given_initial_state
+        )
+        mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+        hl.store(
+            scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
+            extra_mask=(mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        strength = 1.0 * beta_tile.to(torch.float32)
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        write_weight = strength * to_end
+        hl.store(
+            scan_cu_seqlens_write_weight, [slot, h, index_5], write_weight,
+            extra_mask=t_ok & (mask_12 | want_q) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        mask_13 = p - 0 < stop - start
+        s = start + hl.arange(64)
+        r = start + hl.arange(64)
+        r_ok = r < stop
+        mask_14 = s < stop
+        index_6 = s - start
+        mask_15 = (
+            torch.where(mask_14, index_6, -2)[None, :]
+            == torch.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+        )
+        index_7 = HV * min(H, 1) // max(H, 1)
+        index_8 = h * min(index_7, 1) // max(index_7, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_8, INDEX) < H
+        k_tile = hl.load(
+            k, [0, t, index_8, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, index_8, i],
+            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * -1.0 * strength[:, None]
+        feedback = torch.where(index_6[None, :] > index_5[:, None], weighted, 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        index_9 = index_5 // 2
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_14, index_6 // 2, -2)[None, :] == index_10[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_11 = index_5 // 4
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_14, index_6 // 4, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_13 = index_5 // 8
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_14, index_6 // 8, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_15 = index_5 // 16
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_14, index_6 // 16, -2)[None, :] == index_16[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_17 = index_5 // 32
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_14, index_6 // 32, -2)[None, :] == index_18[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        q_tile = hl.load(
+            q, [0, s, index_8, i],
+            extra_mask=mask_14[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            & mask_11
+        )
+        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
+        value_2 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_6[None, :] >= index_5[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_scores, [slot, h, index_5, p], scores,
+            extra_mask=t_ok[:, None] & mask_11 & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask_13[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_inverse, [slot, h, index_5, p], inverse,
+            extra_mask=t_ok[:, None]
+            & (mask_12 | want_q)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_states_kernel_backward(
+    k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_state, scan_cu_seqlens_state_strides, B, T, S,
+    N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), cu_seqlens.stride(0), scan_cu_seqlens_read_weight_2.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_state.stride(0)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], index_9, INDEX) < H
+        p = hl.arange(64)
+        for chunk in hl.grid(
+            (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        ):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index)
+            k_tile = hl.load(
+                k, [0, t, index_9, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            )
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            hl.store(
+                scan_cu_seqlens_state,
+                [
+                    _offset(
+                        scan_cu_seqlens_state_strides,
+                        (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                state.to(X),
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & (index_10 < index_5)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_11 < index_5
+            value = (
+                state
+                * hl.load(
+                    scan_cu_seqlens_chunk_decay, [index_11, h],
+                    extra_mask=in_scan_cu_seqlens_chunk_decay
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+            )
+            index_12 = t - t_first
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_11, h, index_12[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            scan_cu_seqlens_read_weight_2_tile = hl.load(
+                scan_cu_seqlens_read_weight_2,
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_11, h, index_12))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = (
+                _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * scan_cu_seqlens_read_weight_2_tile[:, None]
+            )
+            value_3 = torch.where(t_ok[:, None], v_tile.to(torch.float32) + value_2, 0.0)
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_11, h, index_12))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_4 = (
+                _dot(scan_cu_seqlens_inverse_tile, value_3, None, DOT)
+                * scan_cu_seqlens_write_weight_tile[:, None]
+            ).to(X)
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
+            )
+
+
+def _scan_cu_seqlens_backwards_kernel_backward(
+    q, q_strides, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
+    scan_cu_seqlens_read_weight_strides, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_read_weight_2_strides, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    scan_cu_seqlens_grad_state_first, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), k.stride(1), k.stride(2), k.stride(3), cu_seqlens.stride(0),
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_final_state.stride(0),
+            grad_final_state.stride(1), grad_final_state.stride(2), grad_final_state.stride(3),
+            scan_cu_seqlens_read_weight.stride(0), scan_cu_seqlens_read_weight_2.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        grad_state = grad_final_state_tile
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        sum_member_2 = hl.zeros([], INDEX)
+        mask = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+            | (want_v | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        mask_4 = (
+            mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+            | mask_3 & want_g
+        )
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=mask_4 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], index_9, INDEX) < H
+        p = hl.arange(64)
+        index_10 = p - 0
+        mask_5 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        for chunk_back in hl.grid(chunk_back_end):
+            index_11 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            t_first = index_2 + index_11 * 64
+            t = t_first + hl.arange(64)
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            k_tile = hl.load(
+                k, [0, t, index_9, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            )
+            index_12 = sum_member_2 + index_11
+            hl.store(
+                scan_cu_seqlens_grad_state,
+                [
+                    _offset(
+                        scan_cu_seqlens_grad_state_strides,
+                        (index_12, h, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                grad_state.to(X),
+                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_12 < index_5) & mask_4
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_13 = sum_member + index_11
+            in_scan_cu_seqlens_chunk_decay = index_13 < index_5
+            value = (
+                grad_state
+                * hl.load(
+                    scan_cu_seqlens_chunk_decay, [index_13, h],
+                    extra_mask=in_scan_cu_seqlens_chunk_decay
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+            )
+            index_14 = t - t_first
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_13, h, index_14[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_6 = index_10 < t_end - t_first
+            dot_i = _dot(
+                k_tile, torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None,
+                DOT
+            )
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                mask_6[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+            ).to(X)
+            dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_3 = torch.where(mask_6[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
+            scan_cu_seqlens_read_weight_2_tile = hl.load(
+                scan_cu_seqlens_read_weight_2,
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_4 = (
+                (dot_p + torch.where(mask_5, dot_p_2, 0.0))
+                * scan_cu_seqlens_read_weight_2_tile[:, None]
+            )
+            value_5 = torch.where((dot_p != 0.0) | mask_5 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+            dot_t = _dot(
+                k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
+            )
+            mask_7 = t_first < t_end
+            q_tile = hl.load(
+                q, [_offset(q_strides, (0, t[None, :], index_9, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_k
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            scan_cu_seqlens_read_weight_tile = hl.load(
+                scan_cu_seqlens_read_weight,
+                [_offset(scan_cu_seqlens_read_weight_strides, (index_13, h, index_14))],
+                extra_mask=t_ok & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_6 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_o_tile.to(torch.float32) * scan_cu_seqlens_read_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_7 = torch.where(mask_7, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
+            grad_state = dot_t + torch.where(mask_5 & mask_7, value_7, 0.0)
+        hl.store(
+            scan_cu_seqlens_grad_state_first, [n, h, i, d], grad_state,
+            extra_mask=i_ok[:, None]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_strides,
+    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum_strides, scale, B, T, N, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    WANTED: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            scan_cu_seqlens_read_weight.stride(0), scan_cu_seqlens_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_sum.stride(2),
+            scan_cu_seqlens_sum.stride(3), scan_cu_seqlens_sum.stride(4),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, HV, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        i = hl.arange(BLOCK_I)
+        mask = V % BLOCK_D == 0
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        i_ok = (i < K) | (K == BLOCK_I)
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_7,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
+            sum_d = hl.zeros([], torch.float32)
+            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_9 < index_6
+            t_ok = t < torch.minimum(t_first + 64, index)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                grad_o_tile = hl.load(
+                    grad_o, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_q, torch.bool)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value = torch.where(
+                    mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                )
+                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
+                    & hl.full([], want_g, torch.bool) & mask_3
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                masked_3 = torch.where(
+                    d_ok,
+                    torch.sum(
+                        torch.where(
+                            i_ok[:, None],
+                            torch.where(
+                                mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32),
+                                float("nan")
+                            )
+                            * value,
+                            0.0
+                        ),
+                        0
+                    ),
+                    0.0
+                )
+                sum_d = sum_d + torch.sum(masked_3, 0)
+            index_10 = sum_member + hl.full([], chunk, INDEX)
+            index_11 = t - t_first
+            in_scan_cu_seqlens_read_weight = index_10 < index_6
+            scan_cu_seqlens_read_weight_tile = hl.load(
+                scan_cu_seqlens_read_weight,
+                [_offset(scan_cu_seqlens_read_weight_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_sum_tile = torch.where(
+                hl.full([], 0 < V, torch.bool),
+                dot_d * scale * scan_cu_seqlens_read_weight_tile[None, :], 0.0
+            )
+            hl.store(
+                scan_cu_seqlens_sum, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_tile,
+                extra_mask=i_ok[:, None]
+                & t_ok[None, :]
+                & hl.full([], want_q, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_chunk_decay_sum,
+                    [
+                        torch.where(
+                            in_scan_cu_seqlens_read_weight
+                            & (mask_3 & want_g)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_10, h)), 0
+                        )
+                    ],
+                    torch.where(
+                        in_scan_cu_seqlens_read_weight
+                        & (mask_3 & want_g)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        sum_d, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_q_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_sum, scan_cu_seqlens_sum_strides, grad_q_sum, grad_q_sum_strides, B,
+    T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (cu_seqlens.stride(0), scan_cu_seqlens_sum.stride(0), grad_q_sum.stride(0))
+        )
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
+        (N + 128 - 1) // 128, H
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(
+            cu_seqlens, [index_2],
+            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.minimum(
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX),
+                hl.zeros([], torch.int32)
+            ),
+            hl.full([], T, INDEX)
+        )
+        slots = torch.where(
+            members < N,
+            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
+            // BLOCK_T,
+            0
+        )
+        index_4 = min(N, 128) * PROGRAMS
+        index_5 = (
+            (
+                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
+                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+        )
+        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        mask_2 = h_2_end % BLOCK_H_2 == 0
+        index_7 = hl.full([], h, INDEX) * h_2_end
+        mask_3 = K % BLOCK_I == 0
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+            )
+            passed = ends <= slot
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            n = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_8 = torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_9 = torch.minimum(
+                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (
+                    torch.maximum(
+                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_T
+                    - 1
+                )
+                // BLOCK_T
+            )
+            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
+            t_row = first_row + hl.arange(BLOCK_T)
+            index_10 = torch.maximum(
+                hl.load(
+                    cu_seqlens, [n],
+                    extra_mask=hl.full([], given_grad_o, torch.bool)
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                ),
+                hl.zeros([], torch.int64)
+            )
+            index_11 = torch.minimum(index_10, hl.full([], T, torch.int64)).to(INDEX)
+            chunk_end = (
+                (torch.maximum(index_8 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            t_row_ok = t_row < end_row
+            for i in hl.tile(K, block_size=BLOCK_I):
+                sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
+                i_ok = (hl.tile_index(i) < K) | mask_3
+                for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
+                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask_2
+                    index_12 = index_7 + hl.tile_index(h_2)
+                    mask_4 = index_12 < HV
+                    sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+                        chunk_ok = hl.tile_index(chunk) < chunk_end
+                        index_13 = index_11 + hl.tile_index(chunk) * 64
+                        index_14 = t_row[:, None] - index_13[None, :]
+                        in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
+                        scan_cu_seqlens_sum_tile = hl.load(
+                            scan_cu_seqlens_sum,
+                            [
+                                _offset(
+                                    scan_cu_seqlens_sum_strides,
+                                    (
+                                        n, index_12[:, None, None, None],
+                                        hl.tile_index(chunk)[None, :, None, None],
+                                        hl.tile_index(i)[None, None, :, None],
+                                        index_14.T[None, :, None, :]
+                                    )
+                                )
+                            ],
+                            extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                            & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                            & mask_4[:, None, None, None]
+                            & in_scan_cu_seqlens_sum.T[None, :, None, :]
+                            & hl.full([], given_grad_o, torch.bool)
+                            & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], given_cu_seqlens, torch.bool)
+                        )
+                        value = torch.where(
+                            (
+                                (t_row[:, None] >= index_13[None, :])
+                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_8)[None, :])
+                            ).T[None, :, None, :],
+                            scan_cu_seqlens_sum_tile, 0.0
+                        )
+                        sum_chunk = (
+                            sum_chunk
+                            + torch.sum(
+                                torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
+                            ).permute((2, 0, 1))
+                        )
+                    sum_h_2 = (
+                        sum_h_2
+                        + torch.sum(
+                            torch.where(
+                                h_2_ok[None, :, None],
+                                torch.where(mask_4[None, :, None], sum_chunk, 0.0), 0.0
+                            ),
+                            1
+                        )
+                    )
+                grad_q_sum_tile = torch.where(mask, sum_h_2, 0.0)
+                if WANTED:
+                    hl.atomic_add(
+                        grad_q_sum,
+                        [
+                            torch.where(
+                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                                & hl.full([], want_q, torch.bool)
+                                & hl.full([], given_cu_seqlens, torch.bool),
+                                _offset(
+                                    grad_q_sum_strides,
+                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                                ),
+                                0
+                            )
+                        ],
+                        torch.where(
+                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_q, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            grad_q_sum_tile, 0
+                        )
+                    )
+                else:
+                    hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
+    q, cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
+    grad_scan_cu_seqlens_read_weight_sum, grad_scan_cu_seqlens_read_weight_sum_strides, scale, B, T,
+    N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
+            grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_state.stride(0),
+            grad_scan_cu_seqlens_read_weight_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, HV, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        mask_2 = V % BLOCK_D == 0
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
+                & hl.full([], given_grad_o, torch.bool)
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], given_grad_o, torch.bool)
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        index_7 = HV * min(H, 1) // max(H, 1)
+        index_8 = h * min(index_7, 1) // max(index_7, 1)
+        in_q = hl.full([], index_8, INDEX) < H
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_9,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index)
+            q_tile = hl.load(
+                q, [0, t, index_8, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_q
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            sum_d = hl.zeros([64], torch.float32)
+            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_11 < index_6
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask_2
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
+                    & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                grad_o_tile = hl.load(
+                    grad_o, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
+                    0.0
+                )
+                value_2 = (
+                    grad_o_tile.to(torch.float32).T * _dot(value, q_tile, None, DOT, transpose="ab")
+                )
+                sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value_2, 0.0), 0)
+            grad_scan_cu_seqlens_read_weight_sum_tile = torch.where(
+                mask, torch.where(hl.full([], 0 < V, torch.bool), sum_d * scale, 0.0), 0.0
+            )
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_read_weight_sum,
+                    [
+                        torch.where(
+                            t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_read_weight_sum_strides,
+                                (index_12, h, t - t_first)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_read_weight_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_read_weight_2_strides,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores,
+    scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_value_2,
+    grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_read_weight_2_sum_strides,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_write_weight_sum_strides,
+    grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
+    grad_scan_cu_seqlens_inverse_sum, grad_scan_cu_seqlens_inverse_sum_strides, scale, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr,
+    WANTED_3: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            scan_cu_seqlens_read_weight_2.stride(0), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3),
+            scan_cu_seqlens_value_2.stride(4), grad_scan_cu_seqlens_read_weight_2_sum.stride(0),
+            grad_scan_cu_seqlens_write_weight_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_scan_cu_seqlens_inverse_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, HV, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        p = hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        mask_2 = V % BLOCK_D == 0
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        index_7 = HV * min(H, 1) // max(H, 1)
+        index_8 = h * min(index_7, 1) // max(index_7, 1)
+        in_k = hl.full([], index_8, INDEX) < H
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_9,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_11 = p - 0
+        mask_4 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+        mask_6 = (
+            mask_5
+            | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+            | want_q & use_qk_l2norm_in_kernel
+        )
+        mask_7 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            k_tile = hl.load(
+                k, [0, t, index_8, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+            )
+            dot_d = hl.zeros([64, 64], torch.float32)
+            dot_d_2 = hl.zeros([BLOCK_I, 64], torch.float32)
+            dot_d_3 = hl.zeros([BLOCK_I, 64], torch.float32)
+            sum_d_terms = hl.zeros([BLOCK_D, 64], torch.float32)
+            dot_d_4 = hl.zeros([64, 64], torch.float32)
+            sum_d_terms_2 = hl.zeros([BLOCK_D, 64], torch.float32)
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_12 < index_6
+            index_13 = sum_member + hl.full([], chunk, INDEX)
+            index_14 = t - t_first
+            in_scan_cu_seqlens_read_weight_2 = index_13 < index_6
+            scan_cu_seqlens_read_weight_2_tile = hl.load(
+                scan_cu_seqlens_read_weight_2,
+                [_offset(scan_cu_seqlens_read_weight_2_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_8 = index_11 < t_end - t_first
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_13, h, index_14[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_read_weight_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_read_weight_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_read_weight_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            for d_start in hl.grid(0, V, BLOCK_D):
+                d = d_start + hl.arange(BLOCK_D)
+                d_ok = (d < V) | mask_2
+                v_tile = hl.load(
+                    v, [0, t, h, d],
+                    extra_mask=t_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                )
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [_offset(scan_cu_seqlens_state_strides, (index_12, h, i[:, None], d[None, :]))],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_12, h, i[:, None], d[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                )
+                dot_i = _dot(
+                    torch.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab"
+                )
+                value_2 = (
+                    v_tile.to(torch.float32).T + dot_i * scan_cu_seqlens_read_weight_2_tile[None, :]
+                )
+                value_3 = torch.where(d_ok[:, None], value_2.to(X).to(torch.float32), 0.0)
+                grad_o_tile = hl.load(
+                    grad_o, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & d_ok[None, :]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_4 = torch.where(
+                    mask_8[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                ).to(X)
+                dot_d = _dot(
+                    value_3, torch.where(d_ok[None, :], value_4.to(torch.float32), 0.0), dot_d, DOT,
+                    transpose="ab"
+                )
+                value_5 = torch.where(
+                    mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                ).to(X)
+                gather_p = _dot(
+                    torch.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None,
+                    DOT
+                )
+                value_6 = torch.where(
+                    d_ok[:, None],
+                    (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d_2 = _dot(
+                    torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0), value_6, dot_d_2,
+                    DOT
+                )
+                value_7 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                dot_i_2 = _dot(
+                    torch.where(i_ok[:, None], value_5.to(torch.float32), 0.0), k_tile, None, DOT,
+                    transpose="ab"
+                )
+                value_8 = torch.where(
+                    mask_8[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
+                ).to(X)
+                dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+                dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
+                mask_9 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
+                value_9 = dot_p + torch.where(mask, dot_p_2, 0.0)
+                value_10 = torch.where(
+                    d_ok[:, None],
+                    torch.where(
+                        mask_9, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
+                sum_d_terms = (
+                    sum_d_terms
+                    + torch.where(d_ok[:, None], torch.where(mask_9, value_9 * dot_i, 0.0), 0.0)
+                )
+                dot_d_4 = _dot(
+                    value_3, torch.where(d_ok[:, None], value_8.to(torch.float32), 0.0), dot_d_4,
+                    DOT, transpose="a"
+                )
+                sum_d_terms_2 = sum_d_terms_2 + torch.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_scores_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_6
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_scores_sum_strides,
+                                (index_13, h, index_14[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_6
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        torch.where(mask, dot_d, 0.0), 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            hl.store(
+                scan_cu_seqlens_value_2, [n, h, chunk, i, index_14], dot_d_2 + dot_d_3,
+                extra_mask=i_ok[:, None]
+                & t_ok[None, :]
+                & hl.full([], want_k, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_read_weight_2_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_7
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_read_weight_2_sum_strides,
+                                (index_13, h, index_14)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_7
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        torch.sum(sum_d_terms, 0), 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_3:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_inverse_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_5
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_inverse_sum_strides,
+                                (index_13, h, index_14[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_5
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        dot_d_4, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_3:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_write_weight_sum,
+                    [
+                        torch.where(
+                            t_ok
+                            & in_scan_cu_seqlens_read_weight_2
+                            & mask_5
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_write_weight_sum_strides,
+                                (index_13, h, index_14)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok
+                        & in_scan_cu_seqlens_read_weight_2
+                        & mask_5
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        torch.sum(sum_d_terms_2, 0), 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_value_kernel_backward(
+    k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
+    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T,
+    N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
+            grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_grad_state.stride(1),
+            scan_cu_seqlens_grad_state.stride(2), scan_cu_seqlens_grad_state.stride(3),
+            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
+            scan_cu_seqlens_value.stride(4)
+        ))
+    for n_tile, h_tile, d, worker_tile in hl.tile(
+        [N, HV, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        worker = worker_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        p = hl.arange(64)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = p - 0
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        mask = K % BLOCK_I == 0
+        in_k = hl.full([], index_9, INDEX) < H
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_10 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_11 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_10,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_11 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            index_13 = t - t_first
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            in_scan_cu_seqlens_inverse = index_12 < index_6
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_12, h, index_13[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_4 = index_7 < t_end - t_first
+            dot_i = hl.zeros([64, d], torch.float32)
+            index_14 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_14 < index_6
+            for i in hl.tile(K, block_size=BLOCK_I):
+                i_ok = (hl.tile_index(i) < K) | mask
+                k_tile = hl.load(
+                    k, [0, t, index_9, i],
+                    extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_k
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state, [index_14, h, i, d],
+                    extra_mask=in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(k_tile, value, dot_i, DOT)
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_12, h, index_13))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                mask_4[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+            ).to(X)
+            dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_12, h, index_13[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_3 = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
+            value_4 = dot_p + torch.where(mask_3, dot_p_2, 0.0)
+            scan_cu_seqlens_value_tile = torch.where(
+                (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_4, 0.0
+            )
+            hl.store(
+                scan_cu_seqlens_value, [n, h, chunk, index_13, d], scan_cu_seqlens_value_tile,
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_grad_v_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_v_sum,
+    grad_v_sum_strides, B, T, N, bound, bound_2, HV: hl.constexpr, V: hl.constexpr,
+    want_v: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (cu_seqlens.stride(0), scan_cu_seqlens_value.stride(0), grad_v_sum.stride(0))
+        )
+    for worker_tile, group_tile, h_tile, d in hl.tile(
+        [
+            max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
+            (N + 128 - 1) // 128, HV, V
+        ],
+        block_size=[1, 1, 1, BLOCK_D]
+    ):
+        worker = worker_tile.begin
+        group = group_tile.begin
+        h = h_tile.begin
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(
+            cu_seqlens, [index_2],
+            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.minimum(
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX),
+                hl.zeros([], torch.int32)
+            ),
+            hl.full([], T, INDEX)
+        )
+        slots = torch.where(
+            members < N,
+            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
+            // BLOCK_T,
+            0
+        )
+        index_4 = min(N, 128) * PROGRAMS
+        index_5 = (
+            (
+                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
+                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+        )
+        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+            )
+            passed = ends <= slot
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            n = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.minimum(
+                torch.maximum(index_7, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (
+                    torch.maximum(
+                        index_8 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_T
+                    - 1
+                )
+                // BLOCK_T
+            )
+            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
+            t_row = first_row + hl.arange(BLOCK_T)
+            grad_v_sum_tile = hl.zeros([BLOCK_T, d], torch.float32)
+            index_9 = torch.minimum(
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            chunk_end = (torch.maximum(index_7 - index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            end_row = torch.minimum(first_row + BLOCK_T, index_8)
+            t_row_ok = t_row < end_row
+            for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+                chunk_ok = hl.tile_index(chunk) < chunk_end
+                index_10 = index_9 + hl.tile_index(chunk) * 64
+                index_11 = t_row[:, None] - index_10[None, :]
+                in_scan_cu_seqlens_value = (index_11 >= 0) & (index_11 < 64)
+                scan_cu_seqlens_value_tile = hl.load(
+                    scan_cu_seqlens_value,
+                    [
+                        _offset(
+                            scan_cu_seqlens_value_strides,
+                            (
+                                n, h, hl.tile_index(chunk)[:, None, None], index_11.T[:, :, None],
+                                hl.tile_index(d)[None, None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=chunk_ok[:, None, None] & t_row_ok[None, :, None]
+                    & d_ok[None, None, :] & in_scan_cu_seqlens_value.T[:, :, None]
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    (
+                        (t_row[:, None] >= index_10[None, :])
+                        & (t_row[:, None] < torch.minimum(index_10 + 64, index_7)[None, :])
+                    ).T[:, :, None],
+                    scan_cu_seqlens_value_tile, 0.0
+                )
+                grad_v_sum_tile = (
+                    grad_v_sum_tile + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
+                )
+            if WANTED:
+                hl.atomic_add(
+                    grad_v_sum,
+                    [
+                        torch.where(
+                            t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_v, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_v_sum_strides,
+                                (0, t_row[:, None], h, hl.tile_index(d)[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_v, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_v_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_k_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value_2, scan_cu_seqlens_value_2_strides, grad_k_sum,
+    grad_k_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    want_k: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (cu_seqlens.stride(0), scan_cu_seqlens_value_2.stride(0), grad_k_sum.stride(0))
+        )
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
+        (N + 128 - 1) // 128, H
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(
+            cu_seqlens, [index_2],
+            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.minimum(
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX),
+                hl.zeros([], torch.int32)
+            ),
+            hl.full([], T, INDEX)
+        )
+        slots = torch.where(
+            members < N,
+            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
+            // BLOCK_T,
+            0
+        )
+        index_4 = min(N, 128) * PROGRAMS
+        index_5 = (
+            (
+                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
+                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+        )
+        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        mask = h_2_end % BLOCK_H_2 == 0
+        index_7 = hl.full([], h, INDEX) * h_2_end
+        mask_2 = K % BLOCK_I == 0
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+            )
+            passed = ends <= slot
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            n = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_8 = torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_9 = torch.minimum(
+                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (
+                    torch.maximum(
+                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_T
+                    - 1
+                )
+                // BLOCK_T
+            )
+            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
+            t_row = first_row + hl.arange(BLOCK_T)
+            index_10 = torch.minimum(
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            chunk_end = (
+                (torch.maximum(index_8 - index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            t_row_ok = t_row < end_row
+            for i in hl.tile(K, block_size=BLOCK_I):
+                grad_k_sum_tile = hl.zeros([BLOCK_T, i], torch.float32)
+                i_ok = (hl.tile_index(i) < K) | mask_2
+                for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
+                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
+                    index_11 = index_7 + hl.tile_index(h_2)
+                    mask_3 = index_11 < HV
+                    sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+                        chunk_ok = hl.tile_index(chunk) < chunk_end
+                        index_12 = index_10 + hl.tile_index(chunk) * 64
+                        index_13 = t_row[:, None] - index_12[None, :]
+                        in_scan_cu_seqlens_value_2 = (index_13 >= 0) & (index_13 < 64)
+                        scan_cu_seqlens_value_2_tile = hl.load(
+                            scan_cu_seqlens_value_2,
+                            [
+                                _offset(
+                                    scan_cu_seqlens_value_2_strides,
+                                    (
+                                        n, index_11[:, None, None, None],
+                                        hl.tile_index(chunk)[None, :, None, None],
+                                        hl.tile_index(i)[None, None, :, None],
+                                        index_13.T[None, :, None, :]
+                                    )
+                                )
+                            ],
+                            extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                            & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                            & mask_3[:, None, None, None]
+                            & in_scan_cu_seqlens_value_2.T[None, :, None, :]
+                            & hl.full([], given_cu_seqlens, torch.bool)
+                        )
+                        value = torch.where(
+                            (
+                                (t_row[:, None] >= index_12[None, :])
+                                & (t_row[:, None] < torch.minimum(index_12 + 64, index_8)[None, :])
+                            ).T[None, :, None, :],
+                            scan_cu_seqlens_value_2_tile, 0.0
+                        )
+                        sum_chunk = (
+                            sum_chunk
+                            + torch.sum(
+                                torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
+                            ).permute((2, 0, 1))
+                        )
+                    grad_k_sum_tile = (
+                        grad_k_sum_tile
+                        + torch.sum(
+                            torch.where(
+                                h_2_ok[None, :, None],
+                                torch.where(mask_3[None, :, None], sum_chunk, 0.0), 0.0
+                            ),
+                            1
+                        )
+                    )
+                if WANTED:
+                    hl.atomic_add(
+                        grad_k_sum,
+                        [
+                            torch.where(
+                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                                & hl.full([], want_k, torch.bool)
+                                & hl.full([], given_cu_seqlens, torch.bool),
+                                _offset(
+                                    grad_k_sum_strides,
+                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                                ),
+                                0
+                            )
+                        ],
+                        torch.where(
+                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_k, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            grad_k_sum_tile, 0
+                        )
+                    )
+                else:
+                    hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_initial_state_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, T, S, N, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.maximum(
+            torch.minimum(
+                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index_3,
+            hl.zeros([], torch.int32)
+        )
+        mask = (
+            sum_member_2 + (index_4 + 64 - 1) // 64
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        mask_2 = (
+            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask
+        )
+        in_grad_initial_state = hl.full([], n, INDEX) < S
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_cu_seqlens_grad_state_first_tile = hl.load(
+                scan_cu_seqlens_grad_state_first, [n, h, i, d],
+                extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
+            )
+            hl.store(
+                grad_initial_state, [n, h, i, d],
+                torch.where(mask_2, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+                extra_mask=in_grad_initial_state
+                & hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, g_strides, beta, beta_strides, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_read_weight_sum_strides, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, grad_q_sum, grad_q_sum_strides, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(0), beta.stride(0), cu_seqlens.stride(0),
+            grad_scan_cu_seqlens_read_weight_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_q_sum.stride(0)
+        ))
+    for h, slot in hl.grid([H, (T + 64 - 1) // 64 + N]):
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        grad_q_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        index_5 = hl.full([], h, INDEX) * h_2_end
+        s = t_first + hl.arange(64)
+        index_6 = sum_member + 1
+        index_7 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_6.to(INDEX)],
+                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_7, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        t_ok = t < t_end
+        p = hl.arange(64)
+        index_8 = t - t_first
+        mask_2 = s[None, :] == t[:, None]
+        mask_3 = s < t_end
+        index_9 = s - t_first
+        mask_4 = (
+            torch.where(mask_3, index_9, -2)[None, :]
+            == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        )
+        mask_5 = index_9[None, :] > index_8[:, None]
+        i_ok = (i < K) | (K == BLOCK_I)
+        k_tile = hl.load(
+            k, [0, t, h, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, h, i],
+            extra_mask=mask_3[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gather_t = -value
+        index_10 = index_8 // 2
+        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
+        mask_6 = torch.where(mask_3, index_9 // 2, -2)[None, :] == index_11[:, None]
+        index_12 = index_8 // 4
+        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
+        mask_7 = torch.where(mask_3, index_9 // 4, -2)[None, :] == index_13[:, None]
+        index_14 = index_8 // 8
+        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
+        mask_8 = torch.where(mask_3, index_9 // 8, -2)[None, :] == index_15[:, None]
+        index_16 = index_8 // 16
+        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
+        mask_9 = torch.where(mask_3, index_9 // 16, -2)[None, :] == index_17[:, None]
+        index_18 = index_8 // 32
+        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
+        mask_10 = torch.where(mask_3, index_9 // 32, -2)[None, :] == index_19[:, None]
+        mask_11 = index_9[None, :] >= index_8[:, None]
+        q_tile = hl.load(
+            q, [0, t, h, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        value_2 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], q_tile.to(torch.float32) * q_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gather_t_2 = value_2
+        q_tile_2 = hl.load(
+            q, [0, s, h, i],
+            extra_mask=mask_3[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        dot_i_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+        value_3 = value_2 * value_2 * value_2 * -0.5
+        for h_2_each in hl.grid(h_2_end):
+            index_20 = index_5 + hl.full([], h_2_each, INDEX)
+            mask_12 = index_20 < HV
+            g_tile = hl.load(
+                g, [_offset(g_strides, (0, t, index_20))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_12
+            )
+            beta_tile = hl.load(
+                beta, [_offset(beta_strides, (0, t, index_20))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_12
+            )
+            grad_scan_cu_seqlens_read_weight_sum_tile = hl.load(
+                grad_scan_cu_seqlens_read_weight_sum,
+                [_offset(grad_scan_cu_seqlens_read_weight_sum_strides, (slot, index_20, index_8))],
+                extra_mask=t_ok & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+                grad_scan_cu_seqlens_scores_sum,
+                [
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (slot, index_20, index_8[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_4 = torch.where(
+                t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
+            )
+            value_5 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_6 = _round(value_5)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_6, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_5 - value_6, 0.0), 0)
+            value_7 = torch.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+            value_8 = value * beta_tile.to(torch.float32)
+            value_9 = torch.where(
+                mask_5, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0
+            )
+            value_10 = torch.where(mask_2, 1.0, torch.where(mask_4, value_9, 0.0))
+            dot_t = _dot(torch.where(mask_6, value_9, 0.0), value_10, None, DOT_2)
+            dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
+            dot_t_3 = _dot(torch.where(mask_7, value_9, 0.0), dot_t_2, None, DOT_2)
+            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+            dot_t_5 = _dot(torch.where(mask_8, value_9, 0.0), dot_t_4, None, DOT_2)
+            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+            dot_t_7 = _dot(torch.where(mask_9, value_9, 0.0), dot_t_6, None, DOT_2)
+            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+            dot_t_9 = _dot(torch.where(mask_10, value_9, 0.0), dot_t_8, None, DOT_2)
+            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+            value_11 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
+            gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
+            mask_13 = (gather_r_2 != 0.0).T & mask_11
+            value_12 = torch.where(
+                mask_13,
+                gather_r_2.T * value_7 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+                * gather_t_2[None, :],
+                0.0
+            ).to(X)
+            gather_s = _dot(
+                torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), k_tile, None, DOT,
+                transpose="a"
+            )
+            gather_s_2 = torch.sum(
+                torch.where(
+                    t_ok[:, None],
+                    torch.where(
+                        mask_13, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
+                    ),
+                    0.0
+                ),
+                0
+            )
+            value_13 = (
+                (
+                    (
+                        gather_s_2
+                        + grad_scan_cu_seqlens_read_weight_sum_tile
+                        * torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+                    )
+                    * value_3
+                )[:, None]
+                * q_tile.to(torch.float32)
+            )
+            grad_q_sum_tile = grad_q_sum_tile + torch.where(mask_12, gather_s + value_13 * 2.0, 0.0)
+        if WANTED:
+            hl.atomic_add(
+                grad_q_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_q, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_q_sum_strides, (0, t[:, None], h, i[None, :])), 0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_q_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
+    k, g, g_strides, beta, beta_strides, cu_seqlens, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, grad_q_sum, grad_q_sum_strides, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), g.stride(0), beta.stride(0),
+            cu_seqlens.stride(0), grad_scan_cu_seqlens_scores_sum.stride(0), grad_q_sum.stride(0)
+        ))
+    for h, slot in hl.grid([H, (T + 64 - 1) // 64 + N]):
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        grad_q_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        s = t_first + hl.arange(64)
+        index_5 = sum_member + 1
+        index_6 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_5.to(INDEX)],
+                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        t_ok = t < t_end
+        p = hl.arange(64)
+        index_7 = hl.full([], h, INDEX) * h_2_end
+        index_8 = t - t_first
+        mask_2 = s[None, :] == t[:, None]
+        mask_3 = s < t_end
+        index_9 = s - t_first
+        mask_4 = (
+            torch.where(mask_3, index_9, -2)[None, :]
+            == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+        )
+        mask_5 = index_9[None, :] > index_8[:, None]
+        i_ok = (i < K) | (K == BLOCK_I)
+        k_tile = hl.load(
+            k, [0, t, h, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, h, i],
+            extra_mask=mask_3[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        index_10 = index_8 // 2
+        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
+        mask_6 = torch.where(mask_3, index_9 // 2, -2)[None, :] == index_11[:, None]
+        index_12 = index_8 // 4
+        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
+        mask_7 = torch.where(mask_3, index_9 // 4, -2)[None, :] == index_13[:, None]
+        index_14 = index_8 // 8
+        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
+        mask_8 = torch.where(mask_3, index_9 // 8, -2)[None, :] == index_15[:, None]
+        index_16 = index_8 // 16
+        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
+        mask_9 = torch.where(mask_3, index_9 // 16, -2)[None, :] == index_17[:, None]
+        index_18 = index_8 // 32
+        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
+        mask_10 = torch.where(mask_3, index_9 // 32, -2)[None, :] == index_19[:, None]
+        mask_11 = index_9[None, :] >= index_8[:, None]
+        for h_2_each in hl.grid(h_2_end):
+            index_20 = index_7 + hl.full([], h_2_each, INDEX)
+            in_grad_scan_cu_seqlens_scores_sum = index_20 < HV
+            g_tile = hl.load(
+                g, [_offset(g_strides, (0, t, index_20))],
+                extra_mask=t_ok
+                & (hl.zeros([], torch.int32) < B)
+                & in_grad_scan_cu_seqlens_scores_sum
+            )
+            beta_tile = hl.load(
+                beta, [_offset(beta_strides, (0, t, index_20))],
+                extra_mask=t_ok
+                & (hl.zeros([], torch.int32) < B)
+                & in_grad_scan_cu_seqlens_scores_sum
+            )
+            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+                grad_scan_cu_seqlens_scores_sum,
+                [
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (slot, index_20, index_8[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_cu_seqlens_scores_sum
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
+            )
+            value_2 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = torch.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+            value_5 = torch.where(
+                mask_5, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(torch.float32))[:, None], 0.0
+            )
+            value_6 = torch.where(mask_2, 1.0, torch.where(mask_4, value_5, 0.0))
+            dot_t = _dot(torch.where(mask_6, value_5, 0.0), value_6, None, DOT_2)
+            dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
+            dot_t_3 = _dot(torch.where(mask_7, value_5, 0.0), dot_t_2, None, DOT_2)
+            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+            dot_t_5 = _dot(torch.where(mask_8, value_5, 0.0), dot_t_4, None, DOT_2)
+            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+            dot_t_7 = _dot(torch.where(mask_9, value_5, 0.0), dot_t_6, None, DOT_2)
+            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+            dot_t_9 = _dot(torch.where(mask_10, value_5, 0.0), dot_t_8, None, DOT_2)
+            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+            value_7 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
+            gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
+            value_8 = gather_r_2.T * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0
+            value_9 = torch.where(
+                t_ok[:, None],
+                torch.where((gather_r_2 != 0.0).T & mask_11, value_8, 0.0).to(X).to(torch.float32),
+                0.0
+            )
+            gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
+            grad_q_sum_tile = (
+                grad_q_sum_tile
+                + torch.where((gather_s != 0.0) & in_grad_scan_cu_seqlens_scores_sum, gather_s, 0.0)
+            )
+        if WANTED:
+            hl.atomic_add(
+                grad_q_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_q, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_q_sum_strides, (0, t[:, None], h, i[None, :])), 0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_q_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_g_strides, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum,
+    grad_beta_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
+    WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), cu_seqlens.stride(0),
+            grad_g.stride(0), grad_scan_cu_seqlens_read_weight_sum.stride(0),
+            grad_scan_cu_seqlens_read_weight_sum.stride(1),
+            grad_scan_cu_seqlens_read_weight_sum.stride(2),
+            grad_scan_cu_seqlens_read_weight_2_sum.stride(0),
+            grad_scan_cu_seqlens_read_weight_2_sum.stride(1),
+            grad_scan_cu_seqlens_read_weight_2_sum.stride(2),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(1),
+            grad_scan_cu_seqlens_write_weight_sum.stride(0),
+            grad_scan_cu_seqlens_write_weight_sum.stride(1),
+            grad_scan_cu_seqlens_write_weight_sum.stride(2),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_scan_cu_seqlens_scores_sum.stride(1),
+            grad_scan_cu_seqlens_scores_sum.stride(2), grad_scan_cu_seqlens_scores_sum.stride(3),
+            grad_scan_cu_seqlens_inverse_sum.stride(0), grad_scan_cu_seqlens_inverse_sum.stride(1),
+            grad_scan_cu_seqlens_inverse_sum.stride(2), grad_scan_cu_seqlens_inverse_sum.stride(3),
+            scan_cu_seqlens_prepare_value.stride(0), scan_cu_seqlens_prepare_value.stride(1),
+            scan_cu_seqlens_prepare_value.stride(2), scan_cu_seqlens_prepare_value.stride(3),
+            scan_cu_seqlens_prepare_value_2.stride(0), scan_cu_seqlens_prepare_value_2.stride(1),
+            scan_cu_seqlens_prepare_value_2.stride(2), scan_cu_seqlens_prepare_value_2.stride(3),
+            scan_cu_seqlens_prepare_value_3.stride(0), scan_cu_seqlens_prepare_value_3.stride(1),
+            scan_cu_seqlens_prepare_value_3.stride(2), grad_beta_sum.stride(0)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, HV]):
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        index_5 = sum_member + 1
+        index_6 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_5.to(INDEX)],
+                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        t_ok = t < t_end
+        g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        mask_2 = g_tile < -16384.0
+        index_7 = t - t_first
+        grad_scan_cu_seqlens_write_weight_sum_tile = hl.load(
+            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        index_8 = HV * min(H, 1) // max(H, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_k = hl.full([], index_9, INDEX) < H
+        k_tile = hl.load(
+            k, [0, t, index_9, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        value = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        value_2 = value * beta_tile.to(torch.float32)
+        value_3 = torch.where(mask_2, -16384.0, g_tile)
+        value_4 = _round(value_3)
+        masked_2 = torch.where(t_ok, value_4, 0.0)
+        sum_t = torch.sum(masked_2, 0)
+        cumsum_t = torch.cumsum(masked_2, 0)
+        masked_3 = torch.where(t_ok, value_3 - value_4, 0.0)
+        sum_t_2 = torch.sum(masked_3, 0)
+        cumsum_t_2 = torch.cumsum(masked_3, 0)
+        value_5 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_6 = grad_scan_cu_seqlens_write_weight_sum_tile * value_2 * value_5
+        value_7 = (
+            hl.load(
+                grad_scan_cu_seqlens_chunk_decay_sum, [slot, h],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        )
+        s = t_first + hl.arange(64)
+        s_ok = s < t_end
+        r = t_first + hl.arange(64)
+        r_ok = r < t_end
+        index_10 = s - t_first
+        mask_3 = (
+            torch.where(s_ok, index_10, -2)[None, :]
+            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        )
+        mask_4 = index_10[None, :] > index_7[:, None]
+        k_tile_2 = hl.load(
+            k, [0, s, index_9, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value_8 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_9 = dot_i * value_8
+        value_10 = -value
+        gather_t = value_10
+        value_11 = value_9 * gather_t[None, :]
+        value_12 = torch.where(mask_4, value_11 * value_2[:, None], 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_12, 0.0))
+        index_11 = index_7 // 2
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(s_ok, index_10 // 2, -2)[None, :] == index_12[:, None], value_12, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_13 = index_7 // 4
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(s_ok, index_10 // 4, -2)[None, :] == index_14[:, None], value_12, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_15 = index_7 // 8
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(s_ok, index_10 // 8, -2)[None, :] == index_16[:, None], value_12, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_17 = index_7 // 16
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(s_ok, index_10 // 16, -2)[None, :] == index_18[:, None], value_12, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_19 = index_7 // 32
+        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(s_ok, index_10 // 32, -2)[None, :] == index_20[:, None], value_12, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_t_2 = dot_t
+        value_13 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+        p = hl.arange(64)
+        grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
+            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_7, p],
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_cu_seqlens_inverse_sum_tile
+        grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+            grad_scan_cu_seqlens_scores_sum, [slot, h, index_7, p],
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_14 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        mask_5 = index_10[None, :] >= index_7[:, None]
+        q_tile = hl.load(
+            q, [0, s, index_9, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        q_tile_2 = hl.load(
+            q, [0, t, index_9, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        value_15 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gather_t_3 = value_15
+        value_16 = dot_i_2 * value_8 * gather_t_3[None, :]
+        value_17 = torch.where(
+            s_ok[None, :],
+            torch.where(mask_5, value_16 * value_2[:, None], 0.0).to(X).to(torch.float32), 0.0
+        )
+        gather_r = _dot(
+            torch.where(s_ok[None, :], value_14.to(torch.float32), 0.0), value_17, None, DOT,
+            transpose="b"
+        )
+        value_18 = torch.where(
+            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
+        ).to(X)
+        value_19 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
+        gather_s_ = _dot(
+            torch.where(s_ok[None, :], value_18.to(torch.float32), 0.0), value_19, None, DOT,
+            transpose="b"
+        )
+        dot_r = _dot(
+            value_13, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
+        value_20 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+        gather_r_2 = _dot(
+            value_20, torch.where(t_ok[:, None], value_14.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_7 = (gather_r_2 != 0.0) & mask_5
+        mask_8 = mask_6 | mask_7
+        value_21 = dot_r * value_2[:, None]
+        value_22 = torch.where(
+            mask_7, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0
+        )
+        value_23 = (
+            (torch.where(mask_6, value_21 * gather_t[None, :] * dot_i, 0.0) + value_22) * value_8
+        )
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_23, 0.0), 0.0), 0)
+        value_24 = value_6 * -1.0
+        value_25 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_23 * -1.0, 0.0), 0.0), 1)
+            + gather_s
+            + value_24
+        )
+        grad_scan_cu_seqlens_read_weight_2_sum_tile = hl.load(
+            grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_cu_seqlens_read_weight_sum_tile = hl.load(
+            grad_scan_cu_seqlens_read_weight_sum, [slot, h, index_7],
+            extra_mask=t_ok
+            & hl.full([], want_g, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_26 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        index_21 = torch.maximum(
+            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t_4 = _take(
+            value_25
+            + (
+                grad_scan_cu_seqlens_read_weight_2_sum_tile * value_10
+                + grad_scan_cu_seqlens_read_weight_sum_tile * value_15
+            )
+            * value_26,
+            index_21.to(torch.int32), 0
+        )
+        gather_t_5 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t_4, 0.0), 0), index_21.to(torch.int32), 0
+        )
+        value_27 = (
+            torch.where(t_first < t_end, torch.sum(torch.where(t_ok, value_6, 0.0), 0), 0.0)
+            + value_7
+            + gather_t_5
+        )
+        grad_g_tile = torch.where(~mask_2, value_27, 0.0)
+        if WANTED:
+            hl.atomic_add(
+                grad_g,
+                [
+                    torch.where(
+                        t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
+                        _offset(grad_g_strides, (0, t, h)), 0
+                    )
+                ],
+                torch.where(
+                    t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
+                    grad_g_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+        scan_cu_seqlens_prepare_value_tile = torch.where(
+            mask_6,
+            dot_r * value_8 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+            * gather_t[None, :],
+            0.0
+        ).to(X)
+        hl.store(
+            scan_cu_seqlens_prepare_value, [slot, h, index_7, index_10],
+            scan_cu_seqlens_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_value_2_tile = torch.where(
+            mask_7,
+            gather_r_2 * value_8 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+            * gather_t_3[None, :],
+            0.0
+        ).to(X)
+        hl.store(
+            scan_cu_seqlens_prepare_value_2, [slot, h, index_7, index_10],
+            scan_cu_seqlens_prepare_value_2_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_16, 0.0), 0.0), 1
+        )
+        value_28 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+        value_29 = (
+            torch.sum(
+                torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_11, 0.0), 0.0), 1
+            )
+            + sum_s
+            + value_28
+        )
+        value_30 = (
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask_6, value_21 * value_9, 0.0), 0.0), 0
+            )
+            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_26
+        )
+        value_31 = value * value * value * -0.5
+        scan_cu_seqlens_prepare_value_3_tile = (
+            (value_29 * beta_tile.to(torch.float32) + value_30 * -1.0) * value_31
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_value_3, [slot, h, index_7],
+            scan_cu_seqlens_prepare_value_3_tile,
+            extra_mask=t_ok
+            & hl.full([], want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_beta_sum_tile = value_29 * value
+        if WANTED_2:
+            hl.atomic_add(
+                grad_beta_sum,
+                [
+                    torch.where(
+                        t_ok
+                        & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_beta, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_beta_sum_strides, (0, t, h)), 0
+                    )
+                ],
+                torch.where(
+                    t_ok
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_beta, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_beta_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_g_strides, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum,
+    grad_beta_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
+    WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), cu_seqlens.stride(0),
+            grad_g.stride(0), grad_scan_cu_seqlens_read_weight_sum.stride(0),
+            grad_scan_cu_seqlens_read_weight_sum.stride(1),
+            grad_scan_cu_seqlens_read_weight_sum.stride(2),
+            grad_scan_cu_seqlens_read_weight_2_sum.stride(0),
+            grad_scan_cu_seqlens_read_weight_2_sum.stride(1),
+            grad_scan_cu_seqlens_read_weight_2_sum.stride(2),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(1),
+            grad_scan_cu_seqlens_write_weight_sum.stride(0),
+            grad_scan_cu_seqlens_write_weight_sum.stride(1),
+            grad_scan_cu_seqlens_write_weight_sum.stride(2),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_scan_cu_seqlens_scores_sum.stride(1),
+            grad_scan_cu_seqlens_scores_sum.stride(2), grad_scan_cu_seqlens_scores_sum.stride(3),
+            grad_scan_cu_seqlens_inverse_sum.stride(0), grad_scan_cu_seqlens_inverse_sum.stride(1),
+            grad_scan_cu_seqlens_inverse_sum.stride(2), grad_scan_cu_seqlens_inverse_sum.stride(3),
+            scan_cu_seqlens_prepare_value.stride(0), scan_cu_seqlens_prepare_value.stride(1),
+            scan_cu_seqlens_prepare_value.stride(2), scan_cu_seqlens_prepare_value.stride(3),
+            scan_cu_seqlens_prepare_value_2.stride(0), scan_cu_seqlens_prepare_value_2.stride(1),
+            scan_cu_seqlens_prepare_value_2.stride(2), scan_cu_seqlens_prepare_value_2.stride(3),
+            scan_cu_seqlens_prepare_value_3.stride(0), scan_cu_seqlens_prepare_value_3.stride(1),
+            scan_cu_seqlens_prepare_value_3.stride(2), grad_beta_sum.stride(0)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, HV]):
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        index_5 = sum_member + 1
+        index_6 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_5.to(INDEX)],
+                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        t_ok = t < t_end
+        g_tile = hl.load(g, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        mask_2 = g_tile < -16384.0
+        index_7 = t - t_first
+        grad_scan_cu_seqlens_write_weight_sum_tile = hl.load(
+            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        value = torch.where(mask_2, -16384.0, g_tile)
+        value_2 = _round(value)
+        masked_2 = torch.where(t_ok, value_2, 0.0)
+        sum_t = torch.sum(masked_2, 0)
+        cumsum_t = torch.cumsum(masked_2, 0)
+        masked_3 = torch.where(t_ok, value - value_2, 0.0)
+        sum_t_2 = torch.sum(masked_3, 0)
+        cumsum_t_2 = torch.cumsum(masked_3, 0)
+        value_3 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_4 = torch.where(
+            t_first < t_end,
+            torch.sum(
+                torch.where(
+                    t_ok,
+                    grad_scan_cu_seqlens_write_weight_sum_tile
+                    * beta_tile.to(torch.float32)
+                    * value_3,
+                    0.0
+                ),
+                0
+            ),
+            0.0
+        )
+        value_5 = (
+            hl.load(
+                grad_scan_cu_seqlens_chunk_decay_sum, [slot, h],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        )
+        s = t_first + hl.arange(64)
+        s_ok = s < t_end
+        r = t_first + hl.arange(64)
+        r_ok = r < t_end
+        index_8 = s - t_first
+        mask_3 = (
+            torch.where(s_ok, index_8, -2)[None, :]
+            == torch.where(index_7 % 2 == 0, index_7 + 1, -1)[:, None]
+        )
+        mask_4 = index_8[None, :] > index_7[:, None]
+        index_9 = HV * min(H, 1) // max(H, 1)
+        index_10 = h * min(index_9, 1) // max(index_9, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_10, INDEX) < H
+        k_tile = hl.load(
+            k, [0, t, index_10, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        k_tile_2 = hl.load(
+            k, [0, s, index_10, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value_6 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_7 = dot_i * value_6
+        value_8 = value_7 * -1.0
+        value_9 = 1.0 * beta_tile.to(torch.float32)
+        value_10 = torch.where(mask_4, value_8 * value_9[:, None], 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_10, 0.0))
+        index_11 = index_7 // 2
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(s_ok, index_8 // 2, -2)[None, :] == index_12[:, None], value_10, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_13 = index_7 // 4
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(s_ok, index_8 // 4, -2)[None, :] == index_14[:, None], value_10, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_15 = index_7 // 8
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(s_ok, index_8 // 8, -2)[None, :] == index_16[:, None], value_10, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_17 = index_7 // 16
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(s_ok, index_8 // 16, -2)[None, :] == index_18[:, None], value_10, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_19 = index_7 // 32
+        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(s_ok, index_8 // 32, -2)[None, :] == index_20[:, None], value_10, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_t = dot_t
+        value_11 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        p = hl.arange(64)
+        grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
+            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_7, p],
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_cu_seqlens_inverse_sum_tile
+        grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+            grad_scan_cu_seqlens_scores_sum, [slot, h, index_7, p],
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        mask_5 = index_8[None, :] >= index_7[:, None]
+        q_tile = hl.load(
+            q, [0, s, index_10, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_k
+        )
+        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        value_13 = dot_i_2 * value_6 * 1.0
+        value_14 = torch.where(
+            s_ok[None, :],
+            torch.where(mask_5, value_13 * value_9[:, None], 0.0).to(X).to(torch.float32), 0.0
+        )
+        gather_r = _dot(
+            torch.where(s_ok[None, :], value_12.to(torch.float32), 0.0), value_14, None, DOT,
+            transpose="b"
+        )
+        value_15 = torch.where(
+            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
+        ).to(X)
+        value_16 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
+        gather_s_ = _dot(
+            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_16, None, DOT,
+            transpose="b"
+        )
+        dot_r = _dot(
+            value_11, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
+        value_17 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        gather_r_2 = _dot(
+            value_17, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_7 = (gather_r_2 != 0.0) & mask_5
+        mask_8 = mask_6 | mask_7
+        value_18 = dot_r * value_9[:, None]
+        value_19 = torch.where(mask_7, gather_r_2 * value_9[:, None] * 1.0 * dot_i_2, 0.0)
+        value_20 = (torch.where(mask_6, value_18 * -1.0 * dot_i, 0.0) + value_19) * value_6
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_20, 0.0), 0.0), 0)
+        value_21 = grad_scan_cu_seqlens_write_weight_sum_tile * value_9 * value_3 * -1.0
+        value_22 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_20 * -1.0, 0.0), 0.0), 1)
+            + gather_s
+            + value_21
+        )
+        grad_scan_cu_seqlens_read_weight_2_sum_tile = hl.load(
+            grad_scan_cu_seqlens_read_weight_2_sum, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_cu_seqlens_read_weight_sum_tile = hl.load(
+            grad_scan_cu_seqlens_read_weight_sum, [slot, h, index_7],
+            extra_mask=t_ok
+            & hl.full([], want_g, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_23 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        index_21 = torch.maximum(
+            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t_2 = _take(
+            value_22
+            + (
+                grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
+                + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
+            )
+            * value_23,
+            index_21.to(torch.int32), 0
+        )
+        value_24 = (
+            value_4
+            + value_5
+            + _take(
+                torch.cumsum(torch.where(t_ok, gather_t_2, 0.0), 0), index_21.to(torch.int32), 0
+            )
+        )
+        grad_g_tile = torch.where(~mask_2, value_24, 0.0)
+        if WANTED:
+            hl.atomic_add(
+                grad_g,
+                [
+                    torch.where(
+                        t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
+                        _offset(grad_g_strides, (0, t, h)), 0
+                    )
+                ],
+                torch.where(
+                    t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool),
+                    grad_g_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+        scan_cu_seqlens_prepare_value_tile = torch.where(
+            mask_6, dot_r * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
+        ).to(X)
+        hl.store(
+            scan_cu_seqlens_prepare_value, [slot, h, index_7, index_8],
+            scan_cu_seqlens_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_value_2_tile = torch.where(
+            mask_7, gather_r_2 * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+        ).to(X)
+        hl.store(
+            scan_cu_seqlens_prepare_value_2, [slot, h, index_7, index_8],
+            scan_cu_seqlens_prepare_value_2_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_13, 0.0), 0.0), 1
+        )
+        value_25 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
+        value_26 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_8, 0.0), 0.0), 1)
+            + sum_s
+            + value_25
+        )
+        value_27 = (
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask_6, value_18 * value_7, 0.0), 0.0), 0
+            )
+            + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_23
+        )
+        value_28 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        value_29 = value_28 * value_28 * value_28 * -0.5
+        scan_cu_seqlens_prepare_value_3_tile = (
+            (value_26 * beta_tile.to(torch.float32) + value_27 * -1.0) * value_29
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_value_3, [slot, h, index_7],
+            scan_cu_seqlens_prepare_value_3_tile,
+            extra_mask=t_ok
+            & hl.full([], want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_beta_sum_tile = value_26 * 1.0
+        if WANTED_2:
+            hl.atomic_add(
+                grad_beta_sum,
+                [
+                    torch.where(
+                        t_ok
+                        & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_beta, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_beta_sum_strides, (0, t, h)), 0
+                    )
+                ],
+                torch.where(
+                    t_ok
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_beta, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_beta_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
+    q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_strides,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_2_strides,
+    scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_value_3_strides, grad_k_sum,
+    grad_k_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            cu_seqlens.stride(0), scan_cu_seqlens_prepare_value.stride(0),
+            scan_cu_seqlens_prepare_value_2.stride(0), scan_cu_seqlens_prepare_value_3.stride(0),
+            grad_k_sum.stride(0)
+        ))
+    for h_tile, i, slot_tile in hl.tile([H, K, (T + 64 - 1) // 64 + N], block_size=[1, BLOCK_I, 1]):
+        h = h_tile.begin
+        slot = slot_tile.begin
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        grad_k_sum_tile = hl.zeros([64, i], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        index_5 = hl.full([], h, INDEX) * h_2_end
+        index_6 = t - t_first
+        s = t_first + hl.arange(64)
+        index_7 = s - t_first
+        index_8 = sum_member + 1
+        index_9 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_8.to(INDEX)],
+                extra_mask=(index_8 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_9, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        t_ok = t < t_end
+        s_ok = s < t_end
+        i_ok = (hl.tile_index(i) < K) | (K % BLOCK_I == 0)
+        k_tile = hl.load(
+            k, [0, s, h, i], extra_mask=s_ok[:, None] & (hl.zeros([], torch.int32) < B)
+        )
+        k_tile_2 = hl.load(
+            k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+        )
+        q_tile = hl.load(
+            q, [0, s, h, i], extra_mask=s_ok[:, None] & (hl.zeros([], torch.int32) < B)
+        )
+        for h_2_each in hl.grid(h_2_end):
+            index_10 = index_5 + hl.full([], h_2_each, INDEX)
+            in_scan_cu_seqlens_prepare_value = index_10 < HV
+            scan_cu_seqlens_prepare_value_tile = hl.load(
+                scan_cu_seqlens_prepare_value,
+                [
+                    _offset(
+                        scan_cu_seqlens_prepare_value_strides,
+                        (slot, index_10, index_6[:, None], index_7[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & in_scan_cu_seqlens_prepare_value
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_prepare_value_2_tile = hl.load(
+                scan_cu_seqlens_prepare_value_2,
+                [
+                    _offset(
+                        scan_cu_seqlens_prepare_value_2_strides,
+                        (slot, index_10, index_6[:, None], index_7[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & in_scan_cu_seqlens_prepare_value
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_prepare_value_3_tile = hl.load(
+                scan_cu_seqlens_prepare_value_3,
+                [_offset(scan_cu_seqlens_prepare_value_3_strides, (slot, index_10, index_6))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_prepare_value
+                & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile, None, DOT)
+            gather_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
+            dot_s_2 = _dot(scan_cu_seqlens_prepare_value_2_tile, q_tile, None, DOT)
+            mask_2 = (
+                ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
+                & in_scan_cu_seqlens_prepare_value
+            )
+            value = torch.where(
+                hl.full([], use_qk_l2norm_in_kernel, torch.bool),
+                scan_cu_seqlens_prepare_value_3_tile[:, None] * k_tile_2.to(torch.float32) * 2.0,
+                0.0
+            )
+            grad_k_sum_tile = (
+                grad_k_sum_tile + torch.where(mask_2, dot_s + gather_s + dot_s_2 + value, 0.0)
+            )
+        if WANTED:
+            hl.atomic_add(
+                grad_k_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                        0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_k, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_k_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _finish_grad_q_kernel_backward(
+    grad_q, grad_k, grad_q_sum, grad_k_sum, B, T, H: hl.constexpr, K: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I2: hl.constexpr, BLOCK_I3: hl.constexpr, X: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_q.stride(1), grad_q.stride(2), grad_q.stride(3), grad_k.stride(1),
+            grad_k.stride(2), grad_k.stride(3), grad_q_sum.stride(1), grad_q_sum.stride(2),
+            grad_q_sum.stride(3), grad_k_sum.stride(1), grad_k_sum.stride(2), grad_k_sum.stride(3)
+        ))
+    for i0_tile, i1_tile, i2, i3 in hl.tile([B, T, H, K], block_size=[1, 1, BLOCK_I2, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i1 = i1_tile.begin
+        grad_q_sum_tile = hl.load(
+            grad_q_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_q, [i0, i1, i2, i3], grad_q_sum_tile.to(X),
+            extra_mask=hl.full([], want_q, torch.bool)
+        )
+        grad_k_sum_tile = hl.load(
+            grad_k_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_k, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_k, [i0, i1, i2, i3], grad_k_sum_tile.to(X),
+            extra_mask=hl.full([], want_k, torch.bool)
+        )
+
+
+def _finish_grad_v_kernel_backward(
+    grad_v, grad_v_sum, B, T, HV: hl.constexpr, V: hl.constexpr, want_v: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I2: hl.constexpr, BLOCK_I3: hl.constexpr, X: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_v.stride(1), grad_v.stride(2), grad_v.stride(3), grad_v_sum.stride(1),
+            grad_v_sum.stride(2), grad_v_sum.stride(3)
+        ))
+    for i0_tile, i1_tile, i2, i3 in hl.tile([B, T, HV, V], block_size=[1, 1, BLOCK_I2, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i1 = i1_tile.begin
+        grad_v_sum_tile = hl.load(
+            grad_v_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_v, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_v, [i0, i1, i2, i3], grad_v_sum_tile.to(X),
+            extra_mask=hl.full([], want_v, torch.bool)
+        )
+
+
+def _finish_grad_beta_kernel_backward(
+    grad_beta, grad_beta_sum, B, T, HV: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I1: hl.constexpr, BLOCK_I2: hl.constexpr, X: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_beta.stride(1), grad_beta.stride(2), grad_beta_sum.stride(1),
+            grad_beta_sum.stride(2)
+        ))
+    for i0_tile, i1, i2 in hl.tile([B, T, HV], block_size=[1, BLOCK_I1, BLOCK_I2]):
+        i0 = i0_tile.begin
+        grad_beta_sum_tile = hl.load(
+            grad_beta_sum, [i0, i1, i2],
+            extra_mask=hl.full([], want_beta, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_beta, [i0, i1, i2], grad_beta_sum_tile.to(X),
+            extra_mask=hl.full([], want_beta, torch.bool)
+        )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), scan_read_weight.stride(1),
+            scan_read_weight.stride(2), scan_read_weight.stride(3), scan_read_weight_2.stride(1),
+            scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_scores.stride(1), scan_scores.stride(2),
+            scan_scores.stride(3), scan_scores.stride(4), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
+        start = chunk * 64
+        t = start + hl.arange(64)
+        stop = min(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_q = hl.full([], index_2, INDEX) < H
+        k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        s = start + hl.arange(64)
+        mask = s < stop
+        s_ok = mask | EVEN
+        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q)
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_3 = (
+            mask_2
+            | (want_k | want_v)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_5 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        mask_6 = (
+            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | mask_5 & want_g
+            | want_initial_state & given_initial_state
+        )
+        q_tile = hl.load(
+            q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_q & mask_6
+        )
+        q_tile_2 = hl.load(q, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_q)
+        gain = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+        # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+        steep = _round(gate)
+        masked = torch.where(t_ok, steep, 0.0)
+        steep_sum = torch.cumsum(masked, 0)
+        mild = gate - steep
+        masked_2 = torch.where(t_ok, mild, 0.0)
+        mild_sum = torch.cumsum(masked_2, 0)
+        from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+        read_weight = gain * from_start
+        index_3 = t - start
+        mask_7 = mask_5 & want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+        mask_8 = (
+            mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
+            | mask_5 & want_g
+        )
+        hl.store(
+            scan_read_weight, [n, chunk, h, index_3], read_weight,
+            extra_mask=t_ok
+            & (mask_8 | want_initial_state & given_initial_state)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gain_2 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gain_3 = -gain_2
+        read_weight_2 = gain_3 * from_start
+        mask_9 = (
+            mask_4 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            | want_beta & use_qk_l2norm_in_kernel
+        )
+        mask_10 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_11 = (
+            mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | mask_5 & want_g
+        )
+        mask_12 = mask_11 | want_initial_state & given_initial_state | mask_5 & want_q
+        hl.store(
+            scan_read_weight_2, [n, chunk, h, index_3], read_weight_2,
+            extra_mask=t_ok & mask_12 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t = torch.sum(masked, 0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | mask_5 & want_q
+        hl.store(
+            scan_chunk_decay, [n, chunk, h], chunk_decay,
+            extra_mask=mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        strength = gain_2 * beta_tile.to(torch.float32)
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        write_weight = strength * to_end
+        hl.store(
+            scan_write_weight, [n, chunk, h, index_3], write_weight,
+            extra_mask=t_ok & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        mask_14 = p - 0 < stop - start
+        r = start + hl.arange(64)
+        r_ok = (r < stop) | EVEN
+        index_4 = s - start
+        mask_15 = (
+            torch.where(mask, index_4, -2)[None, :]
+            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
+        )
+        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * gain_3[None, :] * strength[:, None]
+        feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        index_5 = index_3 // 2
+        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_7 = index_3 // 4
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_9 = index_3 // 8
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_11 = index_3 // 16
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_13 = index_3 // 32
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+        value_2 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_4[None, :] >= index_3[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_scores, [n, chunk, h, index_3, p], scores,
+            extra_mask=t_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask_14[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_inverse, [n, chunk, h, index_3, p], inverse,
+            extra_mask=t_ok[:, None] & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+def _scan_prepare_kernel_backward(
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), scan_read_weight.stride(1),
+            scan_read_weight.stride(2), scan_read_weight.stride(3), scan_read_weight_2.stride(1),
+            scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_scores.stride(1), scan_scores.stride(2),
+            scan_scores.stride(3), scan_scores.stride(4), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
+        start = chunk * 64
+        t = start + hl.arange(64)
+        stop = min(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_2, INDEX) < H
+        k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+        s = start + hl.arange(64)
+        mask = s < stop
+        s_ok = mask | EVEN
+        k_tile_2 = hl.load(k, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+        mask_3 = (
+            mask_2
+            | (want_k | want_v)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        mask_4 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_5 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        mask_6 = (
+            mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | mask_5 & want_g
+            | want_initial_state & given_initial_state
+        )
+        q_tile = hl.load(
+            q, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k & mask_6
+        )
+        gate = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+        # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+        steep = _round(gate)
+        masked = torch.where(t_ok, steep, 0.0)
+        steep_sum = torch.cumsum(masked, 0)
+        mild = gate - steep
+        masked_2 = torch.where(t_ok, mild, 0.0)
+        mild_sum = torch.cumsum(masked_2, 0)
+        from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+        read_weight = 1.0 * from_start
+        index_3 = t - start
+        mask_7 = mask_5 & want_q | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+        mask_8 = (
+            mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
+            | mask_5 & want_g
+        )
+        hl.store(
+            scan_read_weight, [n, chunk, h, index_3], read_weight,
+            extra_mask=t_ok
+            & (mask_8 | want_initial_state & given_initial_state)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        read_weight_2 = -1.0 * from_start
+        mask_9 = (
+            mask_4 | want_k | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+            | want_beta & use_qk_l2norm_in_kernel
+        )
+        mask_10 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+        mask_11 = (
+            mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | mask_5 & want_g
+        )
+        mask_12 = mask_11 | want_initial_state & given_initial_state | mask_5 & want_q
+        hl.store(
+            scan_read_weight_2, [n, chunk, h, index_3], read_weight_2,
+            extra_mask=t_ok & mask_12 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t = torch.sum(masked, 0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | mask_5 & want_q
+        hl.store(
+            scan_chunk_decay, [n, chunk, h], chunk_decay,
+            extra_mask=mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        strength = 1.0 * beta_tile.to(torch.float32)
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        write_weight = strength * to_end
+        hl.store(
+            scan_write_weight, [n, chunk, h, index_3], write_weight,
+            extra_mask=t_ok & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        mask_14 = p - 0 < stop - start
+        r = start + hl.arange(64)
+        r_ok = (r < stop) | EVEN
+        index_4 = s - start
+        mask_15 = (
+            torch.where(mask, index_4, -2)[None, :]
+            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
+        )
+        alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * -1.0 * strength[:, None]
+        feedback = torch.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_15, feedback, 0.0))
+        index_5 = index_3 // 2
+        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_7 = index_3 // 4
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_9 = index_3 // 8
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_11 = index_3 // 16
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_13 = index_3 // 32
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
+        value_2 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_4[None, :] >= index_3[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_scores, [n, chunk, h, index_3, p], scores,
+            extra_mask=t_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask_14[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_inverse, [n, chunk, h, index_3, p], inverse,
+            extra_mask=t_ok[:, None] & mask_13 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_states_kernel_backward(
+    k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+    scan_inverse_strides, scan_state, B, T, S, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            initial_state.stride(0), initial_state.stride(1), initial_state.stride(2),
+            initial_state.stride(3), scan_read_weight_2.stride(1), scan_read_weight_2.stride(2),
+            scan_read_weight_2.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_inverse.stride(0), scan_state.stride(2), scan_state.stride(3), scan_state.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_k = hl.full([], index_2, INDEX) < H
+        p = hl.arange(64)
+        for chunk in hl.grid((T + 64 - 1) // 64):
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            index_3 = t - t_first
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, chunk, h, index_3],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_state, [n, h, chunk, i, d], state.to(X),
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = state * scan_chunk_decay_value
+            scan_inverse_tile = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index_3[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            value_2 = (
+                _dot(k_tile, torch.where(i_ok[:, None], state, 0.0), None, DOT)
+                * scan_read_weight_2_tile[:, None]
+            )
+            value_3 = torch.where(t_ok[:, None], v_tile.to(torch.float32) + value_2, 0.0)
+            value_4 = (
+                _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+            ).to(X)
+            state = _dot(
+                k_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
+            )
+
+
+def _scan_backwards_kernel_backward(
+    q, q_strides, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2,
+    scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
+    scan_grad_state_2_first, scale, B, T, N, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr, want_k: hl.constexpr,
+    want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(0), k.stride(1), k.stride(2), k.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), grad_final_state.stride(0), grad_final_state.stride(1),
+            grad_final_state.stride(2), grad_final_state.stride(3), scan_read_weight.stride(1),
+            scan_read_weight.stride(2), scan_read_weight.stride(3), scan_read_weight_2.stride(1),
+            scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_write_weight.stride(1), scan_write_weight.stride(2),
+            scan_write_weight.stride(3), scan_scores.stride(1), scan_scores.stride(2),
+            scan_scores.stride(3), scan_scores.stride(4), scan_inverse.stride(1),
+            scan_inverse.stride(2), scan_inverse.stride(3), scan_inverse.stride(4),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        grad_state_2 = grad_final_state_tile
+        mask = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+            | (want_k | want_v)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+        mask_3 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        mask_4 = (
+            mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+            | mask_3 & want_g
+        )
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_k = hl.full([], index_2, INDEX) < H
+        p = hl.arange(64)
+        index_3 = p - 0
+        for chunk_back in hl.grid((T + 64 - 1) // 64):
+            index_4 = (T + 64 - 1) // 64 - chunk_back - 1
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, index_4, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = index_4 * 64
+            t = t_first + hl.arange(64)
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            k_tile = hl.load(k, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+            index_5 = t.to(INDEX) - t_first
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2, [n, index_4, h, index_5],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_read_weight_tile = hl.load(
+                scan_read_weight, [n, index_4, h, index_5],
+                extra_mask=t_ok
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_4, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None] & mask_4 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = grad_state_2 * scan_chunk_decay_value
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_5 = index_3 < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            dot_i = _dot(
+                k_tile, torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None,
+                DOT
+            )
+            value_2 = torch.where(
+                mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0
+            ).to(X)
+            dot_p = _dot(scan_inverse_tile, value_2, None, DOT)
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_4, h, index_5, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_3 = torch.where(mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(scan_scores_tile, value_3, None, DOT)
+            value_4 = (
+                (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0))
+                * scan_read_weight_2_tile[:, None]
+            )
+            value_5 = torch.where(
+                (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_4, 0.0
+            ).to(X)
+            dot_t = _dot(
+                k_tile, torch.where(t_ok[:, None], value_5.to(torch.float32), 0.0), value, DOT,
+                transpose="a"
+            )
+            q_tile = hl.load(
+                q, [_offset(q_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_k
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_6 = torch.where(
+                t_ok[:, None],
+                (
+                    grad_o_tile.to(torch.float32) * scan_read_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_7 = _dot(q_tile, value_6, None, DOT) * scale
+            grad_state_2 = dot_t + torch.where(hl.full([], given_grad_o, torch.bool), value_7, 0.0)
+        hl.store(
+            scan_grad_state_2_first, [n, h, i, d], grad_state_2,
+            extra_mask=i_ok[:, None]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_q_kernel_backward(
+    grad_o, grad_o_strides, scan_read_weight, scan_read_weight_strides, scan_state, grad_q_sum_2,
+    scale, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    want_q: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(0), scan_read_weight.stride(0), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4), grad_q_sum_2.stride(1),
+            grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        mask = V % BLOCK_D == 0
+        index_2 = t - t_first
+        for i in hl.tile(K, block_size=BLOCK_I):
+            sum_h_2 = hl.zeros([64, i], torch.float32)
+            for h_2_each in hl.grid(h_2_end):
+                index_3 = index + hl.full([], h_2_each, INDEX)
+                mask_2 = index_3 < HV
+                dot_d = hl.zeros([64, i], torch.float32)
+                for d in hl.tile(V, block_size=BLOCK_D):
+                    d_ok = (hl.tile_index(d) < V) | mask
+                    grad_o_tile = hl.load(
+                        grad_o,
+                        [
+                            _offset(
+                                grad_o_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :])
+                            )
+                        ],
+                        extra_mask=t_ok[:, None]
+                        & d_ok[None, :]
+                        & mask_2
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    scan_state_tile = hl.load(
+                        scan_state, [n, index_3, chunk, i, d],
+                        extra_mask=mask_2
+                        & hl.full([], given_grad_o, torch.bool)
+                        & ~hl.full([], given_cu_seqlens, torch.bool)
+                    )
+                    dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
+                scan_read_weight_tile = hl.load(
+                    scan_read_weight,
+                    [_offset(scan_read_weight_strides, (n, chunk, index_3, index_2))],
+                    extra_mask=t_ok
+                    & mask_2
+                    & hl.full([], given_grad_o, torch.bool)
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    mask_2,
+                    torch.where(
+                        hl.full([], 0 < V, torch.bool),
+                        dot_d * scale * scan_read_weight_tile[:, None], 0.0
+                    ),
+                    0.0
+                )
+                sum_h_2 = sum_h_2 + value
+            grad_q_sum_2_tile = torch.where(hl.full([], given_grad_o, torch.bool), sum_h_2, 0.0)
+            hl.store(
+                grad_q_sum_2, [n, t, h, i], grad_q_sum_2_tile,
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_q, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_grad_scan_read_weight_kernel_backward(
+    q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
+    scale, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_g: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), scan_state.stride(2), scan_state.stride(3), scan_state.stride(4),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
+            grad_scan_read_weight_sum.stride(3), grad_scan_chunk_decay_sum.stride(1),
+            grad_scan_chunk_decay_sum.stride(2)
+        ))
+    for n, h, chunk in hl.grid([B, HV, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        q_tile = hl.load(
+            q, [n, t, index_2, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & (hl.full([], index_2, INDEX) < H)
+            & hl.full([], given_grad_o, torch.bool)
+        )
+        sum_d = hl.zeros([64], torch.float32)
+        sum_d_2 = hl.zeros([], torch.float32)
+        mask = V % BLOCK_D == 0
+        mask_2 = ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) | use_qk_l2norm_in_kernel
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            scan_state_tile = hl.load(
+                scan_state, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value = (
+                grad_o_tile.to(torch.float32).T
+                * _dot(scan_state_tile, q_tile, None, DOT, transpose="ab")
+            )
+            sum_d = sum_d + torch.sum(torch.where(d_ok[:, None], value, 0.0), 0)
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None]
+                & hl.full([], want_g, torch.bool)
+                & mask_2
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_d_2 = (
+                sum_d_2
+                + torch.sum(
+                    torch.where(
+                        d_ok,
+                        torch.sum(
+                            torch.where(
+                                i_ok[:, None],
+                                scan_grad_state_2_tile.to(torch.float32)
+                                * scan_state_tile.to(torch.float32),
+                                0.0
+                            ),
+                            0
+                        ),
+                        0.0
+                    ),
+                    0
+                )
+            )
+        grad_scan_read_weight_sum_tile = torch.where(
+            hl.full([], given_grad_o, torch.bool),
+            torch.where(hl.full([], 0 < V, torch.bool), sum_d * scale, 0.0), 0.0
+        )
+        hl.store(
+            grad_scan_read_weight_sum, [n, chunk, h, t - t_first], grad_scan_read_weight_sum_tile,
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_chunk_decay_sum, [n, chunk, h], sum_d_2,
+            extra_mask=mask_2 & want_g & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_scan_scores_kernel_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_state_strides, scan_grad_state_2, scan_grad_state_2_strides, grad_scan_read_weight_2_sum,
+    grad_scan_write_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum, scale, B, T,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
+    use_qk_l2norm_in_kernel: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(1), v.stride(2), v.stride(3),
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_read_weight_2.stride(1),
+            scan_read_weight_2.stride(2), scan_read_weight_2.stride(3), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_state.stride(0), scan_grad_state_2.stride(0),
+            grad_scan_read_weight_2_sum.stride(1), grad_scan_read_weight_2_sum.stride(2),
+            grad_scan_read_weight_2_sum.stride(3), grad_scan_write_weight_sum.stride(1),
+            grad_scan_write_weight_sum.stride(2), grad_scan_write_weight_sum.stride(3),
+            grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
+            grad_scan_inverse_sum.stride(1), grad_scan_inverse_sum.stride(2),
+            grad_scan_inverse_sum.stride(3), grad_scan_inverse_sum.stride(4)
+        ))
+    for n, h, chunk in hl.grid([B, HV, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = HV * min(H, 1) // max(H, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        k_tile = hl.load(
+            k, [n, t, index_2, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.full([], index_2, INDEX) < H)
+        )
+        index_3 = t - t_first
+        scan_read_weight_2_tile = hl.load(
+            scan_read_weight_2, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_write_weight_tile = hl.load(
+            scan_write_weight, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index_3, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k)
+            | want_g & use_qk_l2norm_in_kernel
+            | use_qk_l2norm_in_kernel & want_k
+        )
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index_3, p],
+            extra_mask=t_ok[:, None] & mask & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        dot_d = hl.zeros([64, 64], torch.float32)
+        sum_d_terms = hl.zeros([BLOCK_D, 64], torch.float32)
+        dot_d_2 = hl.zeros([64, 64], torch.float32)
+        sum_d_terms_2 = hl.zeros([BLOCK_D, 64], torch.float32)
+        mask_2 = V % BLOCK_D == 0
+        mask_3 = p - 0 < t_end - t_first
+        for d_start in hl.grid(0, V, BLOCK_D):
+            d = d_start + hl.arange(BLOCK_D)
+            d_ok = (d < V) | mask_2
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None] & d_ok[None, :])
+            scan_state_tile = hl.load(
+                scan_state, [_offset(scan_state_strides, (n, h, chunk, i[None, :], d[:, None]))],
+                extra_mask=i_ok[None, :]
+                & d_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2,
+                [_offset(scan_grad_state_2_strides, (n, h, chunk, i[None, :], d[:, None]))],
+                extra_mask=i_ok[None, :]
+                & d_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(scan_state_tile, k_tile, None, DOT, transpose="b")
+            value = v_tile.to(torch.float32).T + dot_i * scan_read_weight_2_tile[None, :]
+            value_2 = torch.where(d_ok[:, None], value.to(X).to(torch.float32), 0.0)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_3 = torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_d = _dot(
+                value_2, torch.where(d_ok[None, :], value_3.to(torch.float32), 0.0), dot_d, DOT,
+                transpose="ab"
+            )
+            dot_i_2 = _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="b")
+            value_4 = torch.where(
+                mask_3[None, :], dot_i_2 * scan_write_weight_tile[None, :], 0.0
+            ).to(X)
+            dot_p = _dot(value_4, scan_inverse_tile, None, DOT, transpose="b")
+            dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
+            value_5 = (
+                (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)) * dot_i
+            )
+            masked = torch.where(
+                d_ok[:, None],
+                torch.where((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_5, 0.0), 0.0
+            )
+            sum_d_terms = sum_d_terms + masked
+            dot_d_2 = _dot(
+                value_2, torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), dot_d_2, DOT,
+                transpose="a"
+            )
+            gather_p = _dot(torch.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
+            sum_d_terms_2 = sum_d_terms_2 + torch.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
+        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_o, torch.bool), dot_d, 0.0)
+        mask_4 = (
+            ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & (want_g | want_k | want_beta)
+            | want_g & use_qk_l2norm_in_kernel
+        )
+        mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+        mask_6 = (
+            mask_5
+            | ~hl.full([], use_qk_l2norm_in_kernel, torch.bool) & want_q
+            | want_q & use_qk_l2norm_in_kernel
+        )
+        hl.store(
+            grad_scan_scores_sum, [n, chunk, h, index_3, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None] & mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_read_weight_2_sum, [n, chunk, h, index_3], torch.sum(sum_d_terms, 0),
+            extra_mask=t_ok & mask & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_inverse_sum, [n, chunk, h, index_3, p], dot_d_2.to(X),
+            extra_mask=t_ok[:, None] & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_write_weight_sum, [n, chunk, h, index_3], torch.sum(sum_d_terms_2, 0),
+            extra_mask=t_ok & mask_5 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_v_kernel_backward(
+    k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, scale, B, T,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, want_v: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), grad_v.stride(1), grad_v.stride(2), grad_v.stride(3),
+            scan_write_weight.stride(1), scan_write_weight.stride(2), scan_write_weight.stride(3),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4)
+        ))
+    for n_tile, h_tile, d, chunk_tile in hl.tile(
+        [B, HV, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        p = hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_write_weight_tile = hl.load(
+            scan_write_weight, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask = p - 0 < t_end - t_first
+        dot_i = hl.zeros([64, d], torch.float32)
+        index_2 = HV * min(H, 1) // max(H, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        in_k = hl.full([], index_3, INDEX) < H
+        for i in hl.tile(K, block_size=BLOCK_I):
+            k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & in_k)
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(k_tile, scan_grad_state_2_tile, dot_i, DOT)
+        value = torch.where(mask[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
+        dot_p = _dot(scan_inverse_tile, value, None, DOT)
+        grad_o_tile = hl.load(
+            grad_o, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+        )
+        value_2 = torch.where(mask[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
+        value_3 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
+        grad_v_tile = torch.where((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_3, 0.0)
+        hl.store(
+            grad_v, [n, t, h, d], grad_v_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+        )
+
+
+def _scan_grad_k_kernel_backward(
+    k, v, v_strides, grad_o, grad_o_strides, scan_read_weight_2, scan_read_weight_2_strides,
+    scan_write_weight, scan_write_weight_strides, scan_scores, scan_scores_strides, scan_inverse,
+    scan_inverse_strides, scan_state, scan_state_strides, scan_grad_state_2,
+    scan_grad_state_2_strides, grad_k_sum_2, scale, B, T, H: hl.constexpr, K: hl.constexpr,
+    HV: hl.constexpr, V: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), v.stride(0), grad_o.stride(0),
+            scan_read_weight_2.stride(0), scan_write_weight.stride(0), scan_scores.stride(0),
+            scan_inverse.stride(0), scan_state.stride(0), scan_grad_state_2.stride(0),
+            grad_k_sum_2.stride(1), grad_k_sum_2.stride(2), grad_k_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        grad_k_sum_2_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        mask = V % BLOCK_D == 0
+        p = hl.arange(64)
+        index_2 = t - t_first
+        mask_2 = p - 0 < t_end - t_first
+        for h_2_each in hl.grid(h_2_end):
+            index_3 = index + hl.full([], h_2_each, INDEX)
+            mask_3 = index_3 < HV
+            scan_read_weight_2_tile = hl.load(
+                scan_read_weight_2,
+                [_offset(scan_read_weight_2_strides, (n, chunk, index_3, index_2))],
+                extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, index_3, index_2[:, None], p[None, :]))],
+                extra_mask=t_ok[:, None] & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_write_weight_tile = hl.load(
+                scan_write_weight,
+                [_offset(scan_write_weight_strides, (n, chunk, index_3, index_2))],
+                extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_scores_tile = hl.load(
+                scan_scores,
+                [_offset(scan_scores_strides, (n, chunk, index_3, index_2[:, None], p[None, :]))],
+                extra_mask=t_ok[:, None] & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_d = hl.zeros([64, BLOCK_I], torch.float32)
+            dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                v_tile = hl.load(
+                    v, [_offset(v_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :]))],
+                    extra_mask=t_ok[:, None] & d_ok[None, :] & mask_3
+                )
+                scan_state_tile = hl.load(
+                    scan_state,
+                    [
+                        _offset(
+                            scan_state_strides,
+                            (n, index_3, chunk, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & mask_3
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                scan_grad_state_2_tile = hl.load(
+                    scan_grad_state_2,
+                    [
+                        _offset(
+                            scan_grad_state_2_strides,
+                            (n, index_3, chunk, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & mask_3
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = (
+                    v_tile.to(torch.float32).T
+                    + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
+                    * scan_read_weight_2_tile[None, :]
+                )
+                gather_p = _dot(
+                    torch.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT
+                )
+                value_2 = torch.where(
+                    d_ok[:, None],
+                    (gather_p * scan_write_weight_tile[None, :]).to(X).to(torch.float32), 0.0
+                )
+                dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
+                gather_t = (
+                    _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
+                    * scan_write_weight_tile[None, :]
+                )
+                dot_p = _dot(
+                    torch.where(mask_2[None, :], gather_t, 0.0).to(X), scan_inverse_tile, None, DOT,
+                    transpose="b"
+                )
+                grad_o_tile = hl.load(
+                    grad_o,
+                    [_offset(grad_o_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :]))],
+                    extra_mask=t_ok[:, None]
+                    & d_ok[None, :]
+                    & mask_3
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_3 = torch.where(
+                    mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                ).to(X)
+                dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
+                value_4 = (
+                    (dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0))
+                    * scan_read_weight_2_tile[None, :]
+                )
+                value_5 = torch.where(
+                    (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_4, 0.0
+                ).to(X)
+                dot_d_2 = _dot(
+                    torch.where(d_ok[:, None], value_5.to(torch.float32), 0.0), scan_state_tile,
+                    dot_d_2, DOT, transpose="ab"
+                )
+            grad_k_sum_2_tile = grad_k_sum_2_tile + torch.where(mask_3, dot_d + dot_d_2, 0.0)
+        hl.store(
+            grad_k_sum_2, [n, t, h, i], grad_k_sum_2_tile,
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_initial_state_kernel_backward(
+    grad_initial_state, scan_grad_state_2_first, B, S, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, HV, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        in_grad_initial_state = hl.full([], n, INDEX) < S
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_grad_state_2_first_tile = hl.load(
+                scan_grad_state_2_first, [n, h, i, d],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
+            )
+            hl.store(
+                grad_initial_state, [n, h, i, d], scan_grad_state_2_first_tile,
+                extra_mask=in_grad_initial_state
+                & hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+            )
+
+
+def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, g_strides, beta, beta_strides, grad_q, grad_scan_read_weight_sum,
+    grad_scan_read_weight_sum_strides, grad_scan_scores_sum, grad_scan_scores_sum_strides,
+    grad_q_sum_2, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(0), beta.stride(0), grad_q.stride(1), grad_q.stride(2), grad_q.stride(3),
+            grad_scan_read_weight_sum.stride(0), grad_scan_scores_sum.stride(0),
+            grad_q_sum_2.stride(1), grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        s = t_first + hl.arange(64)
+        mask = s < t_end
+        s_ok = mask | EVEN
+        k_tile_2 = hl.load(k, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
+        q_tile = hl.load(q, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
+        grad_q_sum_2_tile = hl.load(
+            grad_q_sum_2, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_q, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        p = hl.arange(64)
+        index_2 = t - t_first
+        mask_2 = s[None, :] == t[:, None]
+        index_3 = s - t_first
+        mask_3 = (
+            torch.where(mask, index_3, -2)[None, :]
+            == torch.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+        )
+        mask_4 = index_3[None, :] > index_2[:, None]
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gather_t = -value
+        index_4 = index_2 // 2
+        index_5 = torch.where(index_4 % 2 == 0, index_4 + 1, -1)
+        mask_5 = torch.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
+        index_6 = index_2 // 4
+        index_7 = torch.where(index_6 % 2 == 0, index_6 + 1, -1)
+        mask_6 = torch.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
+        index_8 = index_2 // 8
+        index_9 = torch.where(index_8 % 2 == 0, index_8 + 1, -1)
+        mask_7 = torch.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
+        index_10 = index_2 // 16
+        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
+        mask_8 = torch.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
+        index_12 = index_2 // 32
+        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
+        mask_9 = torch.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
+        mask_10 = index_3[None, :] >= index_2[:, None]
+        q_tile_2 = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        value_2 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gather_t_2 = value_2
+        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        value_3 = value_2 * value_2 * value_2 * -0.5
+        for h_2_each in hl.grid(h_2_end):
+            index_14 = index + hl.full([], h_2_each, INDEX)
+            mask_11 = index_14 < HV
+            g_tile = hl.load(g, [_offset(g_strides, (n, t, index_14))], extra_mask=t_ok & mask_11)
+            beta_tile = hl.load(
+                beta, [_offset(beta_strides, (n, t, index_14))], extra_mask=t_ok & mask_11
+            )
+            grad_scan_read_weight_sum_tile = hl.load(
+                grad_scan_read_weight_sum,
+                [_offset(grad_scan_read_weight_sum_strides, (n, chunk, index_14, index_2))],
+                extra_mask=t_ok & mask_11 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_scan_scores_sum_tile = hl.load(
+                grad_scan_scores_sum,
+                [
+                    _offset(
+                        grad_scan_scores_sum_strides,
+                        (n, chunk, index_14, index_2[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & mask_11 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_4 = torch.where(
+                t_ok[:, None], grad_scan_scores_sum_tile.to(torch.float32).to(X).to(torch.float32),
+                0.0
+            )
+            value_5 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_6 = _round(value_5)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_6, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_5 - value_6, 0.0), 0)
+            value_7 = torch.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+            value_8 = value * beta_tile.to(torch.float32)
+            value_9 = torch.where(
+                mask_4, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0
+            )
+            value_10 = torch.where(mask_2, 1.0, torch.where(mask_3, value_9, 0.0))
+            dot_t = _dot(torch.where(mask_5, value_9, 0.0), value_10, None, DOT_2)
+            dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
+            dot_t_3 = _dot(torch.where(mask_6, value_9, 0.0), dot_t_2, None, DOT_2)
+            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+            dot_t_5 = _dot(torch.where(mask_7, value_9, 0.0), dot_t_4, None, DOT_2)
+            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+            dot_t_7 = _dot(torch.where(mask_8, value_9, 0.0), dot_t_6, None, DOT_2)
+            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+            dot_t_9 = _dot(torch.where(mask_9, value_9, 0.0), dot_t_8, None, DOT_2)
+            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+            value_11 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
+            gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
+            mask_12 = (gather_r_2 != 0.0).T & mask_10
+            value_12 = torch.where(
+                mask_12,
+                gather_r_2.T * value_7 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+                * gather_t_2[None, :],
+                0.0
+            ).to(X)
+            gather_s = _dot(
+                torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), k_tile, None, DOT,
+                transpose="a"
+            )
+            gather_s_2 = torch.sum(
+                torch.where(
+                    t_ok[:, None],
+                    torch.where(
+                        mask_12, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
+                    ),
+                    0.0
+                ),
+                0
+            )
+            value_13 = (
+                (
+                    (
+                        gather_s_2
+                        + grad_scan_read_weight_sum_tile
+                        * torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+                    )
+                    * value_3
+                )[:, None]
+                * q_tile_2.to(torch.float32)
+            )
+            sum_h_2 = sum_h_2 + torch.where(mask_11, gather_s + value_13 * 2.0, 0.0)
+        hl.store(
+            grad_q, [n, t, h, i], (grad_q_sum_2_tile + sum_h_2).to(X),
+            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_q, torch.bool)
+        )
+
+
+def _scan_prepare_grad_q_kernel_backward(
+    k, g, g_strides, beta, beta_strides, grad_q, grad_scan_scores_sum, grad_scan_scores_sum_strides,
+    grad_q_sum_2, B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_q: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            k.stride(1), k.stride(2), k.stride(3), g.stride(0), beta.stride(0), grad_q.stride(1),
+            grad_q.stride(2), grad_q.stride(3), grad_scan_scores_sum.stride(0),
+            grad_q_sum_2.stride(1), grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        s = t_first + hl.arange(64)
+        mask = s < t_end
+        s_ok = mask | EVEN
+        k_tile_2 = hl.load(k, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
+        grad_q_sum_2_tile = hl.load(
+            grad_q_sum_2, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_q, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        p = hl.arange(64)
+        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = t - t_first
+        mask_2 = s[None, :] == t[:, None]
+        index_3 = s - t_first
+        mask_3 = (
+            torch.where(mask, index_3, -2)[None, :]
+            == torch.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+        )
+        mask_4 = index_3[None, :] > index_2[:, None]
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        index_4 = index_2 // 2
+        index_5 = torch.where(index_4 % 2 == 0, index_4 + 1, -1)
+        mask_5 = torch.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
+        index_6 = index_2 // 4
+        index_7 = torch.where(index_6 % 2 == 0, index_6 + 1, -1)
+        mask_6 = torch.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
+        index_8 = index_2 // 8
+        index_9 = torch.where(index_8 % 2 == 0, index_8 + 1, -1)
+        mask_7 = torch.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
+        index_10 = index_2 // 16
+        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
+        mask_8 = torch.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
+        index_12 = index_2 // 32
+        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
+        mask_9 = torch.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
+        mask_10 = index_3[None, :] >= index_2[:, None]
+        for h_2_each in hl.grid(h_2_end):
+            index_14 = index + hl.full([], h_2_each, INDEX)
+            in_grad_scan_scores_sum = index_14 < HV
+            g_tile = hl.load(
+                g, [_offset(g_strides, (n, t, index_14))], extra_mask=t_ok & in_grad_scan_scores_sum
+            )
+            beta_tile = hl.load(
+                beta, [_offset(beta_strides, (n, t, index_14))],
+                extra_mask=t_ok & in_grad_scan_scores_sum
+            )
+            grad_scan_scores_sum_tile = hl.load(
+                grad_scan_scores_sum,
+                [
+                    _offset(
+                        grad_scan_scores_sum_strides,
+                        (n, chunk, index_14, index_2[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_grad_scan_scores_sum
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None], grad_scan_scores_sum_tile.to(torch.float32).to(X).to(torch.float32),
+                0.0
+            )
+            value_2 = torch.where(g_tile < -16384.0, -16384.0, g_tile)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = torch.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+            value_5 = torch.where(
+                mask_4, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(torch.float32))[:, None], 0.0
+            )
+            value_6 = torch.where(mask_2, 1.0, torch.where(mask_3, value_5, 0.0))
+            dot_t = _dot(torch.where(mask_5, value_5, 0.0), value_6, None, DOT_2)
+            dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
+            dot_t_3 = _dot(torch.where(mask_6, value_5, 0.0), dot_t_2, None, DOT_2)
+            dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+            dot_t_5 = _dot(torch.where(mask_7, value_5, 0.0), dot_t_4, None, DOT_2)
+            dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+            dot_t_7 = _dot(torch.where(mask_8, value_5, 0.0), dot_t_6, None, DOT_2)
+            dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+            dot_t_9 = _dot(torch.where(mask_9, value_5, 0.0), dot_t_8, None, DOT_2)
+            gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+            value_7 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
+            gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
+            value_8 = gather_r_2.T * value_4 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0
+            value_9 = torch.where(
+                t_ok[:, None],
+                torch.where((gather_r_2 != 0.0).T & mask_10, value_8, 0.0).to(X).to(torch.float32),
+                0.0
+            )
+            gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
+            sum_h_2 = (
+                sum_h_2 + torch.where((gather_s != 0.0) & in_grad_scan_scores_sum, gather_s, 0.0)
+            )
+        hl.store(
+            grad_q, [n, t, h, i], (grad_q_sum_2_tile + sum_h_2).to(X),
+            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_q, torch.bool)
+        )
+
+
+def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, B, T,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), grad_g.stride(1),
+            grad_g.stride(2), grad_beta.stride(1), grad_beta.stride(2),
+            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
+            grad_scan_read_weight_sum.stride(3), grad_scan_read_weight_2_sum.stride(1),
+            grad_scan_read_weight_2_sum.stride(2), grad_scan_read_weight_2_sum.stride(3),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
+            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
+            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
+            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
+            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
+            grad_scan_inverse_sum.stride(4), scan_prepare_value.stride(1),
+            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
+            scan_prepare_value.stride(4), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
+            scan_prepare_value_2.stride(4), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
+        index = t - t_first
+        grad_scan_write_weight_sum_tile = hl.load(
+            grad_scan_write_weight_sum, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_2 = HV * min(H, 1) // max(H, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_3, INDEX) < H
+        k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        s = t_first + hl.arange(64)
+        mask = s < t_end
+        s_ok = mask | EVEN
+        k_tile_2 = hl.load(k, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        q_tile = hl.load(q, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        grad_scan_read_weight_2_sum_tile = hl.load(
+            grad_scan_read_weight_2_sum, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_read_weight_sum_tile = hl.load(
+            grad_scan_read_weight_sum, [n, chunk, h, index],
+            extra_mask=t_ok
+            & hl.full([], want_g, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_2 = g_tile < -16384.0
+        value = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        value_2 = value * beta_tile.to(torch.float32)
+        value_3 = torch.where(mask_2, -16384.0, g_tile)
+        value_4 = _round(value_3)
+        masked = torch.where(t_ok, value_4, 0.0)
+        sum_t = torch.sum(masked, 0)
+        cumsum_t = torch.cumsum(masked, 0)
+        masked_2 = torch.where(t_ok, value_3 - value_4, 0.0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        cumsum_t_2 = torch.cumsum(masked_2, 0)
+        value_5 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_6 = grad_scan_write_weight_sum_tile * value_2 * value_5
+        value_7 = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        value_8 = (
+            hl.load(
+                grad_scan_chunk_decay_sum, [n, chunk, h],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            * value_7
+        )
+        r = t_first + hl.arange(64)
+        r_ok = (r < t_end) | EVEN
+        index_4 = s - t_first
+        mask_3 = (
+            torch.where(mask, index_4, -2)[None, :]
+            == torch.where(index % 2 == 0, index + 1, -1)[:, None]
+        )
+        mask_4 = index_4[None, :] > index[:, None]
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value_9 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_10 = dot_i * value_9
+        value_11 = -value
+        gather_t = value_11
+        value_12 = value_10 * gather_t[None, :]
+        value_13 = torch.where(mask_4, value_12 * value_2[:, None], 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_13, 0.0))
+        index_5 = index // 2
+        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_13, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_7 = index // 4
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_13, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_9 = index // 8
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_13, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_11 = index // 16
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_13, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_13 = index // 32
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_13, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_t_2 = dot_t
+        value_14 = torch.where(r_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+        p = hl.arange(64)
+        grad_scan_inverse_sum_tile = hl.load(
+            grad_scan_inverse_sum, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_inverse_sum_tile.to(torch.float32)
+        grad_scan_scores_sum_tile = hl.load(
+            grad_scan_scores_sum, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_15 = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+        mask_5 = index_4[None, :] >= index[:, None]
+        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        q_tile_2 = hl.load(q, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+        value_16 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], q_tile_2.to(torch.float32) * q_tile_2.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        gather_t_3 = value_16
+        value_17 = dot_i_2 * value_9 * gather_t_3[None, :]
+        value_18 = torch.where(
+            s_ok[None, :],
+            torch.where(mask_5, value_17 * value_2[:, None], 0.0).to(X).to(torch.float32), 0.0
+        )
+        gather_r = _dot(
+            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_18, None, DOT,
+            transpose="b"
+        )
+        value_19 = torch.where(
+            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
+        ).to(X)
+        value_20 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
+        gather_s_ = _dot(
+            torch.where(s_ok[None, :], value_19.to(torch.float32), 0.0), value_20, None, DOT,
+            transpose="b"
+        )
+        dot_r = _dot(
+            value_14, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
+        value_21 = torch.where(t_ok[:, None], gather_t_2.to(X).to(torch.float32), 0.0)
+        gather_r_2 = _dot(
+            value_21, torch.where(t_ok[:, None], value_15.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_7 = (gather_r_2 != 0.0) & mask_5
+        mask_8 = mask_6 | mask_7
+        value_22 = dot_r * value_2[:, None]
+        value_23 = torch.where(
+            mask_7, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0
+        )
+        value_24 = (
+            (torch.where(mask_6, value_22 * gather_t[None, :] * dot_i, 0.0) + value_23) * value_9
+        )
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_24, 0.0), 0.0), 0)
+        value_25 = value_6 * -1.0
+        value_26 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_24 * -1.0, 0.0), 0.0), 1)
+            + gather_s
+            + value_25
+        )
+        value_27 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        index_15 = torch.maximum(
+            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t_4 = _take(
+            value_26
+            + (
+                grad_scan_read_weight_2_sum_tile * value_11
+                + grad_scan_read_weight_sum_tile * value_16
+            )
+            * value_27,
+            index_15.to(torch.int32), 0
+        )
+        gather_t_5 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t_4, 0.0), 0), index_15.to(torch.int32), 0
+        )
+        grad_g_tile = torch.where(
+            ~mask_2, torch.sum(torch.where(t_ok, value_6, 0.0), 0) + value_8 + gather_t_5, 0.0
+        )
+        hl.store(grad_g, [n, t, h], grad_g_tile, extra_mask=t_ok & hl.full([], want_g, torch.bool))
+        scan_prepare_value_tile = torch.where(
+            mask_6,
+            dot_r * value_9 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+            * gather_t[None, :],
+            0.0
+        ).to(X)
+        hl.store(
+            scan_prepare_value, [n, chunk, h, index, index_4], scan_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_prepare_value_2_tile = torch.where(
+            mask_7,
+            gather_r_2 * value_9 * value[:, None] * beta_tile.to(torch.float32)[:, None]
+            * gather_t_3[None, :],
+            0.0
+        ).to(X)
+        hl.store(
+            scan_prepare_value_2, [n, chunk, h, index, index_4], scan_prepare_value_2_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_17, 0.0), 0.0), 1
+        )
+        value_28 = grad_scan_write_weight_sum_tile * value_5
+        value_29 = (
+            torch.sum(
+                torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_12, 0.0), 0.0), 1
+            )
+            + sum_s
+            + value_28
+        )
+        value_30 = (
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask_6, value_22 * value_10, 0.0), 0.0), 0
+            )
+            + grad_scan_read_weight_2_sum_tile * value_27
+        )
+        value_31 = value * value * value * -0.5
+        scan_prepare_value_3_tile = (
+            (value_29 * beta_tile.to(torch.float32) + value_30 * -1.0) * value_31
+        )
+        hl.store(
+            scan_prepare_value_3, [n, chunk, h, index], scan_prepare_value_3_tile,
+            extra_mask=t_ok
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_beta, [n, t, h], (value_29 * value).to(X),
+            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
+        )
+
+
+def _scan_prepare_grad_g_kernel_backward(
+    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, B, T,
+    H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), beta.stride(1), beta.stride(2), grad_g.stride(1),
+            grad_g.stride(2), grad_beta.stride(1), grad_beta.stride(2),
+            grad_scan_read_weight_sum.stride(1), grad_scan_read_weight_sum.stride(2),
+            grad_scan_read_weight_sum.stride(3), grad_scan_read_weight_2_sum.stride(1),
+            grad_scan_read_weight_2_sum.stride(2), grad_scan_read_weight_2_sum.stride(3),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
+            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
+            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
+            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
+            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
+            grad_scan_inverse_sum.stride(4), scan_prepare_value.stride(1),
+            scan_prepare_value.stride(2), scan_prepare_value.stride(3),
+            scan_prepare_value.stride(4), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
+            scan_prepare_value_2.stride(4), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, HV]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        g_tile = hl.load(g, [n, t, h], extra_mask=t_ok)
+        index = t - t_first
+        grad_scan_write_weight_sum_tile = hl.load(
+            grad_scan_write_weight_sum, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        index_2 = HV * min(H, 1) // max(H, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_k = hl.full([], index_3, INDEX) < H
+        k_tile = hl.load(k, [n, t, index_3, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_k)
+        s = t_first + hl.arange(64)
+        mask = s < t_end
+        s_ok = mask | EVEN
+        k_tile_2 = hl.load(k, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        q_tile = hl.load(q, [n, s, index_3, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_k)
+        grad_scan_read_weight_2_sum_tile = hl.load(
+            grad_scan_read_weight_2_sum, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_read_weight_sum_tile = hl.load(
+            grad_scan_read_weight_sum, [n, chunk, h, index],
+            extra_mask=t_ok
+            & hl.full([], want_g, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_2 = g_tile < -16384.0
+        value = torch.where(mask_2, -16384.0, g_tile)
+        value_2 = _round(value)
+        masked = torch.where(t_ok, value_2, 0.0)
+        sum_t = torch.sum(masked, 0)
+        cumsum_t = torch.cumsum(masked, 0)
+        masked_2 = torch.where(t_ok, value - value_2, 0.0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        cumsum_t_2 = torch.cumsum(masked_2, 0)
+        value_3 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_4 = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        value_5 = (
+            hl.load(
+                grad_scan_chunk_decay_sum, [n, chunk, h],
+                extra_mask=hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            * value_4
+        )
+        r = t_first + hl.arange(64)
+        r_ok = (r < t_end) | EVEN
+        index_4 = s - t_first
+        mask_3 = (
+            torch.where(mask, index_4, -2)[None, :]
+            == torch.where(index % 2 == 0, index + 1, -1)[:, None]
+        )
+        mask_4 = index_4[None, :] > index[:, None]
+        dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+        value_6 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_7 = dot_i * value_6
+        value_8 = value_7 * -1.0
+        value_9 = 1.0 * beta_tile.to(torch.float32)
+        value_10 = torch.where(mask_4, value_8 * value_9[:, None], 0.0)
+        inverse_2 = torch.where(s[None, :] == t[:, None], 1.0, torch.where(mask_3, value_10, 0.0))
+        index_5 = index // 2
+        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_10, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_7 = index // 4
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_10, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_9 = index // 8
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_10, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_11 = index // 16
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_10, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_13 = index // 32
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_10, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_t = dot_t
+        value_11 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        p = hl.arange(64)
+        grad_scan_inverse_sum_tile = hl.load(
+            grad_scan_inverse_sum, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_inverse_sum_tile.to(torch.float32)
+        grad_scan_scores_sum_tile = hl.load(
+            grad_scan_scores_sum, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_12 = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+        mask_5 = index_4[None, :] >= index[:, None]
+        dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+        value_13 = dot_i_2 * value_6 * 1.0
+        value_14 = torch.where(
+            s_ok[None, :],
+            torch.where(mask_5, value_13 * value_9[:, None], 0.0).to(X).to(torch.float32), 0.0
+        )
+        gather_r = _dot(
+            torch.where(s_ok[None, :], value_12.to(torch.float32), 0.0), value_14, None, DOT,
+            transpose="b"
+        )
+        value_15 = torch.where(
+            (gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0
+        ).to(X)
+        value_16 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
+        gather_s_ = _dot(
+            torch.where(s_ok[None, :], value_15.to(torch.float32), 0.0), value_16, None, DOT,
+            transpose="b"
+        )
+        dot_r = _dot(
+            value_11, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
+        value_17 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        gather_r_2 = _dot(
+            value_17, torch.where(t_ok[:, None], value_12.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_7 = (gather_r_2 != 0.0) & mask_5
+        mask_8 = mask_6 | mask_7
+        value_18 = dot_r * value_9[:, None]
+        value_19 = torch.where(mask_7, gather_r_2 * value_9[:, None] * 1.0 * dot_i_2, 0.0)
+        value_20 = (torch.where(mask_6, value_18 * -1.0 * dot_i, 0.0) + value_19) * value_6
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_8, value_20, 0.0), 0.0), 0)
+        value_21 = grad_scan_write_weight_sum_tile * value_9 * value_3 * -1.0
+        value_22 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_8, value_20 * -1.0, 0.0), 0.0), 1)
+            + gather_s
+            + value_21
+        )
+        value_23 = torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+        index_15 = torch.maximum(
+            torch.minimum(t_first + t_end - t - 1 - t_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t_2 = _take(
+            value_22
+            + (grad_scan_read_weight_2_sum_tile * -1.0 + grad_scan_read_weight_sum_tile * 1.0)
+            * value_23,
+            index_15.to(torch.int32), 0
+        )
+        gather_t_3 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t_2, 0.0), 0), index_15.to(torch.int32), 0
+        )
+        value_24 = (
+            torch.sum(
+                torch.where(
+                    t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(torch.float32) * value_3,
+                    0.0
+                ),
+                0
+            )
+            + value_5
+            + gather_t_3
+        )
+        hl.store(
+            grad_g, [n, t, h], torch.where(~mask_2, value_24, 0.0),
+            extra_mask=t_ok & hl.full([], want_g, torch.bool)
+        )
+        scan_prepare_value_tile = torch.where(
+            mask_6, dot_r * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * -1.0, 0.0
+        ).to(X)
+        hl.store(
+            scan_prepare_value, [n, chunk, h, index, index_4], scan_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_prepare_value_2_tile = torch.where(
+            mask_7, gather_r_2 * value_6 * 1.0 * beta_tile.to(torch.float32)[:, None] * 1.0, 0.0
+        ).to(X)
+        hl.store(
+            scan_prepare_value_2, [n, chunk, h, index, index_4], scan_prepare_value_2_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask_7, gather_r_2 * value_13, 0.0), 0.0), 1
+        )
+        value_25 = grad_scan_write_weight_sum_tile * value_3
+        value_26 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_6, dot_r * value_8, 0.0), 0.0), 1)
+            + sum_s
+            + value_25
+        )
+        value_27 = (
+            torch.sum(
+                torch.where(t_ok[:, None], torch.where(mask_6, value_18 * value_7, 0.0), 0.0), 0
+            )
+            + grad_scan_read_weight_2_sum_tile * value_23
+        )
+        value_28 = torch.rsqrt(
+            torch.sum(
+                torch.where(
+                    i_ok[None, :], k_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                ),
+                1
+            )
+            + 1e-06
+        )
+        value_29 = value_28 * value_28 * value_28 * -0.5
+        scan_prepare_value_3_tile = (
+            (value_26 * beta_tile.to(torch.float32) + value_27 * -1.0) * value_29
+        )
+        hl.store(
+            scan_prepare_value_3, [n, chunk, h, index], scan_prepare_value_3_tile,
+            extra_mask=t_ok
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_beta, [n, t, h], (value_26 * 1.0).to(X),
+            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
+        )
+
+
+def _scan_prepare_grad_k_kernel_backward(
+    q, k, grad_k, scan_prepare_value, scan_prepare_value_strides, scan_prepare_value_2,
+    scan_prepare_value_2_strides, scan_prepare_value_3, scan_prepare_value_3_strides, grad_k_sum_2,
+    B, T, H: hl.constexpr, K: hl.constexpr, HV: hl.constexpr, use_qk_l2norm_in_kernel: hl.constexpr,
+    want_k: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            grad_k.stride(1), grad_k.stride(2), grad_k.stride(3), scan_prepare_value.stride(0),
+            scan_prepare_value_2.stride(0), scan_prepare_value_3.stride(0), grad_k_sum_2.stride(1),
+            grad_k_sum_2.stride(2), grad_k_sum_2.stride(3)
+        ))
+    for n_tile, h_tile, i, chunk_tile in hl.tile(
+        [B, H, K, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_I, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        t_first = chunk * 64
+        s = t_first + hl.arange(64)
+        t_end = min(t_first + 64, T)
+        s_ok = (s < t_end) | EVEN
+        k_tile = hl.load(k, [n, s, h, i], extra_mask=s_ok[:, None])
+        t = t_first + hl.arange(64)
+        t_ok = (t < t_end) | EVEN
+        k_tile_2 = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+        q_tile = hl.load(q, [n, s, h, i], extra_mask=s_ok[:, None])
+        grad_k_sum_2_tile = hl.load(
+            grad_k_sum_2, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_h_2 = hl.zeros([64, i], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
+            hl.full([], HV, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = t - t_first
+        index_3 = s - t_first
+        for h_2_each in hl.grid(h_2_end):
+            index_4 = index + hl.full([], h_2_each, INDEX)
+            in_scan_prepare_value = index_4 < HV
+            scan_prepare_value_tile = hl.load(
+                scan_prepare_value,
+                [
+                    _offset(
+                        scan_prepare_value_strides,
+                        (n, chunk, index_4, index_2[:, None], index_3[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & in_scan_prepare_value
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_value_2_tile = hl.load(
+                scan_prepare_value_2,
+                [
+                    _offset(
+                        scan_prepare_value_2_strides,
+                        (n, chunk, index_4, index_2[:, None], index_3[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & s_ok[None, :]
+                & in_scan_prepare_value
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_value_3_tile = hl.load(
+                scan_prepare_value_3,
+                [_offset(scan_prepare_value_3_strides, (n, chunk, index_4, index_2))],
+                extra_mask=t_ok
+                & in_scan_prepare_value
+                & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
+            gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
+            dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
+            mask = (
+                ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
+                & in_scan_prepare_value
+            )
+            value = torch.where(
+                hl.full([], use_qk_l2norm_in_kernel, torch.bool),
+                scan_prepare_value_3_tile[:, None] * k_tile_2.to(torch.float32) * 2.0, 0.0
+            )
+            sum_h_2 = sum_h_2 + torch.where(mask, dot_s + gather_s + dot_s_2 + value, 0.0)
+        hl.store(
+            grad_k, [n, t, h, i], (grad_k_sum_2_tile + sum_h_2).to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_k, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens
+            and use_qk_l2norm_in_kernel
+            and (
+                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * HV * 4
+            + (_cdiv(T, 64) + N) * HV * 64 * 12 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    folds=6, folded=256 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens
+        and use_qk_l2norm_in_kernel
+        and (
+            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens
+            and not use_qk_l2norm_in_kernel
+            and (
+                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * HV * 4 + (_cdiv(T, 64) + N) * HV * 64 * 12
+            + B * T * HV * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    folded=128 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_prepare", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens
+        and not use_qk_l2norm_in_kernel
+        and (
+            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_states_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4 + (N + 1) * 8 + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize
+                    + 512,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_states", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(False, False, True)
+    )
+
+
+def _scan_cu_seqlens_states_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+        )
+        else 0,
+        (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * HV * K * V * 4 + (N + 1) * 8
+            + B * T * H * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 12
+            + B * T * HV * V * X.itemsize + N * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024,
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 8192 * X.itemsize
+                    + 768
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 19,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(False, False, True)
+    )
+
+
+def _scan_cu_seqlens_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (
+            want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT,
+                "WANTED": want_g
+                and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
+            else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
+            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
+            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 3),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK,
+                "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T,
+                "WANTED": want_q and given_cu_seqlens,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            if want_q and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H,
+            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_q", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=3, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        if want_q and given_cu_seqlens
+        else 0,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "DOT": DOT, "WANTED": given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                    or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "WANTED_2": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                )
+                and given_cu_seqlens,
+                "WANTED_3": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64
+            + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, 64), (BLOCK_I, 64)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
+            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
+                    stored=32768 + BLOCK_I * 64 * 4 + 512,
+                    operations=BLOCK_D * 64 * 2 + 4096 + BLOCK_I * 64, folds=2, folded=128
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
+                        (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 2)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+        )
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 4 + B * T * HV * V * X.itemsize
+            + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 10,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_value_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * HV
+            * _cdiv(V, BLOCK_D)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_D * BLOCK_T * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * HV
+            * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * HV * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
+                    operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
+                    folded=BLOCK_D * BLOCK_T
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile t": _Tile("grid", None, 2, 1024),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_v", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=4, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * HV
+        * _cdiv(V, BLOCK_D)
+        if want_v and given_cu_seqlens
+        else 0,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_k and given_cu_seqlens,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            if want_k and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H,
+            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_k", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=3, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        if want_k and given_cu_seqlens
+        else 0,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T)
+            },
+            programs=N * HV * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_MEMBER_2, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D), (N + 1) * 8 + N * HV * K * V * 4 + S * HV * K * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((N * T + N * 64 + T + 64) // 64, T), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "WANTED": want_q and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=H * (_cdiv(T, 64) + N)
+            if want_q and given_cu_seqlens and use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            H * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * HV * 4 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 4 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 4
+            + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 10 + 896, folds=2, folded=128,
+                    dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=512 + 64 * X.itemsize + 16384,
+                    operations=159744 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
+        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        H * (_cdiv(T, 64) + N) if want_q and given_cu_seqlens and use_qk_l2norm_in_kernel else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "WANTED": want_q and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV)
+            },
+            modes=(DOT, DOT_2),
+            programs=H * (_cdiv(T, 64) + N)
+            if want_q and given_cu_seqlens and not use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            H * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * X.itemsize + B * T * HV * 4 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 4 + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=256 + 64 * X.itemsize + 16384,
+                    operations=135168 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        H * (_cdiv(T, 64) + N)
+        if want_q and given_cu_seqlens and not use_qk_l2norm_in_kernel
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2, "WANTED": want_g,
+                "WANTED_2": want_beta and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * HV * 12 + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + B * T * H * K * 2 * X.itemsize + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 256, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize + 32768,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 364544,
+                    folds=13, folded=640 + 3,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2, "WANTED": want_g,
+                "WANTED_2": want_beta and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * HV * 12 + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + B * T * HV * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 256, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=1024 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + 32768,
+                    stored=768 + 8192 * X.itemsize, operations=4160 + 364544 + BLOCK_I * 64 * 5,
+                    folds=12, folded=3 + 576,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_g", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_g_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "DOT": DOT, "WANTED": want_k and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+            if want_k and given_cu_seqlens
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=BLOCK_MEMBER,
+            staged=8192 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
+            + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * 3 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=8192 * X.itemsize + 256,
+                    operations=BLOCK_I * 64 * 9,
+                    dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_k", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N) if want_k and given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128), ()
+    )
+
+
+def _finish_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3,
+                "X": X
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+            if given_cu_seqlens and (want_q or want_k)
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3),
+            B * T * H * K * 8 + B * T * H * K * 2 * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 8, stored=BLOCK_I2 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3 * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_q", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
+    )
+
+
+def _finish_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+        if given_cu_seqlens and (want_q or want_k)
+        else 0,
+        (B, T), 0, ()
+    )
+
+
+def _finish_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3, "X": X
+            },
+            programs=B * T * _cdiv(HV, BLOCK_I2) * _cdiv(V, BLOCK_I3)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(HV, BLOCK_I2) * _cdiv(V, BLOCK_I3),
+            B * T * HV * V * 4 + B * T * HV * V * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 4, stored=BLOCK_I2 * BLOCK_I3 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", HV, 2, 1024),
+        "tile i3": _Tile("grid", V, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_v", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
+    )
+
+
+def _finish_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(HV, BLOCK_I2) * _cdiv(V, BLOCK_I3) if want_v and given_cu_seqlens else 0,
+        (B, T), 0, ()
+    )
+
+
+def _finish_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Shape(
+            {
+                "HV": HV, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I1": BLOCK_I1, "BLOCK_I2": BLOCK_I2, "X": X
+            },
+            programs=B * _cdiv(T, BLOCK_I1) * _cdiv(HV, BLOCK_I2)
+            if want_beta and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I2,
+        )
+
+    def _work(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Work(
+            B * _cdiv(T, BLOCK_I1) * _cdiv(HV, BLOCK_I2), B * T * HV * 4 + B * T * HV * X.itemsize,
+            min(BLOCK_I2 * 4, BLOCK_I2 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I1 * BLOCK_I2 * 4, stored=BLOCK_I1 * BLOCK_I2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i2": _Tile("grid", HV, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_beta", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _finish_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I2 = _config["tile i2"]
+    return (
+        B * _cdiv(T, BLOCK_I1) * _cdiv(HV, BLOCK_I2) if want_beta and given_cu_seqlens else 0,
+        (B, T), 0, ()
+    )
+
+
+def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens
+            and use_qk_l2norm_in_kernel
+            and (
+                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
+                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 4 + B * T * H * K * 2 * X.itemsize + B * T * HV * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    folds=6, folded=256 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_prepare_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens
+        and use_qk_l2norm_in_kernel
+        and (
+            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens
+            and not use_qk_l2norm_in_kernel
+            and (
+                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
+                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 4 + B * T * HV * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    folded=128 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens
+        and not use_qk_l2norm_in_kernel
+        and (
+            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4 + B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_states_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+        )
+        else 0,
+        (B, T, S), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 768
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": H * HV + HV
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if want_q
+            and not given_cu_seqlens
+            and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * HV * V * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * T * H * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(HV, H) if _divide(HV, H) > 0 else HV), loaded=256,
+                    operations=BLOCK_I * 64 * 5
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(HV, H) if _divide(HV, H) > 0 else HV)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if want_q
+        and not given_cu_seqlens
+        and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+        else 0,
+        (B, T), H * HV + HV, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_read_weight_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and (
+                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(T, 64),
+            B * T * H * K * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * T * HV * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 4 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
+                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_read_weight", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_read_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_scan_read_weight_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * HV * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and (
+            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096,
+            dots=((BLOCK_D, 64), (64, 64)),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(T, 64),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
+                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 12288, folds=2,
+                    folded=128
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 27,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2), flat=True), _Layout((0, 2), flat=True),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_scan_scores_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * HV * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+        )
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "want_v": want_v,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if want_v and not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * T * H * K * X.itemsize + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * HV * V * 2 * X.itemsize,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 11,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_v", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (B, T),
+        0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": H * HV + HV
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, BLOCK_I)),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
+                    operations=BLOCK_I * 64 * 3
+                ),
+                _Phase(
+                    (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 22,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_k", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0, 2), flat=True), _Layout((0, 2), flat=True),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (B, T), H * HV + HV,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I
+            },
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and not given_cu_seqlens
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D), B * HV * K * V * 4 + S * HV * K * V * 4, BLOCK_D * 4,
+            (_Phase(_cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),)
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_initial_state", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape, (B, S),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and not given_cu_seqlens
+        else 0,
+        (B, S), 0, ()
+    )
+
+
+def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "_reach": H * HV + HV
+            },
+            modes=(DOT, DOT_2),
+            programs=B * H * _cdiv(T, 64)
+            if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * K * 3 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
+            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 12 + 896, folds=2,
+                    folded=128, dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=512 + 64 * X.itemsize + 4096 * X.itemsize,
+                    operations=163840 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel else 0,
+        (B, T), H * HV + HV, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "_reach": H * HV + HV
+            },
+            modes=(DOT, DOT_2),
+            programs=B * H * _cdiv(T, 64)
+            if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
+            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=256 + 64 * X.itemsize + 4096 * X.itemsize,
+                    operations=139264 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
+        else 0,
+        (B, T), H * HV + HV, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * H * K * 2 * X.itemsize
+            + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1,
+                    loaded=1024
+                    + BLOCK_I * 64 * 4 * X.itemsize
+                    + 64 * X.itemsize
+                    + 8192 * X.itemsize,
+                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=BLOCK_I * 64 * 10 + 4416 + 372736, folds=13, folded=640 + 3,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_prepare_grad_g_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (B, T), T * 2 + 65, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_g_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens
+            and not use_qk_l2norm_in_kernel
+            and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * HV * 2 * X.itemsize
+            + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1,
+                    loaded=1024
+                    + 64 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize,
+                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=4224 + 372736 + BLOCK_I * 64 * 5, folds=12, folded=3 + 576,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_g", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_g_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_g_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (B, T), T * 2 + 65, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "_reach": H * HV + HV
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            if want_k and not given_cu_seqlens
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=8192 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * T * H * K * 3 * X.itemsize
+            + B * T * H * K * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=8192 * X.itemsize + 256,
+                    operations=BLOCK_I * 64 * 9,
+                    dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_k", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (B, T),
+        H * HV + HV, (T % 64 == 0,)
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum, T, N, given_cu_seqlens: hl.constexpr,
+    SPLIT_MEMBER_2: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
+        ))
+    for n, part in hl.grid([N, SPLIT_MEMBER_2]):
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = hl.zeros([], INDEX)
+        share = (
+            (hl.full([], N, INDEX) + (SPLIT_MEMBER_2 * BLOCK_MEMBER_2) - 1)
+            // (SPLIT_MEMBER_2 * BLOCK_MEMBER_2)
+            * BLOCK_MEMBER_2
+        )
+        member_2_first = hl.full([], part, INDEX) * share
+        member_2_end = torch.minimum(member_2_first + share, hl.full([], N, INDEX))
+        for member_2 in hl.tile(member_2_first, member_2_end, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < member_2_end
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                0
+            )
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile = (
+                scan_cu_seqlens_grad_initial_state_wide_sum_tile
+                + torch.sum(masked.to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+        scan_cu_seqlens_grad_initial_state_wide_sum[n, part] = scan_cu_seqlens_grad_initial_state_wide_sum_tile.to(torch.int64)
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Shape(
+            {
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_MEMBER_2": SPLIT_MEMBER_2,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "_reach": max(
+                    (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+                    _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+                    + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+                    T
+                )
+            },
+            programs=N * SPLIT_MEMBER_2
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=BLOCK_MEMBER_2,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Work(
+            N * SPLIT_MEMBER_2, (N + 1) * 8, BLOCK_MEMBER_2 * 8,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
+                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member_2": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide_parts", {}), _pins,
+        ("split member_2", N + 1)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T, N), _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_MEMBER_2 = _config["tile member_2"]
+    SPLIT_MEMBER_2 = _config["split member_2"]
+    return (
+        N * SPLIT_MEMBER_2
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, N),
+        max(
+            (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+            _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+            + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+            T
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+    scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, K: hl.constexpr, HV: hl.constexpr,
+    V: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_MEMBER_2: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
+        ))
+    for n_tile, h_tile, d_tile, i in hl.tile([N, HV, V, K], block_size=[1, 1, 1, BLOCK_I]):
+        n = n_tile.begin
+        h = h_tile.begin
+        d = d_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_part = hl.full([], 0, torch.int64)
+        mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
+        for part in hl.tile(SPLIT_MEMBER_2, block_size=BLOCK_PART):
+            part_ok = (hl.tile_index(part) < SPLIT_MEMBER_2) | mask
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile = scan_cu_seqlens_grad_initial_state_wide_sum[n, part]
+            sum_part = (
+                sum_part
+                + torch.sum(
+                    torch.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0
+                )
+            ).to(torch.int64)
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.maximum(
+            torch.minimum(
+                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index,
+            hl.zeros([], torch.int32)
+        )
+        mask_2 = (
+            sum_part + (index_2 + 64 - 1) // 64
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        scan_cu_seqlens_grad_state_first_tile = hl.load(
+            scan_cu_seqlens_grad_state_first, [n, h, i, d],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
+        )
+        grad_initial_state_tile = torch.where(
+            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask_2,
+            scan_cu_seqlens_grad_state_first_tile, float("nan")
+        )
+        hl.store(
+            grad_initial_state, [n, h, i, d], grad_initial_state_tile,
+            extra_mask=(hl.full([], n, INDEX) < S)
+            & hl.full([], want_initial_state, torch.bool)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_MEMBER_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_MEMBER_2": SPLIT_MEMBER_2, "BLOCK_I": BLOCK_I, "BLOCK_PART": BLOCK_PART,
+                "_reach": max((T + N * 64 + 64) // 64, T)
+            },
+            programs=N * HV * V * _cdiv(K, BLOCK_I)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_PART, BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            N * HV * V * _cdiv(K, BLOCK_I),
+            N * SPLIT_MEMBER_2 * 8 + N * HV * K * V * 4 + S * HV * K * V * 4, 128,
+            (
+                _Phase(1, loaded=BLOCK_I * 4, stored=BLOCK_I * 4, operations=BLOCK_I),
+                _Phase(
+                    _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
+                    folds=1, folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, rank=4, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        N * HV * V * _cdiv(K, BLOCK_I)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+def _plan_backward(
+    _device, _gpu, H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, B, T, S, N
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, K, HV, V, _TYPE_NAMES[X]), (B, T, S, N))
+    _like = {}
+    _like["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"] = _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"] = _scan_cu_seqlens_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_states"] = _scan_cu_seqlens_states_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_q"] = _scan_cu_seqlens_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_value"] = _scan_cu_seqlens_value_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_value"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"] = _scan_cu_seqlens_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_k"] = _scan_cu_seqlens_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"] = _scan_cu_seqlens_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_grad_initial_state_wide_parts", "scan_cu_seqlens_grad_initial_state_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_initial_state"])
+        and _is_starved(_like["scan_cu_seqlens_grad_initial_state"])
+    ):
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"] = _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _like["scan_cu_seqlens_grad_initial_state_wide"] = _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_grad_initial_state_wide_parts",
+                    "scan_cu_seqlens_grad_initial_state_wide"
+                ],
+                "scan_cu_seqlens_grad_initial_state"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
+    _like["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"] = _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"] = _scan_cu_seqlens_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"] = _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g"] = _scan_cu_seqlens_prepare_grad_g_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_k"] = _scan_cu_seqlens_prepare_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_q"] = _finish_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_v"] = _finish_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_beta"] = _finish_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_beta"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_use_qk_l2norm_in_kernel"] = _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare"] = _scan_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_states"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_backwards"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_q"] = _scan_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_read_weight"] = _scan_grad_scan_read_weight_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_read_weight"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_scores"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_k"] = _scan_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_initial_state"] = _scan_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_initial_state"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_g"] = _scan_prepare_grad_g_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_g"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_k"] = _scan_prepare_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 3)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    HV = v.shape[2]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    given_grad_o = grad_o is not None
+    given_grad_final_state = grad_final_state is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    use_qk_l2norm_in_kernel = (
+        False
+        if use_qk_l2norm_in_kernel is None
+        else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(HV, H) == 0):
+        raise ValueError('gated_delta_rule_backward requires HV % H == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('gated_delta_rule_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError(
+            'gated_delta_rule_backward requires S == sequences() or not given(initial_state)'
+        )
+    if not (max((T + N * 64 + 64) // 64, H * HV + HV, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'gated_delta_rule_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, HV, V), (X,), _device)
+    _check("g", g, (B, T, HV), (torch.float32,), _device)
+    _check("beta", beta, (B, T, HV), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, HV, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, HV, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, HV, K, V),
+            (torch.float32,), _device
+        )
+    _scale_default = _real("pow", K, -0.5)
+    _output_final_state_default = False
+    _use_qk_l2norm_in_kernel_default = False
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _want_g_default = True
+    _want_beta_default = True
+    _want_initial_state_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T, S, N), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, K, HV, V, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state, *_near
+    )
+    _launches = {}
+    _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"], _record,
+        _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare"] = _Sized(
+        _like["scan_cu_seqlens_prepare"], _record, _scan_cu_seqlens_prepare_launch_backward,
+        _scan_cu_seqlens_prepare_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_states"] = _Sized(
+        _like["scan_cu_seqlens_states"], _record, _scan_cu_seqlens_states_launch_backward,
+        _scan_cu_seqlens_states_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards"] = _Sized(
+        _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
+        _scan_cu_seqlens_backwards_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_q"] = _Sized(
+        _like["scan_cu_seqlens_grad_q"], _record, _scan_cu_seqlens_grad_q_launch_backward,
+        _scan_cu_seqlens_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value"] = _Sized(
+        _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
+        _scan_cu_seqlens_value_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_v"] = _Sized(
+        _like["scan_cu_seqlens_grad_v"], _record, _scan_cu_seqlens_grad_v_launch_backward,
+        _scan_cu_seqlens_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_k"] = _Sized(
+        _like["scan_cu_seqlens_grad_k"], _record, _scan_cu_seqlens_grad_k_launch_backward,
+        _scan_cu_seqlens_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    if _scan_cu_seqlens_grad_initial_state_is_wide := "scan_cu_seqlens_grad_initial_state_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_initial_state_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide_parts"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _launches["scan_cu_seqlens_grad_initial_state_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_initial_state"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state"], _record,
+            _scan_cu_seqlens_grad_initial_state_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+    _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"], _record,
+        _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_q"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q"], _record,
+        _scan_cu_seqlens_prepare_grad_q_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"], _record,
+        _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_g"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_g"], _record,
+        _scan_cu_seqlens_prepare_grad_g_launch_backward,
+        _scan_cu_seqlens_prepare_grad_g_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_k"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_k"], _record,
+        _scan_cu_seqlens_prepare_grad_k_launch_backward,
+        _scan_cu_seqlens_prepare_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["finish_grad_q"] = _Sized(
+        _like["finish_grad_q"], _record, _finish_grad_q_launch_backward,
+        _finish_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["finish_grad_v"] = _Sized(
+        _like["finish_grad_v"], _record, _finish_grad_v_launch_backward,
+        _finish_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["finish_grad_beta"] = _Sized(
+        _like["finish_grad_beta"], _record, _finish_grad_beta_launch_backward,
+        _finish_grad_beta_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare"] = _Sized(
+        _like["scan_prepare"], _record, _scan_prepare_launch_backward,
+        _scan_prepare_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_q"] = _Sized(
+        _like["scan_grad_q"], _record, _scan_grad_q_launch_backward, _scan_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_read_weight"] = _Sized(
+        _like["scan_grad_scan_read_weight"], _record, _scan_grad_scan_read_weight_launch_backward,
+        _scan_grad_scan_read_weight_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores"] = _Sized(
+        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
+        _scan_grad_scan_scores_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_v"] = _Sized(
+        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_k"] = _Sized(
+        _like["scan_grad_k"], _record, _scan_grad_k_launch_backward, _scan_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_initial_state"] = _Sized(
+        _like["scan_grad_initial_state"], _record, _scan_grad_initial_state_launch_backward,
+        _scan_grad_initial_state_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q"] = _Sized(
+        _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
+        _scan_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_g"] = _Sized(
+        _like["scan_prepare_grad_g"], _record, _scan_prepare_grad_g_launch_backward,
+        _scan_prepare_grad_g_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_k"] = _Sized(
+        _like["scan_prepare_grad_k"], _record, _scan_prepare_grad_k_launch_backward,
+        _scan_prepare_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+
+    def _run(
+        q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+        cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state, _lend=None
+    ):
+        scale = _scale_default if scale is None else _check_number("scale", scale, float)
+        output_final_state = (
+            _output_final_state_default
+            if output_final_state is None
+            else _check_number("output_final_state", output_final_state, bool)
+        )
+        use_qk_l2norm_in_kernel = (
+            _use_qk_l2norm_in_kernel_default
+            if use_qk_l2norm_in_kernel is None
+            else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+        )
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        want_g = _want_g_default if want_g is None else _check_number("want_g", want_g, bool)
+        want_beta = (
+            _want_beta_default if want_beta is None else _check_number("want_beta", want_beta, bool)
+        )
+        want_initial_state = (
+            _want_initial_state_default
+            if want_initial_state is None
+            else _check_number("want_initial_state", want_initial_state, bool)
+        )
+        if initial_state is None:
+            initial_state = _stand_in(4, torch.float32, _device)
+        if cu_seqlens is None:
+            cu_seqlens = _stand_in(1, torch.int64, _device)
+        if grad_o is None:
+            grad_o = _stand_in(4, X, _device)
+        if grad_final_state is None:
+            grad_final_state = _stand_in(4, torch.float32, _device)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, HV, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, HV) if want_g else (2, 2, 2), torch.float32, _device, want_g
+        )
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, HV) if want_beta else (2, 2, 2), X, _device, False
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, HV, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_read_weight = (_lend or _allocate)(
+            "scan_cu_seqlens_read_weight",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_read_weight_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_read_weight_2",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
+            "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_write_weight = (_lend or _allocate)(
+            "scan_cu_seqlens_write_weight",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_state = (_lend or _allocate)(
+            "scan_cu_seqlens_state",
+            (_cdiv(T, 64) + N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state",
+            (_cdiv(T, 64) + N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state_first = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state_first", (N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_sum",
+            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, HV, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_read_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_read_weight_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_read_weight_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_read_weight_2_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_chunk_decay_sum",
+            (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_write_weight_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_scores_sum",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_inverse_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_inverse_sum",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        scan_cu_seqlens_prepare_value = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_2",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_prepare_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_3",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        grad_q_sum = (_lend or _allocate)(
+            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and given_cu_seqlens
+        )
+        grad_k_sum = (_lend or _allocate)(
+            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and given_cu_seqlens
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, HV, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        grad_beta_sum = (_lend or _allocate)(
+            "grad_beta_sum", (B, T, HV) if want_beta and given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, want_beta and given_cu_seqlens
+        )
+        scan_read_weight = (_lend or _allocate)(
+            "scan_read_weight", (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_read_weight_2 = (_lend or _allocate)(
+            "scan_read_weight_2",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_chunk_decay = (_lend or _allocate)(
+            "scan_chunk_decay", (B, _cdiv(T, 64), HV) if not given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_write_weight = (_lend or _allocate)(
+            "scan_write_weight",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_grad_state_2 = (_lend or _allocate)(
+            "scan_grad_state_2",
+            (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_grad_state_2_first = (_lend or _allocate)(
+            "scan_grad_state_2_first", (B, HV, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_read_weight_sum = (_lend or _allocate)(
+            "grad_scan_read_weight_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_read_weight_2_sum = (_lend or _allocate)(
+            "grad_scan_read_weight_2_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_chunk_decay_sum",
+            (B, _cdiv(T, 64), HV) if not given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        grad_scan_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_write_weight_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_scores_sum = (_lend or _allocate)(
+            "grad_scan_scores_sum",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_inverse_sum = (_lend or _allocate)(
+            "grad_scan_inverse_sum",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        scan_prepare_value = (_lend or _allocate)(
+            "scan_prepare_value",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_prepare_value_2 = (_lend or _allocate)(
+            "scan_prepare_value_2",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_prepare_value_3 = (_lend or _allocate)(
+            "scan_prepare_value_3",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        grad_q_sum_2 = (_lend or _allocate)(
+            "grad_q_sum_2", (B, T, H, K) if want_q and not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and not given_cu_seqlens
+        )
+        grad_k_sum_2 = (_lend or _allocate)(
+            "grad_k_sum_2", (B, T, H, K) if want_k and not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and not given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                q, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_q"]((cu_seqlens, scan_cu_seqlens_sum, grad_q_sum), ())
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"](
+            (q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
+            (
+                k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_value"](
+            (
+                k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
+        _launches["scan_cu_seqlens_grad_k"]((cu_seqlens, scan_cu_seqlens_value_2, grad_k_sum), ())
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_q_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum), ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_g"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_k"](
+            (
+                q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, grad_k_sum
+            ),
+            ()
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        _launches["scan_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_states"](
+            (
+                k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+                scan_inverse, scan_state
+            ),
+            ()
+        )
+        _launches["scan_backwards"](
+            (
+                q, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2,
+                scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
+                scan_grad_state_2_first
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_q"]((grad_o, scan_read_weight, scan_state, grad_q_sum_2), (scale,))
+        _launches["scan_grad_scan_read_weight"](
+            (
+                q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum,
+                grad_scan_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_scan_scores"](
+            (
+                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+                scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum,
+                grad_scan_write_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_v"](
+            (k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2),
+            (scale,)
+        )
+        _launches["scan_grad_k"](
+            (
+                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+                scan_state, scan_grad_state_2, grad_k_sum_2
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"](
+            (q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2),
+            ()
+        )
+        _launches["scan_prepare_grad_q"](
+            (k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2), ()
+        )
+        _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+                grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
+                scan_prepare_value_2, scan_prepare_value_3
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_g"](
+            (
+                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+                grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
+                scan_prepare_value_2, scan_prepare_value_3
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_k"](
+            (
+                q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3,
+                grad_k_sum_2
+            ),
+            ()
+        )
+        return (
+            grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None,
+            grad_g if want_g else None, grad_beta if want_beta else None,
+            grad_initial_state if want_initial_state and given_initial_state else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            g.shape, g.stride(), g.dtype, g.device,
+            beta.shape, beta.stride(), beta.dtype, beta.device,
+            _signature(initial_state),
+            _signature(cu_seqlens),
+            _signature(grad_o),
+            _signature(grad_final_state),
+            output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+        use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _run.selection = (
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state,
+    )
+    return _run
+
+
+def _call_backward(
+    q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens,
+    grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            q.is_nested or k.is_nested or v.is_nested or g.is_nested or beta.is_nested
+            or getattr(initial_state, "is_nested", False) or getattr(cu_seqlens, "is_nested", False)
+            or getattr(grad_o, "is_nested", False) or getattr(grad_final_state, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+            and _run.selection
+            == (
+                output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state,
+            )
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+        if _any_lazy(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+            _given = {
+                "q": q, "k": k, "v": v, "g": g, "beta": beta, "scale": scale,
+                "initial_state": initial_state, "output_final_state": output_final_state,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "cu_seqlens": cu_seqlens,
+                "grad_o": grad_o, "grad_final_state": grad_final_state, "want_q": want_q,
+                "want_k": want_k, "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+
+
+# The gradients of gated_delta_rule.
+def _backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    """Returns grad_q, grad_k, grad_v, grad_g, grad_beta, grad_initial_state.
+
+    q: X[B, T, H, K]
+    k: X[B, T, H, K]
+    v: X[B, T, HV, V]
+    g: f32[B, T, HV]
+    beta: X[B, T, HV]
+    scale: f32
+    initial_state: f32[S, HV, K, V] or None
+    output_final_state: bool
+    use_qk_l2norm_in_kernel: bool
+    cu_seqlens: i64[N + 1] or None
+    grad_o: X[B, T, HV, V] or None
+    grad_final_state: f32[where(given_cu_seqlens, N, B), HV, K, V] or None
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    want_g: bool
+    want_beta: bool
+    want_initial_state: bool
+    grad_q: X[B, T, H, K] or None
+    grad_k: X[B, T, H, K] or None
+    grad_v: X[B, T, HV, V] or None
+    grad_g: f32[B, T, HV] or None
+    grad_beta: X[B, T, HV] or None
+    grad_initial_state: f32[S, HV, K, V] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state) else _operator_real_backward)(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
 def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
+
+
+def _take(x, places, dim):
+    """Helion's own gather takes only the rows of a matrix. Triton's may abort on more places than
+    `x` has along `dim`, unless both tiles are flat."""
+    source = f"tl.gather({{0}}, {{1}}, {dim})"
+    if x.ndim > 1:
+        have, wanted, n = f"{{0}}.shape[{dim}]", f"{{1}}.shape[{dim}]", "tl.arange(0, {1}.numel)"
+        step = " * ".join(["1", *(f"{{0}}.shape[{later}]" for later in range(dim + 1, x.ndim))])
+        row = f"{n} // ({wanted} * {step}) * {have} + tl.ravel({{1}})"
+        flat = f"tl.gather(tl.ravel({{0}}), ({row}) * {step} + {n} % ({step}), 0)"
+        source += f" if {wanted} <= {have} else {flat}.reshape({{1}}.shape)"
+    return hl.inline_triton(source, args=(x, places), output_like=places.to(x.dtype))
 
 
 def _dot(a, b, acc, MODE, transpose=""):
@@ -4355,6 +15828,10 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
 def _modulo(a, b):
     return a % b if b else 0
 
@@ -4693,6 +16170,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -4726,6 +16207,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -4848,9 +16491,14 @@ __gencode__ = _Controls()
 _OP_NAME = "gated_delta_rule"
 
 
+_GRADED = "q, k, v, g, beta, initial_state"
+
+
 def _is_watched(q, k, v, g, beta, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -4984,6 +16632,17 @@ def _operator_autograd(
             )
 
     _sources = _gradient_sources([q, k, v, g, beta, initial_state, cu_seqlens])
+    if (
+        _sources
+        and _RULE.serves(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
+    ):
+        return _RULE(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -5055,7 +16714,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_0fec4a1b_out",
+    "gated_delta_rule_daedde23_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5063,7 +16722,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_0fec4a1b",
+    "gated_delta_rule_daedde23",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -5075,6 +16734,16 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3, 4, 6),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("argument", 8), ("argument", 9),
+        ("seed", 0), ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3),
+        ("wanted", 4), ("wanted", 6)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
 gated_delta_rule.operator = _OPERATOR
 gated_delta_rule.unwatched = _call
 
@@ -5231,3 +16900,185 @@ def _check_scan_launch(
         _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N, N if given_cu_seqlens else B),
         _layouts, rank=3, steady="STEADY", index="INDEX"
     )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or g.requires_grad
+                or beta.requires_grad or _any_requires_grad(initial_state)
+                or _any_requires_grad(cu_seqlens) or _any_requires_grad(grad_o)
+                or _any_requires_grad(grad_final_state)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    return _marked(
+        _call_backward(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        ),
+        _device_of(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+    )
+
+
+def _results_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 3)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    HV = v.shape[2]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    use_qk_l2norm_in_kernel = (
+        False
+        if use_qk_l2norm_in_kernel is None
+        else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(HV, H) == 0):
+        raise ValueError('gated_delta_rule_backward requires HV % H == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('gated_delta_rule_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError(
+            'gated_delta_rule_backward requires S == sequences() or not given(initial_state)'
+        )
+    if not (max((T + N * 64 + 64) // 64, H * HV + HV, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'gated_delta_rule_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, HV, V), (X,), _device)
+    _check("g", g, (B, T, HV), (torch.float32,), _device)
+    _check("beta", beta, (B, T, HV), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, HV, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, HV, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, HV, K, V),
+            (torch.float32,), _device
+        )
+    return (
+        _device,
+        {
+            "grad_q": ((B, T, H, K), X) if want_q else None,
+            "grad_k": ((B, T, H, K), X) if want_k else None,
+            "grad_v": ((B, T, HV, V), X) if want_v else None,
+            "grad_g": ((B, T, HV), torch.float32) if want_g else None,
+            "grad_beta": ((B, T, HV), X) if want_beta else None,
+            "grad_initial_state": ((S, HV, K, V), torch.float32)
+            if want_initial_state and given_initial_state
+            else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    return _blanks(
+        *_results_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+
+
+def _operator_autograd_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+                cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+                want_initial_state
+            )
+
+    _sources = _gradient_sources(
+        [q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state]
+    )
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "gated_delta_rule_backward_8f104866",
+    "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None, Tensor? grad_o=None, Tensor? grad_final_state=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None, Scalar? want_beta=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

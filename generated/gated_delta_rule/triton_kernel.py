@@ -809,7 +809,7 @@ def _scan_cu_seqlens_prepare_launch(
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX"
+        index="INDEX", follows=True
     )
 
 
@@ -883,7 +883,7 @@ def _scan_cu_seqlens_rest_launch(
     )
     return _Launch(
         _scan_cu_seqlens_rest_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts,
-        index="INDEX"
+        index="INDEX", follows=True
     )
 
 
@@ -973,7 +973,7 @@ def _scan_cu_seqlens_launch(
     )
     return _Launch(
         _scan_cu_seqlens_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts,
-        index="INDEX", stages="STAGES"
+        index="INDEX", stages="STAGES", follows=True
     )
 
 
@@ -1051,7 +1051,8 @@ def _scan_prepare_launch(
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX"
+        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        follows=True
     )
 
 
@@ -1130,7 +1131,7 @@ def _scan_launch(
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, index="INDEX",
-        stages="STAGES"
+        stages="STAGES", follows=True
     )
 
 
@@ -1346,7 +1347,7 @@ def _scan_cu_seqlens_wide_parts_launch(
     )
     return _Launch(
         _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
-        _layouts, index="INDEX", stages="STAGES", wide=True
+        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1462,7 +1463,7 @@ def _scan_cu_seqlens_wide_chain_launch(
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1684,7 +1685,7 @@ def _scan_cu_seqlens_wide_launch(
     )
     return _Launch(
         _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1861,7 +1862,7 @@ def _scan_wide_parts_launch(
     )
     return _Launch(
         _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T, max(V, K)), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1976,7 +1977,7 @@ def _scan_wide_chain_launch(
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
-        stages="STAGES", wide=True
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -2156,7 +2157,7 @@ def _scan_wide_launch(
     )
     return _Launch(
         _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX",
-        stages="STAGES", wide=True
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -2794,6 +2795,10322 @@ def gated_delta_rule(
     )
 
 
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    slot = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    n = tl.zeros((), INDEX)
+    sum_member = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, chunks, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        passed = cumsum_member <= slot
+        n = tl.cast(n + tl.sum(tl.where(member_ok, passed.to(tl.int32), 0).to(INDEX), 0), INDEX)
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    start = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + chunk * 64
+    )
+    t = start + tl.arange(0, 64)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    index_3 = n + 1
+    end = tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0)
+    stop = tl.minimum(
+        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    )
+    t_ok = t < stop
+    in_q = index_2 < H
+    q_tile = tl.load(
+        _at(q, (0, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+    )
+    gain = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * q_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
+    gate = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+    # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+    steep = _round(gate)
+    masked = tl.where(t_ok, steep, 0.0)
+    steep_sum = tl.cumsum(masked, 0)
+    mild = gate - steep
+    masked_2 = tl.where(t_ok, mild, 0.0)
+    mild_sum = tl.cumsum(masked_2, 0)
+    from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+    read_weight = gain * from_start
+    index_4 = t - start
+    mask = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_2 = (
+        want_q | want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_4 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    mask_5 = (
+        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+        | want_initial_state & given_initial_state
+    )
+    tl.store(
+        _at(scan_cu_seqlens_read_weight, (slot, h, index_4)), read_weight,
+        t_ok & mask_5 & given_cu_seqlens
+    )
+    k_tile = tl.load(
+        _at(k, (0, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+    )
+    gain_2 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gain_3 = -gain_2
+    read_weight_2 = gain_3 * from_start
+    mask_6 = (
+        mask_3
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+        | want_beta & use_qk_l2norm_in_kernel
+    )
+    mask_7 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
+    mask_9 = mask_8 | mask | want_g & mask_4 | want_initial_state & given_initial_state
+    tl.store(
+        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_4)), read_weight_2,
+        t_ok & (mask_9 | want_q) & given_cu_seqlens
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    mask_10 = (
+        want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_11 = (
+        mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+        | want_initial_state & given_initial_state
+    )
+    mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+    tl.store(
+        _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
+        (mask_12 | want_q) & given_cu_seqlens
+    )
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    strength = gain_2 * beta_tile.to(tl.float32)
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    write_weight = strength * to_end
+    tl.store(
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_4)), write_weight,
+        t_ok & (mask_12 | want_q) & given_cu_seqlens
+    )
+    p = tl.arange(0, 64)
+    mask_13 = p - 0 < stop - start
+    s = start + tl.arange(0, 64)
+    r = start + tl.arange(0, 64)
+    r_ok = r < stop
+    mask_14 = s < stop
+    index_5 = s - start
+    mask_15 = (
+        tl.where(mask_14, index_5, -2)[None, :]
+        == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
+    )
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_2, i[None, :])),
+        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_q, 0.0
+    )
+    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * gain_3[None, :] * strength[:, None]
+    feedback = tl.where(index_5[None, :] > index_4[:, None], weighted, 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    index_6 = index_4 // 2
+    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_14, index_5 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_8 = index_4 // 4
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_14, index_5 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_10 = index_4 // 8
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_14, index_5 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_12 = index_4 // 16
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_14, index_5 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_14 = index_4 // 32
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_14, index_5 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    q_tile_2 = tl.load(
+        _at(q, (0, s[:, None], index_2, i[None, :])),
+        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_q & mask_11, 0.0
+    )
+    alike_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+    value_2 = tl.where(
+        r_ok[:, None],
+        tl.where(index_5[None, :] >= index_4[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_scores, (slot, h, index_4[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_11 & given_cu_seqlens
+    )
+    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_inverse, (slot, h, index_4[:, None], p[None, :])), inverse,
+        t_ok[:, None] & (mask_12 | want_q) & given_cu_seqlens
+    )
+
+
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_cu_seqlens_prepare_kernel_backward(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight, scan_cu_seqlens_read_weight_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    slot = pid
+    n = tl.zeros((), INDEX)
+    sum_member = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, chunks, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        passed = cumsum_member <= slot
+        n = tl.cast(n + tl.sum(tl.where(member_ok, passed.to(tl.int32), 0).to(INDEX), 0), INDEX)
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    start = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + chunk * 64
+    )
+    t = start + tl.arange(0, 64)
+    index = n + 1
+    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    stop = tl.minimum(
+        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    )
+    t_ok = t < stop
+    g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
+    gate = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+    # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+    steep = _round(gate)
+    masked = tl.where(t_ok, steep, 0.0)
+    steep_sum = tl.cumsum(masked, 0)
+    mild = gate - steep
+    masked_2 = tl.where(t_ok, mild, 0.0)
+    mild_sum = tl.cumsum(masked_2, 0)
+    from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+    read_weight = 1.0 * from_start
+    index_2 = t - start
+    mask = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_2 = (
+        want_q | want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_3 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_4 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    mask_5 = (
+        mask_2 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+        | want_initial_state & given_initial_state
+    )
+    tl.store(
+        _at(scan_cu_seqlens_read_weight, (slot, h, index_2)), read_weight,
+        t_ok & mask_5 & given_cu_seqlens
+    )
+    read_weight_2 = -1.0 * from_start
+    mask_6 = (
+        mask_3
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+        | want_beta & use_qk_l2norm_in_kernel
+    )
+    mask_7 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_8 = mask_6 | mask_7 | want_q & use_qk_l2norm_in_kernel | want_k | want_v
+    mask_9 = mask_8 | mask | want_g & mask_4 | want_initial_state & given_initial_state
+    tl.store(
+        _at(scan_cu_seqlens_read_weight_2, (slot, h, index_2)), read_weight_2,
+        t_ok & (mask_9 | want_q) & given_cu_seqlens
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    mask_10 = (
+        want_v | want_k | mask | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_11 = (
+        mask_10 | mask_3 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_4
+        | want_initial_state & given_initial_state
+    )
+    mask_12 = mask_11 | mask_7 | want_q & use_qk_l2norm_in_kernel
+    tl.store(
+        _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
+        (mask_12 | want_q) & given_cu_seqlens
+    )
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    strength = 1.0 * beta_tile.to(tl.float32)
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    write_weight = strength * to_end
+    tl.store(
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_2)), write_weight,
+        t_ok & (mask_12 | want_q) & given_cu_seqlens
+    )
+    p = tl.arange(0, 64)
+    mask_13 = p - 0 < stop - start
+    s = start + tl.arange(0, 64)
+    r = start + tl.arange(0, 64)
+    r_ok = r < stop
+    mask_14 = s < stop
+    index_3 = s - start
+    mask_15 = (
+        tl.where(mask_14, index_3, -2)[None, :]
+        == tl.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+    )
+    index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_5 < H
+    k_tile = tl.load(
+        _at(k, (0, t[:, None], index_5, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_5, i[None, :])),
+        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * -1.0 * strength[:, None]
+    feedback = tl.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    index_6 = index_2 // 2
+    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_14, index_3 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_8 = index_2 // 4
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_14, index_3 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_10 = index_2 // 8
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_14, index_3 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_12 = index_2 // 16
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_14, index_3 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_14 = index_2 // 32
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_14, index_3 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    q_tile = tl.load(
+        _at(q, (0, s[:, None], index_5, i[None, :])),
+        mask_14[:, None] & i_ok[None, :] & (0 < B) & in_k & mask_11, 0.0
+    )
+    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
+    value_2 = tl.where(
+        r_ok[:, None],
+        tl.where(index_3[None, :] >= index_2[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask_13[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_scores, (slot, h, index_2[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_11 & given_cu_seqlens
+    )
+    inverse = tl.where(mask_13[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_inverse, (slot, h, index_2[:, None], p[None, :])), inverse,
+        t_ok[:, None] & (mask_12 | want_q) & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_states_kernel_backward(
+    k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse, scan_cu_seqlens_state, B, T, S, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, S, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX),
+            tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_3,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_3 = tl.cdiv(T, 64) + N
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    in_k = index_5 < H
+    p = tl.arange(0, 64)
+    for chunk in tl.range(tl.cdiv(tl.maximum(index - index_2, 0), 64), num_stages=STAGES):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_5, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        )
+        index_6 = sum_member_2 + chunk
+        tl.store(
+            _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_6 < index_3) & given_cu_seqlens
+        )
+        index_7 = sum_member + chunk
+        in_scan_cu_seqlens_chunk_decay = index_7 < index_3
+        value = (
+            state
+            * tl.load(
+                _at(scan_cu_seqlens_chunk_decay, (index_7, h)),
+                in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            )
+        )
+        index_8 = t - t_first
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        scan_cu_seqlens_read_weight_2_tile = tl.load(
+            _at(scan_cu_seqlens_read_weight_2, (index_7, h, index_8)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value_2 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT)
+            * scan_cu_seqlens_read_weight_2_tile[:, None]
+        )
+        value_3 = tl.where(t_ok[:, None], v_tile.to(tl.float32) + value_2, 0.0)
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_7, h, index_8)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value_4 = (
+            _dot(scan_cu_seqlens_inverse_tile, value_3, None, DOT)
+            * scan_cu_seqlens_write_weight_tile[:, None]
+        ).to(X)
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_backwards_kernel_backward(
+    q, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
+    scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_first, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state = grad_final_state_tile
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    sum_member_2 = tl.zeros((), INDEX)
+    mask = (
+        want_v
+        | want_k
+        | (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_3 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    mask_4 = (
+        mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+        | want_g & mask_3
+    )
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & mask_4 & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & mask_4 & given_cu_seqlens, 0
+        )
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_3,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_3 = tl.cdiv(T, 64) + N
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    in_k = index_5 < H
+    p = tl.arange(0, 64)
+    index_6 = p - 0
+    mask_5 = given_grad_o & (0 < B)
+    for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
+        index_7 = chunk_back_end - chunk_back - 1
+        t_first = index_2 + index_7 * 64
+        t = t_first + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_5, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        )
+        index_8 = sum_member_2 + index_7
+        tl.store(
+            _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_8 < index_3) & mask_4 & given_cu_seqlens
+        )
+        index_9 = sum_member + index_7
+        in_scan_cu_seqlens_chunk_decay = index_9 < index_3
+        value = (
+            grad_state
+            * tl.load(
+                _at(scan_cu_seqlens_chunk_decay, (index_9, h)),
+                in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            )
+        )
+        index_10 = t - t_first
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        mask_6 = index_6 < t_end - t_first
+        dot_i = _dot(
+            k_tile, tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None, DOT
+        )
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value_2 = tl.where(
+            mask_6[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+        ).to(X)
+        dot_p = _dot(scan_cu_seqlens_inverse_tile, value_2, None, DOT)
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+        )
+        value_3 = tl.where(mask_6[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_3, None, DOT)
+        scan_cu_seqlens_read_weight_2_tile = tl.load(
+            _at(scan_cu_seqlens_read_weight_2, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value_4 = (
+            (dot_p + tl.where(mask_5, dot_p_2, 0.0)) * scan_cu_seqlens_read_weight_2_tile[:, None]
+        )
+        value_5 = tl.where((dot_p != 0.0) | mask_5 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+        dot_t = _dot(
+            k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT, transpose="a"
+        )
+        mask_7 = t_first < t_end
+        q_tile = tl.load(
+            _at(q, (0, t[None, :], index_5, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_k & given_grad_o, 0.0
+        )
+        scan_cu_seqlens_read_weight_tile = tl.load(
+            _at(scan_cu_seqlens_read_weight, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_o & (0 < B) & given_cu_seqlens, 0.0
+        )
+        value_6 = tl.where(
+            t_ok[:, None],
+            (
+                grad_o_tile.to(tl.float32) * scan_cu_seqlens_read_weight_tile[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        value_7 = tl.where(mask_7, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
+        grad_state = dot_t + tl.where(mask_5 & mask_7, value_7, 0.0)
+    tl.store(
+        _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])), grad_state,
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B,
+    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_q: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX),
+            tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    i = tl.arange(0, BLOCK_I)
+    mask = V % BLOCK_D == 0
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    i_ok = (i < K) | (K == BLOCK_I)
+    mask_3 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_5,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
+        sum_d = tl.zeros((), tl.float32)
+        index_5 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_5 < index_4
+        t_ok = t < tl.minimum(t_first + 64, index)
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            grad_o_tile = tl.load(
+                _at(grad_o, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & want_q & given_grad_o, 0.0
+            )
+            value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+            dot_d = _dot(value_2, grad_o_tile, dot_d, DOT, transpose="b")
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g & mask_3
+                & given_cu_seqlens,
+                0.0
+            )
+            masked = tl.where(
+                d_ok,
+                tl.sum(
+                    tl.where(
+                        i_ok[:, None],
+                        tl.where(
+                            mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                        )
+                        * value,
+                        0.0
+                    ),
+                    0
+                ),
+                0.0
+            )
+            sum_d = sum_d + tl.sum(masked, 0)
+        index_6 = sum_member + chunk
+        index_7 = t - t_first
+        in_scan_cu_seqlens_read_weight = index_6 < index_4
+        scan_cu_seqlens_read_weight_tile = tl.load(
+            _at(scan_cu_seqlens_read_weight, (index_6, h, index_7)),
+            t_ok & in_scan_cu_seqlens_read_weight & want_q & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_sum_tile = tl.where(
+            0 < V, dot_d * scale * scan_cu_seqlens_read_weight_tile[None, :], 0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_7[None, :])),
+            scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_q & given_cu_seqlens
+        )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h)), sum_d,
+                tl.cast(
+                    in_scan_cu_seqlens_read_weight & (want_g & mask_3) & given_cu_seqlens, tl.int1
+                ),
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B,
+    T, N, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_q: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
+            cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            scale, B, T, N, K, HV, V, use_qk_l2norm_in_kernel, want_q, want_g, given_cu_seqlens,
+            given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED,
+            INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_q_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_sum, grad_q_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
+    BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(N, 128)
+    pid //= tl.cdiv(N, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+    )
+    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
+    index_4 = tl.minimum(N, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
+        + tl.minimum(N, 128)
+    )
+    mask = given_grad_o & (0 < B)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    mask_2 = h_2_end % BLOCK_H_2 == 0
+    index_6 = h * h_2_end
+    mask_3 = K % BLOCK_I == 0
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
+        index_7 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
+        t_row = first_row + tl.arange(0, BLOCK_T)
+        index_9 = tl.cast(
+            tl.minimum(
+                tl.maximum(
+                    tl.load(_at(cu_seqlens, (n,)), given_grad_o & (0 < B) & given_cu_seqlens, 0), 0
+                ),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        t_row_ok = t_row < end_row
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
+            i_ok = (i < K) | mask_3
+            for h_2_start in range(0, h_2_end, BLOCK_H_2):
+                h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
+                h_2_ok = (h_2 < h_2_end) | mask_2
+                index_10 = index_6 + h_2
+                mask_4 = index_10 < HV
+                sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+                    chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+                    chunk_ok = chunk < chunk_end
+                    index_11 = index_9 + chunk * 64
+                    index_12 = t_row[:, None] - index_11[None, :]
+                    in_scan_cu_seqlens_sum = (index_12 >= 0) & (index_12 < 64)
+                    scan_cu_seqlens_sum_tile = tl.load(
+                        _at(
+                            scan_cu_seqlens_sum,
+                            (
+                                n, index_10[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                            )
+                        ),
+                        h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                        & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                        & mask_4[:, None, None, None]
+                        & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_o
+                        & (0 < B) & given_cu_seqlens,
+                        0.0
+                    )
+                    value = tl.where(
+                        tl.trans(
+                            (t_row[:, None] >= index_11[None, :])
+                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                        )[None, :, None, :],
+                        scan_cu_seqlens_sum_tile, 0.0
+                    )
+                    sum_chunk = (
+                        sum_chunk
+                        + tl.permute(
+                            tl.sum(tl.where(chunk_ok[None, :, None, None], value, 0.0), 1),
+                            (2, 0, 1)
+                        )
+                    )
+                sum_h_2 = (
+                    sum_h_2
+                    + tl.sum(
+                        tl.where(
+                            h_2_ok[None, :, None], tl.where(mask_4[None, :, None], sum_chunk, 0.0),
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            grad_q_sum_tile = tl.where(mask, sum_h_2, 0.0)
+            if WANTED:
+                tl.atomic_add(
+                    _at(grad_q_sum, (0, t_row[:, None], h, i[None, :])), grad_q_sum_tile,
+                    t_row_ok[:, None] & i_ok[None, :] & (0 < B) & want_q & given_cu_seqlens,
+                    sem="relaxed"
+                )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
+    q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum, scale, B, T,
+    N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    mask = given_grad_o & (0 < B)
+    mask_2 = V % BLOCK_D == 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)),
+            member_2_ok & given_grad_o & (0 < B) & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & given_grad_o & (0 < B) & given_cu_seqlens, 0
+        )
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    index_5 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    in_q = index_6 < H
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_7,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], index_6, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_q & given_grad_o, 0.0
+        )
+        sum_d = tl.zeros((64,), tl.float32)
+        index_7 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_7 < index_4
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask_2
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_grad_o & (0 < B)
+                & given_cu_seqlens,
+                0.0
+            )
+            grad_o_tile = tl.load(
+                _at(grad_o, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
+            )
+            value_2 = (
+                tl.trans(grad_o_tile.to(tl.float32))
+                * _dot(value, q_tile, None, DOT, transpose="ab")
+            )
+            sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
+        grad_scan_cu_seqlens_read_weight_sum_tile = tl.where(
+            mask, tl.where(0 < V, sum_d * scale, 0.0), 0.0
+        )
+        index_8 = sum_member + chunk
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_read_weight_sum, (index_8, h, t - t_first)),
+                grad_scan_cu_seqlens_read_weight_sum_tile,
+                t_ok & (index_8 < index_4) & given_cu_seqlens, sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_persistent_backward(
+    q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum, scale, B, T,
+    N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward(
+            q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum,
+            scale, B, T, N, H, K, HV, V, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I,
+            BLOCK_MEMBER, BLOCK_MEMBER_2, DOT, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, grad_scan_cu_seqlens_read_weight_2_sum,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    mask = given_grad_o & (0 < B)
+    p = tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    mask_2 = V % BLOCK_D == 0
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    index_5 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    in_k = index_6 < H
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_7,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_7 = p - 0
+    mask_4 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+    mask_6 = mask_5 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
+    mask_7 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], index_6, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+        )
+        dot_d = tl.zeros((64, 64), tl.float32)
+        dot_d_2 = tl.zeros((BLOCK_I, 64), tl.float32)
+        dot_d_3 = tl.zeros((BLOCK_I, 64), tl.float32)
+        sum_d_terms = tl.zeros((BLOCK_D, 64), tl.float32)
+        dot_d_4 = tl.zeros((64, 64), tl.float32)
+        sum_d_terms_2 = tl.zeros((BLOCK_D, 64), tl.float32)
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_8 < index_4
+        index_9 = sum_member + chunk
+        index_10 = t - t_first
+        in_scan_cu_seqlens_read_weight_2 = index_9 < index_4
+        scan_cu_seqlens_read_weight_2_tile = tl.load(
+            _at(scan_cu_seqlens_read_weight_2, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
+        )
+        mask_8 = index_7 < t_end - t_first
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & given_cu_seqlens, 0.0
+        )
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask_2
+            v_tile = tl.load(
+                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+            )
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_8, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            value = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            dot_i = _dot(tl.where(i_ok[:, None], value, 0.0), k_tile, None, DOT, transpose="ab")
+            value_2 = (
+                tl.trans(v_tile.to(tl.float32))
+                + dot_i * scan_cu_seqlens_read_weight_2_tile[None, :]
+            )
+            value_3 = tl.where(d_ok[:, None], value_2.to(X).to(tl.float32), 0.0)
+            grad_o_tile = tl.load(
+                _at(grad_o, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+            )
+            value_4 = tl.where(mask_8[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            dot_d = _dot(
+                value_3, tl.where(d_ok[None, :], value_4.to(tl.float32), 0.0), dot_d, DOT,
+                transpose="ab"
+            )
+            value_5 = tl.where(
+                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+            ).to(X)
+            gather_p = _dot(
+                tl.where(t_ok[None, :], value_2, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
+            )
+            value_6 = tl.where(
+                d_ok[:, None],
+                (gather_p * scan_cu_seqlens_write_weight_tile[None, :]).to(X).to(tl.float32), 0.0
+            )
+            dot_d_2 = _dot(
+                tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0), value_6, dot_d_2, DOT
+            )
+            value_7 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+            dot_i_2 = _dot(
+                tl.where(i_ok[:, None], value_5.to(tl.float32), 0.0), k_tile, None, DOT,
+                transpose="ab"
+            )
+            value_8 = tl.where(
+                mask_8[None, :], dot_i_2 * scan_cu_seqlens_write_weight_tile[None, :], 0.0
+            ).to(X)
+            dot_p = _dot(value_8, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+            dot_p_2 = _dot(value_4, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
+            mask_9 = (dot_p != 0.0) | mask & (dot_p_2 != 0.0)
+            value_9 = dot_p + tl.where(mask, dot_p_2, 0.0)
+            value_10 = tl.where(
+                d_ok[:, None],
+                tl.where(
+                    mask_9, value_9 * scan_cu_seqlens_read_weight_2_tile[None, :], 0.0
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_d_3 = _dot(value_7, value_10, dot_d_3, DOT)
+            sum_d_terms = (
+                sum_d_terms + tl.where(d_ok[:, None], tl.where(mask_9, value_9 * dot_i, 0.0), 0.0)
+            )
+            dot_d_4 = _dot(
+                value_3, tl.where(d_ok[:, None], value_8.to(tl.float32), 0.0), dot_d_4, DOT,
+                transpose="a"
+            )
+            sum_d_terms_2 = sum_d_terms_2 + tl.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_scores_sum, (index_9, h, index_10[:, None], p[None, :])),
+                tl.where(mask, dot_d, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_6 & given_cu_seqlens,
+                sem="relaxed"
+            )
+        tl.store(
+            _at(scan_cu_seqlens_value_2, (n, h, chunk, i[:, None], index_10[None, :])),
+            dot_d_2 + dot_d_3, i_ok[:, None] & t_ok[None, :] & want_k & given_cu_seqlens
+        )
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_read_weight_2_sum, (index_9, h, index_10)),
+                tl.sum(sum_d_terms, 0),
+                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_7 & given_cu_seqlens, sem="relaxed"
+            )
+        if WANTED_3:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_inverse_sum, (index_9, h, index_10[:, None], p[None, :])),
+                dot_d_4,
+                t_ok[:, None] & in_scan_cu_seqlens_read_weight_2 & mask_5 & given_cu_seqlens,
+                sem="relaxed"
+            )
+        if WANTED_3:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_write_weight_sum, (index_9, h, index_10)),
+                tl.sum(sum_d_terms_2, 0),
+                t_ok & in_scan_cu_seqlens_read_weight_2 & mask_5 & given_cu_seqlens, sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward(
+    k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2, grad_scan_cu_seqlens_read_weight_2_sum,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+            k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2, scan_cu_seqlens_write_weight,
+            scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_state,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
+            grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum,
+            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H, K,
+            HV, V, use_qk_l2norm_in_kernel, want_q, want_k, want_g, want_beta, given_cu_seqlens,
+            given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED,
+            WANTED_2, WANTED_3, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_kernel_backward(
+    k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    p = tl.arange(0, 64)
+    index_4 = tl.cdiv(T, 64) + N
+    index_5 = p - 0
+    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    mask = K % BLOCK_I == 0
+    in_k = index_7 < H
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_8 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_9 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_8,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_9, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask_3 = given_grad_o & (0 < B)
+    for chunk in range(worker, index_3, PROGRAMS):
+        index_8 = sum_member + chunk
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index_9 = t - t_first
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        in_scan_cu_seqlens_inverse = index_8 < index_4
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_8, h, index_9[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        mask_4 = index_5 < t_end - t_first
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        index_10 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_10 < index_4
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = tl.load(
+                _at(k, (0, t[:, None], index_7, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_10, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(k_tile, value, dot_i, DOT)
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_8, h, index_9)),
+            t_ok & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        value = tl.where(
+            mask_4[:, None], dot_i * scan_cu_seqlens_write_weight_tile[:, None], 0.0
+        ).to(X)
+        dot_p = _dot(scan_cu_seqlens_inverse_tile, value, None, DOT)
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_8, h, index_9[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
+        value_3 = dot_p + tl.where(mask_3, dot_p_2, 0.0)
+        scan_cu_seqlens_value_tile = tl.where(
+            (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_3, 0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_value, (n, h, chunk, index_9[:, None], d[None, :])),
+            scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & given_cu_seqlens
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_persistent_backward(
+    k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_value_kernel_backward(
+            k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T,
+            N, H, K, HV, V, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I,
+            BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_v_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value, grad_v_sum, B, T, N, HV: tl.constexpr, V: tl.constexpr,
+    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    group = pid % tl.cdiv(N, 128)
+    pid //= tl.cdiv(N, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+    )
+    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
+    index_4 = tl.minimum(N, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
+        + tl.minimum(N, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
+        index_6 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        index_7 = tl.minimum(tl.maximum(index_6, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_7 - tl.minimum(0, T), 0), BLOCK_T)
+        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
+        t_row = first_row + tl.arange(0, BLOCK_T)
+        grad_v_sum_tile = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
+        index_8 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        chunk_end = tl.cdiv(tl.maximum(index_6 - index_8, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_7)
+        t_row_ok = t_row < end_row
+        for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+            chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+            chunk_ok = chunk < chunk_end
+            index_9 = index_8 + chunk * 64
+            index_10 = t_row[:, None] - index_9[None, :]
+            in_scan_cu_seqlens_value = (index_10 >= 0) & (index_10 < 64)
+            scan_cu_seqlens_value_tile = tl.load(
+                _at(
+                    scan_cu_seqlens_value,
+                    (n, h, chunk[:, None, None], tl.trans(index_10)[:, :, None], d[None, None, :])
+                ),
+                chunk_ok[:, None, None] & t_row_ok[None, :, None] & d_ok[None, None, :]
+                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                tl.trans(
+                    (t_row[:, None] >= index_9[None, :])
+                    & (t_row[:, None] < tl.minimum(index_9 + 64, index_6)[None, :])
+                )[:, :, None],
+                scan_cu_seqlens_value_tile, 0.0
+            )
+            grad_v_sum_tile = (
+                grad_v_sum_tile + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
+            )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_v_sum, (0, t_row[:, None], h, d[None, :])), grad_v_sum_tile,
+                t_row_ok[:, None] & d_ok[None, :] & (0 < B) & want_v & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_k_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value_2, grad_k_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_CHUNK: tl.constexpr, BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(N, 128)
+    pid //= tl.cdiv(N, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+    )
+    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
+    index_4 = tl.minimum(N, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
+        + tl.minimum(N, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    mask = h_2_end % BLOCK_H_2 == 0
+    index_6 = h * h_2_end
+    mask_2 = K % BLOCK_I == 0
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
+        index_7 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
+        t_row = first_row + tl.arange(0, BLOCK_T)
+        index_9 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        t_row_ok = t_row < end_row
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            grad_k_sum_tile = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
+            i_ok = (i < K) | mask_2
+            for h_2_start in range(0, h_2_end, BLOCK_H_2):
+                h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
+                h_2_ok = (h_2 < h_2_end) | mask
+                index_10 = index_6 + h_2
+                mask_3 = index_10 < HV
+                sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+                    chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+                    chunk_ok = chunk < chunk_end
+                    index_11 = index_9 + chunk * 64
+                    index_12 = t_row[:, None] - index_11[None, :]
+                    in_scan_cu_seqlens_value_2 = (index_12 >= 0) & (index_12 < 64)
+                    scan_cu_seqlens_value_2_tile = tl.load(
+                        _at(
+                            scan_cu_seqlens_value_2,
+                            (
+                                n, index_10[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                            )
+                        ),
+                        h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                        & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                        & mask_3[:, None, None, None]
+                        & tl.trans(in_scan_cu_seqlens_value_2)[None, :, None, :] & given_cu_seqlens,
+                        0.0
+                    )
+                    value = tl.where(
+                        tl.trans(
+                            (t_row[:, None] >= index_11[None, :])
+                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                        )[None, :, None, :],
+                        scan_cu_seqlens_value_2_tile, 0.0
+                    )
+                    sum_chunk = (
+                        sum_chunk
+                        + tl.permute(
+                            tl.sum(tl.where(chunk_ok[None, :, None, None], value, 0.0), 1),
+                            (2, 0, 1)
+                        )
+                    )
+                grad_k_sum_tile = (
+                    grad_k_sum_tile
+                    + tl.sum(
+                        tl.where(
+                            h_2_ok[None, :, None], tl.where(mask_3[None, :, None], sum_chunk, 0.0),
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            if WANTED:
+                tl.atomic_add(
+                    _at(grad_k_sum, (0, t_row[:, None], h, i[None, :])), grad_k_sum_tile,
+                    t_row_ok[:, None] & i_ok[None, :] & (0 < B) & want_k & given_cu_seqlens,
+                    sem="relaxed"
+                )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, T, S, N, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, want_initial_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, N, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX),
+            tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+            - index,
+            0
+        ),
+        64
+    )
+    mask = sum_member_2 + index_2 <= tl.cdiv(T, 64) + N
+    mask_2 = (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask
+    mask_3 = K % BLOCK_I == 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    in_grad_initial_state = n < S
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask_3
+        scan_cu_seqlens_grad_state_first_tile = tl.load(
+            _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0, eviction_policy="evict_first"
+        )
+        tl.store(
+            _at(grad_initial_state, (n, h, i[:, None], d[None, :])),
+            tl.where(mask_2, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+            i_ok[:, None] & d_ok[None, :] & in_grad_initial_state & want_initial_state
+            & given_initial_state
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_scores_sum, grad_q_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr,
+    WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    h = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    grad_q_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * h_2_end
+    s = t_first + tl.arange(0, 64)
+    index_3 = sum_member + 1
+    index_4 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_4)
+    t_ok = t < t_end
+    p = tl.arange(0, 64)
+    index_5 = t - t_first
+    mask = s[None, :] == t[:, None]
+    mask_2 = s < t_end
+    index_6 = s - t_first
+    mask_3 = (
+        tl.where(mask_2, index_6, -2)[None, :]
+        == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+    )
+    mask_4 = index_6[None, :] > index_5[:, None]
+    i_ok = (i < K) | (K == BLOCK_I)
+    k_tile = tl.load(
+        _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], h, i[None, :])), mask_2[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gather_t = -value
+    index_7 = index_5 // 2
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    mask_5 = tl.where(mask_2, index_6 // 2, -2)[None, :] == index_8[:, None]
+    index_9 = index_5 // 4
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    mask_6 = tl.where(mask_2, index_6 // 4, -2)[None, :] == index_10[:, None]
+    index_11 = index_5 // 8
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    mask_7 = tl.where(mask_2, index_6 // 8, -2)[None, :] == index_12[:, None]
+    index_13 = index_5 // 16
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    mask_8 = tl.where(mask_2, index_6 // 16, -2)[None, :] == index_14[:, None]
+    index_15 = index_5 // 32
+    index_16 = tl.where(index_15 % 2 == 0, index_15 + 1, -1)
+    mask_9 = tl.where(mask_2, index_6 // 32, -2)[None, :] == index_16[:, None]
+    mask_10 = index_6[None, :] >= index_5[:, None]
+    q_tile = tl.load(
+        _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    value_2 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * q_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gather_t_2 = value_2
+    q_tile_2 = tl.load(
+        _at(q, (0, s[:, None], h, i[None, :])), mask_2[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    dot_i_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
+    value_3 = value_2 * value_2 * value_2 * -0.5
+    for h_2_each in range(h_2_end):
+        index_17 = index_2 + h_2_each
+        mask_11 = index_17 < HV
+        g_tile = tl.load(_at(g, (0, t, index_17)), t_ok & (0 < B) & mask_11, 0.0)
+        beta_tile = tl.load(_at(beta, (0, t, index_17)), t_ok & (0 < B) & mask_11, 0.0)
+        grad_scan_cu_seqlens_read_weight_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_read_weight_sum, (slot, index_17, index_5)),
+            t_ok & mask_11 & given_cu_seqlens, 0.0
+        )
+        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_17, index_5[:, None], p[None, :])),
+            t_ok[:, None] & mask_11 & given_cu_seqlens, 0.0
+        )
+        value_4 = tl.where(
+            t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
+        )
+        value_5 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_6 = _round(value_5)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_6, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_5 - value_6, 0.0), 0)
+        value_7 = tl.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_8 = value * beta_tile.to(tl.float32)
+        value_9 = tl.where(mask_4, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0)
+        value_10 = tl.where(mask, 1.0, tl.where(mask_3, value_9, 0.0))
+        dot_t = _dot(tl.where(mask_5, value_9, 0.0), value_10, None, DOT_2)
+        dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
+        dot_t_3 = _dot(tl.where(mask_6, value_9, 0.0), dot_t_2, None, DOT_2)
+        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+        dot_t_5 = _dot(tl.where(mask_7, value_9, 0.0), dot_t_4, None, DOT_2)
+        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+        dot_t_7 = _dot(tl.where(mask_8, value_9, 0.0), dot_t_6, None, DOT_2)
+        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+        dot_t_9 = _dot(tl.where(mask_9, value_9, 0.0), dot_t_8, None, DOT_2)
+        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+        value_11 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
+        gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
+        mask_12 = tl.trans(gather_r_2 != 0.0) & mask_10
+        value_12 = tl.where(
+            mask_12,
+            tl.trans(gather_r_2) * value_7 * value[:, None] * beta_tile.to(tl.float32)[:, None]
+            * gather_t_2[None, :],
+            0.0
+        ).to(X)
+        gather_s = _dot(
+            tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), k_tile, None, DOT, transpose="a"
+        )
+        gather_s_2 = tl.sum(
+            tl.where(
+                t_ok[:, None],
+                tl.where(
+                    mask_12, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        value_13 = (
+            (
+                (
+                    gather_s_2
+                    + grad_scan_cu_seqlens_read_weight_sum_tile
+                    * tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+                )
+                * value_3
+            )[:, None]
+            * q_tile.to(tl.float32)
+        )
+        grad_q_sum_tile = grad_q_sum_tile + tl.where(mask_11, gather_s + value_13 * 2.0, 0.0)
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_q & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_persistent_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_scores_sum, grad_q_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr,
+    WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
+            q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+            grad_scan_cu_seqlens_scores_sum, grad_q_sum, B, T, N, H, K, HV, want_q,
+            given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, DOT_2, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
+    k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    h = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    grad_q_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    s = t_first + tl.arange(0, 64)
+    index_2 = sum_member + 1
+    index_3 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_3)
+    t_ok = t < t_end
+    p = tl.arange(0, 64)
+    index_4 = h * h_2_end
+    index_5 = t - t_first
+    mask = s[None, :] == t[:, None]
+    mask_2 = s < t_end
+    index_6 = s - t_first
+    mask_3 = (
+        tl.where(mask_2, index_6, -2)[None, :]
+        == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+    )
+    mask_4 = index_6[None, :] > index_5[:, None]
+    i_ok = (i < K) | (K == BLOCK_I)
+    k_tile = tl.load(
+        _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], h, i[None, :])), mask_2[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    index_7 = index_5 // 2
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    mask_5 = tl.where(mask_2, index_6 // 2, -2)[None, :] == index_8[:, None]
+    index_9 = index_5 // 4
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    mask_6 = tl.where(mask_2, index_6 // 4, -2)[None, :] == index_10[:, None]
+    index_11 = index_5 // 8
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    mask_7 = tl.where(mask_2, index_6 // 8, -2)[None, :] == index_12[:, None]
+    index_13 = index_5 // 16
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    mask_8 = tl.where(mask_2, index_6 // 16, -2)[None, :] == index_14[:, None]
+    index_15 = index_5 // 32
+    index_16 = tl.where(index_15 % 2 == 0, index_15 + 1, -1)
+    mask_9 = tl.where(mask_2, index_6 // 32, -2)[None, :] == index_16[:, None]
+    mask_10 = index_6[None, :] >= index_5[:, None]
+    for h_2_each in range(h_2_end):
+        index_17 = index_4 + h_2_each
+        in_grad_scan_cu_seqlens_scores_sum = index_17 < HV
+        g_tile = tl.load(
+            _at(g, (0, t, index_17)), t_ok & (0 < B) & in_grad_scan_cu_seqlens_scores_sum, 0.0
+        )
+        beta_tile = tl.load(
+            _at(beta, (0, t, index_17)), t_ok & (0 < B) & in_grad_scan_cu_seqlens_scores_sum, 0.0
+        )
+        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_17, index_5[:, None], p[None, :])),
+            t_ok[:, None] & in_grad_scan_cu_seqlens_scores_sum & given_cu_seqlens, 0.0
+        )
+        value = tl.where(
+            t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
+        )
+        value_2 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = tl.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_5 = tl.where(
+            mask_4, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(tl.float32))[:, None], 0.0
+        )
+        value_6 = tl.where(mask, 1.0, tl.where(mask_3, value_5, 0.0))
+        dot_t = _dot(tl.where(mask_5, value_5, 0.0), value_6, None, DOT_2)
+        dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
+        dot_t_3 = _dot(tl.where(mask_6, value_5, 0.0), dot_t_2, None, DOT_2)
+        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+        dot_t_5 = _dot(tl.where(mask_7, value_5, 0.0), dot_t_4, None, DOT_2)
+        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+        dot_t_7 = _dot(tl.where(mask_8, value_5, 0.0), dot_t_6, None, DOT_2)
+        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+        dot_t_9 = _dot(tl.where(mask_9, value_5, 0.0), dot_t_8, None, DOT_2)
+        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+        value_7 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
+        gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
+        value_8 = tl.trans(gather_r_2) * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0
+        value_9 = tl.where(
+            t_ok[:, None],
+            tl.where(tl.trans(gather_r_2 != 0.0) & mask_10, value_8, 0.0).to(X).to(tl.float32), 0.0
+        )
+        gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
+        grad_q_sum_tile = (
+            grad_q_sum_tile
+            + tl.where((gather_s != 0.0) & in_grad_scan_cu_seqlens_scores_sum, gather_s, 0.0)
+        )
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_q & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_q_persistent_backward(
+    k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_q_kernel_backward(
+            k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum, B, T, N, H, K, HV,
+            want_q, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, DOT_2, WANTED, INDEX, OVERLAP,
+            _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    slot = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    index_2 = sum_member + 1
+    index_3 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_3)
+    t_ok = t < t_end
+    g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
+    mask = g_tile < -16384.0
+    index_4 = t - t_first
+    grad_scan_cu_seqlens_write_weight_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_write_weight_sum, (slot, h, index_4)), t_ok & given_cu_seqlens, 0.0
+    )
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    index_5 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    in_k = index_6 < H
+    k_tile = tl.load(
+        _at(k, (0, t[:, None], index_6, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    value = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    value_2 = value * beta_tile.to(tl.float32)
+    value_3 = tl.where(mask, -16384.0, g_tile)
+    value_4 = _round(value_3)
+    masked = tl.where(t_ok, value_4, 0.0)
+    sum_t = tl.sum(masked, 0)
+    cumsum_t = tl.cumsum(masked, 0)
+    masked_2 = tl.where(t_ok, value_3 - value_4, 0.0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    cumsum_t_2 = tl.cumsum(masked_2, 0)
+    value_5 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_6 = grad_scan_cu_seqlens_write_weight_sum_tile * value_2 * value_5
+    value_7 = (
+        tl.load(
+            _at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h)), want_g & given_cu_seqlens, 0.0
+        )
+        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    )
+    s = t_first + tl.arange(0, 64)
+    s_ok = s < t_end
+    r = t_first + tl.arange(0, 64)
+    r_ok = r < t_end
+    index_7 = s - t_first
+    mask_2 = (
+        tl.where(s_ok, index_7, -2)[None, :] == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
+    )
+    mask_3 = index_7[None, :] > index_4[:, None]
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_6, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value_8 = tl.exp2(
+        (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+        * 1.4426950408889634
+    )
+    value_9 = dot_i * value_8
+    value_10 = -value
+    gather_t = value_10
+    value_11 = value_9 * gather_t[None, :]
+    value_12 = tl.where(mask_3, value_11 * value_2[:, None], 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_2, value_12, 0.0))
+    index_8 = index_4 // 2
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(s_ok, index_7 // 2, -2)[None, :] == index_9[:, None], value_12, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_10 = index_4 // 4
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(s_ok, index_7 // 4, -2)[None, :] == index_11[:, None], value_12, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_12 = index_4 // 8
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(s_ok, index_7 // 8, -2)[None, :] == index_13[:, None], value_12, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_14 = index_4 // 16
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(s_ok, index_7 // 16, -2)[None, :] == index_15[:, None], value_12, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_16 = index_4 // 32
+    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(s_ok, index_7 // 32, -2)[None, :] == index_17[:, None], value_12, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_t_2 = dot_t
+    value_13 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+    p = tl.arange(0, 64)
+    grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_4[:, None], p[None, :])),
+        t_ok[:, None] & given_cu_seqlens, 0.0
+    )
+    gather_p = grad_scan_cu_seqlens_inverse_sum_tile
+    grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
+        t_ok[:, None] & given_cu_seqlens, 0.0
+    )
+    value_14 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+    mask_4 = index_7[None, :] >= index_4[:, None]
+    q_tile = tl.load(
+        _at(q, (0, s[:, None], index_6, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    q_tile_2 = tl.load(
+        _at(q, (0, t[:, None], index_6, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    value_15 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gather_t_3 = value_15
+    value_16 = dot_i_2 * value_8 * gather_t_3[None, :]
+    value_17 = tl.where(
+        s_ok[None, :], tl.where(mask_4, value_16 * value_2[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    gather_r = _dot(
+        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_17, None, DOT, transpose="b"
+    )
+    value_18 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
+    value_19 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
+    gather_s_ = _dot(
+        tl.where(s_ok[None, :], value_18.to(tl.float32), 0.0), value_19, None, DOT, transpose="b"
+    )
+    dot_r = _dot(
+        value_13, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        transpose="a"
+    )
+    mask_5 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_3
+    value_20 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+    gather_r_2 = _dot(
+        value_20, tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), None, DOT, transpose="a"
+    )
+    mask_6 = (gather_r_2 != 0.0) & mask_4
+    mask_7 = mask_5 | mask_6
+    value_21 = dot_r * value_2[:, None]
+    value_22 = tl.where(mask_6, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0)
+    value_23 = (tl.where(mask_5, value_21 * gather_t[None, :] * dot_i, 0.0) + value_22) * value_8
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, value_23, 0.0), 0.0), 0)
+    value_24 = value_6 * -1.0
+    value_25 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, value_23 * -1.0, 0.0), 0.0), 1)
+        + gather_s
+        + value_24
+    )
+    grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_read_weight_2_sum, (slot, h, index_4)), t_ok & given_cu_seqlens,
+        0.0
+    )
+    grad_scan_cu_seqlens_read_weight_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_read_weight_sum, (slot, h, index_4)),
+        t_ok & want_g & given_cu_seqlens, 0.0
+    )
+    value_26 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    index_18 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t_4 = _take(
+        value_25
+        + (
+            grad_scan_cu_seqlens_read_weight_2_sum_tile * value_10
+            + grad_scan_cu_seqlens_read_weight_sum_tile * value_15
+        )
+        * value_26,
+        index_18.to(tl.int32), 0
+    )
+    gather_t_5 = _take(tl.cumsum(tl.where(t_ok, gather_t_4, 0.0), 0), index_18.to(tl.int32), 0)
+    value_27 = (
+        tl.where(t_first < t_end, tl.sum(tl.where(t_ok, value_6, 0.0), 0), 0.0)
+        + value_7
+        + gather_t_5
+    )
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_g, (0, t, h)), tl.where(mask == 0, value_27, 0.0), t_ok & (0 < B) & want_g,
+            sem="relaxed"
+        )
+    scan_cu_seqlens_prepare_value_tile = tl.where(
+        mask_5,
+        dot_r * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None] * gather_t[None, :],
+        0.0
+    ).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value, (slot, h, index_4[:, None], index_7[None, :])),
+        scan_cu_seqlens_prepare_value_tile,
+        t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
+    )
+    scan_cu_seqlens_prepare_value_2_tile = tl.where(
+        mask_6,
+        gather_r_2 * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None]
+        * gather_t_3[None, :],
+        0.0
+    ).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_2, (slot, h, index_4[:, None], index_7[None, :])),
+        scan_cu_seqlens_prepare_value_2_tile,
+        t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
+    )
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, gather_r_2 * value_16, 0.0), 0.0), 1)
+    value_28 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+    value_29 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * value_11, 0.0), 0.0), 1)
+        + sum_s
+        + value_28
+    )
+    value_30 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_21 * value_9, 0.0), 0.0), 0)
+        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_26
+    )
+    value_31 = value * value * value * -0.5
+    scan_cu_seqlens_prepare_value_3_tile = (
+        (value_29 * beta_tile.to(tl.float32) + value_30 * -1.0) * value_31
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4)),
+        scan_cu_seqlens_prepare_value_3_tile, t_ok & want_k & given_cu_seqlens
+    )
+    if WANTED_2:
+        tl.atomic_add(
+            _at(grad_beta_sum, (0, t, h)), value_29 * value,
+            t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_g_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+    grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr,
+    WANTED: tl.constexpr, WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    slot = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    index_2 = sum_member + 1
+    index_3 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_3)
+    t_ok = t < t_end
+    g_tile = tl.load(_at(g, (0, t, h)), t_ok & (0 < B), 0.0)
+    mask = g_tile < -16384.0
+    index_4 = t - t_first
+    grad_scan_cu_seqlens_write_weight_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_write_weight_sum, (slot, h, index_4)), t_ok & given_cu_seqlens, 0.0
+    )
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    value = tl.where(mask, -16384.0, g_tile)
+    value_2 = _round(value)
+    masked = tl.where(t_ok, value_2, 0.0)
+    sum_t = tl.sum(masked, 0)
+    cumsum_t = tl.cumsum(masked, 0)
+    masked_2 = tl.where(t_ok, value - value_2, 0.0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    cumsum_t_2 = tl.cumsum(masked_2, 0)
+    value_3 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_4 = tl.where(
+        t_first < t_end,
+        tl.sum(
+            tl.where(
+                t_ok,
+                grad_scan_cu_seqlens_write_weight_sum_tile * beta_tile.to(tl.float32) * value_3, 0.0
+            ),
+            0
+        ),
+        0.0
+    )
+    value_5 = (
+        value_4
+        + tl.load(
+            _at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h)), want_g & given_cu_seqlens, 0.0
+        )
+        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    )
+    s = t_first + tl.arange(0, 64)
+    s_ok = s < t_end
+    r = t_first + tl.arange(0, 64)
+    r_ok = r < t_end
+    index_5 = s - t_first
+    mask_2 = (
+        tl.where(s_ok, index_5, -2)[None, :] == tl.where(index_4 % 2 == 0, index_4 + 1, -1)[:, None]
+    )
+    mask_3 = index_5[None, :] > index_4[:, None]
+    index_6 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_7 < H
+    k_tile = tl.load(
+        _at(k, (0, t[:, None], index_7, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (0, s[:, None], index_7, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value_6 = tl.exp2(
+        (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+        * 1.4426950408889634
+    )
+    value_7 = dot_i * value_6
+    value_8 = value_7 * -1.0
+    value_9 = 1.0 * beta_tile.to(tl.float32)
+    value_10 = tl.where(mask_3, value_8 * value_9[:, None], 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_2, value_10, 0.0))
+    index_8 = index_4 // 2
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(s_ok, index_5 // 2, -2)[None, :] == index_9[:, None], value_10, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_10 = index_4 // 4
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(s_ok, index_5 // 4, -2)[None, :] == index_11[:, None], value_10, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_12 = index_4 // 8
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(s_ok, index_5 // 8, -2)[None, :] == index_13[:, None], value_10, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_14 = index_4 // 16
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(s_ok, index_5 // 16, -2)[None, :] == index_15[:, None], value_10, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_16 = index_4 // 32
+    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(s_ok, index_5 // 32, -2)[None, :] == index_17[:, None], value_10, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_t = dot_t
+    value_11 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    p = tl.arange(0, 64)
+    grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_4[:, None], p[None, :])),
+        t_ok[:, None] & given_cu_seqlens, 0.0
+    )
+    gather_p = grad_scan_cu_seqlens_inverse_sum_tile
+    grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
+        t_ok[:, None] & given_cu_seqlens, 0.0
+    )
+    value_12 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+    mask_4 = index_5[None, :] >= index_4[:, None]
+    q_tile = tl.load(
+        _at(q, (0, s[:, None], index_7, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_k, 0.0
+    )
+    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    value_13 = dot_i_2 * value_6 * 1.0
+    value_14 = tl.where(
+        s_ok[None, :], tl.where(mask_4, value_13 * value_9[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    gather_r = _dot(
+        tl.where(s_ok[None, :], value_12.to(tl.float32), 0.0), value_14, None, DOT, transpose="b"
+    )
+    value_15 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
+    value_16 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
+    gather_s_ = _dot(
+        tl.where(s_ok[None, :], value_15.to(tl.float32), 0.0), value_16, None, DOT, transpose="b"
+    )
+    dot_r = _dot(
+        value_11, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        transpose="a"
+    )
+    mask_5 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_3
+    value_17 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    gather_r_2 = _dot(
+        value_17, tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), None, DOT, transpose="a"
+    )
+    mask_6 = (gather_r_2 != 0.0) & mask_4
+    mask_7 = mask_5 | mask_6
+    value_18 = dot_r * value_9[:, None]
+    value_19 = tl.where(mask_6, gather_r_2 * value_9[:, None] * 1.0 * dot_i_2, 0.0)
+    value_20 = (tl.where(mask_5, value_18 * -1.0 * dot_i, 0.0) + value_19) * value_6
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_7, value_20, 0.0), 0.0), 0)
+    value_21 = grad_scan_cu_seqlens_write_weight_sum_tile * value_9 * value_3 * -1.0
+    value_22 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, value_20 * -1.0, 0.0), 0.0), 1)
+        + gather_s
+        + value_21
+    )
+    grad_scan_cu_seqlens_read_weight_2_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_read_weight_2_sum, (slot, h, index_4)), t_ok & given_cu_seqlens,
+        0.0
+    )
+    grad_scan_cu_seqlens_read_weight_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_read_weight_sum, (slot, h, index_4)),
+        t_ok & want_g & given_cu_seqlens, 0.0
+    )
+    value_23 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    index_18 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t_2 = _take(
+        value_22
+        + (
+            grad_scan_cu_seqlens_read_weight_2_sum_tile * -1.0
+            + grad_scan_cu_seqlens_read_weight_sum_tile * 1.0
+        )
+        * value_23,
+        index_18.to(tl.int32), 0
+    )
+    grad_g_tile = tl.where(
+        mask == 0,
+        value_5 + _take(tl.cumsum(tl.where(t_ok, gather_t_2, 0.0), 0), index_18.to(tl.int32), 0),
+        0.0
+    )
+    if WANTED:
+        tl.atomic_add(_at(grad_g, (0, t, h)), grad_g_tile, t_ok & (0 < B) & want_g, sem="relaxed")
+    scan_cu_seqlens_prepare_value_tile = tl.where(
+        mask_5, dot_r * value_6 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
+    ).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value, (slot, h, index_4[:, None], index_5[None, :])),
+        scan_cu_seqlens_prepare_value_tile,
+        t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
+    )
+    scan_cu_seqlens_prepare_value_2_tile = tl.where(
+        mask_6, gather_r_2 * value_6 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+    ).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_2, (slot, h, index_4[:, None], index_5[None, :])),
+        scan_cu_seqlens_prepare_value_2_tile,
+        t_ok[:, None] & s_ok[None, :] & want_k & given_cu_seqlens
+    )
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, gather_r_2 * value_13, 0.0), 0.0), 1)
+    value_24 = grad_scan_cu_seqlens_write_weight_sum_tile * value_3
+    value_25 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_5, dot_r * value_8, 0.0), 0.0), 1)
+        + sum_s
+        + value_24
+    )
+    value_26 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_5, value_18 * value_7, 0.0), 0.0), 0)
+        + grad_scan_cu_seqlens_read_weight_2_sum_tile * value_23
+    )
+    value_27 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    value_28 = value_27 * value_27 * value_27 * -0.5
+    scan_cu_seqlens_prepare_value_3_tile = (
+        (value_25 * beta_tile.to(tl.float32) + value_26 * -1.0) * value_28
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4)),
+        scan_cu_seqlens_prepare_value_3_tile, t_ok & want_k & given_cu_seqlens
+    )
+    if WANTED_2:
+        tl.atomic_add(
+            _at(grad_beta_sum, (0, t, h)), value_25 * 1.0,
+            t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
+    q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+    scan_cu_seqlens_prepare_value_3, grad_k_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    h = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    grad_k_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * h_2_end
+    index_3 = t - t_first
+    s = t_first + tl.arange(0, 64)
+    index_4 = s - t_first
+    index_5 = sum_member + 1
+    index_6 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_5,)), (index_5 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_6)
+    t_ok = t < t_end
+    s_ok = s < t_end
+    i_ok = (i < K) | (K % BLOCK_I == 0)
+    k_tile = tl.load(
+        _at(k, (0, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    k_tile_2 = tl.load(
+        _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    q_tile = tl.load(
+        _at(q, (0, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    for h_2_each in range(h_2_end):
+        index_7 = index_2 + h_2_each
+        in_scan_cu_seqlens_prepare_value = index_7 < HV
+        scan_cu_seqlens_prepare_value_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_value, (slot, index_7, index_3[:, None], index_4[None, :])),
+            t_ok[:, None] & s_ok[None, :] & in_scan_cu_seqlens_prepare_value & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_prepare_value_2_tile = tl.load(
+            _at(
+                scan_cu_seqlens_prepare_value_2, (slot, index_7, index_3[:, None], index_4[None, :])
+            ),
+            t_ok[:, None] & s_ok[None, :] & in_scan_cu_seqlens_prepare_value & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_prepare_value_3_tile = tl.load(
+            _at(scan_cu_seqlens_prepare_value_3, (slot, index_7, index_3)),
+            t_ok & in_scan_cu_seqlens_prepare_value & use_qk_l2norm_in_kernel & given_cu_seqlens,
+            0.0
+        )
+        dot_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile, None, DOT)
+        gather_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
+        dot_s_2 = _dot(scan_cu_seqlens_prepare_value_2_tile, q_tile, None, DOT)
+        mask = (
+            ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
+            & in_scan_cu_seqlens_prepare_value
+        )
+        value = (
+            dot_s
+            + gather_s
+            + dot_s_2
+            + tl.where(
+                use_qk_l2norm_in_kernel,
+                scan_cu_seqlens_prepare_value_3_tile[:, None] * k_tile_2.to(tl.float32) * 2.0, 0.0
+            )
+        )
+        grad_k_sum_tile = grad_k_sum_tile + tl.where(mask, value, 0.0)
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_k_sum, (0, t[:, None], h, i[None, :])), grad_k_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_k & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_k_persistent_backward(
+    q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+    scan_cu_seqlens_prepare_value_3, grad_k_sum, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_k_kernel_backward(
+            q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+            scan_cu_seqlens_prepare_value_3, grad_k_sum, B, T, N, H, K, HV, use_qk_l2norm_in_kernel,
+            want_k, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, DOT, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _finish_grad_q_kernel_backward(
+    grad_q, grad_k, grad_q_sum, grad_k_sum, T, H: tl.constexpr, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(K, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(K, BLOCK_I3)
+    i2 = pid % tl.cdiv(H, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(H, BLOCK_I2)
+    i1 = pid % T
+    pid //= T
+    i0 = pid
+    i2_ok = (i2 < H) | (H % BLOCK_I2 == 0)
+    i3_ok = (i3 < K) | (K % BLOCK_I3 == 0)
+    grad_q_sum_tile = tl.load(
+        _at(grad_q_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_q & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_q, (i0, i1, i2[:, None], i3[None, :])), grad_q_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_q
+    )
+    grad_k_sum_tile = tl.load(
+        _at(grad_k_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_k & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_k, (i0, i1, i2[:, None], i3[None, :])), grad_k_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_k
+    )
+
+
+@triton.jit
+def _finish_grad_v_kernel_backward(
+    grad_v, grad_v_sum, T, HV: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, HV, V = tl.cast(T, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(V, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(V, BLOCK_I3)
+    i2 = pid % tl.cdiv(HV, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(HV, BLOCK_I2)
+    i1 = pid % T
+    pid //= T
+    i0 = pid
+    i2_ok = (i2 < HV) | (HV % BLOCK_I2 == 0)
+    i3_ok = (i3 < V) | (V % BLOCK_I3 == 0)
+    grad_v_sum_tile = tl.load(
+        _at(grad_v_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_v & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_v, (i0, i1, i2[:, None], i3[None, :])), grad_v_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_v
+    )
+
+
+@triton.jit
+def _finish_grad_beta_kernel_backward(
+    grad_beta, grad_beta_sum, T, HV: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, HV = tl.cast(T, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i2 = pid % tl.cdiv(HV, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(HV, BLOCK_I2)
+    i1 = pid % tl.cdiv(T, BLOCK_I1) * BLOCK_I1 + tl.arange(0, BLOCK_I1)
+    pid //= tl.cdiv(T, BLOCK_I1)
+    i0 = pid
+    i1_ok = i1 < T
+    i2_ok = (i2 < HV) | (HV % BLOCK_I2 == 0)
+    grad_beta_sum_tile = tl.load(
+        _at(grad_beta_sum, (i0, i1[:, None], i2[None, :])),
+        i1_ok[:, None] & i2_ok[None, :] & want_beta & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_beta, (i0, i1[:, None], i2[None, :])), grad_beta_sum_tile.to(X),
+        i1_ok[:, None] & i2_ok[None, :] & want_beta
+    )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    start = chunk * 64
+    t = start + tl.arange(0, 64)
+    stop = tl.minimum(start + 64, T)
+    t_ok = (t < stop) | EVEN
+    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_q = index_2 < H
+    k_tile = tl.load(
+        _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_q, 0.0
+    )
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    s = start + tl.arange(0, 64)
+    mask = s < stop
+    s_ok = mask | EVEN
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q, 0.0
+    )
+    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_3 = (
+        want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_4 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_5 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    mask_6 = (
+        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_5
+        | want_initial_state & given_initial_state
+    )
+    q_tile = tl.load(
+        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_q & mask_6,
+        0.0
+    )
+    q_tile_2 = tl.load(
+        _at(q, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_q, 0.0
+    )
+    gain = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gate = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+    # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+    steep = _round(gate)
+    masked = tl.where(t_ok, steep, 0.0)
+    steep_sum = tl.cumsum(masked, 0)
+    mild = gate - steep
+    masked_2 = tl.where(t_ok, mild, 0.0)
+    mild_sum = tl.cumsum(masked_2, 0)
+    from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+    read_weight = gain * from_start
+    index_3 = t - start
+    mask_7 = want_q & mask_5 | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+    mask_8 = (
+        mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
+        | want_g & mask_5
+    )
+    tl.store(
+        _at(scan_read_weight, (n, chunk, h, index_3)), read_weight,
+        t_ok & (mask_8 | want_initial_state & given_initial_state) & (given_cu_seqlens == 0)
+    )
+    gain_2 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gain_3 = -gain_2
+    read_weight_2 = gain_3 * from_start
+    mask_9 = (
+        want_k | mask_4 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        | want_beta & use_qk_l2norm_in_kernel
+    )
+    mask_10 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_11 = (
+        mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | want_g & mask_5
+    )
+    mask_12 = mask_11 | want_initial_state & given_initial_state | want_q & mask_5
+    tl.store(
+        _at(scan_read_weight_2, (n, chunk, h, index_3)), read_weight_2,
+        t_ok & mask_12 & (given_cu_seqlens == 0)
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_q & mask_5
+    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, mask_13 & (given_cu_seqlens == 0))
+    strength = gain_2 * beta_tile.to(tl.float32)
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    write_weight = strength * to_end
+    tl.store(
+        _at(scan_write_weight, (n, chunk, h, index_3)), write_weight,
+        t_ok & mask_13 & (given_cu_seqlens == 0)
+    )
+    p = tl.arange(0, 64)
+    mask_14 = p - 0 < stop - start
+    r = start + tl.arange(0, 64)
+    r_ok = (r < stop) | EVEN
+    index_4 = s - start
+    mask_15 = (
+        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
+    )
+    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * gain_3[None, :] * strength[:, None]
+    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    index_5 = index_3 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index_3 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index_3 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index_3 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index_3 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * gain[None, :] * strength[:, None]
+    value_2 = tl.where(
+        r_ok[:, None],
+        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
+    )
+    inverse = tl.where(mask_14[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
+        t_ok[:, None] & mask_13 & (given_cu_seqlens == 0)
+    )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_prepare_kernel_backward(
+    q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+    scan_scores, scan_inverse, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    start = chunk * 64
+    t = start + tl.arange(0, 64)
+    stop = tl.minimum(start + 64, T)
+    t_ok = (t < stop) | EVEN
+    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_2 < H
+    k_tile = tl.load(
+        _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    s = start + tl.arange(0, 64)
+    mask = s < stop
+    s_ok = mask | EVEN
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+    mask_3 = (
+        want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    mask_4 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_5 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    mask_6 = (
+        mask_3 | mask_4 | want_beta & use_qk_l2norm_in_kernel | want_g & mask_5
+        | want_initial_state & given_initial_state
+    )
+    q_tile = tl.load(
+        _at(q, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k & mask_6,
+        0.0
+    )
+    gate = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+    # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+    steep = _round(gate)
+    masked = tl.where(t_ok, steep, 0.0)
+    steep_sum = tl.cumsum(masked, 0)
+    mild = gate - steep
+    masked_2 = tl.where(t_ok, mild, 0.0)
+    mild_sum = tl.cumsum(masked_2, 0)
+    from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+    read_weight = 1.0 * from_start
+    index_3 = t - start
+    mask_7 = want_q & mask_5 | want_k | want_v | mask_2 | want_g & use_qk_l2norm_in_kernel
+    mask_8 = (
+        mask_7 | use_qk_l2norm_in_kernel & want_k | mask_4 | want_beta & use_qk_l2norm_in_kernel
+        | want_g & mask_5
+    )
+    tl.store(
+        _at(scan_read_weight, (n, chunk, h, index_3)), read_weight,
+        t_ok & (mask_8 | want_initial_state & given_initial_state) & (given_cu_seqlens == 0)
+    )
+    read_weight_2 = -1.0 * from_start
+    mask_9 = (
+        want_k | mask_4 | want_g & use_qk_l2norm_in_kernel | use_qk_l2norm_in_kernel & want_k
+        | want_beta & use_qk_l2norm_in_kernel
+    )
+    mask_10 = want_q & (use_qk_l2norm_in_kernel == 0)
+    mask_11 = (
+        mask_9 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_v | mask_2 | want_g & mask_5
+    )
+    mask_12 = mask_11 | want_initial_state & given_initial_state | want_q & mask_5
+    tl.store(
+        _at(scan_read_weight_2, (n, chunk, h, index_3)), read_weight_2,
+        t_ok & mask_12 & (given_cu_seqlens == 0)
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    mask_13 = mask_6 | mask_10 | want_q & use_qk_l2norm_in_kernel | want_q & mask_5
+    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, mask_13 & (given_cu_seqlens == 0))
+    strength = 1.0 * beta_tile.to(tl.float32)
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    write_weight = strength * to_end
+    tl.store(
+        _at(scan_write_weight, (n, chunk, h, index_3)), write_weight,
+        t_ok & mask_13 & (given_cu_seqlens == 0)
+    )
+    p = tl.arange(0, 64)
+    mask_14 = p - 0 < stop - start
+    r = start + tl.arange(0, 64)
+    r_ok = (r < stop) | EVEN
+    index_4 = s - start
+    mask_15 = (
+        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
+    )
+    alike = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * -1.0 * strength[:, None]
+    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_15, feedback, 0.0))
+    index_5 = index_3 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index_3 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index_3 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index_3 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index_3 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    alike_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    weighted_2 = alike_2 * decay * 1.0 * strength[:, None]
+    value_2 = tl.where(
+        r_ok[:, None],
+        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask_14[None, :], _dot(value, value_2, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
+    )
+    inverse = tl.where(mask_14[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])), inverse,
+        t_ok[:, None] & mask_13 & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_states_kernel_backward(
+    k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight, scan_inverse,
+    scan_state, k_blocks, v_blocks, T, S, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX),
+            tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_k = index_2 < H
+    p = tl.arange(0, 64)
+    for chunk in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        k_tile = _load(
+            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        index_3 = t - t_first
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        value = state * scan_chunk_decay_value
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index_3[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        value_2 = (
+            _dot(k_tile, tl.where(i_ok[:, None], state, 0.0), None, DOT)
+            * scan_read_weight_2_tile[:, None]
+        )
+        value_3 = tl.where(t_ok[:, None], v_tile.to(tl.float32) + value_2, 0.0)
+        value_4 = (
+            _dot(scan_inverse_tile, value_3, None, DOT) * scan_write_weight_tile[:, None]
+        ).to(X)
+        state = _dot(
+            k_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT, transpose="a"
+        )
+
+
+@triton.jit
+def _scan_backwards_kernel_backward(
+    q, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+    scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first,
+    k_blocks, scale, B, T, N, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, want_initial_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, HV, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state_2 = grad_final_state_tile
+    mask = (
+        want_k
+        | want_v
+        | (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_2 = (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+    mask_3 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    mask_4 = (
+        mask | use_qk_l2norm_in_kernel & want_k | mask_2 | want_beta & use_qk_l2norm_in_kernel
+        | want_g & mask_3
+    )
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_k = index_2 < H
+    p = tl.arange(0, 64)
+    index_3 = p - 0
+    for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
+        index_4 = tl.cdiv(T, 64) - chunk_back - 1
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_4, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = index_4 * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        k_tile = _load(
+            k, (n, t[:, None], index_2, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_2, i_start)
+        )
+        index_5 = t.to(INDEX) - t_first
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, index_4, h, index_5)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        scan_read_weight_tile = tl.load(
+            _at(scan_read_weight, (n, index_4, h, index_5)),
+            t_ok & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_4, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & mask_4 & (given_cu_seqlens == 0)
+        )
+        value = grad_state_2 * scan_chunk_decay_value
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        mask_5 = index_3 < tl.cast(t_end, INDEX) - t_first
+        dot_i = _dot(
+            k_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None, DOT
+        )
+        value_2 = tl.where(mask_5[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
+        dot_p = _dot(scan_inverse_tile, value_2, None, DOT)
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_4, h, index_5[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value_3 = tl.where(mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_scores_tile, value_3, None, DOT)
+        value_4 = (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * scan_read_weight_2_tile[:, None]
+        value_5 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+        dot_t = _dot(
+            k_tile, tl.where(t_ok[:, None], value_5.to(tl.float32), 0.0), value, DOT, transpose="a"
+        )
+        q_tile = tl.load(
+            _at(q, (n, t[None, :], index_2, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_k & given_grad_o, 0.0
+        )
+        value_6 = tl.where(
+            t_ok[:, None],
+            (grad_o_tile.to(tl.float32) * scan_read_weight_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_7 = tl.where(given_grad_o, _dot(q_tile, value_6, None, DOT) * scale, 0.0)
+        grad_state_2 = dot_t + value_7
+    tl.store(
+        _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_q_kernel_backward(
+    grad_o, scan_read_weight, scan_state, grad_q_sum_2, scale, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index = h * h_2_end
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    mask = V % BLOCK_D == 0
+    mask_2 = K % BLOCK_I == 0
+    index_2 = t - t_first
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        i_ok = (i < K) | mask_2
+        for h_2_each in range(h_2_end):
+            index_3 = index + h_2_each
+            mask_3 = index_3 < HV
+            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            for d_start in range(0, V, BLOCK_D):
+                d = d_start + tl.arange(0, BLOCK_D)
+                d_ok = (d < V) | mask
+                grad_o_tile = tl.load(
+                    _at(grad_o, (n, t[:, None], index_3, d[None, :])),
+                    t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_o, 0.0
+                )
+                scan_state_tile = tl.load(
+                    _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_o & (given_cu_seqlens == 0),
+                    0.0
+                )
+                dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
+            scan_read_weight_tile = tl.load(
+                _at(scan_read_weight, (n, chunk, index_3, index_2)),
+                t_ok & mask_3 & given_grad_o & (given_cu_seqlens == 0), 0.0
+            )
+            sum_h_2 = (
+                sum_h_2
+                + tl.where(
+                    mask_3, tl.where(0 < V, dot_d * scale * scan_read_weight_tile[:, None], 0.0),
+                    0.0
+                )
+            )
+        tl.store(
+            _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])), tl.where(given_grad_o, sum_h_2, 0.0),
+            t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0)
+        )
+
+
+@triton.jit
+def _scan_grad_q_persistent_backward(
+    grad_o, scan_read_weight, scan_state, grad_q_sum_2, scale, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_grad_q_kernel_backward(
+            grad_o, scan_read_weight, scan_state, grad_q_sum_2, scale, T, H, K, HV, V, want_q,
+            given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_read_weight_kernel_backward(
+    q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
+    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    q_tile = tl.load(
+        _at(q, (n, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (index_2 < H) & given_grad_o, 0.0
+    )
+    sum_d = tl.zeros((64,), tl.float32)
+    sum_d_2 = tl.zeros((), tl.float32)
+    mask = V % BLOCK_D == 0
+    mask_2 = (use_qk_l2norm_in_kernel == 0) | use_qk_l2norm_in_kernel
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        scan_state_tile = tl.load(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value = (
+            tl.trans(grad_o_tile.to(tl.float32))
+            * _dot(scan_state_tile, q_tile, None, DOT, transpose="ab")
+        )
+        sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & want_g & mask_2 & (given_cu_seqlens == 0), 0.0
+        )
+        sum_d_2 = (
+            sum_d_2
+            + tl.sum(
+                tl.where(
+                    d_ok,
+                    tl.sum(
+                        tl.where(
+                            i_ok[:, None],
+                            scan_grad_state_2_tile.to(tl.float32) * scan_state_tile.to(tl.float32),
+                            0.0
+                        ),
+                        0
+                    ),
+                    0.0
+                ),
+                0
+            )
+        )
+    grad_scan_read_weight_sum_tile = tl.where(
+        given_grad_o, tl.where(0 < V, sum_d * scale, 0.0), 0.0
+    )
+    tl.store(
+        _at(grad_scan_read_weight_sum, (n, chunk, h, t - t_first)), grad_scan_read_weight_sum_tile,
+        t_ok & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h)), sum_d_2,
+        want_g & mask_2 & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_read_weight_persistent_backward(
+    q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum, grad_scan_chunk_decay_sum,
+    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    use_qk_l2norm_in_kernel: tl.constexpr, want_g: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_read_weight_kernel_backward(
+            q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum,
+            grad_scan_chunk_decay_sum, scale, T, H, K, HV, V, use_qk_l2norm_in_kernel, want_g,
+            given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_scores_kernel_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    t_first = chunk * 64
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    index = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    k_tile = tl.load(
+        _at(k, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & (index_2 < H),
+        0.0
+    )
+    index_3 = t - t_first
+    scan_read_weight_2_tile = tl.load(
+        _at(scan_read_weight_2, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    scan_write_weight_tile = tl.load(
+        _at(scan_write_weight, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    p = tl.arange(0, 64)
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index_3[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    mask = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k)
+        | want_g & use_qk_l2norm_in_kernel
+        | use_qk_l2norm_in_kernel & want_k
+    )
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index_3[:, None], p[None, :])),
+        t_ok[:, None] & mask & (given_cu_seqlens == 0), 0.0
+    )
+    dot_d = tl.zeros((64, 64), tl.float32)
+    sum_d_terms = tl.zeros((BLOCK_D, 64), tl.float32)
+    dot_d_2 = tl.zeros((64, 64), tl.float32)
+    sum_d_terms_2 = tl.zeros((BLOCK_D, 64), tl.float32)
+    mask_2 = V % BLOCK_D == 0
+    mask_3 = p - 0 < t_end - t_first
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask_2
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        scan_state_tile = tl.load(
+            _at(scan_state, (n, h, chunk, i[None, :], d[:, None])),
+            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[None, :], d[:, None])),
+            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(scan_state_tile, k_tile, None, DOT, transpose="b")
+        value = tl.trans(v_tile.to(tl.float32)) + dot_i * scan_read_weight_2_tile[None, :]
+        value_2 = tl.where(d_ok[:, None], value.to(X).to(tl.float32), 0.0)
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value_3 = tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_d = _dot(
+            value_2, tl.where(d_ok[None, :], value_3.to(tl.float32), 0.0), dot_d, DOT,
+            transpose="ab"
+        )
+        dot_i_2 = _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="b")
+        value_4 = tl.where(mask_3[None, :], dot_i_2 * scan_write_weight_tile[None, :], 0.0).to(X)
+        dot_p = _dot(value_4, scan_inverse_tile, None, DOT, transpose="b")
+        dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
+        value_5 = (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * dot_i
+        masked = tl.where(
+            d_ok[:, None], tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_5, 0.0),
+            0.0
+        )
+        sum_d_terms = sum_d_terms + masked
+        dot_d_2 = _dot(
+            value_2, tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), dot_d_2, DOT,
+            transpose="a"
+        )
+        gather_p = _dot(tl.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
+        sum_d_terms_2 = sum_d_terms_2 + tl.where(d_ok[:, None], dot_i_2 * gather_p, 0.0)
+    mask_4 = (
+        (use_qk_l2norm_in_kernel == 0) & (want_g | want_k | want_beta)
+        | want_g & use_qk_l2norm_in_kernel
+    )
+    mask_5 = mask_4 | use_qk_l2norm_in_kernel & want_k | want_beta & use_qk_l2norm_in_kernel
+    mask_6 = mask_5 | want_q & (use_qk_l2norm_in_kernel == 0) | want_q & use_qk_l2norm_in_kernel
+    tl.store(
+        _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
+        tl.where(given_grad_o, dot_d, 0.0).to(X), t_ok[:, None] & mask_6 & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index_3)), tl.sum(sum_d_terms, 0),
+        t_ok & mask & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_inverse_sum, (n, chunk, h, index_3[:, None], p[None, :])), dot_d_2.to(X),
+        t_ok[:, None] & mask_5 & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), tl.sum(sum_d_terms_2, 0),
+        t_ok & mask_5 & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_scores_persistent_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_write_weight_sum,
+    grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H: tl.constexpr,
+    K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_scores_kernel_backward(
+            k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+            scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum, grad_scan_write_weight_sum,
+            grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T, H, K, HV, V,
+            use_qk_l2norm_in_kernel, want_q, want_k, want_g, want_beta, given_cu_seqlens,
+            given_grad_o, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_v_kernel_backward(
+    k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, k_blocks,
+    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    t_first = chunk * 64
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    index = t - t_first
+    p = tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    scan_write_weight_tile = tl.load(
+        _at(scan_write_weight, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    mask = p - 0 < t_end - t_first
+    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    mask_2 = K % BLOCK_I == 0
+    in_k = index_3 < H
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask_2
+        k_tile = _load(
+            k, (n, t[:, None], index_3, i[None, :]), t_ok[:, None] & i_ok[None, :] & in_k, k_blocks,
+            (n, t_start, index_3, i_start)
+        )
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(k_tile, scan_grad_state_2_tile, dot_i, DOT)
+    value = tl.where(mask[:, None], dot_i * scan_write_weight_tile[:, None], 0.0).to(X)
+    dot_p = _dot(scan_inverse_tile, value, None, DOT)
+    grad_o_tile = tl.load(
+        _at(grad_o, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_o,
+        0.0
+    )
+    value_2 = tl.where(mask[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+    dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
+    value_3 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
+    grad_v_tile = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_3, 0.0)
+    tl.store(
+        _at(grad_v, (n, t[:, None], h, d[None, :])), grad_v_tile.to(X),
+        t_ok[:, None] & d_ok[None, :] & want_v
+    )
+
+
+@triton.jit
+def _scan_grad_v_persistent_backward(
+    k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2, k_blocks,
+    scale, T, H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
+    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_v_kernel_backward(
+            k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
+            k_blocks, scale, T, H, K, HV, V, want_v, given_cu_seqlens, given_grad_o, BLOCK_D,
+            BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_k_kernel_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_grad_state_2, grad_k_sum_2, v_blocks, scale, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    grad_k_sum_2_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index = h * h_2_end
+    mask = V % BLOCK_D == 0
+    p = tl.arange(0, 64)
+    index_2 = t - t_first
+    mask_2 = p - 0 < t_end - t_first
+    for h_2_each in range(h_2_end):
+        index_3 = index + h_2_each
+        mask_3 = index_3 < HV
+        scan_read_weight_2_tile = tl.load(
+            _at(scan_read_weight_2, (n, chunk, index_3, index_2)),
+            t_ok & mask_3 & (given_cu_seqlens == 0), 0.0
+        )
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, index_3, index_2[:, None], p[None, :])),
+            t_ok[:, None] & mask_3 & (given_cu_seqlens == 0), 0.0
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, index_3, index_2)),
+            t_ok & mask_3 & (given_cu_seqlens == 0), 0.0
+        )
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, chunk, index_3, index_2[:, None], p[None, :])),
+            t_ok[:, None] & mask_3 & (given_cu_seqlens == 0), 0.0
+        )
+        dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+        dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        index_4 = tl.maximum(tl.minimum(index_3, HV), -1048576)
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            v_tile = _load(
+                v, (n, t[:, None], index_3, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask_3,
+                v_blocks, (n, t_start, index_4, d_start)
+            )
+            scan_state_tile = tl.load(
+                _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0), 0.0
+            )
+            scan_grad_state_2_tile = tl.load(
+                _at(scan_grad_state_2, (n, index_3, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0), 0.0
+            )
+            value = (
+                tl.trans(v_tile.to(tl.float32))
+                + _dot(scan_state_tile, k_tile, None, DOT, transpose="ab")
+                * scan_read_weight_2_tile[None, :]
+            )
+            gather_p = _dot(tl.where(t_ok[None, :], value, 0.0), scan_inverse_tile, None, DOT)
+            value_2 = tl.where(
+                d_ok[:, None], (gather_p * scan_write_weight_tile[None, :]).to(X).to(tl.float32),
+                0.0
+            )
+            dot_d = _dot(value_2, scan_grad_state_2_tile, dot_d, DOT, transpose="ab")
+            gather_t = (
+                _dot(scan_grad_state_2_tile, k_tile, None, DOT, transpose="ab")
+                * scan_write_weight_tile[None, :]
+            )
+            dot_p = _dot(
+                tl.where(mask_2[None, :], gather_t, 0.0).to(X), scan_inverse_tile, None, DOT,
+                transpose="b"
+            )
+            grad_o_tile = tl.load(
+                _at(grad_o, (n, t[:, None], index_3, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_o, 0.0
+            )
+            value_3 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
+            value_4 = (
+                (dot_p + tl.where(given_grad_o, dot_p_2, 0.0)) * scan_read_weight_2_tile[None, :]
+            )
+            value_5 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+            dot_d_2 = _dot(
+                tl.where(d_ok[:, None], value_5.to(tl.float32), 0.0), scan_state_tile, dot_d_2, DOT,
+                transpose="ab"
+            )
+        grad_k_sum_2_tile = grad_k_sum_2_tile + tl.where(mask_3, dot_d + dot_d_2, 0.0)
+    tl.store(
+        _at(grad_k_sum_2, (n, t[:, None], h, i[None, :])), grad_k_sum_2_tile,
+        t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_k_persistent_backward(
+    k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse, scan_state,
+    scan_grad_state_2, grad_k_sum_2, v_blocks, scale, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_grad_k_kernel_backward(
+            k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+            scan_state, scan_grad_state_2, grad_k_sum_2, v_blocks, scale, T, H, K, HV, V, want_k,
+            given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_initial_state_kernel_backward(
+    grad_initial_state, scan_grad_state_2_first, S, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, K, HV, V = tl.cast(S, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % HV
+    pid //= HV
+    n = pid
+    mask = K % BLOCK_I == 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    in_grad_initial_state = n < S
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        scan_grad_state_2_first_tile = tl.load(
+            _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0,
+            eviction_policy="evict_first"
+        )
+        tl.store(
+            _at(grad_initial_state, (n, h, i[:, None], d[None, :])), scan_grad_state_2_first_tile,
+            i_ok[:, None] & d_ok[None, :] & in_grad_initial_state & want_initial_state
+            & given_initial_state
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2, T,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_q: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    s = t_first + tl.arange(0, 64)
+    mask = s < t_end
+    s_ok = mask | EVEN
+    k_tile_2 = tl.load(_at(k, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
+    q_tile = tl.load(_at(q, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
+    grad_q_sum_2_tile = tl.load(
+        _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
+    )
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index = h * h_2_end
+    p = tl.arange(0, 64)
+    index_2 = t - t_first
+    mask_2 = s[None, :] == t[:, None]
+    index_3 = s - t_first
+    mask_3 = (
+        tl.where(mask, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+    )
+    mask_4 = index_3[None, :] > index_2[:, None]
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gather_t = -value
+    index_4 = index_2 // 2
+    index_5 = tl.where(index_4 % 2 == 0, index_4 + 1, -1)
+    mask_5 = tl.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
+    index_6 = index_2 // 4
+    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
+    mask_6 = tl.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
+    index_8 = index_2 // 8
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    mask_7 = tl.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
+    index_10 = index_2 // 16
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    mask_8 = tl.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
+    index_12 = index_2 // 32
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    mask_9 = tl.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
+    mask_10 = index_3[None, :] >= index_2[:, None]
+    q_tile_2 = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    value_2 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gather_t_2 = value_2
+    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    value_3 = value_2 * value_2 * value_2 * -0.5
+    for h_2_each in range(h_2_end):
+        index_14 = index + h_2_each
+        mask_11 = index_14 < HV
+        g_tile = tl.load(_at(g, (n, t, index_14)), t_ok & mask_11, 0.0)
+        beta_tile = tl.load(_at(beta, (n, t, index_14)), t_ok & mask_11, 0.0)
+        grad_scan_read_weight_sum_tile = tl.load(
+            _at(grad_scan_read_weight_sum, (n, chunk, index_14, index_2)),
+            t_ok & mask_11 & (given_cu_seqlens == 0), 0.0
+        )
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (n, chunk, index_14, index_2[:, None], p[None, :])),
+            t_ok[:, None] & mask_11 & (given_cu_seqlens == 0), 0.0
+        )
+        value_4 = tl.where(
+            t_ok[:, None], grad_scan_scores_sum_tile.to(tl.float32).to(X).to(tl.float32), 0.0
+        )
+        value_5 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_6 = _round(value_5)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_6, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_5 - value_6, 0.0), 0)
+        value_7 = tl.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_8 = value * beta_tile.to(tl.float32)
+        value_9 = tl.where(mask_4, dot_i * value_7 * gather_t[None, :] * value_8[:, None], 0.0)
+        value_10 = tl.where(mask_2, 1.0, tl.where(mask_3, value_9, 0.0))
+        dot_t = _dot(tl.where(mask_5, value_9, 0.0), value_10, None, DOT_2)
+        dot_t_2 = _dot(value_10, dot_t, value_10, DOT_2)
+        dot_t_3 = _dot(tl.where(mask_6, value_9, 0.0), dot_t_2, None, DOT_2)
+        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+        dot_t_5 = _dot(tl.where(mask_7, value_9, 0.0), dot_t_4, None, DOT_2)
+        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+        dot_t_7 = _dot(tl.where(mask_8, value_9, 0.0), dot_t_6, None, DOT_2)
+        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+        dot_t_9 = _dot(tl.where(mask_9, value_9, 0.0), dot_t_8, None, DOT_2)
+        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+        value_11 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
+        gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
+        mask_12 = tl.trans(gather_r_2 != 0.0) & mask_10
+        value_12 = tl.where(
+            mask_12,
+            tl.trans(gather_r_2) * value_7 * value[:, None] * beta_tile.to(tl.float32)[:, None]
+            * gather_t_2[None, :],
+            0.0
+        ).to(X)
+        gather_s = _dot(
+            tl.where(t_ok[:, None], value_12.to(tl.float32), 0.0), k_tile, None, DOT, transpose="a"
+        )
+        gather_s_2 = tl.sum(
+            tl.where(
+                t_ok[:, None],
+                tl.where(
+                    mask_12, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        value_13 = (
+            (
+                (
+                    gather_s_2
+                    + grad_scan_read_weight_sum_tile
+                    * tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+                )
+                * value_3
+            )[:, None]
+            * q_tile_2.to(tl.float32)
+        )
+        sum_h_2 = sum_h_2 + tl.where(mask_11, gather_s + value_13 * 2.0, 0.0)
+    tl.store(
+        _at(grad_q, (n, t[:, None], h, i[None, :])), (grad_q_sum_2_tile + sum_h_2).to(X),
+        t_ok[:, None] & i_ok[None, :] & want_q
+    )
+
+
+@triton.jit
+def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_persistent_backward(
+    q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2, T,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_q: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
+            q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2, T,
+            H, K, HV, want_q, given_cu_seqlens, BLOCK_I, X, DOT, DOT_2, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_q_kernel_backward(
+    k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    s = t_first + tl.arange(0, 64)
+    mask = s < t_end
+    s_ok = mask | EVEN
+    k_tile_2 = tl.load(_at(k, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
+    grad_q_sum_2_tile = tl.load(
+        _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
+    )
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    p = tl.arange(0, 64)
+    index = h * h_2_end
+    index_2 = t - t_first
+    mask_2 = s[None, :] == t[:, None]
+    index_3 = s - t_first
+    mask_3 = (
+        tl.where(mask, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+    )
+    mask_4 = index_3[None, :] > index_2[:, None]
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    index_4 = index_2 // 2
+    index_5 = tl.where(index_4 % 2 == 0, index_4 + 1, -1)
+    mask_5 = tl.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
+    index_6 = index_2 // 4
+    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
+    mask_6 = tl.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
+    index_8 = index_2 // 8
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    mask_7 = tl.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
+    index_10 = index_2 // 16
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    mask_8 = tl.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
+    index_12 = index_2 // 32
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    mask_9 = tl.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
+    mask_10 = index_3[None, :] >= index_2[:, None]
+    for h_2_each in range(h_2_end):
+        index_14 = index + h_2_each
+        in_grad_scan_scores_sum = index_14 < HV
+        g_tile = tl.load(_at(g, (n, t, index_14)), t_ok & in_grad_scan_scores_sum, 0.0)
+        beta_tile = tl.load(_at(beta, (n, t, index_14)), t_ok & in_grad_scan_scores_sum, 0.0)
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (n, chunk, index_14, index_2[:, None], p[None, :])),
+            t_ok[:, None] & in_grad_scan_scores_sum & (given_cu_seqlens == 0), 0.0
+        )
+        value = tl.where(
+            t_ok[:, None], grad_scan_scores_sum_tile.to(tl.float32).to(X).to(tl.float32), 0.0
+        )
+        value_2 = tl.where(g_tile < -16384.0, -16384.0, g_tile)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = tl.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        value_5 = tl.where(
+            mask_4, dot_i * value_4 * -1.0 * (1.0 * beta_tile.to(tl.float32))[:, None], 0.0
+        )
+        value_6 = tl.where(mask_2, 1.0, tl.where(mask_3, value_5, 0.0))
+        dot_t = _dot(tl.where(mask_5, value_5, 0.0), value_6, None, DOT_2)
+        dot_t_2 = _dot(value_6, dot_t, value_6, DOT_2)
+        dot_t_3 = _dot(tl.where(mask_6, value_5, 0.0), dot_t_2, None, DOT_2)
+        dot_t_4 = _dot(dot_t_2, dot_t_3, dot_t_2, DOT_2)
+        dot_t_5 = _dot(tl.where(mask_7, value_5, 0.0), dot_t_4, None, DOT_2)
+        dot_t_6 = _dot(dot_t_4, dot_t_5, dot_t_4, DOT_2)
+        dot_t_7 = _dot(tl.where(mask_8, value_5, 0.0), dot_t_6, None, DOT_2)
+        dot_t_8 = _dot(dot_t_6, dot_t_7, dot_t_6, DOT_2)
+        dot_t_9 = _dot(tl.where(mask_9, value_5, 0.0), dot_t_8, None, DOT_2)
+        gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
+        value_7 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
+        gather_r_2 = _dot(value, value_7, None, DOT, transpose="a")
+        value_8 = tl.trans(gather_r_2) * value_4 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0
+        value_9 = tl.where(
+            t_ok[:, None],
+            tl.where(tl.trans(gather_r_2 != 0.0) & mask_10, value_8, 0.0).to(X).to(tl.float32), 0.0
+        )
+        gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
+        sum_h_2 = sum_h_2 + tl.where((gather_s != 0.0) & in_grad_scan_scores_sum, gather_s, 0.0)
+    tl.store(
+        _at(grad_q, (n, t[:, None], h, i[None, :])), (grad_q_sum_2_tile + sum_h_2).to(X),
+        t_ok[:, None] & i_ok[None, :] & want_q
+    )
+
+
+@triton.jit
+def _scan_prepare_grad_q_persistent_backward(
+    k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2, T, H: tl.constexpr, K: tl.constexpr,
+    HV: tl.constexpr, want_q: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_prepare_grad_q_kernel_backward(
+            k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2, T, H, K, HV, want_q,
+            given_cu_seqlens, BLOCK_I, X, DOT, DOT_2, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward(
+    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, T,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
+    index = t - t_first
+    grad_scan_write_weight_sum_tile = tl.load(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_3 < H
+    k_tile = tl.load(
+        _at(k, (n, t[:, None], index_3, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    s = t_first + tl.arange(0, 64)
+    mask = s < t_end
+    s_ok = mask | EVEN
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    q_tile = tl.load(
+        _at(q, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    grad_scan_read_weight_2_sum_tile = tl.load(
+        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_read_weight_sum_tile = tl.load(
+        _at(grad_scan_read_weight_sum, (n, chunk, h, index)),
+        t_ok & want_g & (given_cu_seqlens == 0), 0.0
+    )
+    mask_2 = g_tile < -16384.0
+    value = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    value_2 = value * beta_tile.to(tl.float32)
+    value_3 = tl.where(mask_2, -16384.0, g_tile)
+    value_4 = _round(value_3)
+    masked = tl.where(t_ok, value_4, 0.0)
+    sum_t = tl.sum(masked, 0)
+    cumsum_t = tl.cumsum(masked, 0)
+    masked_2 = tl.where(t_ok, value_3 - value_4, 0.0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    cumsum_t_2 = tl.cumsum(masked_2, 0)
+    value_5 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_6 = grad_scan_write_weight_sum_tile * value_2 * value_5
+    value_7 = (
+        tl.load(
+            _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
+        )
+        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    )
+    r = t_first + tl.arange(0, 64)
+    r_ok = (r < t_end) | EVEN
+    index_4 = s - t_first
+    mask_3 = (
+        tl.where(mask, index_4, -2)[None, :] == tl.where(index % 2 == 0, index + 1, -1)[:, None]
+    )
+    mask_4 = index_4[None, :] > index[:, None]
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value_8 = tl.exp2(
+        (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+        * 1.4426950408889634
+    )
+    value_9 = dot_i * value_8
+    value_10 = -value
+    gather_t = value_10
+    value_11 = value_9 * gather_t[None, :]
+    value_12 = tl.where(mask_4, value_11 * value_2[:, None], 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, value_12, 0.0))
+    index_5 = index // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_12, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_12, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_12, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_12, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_12, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_t_2 = dot_t
+    value_13 = tl.where(r_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+    p = tl.arange(0, 64)
+    grad_scan_inverse_sum_tile = tl.load(
+        _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    gather_p = grad_scan_inverse_sum_tile.to(tl.float32)
+    grad_scan_scores_sum_tile = tl.load(
+        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    value_14 = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+    mask_5 = index_4[None, :] >= index[:, None]
+    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    q_tile_2 = tl.load(
+        _at(q, (n, t[:, None], index_3, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    value_15 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    gather_t_3 = value_15
+    value_16 = dot_i_2 * value_8 * gather_t_3[None, :]
+    value_17 = tl.where(
+        s_ok[None, :], tl.where(mask_5, value_16 * value_2[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    gather_r = _dot(
+        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_17, None, DOT, transpose="b"
+    )
+    value_18 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
+    value_19 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
+    gather_s_ = _dot(
+        tl.where(s_ok[None, :], value_18.to(tl.float32), 0.0), value_19, None, DOT, transpose="b"
+    )
+    dot_r = _dot(
+        value_13, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        transpose="a"
+    )
+    mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
+    value_20 = tl.where(t_ok[:, None], gather_t_2.to(X).to(tl.float32), 0.0)
+    gather_r_2 = _dot(
+        value_20, tl.where(t_ok[:, None], value_14.to(tl.float32), 0.0), None, DOT, transpose="a"
+    )
+    mask_7 = (gather_r_2 != 0.0) & mask_5
+    mask_8 = mask_6 | mask_7
+    value_21 = dot_r * value_2[:, None]
+    value_22 = tl.where(mask_7, gather_r_2 * value_2[:, None] * gather_t_3[None, :] * dot_i_2, 0.0)
+    value_23 = (tl.where(mask_6, value_21 * gather_t[None, :] * dot_i, 0.0) + value_22) * value_8
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_8, value_23, 0.0), 0.0), 0)
+    value_24 = value_6 * -1.0
+    value_25 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_8, value_23 * -1.0, 0.0), 0.0), 1)
+        + gather_s
+        + value_24
+    )
+    value_26 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    index_15 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t_4 = _take(
+        value_25
+        + (grad_scan_read_weight_2_sum_tile * value_10 + grad_scan_read_weight_sum_tile * value_15)
+        * value_26,
+        index_15.to(tl.int32), 0
+    )
+    gather_t_5 = _take(tl.cumsum(tl.where(t_ok, gather_t_4, 0.0), 0), index_15.to(tl.int32), 0)
+    grad_g_tile = tl.where(
+        mask_2 == 0, tl.sum(tl.where(t_ok, value_6, 0.0), 0) + value_7 + gather_t_5, 0.0
+    )
+    tl.store(_at(grad_g, (n, t, h)), grad_g_tile, t_ok & want_g)
+    scan_prepare_value_tile = tl.where(
+        mask_6,
+        dot_r * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None] * gather_t[None, :],
+        0.0
+    ).to(X)
+    tl.store(
+        _at(scan_prepare_value, (n, chunk, h, index[:, None], index_4[None, :])),
+        scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
+    )
+    scan_prepare_value_2_tile = tl.where(
+        mask_7,
+        gather_r_2 * value_8 * value[:, None] * beta_tile.to(tl.float32)[:, None]
+        * gather_t_3[None, :],
+        0.0
+    ).to(X)
+    tl.store(
+        _at(scan_prepare_value_2, (n, chunk, h, index[:, None], index_4[None, :])),
+        scan_prepare_value_2_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
+    )
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, gather_r_2 * value_16, 0.0), 0.0), 1)
+    value_27 = grad_scan_write_weight_sum_tile * value_5
+    value_28 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, dot_r * value_11, 0.0), 0.0), 1)
+        + sum_s
+        + value_27
+    )
+    value_29 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_6, value_21 * value_9, 0.0), 0.0), 0)
+        + grad_scan_read_weight_2_sum_tile * value_26
+    )
+    value_30 = value * value * value * -0.5
+    scan_prepare_value_3_tile = (value_28 * beta_tile.to(tl.float32) + value_29 * -1.0) * value_30
+    tl.store(
+        _at(scan_prepare_value_3, (n, chunk, h, index)), scan_prepare_value_3_tile,
+        t_ok & want_k & (given_cu_seqlens == 0)
+    )
+    tl.store(_at(grad_beta, (n, t, h)), (value_28 * value).to(X), t_ok & want_beta)
+
+
+@triton.jit
+def _scan_prepare_grad_g_kernel_backward(
+    q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum, grad_scan_read_weight_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
+    grad_scan_inverse_sum, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, T,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % HV
+    pid //= HV
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    g_tile = tl.load(_at(g, (n, t, h)), t_ok, 0.0)
+    index = t - t_first
+    grad_scan_write_weight_sum_tile = tl.load(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    index_2 = HV * tl.minimum(H, 1) // tl.maximum(H, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_k = index_3 < H
+    k_tile = tl.load(
+        _at(k, (n, t[:, None], index_3, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    s = t_first + tl.arange(0, 64)
+    mask = s < t_end
+    s_ok = mask | EVEN
+    k_tile_2 = tl.load(
+        _at(k, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    q_tile = tl.load(
+        _at(q, (n, s[:, None], index_3, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_k, 0.0
+    )
+    grad_scan_read_weight_2_sum_tile = tl.load(
+        _at(grad_scan_read_weight_2_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_read_weight_sum_tile = tl.load(
+        _at(grad_scan_read_weight_sum, (n, chunk, h, index)),
+        t_ok & want_g & (given_cu_seqlens == 0), 0.0
+    )
+    mask_2 = g_tile < -16384.0
+    value = tl.where(mask_2, -16384.0, g_tile)
+    value_2 = _round(value)
+    masked = tl.where(t_ok, value_2, 0.0)
+    sum_t = tl.sum(masked, 0)
+    cumsum_t = tl.cumsum(masked, 0)
+    masked_2 = tl.where(t_ok, value - value_2, 0.0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    cumsum_t_2 = tl.cumsum(masked_2, 0)
+    value_3 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_4 = (
+        tl.load(
+            _at(grad_scan_chunk_decay_sum, (n, chunk, h)), want_g & (given_cu_seqlens == 0), 0.0
+        )
+        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    )
+    r = t_first + tl.arange(0, 64)
+    r_ok = (r < t_end) | EVEN
+    index_4 = s - t_first
+    mask_3 = (
+        tl.where(mask, index_4, -2)[None, :] == tl.where(index % 2 == 0, index + 1, -1)[:, None]
+    )
+    mask_4 = index_4[None, :] > index[:, None]
+    dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
+    value_5 = tl.exp2(
+        (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+        * 1.4426950408889634
+    )
+    value_6 = dot_i * value_5
+    value_7 = value_6 * -1.0
+    value_8 = 1.0 * beta_tile.to(tl.float32)
+    value_9 = tl.where(mask_4, value_7 * value_8[:, None], 0.0)
+    inverse_2 = tl.where(s[None, :] == t[:, None], 1.0, tl.where(mask_3, value_9, 0.0))
+    index_5 = index // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None], value_9, 0.0)
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None], value_9, 0.0)
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None], value_9, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None], value_9, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None], value_9, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_t = dot_t
+    value_10 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    p = tl.arange(0, 64)
+    grad_scan_inverse_sum_tile = tl.load(
+        _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    gather_p = grad_scan_inverse_sum_tile.to(tl.float32)
+    grad_scan_scores_sum_tile = tl.load(
+        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    value_11 = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+    mask_5 = index_4[None, :] >= index[:, None]
+    dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
+    value_12 = dot_i_2 * value_5 * 1.0
+    value_13 = tl.where(
+        s_ok[None, :], tl.where(mask_5, value_12 * value_8[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    gather_r = _dot(
+        tl.where(s_ok[None, :], value_11.to(tl.float32), 0.0), value_13, None, DOT, transpose="b"
+    )
+    value_14 = tl.where((gather_p != 0.0) | (gather_r != 0.0), gather_p + gather_r, 0.0).to(X)
+    value_15 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
+    gather_s_ = _dot(
+        tl.where(s_ok[None, :], value_14.to(tl.float32), 0.0), value_15, None, DOT, transpose="b"
+    )
+    dot_r = _dot(
+        value_10, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        transpose="a"
+    )
+    mask_6 = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_4
+    value_16 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    gather_r_2 = _dot(
+        value_16, tl.where(t_ok[:, None], value_11.to(tl.float32), 0.0), None, DOT, transpose="a"
+    )
+    mask_7 = (gather_r_2 != 0.0) & mask_5
+    mask_8 = mask_6 | mask_7
+    value_17 = dot_r * value_8[:, None]
+    value_18 = tl.where(mask_7, gather_r_2 * value_8[:, None] * 1.0 * dot_i_2, 0.0)
+    value_19 = (tl.where(mask_6, value_17 * -1.0 * dot_i, 0.0) + value_18) * value_5
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask_8, value_19, 0.0), 0.0), 0)
+    value_20 = grad_scan_write_weight_sum_tile * value_8 * value_3 * -1.0
+    value_21 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_8, value_19 * -1.0, 0.0), 0.0), 1)
+        + gather_s
+        + value_20
+    )
+    value_22 = tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634)
+    index_15 = tl.maximum(tl.minimum(t_first + t_end - t - 1 - t_first, 63), 0)
+    gather_t_2 = _take(
+        value_21
+        + (grad_scan_read_weight_2_sum_tile * -1.0 + grad_scan_read_weight_sum_tile * 1.0)
+        * value_22,
+        index_15.to(tl.int32), 0
+    )
+    gather_t_3 = _take(tl.cumsum(tl.where(t_ok, gather_t_2, 0.0), 0), index_15.to(tl.int32), 0)
+    value_23 = (
+        tl.sum(
+            tl.where(
+                t_ok, grad_scan_write_weight_sum_tile * beta_tile.to(tl.float32) * value_3, 0.0
+            ),
+            0
+        )
+        + value_4
+        + gather_t_3
+    )
+    tl.store(_at(grad_g, (n, t, h)), tl.where(mask_2 == 0, value_23, 0.0), t_ok & want_g)
+    scan_prepare_value_tile = tl.where(
+        mask_6, dot_r * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * -1.0, 0.0
+    ).to(X)
+    tl.store(
+        _at(scan_prepare_value, (n, chunk, h, index[:, None], index_4[None, :])),
+        scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
+    )
+    scan_prepare_value_2_tile = tl.where(
+        mask_7, gather_r_2 * value_5 * 1.0 * beta_tile.to(tl.float32)[:, None] * 1.0, 0.0
+    ).to(X)
+    tl.store(
+        _at(scan_prepare_value_2, (n, chunk, h, index[:, None], index_4[None, :])),
+        scan_prepare_value_2_tile, t_ok[:, None] & s_ok[None, :] & want_k & (given_cu_seqlens == 0)
+    )
+    sum_s = tl.sum(tl.where(s_ok[None, :], tl.where(mask_7, gather_r_2 * value_12, 0.0), 0.0), 1)
+    value_24 = grad_scan_write_weight_sum_tile * value_3
+    value_25 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask_6, dot_r * value_7, 0.0), 0.0), 1)
+        + sum_s
+        + value_24
+    )
+    value_26 = (
+        tl.sum(tl.where(t_ok[:, None], tl.where(mask_6, value_17 * value_6, 0.0), 0.0), 0)
+        + grad_scan_read_weight_2_sum_tile * value_22
+    )
+    value_27 = tl.rsqrt(
+        tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        + 1e-06
+    )
+    value_28 = value_27 * value_27 * value_27 * -0.5
+    scan_prepare_value_3_tile = (value_25 * beta_tile.to(tl.float32) + value_26 * -1.0) * value_28
+    tl.store(
+        _at(scan_prepare_value_3, (n, chunk, h, index)), scan_prepare_value_3_tile,
+        t_ok & want_k & (given_cu_seqlens == 0)
+    )
+    tl.store(_at(grad_beta, (n, t, h)), (value_25 * 1.0).to(X), t_ok & want_beta)
+
+
+@triton.jit
+def _scan_prepare_grad_k_kernel_backward(
+    q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_sum_2, T,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_k: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, HV = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    s = t_first + tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    s_ok = (s < t_end) | EVEN
+    i_ok = (i < K) | (K % BLOCK_I == 0)
+    k_tile = tl.load(_at(k, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
+    t = t_first + tl.arange(0, 64)
+    t_ok = (t < t_end) | EVEN
+    k_tile_2 = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    q_tile = tl.load(_at(q, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0)
+    grad_k_sum_2_tile = tl.load(
+        _at(grad_k_sum_2, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0), 0.0
+    )
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index = h * h_2_end
+    index_2 = t - t_first
+    index_3 = s - t_first
+    for h_2_each in range(h_2_end):
+        index_4 = index + h_2_each
+        in_scan_prepare_value = index_4 < HV
+        scan_prepare_value_tile = tl.load(
+            _at(scan_prepare_value, (n, chunk, index_4, index_2[:, None], index_3[None, :])),
+            t_ok[:, None] & s_ok[None, :] & in_scan_prepare_value & (given_cu_seqlens == 0), 0.0
+        )
+        scan_prepare_value_2_tile = tl.load(
+            _at(scan_prepare_value_2, (n, chunk, index_4, index_2[:, None], index_3[None, :])),
+            t_ok[:, None] & s_ok[None, :] & in_scan_prepare_value & (given_cu_seqlens == 0), 0.0
+        )
+        scan_prepare_value_3_tile = tl.load(
+            _at(scan_prepare_value_3, (n, chunk, index_4, index_2)),
+            t_ok & in_scan_prepare_value & use_qk_l2norm_in_kernel & (given_cu_seqlens == 0), 0.0
+        )
+        dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
+        gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
+        dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
+        mask = (
+            ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
+            & in_scan_prepare_value
+        )
+        value = (
+            dot_s
+            + gather_s
+            + dot_s_2
+            + tl.where(
+                use_qk_l2norm_in_kernel,
+                scan_prepare_value_3_tile[:, None] * k_tile_2.to(tl.float32) * 2.0, 0.0
+            )
+        )
+        sum_h_2 = sum_h_2 + tl.where(mask, value, 0.0)
+    tl.store(
+        _at(grad_k, (n, t[:, None], h, i[None, :])), (grad_k_sum_2_tile + sum_h_2).to(X),
+        t_ok[:, None] & i_ok[None, :] & want_k
+    )
+
+
+@triton.jit
+def _scan_prepare_grad_k_persistent_backward(
+    q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3, grad_k_sum_2, T,
+    H: tl.constexpr, K: tl.constexpr, HV: tl.constexpr, use_qk_l2norm_in_kernel: tl.constexpr,
+    want_k: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_prepare_grad_k_kernel_backward(
+            q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3,
+            grad_k_sum_2, T, H, K, HV, use_qk_l2norm_in_kernel, want_k, given_cu_seqlens, BLOCK_I,
+            X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens
+            and use_qk_l2norm_in_kernel
+            and (
+                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * HV * 4
+            + (_cdiv(T, 64) + N) * HV * 64 * 12 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + 256 + 64 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    folds=6, folded=256 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens
+        and use_qk_l2norm_in_kernel
+        and (
+            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens
+            and not use_qk_l2norm_in_kernel
+            and (
+                want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * HV * 4 + (_cdiv(T, 64) + N) * HV * 64 * 12
+            + B * T * HV * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    folded=128 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_prepare", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens
+        and not use_qk_l2norm_in_kernel
+        and (
+            want_q or want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_states_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4 + (N + 1) * 8 + B * T * H * K * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 8,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize
+                    + 512,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_states", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S, N),
+        _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_cu_seqlens_states_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_q
+        )
+        else 0,
+        (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * HV * K * V * 4 + (N + 1) * 8
+            + B * T * H * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 12
+            + B * T * HV * V * X.itemsize + N * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024,
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 8192 * X.itemsize
+                    + 768
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 19,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_cu_seqlens_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (
+            want_v or want_k or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT,
+                "WANTED": want_g
+                and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
+            else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
+            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
+            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 3),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (want_q or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel))
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK,
+                "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T,
+                "WANTED": want_q and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            if want_q and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H,
+            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_q", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_cu_seqlens_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        if want_q and given_cu_seqlens
+        else 0,
+        (B, T, N),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + B * T * HV * V * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_read_weight", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                    or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "WANTED_2": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                )
+                and given_cu_seqlens,
+                "WANTED_3": (
+                    not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                    or want_g and use_qk_l2norm_in_kernel
+                    or use_qk_l2norm_in_kernel and want_k
+                    or want_beta and use_qk_l2norm_in_kernel
+                )
+                and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * HV * PROGRAMS
+            if given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel or want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64
+            + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, 64), (BLOCK_I, 64)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * PROGRAMS,
+            (N + 1) * 8 + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * K * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
+            + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
+                    stored=32768 + BLOCK_I * 64 * 4 + 512,
+                    operations=BLOCK_D * 64 * 2 + 4096 + BLOCK_I * 64, folds=2, folded=128
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 13 + BLOCK_D * 64 * 36,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (BLOCK_I, 64, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_I, 64, BLOCK_D, DOT),
+                        (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * PROGRAMS
+        if given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel or want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+        )
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * HV * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize
+            + B * T * H * K * X.itemsize + (_cdiv(T, 64) + N) * HV * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 4 + B * T * HV * V * X.itemsize
+            + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 10,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_value_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_value_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * HV
+            * _cdiv(V, BLOCK_D)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_D * BLOCK_T * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * HV
+            * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * HV * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
+                    operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
+                    folded=BLOCK_D * BLOCK_T
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile t": _Tile("grid", None, 2, 1024),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_v", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_cu_seqlens_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * HV
+        * _cdiv(V, BLOCK_D)
+        if want_v and given_cu_seqlens
+        else 0,
+        (B, T, N),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_k and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            if want_k and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H,
+            (N + 1) * 8 + N * HV * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * H * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(HV, H) if _divide(HV, H) > 0 else HV, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_k", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_cu_seqlens_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        if want_k and given_cu_seqlens
+        else 0,
+        (B, T, N),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, H * HV + HV, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "OVERLAP": _gpu.since_hopper, "_reach": max((N * T + N * 64 + T + 64) // 64, T)
+            },
+            programs=N * HV * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_MEMBER_2, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Work(
+            N * HV * _cdiv(V, BLOCK_D), (N + 1) * 8 + N * HV * K * V * 4 + S * HV * K * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * HV * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((N * T + N * 64 + T + 64) // 64, T), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "WANTED": want_q and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=H * (_cdiv(T, 64) + N)
+            if want_q and given_cu_seqlens and use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            H * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * HV * 4 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 4 + (_cdiv(T, 64) + N) * HV * 64 * 64 * 4
+            + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 10 + 896, folds=2, folded=128,
+                    dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=512 + 64 * X.itemsize + 16384,
+                    operations=159744 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        H * (_cdiv(T, 64) + N) if want_q and given_cu_seqlens and use_qk_l2norm_in_kernel else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "WANTED": want_q and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV)
+            },
+            modes=(DOT, DOT_2),
+            programs=H * (_cdiv(T, 64) + N)
+            if want_q and given_cu_seqlens and not use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            H * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * X.itemsize + B * T * HV * 4 + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 4 + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=256 + 64 * X.itemsize + 16384,
+                    operations=135168 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_q_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        H * (_cdiv(T, 64) + N)
+        if want_q and given_cu_seqlens and not use_qk_l2norm_in_kernel
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2, "WANTED": want_g,
+                "WANTED_2": want_beta and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * HV * 12 + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + B * T * H * K * 2 * X.itemsize + B * T * HV * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 256, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=1024 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize + 32768,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 4352 + 364544,
+                    folds=13, folded=640 + 3,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2, "WANTED": want_g,
+                "WANTED_2": want_beta and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * HV
+            if given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * HV,
+            (N + 1) * 8 + B * T * HV * 12 + (_cdiv(T, 64) + N) * HV * 64 * 16
+            + B * T * HV * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 256, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=1024 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize + 32768,
+                    stored=768 + 8192 * X.itemsize, operations=4160 + 364544 + BLOCK_I * 64 * 5,
+                    folds=12, folded=3 + 576,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_g", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_g_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_g_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * HV
+        if given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "DOT": DOT, "WANTED": want_k and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+            if want_k and given_cu_seqlens
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=BLOCK_MEMBER,
+            staged=8192 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * HV * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * HV * 64 * 4
+            + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * 3 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=8192 * X.itemsize + 256,
+                    operations=BLOCK_I * 64 * 9,
+                    dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_k", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_k_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N) if want_k and given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128), ()
+    )
+
+
+def _finish_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3,
+                "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+            if given_cu_seqlens and (want_q or want_k)
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3),
+            B * T * H * K * 8 + B * T * H * K * 2 * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 8, stored=BLOCK_I2 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3 * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_q", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+        if given_cu_seqlens and (want_q or want_k)
+        else 0,
+        (T,), 0, ()
+    )
+
+
+def _finish_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "HV": HV, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * T * _cdiv(HV, BLOCK_I2) * _cdiv(V, BLOCK_I3)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(HV, BLOCK_I2) * _cdiv(V, BLOCK_I3),
+            B * T * HV * V * 4 + B * T * HV * V * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 4, stored=BLOCK_I2 * BLOCK_I3 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", HV, 2, 1024),
+        "tile i3": _Tile("grid", V, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_v", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(HV, BLOCK_I2) * _cdiv(V, BLOCK_I3) if want_v and given_cu_seqlens else 0,
+        (T,), 0, ()
+    )
+
+
+def _finish_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Shape(
+            {
+                "HV": HV, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I1": BLOCK_I1, "BLOCK_I2": BLOCK_I2, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * _cdiv(T, BLOCK_I1) * _cdiv(HV, BLOCK_I2)
+            if want_beta and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I2,
+        )
+
+    def _work(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Work(
+            B * _cdiv(T, BLOCK_I1) * _cdiv(HV, BLOCK_I2), B * T * HV * 4 + B * T * HV * X.itemsize,
+            min(BLOCK_I2 * 4, BLOCK_I2 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I1 * BLOCK_I2 * 4, stored=BLOCK_I1 * BLOCK_I2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i2": _Tile("grid", HV, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_beta", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I2 = _config["tile i2"]
+    return (
+        B * _cdiv(T, BLOCK_I1) * _cdiv(HV, BLOCK_I2) if want_beta and given_cu_seqlens else 0, (T,),
+        0, ()
+    )
+
+
+def _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens
+            and use_qk_l2norm_in_kernel
+            and (
+                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
+                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 4 + B * T * H * K * 2 * X.itemsize + B * T * HV * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_I * 64 * 4 * X.itemsize + 64 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=BLOCK_I * 64 * 10 + 2496 + 135168,
+                    folds=6, folded=256 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_prepare_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T,), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_prepare_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens
+        and use_qk_l2norm_in_kernel
+        and (
+            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens
+            and not use_qk_l2norm_in_kernel
+            and (
+                want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k
+                or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+                or want_q and not use_qk_l2norm_in_kernel or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 4 + B * T * HV * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 64 * X.itemsize + BLOCK_I * 64 * 3 * X.itemsize,
+                    stored=768 + 8192 * X.itemsize, operations=1792 + 135168, folds=4,
+                    folded=128 + 2,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens
+        and not use_qk_l2norm_in_kernel
+        and (
+            want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel) or want_k or want_v
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_I), 1: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            S * HV * K * V * 4 + B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize + B * T * HV * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize
+                    + 512
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 8,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
+        index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_states_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_k or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_q and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+        )
+        else 0,
+        (T, S), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_k": want_k,
+                "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_beta and use_qk_l2norm_in_kernel
+                or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * HV * K * V * 4 + B * T * H * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 12 + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * X.itemsize
+            + B * HV * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize
+                    + 768
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 19,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (
+            want_k or want_v or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_beta and use_qk_l2norm_in_kernel
+            or want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "want_q": want_q,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if want_q
+            and not given_cu_seqlens
+            and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * HV * V * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * T * H * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(HV, H) if _divide(HV, H) > 0 else HV), loaded=256,
+                    operations=BLOCK_I * 64 * 5
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(HV, H) if _divide(HV, H) > 0 else HV)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_q", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_q_persistent_backward
+    )
+
+
+def _scan_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if want_q
+        and not given_cu_seqlens
+        and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+        else 0,
+        (T,), H * HV + HV, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_read_weight_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and (
+                want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+                or want_q and use_qk_l2norm_in_kernel
+            )
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(T, 64),
+            B * T * H * K * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * T * HV * V * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=192),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 4 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
+                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_read_weight", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_read_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_grad_scan_read_weight_persistent_backward
+    )
+
+
+def _scan_grad_scan_read_weight_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * HV * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and (
+            want_g and (not use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel)
+            or want_q and use_qk_l2norm_in_kernel
+        )
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "want_q": want_q,
+                "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and (
+                not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+                or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+                or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+                or want_q and use_qk_l2norm_in_kernel
+                or not use_qk_l2norm_in_kernel and (want_g or want_k)
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * 64 + BLOCK_D * 64 + 4096 + 4096,
+            dots=((BLOCK_D, 64), (64, 64)),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(T, 64),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 16
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 512 + 8192 * X.itemsize,
+                    stored=8192 * X.itemsize + 512, operations=BLOCK_D * 64 * 2 + 12288, folds=2,
+                    folded=128
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 27,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT),
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_scan_scores_persistent_backward
+    )
+
+
+def _scan_grad_scan_scores_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * HV * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and (
+            not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            or want_g and use_qk_l2norm_in_kernel or use_qk_l2norm_in_kernel and want_k
+            or want_beta and use_qk_l2norm_in_kernel or want_q and not use_qk_l2norm_in_kernel
+            or want_q and use_qk_l2norm_in_kernel
+            or not use_qk_l2norm_in_kernel and (want_g or want_k)
+        )
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "want_v": want_v,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if want_v and not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * T * H * K * X.itemsize + B * HV * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * HV * V * 2 * X.itemsize,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + 256 + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 11,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_v", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_v_persistent_backward
+    )
+
+
+def _scan_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (T,),
+        0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "V": V, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0,
+            held=BLOCK_D * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, BLOCK_I)),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * K * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 8
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize + B * T * HV * V * 2 * X.itemsize
+            + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
+                    operations=BLOCK_I * 64 * 3
+                ),
+                _Phase(
+                    (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 22,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT), (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_k", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_k_persistent_backward
+    )
+
+
+def _scan_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (T,), H * HV + HV,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * HV * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and not given_cu_seqlens
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * HV * _cdiv(V, BLOCK_D), B * HV * K * V * 4 + S * HV * K * V * 4, BLOCK_D * 4,
+            (_Phase(_cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),)
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_initial_state", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * HV * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and not given_cu_seqlens
+        else 0,
+        (S,), 0, ()
+    )
+
+
+def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
+            },
+            modes=(DOT, DOT_2),
+            programs=B * H * _cdiv(T, 64)
+            if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * K * 3 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
+            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 12 + 896, folds=2,
+                    folded=128, dots=((64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=512 + 64 * X.itemsize + 4096 * X.itemsize,
+                    operations=163840 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T,), _layouts, index="INDEX", follows=True,
+        persistent=_scan_prepare_grad_q_use_qk_l2norm_in_kernel_persistent_backward
+    )
+
+
+def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if want_q and not given_cu_seqlens and use_qk_l2norm_in_kernel else 0,
+        (T,), H * HV + HV, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
+            },
+            modes=(DOT, DOT_2),
+            programs=B * H * _cdiv(T, 64)
+            if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
+            else 0,
+            held=4096 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, 64), (64, BLOCK_I)),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4 + B * T * HV * 4
+            + B * T * HV * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV,
+                    loaded=256 + 64 * X.itemsize + 4096 * X.itemsize,
+                    operations=139264 + 640 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_prepare_grad_q_persistent_backward
+    )
+
+
+def _scan_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if want_q and not given_cu_seqlens and not use_qk_l2norm_in_kernel
+        else 0,
+        (T,), H * HV + HV, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 65
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * H * K * 2 * X.itemsize
+            + B * T * HV * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1,
+                    loaded=1024
+                    + BLOCK_I * 64 * 4 * X.itemsize
+                    + 64 * X.itemsize
+                    + 8192 * X.itemsize,
+                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=BLOCK_I * 64 * 10 + 4416 + 372736, folds=13, folded=640 + 3,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_prepare_grad_g_use_qk_l2norm_in_kernel", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T,), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens and use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (T,), T * 2 + 65, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_g_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 65
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * HV
+            if not given_cu_seqlens
+            and not use_qk_l2norm_in_kernel
+            and (want_g or want_k or want_beta)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * HV,
+            B * T * HV * 8 + B * _cdiv(T, 64) * HV * 64 * 16 + B * T * HV * 2 * X.itemsize
+            + B * T * H * K * 2 * X.itemsize + B * _cdiv(T, 64) * HV * 64 * 64 * 4 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1,
+                    loaded=1024
+                    + 64 * X.itemsize
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize,
+                    stored=512 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=4224 + 372736 + BLOCK_I * 64 * 5, folds=12, folded=3 + 576,
+                    dots=(
+                        (64, 64, BLOCK_I, DOT), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, BLOCK_I, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_g", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_g_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_prepare_grad_g_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * HV
+        if not given_cu_seqlens and not use_qk_l2norm_in_kernel and (want_g or want_k or want_beta)
+        else 0,
+        (T,), T * 2 + 65, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_k_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "HV": HV, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+                "want_k": want_k, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": H * HV + HV
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            if want_k and not given_cu_seqlens
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=8192 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * T * H * K * 3 * X.itemsize
+            + B * T * H * K * 4
+            + B * _cdiv(T, 64) * HV * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * HV * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=8192 * X.itemsize + 256,
+                    operations=BLOCK_I * 64 * 9,
+                    dots=((64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_k", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_k_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_prepare_grad_k_persistent_backward
+    )
+
+
+def _scan_prepare_grad_k_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_k and not given_cu_seqlens else 0, (T,),
+        H * HV + HV, (T % 64 == 0,)
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum, T, N, given_cu_seqlens: tl.constexpr,
+    SPLIT_MEMBER_2: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, N = tl.cast(T, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_MEMBER_2
+    pid //= SPLIT_MEMBER_2
+    n = pid
+    scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.zeros((), INDEX)
+    share = tl.cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2
+    member_2_first = part * share
+    member_2_end = tl.minimum(member_2_first + share, N)
+    for member_2_start in range(member_2_first, member_2_end, BLOCK_MEMBER_2):
+        member_2_start = tl.cast(member_2_start, INDEX)
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < member_2_end
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.cast(
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    tl.store(
+        _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)),
+        tl.cast(scan_cu_seqlens_grad_initial_state_wide_sum_tile, tl.int64)
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Shape(
+            {
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_MEMBER_2": SPLIT_MEMBER_2,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+                    _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+                    + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+                    T
+                )
+            },
+            programs=N * SPLIT_MEMBER_2
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=BLOCK_MEMBER_2,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Work(
+            N * SPLIT_MEMBER_2, (N + 1) * 8, BLOCK_MEMBER_2 * 8,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
+                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member_2": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide_parts", {}), _pins,
+        ("split member_2", N + 1)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T, N), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state
+):
+    BLOCK_MEMBER_2 = _config["tile member_2"]
+    SPLIT_MEMBER_2 = _config["split member_2"]
+    return (
+        N * SPLIT_MEMBER_2
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, N),
+        max(
+            (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+            _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+            + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+            T
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+    scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, K: tl.constexpr, HV: tl.constexpr,
+    V: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_MEMBER_2: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, N, K, HV, V = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX),
+            tl.cast(HV, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    d = pid % V
+    pid //= V
+    h = pid % HV
+    pid //= HV
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
+    mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_MEMBER_2, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_MEMBER_2) | mask
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.load(
+            _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)), part_ok, 0
+        )
+        sum_part = tl.cast(
+            sum_part
+            + tl.sum(tl.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0),
+            tl.int64
+        )
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+            - index,
+            0
+        ),
+        64
+    )
+    mask_2 = sum_part + index_2 <= tl.cdiv(T, 64) + N
+    i_ok = (i < K) | (K % BLOCK_I == 0)
+    scan_cu_seqlens_grad_state_first_tile = tl.load(
+        _at(scan_cu_seqlens_grad_state_first, (n, h, i, d)), i_ok & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    grad_initial_state_tile = tl.where(
+        (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask_2,
+        scan_cu_seqlens_grad_state_first_tile, float("nan")
+    )
+    tl.store(
+        _at(grad_initial_state, (n, h, i, d)), grad_initial_state_tile,
+        i_ok & (n < S) & want_initial_state & given_initial_state
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+    _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_MEMBER_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "K": K, "HV": HV, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_MEMBER_2": SPLIT_MEMBER_2, "BLOCK_I": BLOCK_I, "BLOCK_PART": BLOCK_PART,
+                "OVERLAP": _gpu.since_hopper, "_reach": max((T + N * 64 + 64) // 64, T)
+            },
+            programs=N * HV * V * _cdiv(K, BLOCK_I)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_PART, BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            N * HV * V * _cdiv(K, BLOCK_I),
+            N * SPLIT_MEMBER_2 * 8 + N * HV * K * V * 4 + S * HV * K * V * 4, 128,
+            (
+                _Phase(1, loaded=BLOCK_I * 4, stored=BLOCK_I * 4, operations=BLOCK_I),
+                _Phase(
+                    _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
+                    folds=1, folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
+    _gpu, _config, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        N * HV * V * _cdiv(K, BLOCK_I)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+def _plan_backward(
+    _device, _gpu, H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v,
+    want_g, want_beta, want_initial_state, B, T, S, N
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, K, HV, V, _TYPE_NAMES[X]), (B, T, S, N))
+    _like = {}
+    _like["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"] = _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"] = _scan_cu_seqlens_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_states"] = _scan_cu_seqlens_states_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_q"] = _scan_cu_seqlens_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_value"] = _scan_cu_seqlens_value_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_value"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"] = _scan_cu_seqlens_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_k"] = _scan_cu_seqlens_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"] = _scan_cu_seqlens_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_grad_initial_state_wide_parts", "scan_cu_seqlens_grad_initial_state_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_initial_state"])
+        and _is_starved(_like["scan_cu_seqlens_grad_initial_state"])
+    ):
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"] = _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _like["scan_cu_seqlens_grad_initial_state_wide"] = _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+            _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel,
+            want_q, want_k, want_v, want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide"].fixed = (
+            H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_grad_initial_state_wide_parts",
+                    "scan_cu_seqlens_grad_initial_state_wide"
+                ],
+                "scan_cu_seqlens_grad_initial_state"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
+    _like["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"] = _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"] = _scan_cu_seqlens_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"] = _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g"] = _scan_cu_seqlens_prepare_grad_g_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_g"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_k"] = _scan_cu_seqlens_prepare_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_q"] = _finish_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_v"] = _finish_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_beta"] = _finish_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_beta"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_use_qk_l2norm_in_kernel"] = _scan_prepare_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare"] = _scan_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_states"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_backwards"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_q"] = _scan_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_read_weight"] = _scan_grad_scan_read_weight_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_read_weight"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_scores"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_v"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_k"] = _scan_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_initial_state"] = _scan_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_initial_state"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_g"] = _scan_prepare_grad_g_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_g"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_k"] = _scan_prepare_grad_k_launch_backward(
+        _gpu, _record, B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_k"].fixed = (
+        H, K, HV, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 3)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    HV = v.shape[2]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    given_grad_o = grad_o is not None
+    given_grad_final_state = grad_final_state is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    use_qk_l2norm_in_kernel = (
+        False
+        if use_qk_l2norm_in_kernel is None
+        else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(HV, H) == 0):
+        raise ValueError('gated_delta_rule_backward requires HV % H == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('gated_delta_rule_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError(
+            'gated_delta_rule_backward requires S == sequences() or not given(initial_state)'
+        )
+    if not (max((T + N * 64 + 64) // 64, H * HV + HV, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'gated_delta_rule_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, HV, V), (X,), _device)
+    _check("g", g, (B, T, HV), (torch.float32,), _device)
+    _check("beta", beta, (B, T, HV), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, HV, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, HV, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, HV, K, V),
+            (torch.float32,), _device
+        )
+    _scale_default = _real("pow", K, -0.5)
+    _output_final_state_default = False
+    _use_qk_l2norm_in_kernel_default = False
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _want_g_default = True
+    _want_beta_default = True
+    _want_initial_state_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T, S, N), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, K, HV, V, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q,
+        want_k, want_v, want_g, want_beta, want_initial_state, *_near
+    )
+    _launches = {}
+    _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"], _record,
+        _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare"] = _Sized(
+        _like["scan_cu_seqlens_prepare"], _record, _scan_cu_seqlens_prepare_launch_backward,
+        _scan_cu_seqlens_prepare_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_states"] = _Sized(
+        _like["scan_cu_seqlens_states"], _record, _scan_cu_seqlens_states_launch_backward,
+        _scan_cu_seqlens_states_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards"] = _Sized(
+        _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
+        _scan_cu_seqlens_backwards_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_q"] = _Sized(
+        _like["scan_cu_seqlens_grad_q"], _record, _scan_cu_seqlens_grad_q_launch_backward,
+        _scan_cu_seqlens_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_read_weight_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value"] = _Sized(
+        _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
+        _scan_cu_seqlens_value_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_v"] = _Sized(
+        _like["scan_cu_seqlens_grad_v"], _record, _scan_cu_seqlens_grad_v_launch_backward,
+        _scan_cu_seqlens_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_k"] = _Sized(
+        _like["scan_cu_seqlens_grad_k"], _record, _scan_cu_seqlens_grad_k_launch_backward,
+        _scan_cu_seqlens_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    if _scan_cu_seqlens_grad_initial_state_is_wide := "scan_cu_seqlens_grad_initial_state_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_initial_state_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide_parts"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _launches["scan_cu_seqlens_grad_initial_state_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_initial_state"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state"], _record,
+            _scan_cu_seqlens_grad_initial_state_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_resize_backward,
+            (
+                B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+                want_v, want_g, want_beta, want_initial_state
+            )
+        )
+    _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"], _record,
+        _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_q"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q"], _record,
+        _scan_cu_seqlens_prepare_grad_q_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"], _record,
+        _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_g"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_g"], _record,
+        _scan_cu_seqlens_prepare_grad_g_launch_backward,
+        _scan_cu_seqlens_prepare_grad_g_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_k"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_k"], _record,
+        _scan_cu_seqlens_prepare_grad_k_launch_backward,
+        _scan_cu_seqlens_prepare_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["finish_grad_q"] = _Sized(
+        _like["finish_grad_q"], _record, _finish_grad_q_launch_backward,
+        _finish_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["finish_grad_v"] = _Sized(
+        _like["finish_grad_v"], _record, _finish_grad_v_launch_backward,
+        _finish_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["finish_grad_beta"] = _Sized(
+        _like["finish_grad_beta"], _record, _finish_grad_beta_launch_backward,
+        _finish_grad_beta_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare"] = _Sized(
+        _like["scan_prepare"], _record, _scan_prepare_launch_backward,
+        _scan_prepare_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_q"] = _Sized(
+        _like["scan_grad_q"], _record, _scan_grad_q_launch_backward, _scan_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_read_weight"] = _Sized(
+        _like["scan_grad_scan_read_weight"], _record, _scan_grad_scan_read_weight_launch_backward,
+        _scan_grad_scan_read_weight_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores"] = _Sized(
+        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
+        _scan_grad_scan_scores_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_v"] = _Sized(
+        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_k"] = _Sized(
+        _like["scan_grad_k"], _record, _scan_grad_k_launch_backward, _scan_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_grad_initial_state"] = _Sized(
+        _like["scan_grad_initial_state"], _record, _scan_grad_initial_state_launch_backward,
+        _scan_grad_initial_state_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_grad_q_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_grad_q_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q"] = _Sized(
+        _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
+        _scan_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"] = _Sized(
+        _like["scan_prepare_grad_g_use_qk_l2norm_in_kernel"], _record,
+        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_launch_backward,
+        _scan_prepare_grad_g_use_qk_l2norm_in_kernel_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_g"] = _Sized(
+        _like["scan_prepare_grad_g"], _record, _scan_prepare_grad_g_launch_backward,
+        _scan_prepare_grad_g_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_k"] = _Sized(
+        _like["scan_prepare_grad_k"], _record, _scan_prepare_grad_k_launch_backward,
+        _scan_prepare_grad_k_resize_backward,
+        (
+            B, T, H, K, HV, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, use_qk_l2norm_in_kernel, want_q, want_k,
+            want_v, want_g, want_beta, want_initial_state
+        )
+    )
+
+    def _run(
+        q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+        cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state, _lend=None
+    ):
+        scale = _scale_default if scale is None else _check_number("scale", scale, float)
+        output_final_state = (
+            _output_final_state_default
+            if output_final_state is None
+            else _check_number("output_final_state", output_final_state, bool)
+        )
+        use_qk_l2norm_in_kernel = (
+            _use_qk_l2norm_in_kernel_default
+            if use_qk_l2norm_in_kernel is None
+            else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+        )
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        want_g = _want_g_default if want_g is None else _check_number("want_g", want_g, bool)
+        want_beta = (
+            _want_beta_default if want_beta is None else _check_number("want_beta", want_beta, bool)
+        )
+        want_initial_state = (
+            _want_initial_state_default
+            if want_initial_state is None
+            else _check_number("want_initial_state", want_initial_state, bool)
+        )
+        if initial_state is None:
+            initial_state = _stand_in(4, torch.float32, _device)
+        if cu_seqlens is None:
+            cu_seqlens = _stand_in(1, torch.int64, _device)
+        if grad_o is None:
+            grad_o = _stand_in(4, X, _device)
+        if grad_final_state is None:
+            grad_final_state = _stand_in(4, torch.float32, _device)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, HV, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, HV) if want_g else (2, 2, 2), torch.float32, _device, want_g
+        )
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, HV) if want_beta else (2, 2, 2), X, _device, False
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, HV, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_read_weight = (_lend or _allocate)(
+            "scan_cu_seqlens_read_weight",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_read_weight_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_read_weight_2",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
+            "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_write_weight = (_lend or _allocate)(
+            "scan_cu_seqlens_write_weight",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_state = (_lend or _allocate)(
+            "scan_cu_seqlens_state",
+            (_cdiv(T, 64) + N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state",
+            (_cdiv(T, 64) + N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state_first = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state_first", (N, HV, K, V) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_sum",
+            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, HV, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, HV, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_read_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_read_weight_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_read_weight_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_read_weight_2_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_chunk_decay_sum",
+            (_cdiv(T, 64) + N, HV) if given_cu_seqlens else (2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_write_weight_sum",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_scores_sum",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_inverse_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_inverse_sum",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        scan_cu_seqlens_prepare_value = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_2",
+            (_cdiv(T, 64) + N, HV, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_prepare_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_3",
+            (_cdiv(T, 64) + N, HV, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        grad_q_sum = (_lend or _allocate)(
+            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and given_cu_seqlens
+        )
+        grad_k_sum = (_lend or _allocate)(
+            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and given_cu_seqlens
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, HV, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        grad_beta_sum = (_lend or _allocate)(
+            "grad_beta_sum", (B, T, HV) if want_beta and given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, want_beta and given_cu_seqlens
+        )
+        scan_read_weight = (_lend or _allocate)(
+            "scan_read_weight", (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_read_weight_2 = (_lend or _allocate)(
+            "scan_read_weight_2",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_chunk_decay = (_lend or _allocate)(
+            "scan_chunk_decay", (B, _cdiv(T, 64), HV) if not given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_write_weight = (_lend or _allocate)(
+            "scan_write_weight",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_grad_state_2 = (_lend or _allocate)(
+            "scan_grad_state_2",
+            (B, HV, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_grad_state_2_first = (_lend or _allocate)(
+            "scan_grad_state_2_first", (B, HV, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_read_weight_sum = (_lend or _allocate)(
+            "grad_scan_read_weight_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_read_weight_2_sum = (_lend or _allocate)(
+            "grad_scan_read_weight_2_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_chunk_decay_sum",
+            (B, _cdiv(T, 64), HV) if not given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        grad_scan_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_write_weight_sum",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_scores_sum = (_lend or _allocate)(
+            "grad_scan_scores_sum",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_inverse_sum = (_lend or _allocate)(
+            "grad_scan_inverse_sum",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        scan_prepare_value = (_lend or _allocate)(
+            "scan_prepare_value",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_prepare_value_2 = (_lend or _allocate)(
+            "scan_prepare_value_2",
+            (B, _cdiv(T, 64), HV, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_prepare_value_3 = (_lend or _allocate)(
+            "scan_prepare_value_3",
+            (B, _cdiv(T, 64), HV, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        grad_q_sum_2 = (_lend or _allocate)(
+            "grad_q_sum_2", (B, T, H, K) if want_q and not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and not given_cu_seqlens
+        )
+        grad_k_sum_2 = (_lend or _allocate)(
+            "grad_k_sum_2", (B, T, H, K) if want_k and not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and not given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                k, v, initial_state, cu_seqlens, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                q, k, cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_read_weight,
+                scan_cu_seqlens_read_weight_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_read_weight, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_q"]((cu_seqlens, scan_cu_seqlens_sum, grad_q_sum), ())
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_read_weight"](
+            (q, cu_seqlens, grad_o, scan_cu_seqlens_state, grad_scan_cu_seqlens_read_weight_sum),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
+            (
+                k, v, cu_seqlens, grad_o, scan_cu_seqlens_read_weight_2,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+                scan_cu_seqlens_state, scan_cu_seqlens_grad_state, scan_cu_seqlens_value_2,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_write_weight_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_value"](
+            (
+                k, cu_seqlens, grad_o, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
+        _launches["scan_cu_seqlens_grad_k"]((cu_seqlens, scan_cu_seqlens_value_2, grad_k_sum), ())
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        _launches["scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_q_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (k, g, beta, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_q_sum), ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_g_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_g"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_read_weight_sum,
+                grad_scan_cu_seqlens_read_weight_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_value,
+                scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_k"](
+            (
+                q, k, cu_seqlens, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, grad_k_sum
+            ),
+            ()
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        _launches["scan_prepare_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_read_weight, scan_read_weight_2, scan_chunk_decay,
+                scan_write_weight, scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_states"](
+            (
+                k, v, initial_state, scan_read_weight_2, scan_chunk_decay, scan_write_weight,
+                scan_inverse, scan_state
+            ),
+            ()
+        )
+        _launches["scan_backwards"](
+            (
+                q, k, grad_o, grad_final_state, scan_read_weight, scan_read_weight_2,
+                scan_chunk_decay, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2,
+                scan_grad_state_2_first
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_q"]((grad_o, scan_read_weight, scan_state, grad_q_sum_2), (scale,))
+        _launches["scan_grad_scan_read_weight"](
+            (
+                q, grad_o, scan_state, scan_grad_state_2, grad_scan_read_weight_sum,
+                grad_scan_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_scan_scores"](
+            (
+                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+                scan_state, scan_grad_state_2, grad_scan_read_weight_2_sum,
+                grad_scan_write_weight_sum, grad_scan_scores_sum, grad_scan_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_v"](
+            (k, grad_o, grad_v, scan_write_weight, scan_scores, scan_inverse, scan_grad_state_2),
+            (scale,)
+        )
+        _launches["scan_grad_k"](
+            (
+                k, v, grad_o, scan_read_weight_2, scan_write_weight, scan_scores, scan_inverse,
+                scan_state, scan_grad_state_2, grad_k_sum_2
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        _launches["scan_prepare_grad_q_use_qk_l2norm_in_kernel"](
+            (q, k, g, beta, grad_q, grad_scan_read_weight_sum, grad_scan_scores_sum, grad_q_sum_2),
+            ()
+        )
+        _launches["scan_prepare_grad_q"](
+            (k, g, beta, grad_q, grad_scan_scores_sum, grad_q_sum_2), ()
+        )
+        _launches["scan_prepare_grad_g_use_qk_l2norm_in_kernel"](
+            (
+                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+                grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
+                scan_prepare_value_2, scan_prepare_value_3
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_g"](
+            (
+                q, k, g, beta, grad_g, grad_beta, grad_scan_read_weight_sum,
+                grad_scan_read_weight_2_sum, grad_scan_chunk_decay_sum, grad_scan_write_weight_sum,
+                grad_scan_scores_sum, grad_scan_inverse_sum, scan_prepare_value,
+                scan_prepare_value_2, scan_prepare_value_3
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_k"](
+            (
+                q, k, grad_k, scan_prepare_value, scan_prepare_value_2, scan_prepare_value_3,
+                grad_k_sum_2
+            ),
+            ()
+        )
+        return (
+            grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None,
+            grad_g if want_g else None, grad_beta if want_beta else None,
+            grad_initial_state if want_initial_state and given_initial_state else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            g.shape, g.stride(), g.dtype, g.device,
+            beta.shape, beta.stride(), beta.dtype, beta.device,
+            _signature(initial_state),
+            _signature(cu_seqlens),
+            _signature(grad_o),
+            _signature(grad_final_state),
+            output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+        use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _run.selection = (
+        output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state,
+    )
+    return _run
+
+
+def _call_backward(
+    q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens,
+    grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            q.is_nested or k.is_nested or v.is_nested or g.is_nested or beta.is_nested
+            or getattr(initial_state, "is_nested", False) or getattr(cu_seqlens, "is_nested", False)
+            or getattr(grad_o, "is_nested", False) or getattr(grad_final_state, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+            and _run.selection
+            == (
+                output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state,
+            )
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+        if _any_lazy(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+            _given = {
+                "q": q, "k": k, "v": v, "g": g, "beta": beta, "scale": scale,
+                "initial_state": initial_state, "output_final_state": output_final_state,
+                "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel, "cu_seqlens": cu_seqlens,
+                "grad_o": grad_o, "grad_final_state": grad_final_state, "want_q": want_q,
+                "want_k": want_k, "want_v": want_v, "want_g": want_g, "want_beta": want_beta,
+                "want_initial_state": want_initial_state
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+
+
+# The gradients of gated_delta_rule.
+def _backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    """Returns grad_q, grad_k, grad_v, grad_g, grad_beta, grad_initial_state.
+
+    q: X[B, T, H, K]
+    k: X[B, T, H, K]
+    v: X[B, T, HV, V]
+    g: f32[B, T, HV]
+    beta: X[B, T, HV]
+    scale: f32
+    initial_state: f32[S, HV, K, V] or None
+    output_final_state: bool
+    use_qk_l2norm_in_kernel: bool
+    cu_seqlens: i64[N + 1] or None
+    grad_o: X[B, T, HV, V] or None
+    grad_final_state: f32[where(given_cu_seqlens, N, B), HV, K, V] or None
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    want_g: bool
+    want_beta: bool
+    want_initial_state: bool
+    grad_q: X[B, T, H, K] or None
+    grad_k: X[B, T, H, K] or None
+    grad_v: X[B, T, HV, V] or None
+    grad_g: f32[B, T, HV] or None
+    grad_beta: X[B, T, HV] or None
+    grad_initial_state: f32[S, HV, K, V] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state) else _operator_real_backward)(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -2826,6 +13143,27 @@ def _follow(OVERLAP: tl.constexpr):
     """Waits for the kernel before, whose end this one's launch may overlap."""
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
+def _program(turn):
+    """The number of this program, or under a persistent grid, of the one that it stands in for."""
+    return tl.program_id(0) if turn is None else turn
+
+
+@triton.jit
+def _take(x, places, DIM: tl.constexpr):
+    """Triton may abort on more places than `x` has along DIM, unless both tiles are flat."""
+    if len(x.shape) == 1 or places.shape[DIM] <= x.shape[DIM]:
+        taken = tl.gather(x, places, DIM)
+    else:
+        step = 1
+        for dim in tl.static_range(DIM + 1, len(x.shape)):
+            step *= x.shape[dim]
+        n = tl.arange(0, places.numel)
+        row = n // (places.shape[DIM] * step) * x.shape[DIM] + tl.ravel(places)
+        taken = tl.gather(tl.ravel(x), row * step + n % step, 0).reshape(places.shape)
+    return taken
 
 
 _NO_TEXT = tl.constexpr("")
@@ -2892,6 +13230,8 @@ def _bind(launch, shape, tensors):
     # Only a kernel that waits for the one before it may overlap that one.
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True
+        if "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -3984,6 +14324,10 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
 def _modulo(a, b):
     return a % b if b else 0
 
@@ -4322,6 +14666,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -4355,6 +14703,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -4477,9 +14987,14 @@ __gencode__ = _Controls()
 _OP_NAME = "gated_delta_rule"
 
 
+_GRADED = "q, k, v, g, beta, initial_state"
+
+
 def _is_watched(q, k, v, g, beta, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -4613,6 +15128,17 @@ def _operator_autograd(
             )
 
     _sources = _gradient_sources([q, k, v, g, beta, initial_state, cu_seqlens])
+    if (
+        _sources
+        and _RULE.serves(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
+    ):
+        return _RULE(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -4684,7 +15210,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_0fec4a1b_out",
+    "gated_delta_rule_daedde23_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4692,7 +15218,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_0fec4a1b",
+    "gated_delta_rule_daedde23",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -4704,6 +15230,16 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3, 4, 6),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("argument", 8), ("argument", 9),
+        ("seed", 0), ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3),
+        ("wanted", 4), ("wanted", 6)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
 gated_delta_rule.operator = _OPERATOR
 gated_delta_rule.unwatched = _call
 
@@ -4828,5 +15364,188 @@ def _check_scan_launch(
     )
     _layouts = (_Layout((0,)), _Layout(()))
     return _Launch(
-        _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N), _layouts, index="INDEX"
+        _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N), _layouts, index="INDEX",
+        follows=True
     )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or g.requires_grad
+                or beta.requires_grad or _any_requires_grad(initial_state)
+                or _any_requires_grad(cu_seqlens) or _any_requires_grad(grad_o)
+                or _any_requires_grad(grad_final_state)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    return _marked(
+        _call_backward(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        ),
+        _device_of(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+    )
+
+
+def _results_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 3)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    HV = v.shape[2]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    use_qk_l2norm_in_kernel = (
+        False
+        if use_qk_l2norm_in_kernel is None
+        else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(HV, H) == 0):
+        raise ValueError('gated_delta_rule_backward requires HV % H == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('gated_delta_rule_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError(
+            'gated_delta_rule_backward requires S == sequences() or not given(initial_state)'
+        )
+    if not (max((T + N * 64 + 64) // 64, H * HV + HV, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'gated_delta_rule_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, HV, V), (X,), _device)
+    _check("g", g, (B, T, HV), (torch.float32,), _device)
+    _check("beta", beta, (B, T, HV), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, HV, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, HV, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, HV, K, V),
+            (torch.float32,), _device
+        )
+    return (
+        _device,
+        {
+            "grad_q": ((B, T, H, K), X) if want_q else None,
+            "grad_k": ((B, T, H, K), X) if want_k else None,
+            "grad_v": ((B, T, HV, V), X) if want_v else None,
+            "grad_g": ((B, T, HV), torch.float32) if want_g else None,
+            "grad_beta": ((B, T, HV), X) if want_beta else None,
+            "grad_initial_state": ((S, HV, K, V), torch.float32)
+            if want_initial_state and given_initial_state
+            else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    return _blanks(
+        *_results_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+
+
+def _operator_autograd_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None, grad_o=None, grad_final_state=None, want_q=None,
+    want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+                cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+                want_initial_state
+            )
+
+    _sources = _gradient_sources(
+        [q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state]
+    )
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "gated_delta_rule_backward_8f104866",
+    "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None, Tensor? grad_o=None, Tensor? grad_final_state=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None, Scalar? want_beta=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

@@ -861,6 +861,1727 @@ def gla(q, k, v, g, scale=None, *, out=None):
     return _call(q, k, v, g, scale)
 
 
+# What `scan` needs of each chunk, and no state goes into.
+def _scan_prepare_kernel_backward(
+    q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores, B, T, H: hl.constexpr,
+    K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr,
+    want_g: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), scan_reader.stride(1), scan_reader.stride(2),
+            scan_reader.stride(3), scan_reader.stride(4), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4)
+        ))
+    for b, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        max_i = hl.full([], float("-inf"), torch.float32)
+        start = chunk * 64
+        t = start + hl.arange(64)
+        s = start + hl.arange(64)
+        if_mild = hl.zeros([64, 64], torch.float32)
+        own = hl.zeros([64], torch.float32)
+        mask = K % BLOCK_I == 0
+        stop = min(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        r = start + hl.arange(64)
+        r_ok = (r < stop) | EVEN
+        index = r - start
+        index_2 = t - start
+        stretch = torch.where(
+            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
+        value_2 = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        mask_2 = want_g | want_k | want_v
+        stretch_2 = torch.where(
+            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
+        mask_3 = want_v | want_q | want_g
+        for i in hl.tile(K, block_size=BLOCK_I):
+            i_ok = (hl.tile_index(i) < K) | mask
+            k_tile = hl.load(k, [b, t, h, i], extra_mask=t_ok[:, None])
+            g_tile = hl.load(g, [b, r, h, i], extra_mask=r_ok[:, None])
+            g_tile_2 = hl.load(g, [b, t, h, i], extra_mask=t_ok[:, None])
+            gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+            max_i = torch.maximum(
+                max_i,
+                torch.amax(
+                    torch.where(
+                        i_ok, torch.sum(torch.where(t_ok[:, None], torch.abs(gate), 0.0), 0),
+                        float("-inf")
+                    ),
+                    0
+                )
+            )
+            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            gate_sum = _dot(value, value_4, None, DOT)
+            undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
+            value_5 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
+            )
+            q_tile = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None])
+            from_start = torch.exp2(gate_sum * 1.4426950408889634)
+            value_6 = q_tile.to(torch.float32) * from_start
+            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+            own = (
+                own
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            reader = value_6.to(X)
+            hl.store(
+                scan_reader, [b, chunk, h, index_2, i], reader,
+                extra_mask=t_ok[:, None] & hl.full([], mask_2, torch.bool)
+            )
+            chunk_decay = torch.exp2(
+                torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
+            )
+            scan_chunk_decay[b, chunk, h, i] = chunk_decay
+            to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+            writer = (k_tile.to(torch.float32) * to_end).to(X)
+            hl.store(
+                scan_writer, [b, chunk, h, index_2, i], writer,
+                extra_mask=t_ok[:, None] & hl.full([], mask_3, torch.bool)
+            )
+        p = hl.arange(64)
+        index_3 = s - start
+        # Whether a vector stays in range when it is divided by the chunk's decay.
+        is_mild = max_i <= value_2
+        if_steep = hl.zeros([64, 64], torch.float32)
+        index_4 = index_2 + 1
+        for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
+            index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
+            dot_i = hl.zeros([64, 64], torch.float32)
+            index_6 = torch.bitwise_left_shift(
+                index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+            )
+            value_8 = torch.where(
+                (index[None, :] >= torch.minimum(index_6, index_4)[:, None])
+                & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
+                hl.full([], 1.0, torch.float32), 0.0
+            )
+            value_9 = torch.where(r_ok[None, :], value_8.to(X).to(torch.float32), 0.0)
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask
+                k_tile_2 = hl.load(k, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                g_tile_3 = hl.load(g, [b, r, h, i_2], extra_mask=r_ok[:, None])
+                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
+                dot_r = _dot(
+                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
+                )
+                value_10 = torch.exp2(dot_r * 1.4426950408889634)
+                value_11 = torch.where(
+                    i_ok_2[None, :],
+                    (k_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+                )
+                q_tile_2 = hl.load(q, [b, t, h, i_2], extra_mask=t_ok[:, None])
+                value_12 = torch.where(
+                    i_ok_2[None, :],
+                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+                )
+                dot_i = _dot(value_11, value_12, dot_i, DOT, transpose="b")
+            if_steep = (
+                if_steep
+                + torch.where(
+                    torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
+                    == (index_5 ^ hl.full([], 1, torch.int32))[:, None],
+                    dot_i, 0.0
+                )
+            )
+        alike = torch.where(
+            is_mild, if_mild, torch.where(s[None, :] == t[:, None], own[:, None], if_steep)
+        )
+        gather_s = torch.where(index_3[None, :] >= index_2[:, None], alike, 0.0)
+        scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+        hl.store(
+            scan_scores, [b, chunk, h, index_2, p], scores,
+            extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+        )
+
+
+def _scan_states_kernel_backward(
+    v, scan_chunk_decay, scan_writer, scan_writer_strides, scan_state, B, T, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(0),
+            scan_state.stride(2), scan_state.stride(3), scan_state.stride(4)
+        ))
+    for b_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        b = b_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        state = hl.zeros([BLOCK_I, d], torch.float32)
+        i_ok = (i < K) | (K == BLOCK_I)
+        for chunk in hl.grid((T + 64 - 1) // 64):
+            scan_chunk_decay_tile = hl.load(scan_chunk_decay, [b, chunk, h, i], extra_mask=i_ok)
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            scan_writer_tile = hl.load(
+                scan_writer,
+                [_offset(scan_writer_strides, (b, chunk, h, (t - t_first)[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None]
+            )
+            v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
+            hl.store(scan_state, [b, h, chunk, i, d], state.to(X), extra_mask=i_ok[:, None])
+            state = _dot(scan_writer_tile, v_tile, state * scan_chunk_decay_tile[:, None], DOT)
+
+
+def _scan_backwards_kernel_backward(
+    grad_o, scan_reader, scan_reader_strides, scan_chunk_decay, scan_grad_state, scale, B, T,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_reader.stride(0),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_chunk_decay.stride(3),
+            scan_grad_state.stride(2), scan_grad_state.stride(3), scan_grad_state.stride(4)
+        ))
+    for b_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        b = b_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        grad_state = hl.zeros([BLOCK_I, d], torch.float32)
+        i_ok = (i < K) | (K == BLOCK_I)
+        for chunk_back in hl.grid((T + 64 - 1) // 64):
+            index = (T + 64 - 1) // 64 - chunk_back - 1
+            scan_chunk_decay_tile = hl.load(scan_chunk_decay, [b, index, h, i], extra_mask=i_ok)
+            t_first = index * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            scan_reader_tile = hl.load(
+                scan_reader,
+                [
+                    _offset(
+                        scan_reader_strides,
+                        (b, index, h, (t.to(INDEX) - t_first)[None, :], i[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :] & i_ok[:, None]
+            )
+            grad_o_tile = hl.load(grad_o, [b, t, h, d], extra_mask=t_ok[:, None])
+            hl.store(
+                scan_grad_state, [b, h, index, i, d], grad_state.to(X), extra_mask=i_ok[:, None]
+            )
+            value = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            grad_state = grad_state * scan_chunk_decay_tile[:, None] + value
+
+
+def _scan_grad_scan_reader_kernel_backward(
+    grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum, scale, B,
+    T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_g: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4), scan_grad_state.stride(2),
+            scan_grad_state.stride(3), scan_grad_state.stride(4), grad_scan_reader_sum.stride(1),
+            grad_scan_reader_sum.stride(2), grad_scan_reader_sum.stride(3),
+            grad_scan_reader_sum.stride(4), grad_scan_chunk_decay_sum.stride(1),
+            grad_scan_chunk_decay_sum.stride(2), grad_scan_chunk_decay_sum.stride(3)
+        ))
+    for b, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        mask = V % BLOCK_D == 0
+        index = t - t_first
+        for i in hl.tile(K, block_size=BLOCK_I):
+            dot_d = hl.zeros([64, i], torch.float32)
+            sum_d = hl.zeros([i], torch.float32)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                grad_o_tile = hl.load(grad_o, [b, t, h, d], extra_mask=t_ok[:, None])
+                scan_state_tile = scan_state[b, h, chunk, i, d]
+                dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
+                scan_grad_state_tile = hl.load(
+                    scan_grad_state, [b, h, chunk, i, d], extra_mask=hl.full([], want_g, torch.bool)
+                )
+                sum_d = (
+                    sum_d
+                    + torch.sum(
+                        torch.where(
+                            d_ok[None, :],
+                            scan_grad_state_tile.to(torch.float32)
+                            * scan_state_tile.to(torch.float32),
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            grad_scan_reader_sum_tile = torch.where(
+                hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0
+            )
+            hl.store(
+                grad_scan_reader_sum, [b, chunk, h, index, i], grad_scan_reader_sum_tile.to(X),
+                extra_mask=t_ok[:, None]
+            )
+            hl.store(
+                grad_scan_chunk_decay_sum, [b, chunk, h, i], sum_d,
+                extra_mask=hl.full([], want_g, torch.bool)
+            )
+
+
+def _scan_grad_scan_scores_kernel_backward(
+    v, grad_o, grad_scan_scores_sum, scale, B, T, H: hl.constexpr, V: hl.constexpr,
+    BLOCK_D: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4)
+        ))
+    for b, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        p = hl.arange(64)
+        grad_scan_scores_sum_tile = hl.zeros([64, 64], torch.float32)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        mask = V % BLOCK_D == 0
+        mask_2 = p - 0 < t_end - t_first
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
+            grad_o_tile = hl.load(grad_o, [b, t, h, d], extra_mask=t_ok[:, None])
+            value = torch.where(
+                d_ok[None, :],
+                torch.where(
+                    mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            grad_scan_scores_sum_tile = _dot(
+                v_tile, value, grad_scan_scores_sum_tile, DOT, transpose="b"
+            )
+        hl.store(
+            grad_scan_scores_sum, [b, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None]
+        )
+
+
+def _scan_grad_v_kernel_backward(
+    grad_o, grad_v, scan_writer, scan_scores, scan_grad_state, scale, B, T, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, want_v: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_v.stride(1),
+            grad_v.stride(2), grad_v.stride(3), scan_writer.stride(1), scan_writer.stride(2),
+            scan_writer.stride(3), scan_writer.stride(4), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_grad_state.stride(2), scan_grad_state.stride(3), scan_grad_state.stride(4)
+        ))
+    for b_tile, h_tile, d, chunk_tile in hl.tile(
+        [B, H, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        b = b_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        p = hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_scores_tile = hl.load(scan_scores, [b, chunk, h, index, p], extra_mask=t_ok[:, None])
+        dot_i = hl.zeros([64, d], torch.float32)
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_writer_tile = hl.load(
+                scan_writer, [b, chunk, h, index, i], extra_mask=t_ok[:, None]
+            )
+            scan_grad_state_tile = scan_grad_state[b, h, chunk, i, d]
+            dot_i = _dot(scan_writer_tile, scan_grad_state_tile, dot_i, DOT)
+        grad_o_tile = hl.load(grad_o, [b, t, h, d], extra_mask=t_ok[:, None])
+        value = torch.where(
+            (p - 0 < t_end - t_first)[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+        ).to(X)
+        grad_v_tile = _dot(scan_scores_tile, value, dot_i, DOT)
+        hl.store(
+            grad_v, [b, t, h, d], grad_v_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+        )
+
+
+def _scan_grad_scan_writer_kernel_backward(
+    v, scan_grad_state, grad_scan_writer_sum, B, T, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), scan_grad_state.stride(2),
+            scan_grad_state.stride(3), scan_grad_state.stride(4), grad_scan_writer_sum.stride(1),
+            grad_scan_writer_sum.stride(2), grad_scan_writer_sum.stride(3),
+            grad_scan_writer_sum.stride(4)
+        ))
+    for b, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        index = t - t_first
+        for i in hl.tile(K, block_size=BLOCK_I):
+            grad_scan_writer_sum_tile = hl.zeros([64, i], torch.float32)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                v_tile = hl.load(v, [b, t, h, d], extra_mask=t_ok[:, None])
+                scan_grad_state_tile = scan_grad_state[b, h, chunk, i, d]
+                grad_scan_writer_sum_tile = _dot(
+                    v_tile, scan_grad_state_tile, grad_scan_writer_sum_tile, DOT, transpose="b"
+                )
+            hl.store(
+                grad_scan_writer_sum, [b, chunk, h, index, i], grad_scan_writer_sum_tile.to(X),
+                extra_mask=t_ok[:, None]
+            )
+
+
+def _scan_prepare_value_2_kernel_backward(
+    g, grad_scan_scores_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at,
+    scan_prepare_and_2, scan_prepare_sum, scan_prepare_value, scan_prepare_value_2, B, T,
+    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            g.stride(1), g.stride(2), g.stride(3), grad_scan_scores_sum.stride(1),
+            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
+            grad_scan_scores_sum.stride(4), scan_prepare_not.stride(1), scan_prepare_not.stride(2),
+            scan_prepare_and.stride(1), scan_prepare_and.stride(2), scan_prepare_and.stride(3),
+            scan_prepare_and.stride(4), scan_prepare_at.stride(1), scan_prepare_at.stride(2),
+            scan_prepare_at.stride(3), scan_prepare_at.stride(4), scan_prepare_and_2.stride(1),
+            scan_prepare_and_2.stride(2), scan_prepare_and_2.stride(3), scan_prepare_sum.stride(1),
+            scan_prepare_sum.stride(2), scan_prepare_sum.stride(3), scan_prepare_value.stride(1),
+            scan_prepare_value.stride(2), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_2.stride(3),
+            scan_prepare_value_2.stride(4)
+        ))
+    for b, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        max_i = hl.full([], float("-inf"), torch.float32)
+        mask = K % BLOCK_I == 0
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        for i in hl.tile(K, block_size=BLOCK_I):
+            i_ok = (hl.tile_index(i) < K) | mask
+            g_tile = hl.load(g, [b, t, h, i], extra_mask=t_ok[:, None])
+            masked = torch.where(
+                i_ok,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None], torch.abs(torch.where(g_tile < -16384.0, -16384.0, g_tile)),
+                        0.0
+                    ),
+                    0
+                ),
+                float("-inf")
+            )
+            max_i = torch.maximum(max_i, torch.amax(masked, 0))
+        mask_2 = (
+            max_i
+            <= torch.where(
+                hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+                hl.full([], 60.0, torch.float32), 4.0
+            )
+        )
+        scan_prepare_not_tile = ~(torch.where(mask_2, hl.full([], 1, torch.int32), 0) != 0)
+        scan_prepare_not[b, chunk, h] = scan_prepare_not_tile
+        p = hl.arange(64)
+        index = t - t_first
+        grad_scan_scores_sum_tile = hl.load(
+            grad_scan_scores_sum, [b, chunk, h, index, p], extra_mask=t_ok[:, None],
+            eviction_policy="evict_first"
+        )
+        s = t_first + hl.arange(64)
+        gather_p = grad_scan_scores_sum_tile.to(torch.float32)
+        index_2 = s - t_first
+        mask_3 = index_2[None, :] >= index[:, None]
+        mask_4 = s[None, :] == t[:, None]
+        scan_prepare_and_tile = (gather_p != 0.0) & mask_3 & ~mask_4
+        s_ok = (s < t_end) | EVEN
+        hl.store(
+            scan_prepare_and, [b, chunk, h, index, index_2], scan_prepare_and_tile,
+            extra_mask=t_ok[:, None] & s_ok[None, :]
+        )
+        hl.store(
+            scan_prepare_at, [b, chunk, h, index, index_2], gather_p,
+            extra_mask=t_ok[:, None] & s_ok[None, :]
+        )
+        sum_s = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask_3 & mask_4, gather_p, 0.0), 0.0), 1
+        )
+        hl.store(
+            scan_prepare_and_2, [b, chunk, h, index], scan_prepare_not_tile & (sum_s != 0.0),
+            extra_mask=t_ok & hl.full([], want_q | want_k, torch.bool)
+        )
+        hl.store(
+            scan_prepare_sum, [b, chunk, h, index], sum_s,
+            extra_mask=t_ok & hl.full([], want_q | want_k, torch.bool)
+        )
+        scan_prepare_value[b, chunk, h] = mask_2
+        hl.store(
+            scan_prepare_value_2, [b, chunk, h, index, index_2],
+            torch.where(mask_3, gather_p, 0.0).to(X), extra_mask=t_ok[:, None] & s_ok[None, :]
+        )
+
+
+def _scan_prepare_grad_q_kernel_backward(
+    q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+    grad_scan_writer_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at, scan_prepare_and_2,
+    scan_prepare_sum, scan_prepare_value, scan_prepare_value_2, B, T, H: hl.constexpr,
+    K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_I_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), grad_q.stride(1), grad_q.stride(2),
+            grad_q.stride(3), grad_k.stride(1), grad_k.stride(2), grad_k.stride(3),
+            grad_g.stride(1), grad_g.stride(2), grad_g.stride(3), grad_scan_reader_sum.stride(1),
+            grad_scan_reader_sum.stride(2), grad_scan_reader_sum.stride(3),
+            grad_scan_reader_sum.stride(4), grad_scan_chunk_decay_sum.stride(1),
+            grad_scan_chunk_decay_sum.stride(2), grad_scan_chunk_decay_sum.stride(3),
+            grad_scan_writer_sum.stride(1), grad_scan_writer_sum.stride(2),
+            grad_scan_writer_sum.stride(3), grad_scan_writer_sum.stride(4),
+            scan_prepare_not.stride(1), scan_prepare_not.stride(2), scan_prepare_and.stride(1),
+            scan_prepare_and.stride(2), scan_prepare_and.stride(3), scan_prepare_and.stride(4),
+            scan_prepare_at.stride(1), scan_prepare_at.stride(2), scan_prepare_at.stride(3),
+            scan_prepare_at.stride(4), scan_prepare_and_2.stride(1), scan_prepare_and_2.stride(2),
+            scan_prepare_and_2.stride(3), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2),
+            scan_prepare_sum.stride(3), scan_prepare_value.stride(1), scan_prepare_value.stride(2),
+            scan_prepare_value_2.stride(1), scan_prepare_value_2.stride(2),
+            scan_prepare_value_2.stride(3), scan_prepare_value_2.stride(4)
+        ))
+    for b_tile, h_tile, i, chunk_tile in hl.tile(
+        [B, H, K, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_I, 1]
+    ):
+        b = b_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        scan_prepare_not_value = scan_prepare_not[b, chunk, h]
+        level = hl.arange(16)
+        max_i_2 = hl.full([], float("-inf"), torch.float32)
+        mask = K % BLOCK_I_2 == 0
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        for i_2 in hl.tile(K, block_size=BLOCK_I_2):
+            i_2_ok = (hl.tile_index(i_2) < K) | mask
+            g_tile = hl.load(g, [b, t, h, i_2], extra_mask=t_ok[:, None])
+            masked = torch.where(
+                i_2_ok,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None], torch.abs(torch.where(g_tile < -16384.0, -16384.0, g_tile)),
+                        0.0
+                    ),
+                    0
+                ),
+                float("-inf")
+            )
+            max_i_2 = torch.maximum(max_i_2, torch.amax(masked, 0))
+        k_tile = hl.load(k, [b, t, h, i], extra_mask=t_ok[:, None])
+        r = t_first + hl.arange(64)
+        r_ok = (r < t_end) | EVEN
+        g_tile_2 = hl.load(g, [b, r, h, i], extra_mask=r_ok[:, None])
+        index = t - t_first
+        scan_prepare_and_2_tile = hl.load(scan_prepare_and_2, [b, chunk, h, index], extra_mask=t_ok)
+        scan_prepare_sum_tile = hl.load(scan_prepare_sum, [b, chunk, h, index], extra_mask=t_ok)
+        grad_scan_reader_sum_tile = hl.load(
+            grad_scan_reader_sum, [b, chunk, h, index, i], extra_mask=t_ok[:, None]
+        )
+        scan_prepare_value_value = scan_prepare_value[b, chunk, h]
+        s = t_first + hl.arange(64)
+        index_2 = s - t_first
+        s_ok = (s < t_end) | EVEN
+        scan_prepare_value_2_tile = hl.load(
+            scan_prepare_value_2, [b, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :]
+        )
+        grad_scan_chunk_decay_sum_tile = hl.load(
+            grad_scan_chunk_decay_sum, [b, chunk, h, i], extra_mask=hl.full([], want_g, torch.bool)
+        )
+        q_tile = hl.load(q, [b, t, h, i], extra_mask=t_ok[:, None])
+        value = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        level_ok = level < torch.where(max_i_2 <= value, hl.zeros([], torch.int32), 6)
+        scan_prepare_and_tile = hl.load(
+            scan_prepare_and, [b, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :]
+        )
+        index_3 = torch.bitwise_right_shift(index_2[:, None], level[None, :])
+        index_4 = torch.bitwise_right_shift(index[:, None], level[None, :])
+        mask_2 = (
+            scan_prepare_and_tile[:, :, None]
+            & (index_3[None, :, :] == (index_4 ^ hl.full([], 1, torch.int32))[:, None, :])
+        )
+        scan_prepare_at_tile = hl.load(
+            scan_prepare_at, [b, chunk, h, index, index_2], extra_mask=t_ok[:, None] & s_ok[None, :]
+        )
+        index_5 = r - t_first
+        index_6 = torch.bitwise_left_shift(index_4 | hl.full([], 1, torch.int32), level[None, :])
+        index_7 = index + 1
+        value_2 = torch.where(
+            (index_5[None, :, None] >= torch.minimum(index_6, index_7[:, None])[:, None, :])
+            & (index_5[None, :, None] < torch.maximum(index_6, index_7[:, None])[:, None, :]),
+            hl.full([], 1.0, torch.float32), 0.0
+        )
+        value_3 = torch.where(
+            r_ok[:, None],
+            torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2).to(X).to(torch.float32), 0.0
+        )
+        dot_r = _dot(
+            torch.where(
+                r_ok[None, :, None], value_2.to(X).to(torch.float32), 0.0
+            ).permute((0, 2, 1)).reshape((64 * 16, 64)),
+            value_3, None, DOT
+        ).reshape((64, 16, i.block_size))
+        value_4 = torch.exp2(dot_r * 1.4426950408889634)
+        sum_t = torch.sum(
+            torch.where(
+                t_ok[:, None, None, None],
+                torch.where(
+                    mask_2[:, :, None, :],
+                    scan_prepare_at_tile[:, :, None, None]
+                    * (
+                        k_tile.to(torch.float32)[:, None, :] * value_4
+                    ).to(X).to(torch.float32).permute((0, 2, 1))[:, None, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        gather_s = sum_t
+        value_5 = torch.where(
+            scan_prepare_not_value,
+            torch.sum(
+                torch.where(
+                    level_ok[None, None, :],
+                    torch.where(gather_s != 0.0, gather_s * value_4.permute((0, 2, 1)), 0.0), 0.0
+                ),
+                2
+            ),
+            0.0
+        )
+        value_6 = torch.where(
+            index_5[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        dot_r_2 = _dot(
+            torch.where(r_ok[None, :], value_6.to(torch.float32), 0.0), value_3, None, DOT
+        )
+        value_7 = -dot_r_2
+        value_8 = torch.exp2(torch.minimum(value_7, value) * 1.4426950408889634)
+        value_9 = torch.where(
+            t_ok[:, None], (k_tile.to(torch.float32) * value_8).to(X).to(torch.float32), 0.0
+        )
+        value_10 = torch.where(
+            scan_prepare_value_value,
+            _dot(scan_prepare_value_2_tile, value_9, None, DOT, transpose="a"), 0.0
+        )
+        value_11 = grad_scan_reader_sum_tile.to(torch.float32) + value_10
+        value_12 = torch.exp2(dot_r_2 * 1.4426950408889634)
+        grad_q_tile = (
+            value_5
+            + torch.where(
+                scan_prepare_and_2_tile[:, None],
+                scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
+            )
+            + value_11 * value_12
+        )
+        hl.store(
+            grad_q, [b, t, h, i], grad_q_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_q, torch.bool)
+        )
+        g_tile_3 = hl.load(
+            g, [b, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+        )
+        mask_3 = g_tile_3 < -16384.0
+        sum_t_2 = hl.zeros([64, i], torch.float32)
+        value_13 = (q_tile.to(torch.float32)[:, None, :] * value_4).to(X)
+        for t_each in hl.grid(t_first, t_end):
+            index_8 = t_each - t_first
+            scan_prepare_and_tile_2 = hl.load(
+                scan_prepare_and, [b, chunk, h, index_8, index_2],
+                extra_mask=s_ok & hl.full([], want_g, torch.bool)
+            )
+            scan_prepare_at_tile_2 = hl.load(
+                scan_prepare_at, [b, chunk, h, index_8, index_2],
+                extra_mask=s_ok & hl.full([], want_g, torch.bool)
+            )
+            k_tile_2 = hl.load(k, [b, t_each, h, i], extra_mask=hl.full([], want_g, torch.bool))
+            q_tile_2 = hl.load(q, [b, t_each, h, i], extra_mask=hl.full([], want_g, torch.bool))
+            index_9 = torch.bitwise_right_shift(hl.full([], index_8, INDEX), level)
+            index_10 = torch.bitwise_left_shift(index_9 | hl.full([], 1, torch.int32), level)
+            index_11 = index_8 + 1
+            mask_4 = (
+                (index_5[:, None] >= torch.minimum(index_10, hl.full([], index_11, INDEX))[None, :])
+                & (
+                    index_5[:, None]
+                    < torch.maximum(index_10, hl.full([], index_11, INDEX))[None, :]
+                )
+            )
+            value_14 = torch.where(mask_4, hl.full([], 1.0, torch.float32), 0.0).to(X)
+            value_15 = torch.where(
+                (
+                    scan_prepare_and_tile_2[:, None]
+                    & (index_3 == (index_9 ^ hl.full([], 1, torch.int32))[None, :])
+                )[:, :, None],
+                scan_prepare_at_tile_2[:, None, None] * value_13.to(torch.float32), 0.0
+            )
+            sum_s = torch.sum(torch.where(s_ok[:, None, None], value_15, 0.0), 0)
+            mask_5 = sum_s != 0.0
+            gather_s_2 = torch.sum(
+                torch.where((hl.arange(64) == max(min(index_8, 63), 0))[:, None, None], sum_t, 0.0),
+                0
+            )
+            mask_6 = gather_s_2 != 0.0
+            value_16 = (
+                torch.where(mask_5, sum_s * k_tile_2.to(torch.float32)[None, :], 0.0).T
+                + torch.where(mask_6, gather_s_2 * q_tile_2.to(torch.float32)[:, None], 0.0)
+            )
+            dot_r_3 = _dot(
+                value_3, torch.where(r_ok[:, None], value_14.to(torch.float32), 0.0), None, DOT,
+                transpose="a"
+            )
+            value_17 = torch.where(
+                mask_5.T | mask_6, value_16 * torch.exp2(dot_r_3 * 1.4426950408889634), 0.0
+            ).to(X)
+            value_18 = torch.where(level_ok[None, :], value_17.to(torch.float32), 0.0)
+            dot_level = _dot(
+                torch.where(level_ok[None, :], value_14.to(torch.float32), 0.0), value_18, None,
+                DOT, transpose="b"
+            )
+            sum_t_2 = sum_t_2 + dot_level
+        grad_scan_writer_sum_tile = hl.load(
+            grad_scan_writer_sum, [b, chunk, h, index, i], extra_mask=t_ok[:, None]
+        )
+        value_19 = torch.where(scan_prepare_not_value, sum_t_2, 0.0)
+        value_20 = torch.where(
+            index_5[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        dot_r_4 = _dot(
+            torch.where(r_ok[None, :], value_20.to(torch.float32), 0.0), value_3, None, DOT
+        )
+        value_21 = torch.exp2(dot_r_4 * 1.4426950408889634)
+        value_22 = torch.where(
+            t_ok[:, None],
+            (
+                grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * value_21
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        dot_t = _dot(
+            torch.where(t_ok[:, None], value_20.to(torch.float32), 0.0), value_22, value_19, DOT,
+            transpose="a"
+        )
+        value_23 = torch.where(
+            s_ok[:, None], (q_tile.to(torch.float32) * value_12).to(X).to(torch.float32), 0.0
+        )
+        dot_s = _dot(scan_prepare_value_2_tile, value_23, None, DOT)
+        mask_7 = scan_prepare_value_value & (dot_s != 0.0)
+        value_24 = torch.where(
+            mask_7 & (value_7 < value), dot_s * k_tile.to(torch.float32) * value_8 * -1.0, 0.0
+        )
+        value_25 = torch.where(
+            t_ok[:, None],
+            (value_24 + value_11 * q_tile.to(torch.float32) * value_12).to(X).to(torch.float32), 0.0
+        )
+        dot_t_2 = _dot(
+            torch.where(t_ok[:, None], value_6.to(torch.float32), 0.0), value_25, dot_t, DOT,
+            transpose="a"
+        )
+        gather_r = dot_t_2
+        value_26 = (
+            (
+                grad_scan_chunk_decay_sum_tile
+                * torch.exp2(
+                    torch.sum(
+                        torch.where(t_ok[:, None], torch.where(mask_3, -16384.0, g_tile_3), 0.0), 0
+                    )
+                    * 1.4426950408889634
+                )
+            )[None, :]
+            + gather_r
+        )
+        hl.store(
+            grad_g, [b, t, h, i], torch.where(~mask_3, value_26, 0.0),
+            extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+        )
+        sum_s_2 = torch.sum(
+            torch.where(
+                s_ok[None, :, None, None],
+                torch.where(
+                    mask_2[:, :, None, :],
+                    scan_prepare_at_tile[:, :, None, None]
+                    * value_13.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            1
+        )
+        value_27 = torch.where(
+            scan_prepare_not_value,
+            torch.sum(
+                torch.where(
+                    level_ok[None, None, :],
+                    torch.where(sum_s_2 != 0.0, sum_s_2 * value_4.permute((0, 2, 1)), 0.0), 0.0
+                ),
+                2
+            ),
+            0.0
+        )
+        value_28 = torch.where(mask_7, dot_s * value_8, 0.0)
+        value_29 = grad_scan_writer_sum_tile.to(torch.float32) * value_21
+        grad_k_tile = (
+            value_27
+            + torch.where(
+                scan_prepare_and_2_tile[:, None],
+                scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
+            )
+            + value_28
+            + value_29
+        )
+        hl.store(
+            grad_k, [b, t, h, i], grad_k_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_k, torch.bool)
+        )
+
+
+def _scan_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_v": want_v,
+                "want_g": want_g, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H if want_g or want_k or want_v or want_q else 0,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            plain=4096,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(1, stored=4096 * X.itemsize, operations=53248),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 46 + BLOCK_I * 7 + 64, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, BLOCK_I, 64, DOT))
+                ),
+                _Phase(6, operations=24576),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 19,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_resize_backward(_gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g):
+    return (
+        B * _cdiv(T, 64) * H if want_g or want_k or want_v or want_q else 0, (B, T), T * 32 + 2080,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) if want_q or want_g else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize, operations=BLOCK_D * BLOCK_I * 2,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 2)))
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_states_resize_backward(_gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) if want_q or want_g else 0, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) if want_g or want_k or want_v else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 4 + BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize, operations=BLOCK_D * BLOCK_I * 4,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0, 2)))
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D) if want_g or want_k or want_v else 0, (B, T), T * 2 + 192,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_reader_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_g": want_g, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if want_q or want_g else 0,
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_I, folds=1, folded=BLOCK_I,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_scan_reader", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_reader_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_scan_reader_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    return B * H * _cdiv(T, 64) if want_q or want_g else 0, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_grad_scan_scores_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {"H": H, "V": V, "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0},
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0,
+            held=4096,
+            dots=((64, 64),),
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, stored=4096 * X.itemsize, operations=4096),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 6, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_scan_scores_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    return B * H * _cdiv(T, 64) if want_q or want_g or want_k else 0, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_v": want_v, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 5,
+                    dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_v", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)))
+    return _Launch(
+        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
+    )
+
+
+def _scan_grad_v_resize_backward(_gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g):
+    BLOCK_D = _config["tile d"]
+    return B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v else 0, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_grad_scan_writer_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if want_g or want_k else 0,
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize,
+            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_scan_writer", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_writer_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_scan_writer_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    return B * H * _cdiv(T, 64) if want_g or want_k else 0, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_prepare_value_2_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "BLOCK_I": BLOCK_I, "X": X,
+                "EVEN": T % 64 == 0
+            },
+            programs=B * _cdiv(T, 64) * H if want_q or want_g or want_k else 0,
+            plain=max(BLOCK_I * 64, 4096),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * K * 4 + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 + B * _cdiv(T, 64) * H * 64 * 64 * 4
+            + B * _cdiv(T, 64) * H * 64 + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1, loaded=4096 * X.itemsize, stored=4096 + 16384 + 64 + 256 + 4096 * X.itemsize,
+                    operations=24576, folds=1, folded=64
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 4 + BLOCK_I * 2, folds=2, folded=BLOCK_I + 1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_value_2", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _scan_prepare_value_2_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    return B * _cdiv(T, 64) * H if want_q or want_g or want_k else 0, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0,
+            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
+            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
+            plain=max(BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * T * H * K * 8 + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 + B * _cdiv(T, 64) * H * 64 * 64 * 4,
+            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 64 * 4 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
+                    + 4096 * X.itemsize + BLOCK_I * 4 + 4096 + 16384,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=262144 + BLOCK_I * 64 * 81 + BLOCK_I * 64 * 16 * 19
+                    + BLOCK_I * 64 * 64 * 16 * 8 + 49152 + BLOCK_I * 6,
+                    folds=5, folded=BLOCK_I * 64 * 16 * 2 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    dots=(
+                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
+                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
+                ),
+                _Phase(
+                    64, loaded=64 + 256 + BLOCK_I * 2 * X.itemsize,
+                    operations=6144 + BLOCK_I * 64 * 16 * 7 + BLOCK_I * 2 + BLOCK_I * 16 * 15
+                    + BLOCK_I * 64,
+                    folds=2, folded=BLOCK_I * 16 * 2,
+                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 16, 128),
+        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64) if want_q or want_g or want_k else 0, (B, T),
+        T * 32 + 2080, (T % 64 == 0,)
+    )
+
+
+def _plan_backward(_device, _gpu, H, K, V, X, want_q, want_k, want_v, want_g, B, T):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, K, V, _TYPE_NAMES[X]), (B, T))
+    _like = {}
+    _like["scan_prepare"] = _scan_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_prepare"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_states"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_backwards"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_grad_scan_reader"] = _scan_grad_scan_reader_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_grad_scan_reader"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_grad_scan_scores"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_grad_v"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_grad_scan_writer"] = _scan_grad_scan_writer_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_grad_scan_writer"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_prepare_value_2"] = _scan_prepare_value_2_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_prepare_value_2"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, V, X, want_q, want_k, want_v, want_g
+    )
+    _like["scan_prepare_grad_q"].fixed = (H, K, V, X, want_q, want_k, want_v, want_g)
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 4)
+    _check_rank("grad_o", grad_o, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    V = v.shape[3]
+    X = q.dtype
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    _device = q.device
+    if not (T * 2 + 192 <= 9223372036854775807):
+        raise ValueError(
+            'gla_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, H, V), (X,), _device)
+    _check("g", g, (B, T, H, K), (torch.float32,), _device)
+    _check("grad_o", grad_o, (B, T, H, V), (X,), _device)
+    _scale_default = _real("pow", K, -0.5)
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _want_g_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, K, V, X, want_q, want_k, want_v, want_g, *_near
+    )
+    _launches = {}
+    _launches["scan_prepare"] = _Sized(
+        _like["scan_prepare"], _record, _scan_prepare_launch_backward,
+        _scan_prepare_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_grad_scan_reader"] = _Sized(
+        _like["scan_grad_scan_reader"], _record, _scan_grad_scan_reader_launch_backward,
+        _scan_grad_scan_reader_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_grad_scan_scores"] = _Sized(
+        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
+        _scan_grad_scan_scores_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_grad_v"] = _Sized(
+        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
+        (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_grad_scan_writer"] = _Sized(
+        _like["scan_grad_scan_writer"], _record, _scan_grad_scan_writer_launch_backward,
+        _scan_grad_scan_writer_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_prepare_value_2"] = _Sized(
+        _like["scan_prepare_value_2"], _record, _scan_prepare_value_2_launch_backward,
+        _scan_prepare_value_2_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+    _launches["scan_prepare_grad_q"] = _Sized(
+        _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
+        _scan_prepare_grad_q_resize_backward, (B, T, H, K, V, X, want_q, want_k, want_v, want_g)
+    )
+
+    def _run(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g, _lend=None):
+        scale = _scale_default if scale is None else _check_number("scale", scale, float)
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        want_g = _want_g_default if want_g is None else _check_number("want_g", want_g, bool)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, False
+        )
+        scan_reader = (_lend or _allocate)(
+            "scan_reader", (B, _cdiv(T, 64), H, 64, K), X, _device, False
+        )
+        scan_chunk_decay = (_lend or _allocate)(
+            "scan_chunk_decay", (B, _cdiv(T, 64), H, K), torch.float32, _device, False
+        )
+        scan_writer = (_lend or _allocate)(
+            "scan_writer", (B, _cdiv(T, 64), H, 64, K), X, _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, H, _cdiv(T, 64), K, V), X, _device, False
+        )
+        scan_grad_state = (_lend or _allocate)(
+            "scan_grad_state", (B, H, _cdiv(T, 64), K, V), X, _device, False
+        )
+        grad_scan_reader_sum = (_lend or _allocate)(
+            "grad_scan_reader_sum", (B, _cdiv(T, 64), H, 64, K), X, _device, True
+        )
+        grad_scan_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_chunk_decay_sum", (B, _cdiv(T, 64), H, K), torch.float32, _device, False
+        )
+        grad_scan_writer_sum = (_lend or _allocate)(
+            "grad_scan_writer_sum", (B, _cdiv(T, 64), H, 64, K), X, _device, True
+        )
+        grad_scan_scores_sum = (_lend or _allocate)(
+            "grad_scan_scores_sum", (B, _cdiv(T, 64), H, 64, 64), X, _device, True
+        )
+        scan_prepare_not = (_lend or _allocate)(
+            "scan_prepare_not", (B, _cdiv(T, 64), H), torch.bool, _device, False
+        )
+        scan_prepare_and = (_lend or _allocate)(
+            "scan_prepare_and", (B, _cdiv(T, 64), H, 64, 64), torch.bool, _device, False
+        )
+        scan_prepare_at = (_lend or _allocate)(
+            "scan_prepare_at", (B, _cdiv(T, 64), H, 64, 64), torch.float32, _device, False
+        )
+        scan_prepare_and_2 = (_lend or _allocate)(
+            "scan_prepare_and_2", (B, _cdiv(T, 64), H, 64), torch.bool, _device, False
+        )
+        scan_prepare_sum = (_lend or _allocate)(
+            "scan_prepare_sum", (B, _cdiv(T, 64), H, 64), torch.float32, _device, False
+        )
+        scan_prepare_value = (_lend or _allocate)(
+            "scan_prepare_value", (B, _cdiv(T, 64), H), torch.bool, _device, False
+        )
+        scan_prepare_value_2 = (_lend or _allocate)(
+            "scan_prepare_value_2", (B, _cdiv(T, 64), H, 64, 64), X, _device, False
+        )
+        _launches["scan_prepare"](
+            (q, k, g, scan_reader, scan_chunk_decay, scan_writer, scan_scores), ()
+        )
+        _launches["scan_states"]((v, scan_chunk_decay, scan_writer, scan_state), ())
+        _launches["scan_backwards"](
+            (grad_o, scan_reader, scan_chunk_decay, scan_grad_state), (scale,)
+        )
+        _launches["scan_grad_scan_reader"](
+            (grad_o, scan_state, scan_grad_state, grad_scan_reader_sum, grad_scan_chunk_decay_sum),
+            (scale,)
+        )
+        _launches["scan_grad_scan_scores"]((v, grad_o, grad_scan_scores_sum), (scale,))
+        _launches["scan_grad_v"](
+            (grad_o, grad_v, scan_writer, scan_scores, scan_grad_state), (scale,)
+        )
+        _launches["scan_grad_scan_writer"]((v, scan_grad_state, grad_scan_writer_sum), ())
+        _launches["scan_prepare_value_2"](
+            (
+                g, grad_scan_scores_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at,
+                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value, scan_prepare_value_2
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_q"](
+            (
+                q, k, g, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+                grad_scan_writer_sum, scan_prepare_not, scan_prepare_and, scan_prepare_at,
+                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value, scan_prepare_value_2
+            ),
+            ()
+        )
+        return (
+            grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None,
+            grad_g if want_g else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(q, k, v, g, grad_o, want_q=None, want_k=None, want_v=None, want_g=None):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            g.shape, g.stride(), g.dtype, g.device,
+            grad_o.shape, grad_o.stride(), grad_o.dtype, grad_o.device,
+            want_q, want_k, want_v, want_g,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, g, grad_o, want_q, want_k, want_v, want_g
+    )
+    _run.selection = (want_q, want_k, want_v, want_g,)
+    return _run
+
+
+def _call_backward(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = q.is_nested or k.is_nested or v.is_nested or g.is_nested or grad_o.is_nested
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, g, grad_o)
+            and _run.selection == (want_q, want_k, want_v, want_g,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g)
+        if _any_lazy(q, k, v, g, grad_o):
+            _given = {
+                "q": q, "k": k, "v": v, "g": g, "grad_o": grad_o, "scale": scale, "want_q": want_q,
+                "want_k": want_k, "want_v": want_v, "want_g": want_g
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(q, k, v, g, grad_o)
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g)
+    with torch.cuda.device(_run.device):
+        return _run(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g)
+
+
+# The gradients of gla.
+def _backward(q, k, v, g, grad_o, scale=None, want_q=None, want_k=None, want_v=None, want_g=None):
+    """Returns grad_q, grad_k, grad_v, grad_g.
+
+    q: X[B, T, H, K]
+    k: X[B, T, H, K]
+    v: X[B, T, H, V]
+    g: f32[B, T, H, K]
+    grad_o: X[B, T, H, V]
+    scale: f32
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    want_g: bool
+    grad_q: X[B, T, H, K] or None
+    grad_k: X[B, T, H, K] or None
+    grad_v: X[B, T, H, V] or None
+    grad_g: f32[B, T, H, K] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward
+            if _is_watched_backward(q, k, v, g, grad_o)
+            else _operator_real_backward
+        )(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g)
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -1509,6 +3230,12 @@ def _guard(*arguments):
     """
     if _any_lazy(*arguments):  # they need copies, so the next call must not pass either
         return _fits_nothing
+    if any(x is None for x in arguments):
+        absent = [x is None for x in arguments]
+        rest = _guard(*(x for x in arguments if x is not None))
+        return lambda *later: (
+            [x is None for x in later] == absent and rest(*[x for x in later if x is not None])
+        )
     guards = torch._C._dynamo.guards.TensorGuards
     return guards(*arguments, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
@@ -2158,12 +3885,16 @@ def _overlaps_itself(shape, strides):
 
 
 def _check_apart(name, tensor, others):
+    if tensor is None:
+        return
     if tensor._is_zerotensor():
         raise ValueError(f"{name} is updated in place, so it cannot be a zero tensor")
     if not tensor.is_contiguous() and _overlaps_itself(tensor.shape, tensor.stride()):
         problem = "it cannot be an expanded view, or overlap itself in another way"
         raise ValueError(f"{name} is updated in place, so {problem}")
     for other_name, other in others.items():
+        if other is None:
+            continue
         for part in [other]:
             if _overlap(tensor, part):
                 raise ValueError(f"{name} is updated in place, so it cannot overlap {other_name}")
@@ -2172,6 +3903,8 @@ def _check_apart(name, tensor, others):
 def _any_lazy(*arguments):
     """Whether some tensor's values are not what its memory holds: it is negated, or all zeros."""
     for x in arguments:
+        if x is None:
+            continue
         if x.is_neg() or x._is_zerotensor():
             return True
     return False
@@ -2190,6 +3923,15 @@ def _call_resolved(call, given, updated=()):
     return results
 
 
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
+
+
 def _write_back(given, used):
     """Gives the caller's tensor what the kernels left in `used`, unless that is its own memory."""
     if given is not None and given.data_ptr() != used.data_ptr():
@@ -2203,7 +3945,8 @@ def _as_outs(out, names):
         wanted = f"a tuple of {len(names)}" if len(names) > 1 else "one tensor"
         raise ValueError(f"out must be {wanted}, since {_OP_NAME} returns {', '.join(names)}")
     for n, x in enumerate(outs):
-        _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
+        if x is not None:
+            _check_rank(_place(n, len(outs)), x, getattr(x, "ndim", 0))
     return outs
 
 
@@ -2214,6 +3957,9 @@ def _place(n, count):
 def _check_outs(outs, device, results):
     for n, name in enumerate(results):
         place, form = _place(n, len(outs)), results[name]
+        if (form is None) != (outs[n] is None):
+            wanted, fate = ("a tensor", "makes") if form else ("None", "does not make")
+            raise ValueError(f"{place} must be {wanted}, since this call {fate} {name}")
         if form:
             _check(place, outs[n], form[0], form[1:], device)
 
@@ -2309,7 +4055,21 @@ def _mark_changed(tensor):
 def _blanks(device, results):
     """What the operator returns, without its values."""
     made = [x and torch.empty(x[0], dtype=x[1], device=device) for x in results.values()]
+    made = list(_marked(tuple(made), device))
     return tuple(made) if len(made) > 1 else made[0] if made else None
+
+
+def _marked(results, device):
+    """An operator returns only tensors, so an absent result is one of a type that no spec has."""
+    if isinstance(results, tuple):
+        return tuple(_marked(x, device) for x in results)
+    return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
+
+
+def _unmarked(results):
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
 
 
 def _cut_off(tensors, sources):
@@ -2327,6 +4087,7 @@ def _to_scalar(name, value, kind):
 
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
     sources = [tensor for tensor in tensors if tensor.requires_grad and torch.is_grad_enabled()]
     dual = any(torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors)
     if dual or sources and torch._C._are_functorch_transforms_active():
@@ -2335,6 +4096,10 @@ def _gradient_sources(tensors):
 
 
 def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -2369,6 +4134,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -2491,9 +4418,14 @@ __gencode__ = _Controls()
 _OP_NAME = "gla"
 
 
+_GRADED = "q, k, v, g"
+
+
 def _is_watched(q, k, v, g):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -2545,6 +4477,8 @@ def _operator_autograd(q, k, v, g, scale=None):
             return _OPERATOR(q, k, v, g, scale)
 
     _sources = _gradient_sources([q, k, v, g])
+    if _sources and _RULE.serves(q, k, v, g, scale):
+        return _RULE(q, k, v, g, scale)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -2575,7 +4509,7 @@ def _operator_out_autograd(o, q, k, v, g, scale=None):
 
 
 _OPERATOR_OUT = _register(
-    "gla_8f582e97_out",
+    "gla_ce55a74d_out",
     "(Tensor(b1!) o, Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2583,7 +4517,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gla_8f582e97",
+    "gla_ce55a74d",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Scalar? scale=None) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -2595,5 +4529,114 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 1, (0, 1, 2, 3),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("zeros", 0),
+        ("argument", 4), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2], True)])
 gla.operator = _OPERATOR
 gla.unwatched = _call
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, g, grad_o):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or g.requires_grad
+                or grad_o.requires_grad
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, g, grad_o, scale=None, want_q=None, want_k=None, want_v=None, want_g=None
+):
+    return _marked(
+        _call_backward(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g),
+        _device_of(q, k, v, g, grad_o)
+    )
+
+
+def _results_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 4)
+    _check_rank("grad_o", grad_o, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    V = v.shape[3]
+    X = q.dtype
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    _device = q.device
+    if not (T * 2 + 192 <= 9223372036854775807):
+        raise ValueError(
+            'gla_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, H, V), (X,), _device)
+    _check("g", g, (B, T, H, K), (torch.float32,), _device)
+    _check("grad_o", grad_o, (B, T, H, V), (X,), _device)
+    return (
+        _device,
+        {
+            "grad_q": ((B, T, H, K), X) if want_q else None,
+            "grad_k": ((B, T, H, K), X) if want_k else None,
+            "grad_v": ((B, T, H, V), X) if want_v else None,
+            "grad_g": ((B, T, H, K), torch.float32) if want_g else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, g, grad_o, scale=None, want_q=None, want_k=None, want_v=None, want_g=None
+):
+    return _blanks(*_results_backward(q, k, v, g, grad_o, want_q, want_k, want_v, want_g))
+
+
+def _operator_autograd_backward(
+    q, k, v, g, grad_o, scale=None, want_q=None, want_k=None, want_v=None, want_g=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(q, k, v, g, grad_o, scale, want_q, want_k, want_v, want_g)
+
+    _sources = _gradient_sources([q, k, v, g, grad_o])
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "gla_backward_b3d1a4f1",
+    "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor grad_o, Scalar? scale=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None) -> (Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

@@ -55,6 +55,14 @@ def _into(_outs, q, k, v, g, beta, scale, initial_state, output_final_state, cu_
 
 
 _FUNCTIONS = {}
+_OPERATORS = {}
+
+
+def _operator_of(device):
+    """That of the device's own file, which has the backward pass."""
+    if device not in _OPERATORS:
+        _load(device)
+    return _OPERATORS[device]
 
 
 def _load(device):
@@ -70,6 +78,7 @@ def _load(device):
     else:
         from .triton_kernel import kda as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)
+    _OPERATORS[device] = function.operator
     return _FUNCTIONS[device]
 
 
@@ -217,6 +226,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -252,12 +265,55 @@ def _register(stem, schema, real, fake, autograd=None):
     return getattr(torch.ops.gencode, name).default
 
 
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
 _OP_NAME = "kda"
+
+
+_GRADED = "q, k, v, g, beta, initial_state"
 
 
 def _is_watched(q, k, v, g, beta, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -362,6 +418,10 @@ def _operator_autograd(
             return _OPERATOR(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
 
     _sources = _gradient_sources([q, k, v, g, beta, initial_state, cu_seqlens])
+    if _sources:
+        return _operator_of(_device_of(q, k, v, g, beta, initial_state, cu_seqlens))(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens
+        )
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -416,7 +476,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_4c4ad223_out",
+    "kda_b767a7d5_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -424,7 +484,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_4c4ad223",
+    "kda_b767a7d5",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -436,5 +496,6 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
 kda.operator = _OPERATOR
 kda.unwatched = _call

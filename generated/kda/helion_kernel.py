@@ -3117,6 +3117,8734 @@ def kda(
     return _call(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
 
 
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+def _scan_cu_seqlens_prepare_kernel_backward(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            cu_seqlens.stride(0), scan_cu_seqlens_reader.stride(0),
+            scan_cu_seqlens_reader.stride(1), scan_cu_seqlens_reader.stride(2),
+            scan_cu_seqlens_reader.stride(3), scan_cu_seqlens_reader_2.stride(0),
+            scan_cu_seqlens_reader_2.stride(1), scan_cu_seqlens_reader_2.stride(2),
+            scan_cu_seqlens_reader_2.stride(3), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_chunk_decay.stride(2),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_writer.stride(1),
+            scan_cu_seqlens_writer.stride(2), scan_cu_seqlens_writer.stride(3),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_scores.stride(1),
+            scan_cu_seqlens_scores.stride(2), scan_cu_seqlens_scores.stride(3),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_inverse.stride(1),
+            scan_cu_seqlens_inverse.stride(2), scan_cu_seqlens_inverse.stride(3)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
+        max_i = hl.full([], float("-inf"), torch.float32)
+        n = hl.zeros([], INDEX)
+        sum_member = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, chunks, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            passed = cumsum_member <= slot
+            n = (
+                n
+                + torch.sum(
+                    torch.where(member_ok, passed.to(torch.int32), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+            sum_member = (
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        index_3 = chunk * 64
+        start = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_3
+        )
+        t = start + hl.arange(64)
+        s = start + hl.arange(64)
+        if_mild = hl.zeros([64, 64], torch.float32)
+        own = hl.zeros([64], torch.float32)
+        if_mild_2 = hl.zeros([64, 64], torch.float32)
+        mask = K % BLOCK_I == 0
+        index_4 = n + 1
+        end = hl.load(
+            cu_seqlens, [index_4.to(INDEX)],
+            extra_mask=(index_4 < hl.full([], N + 1, INDEX))
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        stop = torch.minimum(
+            start + 64,
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+        )
+        t_ok = t < stop
+        r = start + hl.arange(64)
+        r_ok = r < stop
+        index_5 = r - start
+        index_6 = t - start
+        stretch = torch.where(
+            index_5[None, :] <= index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
+        value_2 = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
+        mask_3 = (
+            want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+        )
+        strength = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        stretch_2 = torch.where(
+            index_5[None, :] > index_6[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
+        for i in hl.tile(K, block_size=BLOCK_I):
+            i_ok = (hl.tile_index(i) < K) | mask
+            k_tile = hl.load(
+                k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            g_tile = hl.load(
+                g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            g_tile_2 = hl.load(
+                g, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+            max_i = torch.maximum(
+                max_i,
+                torch.amax(
+                    torch.where(
+                        i_ok, torch.sum(torch.where(t_ok[:, None], torch.abs(gate), 0.0), 0),
+                        float("-inf")
+                    ),
+                    0
+                )
+            )
+            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            gate_sum = _dot(value, value_4, None, DOT)
+            undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
+            value_5 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
+            )
+            q_tile = hl.load(
+                q, [0, t, h, i],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], mask_2, torch.bool)
+            )
+            from_start = torch.exp2(gate_sum * 1.4426950408889634)
+            value_6 = q_tile.to(torch.float32) * from_start
+            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+            own = (
+                own
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            value_8 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
+            )
+            if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+            reader = value_6.to(X)
+            hl.store(
+                scan_cu_seqlens_reader, [slot, h, index_6, i], reader,
+                extra_mask=t_ok[:, None]
+                & hl.full([], mask_2, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
+            hl.store(
+                scan_cu_seqlens_reader_2, [slot, h, index_6, i], reader_2,
+                extra_mask=t_ok[:, None]
+                & hl.full([], mask_3, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            chunk_decay = torch.exp2(
+                torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
+            )
+            hl.store(
+                scan_cu_seqlens_chunk_decay, [slot, h, i], chunk_decay,
+                extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+            writer = (
+                k_tile.to(torch.float32) * (strength.to(torch.float32)[:, None] * to_end)
+            ).to(X)
+            hl.store(
+                scan_cu_seqlens_writer, [slot, h, index_6, i], writer,
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+        p = hl.arange(64)
+        mask_4 = p - 0 < stop - start
+        mask_5 = s[None, :] == t[:, None]
+        mask_6 = s < stop
+        index_7 = s - start
+        index_8 = index_6 + 1
+        mask_7 = (
+            torch.where(mask_6, index_7, -2)[None, :]
+            == torch.where(index_6 % 2 == 0, index_8, -1)[:, None]
+        )
+        # Whether a vector stays in range when it is divided by the chunk's decay.
+        is_mild = max_i <= value_2
+        if_steep = hl.zeros([64, 64], torch.float32)
+        if_steep_2 = hl.zeros([64, 64], torch.float32)
+        for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
+            index_9 = torch.bitwise_right_shift(index_6, hl.full([], level_each, INDEX))
+            mask_8 = (
+                torch.bitwise_right_shift(index_7, hl.full([], level_each, INDEX))[None, :]
+                == (index_9 ^ hl.full([], 1, torch.int32))[:, None]
+            )
+            dot_i = hl.zeros([64, 64], torch.float32)
+            dot_i_2 = hl.zeros([64, 64], torch.float32)
+            index_10 = torch.bitwise_left_shift(
+                (index_9 | hl.full([], 1, torch.int32)).to(torch.int64),
+                hl.full([], level_each, INDEX)
+            )
+            mask_9 = (
+                (
+                    index_5.to(torch.int64)[None, :]
+                    >= torch.minimum(index_10, index_8.to(torch.int64))[:, None]
+                )
+                & (
+                    index_5.to(torch.int64)[None, :]
+                    < torch.maximum(index_10, index_8.to(torch.int64))[:, None]
+                )
+            )
+            value_9 = torch.where(
+                r_ok[None, :],
+                torch.where(mask_9, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
+                0.0
+            )
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask
+                k_tile_2 = hl.load(
+                    k, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                g_tile_3 = hl.load(
+                    g, [0, r, h, i_2], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
+                dot_r = _dot(
+                    value_9, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
+                )
+                value_10 = torch.exp2(dot_r * 1.4426950408889634)
+                value_11 = k_tile_2.to(torch.float32) * value_10
+                value_12 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
+                q_tile_2 = hl.load(
+                    q, [0, t, h, i_2],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], mask_2, torch.bool)
+                )
+                value_13 = torch.where(
+                    i_ok_2[None, :],
+                    (q_tile_2.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+                )
+                dot_i = _dot(value_12, value_13, dot_i, DOT, transpose="b")
+                value_14 = torch.where(i_ok_2[None, :], value_11.to(X).to(torch.float32), 0.0)
+                dot_i_2 = _dot(value_12, value_14, dot_i_2, DOT, transpose="b")
+            if_steep = if_steep + torch.where(mask_8, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_8, dot_i_2, 0.0)
+        alike = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
+        feedback = torch.where(index_7[None, :] > index_6[:, None], weighted, 0.0)
+        inverse_2 = torch.where(mask_5, 1.0, torch.where(mask_7, feedback, 0.0))
+        index_11 = index_6 // 2
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_6, index_7 // 2, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_13 = index_6 // 4
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_6, index_7 // 4, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_15 = index_6 // 8
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_6, index_7 // 8, -2)[None, :] == index_16[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_17 = index_6 // 16
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_6, index_7 // 16, -2)[None, :] == index_18[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_19 = index_6 // 32
+        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_6, index_7 // 32, -2)[None, :] == index_20[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value_15 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_5, own[:, None], if_steep))
+        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
+        value_16 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_7[None, :] >= index_6[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask_4[None, :], _dot(value_15, value_16, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_scores, [slot, h, index_6, p], scores,
+            extra_mask=t_ok[:, None]
+            & hl.full([], mask_2, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask_4[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_inverse, [slot, h, index_6, p], inverse,
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_states_kernel_backward(
+    v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_chunk_decay_strides, scan_cu_seqlens_writer,
+    scan_cu_seqlens_writer_strides, scan_cu_seqlens_inverse, scan_cu_seqlens_inverse_strides,
+    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, B, T, S, N, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), initial_state.stride(0), initial_state.stride(1),
+            initial_state.stride(2), initial_state.stride(3), cu_seqlens.stride(0),
+            scan_cu_seqlens_reader_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_state.stride(0)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        p = hl.arange(64)
+        for chunk in hl.grid(
+            (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        ):
+            index_8 = sum_member_2 + hl.full([], chunk, INDEX)
+            hl.store(
+                scan_cu_seqlens_state,
+                [
+                    _offset(
+                        scan_cu_seqlens_state_strides,
+                        (index_8, h, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                state.to(X),
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & (index_8 < index_5)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = sum_member + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_9 < index_5
+            scan_cu_seqlens_chunk_decay_tile = hl.load(
+                scan_cu_seqlens_chunk_decay,
+                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_9, h, i))],
+                extra_mask=i_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = state * scan_cu_seqlens_chunk_decay_tile[:, None]
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            index_10 = t - t_first
+            t_ok = t < torch.minimum(t_first + 64, index)
+            scan_cu_seqlens_writer_tile = hl.load(
+                scan_cu_seqlens_writer,
+                [
+                    _offset(
+                        scan_cu_seqlens_writer_strides, (index_9, h, index_10[None, :], i[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides, (index_9, h, index_10[None, :], p[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(
+                v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            scan_cu_seqlens_reader_2_tile = hl.load(
+                scan_cu_seqlens_reader_2,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_2_strides,
+                        (index_9, h, index_10[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                scan_cu_seqlens_reader_2_tile, torch.where(i_ok[:, None], state, 0.0),
+                v_tile.to(torch.float32), DOT
+            )
+            value_2 = _dot(
+                scan_cu_seqlens_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
+            ).to(X)
+            state = _dot(
+                scan_cu_seqlens_writer_tile,
+                torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value, DOT
+            )
+
+
+def _scan_cu_seqlens_backwards_kernel_backward(
+    cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader, scan_cu_seqlens_reader_strides,
+    scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_chunk_decay_strides, scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides,
+    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    scan_cu_seqlens_grad_state_first, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
+            grad_final_state.stride(3), scan_cu_seqlens_reader.stride(0),
+            scan_cu_seqlens_reader_2.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        grad_state = grad_final_state_tile
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        sum_member_2 = hl.zeros([], INDEX)
+        mask = want_g | want_k | want_v
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
+                & hl.full([], mask | want_beta, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], mask | want_beta, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        p = hl.arange(64)
+        index_8 = p - 0
+        mask_2 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        for chunk_back in hl.grid(chunk_back_end):
+            index_9 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            index_10 = sum_member_2 + index_9
+            in_scan_cu_seqlens_grad_state = index_10 < index_5
+            hl.store(
+                scan_cu_seqlens_grad_state,
+                [
+                    _offset(
+                        scan_cu_seqlens_grad_state_strides,
+                        (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                grad_state.to(X),
+                extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state
+                & hl.full([], mask | want_beta, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_11 = sum_member + index_9
+            in_scan_cu_seqlens_chunk_decay = index_11 < index_5
+            scan_cu_seqlens_chunk_decay_tile = hl.load(
+                scan_cu_seqlens_chunk_decay,
+                [_offset(scan_cu_seqlens_chunk_decay_strides, (index_11, h, i))],
+                extra_mask=i_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = grad_state * scan_cu_seqlens_chunk_decay_tile[:, None]
+            t_first = index_2 + index_9 * 64
+            t = t_first + hl.arange(64)
+            index_12 = t - t_first
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            scan_cu_seqlens_reader_2_tile = hl.load(
+                scan_cu_seqlens_reader_2,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_2_strides,
+                        (index_11, h, index_12[None, :], i[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_11, h, index_12[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_3 = index_8 < t_end - t_first
+            scan_cu_seqlens_writer_tile = hl.load(
+                scan_cu_seqlens_writer,
+                [
+                    _offset(
+                        scan_cu_seqlens_writer_strides, (index_11, h, index_12[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                scan_cu_seqlens_writer_tile,
+                torch.where(i_ok[:, None], grad_state.to(X).to(torch.float32), 0.0), None, DOT
+            )
+            dot_p = _dot(
+                scan_cu_seqlens_inverse_tile, torch.where(mask_3[:, None], dot_i, 0.0).to(X), None,
+                DOT
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_11, h, index_12[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
+            value_3 = dot_p + torch.where(mask_2, dot_p_2, 0.0)
+            value_4 = torch.where((dot_p != 0.0) | mask_2 & (dot_p_2 != 0.0), value_3, 0.0).to(X)
+            dot_t = _dot(
+                scan_cu_seqlens_reader_2_tile,
+                torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0), value, DOT
+            )
+            mask_4 = t_first < t_end
+            scan_cu_seqlens_reader_tile = hl.load(
+                scan_cu_seqlens_reader,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_strides, (index_11, h, index_12[None, :], i[:, None])
+                    )
+                ],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_grad_o, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_5 = torch.where(
+                mask_4, _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
+            )
+            grad_state = dot_t + torch.where(mask_2 & mask_4, value_5, 0.0)
+        hl.store(
+            scan_cu_seqlens_grad_state_first, [n, h, i, d], grad_state,
+            extra_mask=i_ok[:, None]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_reader_sum_strides,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_chunk_decay_sum_strides, scale, B, T,
+    N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_g: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_state.stride(1),
+            scan_cu_seqlens_state.stride(2), scan_cu_seqlens_state.stride(3),
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_grad_state.stride(1),
+            scan_cu_seqlens_grad_state.stride(2), scan_cu_seqlens_grad_state.stride(3),
+            grad_scan_cu_seqlens_reader_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        mask_2 = V % BLOCK_D == 0
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        mask_4 = K % BLOCK_I == 0
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_7,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index)
+            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_9 < index_6
+            index_10 = sum_member + hl.full([], chunk, INDEX)
+            index_11 = t - t_first
+            in_grad_scan_cu_seqlens_reader_sum = index_10 < index_6
+            for i in hl.tile(K, block_size=BLOCK_I):
+                dot_d = hl.zeros([64, i], torch.float32)
+                sum_d = hl.zeros([i], torch.float32)
+                i_ok = (hl.tile_index(i) < K) | mask_4
+                for d in hl.tile(V, block_size=BLOCK_D):
+                    d_ok = (hl.tile_index(d) < V) | mask_2
+                    grad_o_tile = hl.load(
+                        grad_o, [0, t, h, d],
+                        extra_mask=t_ok[:, None]
+                        & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], given_grad_o, torch.bool)
+                    )
+                    scan_cu_seqlens_state_tile = hl.load(
+                        scan_cu_seqlens_state, [index_9, h, i, d],
+                        extra_mask=in_scan_cu_seqlens_state
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    )
+                    value = torch.where(
+                        mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                    )
+                    value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                    dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
+                    scan_cu_seqlens_grad_state_tile = hl.load(
+                        scan_cu_seqlens_grad_state, [index_9, h, i, d],
+                        extra_mask=in_scan_cu_seqlens_state
+                        & hl.full([], want_g, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    )
+                    sum_d = (
+                        sum_d
+                        + torch.sum(
+                            torch.where(
+                                d_ok[None, :],
+                                torch.where(
+                                    mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32),
+                                    float("nan")
+                                )
+                                * value,
+                                0.0
+                            ),
+                            1
+                        )
+                    )
+                grad_scan_cu_seqlens_reader_sum_tile = torch.where(
+                    mask, torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0), 0.0
+                )
+                if WANTED:
+                    hl.atomic_add(
+                        grad_scan_cu_seqlens_reader_sum,
+                        [
+                            torch.where(
+                                t_ok[:, None]
+                                & i_ok[None, :]
+                                & in_grad_scan_cu_seqlens_reader_sum
+                                & hl.full([], given_cu_seqlens, torch.bool),
+                                _offset(
+                                    grad_scan_cu_seqlens_reader_sum_strides,
+                                    (index_10, h, index_11[:, None], hl.tile_index(i)[None, :])
+                                ),
+                                0
+                            )
+                        ],
+                        torch.where(
+                            t_ok[:, None]
+                            & i_ok[None, :]
+                            & in_grad_scan_cu_seqlens_reader_sum
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            grad_scan_cu_seqlens_reader_sum_tile, 0
+                        )
+                    )
+                else:
+                    hl.inline_triton("pass", args=(), output_like=None)
+                if WANTED_2:
+                    hl.atomic_add(
+                        grad_scan_cu_seqlens_chunk_decay_sum,
+                        [
+                            torch.where(
+                                i_ok
+                                & in_grad_scan_cu_seqlens_reader_sum
+                                & hl.full([], want_g, torch.bool)
+                                & hl.full([], given_cu_seqlens, torch.bool),
+                                _offset(
+                                    grad_scan_cu_seqlens_chunk_decay_sum_strides,
+                                    (index_10, h, hl.tile_index(i))
+                                ),
+                                0
+                            )
+                        ],
+                        torch.where(
+                            i_ok
+                            & in_grad_scan_cu_seqlens_reader_sum
+                            & hl.full([], want_g, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            sum_d, 0
+                        )
+                    )
+                else:
+                    hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_reader_2_strides,
+    scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides, grad_scan_cu_seqlens_writer_sum,
+    grad_scan_cu_seqlens_writer_sum_strides, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, grad_scan_cu_seqlens_inverse_sum,
+    grad_scan_cu_seqlens_inverse_sum_strides, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    WANTED_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), cu_seqlens.stride(0), grad_o.stride(1),
+            grad_o.stride(2), grad_o.stride(3), scan_cu_seqlens_reader_2.stride(0),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_inverse.stride(0),
+            scan_cu_seqlens_state.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            grad_scan_cu_seqlens_writer_sum.stride(0), grad_scan_cu_seqlens_scores_sum.stride(0),
+            grad_scan_cu_seqlens_inverse_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_o
+        p = hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        mask_2 = V % BLOCK_D == 0
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_7,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_9 = p - 0
+        mask_4 = want_g | want_k | want_beta
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_d = hl.zeros([64, 64], torch.float32)
+            dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
+            dot_d_3 = hl.zeros([64, 64], torch.float32)
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_10 < index_6
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            index_12 = t - t_first
+            in_scan_cu_seqlens_reader_2 = index_11 < index_6
+            scan_cu_seqlens_reader_2_tile = hl.load(
+                scan_cu_seqlens_reader_2,
+                [
+                    _offset(
+                        scan_cu_seqlens_reader_2_strides,
+                        (index_11, h, index_12[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_reader_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_5 = index_9 < t_end - t_first
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_11, h, index_12[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_reader_2
+                & hl.full([], mask_4, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_writer_tile = hl.load(
+                scan_cu_seqlens_writer,
+                [
+                    _offset(
+                        scan_cu_seqlens_writer_strides, (index_11, h, index_12[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
+                & hl.full([], mask_4, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask_2
+                v_tile = hl.load(
+                    v, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
+                    & hl.full([], mask_4, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
+                    0.0
+                )
+                dot_i = _dot(
+                    value, scan_cu_seqlens_reader_2_tile, v_tile.to(torch.float32).T, DOT,
+                    transpose="ab"
+                )
+                value_2 = torch.where(d_ok[:, None], dot_i.to(X).to(torch.float32), 0.0)
+                grad_o_tile = hl.load(
+                    grad_o, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_3 = torch.where(
+                    d_ok[None, :],
+                    torch.where(
+                        mask_5[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d = _dot(value_2, value_3, dot_d, DOT, transpose="ab")
+                value_4 = _dot(
+                    torch.where(t_ok[None, :], dot_i, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
+                ).to(X)
+                value_5 = torch.where(
+                    mask_3, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                ).to(X)
+                value_6 = torch.where(d_ok[None, :], value_5.to(torch.float32), 0.0)
+                dot_d_2 = _dot(
+                    torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), value_6, dot_d_2,
+                    DOT, transpose="ab"
+                )
+                gather_t = _dot(
+                    torch.where(i_ok[:, None], value_5.to(torch.float32), 0.0),
+                    scan_cu_seqlens_writer_tile, None, DOT, transpose="ab"
+                )
+                value_7 = torch.where(
+                    d_ok[:, None],
+                    torch.where(mask_5[None, :], gather_t, 0.0).to(X).to(torch.float32), 0.0
+                )
+                dot_d_3 = _dot(value_2, value_7, dot_d_3, DOT, transpose="a")
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_scores_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_reader_2
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_scores_sum_strides,
+                                (index_11, h, index_12[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_reader_2
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        torch.where(mask, dot_d, 0.0), 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_writer_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
+                            & hl.full([], mask_4, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_writer_sum_strides,
+                                (index_11, h, index_12[:, None], i[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2
+                        & hl.full([], mask_4, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        dot_d_2, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+            if WANTED_2:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_inverse_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & in_scan_cu_seqlens_reader_2
+                            & hl.full([], mask_4, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_inverse_sum_strides,
+                                (index_11, h, index_12[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & in_scan_cu_seqlens_reader_2
+                        & hl.full([], mask_4, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        dot_d_3, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_value_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides,
+    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T,
+    N, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
+            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_value.stride(2),
+            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4)
+        ))
+    for n_tile, h_tile, d, worker_tile in hl.tile(
+        [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        worker = worker_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        p = hl.arange(64)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        index_7 = p - 0
+        mask = K % BLOCK_I == 0
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_8 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_9 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_8,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_9 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            index_10 = sum_member + hl.full([], chunk, INDEX)
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            index_11 = t - t_first
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            in_scan_cu_seqlens_inverse = index_10 < index_6
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_10, h, index_11[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_4 = index_7 < t_end - t_first
+            dot_i = hl.zeros([64, d], torch.float32)
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_12 < index_6
+            for i in hl.tile(K, block_size=BLOCK_I):
+                i_ok = (hl.tile_index(i) < K) | mask
+                scan_cu_seqlens_writer_tile = hl.load(
+                    scan_cu_seqlens_writer,
+                    [
+                        _offset(
+                            scan_cu_seqlens_writer_strides,
+                            (index_10, h, index_11[:, None], hl.tile_index(i)[None, :])
+                        )
+                    ],
+                    extra_mask=t_ok[:, None]
+                    & i_ok[None, :]
+                    & in_scan_cu_seqlens_inverse
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state, [index_12, h, i, d],
+                    extra_mask=in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(scan_cu_seqlens_writer_tile, value, dot_i, DOT)
+            dot_p = _dot(
+                scan_cu_seqlens_inverse_tile, torch.where(mask_4[:, None], dot_i, 0.0).to(X), None,
+                DOT
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_10, h, index_11[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_inverse
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
+            value_3 = dot_p + torch.where(mask_3, dot_p_2, 0.0)
+            scan_cu_seqlens_value_tile = torch.where(
+                (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_3, 0.0
+            )
+            hl.store(
+                scan_cu_seqlens_value, [n, h, chunk, index_11, d], scan_cu_seqlens_value_tile,
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_grad_v_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_v_sum,
+    grad_v_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
+    want_v: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (cu_seqlens.stride(0), scan_cu_seqlens_value.stride(0), grad_v_sum.stride(0))
+        )
+    for worker_tile, group_tile, h_tile, d in hl.tile(
+        [
+            max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
+            (N + 128 - 1) // 128, H, V
+        ],
+        block_size=[1, 1, 1, BLOCK_D]
+    ):
+        worker = worker_tile.begin
+        group = group_tile.begin
+        h = h_tile.begin
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(
+            cu_seqlens, [index_2],
+            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.minimum(
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX),
+                hl.zeros([], torch.int32)
+            ),
+            hl.full([], T, INDEX)
+        )
+        slots = torch.where(
+            members < N,
+            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
+            // BLOCK_T,
+            0
+        )
+        index_4 = min(N, 128) * PROGRAMS
+        index_5 = (
+            (
+                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
+                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+        )
+        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+            )
+            passed = ends <= slot
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            n = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.minimum(
+                torch.maximum(index_7, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (
+                    torch.maximum(
+                        index_8 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_T
+                    - 1
+                )
+                // BLOCK_T
+            )
+            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
+            t_row = first_row + hl.arange(BLOCK_T)
+            grad_v_sum_tile = hl.zeros([BLOCK_T, d], torch.float32)
+            index_9 = torch.minimum(
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            chunk_end = (torch.maximum(index_7 - index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            end_row = torch.minimum(first_row + BLOCK_T, index_8)
+            t_row_ok = t_row < end_row
+            for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+                chunk_ok = hl.tile_index(chunk) < chunk_end
+                index_10 = index_9 + hl.tile_index(chunk) * 64
+                index_11 = t_row[:, None] - index_10[None, :]
+                in_scan_cu_seqlens_value = (index_11 >= 0) & (index_11 < 64)
+                scan_cu_seqlens_value_tile = hl.load(
+                    scan_cu_seqlens_value,
+                    [
+                        _offset(
+                            scan_cu_seqlens_value_strides,
+                            (
+                                n, h, hl.tile_index(chunk)[:, None, None], index_11.T[:, :, None],
+                                hl.tile_index(d)[None, None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=chunk_ok[:, None, None] & t_row_ok[None, :, None]
+                    & d_ok[None, None, :] & in_scan_cu_seqlens_value.T[:, :, None]
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    (
+                        (t_row[:, None] >= index_10[None, :])
+                        & (t_row[:, None] < torch.minimum(index_10 + 64, index_7)[None, :])
+                    ).T[:, :, None],
+                    scan_cu_seqlens_value_tile, 0.0
+                )
+                grad_v_sum_tile = (
+                    grad_v_sum_tile + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
+                )
+            if WANTED:
+                hl.atomic_add(
+                    grad_v_sum,
+                    [
+                        torch.where(
+                            t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_v, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_v_sum_strides,
+                                (0, t_row[:, None], h, hl.tile_index(d)[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_v, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_v_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_writer_strides,
+    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_inverse_strides, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_reader_2_sum_strides, scale, B, T, N,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_o.stride(1), grad_o.stride(2), grad_o.stride(3),
+            scan_cu_seqlens_writer.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_inverse.stride(0), scan_cu_seqlens_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(0), grad_scan_cu_seqlens_reader_2_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        i = hl.arange(BLOCK_I)
+        mask = V % BLOCK_D == 0
+        p = hl.arange(64)
+        index_4 = p - 0
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_5 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_6 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_5,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_6 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_7 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_7)
+        )
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_8 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_9 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_8,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_9 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_o
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            grad_scan_cu_seqlens_reader_2_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+            t_end = torch.minimum(t_first + 64, index)
+            mask_4 = index_4 < t_end - t_first
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_10 < index_7
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            index_12 = t - t_first
+            t_ok = t < t_end
+            in_scan_cu_seqlens_writer = index_11 < index_7
+            scan_cu_seqlens_writer_tile = hl.load(
+                scan_cu_seqlens_writer,
+                [
+                    _offset(
+                        scan_cu_seqlens_writer_strides, (index_11, h, index_12[:, None], i[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & in_scan_cu_seqlens_writer
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_inverse_tile = hl.load(
+                scan_cu_seqlens_inverse,
+                [
+                    _offset(
+                        scan_cu_seqlens_inverse_strides,
+                        (index_11, h, index_12[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_writer
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_11, h, index_12[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None]
+                & in_scan_cu_seqlens_writer
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                value_2 = torch.where(
+                    mask_4[None, :],
+                    _dot(value, scan_cu_seqlens_writer_tile, None, DOT, transpose="ab"), 0.0
+                ).to(X)
+                dot_p = _dot(value_2, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+                grad_o_tile = hl.load(
+                    grad_o, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_o, torch.bool)
+                )
+                value_3 = torch.where(
+                    mask_4[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                ).to(X)
+                dot_p_2 = _dot(value_3, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
+                value_4 = dot_p + torch.where(mask_3, dot_p_2, 0.0)
+                value_5 = torch.where(
+                    (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_4, 0.0
+                ).to(X)
+                value_6 = torch.where(
+                    d_ok[None, :],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                grad_scan_cu_seqlens_reader_2_sum_tile = _dot(
+                    torch.where(d_ok[:, None], value_5.to(torch.float32), 0.0), value_6,
+                    grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="ab"
+                )
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_reader_2_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & i_ok[None, :]
+                            & in_scan_cu_seqlens_writer
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_reader_2_sum_strides,
+                                (index_11, h, index_12[:, None], i[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & i_ok[None, :]
+                        & in_scan_cu_seqlens_writer
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_reader_2_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_initial_state_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, T, S, N, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_3 = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_4 = torch.maximum(
+            torch.minimum(
+                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index_3,
+            hl.zeros([], torch.int32)
+        )
+        mask = (
+            sum_member_2 + (index_4 + 64 - 1) // 64
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        mask_2 = (
+            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask
+        )
+        in_grad_initial_state = hl.full([], n, INDEX) < S
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_cu_seqlens_grad_state_first_tile = hl.load(
+                scan_cu_seqlens_grad_state_first, [n, h, i, d],
+                extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
+            )
+            hl.store(
+                grad_initial_state, [n, h, i, d],
+                torch.where(mask_2, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+                extra_mask=in_grad_initial_state
+                & hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum,
+    grad_beta_sum_strides, B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, DOT_2: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            cu_seqlens.stride(0), grad_scan_cu_seqlens_writer_sum.stride(0),
+            grad_scan_cu_seqlens_writer_sum.stride(1), grad_scan_cu_seqlens_writer_sum.stride(2),
+            grad_scan_cu_seqlens_writer_sum.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0),
+            grad_scan_cu_seqlens_scores_sum.stride(1), grad_scan_cu_seqlens_scores_sum.stride(2),
+            grad_scan_cu_seqlens_scores_sum.stride(3), grad_scan_cu_seqlens_inverse_sum.stride(0),
+            grad_scan_cu_seqlens_inverse_sum.stride(1), grad_scan_cu_seqlens_inverse_sum.stride(2),
+            grad_scan_cu_seqlens_inverse_sum.stride(3), scan_cu_seqlens_prepare_not.stride(0),
+            scan_cu_seqlens_prepare_not.stride(1), scan_cu_seqlens_prepare_and.stride(0),
+            scan_cu_seqlens_prepare_and.stride(1), scan_cu_seqlens_prepare_and.stride(2),
+            scan_cu_seqlens_prepare_and.stride(3), scan_cu_seqlens_prepare_value.stride(0),
+            scan_cu_seqlens_prepare_value.stride(1), scan_cu_seqlens_prepare_value.stride(2),
+            scan_cu_seqlens_prepare_value.stride(3), scan_cu_seqlens_prepare_and_2.stride(0),
+            scan_cu_seqlens_prepare_and_2.stride(1), scan_cu_seqlens_prepare_and_2.stride(2),
+            scan_cu_seqlens_prepare_sum.stride(0), scan_cu_seqlens_prepare_sum.stride(1),
+            scan_cu_seqlens_prepare_sum.stride(2), scan_cu_seqlens_prepare_value_2.stride(0),
+            scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_3.stride(0),
+            scan_cu_seqlens_prepare_value_3.stride(1), scan_cu_seqlens_prepare_value_3.stride(2),
+            scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_and_3.stride(0),
+            scan_cu_seqlens_prepare_and_3.stride(1), scan_cu_seqlens_prepare_and_3.stride(2),
+            scan_cu_seqlens_prepare_and_3.stride(3), scan_cu_seqlens_prepare_value_4.stride(0),
+            scan_cu_seqlens_prepare_value_4.stride(1), scan_cu_seqlens_prepare_value_4.stride(2),
+            scan_cu_seqlens_prepare_value_4.stride(3), scan_cu_seqlens_prepare_value_5.stride(0),
+            scan_cu_seqlens_prepare_value_5.stride(1), scan_cu_seqlens_prepare_value_5.stride(2),
+            scan_cu_seqlens_prepare_value_5.stride(3), grad_beta_sum.stride(0)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
+        max_i = hl.full([], float("-inf"), torch.float32)
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        s = t_first + hl.arange(64)
+        dot_i = hl.zeros([64, 64], torch.float32)
+        dot_i_2 = hl.zeros([64, 64], torch.float32)
+        sum_i = hl.zeros([64], torch.float32)
+        sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
+        mask_2 = K % BLOCK_I == 0
+        index_5 = sum_member + 1
+        index_6 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_5.to(INDEX)],
+                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        t_ok = t < t_end
+        r = t_first + hl.arange(64)
+        r_ok = r < t_end
+        index_7 = r - t_first
+        index_8 = t - t_first
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(
+                index_7[None, :] <= index_8[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        value_2 = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(
+                index_7[None, :] > index_8[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        for i_start in hl.grid(0, K, BLOCK_I):
+            i = i_start + hl.arange(BLOCK_I)
+            i_ok = (i < K) | mask_2
+            k_tile = hl.load(
+                k, [0, t, h, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+            )
+            g_tile = hl.load(
+                g, [0, r, h, i],
+                extra_mask=r_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+            )
+            g_tile_2 = hl.load(
+                g, [0, t, h, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+            )
+            masked_2 = torch.where(
+                i_ok,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None],
+                        torch.abs(torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
+                    ),
+                    0
+                ),
+                float("-inf")
+            )
+            max_i = torch.maximum(max_i, torch.amax(masked_2, 0))
+            value_4 = torch.where(
+                r_ok[:, None],
+                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+            )
+            dot_r = _dot(value_4, value, None, DOT, transpose="ab")
+            value_5 = torch.where(
+                i_ok[:, None],
+                (
+                    k_tile.to(torch.float32).T
+                    * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634)
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_6 = torch.exp2(dot_r * 1.4426950408889634)
+            value_7 = torch.where(
+                i_ok[:, None], (k_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
+            )
+            dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
+            q_tile = hl.load(
+                q, [0, t, h, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+            )
+            value_8 = torch.where(
+                i_ok[:, None], (q_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
+            )
+            dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
+            sum_i = (
+                sum_i
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            grad_scan_cu_seqlens_writer_sum_tile = hl.load(
+                grad_scan_cu_seqlens_writer_sum, [slot, h, index_8, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & hl.full([], want_beta, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_9 = torch.exp2(
+                _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            sum_i_terms = (
+                sum_i_terms
+                + torch.where(
+                    i_ok[:, None],
+                    (grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(torch.float32)).T * value_9,
+                    0.0
+                )
+            )
+        mask_3 = max_i <= value_2
+        scan_cu_seqlens_prepare_not_tile = ~(
+            torch.where(mask_3, hl.full([], 1, torch.int32), 0) != 0
+        )
+        mask_4 = want_q | want_g | want_k
+        hl.store(
+            scan_cu_seqlens_prepare_not, [slot, h], scan_cu_seqlens_prepare_not_tile,
+            extra_mask=hl.full([], mask_4, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_5 = s[None, :] == t[:, None]
+        mask_6 = s < t_end
+        index_9 = s - t_first
+        index_10 = index_8 + 1
+        mask_7 = (
+            torch.where(mask_6, index_9, -2)[None, :]
+            == torch.where(index_8 % 2 == 0, index_10, -1)[:, None]
+        )
+        mask_8 = index_9[None, :] > index_8[:, None]
+        sum_level = hl.zeros([64, 64], torch.float32)
+        sum_level_2 = hl.zeros([64, 64], torch.float32)
+        for level_each in hl.grid(torch.where(mask_3, hl.zeros([], torch.int32), 6)):
+            index_11 = torch.bitwise_right_shift(index_8, hl.full([], level_each, INDEX))
+            mask_9 = (
+                torch.bitwise_right_shift(index_9, hl.full([], level_each, INDEX))[None, :]
+                == (index_11 ^ hl.full([], 1, torch.int32))[:, None]
+            )
+            dot_i_3 = hl.zeros([64, 64], torch.float32)
+            dot_i_4 = hl.zeros([64, 64], torch.float32)
+            index_12 = torch.bitwise_left_shift(
+                (index_11 | hl.full([], 1, torch.int32)).to(torch.int64),
+                hl.full([], level_each, INDEX)
+            )
+            mask_10 = (
+                (
+                    index_7.to(torch.int64)[None, :]
+                    >= torch.minimum(index_12, index_10.to(torch.int64))[:, None]
+                )
+                & (
+                    index_7.to(torch.int64)[None, :]
+                    < torch.maximum(index_12, index_10.to(torch.int64))[:, None]
+                )
+            )
+            value_10 = torch.where(
+                r_ok[None, :],
+                torch.where(mask_10, hl.full([], 1.0, torch.float32), 0.0).to(X).to(torch.float32),
+                0.0
+            )
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask_2
+                k_tile_2 = hl.load(
+                    k, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                g_tile_3 = hl.load(
+                    g, [0, r, h, i_2], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                value_11 = torch.where(
+                    r_ok[:, None],
+                    torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X).to(torch.float32),
+                    0.0
+                )
+                value_12 = torch.exp2(
+                    _dot(value_11, value_10, None, DOT, transpose="ab") * 1.4426950408889634
+                )
+                value_13 = k_tile_2.to(torch.float32).T * value_12
+                value_14 = torch.where(i_ok_2[:, None], value_13.to(X).to(torch.float32), 0.0)
+                value_15 = torch.where(i_ok_2[:, None], value_13.to(X).to(torch.float32), 0.0)
+                dot_i_3 = _dot(value_14, value_15, dot_i_3, DOT, transpose="a")
+                q_tile_2 = hl.load(
+                    q, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                value_16 = torch.where(
+                    i_ok_2[:, None],
+                    (q_tile_2.to(torch.float32).T * value_12).to(X).to(torch.float32), 0.0
+                )
+                dot_i_4 = _dot(value_14, value_16, dot_i_4, DOT, transpose="a")
+            sum_level = sum_level + torch.where(mask_9, dot_i_3, 0.0)
+            sum_level_2 = sum_level_2 + torch.where(mask_9, dot_i_4, 0.0)
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        value_17 = torch.where(mask_3, dot_i, sum_level) * -1.0
+        value_18 = torch.where(mask_8, value_17 * beta_tile.to(torch.float32)[:, None], 0.0)
+        inverse_2 = torch.where(mask_5, 1.0, torch.where(mask_7, value_18, 0.0))
+        index_13 = index_8 // 2
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_6, index_9 // 2, -2)[None, :] == index_14[:, None], value_18, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_15 = index_8 // 4
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_6, index_9 // 4, -2)[None, :] == index_16[:, None], value_18, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_17 = index_8 // 8
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_6, index_9 // 8, -2)[None, :] == index_18[:, None], value_18, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_19 = index_8 // 16
+        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_6, index_9 // 16, -2)[None, :] == index_20[:, None], value_18, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_21 = index_8 // 32
+        index_22 = torch.where(index_21 % 2 == 0, index_21 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_6, index_9 // 32, -2)[None, :] == index_22[:, None], value_18, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_t = dot_t
+        value_19 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        p = hl.arange(64)
+        grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+            grad_scan_cu_seqlens_scores_sum, [slot, h, index_8, p],
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_20 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+        gather_r = _dot(
+            value_19, torch.where(t_ok[:, None], value_20.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_11 = index_9[None, :] >= index_8[:, None]
+        mask_12 = (gather_r != 0.0) & mask_11
+        hl.store(
+            scan_cu_seqlens_prepare_and, [slot, h, index_8, index_9], mask_12 & ~mask_5,
+            extra_mask=t_ok[:, None]
+            & mask_6[None, :]
+            & hl.full([], mask_4, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
+        hl.store(
+            scan_cu_seqlens_prepare_value, [slot, h, index_8, index_9],
+            scan_cu_seqlens_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & mask_6[None, :]
+            & hl.full([], mask_4, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s = torch.sum(
+            torch.where(
+                mask_6[None, :],
+                torch.where(mask_12 & mask_5, scan_cu_seqlens_prepare_value_tile, 0.0), 0.0
+            ),
+            1
+        )
+        scan_cu_seqlens_prepare_and_2_tile = scan_cu_seqlens_prepare_not_tile & (sum_s != 0.0)
+        hl.store(
+            scan_cu_seqlens_prepare_and_2, [slot, h, index_8], scan_cu_seqlens_prepare_and_2_tile,
+            extra_mask=t_ok
+            & hl.full([], want_q | want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_sum, [slot, h, index_8], sum_s,
+            extra_mask=t_ok
+            & hl.full([], want_q | want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_value_2, [slot, h], mask_3,
+            extra_mask=hl.full([], mask_4, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_value_3_tile = torch.where(
+            mask_12, scan_cu_seqlens_prepare_value_tile, 0.0
+        ).to(X)
+        hl.store(
+            scan_cu_seqlens_prepare_value_3, [slot, h, index_8, index_9],
+            scan_cu_seqlens_prepare_value_3_tile,
+            extra_mask=t_ok[:, None]
+            & mask_6[None, :]
+            & hl.full([], mask_4, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_21 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        grad_scan_cu_seqlens_inverse_sum_tile = hl.load(
+            grad_scan_cu_seqlens_inverse_sum, [slot, h, index_8, p],
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_cu_seqlens_inverse_sum_tile
+        value_22 = torch.where(mask_3, dot_i_2, torch.where(mask_5, sum_i[:, None], sum_level_2))
+        value_23 = torch.where(
+            mask_6[None, :],
+            torch.where(
+                mask_11, value_22 * beta_tile.to(torch.float32)[:, None], 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        gather_r_2 = _dot(
+            torch.where(mask_6[None, :], value_20.to(torch.float32), 0.0), value_23, None, DOT,
+            transpose="b"
+        )
+        value_24 = torch.where(
+            (gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0
+        ).to(X)
+        value_25 = torch.where(mask_6[None, :], dot_t.to(X).to(torch.float32), 0.0)
+        gather_s_ = _dot(
+            torch.where(mask_6[None, :], value_24.to(torch.float32), 0.0), value_25, None, DOT,
+            transpose="b"
+        )
+        dot_r_2 = _dot(
+            value_21, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        scan_cu_seqlens_prepare_and_3_tile = (dot_r_2 != 0.0) & (t[:, None] < s[None, :]) & mask_8
+        hl.store(
+            scan_cu_seqlens_prepare_and_3, [slot, h, index_8, index_9],
+            scan_cu_seqlens_prepare_and_3_tile,
+            extra_mask=t_ok[:, None]
+            & mask_6[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_26 = dot_r_2 * beta_tile.to(torch.float32)[:, None]
+        scan_cu_seqlens_prepare_value_4_tile = value_26 * -1.0
+        hl.store(
+            scan_cu_seqlens_prepare_value_4, [slot, h, index_8, index_9],
+            scan_cu_seqlens_prepare_value_4_tile,
+            extra_mask=t_ok[:, None]
+            & mask_6[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_value_5_tile = torch.where(
+            scan_cu_seqlens_prepare_and_3_tile, value_26, 0.0
+        ).to(X)
+        hl.store(
+            scan_cu_seqlens_prepare_value_5, [slot, h, index_8, index_9],
+            scan_cu_seqlens_prepare_value_5_tile,
+            extra_mask=t_ok[:, None]
+            & mask_6[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s_2 = torch.sum(
+            torch.where(mask_6[None, :], torch.where(mask_12, gather_r * value_22, 0.0), 0.0), 1
+        )
+        grad_beta_sum_tile = (
+            torch.sum(
+                torch.where(
+                    mask_6[None, :],
+                    torch.where(scan_cu_seqlens_prepare_and_3_tile, dot_r_2 * value_17, 0.0), 0.0
+                ),
+                1
+            )
+            + sum_s_2
+            + torch.sum(sum_i_terms, 0)
+        )
+        if WANTED:
+            hl.atomic_add(
+                grad_beta_sum,
+                [
+                    torch.where(
+                        t_ok
+                        & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_beta, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_beta_sum_strides, (0, t, h)), 0
+                    )
+                ],
+                torch.where(
+                    t_ok
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_beta, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_beta_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_lt_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt, T, N,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), scan_cu_seqlens_prepare_start.stride(0),
+            scan_cu_seqlens_prepare_lt.stride(0)
+        ))
+    for slot in hl.grid((T + 64 - 1) // 64 + N):
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        scan_cu_seqlens_prepare_start_tile = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_start, [slot],
+            scan_cu_seqlens_prepare_start_tile.to(torch.int64),
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_5 = sum_member + 1
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [index_5.to(INDEX)],
+            extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+            & hl.full([], want_g, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_lt_tile = (
+            scan_cu_seqlens_prepare_start_tile
+            < torch.minimum(
+                scan_cu_seqlens_prepare_start_tile + 64,
+                torch.minimum(
+                    torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+            )
+        )
+        hl.store(
+            scan_cu_seqlens_prepare_lt, [slot], scan_cu_seqlens_prepare_lt_tile,
+            extra_mask=hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_g_strides, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_and_strides, scan_cu_seqlens_prepare_start,
+    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_value_strides,
+    scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+    scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+    scan_cu_seqlens_prepare_and_3_strides, scan_cu_seqlens_prepare_value_4,
+    scan_cu_seqlens_prepare_value_4_strides, scan_cu_seqlens_prepare_lt,
+    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_q_sum_strides, grad_k_sum, grad_k_sum_strides,
+    B, T, N, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_I_2: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    WANTED: hl.constexpr, WANTED_2: hl.constexpr, WANTED_3: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            cu_seqlens.stride(0), grad_g.stride(0), grad_scan_cu_seqlens_reader_sum.stride(0),
+            grad_scan_cu_seqlens_reader_sum.stride(1), grad_scan_cu_seqlens_reader_sum.stride(2),
+            grad_scan_cu_seqlens_reader_sum.stride(3), grad_scan_cu_seqlens_reader_2_sum.stride(0),
+            grad_scan_cu_seqlens_reader_2_sum.stride(1),
+            grad_scan_cu_seqlens_reader_2_sum.stride(2),
+            grad_scan_cu_seqlens_reader_2_sum.stride(3),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(1),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(2),
+            grad_scan_cu_seqlens_writer_sum.stride(0), grad_scan_cu_seqlens_writer_sum.stride(1),
+            grad_scan_cu_seqlens_writer_sum.stride(2), grad_scan_cu_seqlens_writer_sum.stride(3),
+            scan_cu_seqlens_prepare_not.stride(0), scan_cu_seqlens_prepare_not.stride(1),
+            scan_cu_seqlens_prepare_and.stride(0), scan_cu_seqlens_prepare_start.stride(0),
+            scan_cu_seqlens_prepare_value.stride(0), scan_cu_seqlens_prepare_and_2.stride(0),
+            scan_cu_seqlens_prepare_and_2.stride(1), scan_cu_seqlens_prepare_and_2.stride(2),
+            scan_cu_seqlens_prepare_sum.stride(0), scan_cu_seqlens_prepare_sum.stride(1),
+            scan_cu_seqlens_prepare_sum.stride(2), scan_cu_seqlens_prepare_value_2.stride(0),
+            scan_cu_seqlens_prepare_value_2.stride(1), scan_cu_seqlens_prepare_value_3.stride(0),
+            scan_cu_seqlens_prepare_value_3.stride(1), scan_cu_seqlens_prepare_value_3.stride(2),
+            scan_cu_seqlens_prepare_value_3.stride(3), scan_cu_seqlens_prepare_and_3.stride(0),
+            scan_cu_seqlens_prepare_value_4.stride(0), scan_cu_seqlens_prepare_lt.stride(0),
+            scan_cu_seqlens_prepare_value_5.stride(0), scan_cu_seqlens_prepare_value_5.stride(1),
+            scan_cu_seqlens_prepare_value_5.stride(2), scan_cu_seqlens_prepare_value_5.stride(3),
+            grad_q_sum.stride(0), grad_k_sum.stride(0)
+        ))
+    for h_tile, i, slot_tile in hl.tile([H, K, (T + 64 - 1) // 64 + N], block_size=[1, BLOCK_I, 1]):
+        h = h_tile.begin
+        slot = slot_tile.begin
+        scan_cu_seqlens_prepare_not_value = hl.load(
+            scan_cu_seqlens_prepare_not, [slot, h],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        level = hl.arange(16)
+        max_i_2 = hl.full([], float("-inf"), torch.float32)
+        mask = K % BLOCK_I_2 == 0
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask_2 = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, mask_2.to(torch.int32), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask_2, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        index_5 = sum_member + 1
+        index_6 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_5.to(INDEX)],
+                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        t_ok = t < t_end
+        for i_2 in hl.tile(K, block_size=BLOCK_I_2):
+            i_2_ok = (hl.tile_index(i_2) < K) | mask
+            g_tile = hl.load(
+                g, [0, t, h, i_2], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            masked_2 = torch.where(
+                i_2_ok,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None], torch.abs(torch.where(g_tile < -16384.0, -16384.0, g_tile)),
+                        0.0
+                    ),
+                    0
+                ),
+                float("-inf")
+            )
+            max_i_2 = torch.maximum(max_i_2, torch.amax(masked_2, 0))
+        i_ok = (hl.tile_index(i) < K) | (K % BLOCK_I == 0)
+        k_tile = hl.load(
+            k, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+        )
+        r = t_first + hl.arange(64)
+        r_ok = r < t_end
+        g_tile_2 = hl.load(
+            g, [0, r, h, i], extra_mask=r_ok[:, None] & (hl.zeros([], torch.int32) < B)
+        )
+        index_7 = t - t_first
+        scan_cu_seqlens_prepare_and_2_tile = hl.load(
+            scan_cu_seqlens_prepare_and_2, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_sum_tile = hl.load(
+            scan_cu_seqlens_prepare_sum, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_8 = hl.load(
+            scan_cu_seqlens_prepare_start, [slot],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_9 = t.to(torch.int64) - index_8
+        in_grad_scan_cu_seqlens_reader_sum = (index_9 >= 0) & (index_9 < 64)
+        grad_scan_cu_seqlens_reader_sum_tile = hl.load(
+            grad_scan_cu_seqlens_reader_sum, [slot, h, index_9.to(INDEX), i],
+            extra_mask=t_ok[:, None]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_cu_seqlens_prepare_value_2_value = hl.load(
+            scan_cu_seqlens_prepare_value_2, [slot, h],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        s = t_first + hl.arange(64)
+        index_10 = s - t_first
+        s_ok = s < t_end
+        scan_cu_seqlens_prepare_value_3_tile = hl.load(
+            scan_cu_seqlens_prepare_value_3, [slot, h, index_7, index_10],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_cu_seqlens_chunk_decay_sum_tile = hl.load(
+            grad_scan_cu_seqlens_chunk_decay_sum, [slot, h, i],
+            extra_mask=hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        q_tile = hl.load(
+            q, [0, t, h, i], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+        )
+        value = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        level_ok = level < torch.where(max_i_2 <= value, hl.zeros([], torch.int32), 6)
+        scan_cu_seqlens_prepare_and_tile = hl.load(
+            scan_cu_seqlens_prepare_and,
+            [
+                _offset(
+                    scan_cu_seqlens_prepare_and_strides,
+                    (slot, h, index_7[:, None], index_10[None, :])
+                )
+            ],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_11 = torch.bitwise_right_shift(
+            (s.to(torch.int64) - index_8)[:, None], level.to(torch.int64)[None, :]
+        )
+        index_12 = torch.bitwise_right_shift(index_9[:, None], level.to(torch.int64)[None, :])
+        mask_3 = index_11[None, :, :] == (index_12 ^ hl.full([], 1, torch.int32))[:, None, :]
+        mask_4 = scan_cu_seqlens_prepare_and_tile[:, :, None] & mask_3
+        scan_cu_seqlens_prepare_value_tile = hl.load(
+            scan_cu_seqlens_prepare_value,
+            [
+                _offset(
+                    scan_cu_seqlens_prepare_value_strides,
+                    (slot, h, index_7[:, None], index_10[None, :])
+                )
+            ],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_13 = r.to(torch.int64) - index_8
+        index_14 = torch.bitwise_left_shift(
+            index_12 | hl.full([], 1, torch.int32), level.to(torch.int64)[None, :]
+        )
+        index_15 = index_9 + 1
+        value_2 = torch.where(
+            (index_13[None, :, None] >= torch.minimum(index_14, index_15[:, None])[:, None, :])
+            & (index_13[None, :, None] < torch.maximum(index_14, index_15[:, None])[:, None, :]),
+            hl.full([], 1.0, torch.float32), 0.0
+        )
+        value_3 = torch.where(
+            r_ok[:, None],
+            torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2).to(X).to(torch.float32), 0.0
+        )
+        dot_r = _dot(
+            torch.where(
+                r_ok[None, :, None], value_2.to(X).to(torch.float32), 0.0
+            ).permute((0, 2, 1)).reshape((64 * 16, 64)),
+            value_3, None, DOT
+        ).reshape((64, 16, i.block_size))
+        value_4 = torch.exp2(dot_r * 1.4426950408889634)
+        value_5 = k_tile.to(torch.float32)[:, None, :] * value_4
+        value_6 = value_5.to(X)
+        sum_t = torch.sum(
+            torch.where(
+                t_ok[:, None, None, None],
+                torch.where(
+                    mask_4[:, :, None, :],
+                    scan_cu_seqlens_prepare_value_tile[:, :, None, None]
+                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        gather_s = sum_t
+        value_7 = torch.where(
+            scan_cu_seqlens_prepare_not_value,
+            torch.sum(
+                torch.where(
+                    level_ok[None, None, :],
+                    torch.where(gather_s != 0.0, gather_s * value_4.permute((0, 2, 1)), 0.0), 0.0
+                ),
+                2
+            ),
+            0.0
+        )
+        value_8 = torch.where(
+            index_13[None, :] <= index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        dot_r_2 = _dot(
+            torch.where(r_ok[None, :], value_8.to(torch.float32), 0.0), value_3, None, DOT
+        )
+        value_9 = -dot_r_2
+        value_10 = torch.exp2(torch.minimum(value_9, value) * 1.4426950408889634)
+        value_11 = torch.where(
+            t_ok[:, None], (k_tile.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+        )
+        value_12 = torch.where(
+            scan_cu_seqlens_prepare_value_2_value,
+            _dot(scan_cu_seqlens_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
+        )
+        value_13 = grad_scan_cu_seqlens_reader_sum_tile + value_12
+        value_14 = torch.exp2(dot_r_2 * 1.4426950408889634)
+        grad_q_sum_tile = (
+            value_7
+            + torch.where(
+                scan_cu_seqlens_prepare_and_2_tile[:, None],
+                scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
+            )
+            + value_13 * value_14
+        )
+        if WANTED:
+            hl.atomic_add(
+                grad_q_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_q, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_q_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                        0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_q_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+        g_tile_3 = hl.load(
+            g, [0, t, h, i],
+            extra_mask=t_ok[:, None]
+            & (hl.zeros([], torch.int32) < B)
+            & hl.full([], want_g, torch.bool)
+        )
+        mask_5 = g_tile_3 < -16384.0
+        sum_t_2 = hl.zeros([64, i], torch.float32)
+        value_15 = value_5.to(X)
+        scan_cu_seqlens_prepare_and_3_tile = hl.load(
+            scan_cu_seqlens_prepare_and_3,
+            [
+                _offset(
+                    scan_cu_seqlens_prepare_and_3_strides,
+                    (slot, h, index_7[:, None], index_10[None, :])
+                )
+            ],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_6 = scan_cu_seqlens_prepare_and_3_tile[:, :, None] & mask_3
+        scan_cu_seqlens_prepare_value_4_tile = hl.load(
+            scan_cu_seqlens_prepare_value_4,
+            [
+                _offset(
+                    scan_cu_seqlens_prepare_value_4_strides,
+                    (slot, h, index_7[:, None], index_10[None, :])
+                )
+            ],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t_3 = torch.sum(
+            torch.where(
+                t_ok[:, None, None, None],
+                torch.where(
+                    mask_6[:, :, None, :],
+                    scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
+                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        value_16 = (q_tile.to(torch.float32)[:, None, :] * value_4).to(X)
+        for t_each in hl.grid(t_first, t_end):
+            index_16 = hl.full([], t_each, INDEX) - t_first
+            scan_cu_seqlens_prepare_and_3_tile_2 = hl.load(
+                scan_cu_seqlens_prepare_and_3,
+                [_offset(scan_cu_seqlens_prepare_and_3_strides, (slot, h, index_16, index_10))],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_prepare_value_4_tile_2 = hl.load(
+                scan_cu_seqlens_prepare_value_4,
+                [_offset(scan_cu_seqlens_prepare_value_4_strides, (slot, h, index_16, index_10))],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_prepare_and_tile_2 = hl.load(
+                scan_cu_seqlens_prepare_and,
+                [_offset(scan_cu_seqlens_prepare_and_strides, (slot, h, index_16, index_10))],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_prepare_value_tile_2 = hl.load(
+                scan_cu_seqlens_prepare_value,
+                [_offset(scan_cu_seqlens_prepare_value_strides, (slot, h, index_16, index_10))],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            k_tile_2 = hl.load(
+                k, [0, t_each, h, i],
+                extra_mask=(hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool)
+            )
+            q_tile_2 = hl.load(
+                q, [0, t_each, h, i],
+                extra_mask=(hl.zeros([], torch.int32) < B) & hl.full([], want_g, torch.bool)
+            )
+            index_17 = hl.full([], t_each, INDEX) - index_8
+            index_18 = torch.bitwise_right_shift(index_17, level.to(torch.int64))
+            index_19 = torch.bitwise_left_shift(
+                index_18 | hl.full([], 1, torch.int32), level.to(torch.int64)
+            )
+            index_20 = index_17 + 1
+            value_17 = torch.where(
+                (index_13[:, None] >= torch.minimum(index_19, index_20)[None, :])
+                & (index_13[:, None] < torch.maximum(index_19, index_20)[None, :]),
+                hl.full([], 1.0, torch.float32), 0.0
+            )
+            value_18 = value_17.to(X)
+            mask_7 = index_11 == (index_18 ^ hl.full([], 1, torch.int32))[None, :]
+            sum_s = torch.sum(
+                torch.where(
+                    s_ok[:, None, None],
+                    torch.where(
+                        (scan_cu_seqlens_prepare_and_3_tile_2[:, None] & mask_7)[:, :, None],
+                        scan_cu_seqlens_prepare_value_4_tile_2[:, None, None]
+                        * value_15.to(torch.float32),
+                        0.0
+                    ),
+                    0.0
+                ),
+                0
+            )
+            index_21 = torch.maximum(
+                torch.minimum(index_16, hl.full([], 63, torch.int32)), hl.zeros([], torch.int32)
+            )
+            gather_s_2 = torch.sum(
+                torch.where((hl.arange(64) == index_21)[:, None, None], sum_t_3, 0.0), 0
+            )
+            sum_s_2 = torch.sum(
+                torch.where(
+                    s_ok[:, None, None],
+                    torch.where(
+                        (scan_cu_seqlens_prepare_and_tile_2[:, None] & mask_7)[:, :, None],
+                        scan_cu_seqlens_prepare_value_tile_2[:, None, None]
+                        * value_16.to(torch.float32),
+                        0.0
+                    ),
+                    0.0
+                ),
+                0
+            )
+            mask_8 = (sum_s != 0.0).T | (gather_s_2 != 0.0) | (sum_s_2 != 0.0).T
+            gather_s_3 = torch.sum(
+                torch.where((hl.arange(64) == index_21)[:, None, None], sum_t, 0.0), 0
+            )
+            mask_9 = gather_s_3 != 0.0
+            value_19 = torch.where(mask_9, gather_s_3 * q_tile_2.to(torch.float32)[:, None], 0.0)
+            dot_r_3 = _dot(
+                value_3, torch.where(r_ok[:, None], value_18.to(torch.float32), 0.0), None, DOT,
+                transpose="a"
+            )
+            value_20 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_21 = (
+                (
+                    torch.where(
+                        mask_8,
+                        (sum_s.T + gather_s_2 + sum_s_2.T) * k_tile_2.to(torch.float32)[:, None],
+                        0.0
+                    )
+                    + value_19
+                )
+                * value_20
+            )
+            value_22 = torch.where(
+                level_ok[None, :],
+                torch.where(mask_8 | mask_9, value_21, 0.0).to(X).to(torch.float32), 0.0
+            )
+            dot_level = _dot(
+                torch.where(level_ok[None, :], value_18.to(torch.float32), 0.0), value_22, None,
+                DOT, transpose="b"
+            )
+            sum_t_2 = sum_t_2 + dot_level
+        scan_cu_seqlens_prepare_lt_value = hl.load(
+            scan_cu_seqlens_prepare_lt, [slot],
+            extra_mask=hl.full([], want_g, torch.bool) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_cu_seqlens_writer_sum_tile = hl.load(
+            grad_scan_cu_seqlens_writer_sum, [slot, h, index_9.to(INDEX), i],
+            extra_mask=t_ok[:, None]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        beta_tile = hl.load(beta, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        scan_cu_seqlens_prepare_value_5_tile = hl.load(
+            scan_cu_seqlens_prepare_value_5, [slot, h, index_7, index_10],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_cu_seqlens_reader_2_sum_tile = hl.load(
+            grad_scan_cu_seqlens_reader_2_sum, [slot, h, index_9.to(INDEX), i],
+            extra_mask=t_ok[:, None]
+            & in_grad_scan_cu_seqlens_reader_sum[:, None]
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_23 = torch.where(
+            index_13[None, :] > index_9[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        dot_r_4 = _dot(
+            torch.where(r_ok[None, :], value_23.to(torch.float32), 0.0), value_3, None, DOT
+        )
+        value_24 = torch.exp2(dot_r_4 * 1.4426950408889634)
+        value_25 = torch.where(
+            t_ok[:, None],
+            (
+                grad_scan_cu_seqlens_writer_sum_tile
+                * k_tile.to(torch.float32)
+                * value_24
+                * beta_tile.to(torch.float32)[:, None]
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        dot_t = _dot(
+            torch.where(t_ok[:, None], value_23.to(torch.float32), 0.0), value_25, None, DOT,
+            transpose="a"
+        )
+        value_26 = torch.where(
+            s_ok[:, None], (k_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
+        )
+        value_27 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_26, None, DOT) * -1.0
+        value_28 = torch.where(
+            s_ok[:, None], (q_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
+        )
+        dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_28, None, DOT)
+        mask_10 = scan_cu_seqlens_prepare_value_2_value & ((value_27 != 0.0) | (dot_s != 0.0))
+        value_29 = value_27 + dot_s
+        value_30 = torch.where(
+            mask_10 & (value_9 < value), value_29 * k_tile.to(torch.float32) * value_10 * -1.0, 0.0
+        )
+        gather_s_4 = (
+            _dot(scan_cu_seqlens_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
+        )
+        mask_11 = scan_cu_seqlens_prepare_value_2_value & (gather_s_4 != 0.0)
+        value_31 = (
+            torch.where(mask_11, gather_s_4 * k_tile.to(torch.float32), 0.0)
+            + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(torch.float32) * -1.0
+        )
+        value_32 = torch.where(
+            t_ok[:, None],
+            (
+                value_30 + (value_31 + value_13 * q_tile.to(torch.float32)) * value_14
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        dot_t_2 = _dot(
+            torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_32, None, DOT,
+            transpose="a"
+        )
+        value_33 = (
+            torch.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
+            + torch.where(scan_cu_seqlens_prepare_lt_value, dot_t, 0.0)
+            + torch.where(scan_cu_seqlens_prepare_lt_value, dot_t_2, 0.0)
+        )
+        gather_r = torch.where(
+            scan_cu_seqlens_prepare_not_value & (sum_t_2 != 0.0) | scan_cu_seqlens_prepare_lt_value,
+            value_33, 0.0
+        )
+        value_34 = (
+            (
+                grad_scan_cu_seqlens_chunk_decay_sum_tile
+                * torch.exp2(
+                    torch.sum(
+                        torch.where(t_ok[:, None], torch.where(mask_5, -16384.0, g_tile_3), 0.0), 0
+                    )
+                    * 1.4426950408889634
+                )
+            )[None, :]
+            + gather_r
+        )
+        grad_g_tile = torch.where(~mask_5, value_34, 0.0)
+        if WANTED_2:
+            hl.atomic_add(
+                grad_g,
+                [
+                    torch.where(
+                        t_ok[:, None]
+                        & i_ok[None, :]
+                        & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_g, torch.bool),
+                        _offset(grad_g_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])), 0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None]
+                    & i_ok[None, :]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_g, torch.bool),
+                    grad_g_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+        sum_s_3 = torch.sum(
+            torch.where(
+                s_ok[None, :, None, None],
+                torch.where(
+                    mask_6[:, :, None, :],
+                    scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
+                    * value_15.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            1
+        )
+        gather_s_5 = sum_t_3
+        sum_s_4 = torch.sum(
+            torch.where(
+                s_ok[None, :, None, None],
+                torch.where(
+                    mask_4[:, :, None, :],
+                    scan_cu_seqlens_prepare_value_tile[:, :, None, None]
+                    * value_16.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            1
+        )
+        value_35 = (sum_s_3 + gather_s_5 + sum_s_4) * value_4.permute((0, 2, 1))
+        value_36 = torch.where(
+            (sum_s_3 != 0.0) | (gather_s_5 != 0.0) | (sum_s_4 != 0.0), value_35, 0.0
+        )
+        value_37 = (
+            torch.where(mask_11, gather_s_4 * value_14, 0.0)
+            + torch.where(
+                scan_cu_seqlens_prepare_not_value,
+                torch.sum(torch.where(level_ok[None, None, :], value_36, 0.0), 2), 0.0
+            )
+        )
+        value_38 = torch.where(mask_10, value_29 * value_10, 0.0)
+        value_39 = (
+            grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(torch.float32)[:, None] * value_24)
+        )
+        value_40 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_14
+        grad_k_sum_tile = (
+            value_37
+            + torch.where(
+                scan_cu_seqlens_prepare_and_2_tile[:, None],
+                scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
+            )
+            + value_38 + value_39 + value_40
+        )
+        if WANTED_3:
+            hl.atomic_add(
+                grad_k_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_k, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_k_sum_strides, (0, t[:, None], h, hl.tile_index(i)[None, :])),
+                        0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_k, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_k_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _finish_grad_q_kernel_backward(
+    grad_q, grad_k, grad_q_sum, grad_k_sum, B, T, H: hl.constexpr, K: hl.constexpr,
+    want_q: hl.constexpr, want_k: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I2: hl.constexpr, BLOCK_I3: hl.constexpr, X: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_q.stride(1), grad_q.stride(2), grad_q.stride(3), grad_k.stride(1),
+            grad_k.stride(2), grad_k.stride(3), grad_q_sum.stride(1), grad_q_sum.stride(2),
+            grad_q_sum.stride(3), grad_k_sum.stride(1), grad_k_sum.stride(2), grad_k_sum.stride(3)
+        ))
+    for i0_tile, i1_tile, i2, i3 in hl.tile([B, T, H, K], block_size=[1, 1, BLOCK_I2, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i1 = i1_tile.begin
+        grad_q_sum_tile = hl.load(
+            grad_q_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_q, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_q, [i0, i1, i2, i3], grad_q_sum_tile.to(X),
+            extra_mask=hl.full([], want_q, torch.bool)
+        )
+        grad_k_sum_tile = hl.load(
+            grad_k_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_k, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_k, [i0, i1, i2, i3], grad_k_sum_tile.to(X),
+            extra_mask=hl.full([], want_k, torch.bool)
+        )
+
+
+def _finish_grad_v_kernel_backward(
+    grad_v, grad_v_sum, B, T, H: hl.constexpr, V: hl.constexpr, want_v: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I2: hl.constexpr, BLOCK_I3: hl.constexpr, X: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_v.stride(1), grad_v.stride(2), grad_v.stride(3), grad_v_sum.stride(1),
+            grad_v_sum.stride(2), grad_v_sum.stride(3)
+        ))
+    for i0_tile, i1_tile, i2, i3 in hl.tile([B, T, H, V], block_size=[1, 1, BLOCK_I2, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i1 = i1_tile.begin
+        grad_v_sum_tile = hl.load(
+            grad_v_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_v, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_v, [i0, i1, i2, i3], grad_v_sum_tile.to(X),
+            extra_mask=hl.full([], want_v, torch.bool)
+        )
+
+
+def _finish_grad_beta_kernel_backward(
+    grad_beta, grad_beta_sum, B, T, H: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I1: hl.constexpr, BLOCK_I2: hl.constexpr, X: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_beta.stride(1), grad_beta.stride(2), grad_beta_sum.stride(1),
+            grad_beta_sum.stride(2)
+        ))
+    for i0_tile, i1, i2 in hl.tile([B, T, H], block_size=[1, BLOCK_I1, BLOCK_I2]):
+        i0 = i0_tile.begin
+        grad_beta_sum_tile = hl.load(
+            grad_beta_sum, [i0, i1, i2],
+            extra_mask=hl.full([], want_beta, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_beta, [i0, i1, i2], grad_beta_sum_tile.to(X),
+            extra_mask=hl.full([], want_beta, torch.bool)
+        )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+def _scan_prepare_kernel_backward(
+    q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, B, T, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            scan_reader.stride(1), scan_reader.stride(2), scan_reader.stride(3),
+            scan_reader.stride(4), scan_reader_2.stride(1), scan_reader_2.stride(2),
+            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        start = chunk * 64
+        t = start + hl.arange(64)
+        stop = min(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        strength = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        max_i = hl.full([], float("-inf"), torch.float32)
+        s = start + hl.arange(64)
+        if_mild = hl.zeros([64, 64], torch.float32)
+        own = hl.zeros([64], torch.float32)
+        if_mild_2 = hl.zeros([64, 64], torch.float32)
+        mask = K % BLOCK_I == 0
+        r = start + hl.arange(64)
+        r_ok = (r < stop) | EVEN
+        index = r - start
+        index_2 = t - start
+        stretch = torch.where(
+            index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value = torch.where(r_ok[None, :], stretch.to(torch.float32), 0.0)
+        value_2 = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
+        mask_3 = (
+            want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+        )
+        stretch_2 = torch.where(
+            index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        value_3 = torch.where(r_ok[None, :], stretch_2.to(torch.float32), 0.0)
+        for i in hl.tile(K, block_size=BLOCK_I):
+            i_ok = (hl.tile_index(i) < K) | mask
+            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+            g_tile_2 = hl.load(g, [n, t, h, i], extra_mask=t_ok[:, None])
+            gate = torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+            max_i = torch.maximum(
+                max_i,
+                torch.amax(
+                    torch.where(
+                        i_ok, torch.sum(torch.where(t_ok[:, None], torch.abs(gate), 0.0), 0),
+                        float("-inf")
+                    ),
+                    0
+                )
+            )
+            gates = torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            value_4 = torch.where(r_ok[:, None], gates.to(torch.float32), 0.0)
+            gate_sum = _dot(value, value_4, None, DOT)
+            undone = torch.exp2(torch.minimum(-gate_sum, value_2) * 1.4426950408889634)
+            value_5 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * undone).to(X).to(torch.float32), 0.0
+            )
+            q_tile = hl.load(
+                q, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], mask_2, torch.bool)
+            )
+            from_start = torch.exp2(gate_sum * 1.4426950408889634)
+            value_6 = q_tile.to(torch.float32) * from_start
+            value_7 = torch.where(i_ok[None, :], value_6.to(X).to(torch.float32), 0.0)
+            if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+            own = (
+                own
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            value_8 = torch.where(
+                i_ok[None, :], (k_tile.to(torch.float32) * from_start).to(X).to(torch.float32), 0.0
+            )
+            if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+            reader = value_6.to(X)
+            hl.store(
+                scan_reader, [n, chunk, h, index_2, i], reader,
+                extra_mask=t_ok[:, None]
+                & hl.full([], mask_2, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            reader_2 = (k_tile.to(torch.float32) * -from_start).to(X)
+            hl.store(
+                scan_reader_2, [n, chunk, h, index_2, i], reader_2,
+                extra_mask=t_ok[:, None]
+                & hl.full([], mask_3, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            chunk_decay = torch.exp2(
+                torch.sum(torch.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634
+            )
+            hl.store(
+                scan_chunk_decay, [n, chunk, h, i], chunk_decay,
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            to_end = torch.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+            writer = (
+                k_tile.to(torch.float32) * (strength.to(torch.float32)[:, None] * to_end)
+            ).to(X)
+            hl.store(
+                scan_writer, [n, chunk, h, index_2, i], writer,
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+        p = hl.arange(64)
+        mask_4 = p - 0 < stop - start
+        mask_5 = s[None, :] == t[:, None]
+        mask_6 = s < stop
+        index_3 = s - start
+        index_4 = index_2 + 1
+        mask_7 = (
+            torch.where(mask_6, index_3, -2)[None, :]
+            == torch.where(index_2 % 2 == 0, index_4, -1)[:, None]
+        )
+        # Whether a vector stays in range when it is divided by the chunk's decay.
+        is_mild = max_i <= value_2
+        if_steep = hl.zeros([64, 64], torch.float32)
+        if_steep_2 = hl.zeros([64, 64], torch.float32)
+        for level_each in hl.grid(torch.where(is_mild, hl.zeros([], torch.int32), 6)):
+            index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
+            mask_8 = (
+                torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
+                == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
+            )
+            dot_i = hl.zeros([64, 64], torch.float32)
+            dot_i_2 = hl.zeros([64, 64], torch.float32)
+            index_6 = torch.bitwise_left_shift(
+                index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+            )
+            value_9 = torch.where(
+                (index[None, :] >= torch.minimum(index_6, index_4)[:, None])
+                & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
+                hl.full([], 1.0, torch.float32), 0.0
+            )
+            value_10 = torch.where(r_ok[None, :], value_9.to(X).to(torch.float32), 0.0)
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask
+                k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
+                g_tile_3 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
+                gates_2 = torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X)
+                dot_r = _dot(
+                    value_10, torch.where(r_ok[:, None], gates_2.to(torch.float32), 0.0), None, DOT
+                )
+                value_11 = torch.exp2(dot_r * 1.4426950408889634)
+                value_12 = k_tile_2.to(torch.float32) * value_11
+                value_13 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
+                q_tile_2 = hl.load(
+                    q, [n, t, h, i_2], extra_mask=t_ok[:, None] & hl.full([], mask_2, torch.bool)
+                )
+                value_14 = torch.where(
+                    i_ok_2[None, :],
+                    (q_tile_2.to(torch.float32) * value_11).to(X).to(torch.float32), 0.0
+                )
+                dot_i = _dot(value_13, value_14, dot_i, DOT, transpose="b")
+                value_15 = torch.where(i_ok_2[None, :], value_12.to(X).to(torch.float32), 0.0)
+                dot_i_2 = _dot(value_13, value_15, dot_i_2, DOT, transpose="b")
+            if_steep = if_steep + torch.where(mask_8, dot_i, 0.0)
+            if_steep_2 = if_steep_2 + torch.where(mask_8, dot_i_2, 0.0)
+        alike = torch.where(is_mild, if_mild_2, if_steep_2)
+        weighted = alike * -1.0 * strength.to(torch.float32)[:, None]
+        feedback = torch.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
+        inverse_2 = torch.where(mask_5, 1.0, torch.where(mask_7, feedback, 0.0))
+        index_7 = index_2 // 2
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_6, index_3 // 2, -2)[None, :] == index_8[:, None], feedback, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_9 = index_2 // 4
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_6, index_3 // 4, -2)[None, :] == index_10[:, None], feedback, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_11 = index_2 // 8
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_6, index_3 // 8, -2)[None, :] == index_12[:, None], feedback, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_13 = index_2 // 16
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_6, index_3 // 16, -2)[None, :] == index_14[:, None], feedback, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_15 = index_2 // 32
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_6, index_3 // 32, -2)[None, :] == index_16[:, None], feedback, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_r = solved
+        value_16 = torch.where(r_ok[None, :], gather_r.to(X).to(torch.float32), 0.0)
+        alike_2 = torch.where(is_mild, if_mild, torch.where(mask_5, own[:, None], if_steep))
+        weighted_2 = alike_2 * strength.to(torch.float32)[:, None]
+        value_17 = torch.where(
+            r_ok[:, None],
+            torch.where(
+                index_3[None, :] >= index_2[:, None], weighted_2, 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        scores = torch.where(mask_4[None, :], _dot(value_16, value_17, None, DOT), 0.0).to(X)
+        hl.store(
+            scan_scores, [n, chunk, h, index_2, p], scores,
+            extra_mask=t_ok[:, None]
+            & hl.full([], mask_2, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        inverse = torch.where(mask_4[None, :], gather_r, 0.0).to(X)
+        hl.store(
+            scan_inverse, [n, chunk, h, index_2, p], inverse,
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_states_kernel_backward(
+    v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_writer_strides,
+    scan_inverse, scan_inverse_strides, scan_state, B, T, S, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), initial_state.stride(0), initial_state.stride(1),
+            initial_state.stride(2), initial_state.stride(3), scan_reader_2.stride(1),
+            scan_reader_2.stride(2), scan_reader_2.stride(3), scan_reader_2.stride(4),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_chunk_decay.stride(3),
+            scan_writer.stride(0), scan_inverse.stride(0), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        state = initial_state_tile
+        p = hl.arange(64)
+        for chunk in hl.grid((T + 64 - 1) // 64):
+            scan_chunk_decay_tile = hl.load(
+                scan_chunk_decay, [n, chunk, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            index = t - t_first
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            scan_reader_2_tile = hl.load(
+                scan_reader_2, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_state, [n, h, chunk, i, d], state.to(X),
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = state * scan_chunk_decay_tile[:, None]
+            scan_writer_tile = hl.load(
+                scan_writer,
+                [_offset(scan_writer_strides, (n, chunk, h, index[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse,
+                [_offset(scan_inverse_strides, (n, chunk, h, index[None, :], p[:, None]))],
+                extra_mask=t_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            dot_i = _dot(
+                scan_reader_2_tile, torch.where(i_ok[:, None], state, 0.0),
+                v_tile.to(torch.float32), DOT
+            )
+            value_2 = _dot(
+                scan_inverse_tile, torch.where(t_ok[:, None], dot_i, 0.0), None, DOT
+            ).to(X)
+            state = _dot(
+                scan_writer_tile, torch.where(t_ok[:, None], value_2.to(torch.float32), 0.0), value,
+                DOT
+            )
+
+
+def _scan_backwards_kernel_backward(
+    grad_o, grad_final_state, scan_reader, scan_reader_strides, scan_reader_2,
+    scan_reader_2_strides, scan_chunk_decay, scan_writer, scan_scores, scan_inverse,
+    scan_grad_state_2, scan_grad_state_2_first, scale, B, T, N, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_k: hl.constexpr, want_v: hl.constexpr, want_g: hl.constexpr,
+    want_beta: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_final_state.stride(0),
+            grad_final_state.stride(1), grad_final_state.stride(2), grad_final_state.stride(3),
+            scan_reader.stride(0), scan_reader_2.stride(0), scan_chunk_decay.stride(1),
+            scan_chunk_decay.stride(2), scan_chunk_decay.stride(3), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, i, d],
+            extra_mask=i_ok[:, None]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        grad_state_2 = grad_final_state_tile
+        mask = want_g | want_k | want_v
+        p = hl.arange(64)
+        index = p - 0
+        for chunk_back in hl.grid((T + 64 - 1) // 64):
+            index_2 = (T + 64 - 1) // 64 - chunk_back - 1
+            scan_chunk_decay_tile = hl.load(
+                scan_chunk_decay, [n, index_2, h, i],
+                extra_mask=i_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = index_2 * 64
+            t = t_first + hl.arange(64)
+            index_3 = t.to(INDEX) - t_first
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            scan_writer_tile = hl.load(
+                scan_writer, [n, index_2, h, index_3, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_2, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None]
+                & hl.full([], mask | want_beta, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = grad_state_2 * scan_chunk_decay_tile[:, None]
+            scan_reader_2_tile = hl.load(
+                scan_reader_2,
+                [_offset(scan_reader_2_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_inverse_tile = hl.load(
+                scan_inverse, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            mask_2 = index < hl.full([], t_end, INDEX) - hl.full([], t_first, INDEX)
+            dot_i = _dot(
+                scan_writer_tile,
+                torch.where(i_ok[:, None], grad_state_2.to(X).to(torch.float32), 0.0), None, DOT
+            )
+            dot_p = _dot(
+                scan_inverse_tile, torch.where(mask_2[:, None], dot_i, 0.0).to(X), None, DOT
+            )
+            scan_scores_tile = hl.load(
+                scan_scores, [n, index_2, h, index_3, p],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
+            value_3 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
+            value_4 = torch.where(
+                (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_3, 0.0
+            ).to(X)
+            dot_t = _dot(
+                scan_reader_2_tile, torch.where(t_ok[:, None], value_4.to(torch.float32), 0.0),
+                value, DOT
+            )
+            scan_reader_tile = hl.load(
+                scan_reader,
+                [_offset(scan_reader_strides, (n, index_2, h, index_3[None, :], i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & hl.full([], given_grad_o, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_5 = _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale
+            grad_state_2 = dot_t + torch.where(hl.full([], given_grad_o, torch.bool), value_5, 0.0)
+        hl.store(
+            scan_grad_state_2_first, [n, h, i, d], grad_state_2,
+            extra_mask=i_ok[:, None]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_scan_reader_kernel_backward(
+    grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum, scale,
+    B, T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_g: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            grad_scan_reader_sum.stride(1), grad_scan_reader_sum.stride(2),
+            grad_scan_reader_sum.stride(3), grad_scan_reader_sum.stride(4),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_chunk_decay_sum.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        mask = V % BLOCK_D == 0
+        index = t - t_first
+        for i in hl.tile(K, block_size=BLOCK_I):
+            dot_d = hl.zeros([64, i], torch.float32)
+            sum_d = hl.zeros([i], torch.float32)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                grad_o_tile = hl.load(
+                    grad_o, [n, t, h, d],
+                    extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+                )
+                scan_state_tile = hl.load(
+                    scan_state, [n, h, chunk, i, d],
+                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
+                scan_grad_state_2_tile = hl.load(
+                    scan_grad_state_2, [n, h, chunk, i, d],
+                    extra_mask=hl.full([], want_g, torch.bool)
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                sum_d = (
+                    sum_d
+                    + torch.sum(
+                        torch.where(
+                            d_ok[None, :],
+                            scan_grad_state_2_tile.to(torch.float32)
+                            * scan_state_tile.to(torch.float32),
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            grad_scan_reader_sum_tile = torch.where(
+                hl.full([], given_grad_o, torch.bool),
+                torch.where(hl.full([], 0 < V, torch.bool), dot_d * scale, 0.0), 0.0
+            )
+            hl.store(
+                grad_scan_reader_sum, [n, chunk, h, index, i], grad_scan_reader_sum_tile.to(X),
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                grad_scan_chunk_decay_sum, [n, chunk, h, i], sum_d,
+                extra_mask=hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_grad_scan_scores_kernel_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_state_strides,
+    scan_grad_state_2, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, scale, B,
+    T, H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, want_beta: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            v.stride(1), v.stride(2), v.stride(3), grad_o.stride(1), grad_o.stride(2),
+            grad_o.stride(3), scan_reader_2.stride(1), scan_reader_2.stride(2),
+            scan_reader_2.stride(3), scan_reader_2.stride(4), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_state.stride(0), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            grad_scan_writer_sum.stride(1), grad_scan_writer_sum.stride(2),
+            grad_scan_writer_sum.stride(3), grad_scan_writer_sum.stride(4),
+            grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4),
+            grad_scan_inverse_sum.stride(1), grad_scan_inverse_sum.stride(2),
+            grad_scan_inverse_sum.stride(3), grad_scan_inverse_sum.stride(4)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_reader_2_tile = hl.load(
+            scan_reader_2, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        mask = want_g | want_k | want_beta
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None]
+            & hl.full([], mask, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_writer_tile = hl.load(
+            scan_writer, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], mask, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        dot_d = hl.zeros([64, 64], torch.float32)
+        dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        dot_d_3 = hl.zeros([64, 64], torch.float32)
+        mask_2 = V % BLOCK_D == 0
+        mask_3 = p - 0 < t_end - t_first
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask_2
+            v_tile = hl.load(v, [n, t, h, d], extra_mask=t_ok[:, None])
+            scan_state_tile = hl.load(
+                scan_state,
+                [_offset(scan_state_strides, (n, h, chunk, i[None, :], hl.tile_index(d)[:, None]))],
+                extra_mask=i_ok[None, :]
+                & d_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None]
+                & hl.full([], mask, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(
+                scan_state_tile, scan_reader_2_tile, v_tile.to(torch.float32).T, DOT, transpose="b"
+            )
+            value = torch.where(d_ok[:, None], dot_i.to(X).to(torch.float32), 0.0)
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(
+                d_ok[None, :],
+                torch.where(
+                    mask_3[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_d = _dot(value, value_2, dot_d, DOT, transpose="ab")
+            value_3 = _dot(
+                torch.where(t_ok[None, :], dot_i, 0.0), scan_inverse_tile, None, DOT
+            ).to(X)
+            dot_d_2 = _dot(
+                torch.where(d_ok[:, None], value_3.to(torch.float32), 0.0), scan_grad_state_2_tile,
+                dot_d_2, DOT, transpose="ab"
+            )
+            value_4 = torch.where(
+                mask_3[None, :],
+                _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="ab"), 0.0
+            ).to(X)
+            dot_d_3 = _dot(
+                value, torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), dot_d_3, DOT,
+                transpose="a"
+            )
+        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_o, torch.bool), dot_d, 0.0)
+        hl.store(
+            grad_scan_scores_sum, [n, chunk, h, index, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_writer_sum, [n, chunk, h, index, i], dot_d_2.to(X),
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], mask, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_inverse_sum, [n, chunk, h, index, p], dot_d_3.to(X),
+            extra_mask=t_ok[:, None]
+            & hl.full([], mask, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_v_kernel_backward(
+    grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, B, T,
+    H: hl.constexpr, K: hl.constexpr, V: hl.constexpr, want_v: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), grad_v.stride(1),
+            grad_v.stride(2), grad_v.stride(3), scan_writer.stride(1), scan_writer.stride(2),
+            scan_writer.stride(3), scan_writer.stride(4), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_inverse.stride(1), scan_inverse.stride(2), scan_inverse.stride(3),
+            scan_inverse.stride(4), scan_grad_state_2.stride(2), scan_grad_state_2.stride(3),
+            scan_grad_state_2.stride(4)
+        ))
+    for n_tile, h_tile, d, chunk_tile in hl.tile(
+        [B, H, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        p = hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask = p - 0 < t_end - t_first
+        dot_i = hl.zeros([64, d], torch.float32)
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_writer_tile = hl.load(
+                scan_writer, [n, chunk, h, index, i],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(scan_writer_tile, scan_grad_state_2_tile, dot_i, DOT)
+        dot_p = _dot(scan_inverse_tile, torch.where(mask[:, None], dot_i, 0.0).to(X), None, DOT)
+        grad_o_tile = hl.load(
+            grad_o, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+        )
+        value = torch.where(mask[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_scores_tile, value, None, DOT)
+        value_2 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
+        grad_v_tile = torch.where((dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_2, 0.0)
+        hl.store(
+            grad_v, [n, t, h, d], grad_v_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_v, torch.bool)
+        )
+
+
+def _scan_grad_scan_reader_2_kernel_backward(
+    grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+    scan_grad_state_2_strides, grad_scan_reader_2_sum, scale, B, T, H: hl.constexpr,
+    K: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_o: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_o.stride(1), grad_o.stride(2), grad_o.stride(3), scan_writer.stride(1),
+            scan_writer.stride(2), scan_writer.stride(3), scan_writer.stride(4),
+            scan_scores.stride(1), scan_scores.stride(2), scan_scores.stride(3),
+            scan_scores.stride(4), scan_inverse.stride(1), scan_inverse.stride(2),
+            scan_inverse.stride(3), scan_inverse.stride(4), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4), scan_grad_state_2.stride(0),
+            grad_scan_reader_2_sum.stride(1), grad_scan_reader_2_sum.stride(2),
+            grad_scan_reader_2_sum.stride(3), grad_scan_reader_2_sum.stride(4)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        scan_writer_tile = hl.load(
+            scan_writer, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        scan_inverse_tile = hl.load(
+            scan_inverse, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_reader_2_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        mask = V % BLOCK_D == 0
+        mask_2 = p - 0 < t_end - t_first
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2,
+                [
+                    _offset(
+                        scan_grad_state_2_strides,
+                        (n, h, chunk, i[None, :], hl.tile_index(d)[:, None])
+                    )
+                ],
+                extra_mask=i_ok[None, :]
+                & d_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_state_tile = hl.load(
+                scan_state, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                mask_2[None, :],
+                _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="b"), 0.0
+            ).to(X)
+            dot_p = _dot(value, scan_inverse_tile, None, DOT, transpose="b")
+            grad_o_tile = hl.load(
+                grad_o, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_o, torch.bool)
+            )
+            value_2 = torch.where(mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(value_2, scan_scores_tile, None, DOT, transpose="ab")
+            value_3 = dot_p + torch.where(hl.full([], given_grad_o, torch.bool), dot_p_2, 0.0)
+            value_4 = torch.where(
+                (dot_p != 0.0) | (dot_p_2 != 0.0) & given_grad_o, value_3, 0.0
+            ).to(X)
+            grad_scan_reader_2_sum_tile = _dot(
+                torch.where(d_ok[:, None], value_4.to(torch.float32), 0.0), scan_state_tile,
+                grad_scan_reader_2_sum_tile, DOT, transpose="ab"
+            )
+        hl.store(
+            grad_scan_reader_2_sum, [n, chunk, h, index, i], grad_scan_reader_2_sum_tile.to(X),
+            extra_mask=t_ok[:, None] & i_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_initial_state_kernel_backward(
+    grad_initial_state, scan_grad_state_2_first, B, S, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        in_grad_initial_state = hl.full([], n, INDEX) < S
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_grad_state_2_first_tile = hl.load(
+                scan_grad_state_2_first, [n, h, i, d],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
+            )
+            hl.store(
+                grad_initial_state, [n, h, i, d], scan_grad_state_2_first_tile,
+                extra_mask=in_grad_initial_state
+                & hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+            )
+
+
+def _scan_prepare_grad_beta_kernel_backward(
+    q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
+    scan_prepare_not, scan_prepare_and, scan_prepare_value, scan_prepare_and_2, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4,
+    scan_prepare_value_5, B, T, H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr,
+    want_k: hl.constexpr, want_g: hl.constexpr, want_beta: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    DOT_2: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2),
+            grad_beta.stride(1), grad_beta.stride(2), grad_scan_writer_sum.stride(1),
+            grad_scan_writer_sum.stride(2), grad_scan_writer_sum.stride(3),
+            grad_scan_writer_sum.stride(4), grad_scan_scores_sum.stride(1),
+            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
+            grad_scan_scores_sum.stride(4), grad_scan_inverse_sum.stride(1),
+            grad_scan_inverse_sum.stride(2), grad_scan_inverse_sum.stride(3),
+            grad_scan_inverse_sum.stride(4), scan_prepare_not.stride(1), scan_prepare_not.stride(2),
+            scan_prepare_and.stride(1), scan_prepare_and.stride(2), scan_prepare_and.stride(3),
+            scan_prepare_and.stride(4), scan_prepare_value.stride(1), scan_prepare_value.stride(2),
+            scan_prepare_value.stride(3), scan_prepare_value.stride(4),
+            scan_prepare_and_2.stride(1), scan_prepare_and_2.stride(2),
+            scan_prepare_and_2.stride(3), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2),
+            scan_prepare_sum.stride(3), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
+            scan_prepare_value_3.stride(4), scan_prepare_and_3.stride(1),
+            scan_prepare_and_3.stride(2), scan_prepare_and_3.stride(3),
+            scan_prepare_and_3.stride(4), scan_prepare_value_4.stride(1),
+            scan_prepare_value_4.stride(2), scan_prepare_value_4.stride(3),
+            scan_prepare_value_4.stride(4), scan_prepare_value_5.stride(1),
+            scan_prepare_value_5.stride(2), scan_prepare_value_5.stride(3),
+            scan_prepare_value_5.stride(4)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        max_i = hl.full([], float("-inf"), torch.float32)
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        s = t_first + hl.arange(64)
+        dot_i = hl.zeros([64, 64], torch.float32)
+        dot_i_2 = hl.zeros([64, 64], torch.float32)
+        sum_i = hl.zeros([64], torch.float32)
+        sum_i_terms = hl.zeros([BLOCK_I, 64], torch.float32)
+        mask = K % BLOCK_I == 0
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        r = t_first + hl.arange(64)
+        r_ok = (r < t_end) | EVEN
+        index = r - t_first
+        index_2 = t - t_first
+        value = torch.where(
+            r_ok[None, :],
+            torch.where(
+                index[None, :] <= index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        value_2 = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        value_3 = torch.where(
+            r_ok[None, :],
+            torch.where(
+                index[None, :] > index_2[:, None], hl.full([], 1.0, torch.float32), 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        for i_start in hl.grid(0, K, BLOCK_I):
+            i = i_start + hl.arange(BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+            g_tile = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None] & i_ok[None, :])
+            g_tile_2 = hl.load(g, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+            masked = torch.where(
+                i_ok,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None],
+                        torch.abs(torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
+                    ),
+                    0
+                ),
+                float("-inf")
+            )
+            max_i = torch.maximum(max_i, torch.amax(masked, 0))
+            value_4 = torch.where(
+                r_ok[:, None],
+                torch.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(torch.float32), 0.0
+            )
+            dot_r = _dot(value_4, value, None, DOT, transpose="ab")
+            value_5 = torch.where(
+                i_ok[:, None],
+                (
+                    k_tile.to(torch.float32).T
+                    * torch.exp2(torch.minimum(-dot_r, value_2) * 1.4426950408889634)
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_6 = torch.exp2(dot_r * 1.4426950408889634)
+            value_7 = torch.where(
+                i_ok[:, None], (k_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
+            )
+            dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
+            q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+            value_8 = torch.where(
+                i_ok[:, None], (q_tile.to(torch.float32).T * value_6).to(X).to(torch.float32), 0.0
+            )
+            dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
+            sum_i = (
+                sum_i
+                + torch.sum(
+                    torch.where(
+                        i_ok[None, :], q_tile.to(torch.float32) * k_tile.to(torch.float32), 0.0
+                    ),
+                    1
+                )
+            )
+            grad_scan_writer_sum_tile = hl.load(
+                grad_scan_writer_sum, [n, chunk, h, index_2, i],
+                extra_mask=t_ok[:, None]
+                & i_ok[None, :]
+                & hl.full([], want_beta, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_9 = torch.exp2(
+                _dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            sum_i_terms = (
+                sum_i_terms
+                + torch.where(
+                    i_ok[:, None],
+                    (grad_scan_writer_sum_tile.to(torch.float32) * k_tile.to(torch.float32)).T
+                    * value_9,
+                    0.0
+                )
+            )
+        mask_2 = max_i <= value_2
+        scan_prepare_not_tile = ~(torch.where(mask_2, hl.full([], 1, torch.int32), 0) != 0)
+        mask_3 = want_q | want_g | want_k
+        hl.store(
+            scan_prepare_not, [n, chunk, h], scan_prepare_not_tile,
+            extra_mask=hl.full([], mask_3, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_4 = s[None, :] == t[:, None]
+        mask_5 = s < t_end
+        index_3 = s - t_first
+        index_4 = index_2 + 1
+        mask_6 = (
+            torch.where(mask_5, index_3, -2)[None, :]
+            == torch.where(index_2 % 2 == 0, index_4, -1)[:, None]
+        )
+        mask_7 = index_3[None, :] > index_2[:, None]
+        sum_level = hl.zeros([64, 64], torch.float32)
+        sum_level_2 = hl.zeros([64, 64], torch.float32)
+        for level_each in hl.grid(torch.where(mask_2, hl.zeros([], torch.int32), 6)):
+            index_5 = torch.bitwise_right_shift(index_2, hl.full([], level_each, INDEX))
+            mask_8 = (
+                torch.bitwise_right_shift(index_3, hl.full([], level_each, INDEX))[None, :]
+                == (index_5 ^ hl.full([], 1, torch.int32))[:, None]
+            )
+            dot_i_3 = hl.zeros([64, 64], torch.float32)
+            dot_i_4 = hl.zeros([64, 64], torch.float32)
+            index_6 = torch.bitwise_left_shift(
+                index_5 | hl.full([], 1, torch.int32), hl.full([], level_each, INDEX)
+            )
+            value_10 = torch.where(
+                (index[None, :] >= torch.minimum(index_6, index_4)[:, None])
+                & (index[None, :] < torch.maximum(index_6, index_4)[:, None]),
+                hl.full([], 1.0, torch.float32), 0.0
+            )
+            value_11 = torch.where(r_ok[None, :], value_10.to(X).to(torch.float32), 0.0)
+            for i_2 in hl.tile(K, block_size=BLOCK_I):
+                i_ok_2 = (hl.tile_index(i_2) < K) | mask
+                k_tile_2 = hl.load(k, [n, t, h, i_2], extra_mask=t_ok[:, None])
+                g_tile_3 = hl.load(g, [n, r, h, i_2], extra_mask=r_ok[:, None])
+                value_12 = torch.where(
+                    r_ok[:, None],
+                    torch.where(g_tile_3 < -16384.0, -16384.0, g_tile_3).to(X).to(torch.float32),
+                    0.0
+                )
+                value_13 = torch.exp2(
+                    _dot(value_12, value_11, None, DOT, transpose="ab") * 1.4426950408889634
+                )
+                value_14 = k_tile_2.to(torch.float32).T * value_13
+                value_15 = torch.where(i_ok_2[:, None], value_14.to(X).to(torch.float32), 0.0)
+                value_16 = torch.where(i_ok_2[:, None], value_14.to(X).to(torch.float32), 0.0)
+                dot_i_3 = _dot(value_15, value_16, dot_i_3, DOT, transpose="a")
+                q_tile_2 = hl.load(q, [n, t, h, i_2], extra_mask=t_ok[:, None])
+                value_17 = torch.where(
+                    i_ok_2[:, None],
+                    (q_tile_2.to(torch.float32).T * value_13).to(X).to(torch.float32), 0.0
+                )
+                dot_i_4 = _dot(value_15, value_17, dot_i_4, DOT, transpose="a")
+            sum_level = sum_level + torch.where(mask_8, dot_i_3, 0.0)
+            sum_level_2 = sum_level_2 + torch.where(mask_8, dot_i_4, 0.0)
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        value_18 = torch.where(mask_2, dot_i, sum_level) * -1.0
+        value_19 = torch.where(mask_7, value_18 * beta_tile.to(torch.float32)[:, None], 0.0)
+        inverse_2 = torch.where(mask_4, 1.0, torch.where(mask_6, value_19, 0.0))
+        index_7 = index_2 // 2
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        corner_2 = torch.where(
+            torch.where(mask_5, index_3 // 2, -2)[None, :] == index_8[:, None], value_19, 0.0
+        )
+        product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+        inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+        index_9 = index_2 // 4
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        corner_4 = torch.where(
+            torch.where(mask_5, index_3 // 4, -2)[None, :] == index_10[:, None], value_19, 0.0
+        )
+        product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+        inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+        index_11 = index_2 // 8
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        corner_8 = torch.where(
+            torch.where(mask_5, index_3 // 8, -2)[None, :] == index_12[:, None], value_19, 0.0
+        )
+        product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+        inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+        index_13 = index_2 // 16
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        corner_16 = torch.where(
+            torch.where(mask_5, index_3 // 16, -2)[None, :] == index_14[:, None], value_19, 0.0
+        )
+        product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+        inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+        index_15 = index_2 // 32
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        corner_32 = torch.where(
+            torch.where(mask_5, index_3 // 32, -2)[None, :] == index_16[:, None], value_19, 0.0
+        )
+        product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+        dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+        gather_t = dot_t
+        value_20 = torch.where(t_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        p = hl.arange(64)
+        grad_scan_scores_sum_tile = hl.load(
+            grad_scan_scores_sum, [n, chunk, h, index_2, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_21 = grad_scan_scores_sum_tile.to(torch.float32).to(X)
+        gather_r = _dot(
+            value_20, torch.where(t_ok[:, None], value_21.to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        mask_9 = index_3[None, :] >= index_2[:, None]
+        mask_10 = (gather_r != 0.0) & mask_9
+        scan_prepare_and_tile = mask_10 & ~mask_4
+        s_ok = mask_5 | EVEN
+        hl.store(
+            scan_prepare_and, [n, chunk, h, index_2, index_3], scan_prepare_and_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], mask_3, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_prepare_value_tile = gather_r * beta_tile.to(torch.float32)[:, None]
+        hl.store(
+            scan_prepare_value, [n, chunk, h, index_2, index_3], scan_prepare_value_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], mask_3, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s = torch.sum(
+            torch.where(
+                s_ok[None, :], torch.where(mask_10 & mask_4, scan_prepare_value_tile, 0.0), 0.0
+            ),
+            1
+        )
+        scan_prepare_and_2_tile = scan_prepare_not_tile & (sum_s != 0.0)
+        hl.store(
+            scan_prepare_and_2, [n, chunk, h, index_2], scan_prepare_and_2_tile,
+            extra_mask=t_ok
+            & hl.full([], want_q | want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_prepare_sum, [n, chunk, h, index_2], sum_s,
+            extra_mask=t_ok
+            & hl.full([], want_q | want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            scan_prepare_value_2, [n, chunk, h], mask_2,
+            extra_mask=hl.full([], mask_3, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_prepare_value_3_tile = torch.where(mask_10, scan_prepare_value_tile, 0.0).to(X)
+        hl.store(
+            scan_prepare_value_3, [n, chunk, h, index_2, index_3], scan_prepare_value_3_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], mask_3, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_22 = torch.where(r_ok[:, None], gather_t.to(X).to(torch.float32), 0.0)
+        grad_scan_inverse_sum_tile = hl.load(
+            grad_scan_inverse_sum, [n, chunk, h, index_2, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_inverse_sum_tile.to(torch.float32)
+        value_23 = torch.where(mask_2, dot_i_2, torch.where(mask_4, sum_i[:, None], sum_level_2))
+        value_24 = torch.where(
+            s_ok[None, :],
+            torch.where(
+                mask_9, value_23 * beta_tile.to(torch.float32)[:, None], 0.0
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        gather_r_2 = _dot(
+            torch.where(s_ok[None, :], value_21.to(torch.float32), 0.0), value_24, None, DOT,
+            transpose="b"
+        )
+        value_25 = torch.where(
+            (gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0
+        ).to(X)
+        value_26 = torch.where(s_ok[None, :], dot_t.to(X).to(torch.float32), 0.0)
+        gather_s_ = _dot(
+            torch.where(s_ok[None, :], value_25.to(torch.float32), 0.0), value_26, None, DOT,
+            transpose="b"
+        )
+        dot_r_2 = _dot(
+            value_22, torch.where(r_ok[:, None], gather_s_.to(X).to(torch.float32), 0.0), None, DOT,
+            transpose="a"
+        )
+        scan_prepare_and_3_tile = (dot_r_2 != 0.0) & (t[:, None] < s[None, :]) & mask_7
+        hl.store(
+            scan_prepare_and_3, [n, chunk, h, index_2, index_3], scan_prepare_and_3_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_27 = dot_r_2 * beta_tile.to(torch.float32)[:, None]
+        scan_prepare_value_4_tile = value_27 * -1.0
+        hl.store(
+            scan_prepare_value_4, [n, chunk, h, index_2, index_3], scan_prepare_value_4_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_prepare_value_5_tile = torch.where(scan_prepare_and_3_tile, value_27, 0.0).to(X)
+        hl.store(
+            scan_prepare_value_5, [n, chunk, h, index_2, index_3], scan_prepare_value_5_tile,
+            extra_mask=t_ok[:, None]
+            & s_ok[None, :]
+            & hl.full([], want_g | want_k, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_s_2 = torch.sum(
+            torch.where(s_ok[None, :], torch.where(mask_10, gather_r * value_23, 0.0), 0.0), 1
+        )
+        grad_beta_tile = (
+            torch.sum(
+                torch.where(
+                    s_ok[None, :], torch.where(scan_prepare_and_3_tile, dot_r_2 * value_18, 0.0),
+                    0.0
+                ),
+                1
+            )
+            + sum_s_2
+            + torch.sum(sum_i_terms, 0)
+        )
+        hl.store(
+            grad_beta, [n, t, h], grad_beta_tile.to(X),
+            extra_mask=t_ok & hl.full([], want_beta, torch.bool)
+        )
+
+
+def _scan_prepare_grad_q_kernel_backward(
+    q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
+    scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
+    scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, B, T,
+    H: hl.constexpr, K: hl.constexpr, want_q: hl.constexpr, want_k: hl.constexpr,
+    want_g: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_I_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            q.stride(1), q.stride(2), q.stride(3), k.stride(1), k.stride(2), k.stride(3),
+            g.stride(1), g.stride(2), g.stride(3), beta.stride(1), beta.stride(2), grad_q.stride(1),
+            grad_q.stride(2), grad_q.stride(3), grad_k.stride(1), grad_k.stride(2),
+            grad_k.stride(3), grad_g.stride(1), grad_g.stride(2), grad_g.stride(3),
+            grad_scan_reader_sum.stride(1), grad_scan_reader_sum.stride(2),
+            grad_scan_reader_sum.stride(3), grad_scan_reader_sum.stride(4),
+            grad_scan_reader_2_sum.stride(1), grad_scan_reader_2_sum.stride(2),
+            grad_scan_reader_2_sum.stride(3), grad_scan_reader_2_sum.stride(4),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_chunk_decay_sum.stride(3), grad_scan_writer_sum.stride(1),
+            grad_scan_writer_sum.stride(2), grad_scan_writer_sum.stride(3),
+            grad_scan_writer_sum.stride(4), scan_prepare_not.stride(1), scan_prepare_not.stride(2),
+            scan_prepare_and.stride(1), scan_prepare_and.stride(2), scan_prepare_and.stride(3),
+            scan_prepare_and.stride(4), scan_prepare_value.stride(1), scan_prepare_value.stride(2),
+            scan_prepare_value.stride(3), scan_prepare_value.stride(4),
+            scan_prepare_and_2.stride(1), scan_prepare_and_2.stride(2),
+            scan_prepare_and_2.stride(3), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2),
+            scan_prepare_sum.stride(3), scan_prepare_value_2.stride(1),
+            scan_prepare_value_2.stride(2), scan_prepare_value_3.stride(1),
+            scan_prepare_value_3.stride(2), scan_prepare_value_3.stride(3),
+            scan_prepare_value_3.stride(4), scan_prepare_and_3.stride(1),
+            scan_prepare_and_3.stride(2), scan_prepare_and_3.stride(3),
+            scan_prepare_and_3.stride(4), scan_prepare_value_4.stride(1),
+            scan_prepare_value_4.stride(2), scan_prepare_value_4.stride(3),
+            scan_prepare_value_4.stride(4), scan_prepare_value_5.stride(1),
+            scan_prepare_value_5.stride(2), scan_prepare_value_5.stride(3),
+            scan_prepare_value_5.stride(4)
+        ))
+    for n_tile, h_tile, i, chunk_tile in hl.tile(
+        [B, H, K, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_I, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        scan_prepare_not_value = hl.load(
+            scan_prepare_not, [n, chunk, h], extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        level = hl.arange(16)
+        max_i_2 = hl.full([], float("-inf"), torch.float32)
+        mask = K % BLOCK_I_2 == 0
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        for i_2 in hl.tile(K, block_size=BLOCK_I_2):
+            i_2_ok = (hl.tile_index(i_2) < K) | mask
+            g_tile = hl.load(g, [n, t, h, i_2], extra_mask=t_ok[:, None])
+            masked = torch.where(
+                i_2_ok,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None], torch.abs(torch.where(g_tile < -16384.0, -16384.0, g_tile)),
+                        0.0
+                    ),
+                    0
+                ),
+                float("-inf")
+            )
+            max_i_2 = torch.maximum(max_i_2, torch.amax(masked, 0))
+        k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None])
+        r = t_first + hl.arange(64)
+        r_ok = (r < t_end) | EVEN
+        g_tile_2 = hl.load(g, [n, r, h, i], extra_mask=r_ok[:, None])
+        index = t - t_first
+        scan_prepare_and_2_tile = hl.load(
+            scan_prepare_and_2, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_prepare_sum_tile = hl.load(
+            scan_prepare_sum, [n, chunk, h, index],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_reader_sum_tile = hl.load(
+            grad_scan_reader_sum, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        scan_prepare_value_2_value = hl.load(
+            scan_prepare_value_2, [n, chunk, h],
+            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        s = t_first + hl.arange(64)
+        index_2 = s - t_first
+        s_ok = (s < t_end) | EVEN
+        scan_prepare_value_3_tile = hl.load(
+            scan_prepare_value_3, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_chunk_decay_sum_tile = hl.load(
+            grad_scan_chunk_decay_sum, [n, chunk, h, i],
+            extra_mask=hl.full([], want_g, torch.bool) & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        q_tile = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None])
+        value = torch.where(
+            hl.full([], 1048576.0, torch.float32).to(X).to(torch.float32) < float("inf"),
+            hl.full([], 60.0, torch.float32), 4.0
+        )
+        level_ok = level < torch.where(max_i_2 <= value, hl.zeros([], torch.int32), 6)
+        scan_prepare_and_tile = hl.load(
+            scan_prepare_and, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.bitwise_right_shift(index_2[:, None], level[None, :])
+        index_4 = torch.bitwise_right_shift(index[:, None], level[None, :])
+        mask_2 = index_3[None, :, :] == (index_4 ^ hl.full([], 1, torch.int32))[:, None, :]
+        mask_3 = scan_prepare_and_tile[:, :, None] & mask_2
+        scan_prepare_value_tile = hl.load(
+            scan_prepare_value, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_5 = r - t_first
+        index_6 = torch.bitwise_left_shift(index_4 | hl.full([], 1, torch.int32), level[None, :])
+        index_7 = index + 1
+        value_2 = torch.where(
+            (index_5[None, :, None] >= torch.minimum(index_6, index_7[:, None])[:, None, :])
+            & (index_5[None, :, None] < torch.maximum(index_6, index_7[:, None])[:, None, :]),
+            hl.full([], 1.0, torch.float32), 0.0
+        )
+        value_3 = torch.where(
+            r_ok[:, None],
+            torch.where(g_tile_2 < -16384.0, -16384.0, g_tile_2).to(X).to(torch.float32), 0.0
+        )
+        dot_r = _dot(
+            torch.where(
+                r_ok[None, :, None], value_2.to(X).to(torch.float32), 0.0
+            ).permute((0, 2, 1)).reshape((64 * 16, 64)),
+            value_3, None, DOT
+        ).reshape((64, 16, i.block_size))
+        value_4 = torch.exp2(dot_r * 1.4426950408889634)
+        value_5 = k_tile.to(torch.float32)[:, None, :] * value_4
+        value_6 = value_5.to(X)
+        sum_t = torch.sum(
+            torch.where(
+                t_ok[:, None, None, None],
+                torch.where(
+                    mask_3[:, :, None, :],
+                    scan_prepare_value_tile[:, :, None, None]
+                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        gather_s = sum_t
+        value_7 = torch.where(
+            scan_prepare_not_value,
+            torch.sum(
+                torch.where(
+                    level_ok[None, None, :],
+                    torch.where(gather_s != 0.0, gather_s * value_4.permute((0, 2, 1)), 0.0), 0.0
+                ),
+                2
+            ),
+            0.0
+        )
+        value_8 = torch.where(
+            index_5[None, :] <= index[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        dot_r_2 = _dot(
+            torch.where(r_ok[None, :], value_8.to(torch.float32), 0.0), value_3, None, DOT
+        )
+        value_9 = -dot_r_2
+        value_10 = torch.exp2(torch.minimum(value_9, value) * 1.4426950408889634)
+        value_11 = torch.where(
+            t_ok[:, None], (k_tile.to(torch.float32) * value_10).to(X).to(torch.float32), 0.0
+        )
+        value_12 = torch.where(
+            scan_prepare_value_2_value,
+            _dot(scan_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
+        )
+        value_13 = grad_scan_reader_sum_tile.to(torch.float32) + value_12
+        value_14 = torch.exp2(dot_r_2 * 1.4426950408889634)
+        grad_q_tile = (
+            value_7
+            + torch.where(
+                scan_prepare_and_2_tile[:, None],
+                scan_prepare_sum_tile[:, None] * k_tile.to(torch.float32), 0.0
+            )
+            + value_13 * value_14
+        )
+        hl.store(
+            grad_q, [n, t, h, i], grad_q_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_q, torch.bool)
+        )
+        g_tile_3 = hl.load(
+            g, [n, t, h, i], extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+        )
+        mask_4 = g_tile_3 < -16384.0
+        sum_t_2 = hl.zeros([64, i], torch.float32)
+        value_15 = value_5.to(X)
+        scan_prepare_and_3_tile = hl.load(
+            scan_prepare_and_3, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        mask_5 = scan_prepare_and_3_tile[:, :, None] & mask_2
+        scan_prepare_value_4_tile = hl.load(
+            scan_prepare_value_4, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t_3 = torch.sum(
+            torch.where(
+                t_ok[:, None, None, None],
+                torch.where(
+                    mask_5[:, :, None, :],
+                    scan_prepare_value_4_tile[:, :, None, None]
+                    * value_6.to(torch.float32).permute((0, 2, 1))[:, None, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        value_16 = (q_tile.to(torch.float32)[:, None, :] * value_4).to(X)
+        for t_each in hl.grid(t_first, t_end):
+            index_8 = t_each - t_first
+            scan_prepare_and_3_tile_2 = hl.load(
+                scan_prepare_and_3, [n, chunk, h, index_8, index_2],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_value_4_tile_2 = hl.load(
+                scan_prepare_value_4, [n, chunk, h, index_8, index_2],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_and_tile_2 = hl.load(
+                scan_prepare_and, [n, chunk, h, index_8, index_2],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_prepare_value_tile_2 = hl.load(
+                scan_prepare_value, [n, chunk, h, index_8, index_2],
+                extra_mask=s_ok
+                & hl.full([], want_g, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            k_tile_2 = hl.load(k, [n, t_each, h, i], extra_mask=hl.full([], want_g, torch.bool))
+            q_tile_2 = hl.load(q, [n, t_each, h, i], extra_mask=hl.full([], want_g, torch.bool))
+            index_9 = torch.bitwise_right_shift(hl.full([], index_8, INDEX), level)
+            index_10 = torch.bitwise_left_shift(index_9 | hl.full([], 1, torch.int32), level)
+            index_11 = index_8 + 1
+            mask_6 = (
+                (index_5[:, None] >= torch.minimum(index_10, hl.full([], index_11, INDEX))[None, :])
+                & (
+                    index_5[:, None]
+                    < torch.maximum(index_10, hl.full([], index_11, INDEX))[None, :]
+                )
+            )
+            value_17 = torch.where(mask_6, hl.full([], 1.0, torch.float32), 0.0).to(X)
+            mask_7 = index_3 == (index_9 ^ hl.full([], 1, torch.int32))[None, :]
+            sum_s = torch.sum(
+                torch.where(
+                    s_ok[:, None, None],
+                    torch.where(
+                        (scan_prepare_and_3_tile_2[:, None] & mask_7)[:, :, None],
+                        scan_prepare_value_4_tile_2[:, None, None] * value_15.to(torch.float32), 0.0
+                    ),
+                    0.0
+                ),
+                0
+            )
+            index_12 = max(min(index_8, 63), 0)
+            gather_s_2 = torch.sum(
+                torch.where((hl.arange(64) == index_12)[:, None, None], sum_t_3, 0.0), 0
+            )
+            sum_s_2 = torch.sum(
+                torch.where(
+                    s_ok[:, None, None],
+                    torch.where(
+                        (scan_prepare_and_tile_2[:, None] & mask_7)[:, :, None],
+                        scan_prepare_value_tile_2[:, None, None] * value_16.to(torch.float32), 0.0
+                    ),
+                    0.0
+                ),
+                0
+            )
+            mask_8 = (sum_s != 0.0).T | (gather_s_2 != 0.0) | (sum_s_2 != 0.0).T
+            gather_s_3 = torch.sum(
+                torch.where((hl.arange(64) == index_12)[:, None, None], sum_t, 0.0), 0
+            )
+            mask_9 = gather_s_3 != 0.0
+            value_18 = torch.where(mask_9, gather_s_3 * q_tile_2.to(torch.float32)[:, None], 0.0)
+            dot_r_3 = _dot(
+                value_3, torch.where(r_ok[:, None], value_17.to(torch.float32), 0.0), None, DOT,
+                transpose="a"
+            )
+            value_19 = torch.exp2(dot_r_3 * 1.4426950408889634)
+            value_20 = (
+                (
+                    torch.where(
+                        mask_8,
+                        (sum_s.T + gather_s_2 + sum_s_2.T) * k_tile_2.to(torch.float32)[:, None],
+                        0.0
+                    )
+                    + value_18
+                )
+                * value_19
+            )
+            value_21 = torch.where(
+                level_ok[None, :],
+                torch.where(mask_8 | mask_9, value_20, 0.0).to(X).to(torch.float32), 0.0
+            )
+            dot_level = _dot(
+                torch.where(level_ok[None, :], value_17.to(torch.float32), 0.0), value_21, None,
+                DOT, transpose="b"
+            )
+            sum_t_2 = sum_t_2 + dot_level
+        grad_scan_writer_sum_tile = hl.load(
+            grad_scan_writer_sum, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        beta_tile = hl.load(beta, [n, t, h], extra_mask=t_ok)
+        scan_prepare_value_5_tile = hl.load(
+            scan_prepare_value_5, [n, chunk, h, index, index_2],
+            extra_mask=t_ok[:, None] & s_ok[None, :] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_reader_2_sum_tile = hl.load(
+            grad_scan_reader_2_sum, [n, chunk, h, index, i],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        value_22 = torch.where(scan_prepare_not_value, sum_t_2, 0.0)
+        value_23 = torch.where(
+            index_5[None, :] > index[:, None], hl.full([], 1.0, torch.float32), 0.0
+        ).to(X)
+        dot_r_4 = _dot(
+            torch.where(r_ok[None, :], value_23.to(torch.float32), 0.0), value_3, None, DOT
+        )
+        value_24 = torch.exp2(dot_r_4 * 1.4426950408889634)
+        value_25 = torch.where(
+            t_ok[:, None],
+            (
+                grad_scan_writer_sum_tile.to(torch.float32)
+                * k_tile.to(torch.float32)
+                * value_24
+                * beta_tile.to(torch.float32)[:, None]
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        dot_t = _dot(
+            torch.where(t_ok[:, None], value_23.to(torch.float32), 0.0), value_25, value_22, DOT,
+            transpose="a"
+        )
+        value_26 = torch.where(
+            s_ok[:, None], (k_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
+        )
+        value_27 = _dot(scan_prepare_value_5_tile, value_26, None, DOT) * -1.0
+        value_28 = torch.where(
+            s_ok[:, None], (q_tile.to(torch.float32) * value_14).to(X).to(torch.float32), 0.0
+        )
+        dot_s = _dot(scan_prepare_value_3_tile, value_28, None, DOT)
+        mask_10 = scan_prepare_value_2_value & ((value_27 != 0.0) | (dot_s != 0.0))
+        value_29 = value_27 + dot_s
+        value_30 = torch.where(
+            mask_10 & (value_9 < value), value_29 * k_tile.to(torch.float32) * value_10 * -1.0, 0.0
+        )
+        gather_s_4 = _dot(scan_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
+        mask_11 = scan_prepare_value_2_value & (gather_s_4 != 0.0)
+        value_31 = (
+            torch.where(mask_11, gather_s_4 * k_tile.to(torch.float32), 0.0)
+            + grad_scan_reader_2_sum_tile.to(torch.float32) * k_tile.to(torch.float32) * -1.0
+        )
+        value_32 = torch.where(
+            t_ok[:, None],
+            (
+                value_30 + (value_31 + value_13 * q_tile.to(torch.float32)) * value_14
+            ).to(X).to(torch.float32),
+            0.0
+        )
+        dot_t_2 = _dot(
+            torch.where(t_ok[:, None], value_8.to(torch.float32), 0.0), value_32, dot_t, DOT,
+            transpose="a"
+        )
+        gather_r = dot_t_2
+        value_33 = (
+            (
+                grad_scan_chunk_decay_sum_tile
+                * torch.exp2(
+                    torch.sum(
+                        torch.where(t_ok[:, None], torch.where(mask_4, -16384.0, g_tile_3), 0.0), 0
+                    )
+                    * 1.4426950408889634
+                )
+            )[None, :]
+            + gather_r
+        )
+        hl.store(
+            grad_g, [n, t, h, i], torch.where(~mask_4, value_33, 0.0),
+            extra_mask=t_ok[:, None] & hl.full([], want_g, torch.bool)
+        )
+        sum_s_3 = torch.sum(
+            torch.where(
+                s_ok[None, :, None, None],
+                torch.where(
+                    mask_5[:, :, None, :],
+                    scan_prepare_value_4_tile[:, :, None, None]
+                    * value_15.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            1
+        )
+        gather_s_5 = sum_t_3
+        sum_s_4 = torch.sum(
+            torch.where(
+                s_ok[None, :, None, None],
+                torch.where(
+                    mask_3[:, :, None, :],
+                    scan_prepare_value_tile[:, :, None, None]
+                    * value_16.to(torch.float32).permute((0, 2, 1))[None, :, :, :],
+                    0.0
+                ),
+                0.0
+            ),
+            1
+        )
+        value_34 = (sum_s_3 + gather_s_5 + sum_s_4) * value_4.permute((0, 2, 1))
+        value_35 = torch.where(
+            (sum_s_3 != 0.0) | (gather_s_5 != 0.0) | (sum_s_4 != 0.0), value_34, 0.0
+        )
+        value_36 = (
+            torch.where(mask_11, gather_s_4 * value_14, 0.0)
+            + torch.where(
+                scan_prepare_not_value,
+                torch.sum(torch.where(level_ok[None, None, :], value_35, 0.0), 2), 0.0
+            )
+        )
+        value_37 = torch.where(mask_10, value_29 * value_10, 0.0)
+        value_38 = (
+            grad_scan_writer_sum_tile.to(torch.float32)
+            * (beta_tile.to(torch.float32)[:, None] * value_24)
+        )
+        value_39 = grad_scan_reader_2_sum_tile.to(torch.float32) * -value_14
+        grad_k_tile = (
+            value_36
+            + torch.where(
+                scan_prepare_and_2_tile[:, None],
+                scan_prepare_sum_tile[:, None] * q_tile.to(torch.float32), 0.0
+            )
+            + value_37 + value_38 + value_39
+        )
+        hl.store(
+            grad_k, [n, t, h, i], grad_k_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_k, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_v": want_v,
+                "want_g": want_g, "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state or want_q
+            )
+            else 0,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + B * T * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens
+        and (
+            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
+            or want_q
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_states_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_states", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(False, False, True)
+    )
+
+
+def _scan_cu_seqlens_states_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        else 0,
+        (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * K * V * 4 + (N + 1) * 8
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024,
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(False, False, True)
+    )
+
+
+def _scan_cu_seqlens_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
+                "WANTED_2": want_g and given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * 4
+            + (_cdiv(T, 64) + N) * H * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4 + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_I, folds=1, folded=BLOCK_I,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
+        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": given_cu_seqlens,
+                "WANTED_2": (want_g or want_k or want_beta) and given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=32768 + BLOCK_I * 64 * 4, operations=4096
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g or want_k or want_beta) else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 9,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_value_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_D * BLOCK_T * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
+                    operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
+                    folded=BLOCK_D * BLOCK_T
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile t": _Tile("grid", None, 2, 1024),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_v", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=4, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        * _cdiv(V, BLOCK_D)
+        if want_v and given_cu_seqlens
+        else 0,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0,
+            held=BLOCK_D * 64 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize, stored=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader_2", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0, (B, T, N),
+        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T)
+            },
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_MEMBER_2, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D), (N + 1) * 8 + N * H * K * V * 4 + S * H * K * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((N * T + N * 64 + T + 64) // 64, T), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "WANTED": want_beta and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 16 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2
+            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize + 32768,
+                    stored=8192 + 32768 + 64 + 512 + 8192 * X.itemsize,
+                    operations=270336 + BLOCK_I * 64 + 384, folds=4, folded=256,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
+                    operations=BLOCK_I * 64 * 50 + BLOCK_I * 2 + 64, folds=3,
+                    folded=BLOCK_I + 1 + 64,
+                    dots=(
+                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (BLOCK_I, 64, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_beta", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_lt_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER = _config["tile member"]
+        return _Shape(
+            {
+                "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_MEMBER": BLOCK_MEMBER,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            programs=_cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0,
+            plain=BLOCK_MEMBER,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER = _config["tile member"]
+        return _Work(
+            _cdiv(T, 64) + N, (N + 1) * 8, BLOCK_MEMBER * 8,
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 21,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_lt", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_prepare_lt_kernel_backward, _gpu, _chosen or _choices, _shape, (T, N),
+        _layouts, rank=1, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_lt_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        _cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0, (T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
+                "WANTED_3": want_k and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+            if given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
+            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
+            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
+            plain=max(BLOCK_MEMBER, BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * 16 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 12
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
+            + B * T * H * X.itemsize,
+            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
+                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 12,
+                    operations=262144 + BLOCK_I * 64 * 105 + BLOCK_I * 64 * 16 * 24
+                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
+                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    dots=(
+                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
+                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
+                ),
+                _Phase(
+                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
+                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
+                    + BLOCK_I * 64,
+                    folds=4, folded=BLOCK_I * 16 * 4,
+                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 16, 128),
+        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0, 1), flat=True),
+        _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+        if given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _finish_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3,
+                "X": X
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+            if given_cu_seqlens and (want_q or want_k)
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3),
+            B * T * H * K * 8 + B * T * H * K * 2 * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 8, stored=BLOCK_I2 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3 * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_q", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
+    )
+
+
+def _finish_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+        if given_cu_seqlens and (want_q or want_k)
+        else 0,
+        (B, T), 0, ()
+    )
+
+
+def _finish_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3, "X": X
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3),
+            B * T * H * V * 4 + B * T * H * V * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 4, stored=BLOCK_I2 * BLOCK_I3 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", V, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_v", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
+    )
+
+
+def _finish_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3) if want_v and given_cu_seqlens else 0,
+        (B, T), 0, ()
+    )
+
+
+def _finish_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Shape(
+            {
+                "H": H, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I1": BLOCK_I1, "BLOCK_I2": BLOCK_I2, "X": X
+            },
+            programs=B * _cdiv(T, BLOCK_I1) * _cdiv(H, BLOCK_I2)
+            if want_beta and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I2,
+        )
+
+    def _work(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Work(
+            B * _cdiv(T, BLOCK_I1) * _cdiv(H, BLOCK_I2), B * T * H * 4 + B * T * H * X.itemsize,
+            min(BLOCK_I2 * 4, BLOCK_I2 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I1 * BLOCK_I2 * 4, stored=BLOCK_I1 * BLOCK_I2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i2": _Tile("grid", H, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_beta", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _finish_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I2 = _config["tile i2"]
+    return (
+        B * _cdiv(T, BLOCK_I1) * _cdiv(H, BLOCK_I2) if want_beta and given_cu_seqlens else 0,
+        (B, T), 0, ()
+    )
+
+
+def _scan_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_v": want_v,
+                "want_g": want_g, "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "_reach": T * 32 + 2080
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state or want_q
+            )
+            else 0,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            plain=4096,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens
+        and (
+            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
+            or want_q
+        )
+        else 0,
+        (B, T), T * 32 + 2080, (T % 64 == 0,)
+    )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_states_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        else 0,
+        (B, T, S), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1), flat=True), _Layout((0, 1), flat=True),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_reader_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0,
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_I, folds=1, folded=BLOCK_I,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_scan_reader", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_reader_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_scan_reader_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0, (B, T), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 3 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
+                    operations=12288 + BLOCK_I * 64
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 18,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2), flat=True), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_scan_scores_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if want_v and not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 10,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_v", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
+    )
+
+
+def _scan_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (B, T),
+        0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_reader_2_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0,
+            held=BLOCK_D * 64 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, BLOCK_I)),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 12,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_reader_2", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0, 2), flat=True), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_reader_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_scan_reader_2_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0, (B, T), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and not given_cu_seqlens
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), B * H * K * V * 4 + S * H * K * V * 4, BLOCK_D * 4,
+            (_Phase(_cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),)
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_initial_state", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape, (B, S),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and not given_cu_seqlens
+        else 0,
+        (B, S), 0, ()
+    )
+
+
+def _scan_prepare_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=4096,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize + B * T * H * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * 2
+            + B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize + 8192 * X.itemsize,
+                    stored=8192 + 32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=278528 + BLOCK_I * 64 + 448, folds=4, folded=256,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
+                    operations=BLOCK_I * 64 * 51 + BLOCK_I * 2 + 64, folds=3,
+                    folded=BLOCK_I + 1 + 64,
+                    dots=(
+                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (BLOCK_I, 64, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare_grad_beta", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T), T * 32 + 2080, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
+            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
+            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
+            plain=max(BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * T * H * K * 8 + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 + B * _cdiv(T, 64) * H * 64 * 64 * 8
+            + B * T * H * X.itemsize,
+            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
+                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=262144 + BLOCK_I * 64 * 107 + BLOCK_I * 64 * 16 * 24
+                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
+                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    dots=(
+                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
+                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
+                ),
+                _Phase(
+                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
+                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
+                    + BLOCK_I * 64,
+                    folds=4, folded=BLOCK_I * 16 * 4,
+                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 16, 128),
+        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (B, T), T * 32 + 2080, (T % 64 == 0,)
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum, T, N, given_cu_seqlens: hl.constexpr,
+    SPLIT_MEMBER_2: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
+        ))
+    for n, part in hl.grid([N, SPLIT_MEMBER_2]):
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = hl.zeros([], INDEX)
+        share = (
+            (hl.full([], N, INDEX) + (SPLIT_MEMBER_2 * BLOCK_MEMBER_2) - 1)
+            // (SPLIT_MEMBER_2 * BLOCK_MEMBER_2)
+            * BLOCK_MEMBER_2
+        )
+        member_2_first = hl.full([], part, INDEX) * share
+        member_2_end = torch.minimum(member_2_first + share, hl.full([], N, INDEX))
+        for member_2 in hl.tile(member_2_first, member_2_end, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < member_2_end
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                0
+            )
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile = (
+                scan_cu_seqlens_grad_initial_state_wide_sum_tile
+                + torch.sum(masked.to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+        scan_cu_seqlens_grad_initial_state_wide_sum[n, part] = scan_cu_seqlens_grad_initial_state_wide_sum_tile.to(torch.int64)
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Shape(
+            {
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_MEMBER_2": SPLIT_MEMBER_2,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "_reach": max(
+                    (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+                    _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+                    + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+                    T
+                )
+            },
+            programs=N * SPLIT_MEMBER_2
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=BLOCK_MEMBER_2,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Work(
+            N * SPLIT_MEMBER_2, (N + 1) * 8, BLOCK_MEMBER_2 * 8,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
+                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member_2": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide_parts", {}), _pins,
+        ("split member_2", N + 1)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T, N), _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_MEMBER_2 = _config["tile member_2"]
+    SPLIT_MEMBER_2 = _config["split member_2"]
+    return (
+        N * SPLIT_MEMBER_2
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, N),
+        max(
+            (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+            _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+            + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+            T
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+    scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: hl.constexpr, K: hl.constexpr,
+    V: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, SPLIT_MEMBER_2: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
+        ))
+    for n_tile, h_tile, d_tile, i in hl.tile([N, H, V, K], block_size=[1, 1, 1, BLOCK_I]):
+        n = n_tile.begin
+        h = h_tile.begin
+        d = d_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_part = hl.full([], 0, torch.int64)
+        mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
+        for part in hl.tile(SPLIT_MEMBER_2, block_size=BLOCK_PART):
+            part_ok = (hl.tile_index(part) < SPLIT_MEMBER_2) | mask
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile = scan_cu_seqlens_grad_initial_state_wide_sum[n, part]
+            sum_part = (
+                sum_part
+                + torch.sum(
+                    torch.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0
+                )
+            ).to(torch.int64)
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.maximum(
+            torch.minimum(
+                torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index,
+            hl.zeros([], torch.int32)
+        )
+        mask_2 = (
+            sum_part + (index_2 + 64 - 1) // 64
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        scan_cu_seqlens_grad_state_first_tile = hl.load(
+            scan_cu_seqlens_grad_state_first, [n, h, i, d],
+            extra_mask=hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
+        )
+        grad_initial_state_tile = torch.where(
+            (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= hl.full([], T, torch.int64)) & mask_2,
+            scan_cu_seqlens_grad_state_first_tile, float("nan")
+        )
+        hl.store(
+            grad_initial_state, [n, h, i, d], grad_initial_state_tile,
+            extra_mask=(hl.full([], n, INDEX) < S)
+            & hl.full([], want_initial_state, torch.bool)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_MEMBER_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_MEMBER_2": SPLIT_MEMBER_2, "BLOCK_I": BLOCK_I, "BLOCK_PART": BLOCK_PART,
+                "_reach": max((T + N * 64 + 64) // 64, T)
+            },
+            programs=N * H * V * _cdiv(K, BLOCK_I)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_PART, BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            N * H * V * _cdiv(K, BLOCK_I),
+            N * SPLIT_MEMBER_2 * 8 + N * H * K * V * 4 + S * H * K * V * 4, 128,
+            (
+                _Phase(1, loaded=BLOCK_I * 4, stored=BLOCK_I * 4, operations=BLOCK_I),
+                _Phase(
+                    _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
+                    folds=1, folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, rank=4, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_MEMBER_2
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        N * H * V * _cdiv(K, BLOCK_I)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+def _plan_backward(
+    _device, _gpu, H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, B, T, S, N
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, K, V, _TYPE_NAMES[X]), (B, T, S, N))
+    _like = {}
+    _like["scan_cu_seqlens_prepare"] = _scan_cu_seqlens_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"] = _scan_cu_seqlens_states_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_states"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"] = _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_value"] = _scan_cu_seqlens_value_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_value"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"] = _scan_cu_seqlens_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"] = _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"] = _scan_cu_seqlens_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_grad_initial_state_wide_parts", "scan_cu_seqlens_grad_initial_state_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_initial_state"])
+        and _is_starved(_like["scan_cu_seqlens_grad_initial_state"])
+    ):
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"] = _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _like["scan_cu_seqlens_grad_initial_state_wide"] = _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_MEMBER_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_grad_initial_state_wide_parts",
+                    "scan_cu_seqlens_grad_initial_state_wide"
+                ],
+                "scan_cu_seqlens_grad_initial_state"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
+    _like["scan_cu_seqlens_prepare_grad_beta"] = _scan_cu_seqlens_prepare_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_lt"] = _scan_cu_seqlens_prepare_lt_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_lt"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"] = _scan_cu_seqlens_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_q"] = _finish_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_v"] = _finish_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_v"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_beta"] = _finish_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare"] = _scan_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_states"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_backwards"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_reader"] = _scan_grad_scan_reader_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_reader"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_scores"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_v"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_reader_2"] = _scan_grad_scan_reader_2_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_reader_2"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_initial_state"] = _scan_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_initial_state"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_beta"] = _scan_prepare_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 4)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    given_grad_o = grad_o is not None
+    given_grad_final_state = grad_final_state is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, H, V), (X,), _device)
+    _check("g", g, (B, T, H, K), (torch.float32,), _device)
+    _check("beta", beta, (B, T, H), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, K, V),
+            (torch.float32,), _device
+        )
+    _scale_default = _real("pow", K, -0.5)
+    _output_final_state_default = False
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _want_g_default = True
+    _want_beta_default = True
+    _want_initial_state_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T, S, N), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, K, V, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+        want_beta, want_initial_state, *_near
+    )
+    _launches = {}
+    _launches["scan_cu_seqlens_prepare"] = _Sized(
+        _like["scan_cu_seqlens_prepare"], _record, _scan_cu_seqlens_prepare_launch_backward,
+        _scan_cu_seqlens_prepare_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_states"] = _Sized(
+        _like["scan_cu_seqlens_states"], _record, _scan_cu_seqlens_states_launch_backward,
+        _scan_cu_seqlens_states_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards"] = _Sized(
+        _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
+        _scan_cu_seqlens_backwards_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value"] = _Sized(
+        _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
+        _scan_cu_seqlens_value_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_v"] = _Sized(
+        _like["scan_cu_seqlens_grad_v"], _record, _scan_cu_seqlens_grad_v_launch_backward,
+        _scan_cu_seqlens_grad_v_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    if _scan_cu_seqlens_grad_initial_state_is_wide := "scan_cu_seqlens_grad_initial_state_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_initial_state_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide_parts"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _launches["scan_cu_seqlens_grad_initial_state_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_MEMBER_2
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_initial_state"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state"], _record,
+            _scan_cu_seqlens_grad_initial_state_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
+        )
+    _launches["scan_cu_seqlens_prepare_grad_beta"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_beta"], _record,
+        _scan_cu_seqlens_prepare_grad_beta_launch_backward,
+        _scan_cu_seqlens_prepare_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_lt"] = _Sized(
+        _like["scan_cu_seqlens_prepare_lt"], _record, _scan_cu_seqlens_prepare_lt_launch_backward,
+        _scan_cu_seqlens_prepare_lt_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_q"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q"], _record,
+        _scan_cu_seqlens_prepare_grad_q_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["finish_grad_q"] = _Sized(
+        _like["finish_grad_q"], _record, _finish_grad_q_launch_backward,
+        _finish_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["finish_grad_v"] = _Sized(
+        _like["finish_grad_v"], _record, _finish_grad_v_launch_backward,
+        _finish_grad_v_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["finish_grad_beta"] = _Sized(
+        _like["finish_grad_beta"], _record, _finish_grad_beta_launch_backward,
+        _finish_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare"] = _Sized(
+        _like["scan_prepare"], _record, _scan_prepare_launch_backward,
+        _scan_prepare_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_reader"] = _Sized(
+        _like["scan_grad_scan_reader"], _record, _scan_grad_scan_reader_launch_backward,
+        _scan_grad_scan_reader_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores"] = _Sized(
+        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
+        _scan_grad_scan_scores_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_v"] = _Sized(
+        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_reader_2"] = _Sized(
+        _like["scan_grad_scan_reader_2"], _record, _scan_grad_scan_reader_2_launch_backward,
+        _scan_grad_scan_reader_2_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_initial_state"] = _Sized(
+        _like["scan_grad_initial_state"], _record, _scan_grad_initial_state_launch_backward,
+        _scan_grad_initial_state_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_beta"] = _Sized(
+        _like["scan_prepare_grad_beta"], _record, _scan_prepare_grad_beta_launch_backward,
+        _scan_prepare_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q"] = _Sized(
+        _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
+        _scan_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+
+    def _run(
+        q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+        grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state, _lend=None
+    ):
+        scale = _scale_default if scale is None else _check_number("scale", scale, float)
+        output_final_state = (
+            _output_final_state_default
+            if output_final_state is None
+            else _check_number("output_final_state", output_final_state, bool)
+        )
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        want_g = _want_g_default if want_g is None else _check_number("want_g", want_g, bool)
+        want_beta = (
+            _want_beta_default if want_beta is None else _check_number("want_beta", want_beta, bool)
+        )
+        want_initial_state = (
+            _want_initial_state_default
+            if want_initial_state is None
+            else _check_number("want_initial_state", want_initial_state, bool)
+        )
+        if initial_state is None:
+            initial_state = _stand_in(4, torch.float32, _device)
+        if cu_seqlens is None:
+            cu_seqlens = _stand_in(1, torch.int64, _device)
+        if grad_o is None:
+            grad_o = _stand_in(4, X, _device)
+        if grad_final_state is None:
+            grad_final_state = _stand_in(4, torch.float32, _device)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, want_g
+        )
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, H) if want_beta else (2, 2, 2), X, _device, False
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_reader = (_lend or _allocate)(
+            "scan_cu_seqlens_reader",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_reader_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_reader_2",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
+            "scan_cu_seqlens_chunk_decay",
+            (_cdiv(T, 64) + N, H, K) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_writer = (_lend or _allocate)(
+            "scan_cu_seqlens_writer",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_state = (_lend or _allocate)(
+            "scan_cu_seqlens_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state_first = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state_first", (N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_reader_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_reader_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_reader_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_reader_2_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_chunk_decay_sum",
+            (_cdiv(T, 64) + N, H, K) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_writer_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_writer_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_scores_sum",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_inverse_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_inverse_sum",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        scan_cu_seqlens_prepare_not = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_not", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
+            torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_and = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_start = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_start", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
+            torch.int64, _device, False
+        )
+        scan_cu_seqlens_prepare_value = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_and_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and_2",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_sum",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_2",
+            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_3",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_prepare_and_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and_3",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_value_4 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_4",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_lt = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_lt", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
+            torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_value_5 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_5",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        grad_q_sum = (_lend or _allocate)(
+            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and given_cu_seqlens
+        )
+        grad_k_sum = (_lend or _allocate)(
+            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and given_cu_seqlens
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, H, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        grad_beta_sum = (_lend or _allocate)(
+            "grad_beta_sum", (B, T, H) if want_beta and given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, want_beta and given_cu_seqlens
+        )
+        scan_reader = (_lend or _allocate)(
+            "scan_reader", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_reader_2 = (_lend or _allocate)(
+            "scan_reader_2",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_chunk_decay = (_lend or _allocate)(
+            "scan_chunk_decay", (B, _cdiv(T, 64), H, K) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_writer = (_lend or _allocate)(
+            "scan_writer", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_grad_state_2 = (_lend or _allocate)(
+            "scan_grad_state_2",
+            (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_grad_state_2_first = (_lend or _allocate)(
+            "scan_grad_state_2_first", (B, H, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_reader_sum = (_lend or _allocate)(
+            "grad_scan_reader_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_reader_2_sum = (_lend or _allocate)(
+            "grad_scan_reader_2_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_chunk_decay_sum",
+            (B, _cdiv(T, 64), H, K) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        grad_scan_writer_sum = (_lend or _allocate)(
+            "grad_scan_writer_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_scores_sum = (_lend or _allocate)(
+            "grad_scan_scores_sum",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_inverse_sum = (_lend or _allocate)(
+            "grad_scan_inverse_sum",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        scan_prepare_not = (_lend or _allocate)(
+            "scan_prepare_not", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        scan_prepare_and = (_lend or _allocate)(
+            "scan_prepare_and",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_prepare_value = (_lend or _allocate)(
+            "scan_prepare_value",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_prepare_and_2 = (_lend or _allocate)(
+            "scan_prepare_and_2",
+            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.bool, _device,
+            False
+        )
+        scan_prepare_sum = (_lend or _allocate)(
+            "scan_prepare_sum", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_prepare_value_2 = (_lend or _allocate)(
+            "scan_prepare_value_2", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        scan_prepare_value_3 = (_lend or _allocate)(
+            "scan_prepare_value_3",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_prepare_and_3 = (_lend or _allocate)(
+            "scan_prepare_and_3",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_prepare_value_4 = (_lend or _allocate)(
+            "scan_prepare_value_4",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_prepare_value_5 = (_lend or _allocate)(
+            "scan_prepare_value_5",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_writer, scan_cu_seqlens_inverse, scan_cu_seqlens_state
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader,
+                scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
+                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
+            (
+                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_value"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_reader_2_sum
+            ),
+            (scale,)
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        _launches["scan_cu_seqlens_prepare_grad_beta"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+                scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_lt"](
+            (cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt), ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not,
+                scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_start,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
+                scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum
+            ),
+            ()
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_states"](
+            (
+                v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                scan_state
+            ),
+            ()
+        )
+        _launches["scan_backwards"](
+            (
+                grad_o, grad_final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_scan_reader"](
+            (
+                grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum,
+                grad_scan_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_scan_scores"](
+            (
+                v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
+                grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_v"](
+            (grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2), (scale,)
+        )
+        _launches["scan_grad_scan_reader_2"](
+            (
+                grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+                grad_scan_reader_2_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        _launches["scan_prepare_grad_beta"](
+            (
+                q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, scan_prepare_not, scan_prepare_and, scan_prepare_value,
+                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_3,
+                scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_q"](
+            (
+                q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
+                scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
+                scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+            ),
+            ()
+        )
+        return (
+            grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None,
+            grad_g if want_g else None, grad_beta if want_beta else None,
+            grad_initial_state if want_initial_state and given_initial_state else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state=None,
+    want_q=None, want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            g.shape, g.stride(), g.dtype, g.device,
+            beta.shape, beta.stride(), beta.dtype, beta.device,
+            _signature(initial_state),
+            _signature(cu_seqlens),
+            _signature(grad_o),
+            _signature(grad_final_state),
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+        want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _run.selection = (
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+    )
+    return _run
+
+
+def _call_backward(
+    q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+    grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            q.is_nested or k.is_nested or v.is_nested or g.is_nested or beta.is_nested
+            or getattr(initial_state, "is_nested", False) or getattr(cu_seqlens, "is_nested", False)
+            or getattr(grad_o, "is_nested", False) or getattr(grad_final_state, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+            and _run.selection
+            == (output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        if _any_lazy(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+            _given = {
+                "q": q, "k": k, "v": v, "g": g, "beta": beta, "scale": scale,
+                "initial_state": initial_state, "output_final_state": output_final_state,
+                "cu_seqlens": cu_seqlens, "grad_o": grad_o, "grad_final_state": grad_final_state,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+
+
+# The gradients of kda.
+def _backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    """Returns grad_q, grad_k, grad_v, grad_g, grad_beta, grad_initial_state.
+
+    q: X[B, T, H, K]
+    k: X[B, T, H, K]
+    v: X[B, T, H, V]
+    g: f32[B, T, H, K]
+    beta: X[B, T, H]
+    scale: f32
+    initial_state: f32[S, H, K, V] or None
+    output_final_state: bool
+    cu_seqlens: i64[N + 1] or None
+    grad_o: X[B, T, H, V] or None
+    grad_final_state: f32[where(given_cu_seqlens, N, B), H, K, V] or None
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    want_g: bool
+    want_beta: bool
+    want_initial_state: bool
+    grad_q: X[B, T, H, K] or None
+    grad_k: X[B, T, H, K] or None
+    grad_v: X[B, T, H, V] or None
+    grad_g: f32[B, T, H, K] or None
+    grad_beta: X[B, T, H] or None
+    grad_initial_state: f32[S, H, K, V] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state) else _operator_real_backward)(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -4690,6 +13418,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -4723,6 +13455,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -4845,9 +13739,14 @@ __gencode__ = _Controls()
 _OP_NAME = "kda"
 
 
+_GRADED = "q, k, v, g, beta, initial_state"
+
+
 def _is_watched(q, k, v, g, beta, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -4952,6 +13851,11 @@ def _operator_autograd(
             return _OPERATOR(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
 
     _sources = _gradient_sources([q, k, v, g, beta, initial_state, cu_seqlens])
+    if (
+        _sources
+        and _RULE.serves(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
+    ):
+        return _RULE(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -5006,7 +13910,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_4c4ad223_out",
+    "kda_6f61ecc5_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5014,7 +13918,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_4c4ad223",
+    "kda_6f61ecc5",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -5026,6 +13930,16 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3, 4, 6),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("argument", 8), ("seed", 0),
+        ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3), ("wanted", 4),
+        ("wanted", 6)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
 kda.operator = _OPERATOR
 kda.unwatched = _call
 
@@ -5175,3 +14089,172 @@ def _check_scan_launch(
         _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N, N if given_cu_seqlens else B),
         _layouts, rank=3, steady="STEADY", index="INDEX"
     )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or g.requires_grad
+                or beta.requires_grad or _any_requires_grad(initial_state)
+                or _any_requires_grad(cu_seqlens) or _any_requires_grad(grad_o)
+                or _any_requires_grad(grad_final_state)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    return _marked(
+        _call_backward(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        ),
+        _device_of(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+    )
+
+
+def _results_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 4)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, H, V), (X,), _device)
+    _check("g", g, (B, T, H, K), (torch.float32,), _device)
+    _check("beta", beta, (B, T, H), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, K, V),
+            (torch.float32,), _device
+        )
+    return (
+        _device,
+        {
+            "grad_q": ((B, T, H, K), X) if want_q else None,
+            "grad_k": ((B, T, H, K), X) if want_k else None,
+            "grad_v": ((B, T, H, V), X) if want_v else None,
+            "grad_g": ((B, T, H, K), torch.float32) if want_g else None,
+            "grad_beta": ((B, T, H), X) if want_beta else None,
+            "grad_initial_state": ((S, H, K, V), torch.float32)
+            if want_initial_state and given_initial_state
+            else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    return _blanks(
+        *_results_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+    )
+
+
+def _operator_autograd_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+                grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+            )
+
+    _sources = _gradient_sources(
+        [q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state]
+    )
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "kda_backward_78fb0032",
+    "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None, Tensor? grad_o=None, Tensor? grad_final_state=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None, Scalar? want_beta=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

@@ -909,7 +909,7 @@ def _scan_cu_seqlens_prepare_launch(
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX", persistent=_scan_cu_seqlens_prepare_persistent
+        index="INDEX", follows=True, persistent=_scan_cu_seqlens_prepare_persistent
     )
 
 
@@ -982,7 +982,7 @@ def _scan_cu_seqlens_rest_launch(
     )
     return _Launch(
         _scan_cu_seqlens_rest_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts,
-        index="INDEX"
+        index="INDEX", follows=True
     )
 
 
@@ -1070,7 +1070,7 @@ def _scan_cu_seqlens_launch(
     )
     return _Launch(
         _scan_cu_seqlens_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts,
-        index="INDEX", stages="STAGES"
+        index="INDEX", stages="STAGES", follows=True
     )
 
 
@@ -1164,7 +1164,7 @@ def _scan_prepare_launch(
     )
     return _Launch(
         _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
-        persistent=_scan_prepare_persistent
+        follows=True, persistent=_scan_prepare_persistent
     )
 
 
@@ -1241,7 +1241,7 @@ def _scan_launch(
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, index="INDEX",
-        stages="STAGES"
+        stages="STAGES", follows=True
     )
 
 
@@ -1443,7 +1443,7 @@ def _scan_cu_seqlens_wide_parts_launch(
     )
     return _Launch(
         _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N, max(V, K)),
-        _layouts, index="INDEX", stages="STAGES", wide=True
+        _layouts, index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1558,7 +1558,7 @@ def _scan_cu_seqlens_wide_chain_launch(
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1767,7 +1767,7 @@ def _scan_cu_seqlens_wide_launch(
     )
     return _Launch(
         _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1935,7 +1935,7 @@ def _scan_wide_parts_launch(
     )
     return _Launch(
         _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T, max(V, K)), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -2049,7 +2049,7 @@ def _scan_wide_chain_launch(
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
-        stages="STAGES", wide=True
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -2219,7 +2219,7 @@ def _scan_wide_launch(
     )
     return _Launch(
         _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX",
-        stages="STAGES", wide=True
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -2773,6 +2773,7864 @@ def kda(
     return _call(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
 
 
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_cu_seqlens_prepare_kernel_backward(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    slot = pid
+    max_i = tl.full((), float("-inf"), tl.float32)
+    n = tl.zeros((), INDEX)
+    sum_member = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, chunks, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        passed = cumsum_member <= slot
+        n = tl.cast(n + tl.sum(tl.where(member_ok, passed.to(tl.int32), 0).to(INDEX), 0), INDEX)
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    start = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + chunk * 64
+    )
+    t = start + tl.arange(0, 64)
+    s = start + tl.arange(0, 64)
+    if_mild = tl.zeros((64, 64), tl.float32)
+    own = tl.zeros((64,), tl.float32)
+    if_mild_2 = tl.zeros((64, 64), tl.float32)
+    mask = K % BLOCK_I == 0
+    index = n + 1
+    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    stop = tl.minimum(
+        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    )
+    t_ok = t < stop
+    r = start + tl.arange(0, 64)
+    r_ok = r < stop
+    index_2 = r - start
+    index_3 = t - start
+    stretch = tl.where(index_2[None, :] <= index_3[:, None], 1.0, 0.0).to(X)
+    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
+    mask_3 = (
+        want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+    )
+    strength = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    stretch_2 = tl.where(index_2[None, :] > index_3[:, None], 1.0, 0.0).to(X)
+    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        g_tile = tl.load(
+            _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        g_tile_2 = tl.load(
+            _at(g, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+        max_i = tl.maximum(
+            max_i,
+            tl.max(
+                tl.where(
+                    i_ok, tl.sum(tl.where(t_ok[:, None], tl.abs(gate), 0.0), 0), float("-inf")
+                ),
+                0
+            )
+        )
+        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        gate_sum = _dot(value, value_4, None, DOT)
+        undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
+        value_5 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], h, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & mask_2, 0.0
+        )
+        from_start = tl.exp2(gate_sum * 1.4426950408889634)
+        value_6 = q_tile.to(tl.float32) * from_start
+        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+        own = (
+            own
+            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        )
+        value_8 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
+        )
+        if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+        reader = value_6.to(X)
+        tl.store(
+            _at(scan_cu_seqlens_reader, (slot, h, index_3[:, None], i[None, :])), reader,
+            t_ok[:, None] & i_ok[None, :] & mask_2 & given_cu_seqlens
+        )
+        reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
+        tl.store(
+            _at(scan_cu_seqlens_reader_2, (slot, h, index_3[:, None], i[None, :])), reader_2,
+            t_ok[:, None] & i_ok[None, :] & mask_3 & given_cu_seqlens
+        )
+        chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
+        tl.store(
+            _at(scan_cu_seqlens_chunk_decay, (slot, h, i)), chunk_decay, i_ok & given_cu_seqlens
+        )
+        to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+        writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
+        tl.store(
+            _at(scan_cu_seqlens_writer, (slot, h, index_3[:, None], i[None, :])), writer,
+            t_ok[:, None] & i_ok[None, :] & given_cu_seqlens
+        )
+    p = tl.arange(0, 64)
+    mask_4 = p - 0 < stop - start
+    mask_5 = s[None, :] == t[:, None]
+    mask_6 = s < stop
+    index_4 = s - start
+    index_5 = index_3 + 1
+    mask_7 = (
+        tl.where(mask_6, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_5, -1)[:, None]
+    )
+    # Whether a vector stays in range when it is divided by the chunk's decay.
+    is_mild = max_i <= value_2
+    if_steep = tl.zeros((64, 64), tl.float32)
+    if_steep_2 = tl.zeros((64, 64), tl.float32)
+    for level_each in range(tl.where(is_mild, 0, 6)):
+        index_6 = index_3 >> level_each
+        mask_8 = (index_4 >> level_each)[None, :] == (index_6 ^ 1)[:, None]
+        dot_i = tl.zeros((64, 64), tl.float32)
+        dot_i_2 = tl.zeros((64, 64), tl.float32)
+        index_7 = (index_6 | 1).to(tl.int64) << level_each
+        value_4 = tl.where(
+            (index_2[None, :] >= tl.minimum(index_7, index_5)[:, None])
+            & (index_2[None, :] < tl.maximum(index_7, index_5)[:, None]),
+            1.0, 0.0
+        ).to(X)
+        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = tl.load(
+                _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            g_tile = tl.load(
+                _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
+            value_6 = tl.exp2(dot_r * 1.4426950408889634)
+            value_7 = k_tile.to(tl.float32) * value_6
+            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            q_tile = tl.load(
+                _at(q, (0, t[:, None], h, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & mask_2, 0.0
+            )
+            value_9 = tl.where(
+                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
+            )
+            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+        if_steep = if_steep + tl.where(mask_8, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_8, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
+    feedback = tl.where(index_4[None, :] > index_3[:, None], weighted, 0.0)
+    inverse_2 = tl.where(mask_5, 1.0, tl.where(mask_7, feedback, 0.0))
+    index_6 = index_3 // 2
+    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_6, index_4 // 2, -2)[None, :] == index_7[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_8 = index_3 // 4
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_6, index_4 // 4, -2)[None, :] == index_9[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_10 = index_3 // 8
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_6, index_4 // 8, -2)[None, :] == index_11[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_12 = index_3 // 16
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_6, index_4 // 16, -2)[None, :] == index_13[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_14 = index_3 // 32
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_6, index_4 // 32, -2)[None, :] == index_15[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_5, own[:, None], if_steep))
+    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
+    value_5 = tl.where(
+        r_ok[:, None],
+        tl.where(index_4[None, :] >= index_3[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask_4[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_scores, (slot, h, index_3[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_2 & given_cu_seqlens
+    )
+    inverse = tl.where(mask_4[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_inverse, (slot, h, index_3[:, None], p[None, :])), inverse,
+        t_ok[:, None] & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_persistent_backward(
+    q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, B, T, N, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, DOT_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_kernel_backward(
+            q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+            scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, B, T, N, H, K, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state, given_initial_state, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X,
+            DOT, DOT_2, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_states_kernel_backward(
+    v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_writer, scan_cu_seqlens_inverse, scan_cu_seqlens_state, B, T, S, N,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, S, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX),
+            tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_3,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_3 = tl.cdiv(T, 64) + N
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    p = tl.arange(0, 64)
+    for chunk in tl.range(tl.cdiv(tl.maximum(index - index_2, 0), 64), num_stages=STAGES):
+        index_4 = sum_member_2 + chunk
+        tl.store(
+            _at(scan_cu_seqlens_state, (index_4, h, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_4 < index_3) & given_cu_seqlens
+        )
+        index_5 = sum_member + chunk
+        in_scan_cu_seqlens_chunk_decay = index_5 < index_3
+        scan_cu_seqlens_chunk_decay_tile = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_5, h, i)),
+            i_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value = state * scan_cu_seqlens_chunk_decay_tile[:, None]
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index_6 = t - t_first
+        t_ok = t < tl.minimum(t_first + 64, index)
+        scan_cu_seqlens_writer_tile = tl.load(
+            _at(scan_cu_seqlens_writer, (index_5, h, index_6[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_5, h, index_6[None, :], p[:, None])),
+            t_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        v_tile = tl.load(
+            _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        scan_cu_seqlens_reader_2_tile = tl.load(
+            _at(scan_cu_seqlens_reader_2, (index_5, h, index_6[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        dot_i = _dot(
+            scan_cu_seqlens_reader_2_tile, tl.where(i_ok[:, None], state, 0.0),
+            v_tile.to(tl.float32), DOT
+        )
+        value_2 = _dot(
+            scan_cu_seqlens_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT
+        ).to(X)
+        state = _dot(
+            scan_cu_seqlens_writer_tile, tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0),
+            value, DOT
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_backwards_kernel_backward(
+    cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first, scale, B,
+    T, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr,
+    want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state = grad_final_state_tile
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    sum_member_2 = tl.zeros((), INDEX)
+    mask = want_g | want_k | want_v
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & (mask | want_beta) & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & (mask | want_beta) & given_cu_seqlens, 0
+        )
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_3,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_3 = tl.cdiv(T, 64) + N
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    p = tl.arange(0, 64)
+    index_4 = p - 0
+    mask_2 = given_grad_o & (0 < B)
+    for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
+        index_5 = chunk_back_end - chunk_back - 1
+        index_6 = sum_member_2 + index_5
+        in_scan_cu_seqlens_grad_state = index_6 < index_3
+        tl.store(
+            _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & (mask | want_beta)
+            & given_cu_seqlens
+        )
+        index_7 = sum_member + index_5
+        in_scan_cu_seqlens_chunk_decay = index_7 < index_3
+        scan_cu_seqlens_chunk_decay_tile = tl.load(
+            _at(scan_cu_seqlens_chunk_decay, (index_7, h, i)),
+            i_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value = grad_state * scan_cu_seqlens_chunk_decay_tile[:, None]
+        t_first = index_2 + index_5 * 64
+        t = t_first + tl.arange(0, 64)
+        index_8 = t - t_first
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        scan_cu_seqlens_reader_2_tile = tl.load(
+            _at(scan_cu_seqlens_reader_2, (index_7, h, index_8[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        mask_3 = index_4 < t_end - t_first
+        scan_cu_seqlens_writer_tile = tl.load(
+            _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        dot_i = _dot(
+            scan_cu_seqlens_writer_tile,
+            tl.where(i_ok[:, None], grad_state.to(X).to(tl.float32), 0.0), None, DOT
+        )
+        dot_p = _dot(
+            scan_cu_seqlens_inverse_tile, tl.where(mask_3[:, None], dot_i, 0.0).to(X), None, DOT
+        )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_7, h, index_8[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT)
+        value_3 = dot_p + tl.where(mask_2, dot_p_2, 0.0)
+        value_4 = tl.where((dot_p != 0.0) | mask_2 & (dot_p_2 != 0.0), value_3, 0.0).to(X)
+        dot_t = _dot(
+            scan_cu_seqlens_reader_2_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0),
+            value, DOT
+        )
+        mask_4 = t_first < t_end
+        scan_cu_seqlens_reader_tile = tl.load(
+            _at(scan_cu_seqlens_reader, (index_7, h, index_8[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_scan_cu_seqlens_chunk_decay & given_grad_o & (0 < B)
+            & given_cu_seqlens,
+            0.0
+        )
+        value_5 = tl.where(
+            mask_4, _dot(scan_cu_seqlens_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
+        )
+        grad_state = dot_t + tl.where(mask_2 & mask_4, value_5, 0.0)
+    tl.store(
+        _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])), grad_state,
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    mask = given_grad_o & (0 < B)
+    mask_2 = V % BLOCK_D == 0
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    mask_4 = K % BLOCK_I == 0
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_5,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
+        index_5 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_5 < index_4
+        index_6 = sum_member + chunk
+        index_7 = t - t_first
+        in_grad_scan_cu_seqlens_reader_sum = index_6 < index_4
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            sum_d = tl.zeros((BLOCK_I,), tl.float32)
+            i_ok = (i < K) | mask_4
+            for d_start in range(0, V, BLOCK_D):
+                d = d_start + tl.arange(0, BLOCK_D)
+                d_ok = (d < V) | mask_2
+                grad_o_tile = tl.load(
+                    _at(grad_o, (0, t[:, None], h, d[None, :])),
+                    t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+                )
+                scan_cu_seqlens_state_tile = tl.load(
+                    _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+                )
+                value = tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+                value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+                dot_d = _dot(grad_o_tile, value_2, dot_d, DOT, transpose="b")
+                scan_cu_seqlens_grad_state_tile = tl.load(
+                    _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & want_g
+                    & given_cu_seqlens,
+                    0.0
+                )
+                sum_d = (
+                    sum_d
+                    + tl.sum(
+                        tl.where(
+                            d_ok[None, :],
+                            tl.where(
+                                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                            )
+                            * value,
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            grad_scan_cu_seqlens_reader_sum_tile = tl.where(
+                mask, tl.where(0 < V, dot_d * scale, 0.0), 0.0
+            )
+            if WANTED:
+                tl.atomic_add(
+                    _at(
+                        grad_scan_cu_seqlens_reader_sum, (index_6, h, index_7[:, None], i[None, :])
+                    ),
+                    grad_scan_cu_seqlens_reader_sum_tile,
+                    t_ok[:, None]
+                    & i_ok[None, :]
+                    & in_grad_scan_cu_seqlens_reader_sum
+                    & given_cu_seqlens,
+                    sem="relaxed"
+                )
+            if WANTED_2:
+                tl.atomic_add(
+                    _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h, i)), sum_d,
+                    i_ok & in_grad_scan_cu_seqlens_reader_sum & want_g & given_cu_seqlens,
+                    sem="relaxed"
+                )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_persistent_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward(
+            cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+            grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum, scale, B, T, N,
+            H, K, V, want_g, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I,
+            BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    mask = given_grad_o & (0 < B)
+    p = tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    mask_2 = V % BLOCK_D == 0
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_5,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_5 = p - 0
+    mask_4 = want_g | want_k | want_beta
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_d = tl.zeros((64, 64), tl.float32)
+        dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        dot_d_3 = tl.zeros((64, 64), tl.float32)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        index_6 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_6 < index_4
+        index_7 = sum_member + chunk
+        index_8 = t - t_first
+        in_scan_cu_seqlens_reader_2 = index_7 < index_4
+        scan_cu_seqlens_reader_2_tile = tl.load(
+            _at(scan_cu_seqlens_reader_2, (index_7, h, index_8[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & given_cu_seqlens, 0.0
+        )
+        mask_5 = index_5 < t_end - t_first
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_writer_tile = tl.load(
+            _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens,
+            0.0
+        )
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask_2
+            v_tile = tl.load(
+                _at(v, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+            )
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & mask_4
+                & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
+            )
+            dot_i = _dot(
+                value, scan_cu_seqlens_reader_2_tile, tl.trans(v_tile.to(tl.float32)), DOT,
+                transpose="ab"
+            )
+            value_2 = tl.where(d_ok[:, None], dot_i.to(X).to(tl.float32), 0.0)
+            grad_o_tile = tl.load(
+                _at(grad_o, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+            )
+            value_3 = tl.where(
+                d_ok[None, :],
+                tl.where(
+                    mask_5[:, None], grad_o_tile.to(tl.float32) * scale, 0.0
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_d = _dot(value_2, value_3, dot_d, DOT, transpose="ab")
+            value_4 = _dot(
+                tl.where(t_ok[None, :], dot_i, 0.0), scan_cu_seqlens_inverse_tile, None, DOT
+            ).to(X)
+            value_5 = tl.where(
+                mask_3, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+            ).to(X)
+            value_6 = tl.where(d_ok[None, :], value_5.to(tl.float32), 0.0)
+            dot_d_2 = _dot(
+                tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), value_6, dot_d_2, DOT,
+                transpose="ab"
+            )
+            gather_t = _dot(
+                tl.where(i_ok[:, None], value_5.to(tl.float32), 0.0), scan_cu_seqlens_writer_tile,
+                None, DOT, transpose="ab"
+            )
+            value_7 = tl.where(
+                d_ok[:, None], tl.where(mask_5[None, :], gather_t, 0.0).to(X).to(tl.float32), 0.0
+            )
+            dot_d_3 = _dot(value_2, value_7, dot_d_3, DOT, transpose="a")
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_scores_sum, (index_7, h, index_8[:, None], p[None, :])),
+                tl.where(mask, dot_d, 0.0),
+                t_ok[:, None] & in_scan_cu_seqlens_reader_2 & given_cu_seqlens, sem="relaxed"
+            )
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_writer_sum, (index_7, h, index_8[:, None], i[None, :])),
+                dot_d_2,
+                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_reader_2 & mask_4
+                & given_cu_seqlens,
+                sem="relaxed"
+            )
+        if WANTED_2:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_inverse_sum, (index_7, h, index_8[:, None], p[None, :])),
+                dot_d_3, t_ok[:, None] & in_scan_cu_seqlens_reader_2 & mask_4 & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward(
+    v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+    scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+    grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+            v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+            grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+            grad_scan_cu_seqlens_inverse_sum, scale, B, T, N, H, K, V, want_k, want_g, want_beta,
+            given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
+            BLOCK_MEMBER_2, X, DOT, WANTED, WANTED_2, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    p = tl.arange(0, 64)
+    index_4 = tl.cdiv(T, 64) + N
+    index_5 = p - 0
+    mask = K % BLOCK_I == 0
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_6,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_7, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask_3 = given_grad_o & (0 < B)
+    for chunk in range(worker, index_3, PROGRAMS):
+        index_6 = sum_member + chunk
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index_7 = t - t_first
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        in_scan_cu_seqlens_inverse = index_6 < index_4
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_6, h, index_7[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        mask_4 = index_5 < t_end - t_first
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_8 < index_4
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            scan_cu_seqlens_writer_tile = tl.load(
+                _at(scan_cu_seqlens_writer, (index_6, h, index_7[:, None], i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(scan_cu_seqlens_writer_tile, value, dot_i, DOT)
+        dot_p = _dot(
+            scan_cu_seqlens_inverse_tile, tl.where(mask_4[:, None], dot_i, 0.0).to(X), None, DOT
+        )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_6, h, index_7[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_inverse & given_cu_seqlens, 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+        )
+        value = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_cu_seqlens_scores_tile, value, None, DOT)
+        value_2 = dot_p + tl.where(mask_3, dot_p_2, 0.0)
+        scan_cu_seqlens_value_tile = tl.where(
+            (dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_2, 0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_value, (n, h, chunk, index_7[:, None], d[None, :])),
+            scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & given_cu_seqlens
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_persistent_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T, N, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_value_kernel_backward(
+            cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scale, B, T,
+            N, H, K, V, given_cu_seqlens, given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
+            BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_v_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value, grad_v_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
+    want_v: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(N, 128)
+    pid //= tl.cdiv(N, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+    )
+    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
+    index_4 = tl.minimum(N, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
+        + tl.minimum(N, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
+        index_6 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        index_7 = tl.minimum(tl.maximum(index_6, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_7 - tl.minimum(0, T), 0), BLOCK_T)
+        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
+        t_row = first_row + tl.arange(0, BLOCK_T)
+        grad_v_sum_tile = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
+        index_8 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        chunk_end = tl.cdiv(tl.maximum(index_6 - index_8, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_7)
+        t_row_ok = t_row < end_row
+        for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+            chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+            chunk_ok = chunk < chunk_end
+            index_9 = index_8 + chunk * 64
+            index_10 = t_row[:, None] - index_9[None, :]
+            in_scan_cu_seqlens_value = (index_10 >= 0) & (index_10 < 64)
+            scan_cu_seqlens_value_tile = tl.load(
+                _at(
+                    scan_cu_seqlens_value,
+                    (n, h, chunk[:, None, None], tl.trans(index_10)[:, :, None], d[None, None, :])
+                ),
+                chunk_ok[:, None, None] & t_row_ok[None, :, None] & d_ok[None, None, :]
+                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                tl.trans(
+                    (t_row[:, None] >= index_9[None, :])
+                    & (t_row[:, None] < tl.minimum(index_9 + 64, index_6)[None, :])
+                )[:, :, None],
+                scan_cu_seqlens_value_tile, 0.0
+            )
+            grad_v_sum_tile = (
+                grad_v_sum_tile + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
+            )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_v_sum, (0, t_row[:, None], h, d[None, :])), grad_v_sum_tile,
+                t_row_ok[:, None] & d_ok[None, :] & (0 < B) & want_v & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_state, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_2_sum, scale, B,
+    T, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    i = tl.arange(0, BLOCK_I)
+    mask = V % BLOCK_D == 0
+    p = tl.arange(0, 64)
+    index_4 = p - 0
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_5,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_6, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_5 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_5)
+    )
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_6,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_7, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask_3 = given_grad_o & (0 < B)
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        grad_scan_cu_seqlens_reader_2_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+        t_end = tl.minimum(t_first + 64, index)
+        mask_4 = index_4 < t_end - t_first
+        index_6 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_6 < index_5
+        index_7 = sum_member + chunk
+        index_8 = t - t_first
+        t_ok = t < t_end
+        in_scan_cu_seqlens_writer = index_7 < index_5
+        scan_cu_seqlens_writer_tile = tl.load(
+            _at(scan_cu_seqlens_writer, (index_7, h, index_8[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_inverse_tile = tl.load(
+            _at(scan_cu_seqlens_inverse, (index_7, h, index_8[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_7, h, index_8[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_writer & given_cu_seqlens, 0.0
+        )
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_6, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            value_2 = tl.where(
+                mask_4[None, :],
+                _dot(value, scan_cu_seqlens_writer_tile, None, DOT, transpose="ab"), 0.0
+            ).to(X)
+            dot_p = _dot(value_2, scan_cu_seqlens_inverse_tile, None, DOT, transpose="b")
+            grad_o_tile = tl.load(
+                _at(grad_o, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_o, 0.0
+            )
+            value_3 = tl.where(mask_4[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+            dot_p_2 = _dot(value_3, scan_cu_seqlens_scores_tile, None, DOT, transpose="ab")
+            value_4 = dot_p + tl.where(mask_3, dot_p_2, 0.0)
+            value_5 = tl.where((dot_p != 0.0) | mask_3 & (dot_p_2 != 0.0), value_4, 0.0).to(X)
+            value_6 = tl.where(
+                d_ok[None, :],
+                tl.where(
+                    mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            grad_scan_cu_seqlens_reader_2_sum_tile = _dot(
+                tl.where(d_ok[:, None], value_5.to(tl.float32), 0.0), value_6,
+                grad_scan_cu_seqlens_reader_2_sum_tile, DOT, transpose="ab"
+            )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_reader_2_sum, (index_7, h, index_8[:, None], i[None, :])),
+                grad_scan_cu_seqlens_reader_2_sum_tile,
+                t_ok[:, None] & i_ok[None, :] & in_scan_cu_seqlens_writer & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_persistent_backward(
+    cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores, scan_cu_seqlens_inverse,
+    scan_cu_seqlens_state, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_reader_2_sum, scale, B,
+    T, N, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_o: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward(
+            cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+            scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+            grad_scan_cu_seqlens_reader_2_sum, scale, B, T, N, H, K, V, given_cu_seqlens,
+            given_grad_o, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED,
+            INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, T, S, N, H: tl.constexpr,
+    K: tl.constexpr, V: tl.constexpr, want_initial_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, N, H, K, V = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+            - index,
+            0
+        ),
+        64
+    )
+    mask = sum_member_2 + index_2 <= tl.cdiv(T, 64) + N
+    mask_2 = (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask
+    mask_3 = K % BLOCK_I == 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    in_grad_initial_state = n < S
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask_3
+        scan_cu_seqlens_grad_state_first_tile = tl.load(
+            _at(scan_cu_seqlens_grad_state_first, (n, h, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0, eviction_policy="evict_first"
+        )
+        tl.store(
+            _at(grad_initial_state, (n, h, i[:, None], d[None, :])),
+            tl.where(mask_2, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+            i_ok[:, None] & d_ok[None, :] & in_grad_initial_state & want_initial_state
+            & given_initial_state
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    slot = pid
+    max_i = tl.full((), float("-inf"), tl.float32)
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    s = t_first + tl.arange(0, 64)
+    dot_i = tl.zeros((64, 64), tl.float32)
+    dot_i_2 = tl.zeros((64, 64), tl.float32)
+    sum_i = tl.zeros((64,), tl.float32)
+    sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
+    mask = K % BLOCK_I == 0
+    index_2 = sum_member + 1
+    index_3 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_3)
+    t_ok = t < t_end
+    r = t_first + tl.arange(0, 64)
+    r_ok = r < t_end
+    index_4 = r - t_first
+    index_5 = t - t_first
+    value = tl.where(
+        r_ok[None, :],
+        tl.where(index_4[None, :] <= index_5[:, None], 1.0, 0.0).to(X).to(tl.float32), 0.0
+    )
+    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index_4[None, :] > index_5[:, None], 1.0, 0.0).to(X).to(tl.float32),
+        0.0
+    )
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        k_tile = tl.load(
+            _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        g_tile = tl.load(
+            _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        g_tile_2 = tl.load(
+            _at(g, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        masked = tl.where(
+            i_ok,
+            tl.sum(
+                tl.where(
+                    t_ok[:, None], tl.abs(tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
+                ),
+                0
+            ),
+            float("-inf")
+        )
+        max_i = tl.maximum(max_i, tl.max(masked, 0))
+        value_4 = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+        )
+        dot_r = _dot(value_4, value, None, DOT, transpose="ab")
+        value_5 = tl.where(
+            i_ok[:, None],
+            (
+                tl.trans(k_tile.to(tl.float32))
+                * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634)
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        value_6 = tl.exp2(dot_r * 1.4426950408889634)
+        value_7 = tl.where(
+            i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
+        )
+        dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
+        q_tile = tl.load(
+            _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+        )
+        value_8 = tl.where(
+            i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
+        )
+        dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
+        sum_i = (
+            sum_i
+            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        )
+        grad_scan_cu_seqlens_writer_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_5[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_beta & given_cu_seqlens, 0.0
+        )
+        value_9 = tl.exp2(_dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634)
+        sum_i_terms = (
+            sum_i_terms
+            + tl.where(
+                i_ok[:, None],
+                tl.trans(grad_scan_cu_seqlens_writer_sum_tile * k_tile.to(tl.float32)) * value_9,
+                0.0
+            )
+        )
+    mask_2 = max_i <= value_2
+    scan_cu_seqlens_prepare_not_tile = (tl.where(mask_2, 1, 0) != 0) == 0
+    mask_3 = want_q | want_g | want_k
+    tl.store(
+        _at(scan_cu_seqlens_prepare_not, (slot, h)), scan_cu_seqlens_prepare_not_tile,
+        mask_3 & given_cu_seqlens
+    )
+    mask_4 = s[None, :] == t[:, None]
+    mask_5 = s < t_end
+    index_6 = s - t_first
+    index_7 = index_5 + 1
+    mask_6 = (
+        tl.where(mask_5, index_6, -2)[None, :] == tl.where(index_5 % 2 == 0, index_7, -1)[:, None]
+    )
+    mask_7 = index_6[None, :] > index_5[:, None]
+    sum_level = tl.zeros((64, 64), tl.float32)
+    sum_level_2 = tl.zeros((64, 64), tl.float32)
+    for level_each in range(tl.where(mask_2, 0, 6)):
+        index_8 = index_5 >> level_each
+        mask_8 = (index_6 >> level_each)[None, :] == (index_8 ^ 1)[:, None]
+        dot_i_3 = tl.zeros((64, 64), tl.float32)
+        dot_i_4 = tl.zeros((64, 64), tl.float32)
+        index_9 = (index_8 | 1).to(tl.int64) << level_each
+        value_4 = tl.where(
+            (index_4[None, :] >= tl.minimum(index_9, index_7)[:, None])
+            & (index_4[None, :] < tl.maximum(index_9, index_7)[:, None]),
+            1.0, 0.0
+        ).to(X)
+        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = tl.load(
+                _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            g_tile = tl.load(
+                _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
+                0.0
+            )
+            value_7 = tl.exp2(
+                _dot(value_6, value_5, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            value_8 = tl.trans(k_tile.to(tl.float32)) * value_7
+            value_9 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
+            value_10 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
+            dot_i_3 = _dot(value_9, value_10, dot_i_3, DOT, transpose="a")
+            q_tile = tl.load(
+                _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+            )
+            value_11 = tl.where(
+                i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_7).to(X).to(tl.float32), 0.0
+            )
+            dot_i_4 = _dot(value_9, value_11, dot_i_4, DOT, transpose="a")
+        sum_level = sum_level + tl.where(mask_8, dot_i_3, 0.0)
+        sum_level_2 = sum_level_2 + tl.where(mask_8, dot_i_4, 0.0)
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    value_4 = tl.where(mask_2, dot_i, sum_level) * -1.0
+    value_5 = tl.where(mask_7, value_4 * beta_tile.to(tl.float32)[:, None], 0.0)
+    inverse_2 = tl.where(mask_4, 1.0, tl.where(mask_6, value_5, 0.0))
+    index_8 = index_5 // 2
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_5, index_6 // 2, -2)[None, :] == index_9[:, None], value_5, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_10 = index_5 // 4
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_5, index_6 // 4, -2)[None, :] == index_11[:, None], value_5, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_12 = index_5 // 8
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_5, index_6 // 8, -2)[None, :] == index_13[:, None], value_5, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_14 = index_5 // 16
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_5, index_6 // 16, -2)[None, :] == index_15[:, None], value_5, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_16 = index_5 // 32
+    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_5, index_6 // 32, -2)[None, :] == index_17[:, None], value_5, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_t = dot_t
+    value_6 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    p = tl.arange(0, 64)
+    grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_5[:, None], p[None, :])),
+        t_ok[:, None] & given_cu_seqlens, 0.0
+    )
+    value_7 = grad_scan_cu_seqlens_scores_sum_tile.to(X)
+    gather_r = _dot(
+        value_6, tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT, transpose="a"
+    )
+    mask_8 = index_6[None, :] >= index_5[:, None]
+    mask_9 = (gather_r != 0.0) & mask_8
+    tl.store(
+        _at(scan_cu_seqlens_prepare_and, (slot, h, index_5[:, None], index_6[None, :])),
+        mask_9 & (mask_4 == 0), t_ok[:, None] & mask_5[None, :] & mask_3 & given_cu_seqlens
+    )
+    scan_cu_seqlens_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value, (slot, h, index_5[:, None], index_6[None, :])),
+        scan_cu_seqlens_prepare_value_tile,
+        t_ok[:, None] & mask_5[None, :] & mask_3 & given_cu_seqlens
+    )
+    sum_s = tl.sum(
+        tl.where(
+            mask_5[None, :], tl.where(mask_9 & mask_4, scan_cu_seqlens_prepare_value_tile, 0.0), 0.0
+        ),
+        1
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_and_2, (slot, h, index_5)),
+        scan_cu_seqlens_prepare_not_tile & (sum_s != 0.0),
+        t_ok & (want_q | want_k) & given_cu_seqlens
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_sum, (slot, h, index_5)), sum_s,
+        t_ok & (want_q | want_k) & given_cu_seqlens
+    )
+    tl.store(_at(scan_cu_seqlens_prepare_value_2, (slot, h)), mask_2, mask_3 & given_cu_seqlens)
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_5[:, None], index_6[None, :])),
+        tl.where(mask_9, scan_cu_seqlens_prepare_value_tile, 0.0).to(X),
+        t_ok[:, None] & mask_5[None, :] & mask_3 & given_cu_seqlens
+    )
+    value_8 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    grad_scan_cu_seqlens_inverse_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_inverse_sum, (slot, h, index_5[:, None], p[None, :])),
+        t_ok[:, None] & given_cu_seqlens, 0.0
+    )
+    gather_p = grad_scan_cu_seqlens_inverse_sum_tile
+    value_9 = tl.where(mask_2, dot_i_2, tl.where(mask_4, sum_i[:, None], sum_level_2))
+    value_10 = tl.where(
+        mask_5[None, :],
+        tl.where(mask_8, value_9 * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    gather_r_2 = _dot(
+        tl.where(mask_5[None, :], value_7.to(tl.float32), 0.0), value_10, None, DOT, transpose="b"
+    )
+    value_11 = tl.where((gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0).to(X)
+    value_12 = tl.where(mask_5[None, :], dot_t.to(X).to(tl.float32), 0.0)
+    gather_s_ = _dot(
+        tl.where(mask_5[None, :], value_11.to(tl.float32), 0.0), value_12, None, DOT, transpose="b"
+    )
+    dot_r = _dot(
+        value_8, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        transpose="a"
+    )
+    scan_cu_seqlens_prepare_and_3_tile = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_7
+    tl.store(
+        _at(scan_cu_seqlens_prepare_and_3, (slot, h, index_5[:, None], index_6[None, :])),
+        scan_cu_seqlens_prepare_and_3_tile,
+        t_ok[:, None] & mask_5[None, :] & (want_g | want_k) & given_cu_seqlens
+    )
+    value_13 = dot_r * beta_tile.to(tl.float32)[:, None]
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_5[:, None], index_6[None, :])),
+        value_13 * -1.0, t_ok[:, None] & mask_5[None, :] & (want_g | want_k) & given_cu_seqlens
+    )
+    scan_cu_seqlens_prepare_value_5_tile = tl.where(
+        scan_cu_seqlens_prepare_and_3_tile, value_13, 0.0
+    ).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_5[:, None], index_6[None, :])),
+        scan_cu_seqlens_prepare_value_5_tile,
+        t_ok[:, None] & mask_5[None, :] & (want_g | want_k) & given_cu_seqlens
+    )
+    sum_s_2 = tl.sum(tl.where(mask_5[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
+    grad_beta_sum_tile = (
+        tl.sum(
+            tl.where(
+                mask_5[None, :], tl.where(scan_cu_seqlens_prepare_and_3_tile, dot_r * value_4, 0.0),
+                0.0
+            ),
+            1
+        )
+        + sum_s_2
+        + tl.sum(sum_i_terms, 0)
+    )
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_beta_sum, (0, t, h)), grad_beta_sum_tile,
+            t_ok & (0 < B) & want_beta & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_beta_persistent_backward(
+    q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_inverse_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
+    scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+    scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_beta_kernel_backward(
+            q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+            grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+            scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_value,
+            scan_cu_seqlens_prepare_and_2, scan_cu_seqlens_prepare_sum,
+            scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+            scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4,
+            scan_cu_seqlens_prepare_value_5, grad_beta_sum, B, T, N, H, K, want_q, want_k, want_g,
+            want_beta, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, DOT_2, WANTED, INDEX,
+            OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_lt_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt, T, N,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, N = tl.cast(T, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    slot = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    scan_cu_seqlens_prepare_start_tile = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_start, (slot,)),
+        tl.cast(scan_cu_seqlens_prepare_start_tile, tl.int64), given_cu_seqlens
+    )
+    index_2 = sum_member + 1
+    index_3 = tl.minimum(
+        tl.maximum(
+            tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & want_g & given_cu_seqlens, 0),
+            0
+        ),
+        tl.cast(T, tl.int64)
+    )
+    tl.store(
+        _at(scan_cu_seqlens_prepare_lt, (slot,)),
+        scan_cu_seqlens_prepare_start_tile
+        < tl.minimum(scan_cu_seqlens_prepare_start_tile + 64, tl.cast(index_3, INDEX)),
+        want_g & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
+    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_2: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, K = tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    h = pid
+    scan_cu_seqlens_prepare_not_value = tl.load(
+        _at(scan_cu_seqlens_prepare_not, (slot, h)), given_cu_seqlens, 0
+    )
+    level = tl.arange(0, 16)
+    max_i_2 = tl.full((), float("-inf"), tl.float32)
+    mask = K % BLOCK_I_2 == 0
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask_2 = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask_2.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_ok, tl.where(mask_2, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    index_2 = sum_member + 1
+    index_3 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_3)
+    t_ok = t < t_end
+    for i_2_start in range(0, K, BLOCK_I_2):
+        i_2 = i_2_start + tl.arange(0, BLOCK_I_2)
+        i_2_ok = (i_2 < K) | mask
+        g_tile = tl.load(
+            _at(g, (0, t[:, None], h, i_2[None, :])), t_ok[:, None] & i_2_ok[None, :] & (0 < B), 0.0
+        )
+        masked = tl.where(
+            i_2_ok,
+            tl.sum(
+                tl.where(t_ok[:, None], tl.abs(tl.where(g_tile < -16384.0, -16384.0, g_tile)), 0.0),
+                0
+            ),
+            float("-inf")
+        )
+        max_i_2 = tl.maximum(max_i_2, tl.max(masked, 0))
+    i_ok = (i < K) | (K % BLOCK_I == 0)
+    k_tile = tl.load(
+        _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    r = t_first + tl.arange(0, 64)
+    r_ok = r < t_end
+    g_tile = tl.load(
+        _at(g, (0, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    index_4 = t - t_first
+    scan_cu_seqlens_prepare_and_2_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_and_2, (slot, h, index_4)), t_ok & given_cu_seqlens, 0
+    )
+    scan_cu_seqlens_prepare_sum_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_sum, (slot, h, index_4)), t_ok & given_cu_seqlens, 0.0
+    )
+    index_5 = tl.load(_at(scan_cu_seqlens_prepare_start, (slot,)), given_cu_seqlens, 0)
+    index_6 = t - index_5
+    in_grad_scan_cu_seqlens_reader_sum = (index_6 >= 0) & (index_6 < 64)
+    grad_scan_cu_seqlens_reader_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_reader_sum, (slot, h, index_6[:, None], i[None, :])),
+        t_ok[:, None]
+        & i_ok[None, :]
+        & in_grad_scan_cu_seqlens_reader_sum[:, None]
+        & given_cu_seqlens,
+        0.0
+    )
+    scan_cu_seqlens_prepare_value_2_value = tl.load(
+        _at(scan_cu_seqlens_prepare_value_2, (slot, h)), given_cu_seqlens, 0
+    )
+    s = t_first + tl.arange(0, 64)
+    index_7 = s - t_first
+    s_ok = s < t_end
+    scan_cu_seqlens_prepare_value_3_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_value_3, (slot, h, index_4[:, None], index_7[None, :])),
+        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+    )
+    grad_scan_cu_seqlens_chunk_decay_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h, i)), i_ok & want_g & given_cu_seqlens,
+        0.0
+    )
+    q_tile = tl.load(
+        _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    value = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    level_ok = level < tl.where(max_i_2 <= value, 0, 6)
+    scan_cu_seqlens_prepare_and_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_and, (slot, h, index_4[:, None], index_7[None, :])),
+        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0
+    )
+    index_8 = (s - index_5)[:, None] >> level[None, :]
+    index_9 = index_6[:, None] >> level[None, :]
+    mask_2 = index_8[None, :, :] == (index_9 ^ 1)[:, None, :]
+    mask_3 = scan_cu_seqlens_prepare_and_tile[:, :, None] & mask_2
+    scan_cu_seqlens_prepare_value_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_value, (slot, h, index_4[:, None], index_7[None, :])),
+        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+    )
+    index_10 = r - index_5
+    index_11 = (index_9 | 1) << level[None, :]
+    index_12 = index_6 + 1
+    value_2 = tl.where(
+        (index_10[None, :, None] >= tl.minimum(index_11, index_12[:, None])[:, None, :])
+        & (index_10[None, :, None] < tl.maximum(index_11, index_12[:, None])[:, None, :]),
+        1.0, 0.0
+    ).to(X)
+    value_3 = tl.where(
+        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+    )
+    dot_r = _dot(
+        tl.permute(
+            tl.where(r_ok[None, :, None], value_2.to(tl.float32), 0.0), (0, 2, 1)
+        ).reshape((64 * 16, 64)),
+        value_3, None, DOT
+    ).reshape((64, 16, BLOCK_I))
+    value_4 = tl.exp2(dot_r * 1.4426950408889634)
+    value_5 = k_tile.to(tl.float32)[:, None, :] * value_4
+    value_6 = value_5.to(X)
+    sum_t = tl.sum(
+        tl.where(
+            t_ok[:, None, None, None],
+            tl.where(
+                mask_3[:, :, None, :],
+                scan_cu_seqlens_prepare_value_tile[:, :, None, None]
+                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        0
+    )
+    gather_s = sum_t
+    value_7 = tl.where(
+        scan_cu_seqlens_prepare_not_value,
+        tl.sum(
+            tl.where(
+                level_ok[None, None, :],
+                tl.where(gather_s != 0.0, gather_s * tl.permute(value_4, (0, 2, 1)), 0.0), 0.0
+            ),
+            2
+        ),
+        0.0
+    )
+    value_8 = tl.where(index_10[None, :] <= index_6[:, None], 1.0, 0.0).to(X)
+    dot_r_2 = _dot(tl.where(r_ok[None, :], value_8.to(tl.float32), 0.0), value_3, None, DOT)
+    value_9 = -dot_r_2
+    value_10 = tl.exp2(tl.minimum(value_9, value) * 1.4426950408889634)
+    value_11 = tl.where(t_ok[:, None], (k_tile.to(tl.float32) * value_10).to(X).to(tl.float32), 0.0)
+    value_12 = tl.where(
+        scan_cu_seqlens_prepare_value_2_value,
+        _dot(scan_cu_seqlens_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
+    )
+    value_13 = grad_scan_cu_seqlens_reader_sum_tile + value_12
+    value_14 = tl.exp2(dot_r_2 * 1.4426950408889634)
+    grad_q_sum_tile = (
+        value_7
+        + tl.where(
+            scan_cu_seqlens_prepare_and_2_tile[:, None],
+            scan_cu_seqlens_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+        )
+        + value_13 * value_14
+    )
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_q & given_cu_seqlens, sem="relaxed"
+        )
+    g_tile_2 = tl.load(
+        _at(g, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g,
+        0.0
+    )
+    mask_4 = g_tile_2 < -16384.0
+    sum_t_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    value_15 = value_5.to(X)
+    scan_cu_seqlens_prepare_and_3_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_and_3, (slot, h, index_4[:, None], index_7[None, :])),
+        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0
+    )
+    mask_5 = scan_cu_seqlens_prepare_and_3_tile[:, :, None] & mask_2
+    scan_cu_seqlens_prepare_value_4_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_4[:, None], index_7[None, :])),
+        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+    )
+    sum_t_3 = tl.sum(
+        tl.where(
+            t_ok[:, None, None, None],
+            tl.where(
+                mask_5[:, :, None, :],
+                scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
+                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        0
+    )
+    value_16 = (q_tile.to(tl.float32)[:, None, :] * value_4).to(X)
+    for t_each in range(t_first, t_end):
+        t_each = tl.cast(t_each, INDEX)
+        index_13 = t_each - t_first
+        scan_cu_seqlens_prepare_and_3_tile_2 = tl.load(
+            _at(scan_cu_seqlens_prepare_and_3, (slot, h, index_13, index_7)),
+            s_ok & want_g & given_cu_seqlens, 0
+        )
+        scan_cu_seqlens_prepare_value_4_tile_2 = tl.load(
+            _at(scan_cu_seqlens_prepare_value_4, (slot, h, index_13, index_7)),
+            s_ok & want_g & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_prepare_and_tile_2 = tl.load(
+            _at(scan_cu_seqlens_prepare_and, (slot, h, index_13, index_7)),
+            s_ok & want_g & given_cu_seqlens, 0
+        )
+        scan_cu_seqlens_prepare_value_tile_2 = tl.load(
+            _at(scan_cu_seqlens_prepare_value, (slot, h, index_13, index_7)),
+            s_ok & want_g & given_cu_seqlens, 0.0
+        )
+        k_tile_2 = tl.load(_at(k, (0, t_each, h, i)), i_ok & (0 < B) & want_g, 0.0)
+        q_tile_2 = tl.load(_at(q, (0, t_each, h, i)), i_ok & (0 < B) & want_g, 0.0)
+        index_14 = t_each - index_5
+        index_15 = index_14 >> level
+        index_16 = (index_15 | 1) << level
+        index_17 = index_14 + 1
+        value_17 = tl.where(
+            (index_10[:, None] >= tl.minimum(index_16, index_17)[None, :])
+            & (index_10[:, None] < tl.maximum(index_16, index_17)[None, :]),
+            1.0, 0.0
+        ).to(X)
+        mask_6 = index_8 == (index_15 ^ 1)[None, :]
+        sum_s = tl.sum(
+            tl.where(
+                s_ok[:, None, None],
+                tl.where(
+                    (scan_cu_seqlens_prepare_and_3_tile_2[:, None] & mask_6)[:, :, None],
+                    scan_cu_seqlens_prepare_value_4_tile_2[:, None, None] * value_15.to(tl.float32),
+                    0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        index_18 = tl.maximum(tl.minimum(index_13, 63), 0)
+        gather_s_2 = tl.sum(
+            tl.where((tl.arange(0, 64) == index_18)[:, None, None], sum_t_3, 0.0), 0
+        )
+        sum_s_2 = tl.sum(
+            tl.where(
+                s_ok[:, None, None],
+                tl.where(
+                    (scan_cu_seqlens_prepare_and_tile_2[:, None] & mask_6)[:, :, None],
+                    scan_cu_seqlens_prepare_value_tile_2[:, None, None] * value_16.to(tl.float32),
+                    0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        mask_7 = tl.trans(sum_s != 0.0) | (gather_s_2 != 0.0) | tl.trans(sum_s_2 != 0.0)
+        gather_s_3 = tl.sum(tl.where((tl.arange(0, 64) == index_18)[:, None, None], sum_t, 0.0), 0)
+        mask_8 = gather_s_3 != 0.0
+        value_18 = tl.where(mask_8, gather_s_3 * q_tile_2.to(tl.float32)[:, None], 0.0)
+        dot_r_3 = _dot(
+            value_3, tl.where(r_ok[:, None], value_17.to(tl.float32), 0.0), None, DOT, transpose="a"
+        )
+        value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
+        value_20 = (
+            (
+                tl.where(
+                    mask_7,
+                    (tl.trans(sum_s) + gather_s_2 + tl.trans(sum_s_2))
+                    * k_tile_2.to(tl.float32)[:, None],
+                    0.0
+                )
+                + value_18
+            )
+            * value_19
+        )
+        value_21 = tl.where(
+            level_ok[None, :], tl.where(mask_7 | mask_8, value_20, 0.0).to(X).to(tl.float32), 0.0
+        )
+        dot_level = _dot(
+            tl.where(level_ok[None, :], value_17.to(tl.float32), 0.0), value_21, None, DOT,
+            transpose="b"
+        )
+        sum_t_2 = sum_t_2 + dot_level
+    scan_cu_seqlens_prepare_lt_value = tl.load(
+        _at(scan_cu_seqlens_prepare_lt, (slot,)), want_g & given_cu_seqlens, 0
+    )
+    grad_scan_cu_seqlens_writer_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_writer_sum, (slot, h, index_6[:, None], i[None, :])),
+        t_ok[:, None]
+        & i_ok[None, :]
+        & in_grad_scan_cu_seqlens_reader_sum[:, None]
+        & given_cu_seqlens,
+        0.0
+    )
+    beta_tile = tl.load(_at(beta, (0, t, h)), t_ok & (0 < B), 0.0)
+    scan_cu_seqlens_prepare_value_5_tile = tl.load(
+        _at(scan_cu_seqlens_prepare_value_5, (slot, h, index_4[:, None], index_7[None, :])),
+        t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
+    )
+    grad_scan_cu_seqlens_reader_2_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_reader_2_sum, (slot, h, index_6[:, None], i[None, :])),
+        t_ok[:, None]
+        & i_ok[None, :]
+        & in_grad_scan_cu_seqlens_reader_sum[:, None]
+        & given_cu_seqlens,
+        0.0
+    )
+    value_17 = tl.where(index_10[None, :] > index_6[:, None], 1.0, 0.0).to(X)
+    dot_r_3 = _dot(tl.where(r_ok[None, :], value_17.to(tl.float32), 0.0), value_3, None, DOT)
+    value_18 = tl.exp2(dot_r_3 * 1.4426950408889634)
+    value_19 = tl.where(
+        t_ok[:, None],
+        (
+            grad_scan_cu_seqlens_writer_sum_tile
+            * k_tile.to(tl.float32)
+            * value_18
+            * beta_tile.to(tl.float32)[:, None]
+        ).to(X).to(tl.float32),
+        0.0
+    )
+    dot_t = _dot(
+        tl.where(t_ok[:, None], value_17.to(tl.float32), 0.0), value_19, None, DOT, transpose="a"
+    )
+    value_20 = tl.where(s_ok[:, None], (k_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
+    value_21 = _dot(scan_cu_seqlens_prepare_value_5_tile, value_20, None, DOT) * -1.0
+    value_22 = tl.where(s_ok[:, None], (q_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
+    dot_s = _dot(scan_cu_seqlens_prepare_value_3_tile, value_22, None, DOT)
+    mask_6 = scan_cu_seqlens_prepare_value_2_value & ((value_21 != 0.0) | (dot_s != 0.0))
+    value_23 = value_21 + dot_s
+    value_24 = tl.where(
+        mask_6 & (value_9 < value), value_23 * k_tile.to(tl.float32) * value_10 * -1.0, 0.0
+    )
+    gather_s_2 = (
+        _dot(scan_cu_seqlens_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
+    )
+    mask_7 = scan_cu_seqlens_prepare_value_2_value & (gather_s_2 != 0.0)
+    value_25 = (
+        tl.where(mask_7, gather_s_2 * k_tile.to(tl.float32), 0.0)
+        + grad_scan_cu_seqlens_reader_2_sum_tile * k_tile.to(tl.float32) * -1.0
+    )
+    value_26 = tl.where(
+        t_ok[:, None],
+        (value_24 + (value_25 + value_13 * q_tile.to(tl.float32)) * value_14).to(X).to(tl.float32),
+        0.0
+    )
+    dot_t_2 = _dot(
+        tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), value_26, None, DOT, transpose="a"
+    )
+    value_27 = (
+        tl.where(scan_cu_seqlens_prepare_not_value, sum_t_2, 0.0)
+        + tl.where(scan_cu_seqlens_prepare_lt_value, dot_t, 0.0)
+        + tl.where(scan_cu_seqlens_prepare_lt_value, dot_t_2, 0.0)
+    )
+    gather_r = tl.where(
+        scan_cu_seqlens_prepare_not_value & (sum_t_2 != 0.0) | scan_cu_seqlens_prepare_lt_value,
+        value_27, 0.0
+    )
+    value_28 = (
+        (
+            grad_scan_cu_seqlens_chunk_decay_sum_tile
+            * tl.exp2(
+                tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, -16384.0, g_tile_2), 0.0), 0)
+                * 1.4426950408889634
+            )
+        )[None, :]
+        + gather_r
+    )
+    grad_g_tile = tl.where(mask_4 == 0, value_28, 0.0)
+    if WANTED_2:
+        tl.atomic_add(
+            _at(grad_g, (0, t[:, None], h, i[None, :])), grad_g_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_g, sem="relaxed"
+        )
+    sum_s = tl.sum(
+        tl.where(
+            s_ok[None, :, None, None],
+            tl.where(
+                mask_5[:, :, None, :],
+                scan_cu_seqlens_prepare_value_4_tile[:, :, None, None]
+                * tl.permute(value_15.to(tl.float32), (0, 2, 1))[None, :, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        1
+    )
+    gather_s_3 = sum_t_3
+    sum_s_2 = tl.sum(
+        tl.where(
+            s_ok[None, :, None, None],
+            tl.where(
+                mask_3[:, :, None, :],
+                scan_cu_seqlens_prepare_value_tile[:, :, None, None]
+                * tl.permute(value_16.to(tl.float32), (0, 2, 1))[None, :, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        1
+    )
+    value_29 = (sum_s + gather_s_3 + sum_s_2) * tl.permute(value_4, (0, 2, 1))
+    value_30 = tl.where((sum_s != 0.0) | (gather_s_3 != 0.0) | (sum_s_2 != 0.0), value_29, 0.0)
+    value_31 = (
+        tl.where(mask_7, gather_s_2 * value_14, 0.0)
+        + tl.where(
+            scan_cu_seqlens_prepare_not_value,
+            tl.sum(tl.where(level_ok[None, None, :], value_30, 0.0), 2), 0.0
+        )
+    )
+    value_32 = tl.where(mask_6, value_23 * value_10, 0.0)
+    value_33 = grad_scan_cu_seqlens_writer_sum_tile * (beta_tile.to(tl.float32)[:, None] * value_18)
+    value_34 = grad_scan_cu_seqlens_reader_2_sum_tile * -value_14
+    grad_k_sum_tile = (
+        value_31
+        + tl.where(
+            scan_cu_seqlens_prepare_and_2_tile[:, None],
+            scan_cu_seqlens_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+        )
+        + value_32 + value_33 + value_34
+    )
+    if WANTED_3:
+        tl.atomic_add(
+            _at(grad_k_sum, (0, t[:, None], h, i[None, :])), grad_k_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_k & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_q_persistent_backward(
+    q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+    grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+    scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+    scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2, scan_cu_seqlens_prepare_value_3,
+    scan_cu_seqlens_prepare_and_3, scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
+    scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum, B, T, N, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_2: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, WANTED_3: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
+    _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_q_kernel_backward(
+            q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+            grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not,
+            scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_start,
+            scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+            scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+            scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+            scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
+            scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum, B, T, N, K, want_q, want_k,
+            want_g, given_cu_seqlens, BLOCK_I, BLOCK_I_2, BLOCK_MEMBER, X, DOT, WANTED, WANTED_2,
+            WANTED_3, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _finish_grad_q_kernel_backward(
+    grad_q, grad_k, grad_q_sum, grad_k_sum, T, H: tl.constexpr, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(K, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(K, BLOCK_I3)
+    i2 = pid % tl.cdiv(H, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(H, BLOCK_I2)
+    i1 = pid % T
+    pid //= T
+    i0 = pid
+    i2_ok = (i2 < H) | (H % BLOCK_I2 == 0)
+    i3_ok = (i3 < K) | (K % BLOCK_I3 == 0)
+    grad_q_sum_tile = tl.load(
+        _at(grad_q_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_q & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_q, (i0, i1, i2[:, None], i3[None, :])), grad_q_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_q
+    )
+    grad_k_sum_tile = tl.load(
+        _at(grad_k_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_k & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_k, (i0, i1, i2[:, None], i3[None, :])), grad_k_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_k
+    )
+
+
+@triton.jit
+def _finish_grad_v_kernel_backward(
+    grad_v, grad_v_sum, T, H: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(V, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(V, BLOCK_I3)
+    i2 = pid % tl.cdiv(H, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(H, BLOCK_I2)
+    i1 = pid % T
+    pid //= T
+    i0 = pid
+    i2_ok = (i2 < H) | (H % BLOCK_I2 == 0)
+    i3_ok = (i3 < V) | (V % BLOCK_I3 == 0)
+    grad_v_sum_tile = tl.load(
+        _at(grad_v_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_v & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_v, (i0, i1, i2[:, None], i3[None, :])), grad_v_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_v
+    )
+
+
+@triton.jit
+def _finish_grad_beta_kernel_backward(
+    grad_beta, grad_beta_sum, T, H: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I1: tl.constexpr, BLOCK_I2: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H = tl.cast(T, INDEX), tl.cast(H, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i2 = pid % tl.cdiv(H, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(H, BLOCK_I2)
+    i1 = pid % tl.cdiv(T, BLOCK_I1) * BLOCK_I1 + tl.arange(0, BLOCK_I1)
+    pid //= tl.cdiv(T, BLOCK_I1)
+    i0 = pid
+    i1_ok = i1 < T
+    i2_ok = (i2 < H) | (H % BLOCK_I2 == 0)
+    grad_beta_sum_tile = tl.load(
+        _at(grad_beta_sum, (i0, i1[:, None], i2[None, :])),
+        i1_ok[:, None] & i2_ok[None, :] & want_beta & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_beta, (i0, i1[:, None], i2[None, :])), grad_beta_sum_tile.to(X),
+        i1_ok[:, None] & i2_ok[None, :] & want_beta
+    )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_prepare_kernel_backward(
+    q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, k_blocks, g_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    start = chunk * 64
+    t_start = start
+    t = t_start + tl.arange(0, 64)
+    stop = tl.minimum(start + 64, T)
+    t_ok = (t < stop) | EVEN
+    strength = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    max_i = tl.full((), float("-inf"), tl.float32)
+    s = start + tl.arange(0, 64)
+    if_mild = tl.zeros((64, 64), tl.float32)
+    own = tl.zeros((64,), tl.float32)
+    if_mild_2 = tl.zeros((64, 64), tl.float32)
+    mask = K % BLOCK_I == 0
+    r_start = start
+    r = r_start + tl.arange(0, 64)
+    r_ok = (r < stop) | EVEN
+    index = r - start
+    index_2 = t - start
+    stretch = tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X)
+    value = tl.where(r_ok[None, :], stretch.to(tl.float32), 0.0)
+    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    mask_2 = want_g | want_k | want_v | want_beta | want_initial_state & given_initial_state
+    mask_3 = (
+        want_q | want_g | want_k | want_beta | want_v | want_initial_state & given_initial_state
+    )
+    stretch_2 = tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X)
+    value_3 = tl.where(r_ok[None, :], stretch_2.to(tl.float32), 0.0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        k_tile = _load(
+            k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+            (n, t_start, h, i_start)
+        )
+        g_tile = _load(
+            g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+            (n, r_start, h, i_start)
+        )
+        g_tile_2 = _load(
+            g, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], g_blocks,
+            (n, t_start, h, i_start)
+        )
+        gate = tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)
+        max_i = tl.maximum(
+            max_i,
+            tl.max(
+                tl.where(
+                    i_ok, tl.sum(tl.where(t_ok[:, None], tl.abs(gate), 0.0), 0), float("-inf")
+                ),
+                0
+            )
+        )
+        gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+        value_4 = tl.where(r_ok[:, None], gates.to(tl.float32), 0.0)
+        gate_sum = _dot(value, value_4, None, DOT)
+        undone = tl.exp2(tl.minimum(-gate_sum, value_2) * 1.4426950408889634)
+        value_5 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * undone).to(X).to(tl.float32), 0.0
+        )
+        q_tile = tl.load(
+            _at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & mask_2, 0.0
+        )
+        from_start = tl.exp2(gate_sum * 1.4426950408889634)
+        value_6 = q_tile.to(tl.float32) * from_start
+        value_7 = tl.where(i_ok[None, :], value_6.to(X).to(tl.float32), 0.0)
+        if_mild = _dot(value_5, value_7, if_mild, DOT, transpose="b")
+        own = (
+            own
+            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        )
+        value_8 = tl.where(
+            i_ok[None, :], (k_tile.to(tl.float32) * from_start).to(X).to(tl.float32), 0.0
+        )
+        if_mild_2 = _dot(value_5, value_8, if_mild_2, DOT, transpose="b")
+        reader = value_6.to(X)
+        tl.store(
+            _at(scan_reader, (n, chunk, h, index_2[:, None], i[None, :])), reader,
+            t_ok[:, None] & i_ok[None, :] & mask_2 & (given_cu_seqlens == 0)
+        )
+        reader_2 = (k_tile.to(tl.float32) * -from_start).to(X)
+        tl.store(
+            _at(scan_reader_2, (n, chunk, h, index_2[:, None], i[None, :])), reader_2,
+            t_ok[:, None] & i_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+        )
+        chunk_decay = tl.exp2(tl.sum(tl.where(t_ok[:, None], gate, 0.0), 0) * 1.4426950408889634)
+        tl.store(
+            _at(scan_chunk_decay, (n, chunk, h, i)), chunk_decay, i_ok & (given_cu_seqlens == 0)
+        )
+        to_end = tl.exp2(_dot(value_3, value_4, None, DOT) * 1.4426950408889634)
+        writer = (k_tile.to(tl.float32) * (strength.to(tl.float32)[:, None] * to_end)).to(X)
+        tl.store(
+            _at(scan_writer, (n, chunk, h, index_2[:, None], i[None, :])), writer,
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+        )
+    p = tl.arange(0, 64)
+    mask_4 = p - 0 < stop - start
+    mask_5 = s[None, :] == t[:, None]
+    mask_6 = s < stop
+    index_3 = s - start
+    index_4 = index_2 + 1
+    mask_7 = (
+        tl.where(mask_6, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None]
+    )
+    # Whether a vector stays in range when it is divided by the chunk's decay.
+    is_mild = max_i <= value_2
+    if_steep = tl.zeros((64, 64), tl.float32)
+    if_steep_2 = tl.zeros((64, 64), tl.float32)
+    for level_each in range(tl.where(is_mild, 0, 6)):
+        index_5 = index_2 >> level_each
+        mask_8 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
+        dot_i = tl.zeros((64, 64), tl.float32)
+        dot_i_2 = tl.zeros((64, 64), tl.float32)
+        index_6 = (index_5 | 1) << level_each
+        value_4 = tl.where(
+            (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
+            & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
+            1.0, 0.0
+        ).to(X)
+        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = _load(
+                k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+                (n, t_start, h, i_start)
+            )
+            g_tile = _load(
+                g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+                (n, r_start, h, i_start)
+            )
+            gates = tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X)
+            dot_r = _dot(value_5, tl.where(r_ok[:, None], gates.to(tl.float32), 0.0), None, DOT)
+            value_6 = tl.exp2(dot_r * 1.4426950408889634)
+            value_7 = k_tile.to(tl.float32) * value_6
+            value_8 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            q_tile = tl.load(
+                _at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & mask_2, 0.0
+            )
+            value_9 = tl.where(
+                i_ok[None, :], (q_tile.to(tl.float32) * value_6).to(X).to(tl.float32), 0.0
+            )
+            dot_i = _dot(value_8, value_9, dot_i, DOT, transpose="b")
+            value_10 = tl.where(i_ok[None, :], value_7.to(X).to(tl.float32), 0.0)
+            dot_i_2 = _dot(value_8, value_10, dot_i_2, DOT, transpose="b")
+        if_steep = if_steep + tl.where(mask_8, dot_i, 0.0)
+        if_steep_2 = if_steep_2 + tl.where(mask_8, dot_i_2, 0.0)
+    alike = tl.where(is_mild, if_mild_2, if_steep_2)
+    weighted = alike * -1.0 * strength.to(tl.float32)[:, None]
+    feedback = tl.where(index_3[None, :] > index_2[:, None], weighted, 0.0)
+    inverse_2 = tl.where(mask_5, 1.0, tl.where(mask_7, feedback, 0.0))
+    index_5 = index_2 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_6, index_3 // 2, -2)[None, :] == index_6[:, None], feedback, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index_2 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_6, index_3 // 4, -2)[None, :] == index_8[:, None], feedback, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index_2 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_6, index_3 // 8, -2)[None, :] == index_10[:, None], feedback, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index_2 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_6, index_3 // 16, -2)[None, :] == index_12[:, None], feedback, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index_2 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_6, index_3 // 32, -2)[None, :] == index_14[:, None], feedback, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    solved = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_r = solved
+    value_4 = tl.where(r_ok[None, :], gather_r.to(X).to(tl.float32), 0.0)
+    alike_2 = tl.where(is_mild, if_mild, tl.where(mask_5, own[:, None], if_steep))
+    weighted_2 = alike_2 * strength.to(tl.float32)[:, None]
+    value_5 = tl.where(
+        r_ok[:, None],
+        tl.where(index_3[None, :] >= index_2[:, None], weighted_2, 0.0).to(X).to(tl.float32), 0.0
+    )
+    scores = tl.where(mask_4[None, :], _dot(value_4, value_5, None, DOT), 0.0).to(X)
+    tl.store(
+        _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
+        t_ok[:, None] & mask_2 & (given_cu_seqlens == 0)
+    )
+    inverse = tl.where(mask_4[None, :], gather_r, 0.0).to(X)
+    tl.store(
+        _at(scan_inverse, (n, chunk, h, index_2[:, None], p[None, :])), inverse,
+        t_ok[:, None] & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_prepare_persistent_backward(
+    q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+    scan_inverse, k_blocks, g_blocks, T, H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr,
+    want_k: tl.constexpr, want_v: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_prepare_kernel_backward(
+            q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer, scan_scores,
+            scan_inverse, k_blocks, g_blocks, T, H, K, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state, given_initial_state, given_cu_seqlens, BLOCK_I, X, DOT, DOT_2, EVEN,
+            INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_states_kernel_backward(
+    v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse, scan_state,
+    v_blocks, T, S, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, H, K, V = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = initial_state_tile
+    p = tl.arange(0, 64)
+    for chunk in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
+        scan_chunk_decay_tile = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        index = t - t_first
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        scan_reader_2_tile = tl.load(
+            _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        value = state * scan_chunk_decay_tile[:, None]
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, chunk, h, index[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, chunk, h, index[None, :], p[:, None])),
+            t_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        dot_i = _dot(
+            scan_reader_2_tile, tl.where(i_ok[:, None], state, 0.0), v_tile.to(tl.float32), DOT
+        )
+        value_2 = _dot(scan_inverse_tile, tl.where(t_ok[:, None], dot_i, 0.0), None, DOT).to(X)
+        state = _dot(
+            scan_writer_tile, tl.where(t_ok[:, None], value_2.to(tl.float32), 0.0), value, DOT
+        )
+
+
+@triton.jit
+def _scan_backwards_kernel_backward(
+    grad_o, grad_final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+    scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first, scale, B, T, N,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_v: tl.constexpr,
+    want_g: tl.constexpr, want_beta: tl.constexpr, want_initial_state: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, K, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, i[:, None], d[None, :])),
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state_2 = grad_final_state_tile
+    mask = want_g | want_k | want_v
+    p = tl.arange(0, 64)
+    index = p - 0
+    for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
+        index_2 = tl.cdiv(T, 64) - chunk_back - 1
+        scan_chunk_decay_tile = tl.load(
+            _at(scan_chunk_decay, (n, index_2, h, i)), i_ok & (given_cu_seqlens == 0), 0.0
+        )
+        t_first = index_2 * 64
+        t = t_first + tl.arange(0, 64)
+        index_3 = t.to(INDEX) - t_first
+        t_end = tl.minimum(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, index_2, h, index_3[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_2, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & (mask | want_beta) & (given_cu_seqlens == 0)
+        )
+        value = grad_state_2 * scan_chunk_decay_tile[:, None]
+        scan_reader_2_tile = tl.load(
+            _at(scan_reader_2, (n, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_inverse_tile = tl.load(
+            _at(scan_inverse, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        mask_2 = index < tl.cast(t_end, INDEX) - t_first
+        dot_i = _dot(
+            scan_writer_tile, tl.where(i_ok[:, None], grad_state_2.to(X).to(tl.float32), 0.0), None,
+            DOT
+        )
+        dot_p = _dot(scan_inverse_tile, tl.where(mask_2[:, None], dot_i, 0.0).to(X), None, DOT)
+        scan_scores_tile = tl.load(
+            _at(scan_scores, (n, index_2, h, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(scan_scores_tile, value_2, None, DOT)
+        value_3 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
+        value_4 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_3, 0.0).to(X)
+        dot_t = _dot(
+            scan_reader_2_tile, tl.where(t_ok[:, None], value_4.to(tl.float32), 0.0), value, DOT
+        )
+        scan_reader_tile = tl.load(
+            _at(scan_reader, (n, index_2, h, index_3[None, :], i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & given_grad_o & (given_cu_seqlens == 0), 0.0
+        )
+        value_5 = tl.where(
+            given_grad_o, _dot(scan_reader_tile, grad_o_tile, None, DOT) * scale, 0.0
+        )
+        grad_state_2 = dot_t + value_5
+    tl.store(
+        _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])), grad_state_2,
+        i_ok[:, None]
+        & d_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_reader_kernel_backward(
+    grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum, scale,
+    T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    mask = V % BLOCK_D == 0
+    mask_2 = K % BLOCK_I == 0
+    index = t - t_first
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+        sum_d = tl.zeros((BLOCK_I,), tl.float32)
+        i_ok = (i < K) | mask_2
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            grad_o_tile = tl.load(
+                _at(grad_o, (n, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+            )
+            scan_state_tile = tl.load(
+                _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            )
+            dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
+            scan_grad_state_2_tile = tl.load(
+                _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & want_g & (given_cu_seqlens == 0), 0.0
+            )
+            sum_d = (
+                sum_d
+                + tl.sum(
+                    tl.where(
+                        d_ok[None, :],
+                        scan_grad_state_2_tile.to(tl.float32) * scan_state_tile.to(tl.float32), 0.0
+                    ),
+                    1
+                )
+            )
+        grad_scan_reader_sum_tile = tl.where(given_grad_o, tl.where(0 < V, dot_d * scale, 0.0), 0.0)
+        tl.store(
+            _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
+            grad_scan_reader_sum_tile.to(X), t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        tl.store(
+            _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)), sum_d,
+            i_ok & want_g & (given_cu_seqlens == 0)
+        )
+
+
+@triton.jit
+def _scan_grad_scan_reader_persistent_backward(
+    grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum, scale,
+    T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_g: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_grad_scan_reader_kernel_backward(
+            grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum, grad_scan_chunk_decay_sum,
+            scale, T, H, K, V, want_g, given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X, DOT,
+            EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_scores_kernel_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
+    grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    index = t - t_first
+    i = tl.arange(0, BLOCK_I)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    scan_reader_2_tile = tl.load(
+        _at(scan_reader_2, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    p = tl.arange(0, 64)
+    mask = want_g | want_k | want_beta
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & mask & (given_cu_seqlens == 0), 0.0
+    )
+    scan_writer_tile = tl.load(
+        _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & mask & (given_cu_seqlens == 0), 0.0
+    )
+    dot_d = tl.zeros((64, 64), tl.float32)
+    dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    dot_d_3 = tl.zeros((64, 64), tl.float32)
+    mask_2 = V % BLOCK_D == 0
+    mask_3 = p - 0 < t_end - t_first
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask_2
+        v_tile = _load(
+            v, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+            (n, t_start, h, d_start)
+        )
+        scan_state_tile = tl.load(
+            _at(scan_state, (n, h, chunk, i[None, :], d[:, None])),
+            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(
+            scan_state_tile, scan_reader_2_tile, tl.trans(v_tile.to(tl.float32)), DOT, transpose="b"
+        )
+        value = tl.where(d_ok[:, None], dot_i.to(X).to(tl.float32), 0.0)
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value_2 = tl.where(
+            d_ok[None, :],
+            tl.where(mask_3[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X).to(tl.float32),
+            0.0
+        )
+        dot_d = _dot(value, value_2, dot_d, DOT, transpose="ab")
+        value_3 = _dot(tl.where(t_ok[None, :], dot_i, 0.0), scan_inverse_tile, None, DOT).to(X)
+        dot_d_2 = _dot(
+            tl.where(d_ok[:, None], value_3.to(tl.float32), 0.0), scan_grad_state_2_tile, dot_d_2,
+            DOT, transpose="ab"
+        )
+        value_4 = tl.where(
+            mask_3[None, :],
+            _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="ab"), 0.0
+        ).to(X)
+        dot_d_3 = _dot(
+            value, tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), dot_d_3, DOT, transpose="a"
+        )
+    tl.store(
+        _at(grad_scan_scores_sum, (n, chunk, h, index[:, None], p[None, :])),
+        tl.where(given_grad_o, dot_d, 0.0).to(X), t_ok[:, None] & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])), dot_d_2.to(X),
+        t_ok[:, None] & i_ok[None, :] & mask & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(grad_scan_inverse_sum, (n, chunk, h, index[:, None], p[None, :])), dot_d_3.to(X),
+        t_ok[:, None] & mask & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_scores_persistent_backward(
+    v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
+    grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr,
+    want_beta: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_scores_kernel_backward(
+            v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
+            grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum, v_blocks, scale, T,
+            H, K, V, want_k, want_g, want_beta, given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X,
+            DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_v_kernel_backward(
+    grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    index = t - t_first
+    p = tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    mask = p - 0 < t_end - t_first
+    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+    mask_2 = K % BLOCK_I == 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask_2
+        scan_writer_tile = tl.load(
+            _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(scan_writer_tile, scan_grad_state_2_tile, dot_i, DOT)
+    dot_p = _dot(scan_inverse_tile, tl.where(mask[:, None], dot_i, 0.0).to(X), None, DOT)
+    grad_o_tile = tl.load(
+        _at(grad_o, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_o,
+        0.0
+    )
+    value = tl.where(mask[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+    dot_p_2 = _dot(scan_scores_tile, value, None, DOT)
+    value_2 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
+    grad_v_tile = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_2, 0.0)
+    tl.store(
+        _at(grad_v, (n, t[:, None], h, d[None, :])), grad_v_tile.to(X),
+        t_ok[:, None] & d_ok[None, :] & want_v
+    )
+
+
+@triton.jit
+def _scan_grad_v_persistent_backward(
+    grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, T,
+    H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, want_v: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_v_kernel_backward(
+            grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2, scale, T, H,
+            K, V, want_v, given_cu_seqlens, given_grad_o, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX,
+            OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_reader_2_kernel_backward(
+    grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+    grad_scan_reader_2_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    index = t - t_first
+    i = tl.arange(0, BLOCK_I)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    scan_writer_tile = tl.load(
+        _at(scan_writer, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    p = tl.arange(0, 64)
+    scan_inverse_tile = tl.load(
+        _at(scan_inverse, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_reader_2_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    mask = V % BLOCK_D == 0
+    mask_2 = p - 0 < t_end - t_first
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[None, :], d[:, None])),
+            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        scan_state_tile = tl.load(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        value = tl.where(
+            mask_2[None, :],
+            _dot(scan_grad_state_2_tile, scan_writer_tile, None, DOT, transpose="b"), 0.0
+        ).to(X)
+        dot_p = _dot(value, scan_inverse_tile, None, DOT, transpose="b")
+        grad_o_tile = tl.load(
+            _at(grad_o, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
+        )
+        value_2 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
+        dot_p_2 = _dot(value_2, scan_scores_tile, None, DOT, transpose="ab")
+        value_3 = dot_p + tl.where(given_grad_o, dot_p_2, 0.0)
+        value_4 = tl.where((dot_p != 0.0) | given_grad_o & (dot_p_2 != 0.0), value_3, 0.0).to(X)
+        grad_scan_reader_2_sum_tile = _dot(
+            tl.where(d_ok[:, None], value_4.to(tl.float32), 0.0), scan_state_tile,
+            grad_scan_reader_2_sum_tile, DOT, transpose="ab"
+        )
+    tl.store(
+        _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
+        grad_scan_reader_2_sum_tile.to(X), t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_reader_2_persistent_backward(
+    grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+    grad_scan_reader_2_sum, scale, T, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_o: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_reader_2_kernel_backward(
+            grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+            grad_scan_reader_2_sum, scale, T, H, K, V, given_cu_seqlens, given_grad_o, BLOCK_D,
+            BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_initial_state_kernel_backward(
+    grad_initial_state, scan_grad_state_2_first, S, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, K, V = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    mask = K % BLOCK_I == 0
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    in_grad_initial_state = n < S
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        scan_grad_state_2_first_tile = tl.load(
+            _at(scan_grad_state_2_first, (n, h, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0,
+            eviction_policy="evict_first"
+        )
+        tl.store(
+            _at(grad_initial_state, (n, h, i[:, None], d[None, :])), scan_grad_state_2_first_tile,
+            i_ok[:, None] & d_ok[None, :] & in_grad_initial_state & want_initial_state
+            & given_initial_state
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_beta_kernel_backward(
+    q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
+    scan_prepare_not, scan_prepare_and, scan_prepare_value, scan_prepare_and_2, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4,
+    scan_prepare_value_5, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    h = pid % H
+    pid //= H
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    max_i = tl.full((), float("-inf"), tl.float32)
+    t_first = chunk * 64
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    s = t_first + tl.arange(0, 64)
+    dot_i = tl.zeros((64, 64), tl.float32)
+    dot_i_2 = tl.zeros((64, 64), tl.float32)
+    sum_i = tl.zeros((64,), tl.float32)
+    sum_i_terms = tl.zeros((BLOCK_I, 64), tl.float32)
+    mask = K % BLOCK_I == 0
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    r_start = t_first
+    r = r_start + tl.arange(0, 64)
+    r_ok = (r < t_end) | EVEN
+    index = r - t_first
+    index_2 = t - t_first
+    value = tl.where(
+        r_ok[None, :], tl.where(index[None, :] <= index_2[:, None], 1.0, 0.0).to(X).to(tl.float32),
+        0.0
+    )
+    value_2 = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    value_3 = tl.where(
+        r_ok[None, :], tl.where(index[None, :] > index_2[:, None], 1.0, 0.0).to(X).to(tl.float32),
+        0.0
+    )
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        k_tile = _load(
+            k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+            (n, t_start, h, i_start)
+        )
+        g_tile = _load(
+            g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+            (n, r_start, h, i_start)
+        )
+        g_tile_2 = _load(
+            g, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], g_blocks,
+            (n, t_start, h, i_start)
+        )
+        masked = tl.where(
+            i_ok,
+            tl.sum(
+                tl.where(
+                    t_ok[:, None], tl.abs(tl.where(g_tile_2 < -16384.0, -16384.0, g_tile_2)), 0.0
+                ),
+                0
+            ),
+            float("-inf")
+        )
+        max_i = tl.maximum(max_i, tl.max(masked, 0))
+        value_4 = tl.where(
+            r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+        )
+        dot_r = _dot(value_4, value, None, DOT, transpose="ab")
+        value_5 = tl.where(
+            i_ok[:, None],
+            (
+                tl.trans(k_tile.to(tl.float32))
+                * tl.exp2(tl.minimum(-dot_r, value_2) * 1.4426950408889634)
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        value_6 = tl.exp2(dot_r * 1.4426950408889634)
+        value_7 = tl.where(
+            i_ok[:, None], (tl.trans(k_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
+        )
+        dot_i = _dot(value_5, value_7, dot_i, DOT, transpose="a")
+        q_tile = _load(
+            q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+            (n, t_start, h, i_start)
+        )
+        value_8 = tl.where(
+            i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_6).to(X).to(tl.float32), 0.0
+        )
+        dot_i_2 = _dot(value_5, value_8, dot_i_2, DOT, transpose="a")
+        sum_i = (
+            sum_i
+            + tl.sum(tl.where(i_ok[None, :], q_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
+        )
+        grad_scan_writer_sum_tile = tl.load(
+            _at(grad_scan_writer_sum, (n, chunk, h, index_2[:, None], i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & want_beta & (given_cu_seqlens == 0), 0.0
+        )
+        value_9 = tl.exp2(_dot(value_4, value_3, None, DOT, transpose="ab") * 1.4426950408889634)
+        sum_i_terms = (
+            sum_i_terms
+            + tl.where(
+                i_ok[:, None],
+                tl.trans(grad_scan_writer_sum_tile.to(tl.float32) * k_tile.to(tl.float32))
+                * value_9,
+                0.0
+            )
+        )
+    mask_2 = max_i <= value_2
+    scan_prepare_not_tile = (tl.where(mask_2, 1, 0) != 0) == 0
+    mask_3 = want_q | want_g | want_k
+    tl.store(
+        _at(scan_prepare_not, (n, chunk, h)), scan_prepare_not_tile,
+        mask_3 & (given_cu_seqlens == 0)
+    )
+    mask_4 = s[None, :] == t[:, None]
+    mask_5 = s < t_end
+    index_3 = s - t_first
+    index_4 = index_2 + 1
+    mask_6 = (
+        tl.where(mask_5, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_4, -1)[:, None]
+    )
+    mask_7 = index_3[None, :] > index_2[:, None]
+    sum_level = tl.zeros((64, 64), tl.float32)
+    sum_level_2 = tl.zeros((64, 64), tl.float32)
+    for level_each in range(tl.where(mask_2, 0, 6)):
+        index_5 = index_2 >> level_each
+        mask_8 = (index_3 >> level_each)[None, :] == (index_5 ^ 1)[:, None]
+        dot_i_3 = tl.zeros((64, 64), tl.float32)
+        dot_i_4 = tl.zeros((64, 64), tl.float32)
+        index_6 = (index_5 | 1) << level_each
+        value_4 = tl.where(
+            (index[None, :] >= tl.minimum(index_6, index_4)[:, None])
+            & (index[None, :] < tl.maximum(index_6, index_4)[:, None]),
+            1.0, 0.0
+        ).to(X)
+        value_5 = tl.where(r_ok[None, :], value_4.to(tl.float32), 0.0)
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            k_tile = _load(
+                k, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], k_blocks,
+                (n, t_start, h, i_start)
+            )
+            g_tile = _load(
+                g, (n, r[:, None], h, i[None, :]), r_ok[:, None] & i_ok[None, :], g_blocks,
+                (n, r_start, h, i_start)
+            )
+            value_6 = tl.where(
+                r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32),
+                0.0
+            )
+            value_7 = tl.exp2(
+                _dot(value_6, value_5, None, DOT, transpose="ab") * 1.4426950408889634
+            )
+            value_8 = tl.trans(k_tile.to(tl.float32)) * value_7
+            value_9 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
+            value_10 = tl.where(i_ok[:, None], value_8.to(X).to(tl.float32), 0.0)
+            dot_i_3 = _dot(value_9, value_10, dot_i_3, DOT, transpose="a")
+            q_tile = _load(
+                q, (n, t[:, None], h, i[None, :]), t_ok[:, None] & i_ok[None, :], q_blocks,
+                (n, t_start, h, i_start)
+            )
+            value_11 = tl.where(
+                i_ok[:, None], (tl.trans(q_tile.to(tl.float32)) * value_7).to(X).to(tl.float32), 0.0
+            )
+            dot_i_4 = _dot(value_9, value_11, dot_i_4, DOT, transpose="a")
+        sum_level = sum_level + tl.where(mask_8, dot_i_3, 0.0)
+        sum_level_2 = sum_level_2 + tl.where(mask_8, dot_i_4, 0.0)
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    value_4 = tl.where(mask_2, dot_i, sum_level) * -1.0
+    value_5 = tl.where(mask_7, value_4 * beta_tile.to(tl.float32)[:, None], 0.0)
+    inverse_2 = tl.where(mask_4, 1.0, tl.where(mask_6, value_5, 0.0))
+    index_5 = index_2 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    corner_2 = tl.where(
+        tl.where(mask_5, index_3 // 2, -2)[None, :] == index_6[:, None], value_5, 0.0
+    )
+    product_2 = _dot(corner_2, inverse_2, None, DOT_2)
+    inverse_4 = _dot(inverse_2, product_2, inverse_2, DOT_2)
+    index_7 = index_2 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    corner_4 = tl.where(
+        tl.where(mask_5, index_3 // 4, -2)[None, :] == index_8[:, None], value_5, 0.0
+    )
+    product_4 = _dot(corner_4, inverse_4, None, DOT_2)
+    inverse_8 = _dot(inverse_4, product_4, inverse_4, DOT_2)
+    index_9 = index_2 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    corner_8 = tl.where(
+        tl.where(mask_5, index_3 // 8, -2)[None, :] == index_10[:, None], value_5, 0.0
+    )
+    product_8 = _dot(corner_8, inverse_8, None, DOT_2)
+    inverse_16 = _dot(inverse_8, product_8, inverse_8, DOT_2)
+    index_11 = index_2 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    corner_16 = tl.where(
+        tl.where(mask_5, index_3 // 16, -2)[None, :] == index_12[:, None], value_5, 0.0
+    )
+    product_16 = _dot(corner_16, inverse_16, None, DOT_2)
+    inverse_32 = _dot(inverse_16, product_16, inverse_16, DOT_2)
+    index_13 = index_2 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    corner_32 = tl.where(
+        tl.where(mask_5, index_3 // 32, -2)[None, :] == index_14[:, None], value_5, 0.0
+    )
+    product_32 = _dot(corner_32, inverse_32, None, DOT_2)
+    dot_t = _dot(inverse_32, product_32, inverse_32, DOT_2)
+    gather_t = dot_t
+    value_6 = tl.where(t_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    p = tl.arange(0, 64)
+    grad_scan_scores_sum_tile = tl.load(
+        _at(grad_scan_scores_sum, (n, chunk, h, index_2[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    value_7 = grad_scan_scores_sum_tile.to(tl.float32).to(X)
+    gather_r = _dot(
+        value_6, tl.where(t_ok[:, None], value_7.to(tl.float32), 0.0), None, DOT, transpose="a"
+    )
+    mask_8 = index_3[None, :] >= index_2[:, None]
+    mask_9 = (gather_r != 0.0) & mask_8
+    s_ok = mask_5 | EVEN
+    tl.store(
+        _at(scan_prepare_and, (n, chunk, h, index_2[:, None], index_3[None, :])),
+        mask_9 & (mask_4 == 0), t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+    )
+    scan_prepare_value_tile = gather_r * beta_tile.to(tl.float32)[:, None]
+    tl.store(
+        _at(scan_prepare_value, (n, chunk, h, index_2[:, None], index_3[None, :])),
+        scan_prepare_value_tile, t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+    )
+    sum_s = tl.sum(
+        tl.where(s_ok[None, :], tl.where(mask_9 & mask_4, scan_prepare_value_tile, 0.0), 0.0), 1
+    )
+    scan_prepare_and_2_tile = scan_prepare_not_tile & (sum_s != 0.0)
+    tl.store(
+        _at(scan_prepare_and_2, (n, chunk, h, index_2)), scan_prepare_and_2_tile,
+        t_ok & (want_q | want_k) & (given_cu_seqlens == 0)
+    )
+    tl.store(
+        _at(scan_prepare_sum, (n, chunk, h, index_2)), sum_s,
+        t_ok & (want_q | want_k) & (given_cu_seqlens == 0)
+    )
+    tl.store(_at(scan_prepare_value_2, (n, chunk, h)), mask_2, mask_3 & (given_cu_seqlens == 0))
+    scan_prepare_value_3_tile = tl.where(mask_9, scan_prepare_value_tile, 0.0).to(X)
+    tl.store(
+        _at(scan_prepare_value_3, (n, chunk, h, index_2[:, None], index_3[None, :])),
+        scan_prepare_value_3_tile, t_ok[:, None] & s_ok[None, :] & mask_3 & (given_cu_seqlens == 0)
+    )
+    value_8 = tl.where(r_ok[:, None], gather_t.to(X).to(tl.float32), 0.0)
+    grad_scan_inverse_sum_tile = tl.load(
+        _at(grad_scan_inverse_sum, (n, chunk, h, index_2[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    gather_p = grad_scan_inverse_sum_tile.to(tl.float32)
+    value_9 = tl.where(mask_2, dot_i_2, tl.where(mask_4, sum_i[:, None], sum_level_2))
+    value_10 = tl.where(
+        s_ok[None, :],
+        tl.where(mask_8, value_9 * beta_tile.to(tl.float32)[:, None], 0.0).to(X).to(tl.float32), 0.0
+    )
+    gather_r_2 = _dot(
+        tl.where(s_ok[None, :], value_7.to(tl.float32), 0.0), value_10, None, DOT, transpose="b"
+    )
+    value_11 = tl.where((gather_p != 0.0) | (gather_r_2 != 0.0), gather_p + gather_r_2, 0.0).to(X)
+    value_12 = tl.where(s_ok[None, :], dot_t.to(X).to(tl.float32), 0.0)
+    gather_s_ = _dot(
+        tl.where(s_ok[None, :], value_11.to(tl.float32), 0.0), value_12, None, DOT, transpose="b"
+    )
+    dot_r = _dot(
+        value_8, tl.where(r_ok[:, None], gather_s_.to(X).to(tl.float32), 0.0), None, DOT,
+        transpose="a"
+    )
+    scan_prepare_and_3_tile = (dot_r != 0.0) & (t[:, None] < s[None, :]) & mask_7
+    tl.store(
+        _at(scan_prepare_and_3, (n, chunk, h, index_2[:, None], index_3[None, :])),
+        scan_prepare_and_3_tile,
+        t_ok[:, None] & s_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
+    )
+    value_13 = dot_r * beta_tile.to(tl.float32)[:, None]
+    scan_prepare_value_4_tile = value_13 * -1.0
+    tl.store(
+        _at(scan_prepare_value_4, (n, chunk, h, index_2[:, None], index_3[None, :])),
+        scan_prepare_value_4_tile,
+        t_ok[:, None] & s_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
+    )
+    scan_prepare_value_5_tile = tl.where(scan_prepare_and_3_tile, value_13, 0.0).to(X)
+    tl.store(
+        _at(scan_prepare_value_5, (n, chunk, h, index_2[:, None], index_3[None, :])),
+        scan_prepare_value_5_tile,
+        t_ok[:, None] & s_ok[None, :] & (want_g | want_k) & (given_cu_seqlens == 0)
+    )
+    sum_s_2 = tl.sum(tl.where(s_ok[None, :], tl.where(mask_9, gather_r * value_9, 0.0), 0.0), 1)
+    grad_beta_tile = (
+        tl.sum(
+            tl.where(s_ok[None, :], tl.where(scan_prepare_and_3_tile, dot_r * value_4, 0.0), 0.0), 1
+        )
+        + sum_s_2
+        + tl.sum(sum_i_terms, 0)
+    )
+    tl.store(_at(grad_beta, (n, t, h)), grad_beta_tile.to(X), t_ok & want_beta)
+
+
+@triton.jit
+def _scan_prepare_grad_beta_persistent_backward(
+    q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum,
+    scan_prepare_not, scan_prepare_and, scan_prepare_value, scan_prepare_and_2, scan_prepare_sum,
+    scan_prepare_value_2, scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4,
+    scan_prepare_value_5, k_blocks, g_blocks, q_blocks, T, H: tl.constexpr, K: tl.constexpr,
+    want_q: tl.constexpr, want_k: tl.constexpr, want_g: tl.constexpr, want_beta: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    DOT_2: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_prepare_grad_beta_kernel_backward(
+            q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum,
+            grad_scan_inverse_sum, scan_prepare_not, scan_prepare_and, scan_prepare_value,
+            scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_3,
+            scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, k_blocks, g_blocks,
+            q_blocks, T, H, K, want_q, want_k, want_g, want_beta, given_cu_seqlens, BLOCK_I, X, DOT,
+            DOT_2, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_q_kernel_backward(
+    q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
+    scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
+    scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, T,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_I_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    h = pid % H
+    pid //= H
+    n = pid
+    scan_prepare_not_value = tl.load(_at(scan_prepare_not, (n, chunk, h)), given_cu_seqlens == 0, 0)
+    level = tl.arange(0, 16)
+    max_i_2 = tl.full((), float("-inf"), tl.float32)
+    mask = K % BLOCK_I_2 == 0
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    for i_2_start in range(0, K, BLOCK_I_2):
+        i_2 = i_2_start + tl.arange(0, BLOCK_I_2)
+        i_2_ok = (i_2 < K) | mask
+        g_tile = tl.load(
+            _at(g, (n, t[:, None], h, i_2[None, :])), t_ok[:, None] & i_2_ok[None, :], 0.0
+        )
+        masked = tl.where(
+            i_2_ok,
+            tl.sum(
+                tl.where(t_ok[:, None], tl.abs(tl.where(g_tile < -16384.0, -16384.0, g_tile)), 0.0),
+                0
+            ),
+            float("-inf")
+        )
+        max_i_2 = tl.maximum(max_i_2, tl.max(masked, 0))
+    i_ok = (i < K) | (K % BLOCK_I == 0)
+    k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    r = t_first + tl.arange(0, 64)
+    r_ok = (r < t_end) | EVEN
+    g_tile = tl.load(_at(g, (n, r[:, None], h, i[None, :])), r_ok[:, None] & i_ok[None, :], 0.0)
+    index = t - t_first
+    scan_prepare_and_2_tile = tl.load(
+        _at(scan_prepare_and_2, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0
+    )
+    scan_prepare_sum_tile = tl.load(
+        _at(scan_prepare_sum, (n, chunk, h, index)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_reader_sum_tile = tl.load(
+        _at(grad_scan_reader_sum, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    scan_prepare_value_2_value = tl.load(
+        _at(scan_prepare_value_2, (n, chunk, h)), given_cu_seqlens == 0, 0
+    )
+    s = t_first + tl.arange(0, 64)
+    index_2 = s - t_first
+    s_ok = (s < t_end) | EVEN
+    scan_prepare_value_3_tile = tl.load(
+        _at(scan_prepare_value_3, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_chunk_decay_sum_tile = tl.load(
+        _at(grad_scan_chunk_decay_sum, (n, chunk, h, i)), i_ok & want_g & (given_cu_seqlens == 0),
+        0.0
+    )
+    q_tile = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
+    value = tl.where(tl.cast(tl.cast(1048576.0, X), tl.float32) < float("inf"), 60.0, 4.0)
+    level_ok = level < tl.where(max_i_2 <= value, 0, 6)
+    scan_prepare_and_tile = tl.load(
+        _at(scan_prepare_and, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0
+    )
+    index_3 = index_2[:, None] >> level[None, :]
+    index_4 = index[:, None] >> level[None, :]
+    mask_2 = index_3[None, :, :] == (index_4 ^ 1)[:, None, :]
+    mask_3 = scan_prepare_and_tile[:, :, None] & mask_2
+    scan_prepare_value_tile = tl.load(
+        _at(scan_prepare_value, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    index_5 = r - t_first
+    index_6 = (index_4 | 1) << level[None, :]
+    index_7 = index + 1
+    value_2 = tl.where(
+        (index_5[None, :, None] >= tl.minimum(index_6, index_7[:, None])[:, None, :])
+        & (index_5[None, :, None] < tl.maximum(index_6, index_7[:, None])[:, None, :]),
+        1.0, 0.0
+    ).to(X)
+    value_3 = tl.where(
+        r_ok[:, None], tl.where(g_tile < -16384.0, -16384.0, g_tile).to(X).to(tl.float32), 0.0
+    )
+    dot_r = _dot(
+        tl.permute(
+            tl.where(r_ok[None, :, None], value_2.to(tl.float32), 0.0), (0, 2, 1)
+        ).reshape((64 * 16, 64)),
+        value_3, None, DOT
+    ).reshape((64, 16, BLOCK_I))
+    value_4 = tl.exp2(dot_r * 1.4426950408889634)
+    value_5 = k_tile.to(tl.float32)[:, None, :] * value_4
+    value_6 = value_5.to(X)
+    sum_t = tl.sum(
+        tl.where(
+            t_ok[:, None, None, None],
+            tl.where(
+                mask_3[:, :, None, :],
+                scan_prepare_value_tile[:, :, None, None]
+                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        0
+    )
+    gather_s = sum_t
+    value_7 = tl.where(
+        scan_prepare_not_value,
+        tl.sum(
+            tl.where(
+                level_ok[None, None, :],
+                tl.where(gather_s != 0.0, gather_s * tl.permute(value_4, (0, 2, 1)), 0.0), 0.0
+            ),
+            2
+        ),
+        0.0
+    )
+    value_8 = tl.where(index_5[None, :] <= index[:, None], 1.0, 0.0).to(X)
+    dot_r_2 = _dot(tl.where(r_ok[None, :], value_8.to(tl.float32), 0.0), value_3, None, DOT)
+    value_9 = -dot_r_2
+    value_10 = tl.exp2(tl.minimum(value_9, value) * 1.4426950408889634)
+    value_11 = tl.where(t_ok[:, None], (k_tile.to(tl.float32) * value_10).to(X).to(tl.float32), 0.0)
+    value_12 = tl.where(
+        scan_prepare_value_2_value,
+        _dot(scan_prepare_value_3_tile, value_11, None, DOT, transpose="a"), 0.0
+    )
+    value_13 = grad_scan_reader_sum_tile.to(tl.float32) + value_12
+    value_14 = tl.exp2(dot_r_2 * 1.4426950408889634)
+    grad_q_tile = (
+        value_7
+        + tl.where(
+            scan_prepare_and_2_tile[:, None],
+            scan_prepare_sum_tile[:, None] * k_tile.to(tl.float32), 0.0
+        )
+        + value_13 * value_14
+    )
+    tl.store(
+        _at(grad_q, (n, t[:, None], h, i[None, :])), grad_q_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & want_q
+    )
+    g_tile_2 = tl.load(
+        _at(g, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & want_g, 0.0
+    )
+    mask_4 = g_tile_2 < -16384.0
+    sum_t_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    value_15 = value_5.to(X)
+    scan_prepare_and_3_tile = tl.load(
+        _at(scan_prepare_and_3, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0
+    )
+    mask_5 = scan_prepare_and_3_tile[:, :, None] & mask_2
+    scan_prepare_value_4_tile = tl.load(
+        _at(scan_prepare_value_4, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    sum_t_3 = tl.sum(
+        tl.where(
+            t_ok[:, None, None, None],
+            tl.where(
+                mask_5[:, :, None, :],
+                scan_prepare_value_4_tile[:, :, None, None]
+                * tl.permute(value_6.to(tl.float32), (0, 2, 1))[:, None, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        0
+    )
+    value_16 = (q_tile.to(tl.float32)[:, None, :] * value_4).to(X)
+    for t_each in range(t_first, t_end):
+        index_8 = t_each - t_first
+        scan_prepare_and_3_tile_2 = tl.load(
+            _at(scan_prepare_and_3, (n, chunk, h, index_8, index_2)),
+            s_ok & want_g & (given_cu_seqlens == 0), 0
+        )
+        scan_prepare_value_4_tile_2 = tl.load(
+            _at(scan_prepare_value_4, (n, chunk, h, index_8, index_2)),
+            s_ok & want_g & (given_cu_seqlens == 0), 0.0
+        )
+        scan_prepare_and_tile_2 = tl.load(
+            _at(scan_prepare_and, (n, chunk, h, index_8, index_2)),
+            s_ok & want_g & (given_cu_seqlens == 0), 0
+        )
+        scan_prepare_value_tile_2 = tl.load(
+            _at(scan_prepare_value, (n, chunk, h, index_8, index_2)),
+            s_ok & want_g & (given_cu_seqlens == 0), 0.0
+        )
+        k_tile_2 = tl.load(_at(k, (n, t_each, h, i)), i_ok & want_g, 0.0)
+        q_tile_2 = tl.load(_at(q, (n, t_each, h, i)), i_ok & want_g, 0.0)
+        index_9 = index_8 >> level
+        index_10 = (index_9 | 1) << level
+        index_11 = index_8 + 1
+        value_17 = tl.where(
+            (index_5[:, None] >= tl.minimum(index_10, index_11)[None, :])
+            & (index_5[:, None] < tl.maximum(index_10, index_11)[None, :]),
+            1.0, 0.0
+        ).to(X)
+        mask_6 = index_3 == (index_9 ^ 1)[None, :]
+        sum_s = tl.sum(
+            tl.where(
+                s_ok[:, None, None],
+                tl.where(
+                    (scan_prepare_and_3_tile_2[:, None] & mask_6)[:, :, None],
+                    scan_prepare_value_4_tile_2[:, None, None] * value_15.to(tl.float32), 0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        index_12 = tl.maximum(tl.minimum(index_8, 63), 0)
+        gather_s_2 = tl.sum(
+            tl.where((tl.arange(0, 64) == index_12)[:, None, None], sum_t_3, 0.0), 0
+        )
+        sum_s_2 = tl.sum(
+            tl.where(
+                s_ok[:, None, None],
+                tl.where(
+                    (scan_prepare_and_tile_2[:, None] & mask_6)[:, :, None],
+                    scan_prepare_value_tile_2[:, None, None] * value_16.to(tl.float32), 0.0
+                ),
+                0.0
+            ),
+            0
+        )
+        mask_7 = tl.trans(sum_s != 0.0) | (gather_s_2 != 0.0) | tl.trans(sum_s_2 != 0.0)
+        gather_s_3 = tl.sum(tl.where((tl.arange(0, 64) == index_12)[:, None, None], sum_t, 0.0), 0)
+        mask_8 = gather_s_3 != 0.0
+        value_18 = tl.where(mask_8, gather_s_3 * q_tile_2.to(tl.float32)[:, None], 0.0)
+        dot_r_3 = _dot(
+            value_3, tl.where(r_ok[:, None], value_17.to(tl.float32), 0.0), None, DOT, transpose="a"
+        )
+        value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
+        value_20 = (
+            (
+                tl.where(
+                    mask_7,
+                    (tl.trans(sum_s) + gather_s_2 + tl.trans(sum_s_2))
+                    * k_tile_2.to(tl.float32)[:, None],
+                    0.0
+                )
+                + value_18
+            )
+            * value_19
+        )
+        value_21 = tl.where(
+            level_ok[None, :], tl.where(mask_7 | mask_8, value_20, 0.0).to(X).to(tl.float32), 0.0
+        )
+        dot_level = _dot(
+            tl.where(level_ok[None, :], value_17.to(tl.float32), 0.0), value_21, None, DOT,
+            transpose="b"
+        )
+        sum_t_2 = sum_t_2 + dot_level
+    grad_scan_writer_sum_tile = tl.load(
+        _at(grad_scan_writer_sum, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    beta_tile = tl.load(_at(beta, (n, t, h)), t_ok, 0.0)
+    scan_prepare_value_5_tile = tl.load(
+        _at(scan_prepare_value_5, (n, chunk, h, index[:, None], index_2[None, :])),
+        t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_reader_2_sum_tile = tl.load(
+        _at(grad_scan_reader_2_sum, (n, chunk, h, index[:, None], i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0
+    )
+    value_17 = tl.where(scan_prepare_not_value, sum_t_2, 0.0)
+    value_18 = tl.where(index_5[None, :] > index[:, None], 1.0, 0.0).to(X)
+    dot_r_3 = _dot(tl.where(r_ok[None, :], value_18.to(tl.float32), 0.0), value_3, None, DOT)
+    value_19 = tl.exp2(dot_r_3 * 1.4426950408889634)
+    value_20 = tl.where(
+        t_ok[:, None],
+        (
+            grad_scan_writer_sum_tile.to(tl.float32)
+            * k_tile.to(tl.float32)
+            * value_19
+            * beta_tile.to(tl.float32)[:, None]
+        ).to(X).to(tl.float32),
+        0.0
+    )
+    dot_t = _dot(
+        tl.where(t_ok[:, None], value_18.to(tl.float32), 0.0), value_20, value_17, DOT,
+        transpose="a"
+    )
+    value_21 = tl.where(s_ok[:, None], (k_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
+    value_22 = _dot(scan_prepare_value_5_tile, value_21, None, DOT) * -1.0
+    value_23 = tl.where(s_ok[:, None], (q_tile.to(tl.float32) * value_14).to(X).to(tl.float32), 0.0)
+    dot_s = _dot(scan_prepare_value_3_tile, value_23, None, DOT)
+    mask_6 = scan_prepare_value_2_value & ((value_22 != 0.0) | (dot_s != 0.0))
+    value_24 = value_22 + dot_s
+    value_25 = tl.where(
+        mask_6 & (value_9 < value), value_24 * k_tile.to(tl.float32) * value_10 * -1.0, 0.0
+    )
+    gather_s_2 = _dot(scan_prepare_value_5_tile, value_11, None, DOT, transpose="a") * -1.0
+    mask_7 = scan_prepare_value_2_value & (gather_s_2 != 0.0)
+    value_26 = (
+        tl.where(mask_7, gather_s_2 * k_tile.to(tl.float32), 0.0)
+        + grad_scan_reader_2_sum_tile.to(tl.float32) * k_tile.to(tl.float32) * -1.0
+    )
+    value_27 = tl.where(
+        t_ok[:, None],
+        (value_25 + (value_26 + value_13 * q_tile.to(tl.float32)) * value_14).to(X).to(tl.float32),
+        0.0
+    )
+    dot_t_2 = _dot(
+        tl.where(t_ok[:, None], value_8.to(tl.float32), 0.0), value_27, dot_t, DOT, transpose="a"
+    )
+    gather_r = dot_t_2
+    value_28 = (
+        (
+            grad_scan_chunk_decay_sum_tile
+            * tl.exp2(
+                tl.sum(tl.where(t_ok[:, None], tl.where(mask_4, -16384.0, g_tile_2), 0.0), 0)
+                * 1.4426950408889634
+            )
+        )[None, :]
+        + gather_r
+    )
+    tl.store(
+        _at(grad_g, (n, t[:, None], h, i[None, :])), tl.where(mask_4 == 0, value_28, 0.0),
+        t_ok[:, None] & i_ok[None, :] & want_g
+    )
+    sum_s = tl.sum(
+        tl.where(
+            s_ok[None, :, None, None],
+            tl.where(
+                mask_5[:, :, None, :],
+                scan_prepare_value_4_tile[:, :, None, None]
+                * tl.permute(value_15.to(tl.float32), (0, 2, 1))[None, :, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        1
+    )
+    gather_s_3 = sum_t_3
+    sum_s_2 = tl.sum(
+        tl.where(
+            s_ok[None, :, None, None],
+            tl.where(
+                mask_3[:, :, None, :],
+                scan_prepare_value_tile[:, :, None, None]
+                * tl.permute(value_16.to(tl.float32), (0, 2, 1))[None, :, :, :],
+                0.0
+            ),
+            0.0
+        ),
+        1
+    )
+    value_29 = (sum_s + gather_s_3 + sum_s_2) * tl.permute(value_4, (0, 2, 1))
+    value_30 = tl.where((sum_s != 0.0) | (gather_s_3 != 0.0) | (sum_s_2 != 0.0), value_29, 0.0)
+    value_31 = (
+        tl.where(mask_7, gather_s_2 * value_14, 0.0)
+        + tl.where(
+            scan_prepare_not_value, tl.sum(tl.where(level_ok[None, None, :], value_30, 0.0), 2), 0.0
+        )
+    )
+    value_32 = tl.where(mask_6, value_24 * value_10, 0.0)
+    value_33 = (
+        grad_scan_writer_sum_tile.to(tl.float32) * (beta_tile.to(tl.float32)[:, None] * value_19)
+    )
+    value_34 = grad_scan_reader_2_sum_tile.to(tl.float32) * -value_14
+    grad_k_tile = (
+        value_31
+        + tl.where(
+            scan_prepare_and_2_tile[:, None],
+            scan_prepare_sum_tile[:, None] * q_tile.to(tl.float32), 0.0
+        )
+        + value_32 + value_33 + value_34
+    )
+    tl.store(
+        _at(grad_k, (n, t[:, None], h, i[None, :])), grad_k_tile.to(X),
+        t_ok[:, None] & i_ok[None, :] & want_k
+    )
+
+
+@triton.jit
+def _scan_prepare_grad_q_persistent_backward(
+    q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+    grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
+    scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
+    scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, T,
+    H: tl.constexpr, K: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
+    want_g: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_I_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_prepare_grad_q_kernel_backward(
+            q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+            grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
+            scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
+            scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5, T,
+            H, K, want_q, want_k, want_g, given_cu_seqlens, BLOCK_I, BLOCK_I_2, X, DOT, EVEN, INDEX,
+            OVERLAP, _turn
+        )
+
+
+def _scan_cu_seqlens_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_v": want_v,
+                "want_g": want_g, "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "DOT_2": DOT_2, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state or want_q
+            )
+            else 0,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize
+            + B * T * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens
+        and (
+            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
+            or want_q
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_states_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4 + (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * 4 + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_states", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S, N),
+        _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_cu_seqlens_states_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        else 0,
+        (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * K * V * 4 + (N + 1) * 8
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 3 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_D * X.itemsize, BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024,
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 9 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_cu_seqlens_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens,
+                "WANTED_2": want_g and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0,
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * K * 4
+            + (_cdiv(T, 64) + N) * H * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4 + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_I, folds=1, folded=BLOCK_I,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_reader_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g) else 0, (B, T, N),
+        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": given_cu_seqlens,
+                "WANTED_2": (want_g or want_k or want_beta) and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=32768 + BLOCK_I * 64 * 4, operations=4096
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 18,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_q or want_g or want_k or want_beta) else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER, BLOCK_MEMBER_2),
+            staged=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4, operations=BLOCK_D * 64 * 9,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_value_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_value_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS if given_cu_seqlens and want_v else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_T": BLOCK_T, "WANTED": want_v and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_D * BLOCK_T * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
+                    operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
+                    folded=BLOCK_D * BLOCK_T
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile t": _Tile("grid", None, 2, 1024),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_v", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_cu_seqlens_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        * _cdiv(V, BLOCK_D)
+        if want_v and given_cu_seqlens
+        else 0,
+        (B, T, N),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0,
+            held=BLOCK_D * 64 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, BLOCK_I)),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * K * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize, stored=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_reader_2", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_g or want_k) else 0, (B, T, N),
+        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "OVERLAP": _gpu.since_hopper, "_reach": max((N * T + N * 64 + T + 64) // 64, T)
+            },
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_MEMBER_2, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D), (N + 1) * 8 + N * H * K * V * 4 + S * H * K * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((N * T + N * 64 + T + 64) // 64, T), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT, "DOT_2": DOT_2,
+                "WANTED": want_beta and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT, DOT_2),
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=max(BLOCK_MEMBER, 4096),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 4 + B * T * H * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 16 + (_cdiv(T, 64) + N) * H * 64 * 64 * 2
+            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + B * T * H * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 256, 64, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize + 32768,
+                    stored=8192 + 32768 + 64 + 512 + 8192 * X.itemsize,
+                    operations=270336 + BLOCK_I * 64 + 384, folds=4, folded=256,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 12,
+                    operations=BLOCK_I * 64 * 50 + BLOCK_I * 2 + 64, folds=3,
+                    folded=BLOCK_I + 1 + 64,
+                    dots=(
+                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (BLOCK_I, 64, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_beta", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_beta_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_lt_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER = _config["tile member"]
+        return _Shape(
+            {
+                "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            programs=_cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0,
+            plain=BLOCK_MEMBER,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER = _config["tile member"]
+        return _Work(
+            _cdiv(T, 64) + N, (N + 1) * 8, BLOCK_MEMBER * 8,
+            (
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 21,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_lt", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_prepare_lt_kernel_backward, _gpu, _chosen or _choices, _shape, (T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_prepare_lt_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        _cdiv(T, 64) + N if given_cu_seqlens and (want_q or want_g or want_k) else 0, (T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_q and given_cu_seqlens, "WANTED_2": want_g,
+                "WANTED_3": want_k and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+            if given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
+            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
+            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
+            plain=max(BLOCK_MEMBER, BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * H * K * 16 + B * T * H * K * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * 64 * K * 12
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * K * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 2 + (_cdiv(T, 64) + N) * H * 64 * 64 * 8
+            + B * T * H * X.itemsize,
+            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 20 + 64 + 256
+                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 12,
+                    operations=262144 + BLOCK_I * 64 * 105 + BLOCK_I * 64 * 16 * 24
+                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
+                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    dots=(
+                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
+                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
+                ),
+                _Phase(
+                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
+                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
+                    + BLOCK_I * 64,
+                    folds=4, folded=BLOCK_I * 16 * 4,
+                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 16, 128),
+        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_q_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        H * _cdiv(K, BLOCK_I) * (_cdiv(T, 64) + N)
+        if given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _finish_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3,
+                "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+            if given_cu_seqlens and (want_q or want_k)
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3),
+            B * T * H * K * 8 + B * T * H * K * 2 * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 8, stored=BLOCK_I2 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3 * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_q", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+        if given_cu_seqlens and (want_q or want_k)
+        else 0,
+        (T,), 0, ()
+    )
+
+
+def _finish_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3)
+            if want_v and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3),
+            B * T * H * V * 4 + B * T * H * V * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 4, stored=BLOCK_I2 * BLOCK_I3 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", V, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_v", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3) if want_v and given_cu_seqlens else 0, (T,),
+        0, ()
+    )
+
+
+def _finish_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Shape(
+            {
+                "H": H, "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I1": BLOCK_I1, "BLOCK_I2": BLOCK_I2, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * _cdiv(T, BLOCK_I1) * _cdiv(H, BLOCK_I2)
+            if want_beta and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I1 * BLOCK_I2,
+        )
+
+    def _work(_config):
+        BLOCK_I1 = _config["tile i1"]
+        BLOCK_I2 = _config["tile i2"]
+        return _Work(
+            B * _cdiv(T, BLOCK_I1) * _cdiv(H, BLOCK_I2), B * T * H * 4 + B * T * H * X.itemsize,
+            min(BLOCK_I2 * 4, BLOCK_I2 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I1 * BLOCK_I2 * 4, stored=BLOCK_I1 * BLOCK_I2 * X.itemsize,
+                    operations=BLOCK_I1 * BLOCK_I2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i1": _Tile("grid", T, 2, 1024),
+        "tile i2": _Tile("grid", H, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_beta", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I1 = _config["tile i1"]
+    BLOCK_I2 = _config["tile i2"]
+    return (
+        B * _cdiv(T, BLOCK_I1) * _cdiv(H, BLOCK_I2) if want_beta and given_cu_seqlens else 0, (T,),
+        0, ()
+    )
+
+
+def _scan_prepare_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_v": want_v,
+                "want_g": want_g, "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state or want_q
+            )
+            else 0,
+            held=BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((64, BLOCK_I), (64, 64)),
+            plain=4096,
+            staged=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+            blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * X.itemsize + B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize, stored=8192 * X.itemsize, operations=135168 + 128,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 8,
+                    stored=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 56 + BLOCK_I * 7 + 128, folds=4,
+                    folded=BLOCK_I * 2 + 1 + 64,
+                    dots=(
+                        (64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((64, BLOCK_I, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_prepare_persistent_backward
+    )
+
+
+def _scan_prepare_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens
+        and (
+            want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state
+            or want_q
+        )
+        else 0,
+        (T,), T * 32 + 2080, (T % 64 == 0,)
+    )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize + B * T * H * V * X.itemsize,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 2 * X.itemsize
+                    + 4096 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 3 + BLOCK_D * 64 * 5,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, (),
+        _record.get("scan_states", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
+        index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_states_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens and (want_g or want_k or want_q or want_beta)
+        else 0,
+        (T, S), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_g or want_k or want_v or want_beta
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * 64 + BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((64, BLOCK_D), (BLOCK_I, BLOCK_D)),
+            staged=BLOCK_I * 64 * 3 * X.itemsize + 8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * K * V * 4 + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * T * H * V * X.itemsize
+            + B * H * K * V * 4,
+            min(BLOCK_D * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 4
+                    + BLOCK_I * 64 * 3 * X.itemsize
+                    + 8192 * X.itemsize
+                    + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 8 + BLOCK_D * 64 * 12,
+                    dots=(
+                        (64, BLOCK_D, BLOCK_I, DOT), (64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT),
+                        (BLOCK_I, BLOCK_D, 64, DOT), (BLOCK_I, BLOCK_D, 64, DOT)
+                    ),
+                    waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_g or want_k or want_v or want_beta or want_initial_state and given_initial_state)
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_reader_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_g": want_g, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0,
+            held=BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * _cdiv(T, 64) * H * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * X.itemsize + BLOCK_I * 4,
+                    operations=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_I, folds=1, folded=BLOCK_I,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_scan_reader", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_reader_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_scan_reader_persistent_backward
+    )
+
+
+def _scan_grad_scan_reader_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_q or want_g) else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_k": want_k, "want_g": want_g, "want_beta": want_beta,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_o": given_grad_o,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_D * 64 + 4096 + 4096 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, 64), (64, BLOCK_I)),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 3 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=8192 * X.itemsize + BLOCK_I * 64 * X.itemsize,
+                    operations=12288 + BLOCK_I * 64
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * 2 * X.itemsize + BLOCK_D * BLOCK_I * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 18,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (64, 64, BLOCK_D, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT), (BLOCK_D, 64, BLOCK_I, DOT),
+                        (64, 64, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_scores", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_scan_scores_persistent_backward
+    )
+
+
+def _scan_grad_scan_scores_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_v_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_v": want_v, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if want_v and not given_cu_seqlens
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 2 * X.itemsize,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=8192 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize, operations=BLOCK_D * 64 * 10,
+                    dots=((64, BLOCK_D, 64, DOT), (64, BLOCK_D, 64, DOT))
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_v", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_v_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_v_persistent_backward
+    )
+
+
+def _scan_grad_v_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64) if want_v and not given_cu_seqlens else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_reader_2_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_o": given_grad_o, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0,
+            held=BLOCK_D * 64 + BLOCK_I * 64,
+            dots=((BLOCK_D, 64), (64, BLOCK_I)),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + 8192 * X.itemsize,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 12,
+                    dots=(
+                        (BLOCK_D, 64, BLOCK_I, DOT), (BLOCK_D, 64, 64, DOT), (BLOCK_D, 64, 64, DOT),
+                        (64, BLOCK_I, BLOCK_D, DOT)
+                    )
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 64, least_16=64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_reader_2", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)),
+        _Layout((0, 2)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_reader_2_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_scan_reader_2_persistent_backward
+    )
+
+
+def _scan_grad_scan_reader_2_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_g or want_k) else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and not given_cu_seqlens
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), B * H * K * V * 4 + S * H * K * V * 4, BLOCK_D * 4,
+            (_Phase(_cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),)
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_initial_state", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and not given_cu_seqlens
+        else 0,
+        (S,), 0, ()
+    )
+
+
+def _scan_prepare_grad_beta_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "want_beta": want_beta, "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "DOT_2": DOT_2, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 32 + 2080
+            },
+            modes=(DOT, DOT_2),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + 4096 + 4096 + 4096 + 4096 + 4096,
+            dots=((BLOCK_I, 64), (64, 64)),
+            plain=4096,
+            staged=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
+            blocks={1: (1, 64, 1, BLOCK_I), 2: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_I)},
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        DOT_2 = _mode(
+            _gpu, "f16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32"
+        )
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * K * 2 * X.itemsize + B * T * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * K * X.itemsize + B * T * H * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * 2
+            + B * _cdiv(T, 64) * H * 64 * 64 * 8 + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1, loaded=64 * X.itemsize + 8192 * X.itemsize,
+                    stored=8192 + 32768 + 64 + 256 + 8192 * X.itemsize + 64 * X.itemsize,
+                    operations=278528 + BLOCK_I * 64 + 448, folds=4, folded=256,
+                    dots=(
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
+                        (64, 64, 64, DOT_2), (64, 64, 64, DOT), (64, 64, 64, DOT),
+                        (64, 64, 64, DOT), (64, 64, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 3 * X.itemsize + BLOCK_I * 64 * 8,
+                    operations=BLOCK_I * 64 * 51 + BLOCK_I * 2 + 64, folds=3,
+                    folded=BLOCK_I + 1 + 64,
+                    dots=(
+                        (BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT),
+                        (BLOCK_I, 64, 64, DOT)
+                    )
+                ),
+                _Phase(6, operations=32768),
+                _Phase(
+                    6 * _cdiv(K, BLOCK_I), loaded=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64 * 22,
+                    dots=((BLOCK_I, 64, 64, DOT), (64, 64, BLOCK_I, DOT), (64, 64, BLOCK_I, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_prepare_grad_beta", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_beta_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_prepare_grad_beta_persistent_backward
+    )
+
+
+def _scan_prepare_grad_beta_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens and (want_q or want_g or want_k or want_beta)
+        else 0,
+        (T,), T * 32 + 2080, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_q_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "K": K, "want_q": want_q, "want_k": want_k, "want_g": want_g,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "BLOCK_I_2": BLOCK_I_2,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
+                "_reach": T * 32 + 2080
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+            if not given_cu_seqlens and (want_q or want_g or want_k)
+            else 0,
+            held=BLOCK_I * 64 * 16 + BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 16,
+            dots=((1024, BLOCK_I), (64, BLOCK_I), (BLOCK_I, 16)),
+            plain=max(BLOCK_I_2 * 64, 65536, BLOCK_I * 64 * 64 * 16),
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_I_2 = _config["tile i_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64),
+            B * T * H * K * 8 + B * T * H * K * 4 * X.itemsize + B * _cdiv(T, 64) * H * 64
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * K * 3 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 * X.itemsize + B * _cdiv(T, 64) * H * K * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * 2 + B * _cdiv(T, 64) * H * 64 * 64 * 8
+            + B * T * H * X.itemsize,
+            min(BLOCK_I_2 * 4, BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize, 64, 256),
+            (
+                _Phase(
+                    1,
+                    loaded=BLOCK_I * 64 * 5 * X.itemsize + BLOCK_I * 64 * 8 + 64 + 256
+                    + 8192 * X.itemsize + BLOCK_I * 4 + 8192 + 32768 + 64 * X.itemsize,
+                    stored=BLOCK_I * 64 * 2 * X.itemsize + BLOCK_I * 64 * 4,
+                    operations=262144 + BLOCK_I * 64 * 107 + BLOCK_I * 64 * 16 * 24
+                    + BLOCK_I * 64 * 64 * 16 * 16 + 49152 + BLOCK_I * 6 + 128,
+                    folds=7, folded=BLOCK_I * 64 * 16 * 4 + BLOCK_I * 64 * 2 + BLOCK_I,
+                    dots=(
+                        (1024, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT),
+                        (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT), (64, BLOCK_I, 64, DOT)
+                    )
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I_2), loaded=BLOCK_I_2 * 64 * 4,
+                    operations=BLOCK_I_2 * 64 * 4 + BLOCK_I_2 * 2, folds=2, folded=BLOCK_I_2 + 1
+                ),
+                _Phase(
+                    64, loaded=128 + 512 + BLOCK_I * 2 * X.itemsize,
+                    operations=6144 + BLOCK_I * 64 * 16 * 14 + BLOCK_I * 16 * 17 + BLOCK_I * 2
+                    + BLOCK_I * 64,
+                    folds=4, folded=BLOCK_I * 16 * 4,
+                    dots=((BLOCK_I, 16, 64, DOT), (64, BLOCK_I, 16, DOT))
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 16, 128),
+        "tile i_2": _Tile("loop", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_prepare_grad_q", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_q_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_prepare_grad_q_persistent_backward
+    )
+
+
+def _scan_prepare_grad_q_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        B * H * _cdiv(K, BLOCK_I) * _cdiv(T, 64)
+        if not given_cu_seqlens and (want_q or want_g or want_k)
+        else 0,
+        (T,), T * 32 + 2080, (T % 64 == 0,)
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum, T, N, given_cu_seqlens: tl.constexpr,
+    SPLIT_MEMBER_2: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, N = tl.cast(T, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_MEMBER_2
+    pid //= SPLIT_MEMBER_2
+    n = pid
+    scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.zeros((), INDEX)
+    share = tl.cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2
+    member_2_first = part * share
+    member_2_end = tl.minimum(member_2_first + share, N)
+    for member_2_start in range(member_2_first, member_2_end, BLOCK_MEMBER_2):
+        member_2_start = tl.cast(member_2_start, INDEX)
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < member_2_end
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.cast(
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    tl.store(
+        _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)),
+        tl.cast(scan_cu_seqlens_grad_initial_state_wide_sum_tile, tl.int64)
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Shape(
+            {
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_MEMBER_2": SPLIT_MEMBER_2,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+                    _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+                    + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+                    T
+                )
+            },
+            programs=N * SPLIT_MEMBER_2
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=BLOCK_MEMBER_2,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Work(
+            N * SPLIT_MEMBER_2, (N + 1) * 8, BLOCK_MEMBER_2 * 8,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
+                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member_2": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide_parts", {}), _pins,
+        ("split member_2", N + 1)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T, N), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state
+):
+    BLOCK_MEMBER_2 = _config["tile member_2"]
+    SPLIT_MEMBER_2 = _config["split member_2"]
+    return (
+        N * SPLIT_MEMBER_2
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, N),
+        max(
+            (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+            _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+            + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+            T
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+    scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: tl.constexpr, K: tl.constexpr,
+    V: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, SPLIT_MEMBER_2: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, N, H, K, V = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(K, INDEX), tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i = pid % tl.cdiv(K, BLOCK_I) * BLOCK_I + tl.arange(0, BLOCK_I)
+    pid //= tl.cdiv(K, BLOCK_I)
+    d = pid % V
+    pid //= V
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
+    mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_MEMBER_2, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_MEMBER_2) | mask
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.load(
+            _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)), part_ok, 0
+        )
+        sum_part = tl.cast(
+            sum_part
+            + tl.sum(tl.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0),
+            tl.int64
+        )
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+            - index,
+            0
+        ),
+        64
+    )
+    mask_2 = sum_part + index_2 <= tl.cdiv(T, 64) + N
+    i_ok = (i < K) | (K % BLOCK_I == 0)
+    scan_cu_seqlens_grad_state_first_tile = tl.load(
+        _at(scan_cu_seqlens_grad_state_first, (n, h, i, d)), i_ok & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    grad_initial_state_tile = tl.where(
+        (cu_seqlens_value >= 0) & (cu_seqlens_value_2 <= tl.cast(T, tl.int64)) & mask_2,
+        scan_cu_seqlens_grad_state_first_tile, float("nan")
+    )
+    tl.store(
+        _at(grad_initial_state, (n, h, i, d)), grad_initial_state_tile,
+        i_ok & (n < S) & want_initial_state & given_initial_state
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+    _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_MEMBER_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "H": H, "K": K, "V": V, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_MEMBER_2": SPLIT_MEMBER_2, "BLOCK_I": BLOCK_I, "BLOCK_PART": BLOCK_PART,
+                "OVERLAP": _gpu.since_hopper, "_reach": max((T + N * 64 + 64) // 64, T)
+            },
+            programs=N * H * V * _cdiv(K, BLOCK_I)
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=max(BLOCK_PART, BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            N * H * V * _cdiv(K, BLOCK_I),
+            N * SPLIT_MEMBER_2 * 8 + N * H * K * V * 4 + S * H * K * V * 4, 128,
+            (
+                _Phase(1, loaded=BLOCK_I * 4, stored=BLOCK_I * 4, operations=BLOCK_I),
+                _Phase(
+                    _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
+                    folds=1, folded=1
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("grid", K, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
+    _gpu, _config, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, SPLIT_MEMBER_2
+):
+    BLOCK_I = _config["tile i"]
+    return (
+        N * H * V * _cdiv(K, BLOCK_I)
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+def _plan_backward(
+    _device, _gpu, H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o,
+    given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+    want_initial_state, B, T, S, N
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, K, V, _TYPE_NAMES[X]), (B, T, S, N))
+    _like = {}
+    _like["scan_cu_seqlens_prepare"] = _scan_cu_seqlens_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"] = _scan_cu_seqlens_states_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_states"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"] = _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_value"] = _scan_cu_seqlens_value_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_value"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"] = _scan_cu_seqlens_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_v"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"] = _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"] = _scan_cu_seqlens_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_grad_initial_state_wide_parts", "scan_cu_seqlens_grad_initial_state_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_initial_state"])
+        and _is_starved(_like["scan_cu_seqlens_grad_initial_state"])
+    ):
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"] = _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _like["scan_cu_seqlens_grad_initial_state_wide"] = _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+            _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens,
+            given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v,
+            want_g, want_beta, want_initial_state, SPLIT_MEMBER_2
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide"].fixed = (
+            H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+            SPLIT_MEMBER_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_grad_initial_state_wide_parts",
+                    "scan_cu_seqlens_grad_initial_state_wide"
+                ],
+                "scan_cu_seqlens_grad_initial_state"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
+    _like["scan_cu_seqlens_prepare_grad_beta"] = _scan_cu_seqlens_prepare_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_lt"] = _scan_cu_seqlens_prepare_lt_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_lt"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"] = _scan_cu_seqlens_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_q"] = _finish_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_v"] = _finish_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_v"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["finish_grad_beta"] = _finish_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["finish_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare"] = _scan_prepare_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_states"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_backwards"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_reader"] = _scan_grad_scan_reader_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_reader"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_scores"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_v"] = _scan_grad_v_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_v"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_scan_reader_2"] = _scan_grad_scan_reader_2_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_scan_reader_2"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_grad_initial_state"] = _scan_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_grad_initial_state"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_beta"] = _scan_prepare_grad_beta_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_beta"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _like["scan_prepare_grad_q"] = _scan_prepare_grad_q_launch_backward(
+        _gpu, _record, B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+        given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+        want_initial_state
+    )
+    _like["scan_prepare_grad_q"].fixed = (
+        H, K, V, X, given_initial_state, given_cu_seqlens, given_grad_o, given_grad_final_state,
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 4)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    given_grad_o = grad_o is not None
+    given_grad_final_state = grad_final_state is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, H, V), (X,), _device)
+    _check("g", g, (B, T, H, K), (torch.float32,), _device)
+    _check("beta", beta, (B, T, H), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, K, V),
+            (torch.float32,), _device
+        )
+    _scale_default = _real("pow", K, -0.5)
+    _output_final_state_default = False
+    _want_q_default = True
+    _want_k_default = True
+    _want_v_default = True
+    _want_g_default = True
+    _want_beta_default = True
+    _want_initial_state_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T, S, N), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, K, V, X, given_initial_state, given_cu_seqlens,
+        given_grad_o, given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+        want_beta, want_initial_state, *_near
+    )
+    _launches = {}
+    _launches["scan_cu_seqlens_prepare"] = _Sized(
+        _like["scan_cu_seqlens_prepare"], _record, _scan_cu_seqlens_prepare_launch_backward,
+        _scan_cu_seqlens_prepare_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_states"] = _Sized(
+        _like["scan_cu_seqlens_states"], _record, _scan_cu_seqlens_states_launch_backward,
+        _scan_cu_seqlens_states_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards"] = _Sized(
+        _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
+        _scan_cu_seqlens_backwards_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value"] = _Sized(
+        _like["scan_cu_seqlens_value"], _record, _scan_cu_seqlens_value_launch_backward,
+        _scan_cu_seqlens_value_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_v"] = _Sized(
+        _like["scan_cu_seqlens_grad_v"], _record, _scan_cu_seqlens_grad_v_launch_backward,
+        _scan_cu_seqlens_grad_v_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_reader_2_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    if _scan_cu_seqlens_grad_initial_state_is_wide := "scan_cu_seqlens_grad_initial_state_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_initial_state_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide_parts"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _launches["scan_cu_seqlens_grad_initial_state_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state, SPLIT_MEMBER_2
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_initial_state"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state"], _record,
+            _scan_cu_seqlens_grad_initial_state_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_resize_backward,
+            (
+                B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+                given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g,
+                want_beta, want_initial_state
+            )
+        )
+    _launches["scan_cu_seqlens_prepare_grad_beta"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_beta"], _record,
+        _scan_cu_seqlens_prepare_grad_beta_launch_backward,
+        _scan_cu_seqlens_prepare_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_lt"] = _Sized(
+        _like["scan_cu_seqlens_prepare_lt"], _record, _scan_cu_seqlens_prepare_lt_launch_backward,
+        _scan_cu_seqlens_prepare_lt_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_q"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_q"], _record,
+        _scan_cu_seqlens_prepare_grad_q_launch_backward,
+        _scan_cu_seqlens_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["finish_grad_q"] = _Sized(
+        _like["finish_grad_q"], _record, _finish_grad_q_launch_backward,
+        _finish_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["finish_grad_v"] = _Sized(
+        _like["finish_grad_v"], _record, _finish_grad_v_launch_backward,
+        _finish_grad_v_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["finish_grad_beta"] = _Sized(
+        _like["finish_grad_beta"], _record, _finish_grad_beta_launch_backward,
+        _finish_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare"] = _Sized(
+        _like["scan_prepare"], _record, _scan_prepare_launch_backward,
+        _scan_prepare_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_reader"] = _Sized(
+        _like["scan_grad_scan_reader"], _record, _scan_grad_scan_reader_launch_backward,
+        _scan_grad_scan_reader_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores"] = _Sized(
+        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
+        _scan_grad_scan_scores_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_v"] = _Sized(
+        _like["scan_grad_v"], _record, _scan_grad_v_launch_backward, _scan_grad_v_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_reader_2"] = _Sized(
+        _like["scan_grad_scan_reader_2"], _record, _scan_grad_scan_reader_2_launch_backward,
+        _scan_grad_scan_reader_2_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_grad_initial_state"] = _Sized(
+        _like["scan_grad_initial_state"], _record, _scan_grad_initial_state_launch_backward,
+        _scan_grad_initial_state_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_beta"] = _Sized(
+        _like["scan_prepare_grad_beta"], _record, _scan_prepare_grad_beta_launch_backward,
+        _scan_prepare_grad_beta_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_q"] = _Sized(
+        _like["scan_prepare_grad_q"], _record, _scan_prepare_grad_q_launch_backward,
+        _scan_prepare_grad_q_resize_backward,
+        (
+            B, T, H, K, V, S, N, X, given_initial_state, given_cu_seqlens, given_grad_o,
+            given_grad_final_state, output_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
+
+    def _run(
+        q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+        grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state, _lend=None
+    ):
+        scale = _scale_default if scale is None else _check_number("scale", scale, float)
+        output_final_state = (
+            _output_final_state_default
+            if output_final_state is None
+            else _check_number("output_final_state", output_final_state, bool)
+        )
+        want_q = _want_q_default if want_q is None else _check_number("want_q", want_q, bool)
+        want_k = _want_k_default if want_k is None else _check_number("want_k", want_k, bool)
+        want_v = _want_v_default if want_v is None else _check_number("want_v", want_v, bool)
+        want_g = _want_g_default if want_g is None else _check_number("want_g", want_g, bool)
+        want_beta = (
+            _want_beta_default if want_beta is None else _check_number("want_beta", want_beta, bool)
+        )
+        want_initial_state = (
+            _want_initial_state_default
+            if want_initial_state is None
+            else _check_number("want_initial_state", want_initial_state, bool)
+        )
+        if initial_state is None:
+            initial_state = _stand_in(4, torch.float32, _device)
+        if cu_seqlens is None:
+            cu_seqlens = _stand_in(1, torch.int64, _device)
+        if grad_o is None:
+            grad_o = _stand_in(4, X, _device)
+        if grad_final_state is None:
+            grad_final_state = _stand_in(4, torch.float32, _device)
+        grad_q = (_lend or _allocate)(
+            "grad_q", (B, T, H, K) if want_q else (2, 2, 2, 2), X, _device, False
+        )
+        grad_k = (_lend or _allocate)(
+            "grad_k", (B, T, H, K) if want_k else (2, 2, 2, 2), X, _device, False
+        )
+        grad_v = (_lend or _allocate)(
+            "grad_v", (B, T, H, V) if want_v else (2, 2, 2, 2), X, _device, False
+        )
+        grad_g = (_lend or _allocate)(
+            "grad_g", (B, T, H, K) if want_g else (2, 2, 2, 2), torch.float32, _device, want_g
+        )
+        grad_beta = (_lend or _allocate)(
+            "grad_beta", (B, T, H) if want_beta else (2, 2, 2), X, _device, False
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, K, V) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_reader = (_lend or _allocate)(
+            "scan_cu_seqlens_reader",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_reader_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_reader_2",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
+            "scan_cu_seqlens_chunk_decay",
+            (_cdiv(T, 64) + N, H, K) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_writer = (_lend or _allocate)(
+            "scan_cu_seqlens_writer",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_inverse = (_lend or _allocate)(
+            "scan_cu_seqlens_inverse",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_state = (_lend or _allocate)(
+            "scan_cu_seqlens_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state_first = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state_first", (N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_reader_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_reader_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_reader_2_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_reader_2_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_chunk_decay_sum",
+            (_cdiv(T, 64) + N, H, K) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_writer_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_writer_sum",
+            (_cdiv(T, 64) + N, H, 64, K) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_scores_sum",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_inverse_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_inverse_sum",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        scan_cu_seqlens_prepare_not = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_not", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
+            torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_and = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_start = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_start", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
+            torch.int64, _device, False
+        )
+        scan_cu_seqlens_prepare_value = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_and_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and_2",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_sum",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_prepare_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_2",
+            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_value_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_3",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_prepare_and_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_and_3",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_value_4 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_4",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_prepare_lt = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_lt", (_cdiv(T, 64) + N,) if given_cu_seqlens else (2,),
+            torch.bool, _device, False
+        )
+        scan_cu_seqlens_prepare_value_5 = (_lend or _allocate)(
+            "scan_cu_seqlens_prepare_value_5",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        grad_q_sum = (_lend or _allocate)(
+            "grad_q_sum", (B, T, H, K) if want_q and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_q and given_cu_seqlens
+        )
+        grad_k_sum = (_lend or _allocate)(
+            "grad_k_sum", (B, T, H, K) if want_k and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_k and given_cu_seqlens
+        )
+        grad_v_sum = (_lend or _allocate)(
+            "grad_v_sum", (B, T, H, V) if want_v and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_v and given_cu_seqlens
+        )
+        grad_beta_sum = (_lend or _allocate)(
+            "grad_beta_sum", (B, T, H) if want_beta and given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, want_beta and given_cu_seqlens
+        )
+        scan_reader = (_lend or _allocate)(
+            "scan_reader", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_reader_2 = (_lend or _allocate)(
+            "scan_reader_2",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_chunk_decay = (_lend or _allocate)(
+            "scan_chunk_decay", (B, _cdiv(T, 64), H, K) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_writer = (_lend or _allocate)(
+            "scan_writer", (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_inverse = (_lend or _allocate)(
+            "scan_inverse",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_grad_state_2 = (_lend or _allocate)(
+            "scan_grad_state_2",
+            (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_grad_state_2_first = (_lend or _allocate)(
+            "scan_grad_state_2_first", (B, H, K, V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_reader_sum = (_lend or _allocate)(
+            "grad_scan_reader_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_reader_2_sum = (_lend or _allocate)(
+            "grad_scan_reader_2_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_chunk_decay_sum",
+            (B, _cdiv(T, 64), H, K) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, False
+        )
+        grad_scan_writer_sum = (_lend or _allocate)(
+            "grad_scan_writer_sum",
+            (B, _cdiv(T, 64), H, 64, K) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_scores_sum = (_lend or _allocate)(
+            "grad_scan_scores_sum",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        grad_scan_inverse_sum = (_lend or _allocate)(
+            "grad_scan_inverse_sum",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        scan_prepare_not = (_lend or _allocate)(
+            "scan_prepare_not", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        scan_prepare_and = (_lend or _allocate)(
+            "scan_prepare_and",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_prepare_value = (_lend or _allocate)(
+            "scan_prepare_value",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_prepare_and_2 = (_lend or _allocate)(
+            "scan_prepare_and_2",
+            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.bool, _device,
+            False
+        )
+        scan_prepare_sum = (_lend or _allocate)(
+            "scan_prepare_sum", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_prepare_value_2 = (_lend or _allocate)(
+            "scan_prepare_value_2", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.bool, _device, False
+        )
+        scan_prepare_value_3 = (_lend or _allocate)(
+            "scan_prepare_value_3",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_prepare_and_3 = (_lend or _allocate)(
+            "scan_prepare_and_3",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), torch.bool,
+            _device, False
+        )
+        scan_prepare_value_4 = (_lend or _allocate)(
+            "scan_prepare_value_4",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_prepare_value_5 = (_lend or _allocate)(
+            "scan_prepare_value_5",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                q, k, g, beta, cu_seqlens, scan_cu_seqlens_reader, scan_cu_seqlens_reader_2,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                v, initial_state, cu_seqlens, scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_writer, scan_cu_seqlens_inverse, scan_cu_seqlens_state
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                cu_seqlens, grad_o, grad_final_state, scan_cu_seqlens_reader,
+                scan_cu_seqlens_reader_2, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_writer,
+                scan_cu_seqlens_scores, scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_reader_sum, grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
+            (
+                v, cu_seqlens, grad_o, scan_cu_seqlens_reader_2, scan_cu_seqlens_writer,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_writer_sum, grad_scan_cu_seqlens_scores_sum,
+                grad_scan_cu_seqlens_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_value"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_grad_state, scan_cu_seqlens_value
+            ),
+            (scale,)
+        )
+        _launches["scan_cu_seqlens_grad_v"]((cu_seqlens, scan_cu_seqlens_value, grad_v_sum), ())
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_reader_2"](
+            (
+                cu_seqlens, grad_o, scan_cu_seqlens_writer, scan_cu_seqlens_scores,
+                scan_cu_seqlens_inverse, scan_cu_seqlens_state, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_reader_2_sum
+            ),
+            (scale,)
+        )
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first), ()
+            )
+        _launches["scan_cu_seqlens_prepare_grad_beta"](
+            (
+                q, k, g, beta, cu_seqlens, grad_scan_cu_seqlens_writer_sum,
+                grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_inverse_sum,
+                scan_cu_seqlens_prepare_not, scan_cu_seqlens_prepare_and,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_value_5, grad_beta_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_lt"](
+            (cu_seqlens, scan_cu_seqlens_prepare_start, scan_cu_seqlens_prepare_lt), ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_q"](
+            (
+                q, k, g, beta, cu_seqlens, grad_g, grad_scan_cu_seqlens_reader_sum,
+                grad_scan_cu_seqlens_reader_2_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_writer_sum, scan_cu_seqlens_prepare_not,
+                scan_cu_seqlens_prepare_and, scan_cu_seqlens_prepare_start,
+                scan_cu_seqlens_prepare_value, scan_cu_seqlens_prepare_and_2,
+                scan_cu_seqlens_prepare_sum, scan_cu_seqlens_prepare_value_2,
+                scan_cu_seqlens_prepare_value_3, scan_cu_seqlens_prepare_and_3,
+                scan_cu_seqlens_prepare_value_4, scan_cu_seqlens_prepare_lt,
+                scan_cu_seqlens_prepare_value_5, grad_q_sum, grad_k_sum
+            ),
+            ()
+        )
+        _launches["finish_grad_q"]((grad_q, grad_k, grad_q_sum, grad_k_sum), ())
+        _launches["finish_grad_v"]((grad_v, grad_v_sum), ())
+        _launches["finish_grad_beta"]((grad_beta, grad_beta_sum), ())
+        _launches["scan_prepare"](
+            (
+                q, k, g, beta, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse
+            ),
+            ()
+        )
+        _launches["scan_states"](
+            (
+                v, initial_state, scan_reader_2, scan_chunk_decay, scan_writer, scan_inverse,
+                scan_state
+            ),
+            ()
+        )
+        _launches["scan_backwards"](
+            (
+                grad_o, grad_final_state, scan_reader, scan_reader_2, scan_chunk_decay, scan_writer,
+                scan_scores, scan_inverse, scan_grad_state_2, scan_grad_state_2_first
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_scan_reader"](
+            (
+                grad_o, scan_state, scan_grad_state_2, grad_scan_reader_sum,
+                grad_scan_chunk_decay_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_scan_scores"](
+            (
+                v, grad_o, scan_reader_2, scan_writer, scan_inverse, scan_state, scan_grad_state_2,
+                grad_scan_writer_sum, grad_scan_scores_sum, grad_scan_inverse_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_v"](
+            (grad_o, grad_v, scan_writer, scan_scores, scan_inverse, scan_grad_state_2), (scale,)
+        )
+        _launches["scan_grad_scan_reader_2"](
+            (
+                grad_o, scan_writer, scan_scores, scan_inverse, scan_state, scan_grad_state_2,
+                grad_scan_reader_2_sum
+            ),
+            (scale,)
+        )
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        _launches["scan_prepare_grad_beta"](
+            (
+                q, k, g, beta, grad_beta, grad_scan_writer_sum, grad_scan_scores_sum,
+                grad_scan_inverse_sum, scan_prepare_not, scan_prepare_and, scan_prepare_value,
+                scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2, scan_prepare_value_3,
+                scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_q"](
+            (
+                q, k, g, beta, grad_q, grad_k, grad_g, grad_scan_reader_sum, grad_scan_reader_2_sum,
+                grad_scan_chunk_decay_sum, grad_scan_writer_sum, scan_prepare_not, scan_prepare_and,
+                scan_prepare_value, scan_prepare_and_2, scan_prepare_sum, scan_prepare_value_2,
+                scan_prepare_value_3, scan_prepare_and_3, scan_prepare_value_4, scan_prepare_value_5
+            ),
+            ()
+        )
+        return (
+            grad_q if want_q else None, grad_k if want_k else None, grad_v if want_v else None,
+            grad_g if want_g else None, grad_beta if want_beta else None,
+            grad_initial_state if want_initial_state and given_initial_state else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state=None,
+    want_q=None, want_k=None, want_v=None, want_g=None, want_beta=None, want_initial_state=None
+):
+    try:
+        _key = (
+            q.shape, q.stride(), q.dtype, q.device,
+            k.shape, k.stride(), k.dtype, k.device,
+            v.shape, v.stride(), v.dtype, v.device,
+            g.shape, g.stride(), g.dtype, g.device,
+            beta.shape, beta.stride(), beta.dtype, beta.device,
+            _signature(initial_state),
+            _signature(cu_seqlens),
+            _signature(grad_o),
+            _signature(grad_final_state),
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+        want_q, want_k, want_v, want_g, want_beta, want_initial_state
+    )
+    _run.selection = (
+        output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,
+    )
+    return _run
+
+
+def _call_backward(
+    q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+    grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            q.is_nested or k.is_nested or v.is_nested or g.is_nested or beta.is_nested
+            or getattr(initial_state, "is_nested", False) or getattr(cu_seqlens, "is_nested", False)
+            or getattr(grad_o, "is_nested", False) or getattr(grad_final_state, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+            and _run.selection
+            == (output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+        if _any_lazy(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+            _given = {
+                "q": q, "k": k, "v": v, "g": g, "beta": beta, "scale": scale,
+                "initial_state": initial_state, "output_final_state": output_final_state,
+                "cu_seqlens": cu_seqlens, "grad_o": grad_o, "grad_final_state": grad_final_state,
+                "want_q": want_q, "want_k": want_k, "want_v": want_v, "want_g": want_g,
+                "want_beta": want_beta, "want_initial_state": want_initial_state
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+
+
+# The gradients of kda.
+def _backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    """Returns grad_q, grad_k, grad_v, grad_g, grad_beta, grad_initial_state.
+
+    q: X[B, T, H, K]
+    k: X[B, T, H, K]
+    v: X[B, T, H, V]
+    g: f32[B, T, H, K]
+    beta: X[B, T, H]
+    scale: f32
+    initial_state: f32[S, H, K, V] or None
+    output_final_state: bool
+    cu_seqlens: i64[N + 1] or None
+    grad_o: X[B, T, H, V] or None
+    grad_final_state: f32[where(given_cu_seqlens, N, B), H, K, V] or None
+    want_q: bool
+    want_k: bool
+    want_v: bool
+    want_g: bool
+    want_beta: bool
+    want_initial_state: bool
+    grad_q: X[B, T, H, K] or None
+    grad_k: X[B, T, H, K] or None
+    grad_v: X[B, T, H, V] or None
+    grad_g: f32[B, T, H, K] or None
+    grad_beta: X[B, T, H] or None
+    grad_initial_state: f32[S, H, K, V] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state) else _operator_real_backward)(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -2869,6 +10727,8 @@ def _bind(launch, shape, tensors):
     # Only a kernel that waits for the one before it may overlap that one.
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True
+        if "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -4295,6 +12155,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -4328,6 +12192,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -4450,9 +12476,14 @@ __gencode__ = _Controls()
 _OP_NAME = "kda"
 
 
+_GRADED = "q, k, v, g, beta, initial_state"
+
+
 def _is_watched(q, k, v, g, beta, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -4557,6 +12588,11 @@ def _operator_autograd(
             return _OPERATOR(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
 
     _sources = _gradient_sources([q, k, v, g, beta, initial_state, cu_seqlens])
+    if (
+        _sources
+        and _RULE.serves(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
+    ):
+        return _RULE(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -4611,7 +12647,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_4c4ad223_out",
+    "kda_6f61ecc5_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4619,7 +12655,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_4c4ad223",
+    "kda_6f61ecc5",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -4631,6 +12667,16 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3, 4, 6),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("argument", 8), ("seed", 0),
+        ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3), ("wanted", 4),
+        ("wanted", 6)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
 kda.operator = _OPERATOR
 kda.unwatched = _call
 
@@ -4746,5 +12792,175 @@ def _check_scan_launch(
     )
     _layouts = (_Layout((0,)), _Layout(()))
     return _Launch(
-        _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N), _layouts, index="INDEX"
+        _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N), _layouts, index="INDEX",
+        follows=True
     )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                q.requires_grad or k.requires_grad or v.requires_grad or g.requires_grad
+                or beta.requires_grad or _any_requires_grad(initial_state)
+                or _any_requires_grad(cu_seqlens) or _any_requires_grad(grad_o)
+                or _any_requires_grad(grad_final_state)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    return _marked(
+        _call_backward(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        ),
+        _device_of(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state)
+    )
+
+
+def _results_backward(
+    q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state, output_final_state,
+    want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 4)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_o is not None:
+        _check_rank("grad_o", grad_o, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_q = True if want_q is None else _check_number("want_q", want_q, bool)
+    want_k = True if want_k is None else _check_number("want_k", want_k, bool)
+    want_v = True if want_v is None else _check_number("want_v", want_v, bool)
+    want_g = True if want_g is None else _check_number("want_g", want_g, bool)
+    want_beta = True if want_beta is None else _check_number("want_beta", want_beta, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('kda_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('kda_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'kda_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, H, V), (X,), _device)
+    _check("g", g, (B, T, H, K), (torch.float32,), _device)
+    _check("beta", beta, (B, T, H), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_o is not None:
+        _check("grad_o", grad_o, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, K, V),
+            (torch.float32,), _device
+        )
+    return (
+        _device,
+        {
+            "grad_q": ((B, T, H, K), X) if want_q else None,
+            "grad_k": ((B, T, H, K), X) if want_k else None,
+            "grad_v": ((B, T, H, V), X) if want_v else None,
+            "grad_g": ((B, T, H, K), torch.float32) if want_g else None,
+            "grad_beta": ((B, T, H), X) if want_beta else None,
+            "grad_initial_state": ((S, H, K, V), torch.float32)
+            if want_initial_state and given_initial_state
+            else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    return _blanks(
+        *_results_backward(
+            q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
+            output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+    )
+
+
+def _operator_autograd_backward(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None,
+    grad_o=None, grad_final_state=None, want_q=None, want_k=None, want_v=None, want_g=None,
+    want_beta=None, want_initial_state=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+                grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+            )
+
+    _sources = _gradient_sources(
+        [q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state]
+    )
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "kda_backward_78fb0032",
+    "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None, Tensor? grad_o=None, Tensor? grad_final_state=None, Scalar? want_q=None, Scalar? want_k=None, Scalar? want_v=None, Scalar? want_g=None, Scalar? want_beta=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

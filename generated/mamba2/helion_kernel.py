@@ -2634,11 +2634,10798 @@ def mamba2(
     return _call(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens)
 
 
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+def _scan_cu_seqlens_prepare_kernel_backward(
+    dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, B, T, N, H: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr,
+    want_into: hl.constexpr, want_out_of: hl.constexpr, want_initial_state: hl.constexpr,
+    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(1), dt.stride(2), rate.stride(0), into.stride(1), into.stride(2),
+            into.stride(3), out_of.stride(1), out_of.stride(2), out_of.stride(3),
+            cu_seqlens.stride(0), scan_cu_seqlens_from_start.stride(0),
+            scan_cu_seqlens_from_start.stride(1), scan_cu_seqlens_from_start.stride(2),
+            scan_cu_seqlens_chunk_decay.stride(0), scan_cu_seqlens_chunk_decay.stride(1),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_write_weight.stride(1),
+            scan_cu_seqlens_write_weight.stride(2), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_scores.stride(1), scan_cu_seqlens_scores.stride(2),
+            scan_cu_seqlens_scores.stride(3)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
+        n = hl.zeros([], INDEX)
+        sum_member = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            chunks = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, chunks, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            passed = cumsum_member <= slot
+            n = (
+                n
+                + torch.sum(
+                    torch.where(member_ok, passed.to(torch.int32), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+            sum_member = (
+                sum_member
+                + torch.sum(
+                    torch.where(member_ok, torch.where(passed, chunks, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        chunk = torch.minimum(
+            torch.maximum(hl.full([], slot, INDEX) - sum_member, hl.zeros([], torch.int32)),
+            hl.full([], (T + 64 - 1) // 64, INDEX)
+        )
+        index_3 = chunk * 64
+        start = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_3
+        )
+        t = start + hl.arange(64)
+        index_4 = n + 1
+        end = hl.load(
+            cu_seqlens, [index_4.to(INDEX)],
+            extra_mask=(index_4 < hl.full([], N + 1, INDEX))
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        stop = torch.minimum(
+            start + 64,
+            torch.minimum(
+                torch.maximum(end, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+            ).to(INDEX)
+        )
+        t_ok = t < stop
+        strength = hl.load(dt, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        value = strength * rate[h]
+        gate = torch.where(value < -16384.0, -16384.0, value)
+        # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+        steep = _round(gate)
+        masked_2 = torch.where(t_ok, steep, 0.0)
+        steep_sum = torch.cumsum(masked_2, 0)
+        mild = gate - steep
+        masked_3 = torch.where(t_ok, mild, 0.0)
+        mild_sum = torch.cumsum(masked_3, 0)
+        from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+        index_5 = t - start
+        mask = ~hl.full([], given_skip, torch.bool) | given_skip
+        mask_2 = ~hl.full([], given_skip, torch.bool) & want_x
+        mask_3 = ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
+        mask_4 = given_skip & (want_dt | want_rate)
+        mask_5 = mask_2 | (want_dt | want_rate | want_into) | given_skip & want_x | mask_3 | mask_4
+        mask_6 = mask_5 | want_initial_state & given_initial_state
+        mask_7 = (
+            mask & want_out_of | ~hl.full([], given_skip, torch.bool) & mask_6 | mask_6 & given_skip
+        )
+        hl.store(
+            scan_cu_seqlens_from_start, [slot, h, index_5], from_start,
+            extra_mask=t_ok & mask_7 & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t = torch.sum(masked_2, 0)
+        sum_t_2 = torch.sum(masked_3, 0)
+        chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        mask_8 = ~hl.full([], given_skip, torch.bool) & want_out_of
+        mask_9 = mask_6 & mask | want_dt | want_rate | mask_8 | mask_3 | given_skip & want_out_of
+        hl.store(
+            scan_cu_seqlens_chunk_decay, [slot, h], chunk_decay,
+            extra_mask=(mask_9 | mask_4) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        write_weight = strength * to_end
+        mask_10 = mask_2 | want_into | given_skip & want_x | want_dt | want_rate | mask_8 | mask_3
+        hl.store(
+            scan_cu_seqlens_write_weight, [slot, h, index_5], write_weight,
+            extra_mask=t_ok
+            & (mask_10 | given_skip & want_out_of | mask_4)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        s = start + hl.arange(64)
+        index_6 = H * min(G, 1) // max(G, 1)
+        group = h * min(index_6, 1) // max(index_6, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], group, INDEX) < G
+        into_tile = hl.load(
+            into, [0, t, group, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
+            & hl.full([], want_x, torch.bool) & mask
+        )
+        s_ok = s < stop
+        out_of_tile = hl.load(
+            out_of, [0, s, group, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
+            & hl.full([], want_x, torch.bool) & mask
+        )
+        alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * strength[:, None]
+        gather_s = torch.where((s - start)[None, :] >= index_5[:, None], weighted, 0.0)
+        scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+        hl.store(
+            scan_cu_seqlens_scores, [slot, h, index_5, p], scores,
+            extra_mask=t_ok[:, None] & (mask & want_x) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_states_kernel_backward(
+    x, into, into_strides, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_state,
+    scan_cu_seqlens_state_strides, B, T, S, N, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), initial_state.stride(0),
+            initial_state.stride(1), initial_state.stride(2), initial_state.stride(3),
+            cu_seqlens.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_state.stride(0)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        new_state = initial_state_tile.T
+        state = new_state
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_8 = H * min(G, 1) // max(G, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_into = hl.full([], index_9, INDEX) < G
+        for chunk in hl.grid(
+            (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        ):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index)
+            into_tile = hl.load(
+                into, [_offset(into_strides, (0, t[None, :], index_9, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B) & in_into
+            )
+            x_tile = hl.load(
+                x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+            )
+            index_10 = sum_member_2 + hl.full([], chunk, INDEX)
+            hl.store(
+                scan_cu_seqlens_state,
+                [
+                    _offset(
+                        scan_cu_seqlens_state_strides,
+                        (index_10, h, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                state.to(X),
+                extra_mask=i_ok[:, None]
+                & d_ok[None, :]
+                & (index_10 < index_5)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_11 = sum_member + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_chunk_decay = index_11 < index_5
+            value = (
+                state
+                * hl.load(
+                    scan_cu_seqlens_chunk_decay, [index_11, h],
+                    extra_mask=in_scan_cu_seqlens_chunk_decay
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+            )
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_11, h, t - t_first))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                t_ok[:, None],
+                (
+                    x_tile.to(torch.float32) * scan_cu_seqlens_write_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            state = _dot(into_tile, value_2, value, DOT)
+
+
+def _scan_cu_seqlens_backwards_skip_kernel_backward(
+    out_of, out_of_strides, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+    scan_cu_seqlens_from_start_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_grad_state_first, B, T, N, H: hl.constexpr,
+    V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
+    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            out_of.stride(0), cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2),
+            grad_y.stride(3), grad_final_state.stride(0), grad_final_state.stride(1),
+            grad_final_state.stride(2), grad_final_state.stride(3),
+            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        new_grad_state = grad_final_state_tile.T
+        grad_state = new_grad_state
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        sum_member_2 = hl.zeros([], INDEX)
+        mask = (
+            ~hl.full([], given_skip, torch.bool) & want_x
+            | (want_dt | want_rate | want_into)
+            | given_skip & want_x
+        )
+        mask_2 = (
+            mask
+            | ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
+            | given_skip & (want_dt | want_rate)
+        )
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & mask_2 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=mask_2 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+        index_8 = H * min(G, 1) // max(G, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_out_of = hl.full([], index_9, INDEX) < G
+        for chunk_back in hl.grid(chunk_back_end):
+            index_10 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            index_11 = index_2 + index_10 * 64
+            t = index_11 + hl.arange(64)
+            index_12 = torch.minimum(index_11 + 64, index)
+            t_ok = t < index_12
+            out_of_tile = hl.load(
+                out_of, [_offset(out_of_strides, (0, t[None, :], index_9, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                & in_out_of & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            index_13 = sum_member_2 + index_10
+            hl.store(
+                scan_cu_seqlens_grad_state,
+                [
+                    _offset(
+                        scan_cu_seqlens_grad_state_strides,
+                        (index_13, h, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                grad_state.to(X),
+                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_13 < index_5) & mask_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_14 = sum_member + index_10
+            in_scan_cu_seqlens_chunk_decay = index_14 < index_5
+            index_15 = t - index_11
+            scan_cu_seqlens_from_start_tile = hl.load(
+                scan_cu_seqlens_from_start,
+                [_offset(scan_cu_seqlens_from_start_strides, (index_14, h, index_15))],
+                extra_mask=t_ok & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_grad_y, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    grad_y_tile.to(torch.float32) * scan_cu_seqlens_from_start_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_t = _dot(out_of_tile, value, None, DOT)
+            value_2 = torch.where(mask_3 & (index_11 < index_12), dot_t, 0.0)
+            grad_state = (
+                grad_state
+                * hl.load(
+                    scan_cu_seqlens_chunk_decay, [index_14, h],
+                    extra_mask=in_scan_cu_seqlens_chunk_decay
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                + value_2
+            )
+        hl.store(
+            scan_cu_seqlens_grad_state_first, [n, h, d, i], grad_state.T,
+            extra_mask=i_ok[None, :]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_backwards_kernel_backward(
+    out_of, out_of_strides, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+    scan_cu_seqlens_from_start_strides, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_grad_state_first, B, T, N, H: hl.constexpr,
+    V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
+    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            out_of.stride(0), cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2),
+            grad_y.stride(3), grad_final_state.stride(0), grad_final_state.stride(1),
+            grad_final_state.stride(2), grad_final_state.stride(3),
+            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_chunk_decay.stride(0),
+            scan_cu_seqlens_chunk_decay.stride(1), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        new_grad_state = grad_final_state_tile.T
+        grad_state = new_grad_state
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        chunk_back_end = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        sum_member_2 = hl.zeros([], INDEX)
+        mask = (
+            ~hl.full([], given_skip, torch.bool) & want_x
+            | (want_dt | want_rate | want_into)
+            | given_skip & want_x
+        )
+        mask_2 = (
+            mask
+            | ~hl.full([], given_skip, torch.bool) & (want_dt | want_rate)
+            | given_skip & (want_dt | want_rate)
+        )
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & mask_2 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=mask_2 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_5 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_7 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+        index_8 = H * min(G, 1) // max(G, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        in_out_of = hl.full([], index_9, INDEX) < G
+        for chunk_back in hl.grid(chunk_back_end):
+            index_10 = chunk_back_end - hl.full([], chunk_back, INDEX) - 1
+            index_11 = index_2 + index_10 * 64
+            t = index_11 + hl.arange(64)
+            index_12 = torch.minimum(index_11 + 64, index)
+            t_ok = t < index_12
+            out_of_tile = hl.load(
+                out_of, [_offset(out_of_strides, (0, t[None, :], index_9, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                & in_out_of & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            index_13 = sum_member_2 + index_10
+            hl.store(
+                scan_cu_seqlens_grad_state,
+                [
+                    _offset(
+                        scan_cu_seqlens_grad_state_strides,
+                        (index_13, h, i[:, None], hl.tile_index(d)[None, :])
+                    )
+                ],
+                grad_state.to(X),
+                extra_mask=i_ok[:, None] & d_ok[None, :] & (index_13 < index_5) & mask_2
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_14 = sum_member + index_10
+            in_scan_cu_seqlens_chunk_decay = index_14 < index_5
+            index_15 = t - index_11
+            scan_cu_seqlens_from_start_tile = hl.load(
+                scan_cu_seqlens_from_start,
+                [_offset(scan_cu_seqlens_from_start_strides, (index_14, h, index_15))],
+                extra_mask=t_ok & in_scan_cu_seqlens_chunk_decay
+                & hl.full([], given_grad_y, torch.bool) & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    grad_y_tile.to(torch.float32) * scan_cu_seqlens_from_start_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_t = _dot(out_of_tile, value, None, DOT)
+            value_2 = torch.where(mask_3 & (index_11 < index_12), dot_t, 0.0)
+            grad_state = (
+                grad_state
+                * hl.load(
+                    scan_cu_seqlens_chunk_decay, [index_14, h],
+                    extra_mask=in_scan_cu_seqlens_chunk_decay
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                + value_2
+            )
+        hl.store(
+            scan_cu_seqlens_grad_state_first, [n, h, d, i], grad_state.T,
+            extra_mask=i_ok[None, :]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
+    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_from_start_strides,
+    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum_strides, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
+            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_sum.stride(2),
+            scan_cu_seqlens_sum.stride(3), scan_cu_seqlens_sum.stride(4),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        i = hl.arange(BLOCK_I)
+        mask = V % BLOCK_D == 0
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_7,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
+            sum_d = hl.zeros([], torch.float32)
+            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_9 < index_6
+            t_ok = t < torch.minimum(t_first + 64, index)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                grad_y_tile = hl.load(
+                    grad_y, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_out_of, torch.bool)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                value = torch.where(
+                    mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                )
+                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
+                    & hl.full([], want_dt | want_rate, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                masked_3 = torch.where(
+                    d_ok,
+                    torch.sum(
+                        torch.where(
+                            i_ok[:, None],
+                            torch.where(
+                                mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32),
+                                float("nan")
+                            )
+                            * value,
+                            0.0
+                        ),
+                        0
+                    ),
+                    0.0
+                )
+                sum_d = sum_d + torch.sum(masked_3, 0)
+            index_10 = sum_member + hl.full([], chunk, INDEX)
+            index_11 = t - t_first
+            in_scan_cu_seqlens_from_start = index_10 < index_6
+            scan_cu_seqlens_from_start_tile = hl.load(
+                scan_cu_seqlens_from_start,
+                [_offset(scan_cu_seqlens_from_start_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_from_start
+                & hl.full([], want_out_of, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_sum_tile = torch.where(
+                hl.full([], 0 < V, torch.bool), dot_d * scan_cu_seqlens_from_start_tile[None, :],
+                0.0
+            )
+            hl.store(
+                scan_cu_seqlens_sum, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_tile,
+                extra_mask=i_ok[:, None]
+                & t_ok[None, :]
+                & hl.full([], want_out_of, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_chunk_decay_sum,
+                    [
+                        torch.where(
+                            in_scan_cu_seqlens_from_start
+                            & hl.full([], want_dt | want_rate, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_10, h)), 0
+                        )
+                    ],
+                    torch.where(
+                        in_scan_cu_seqlens_from_start
+                        & hl.full([], want_dt | want_rate, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        sum_d, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
+    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_from_start_strides,
+    scan_cu_seqlens_state, scan_cu_seqlens_state_strides, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_grad_state_strides, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum_strides, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
+            scan_cu_seqlens_from_start.stride(0), scan_cu_seqlens_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_sum.stride(2),
+            scan_cu_seqlens_sum.stride(3), scan_cu_seqlens_sum.stride(4),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        i = hl.arange(BLOCK_I)
+        mask = V % BLOCK_D == 0
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_7,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_d = hl.zeros([BLOCK_I, 64], torch.float32)
+            sum_d = hl.zeros([], torch.float32)
+            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_9 < index_6
+            t_ok = t < torch.minimum(t_first + 64, index)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                grad_y_tile = hl.load(
+                    grad_y, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_out_of, torch.bool)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                value = torch.where(
+                    mask_2, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")
+                )
+                value_2 = torch.where(d_ok[None, :], value.to(X).to(torch.float32), 0.0)
+                dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_9, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
+                    & hl.full([], want_dt | want_rate, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                masked_3 = torch.where(
+                    d_ok,
+                    torch.sum(
+                        torch.where(
+                            i_ok[:, None],
+                            torch.where(
+                                mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32),
+                                float("nan")
+                            )
+                            * value,
+                            0.0
+                        ),
+                        0
+                    ),
+                    0.0
+                )
+                sum_d = sum_d + torch.sum(masked_3, 0)
+            index_10 = sum_member + hl.full([], chunk, INDEX)
+            index_11 = t - t_first
+            in_scan_cu_seqlens_from_start = index_10 < index_6
+            scan_cu_seqlens_from_start_tile = hl.load(
+                scan_cu_seqlens_from_start,
+                [_offset(scan_cu_seqlens_from_start_strides, (index_10, h, index_11))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_from_start
+                & hl.full([], want_out_of, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_sum_tile = torch.where(
+                hl.full([], 0 < V, torch.bool), dot_d * scan_cu_seqlens_from_start_tile[None, :],
+                0.0
+            )
+            hl.store(
+                scan_cu_seqlens_sum, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_tile,
+                extra_mask=i_ok[:, None]
+                & t_ok[None, :]
+                & hl.full([], want_out_of, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_chunk_decay_sum,
+                    [
+                        torch.where(
+                            in_scan_cu_seqlens_from_start
+                            & hl.full([], want_dt | want_rate, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(grad_scan_cu_seqlens_chunk_decay_sum_strides, (index_10, h)), 0
+                        )
+                    ],
+                    torch.where(
+                        in_scan_cu_seqlens_from_start
+                        & hl.full([], want_dt | want_rate, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        sum_d, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_out_of_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_sum, scan_cu_seqlens_sum_strides, grad_out_of_sum,
+    grad_out_of_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
+    BLOCK_H_2: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (cu_seqlens.stride(0), scan_cu_seqlens_sum.stride(0), grad_out_of_sum.stride(0))
+        )
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
+        (N + 128 - 1) // 128, G
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(
+            cu_seqlens, [index_2],
+            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.minimum(
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX),
+                hl.zeros([], torch.int32)
+            ),
+            hl.full([], T, INDEX)
+        )
+        slots = torch.where(
+            members < N,
+            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
+            // BLOCK_T,
+            0
+        )
+        index_4 = min(N, 128) * PROGRAMS
+        index_5 = (
+            (
+                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
+                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+        )
+        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        mask_2 = h_2_end % BLOCK_H_2 == 0
+        index_7 = hl.full([], h, INDEX) * h_2_end
+        mask_3 = K % BLOCK_I == 0
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+            )
+            passed = ends <= slot
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            n = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_8 = torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_9 = torch.minimum(
+                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (
+                    torch.maximum(
+                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_T
+                    - 1
+                )
+                // BLOCK_T
+            )
+            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
+            t_row = first_row + hl.arange(BLOCK_T)
+            index_10 = torch.maximum(
+                hl.load(
+                    cu_seqlens, [n],
+                    extra_mask=hl.full([], given_grad_y, torch.bool)
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                ),
+                hl.zeros([], torch.int64)
+            )
+            index_11 = torch.minimum(index_10, hl.full([], T, torch.int64)).to(INDEX)
+            chunk_end = (
+                (torch.maximum(index_8 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            t_row_ok = t_row < end_row
+            for i in hl.tile(K, block_size=BLOCK_I):
+                sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
+                i_ok = (hl.tile_index(i) < K) | mask_3
+                for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
+                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask_2
+                    index_12 = index_7 + hl.tile_index(h_2)
+                    mask_4 = index_12 < H
+                    sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+                        chunk_ok = hl.tile_index(chunk) < chunk_end
+                        index_13 = index_11 + hl.tile_index(chunk) * 64
+                        index_14 = t_row[:, None] - index_13[None, :]
+                        in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
+                        scan_cu_seqlens_sum_tile = hl.load(
+                            scan_cu_seqlens_sum,
+                            [
+                                _offset(
+                                    scan_cu_seqlens_sum_strides,
+                                    (
+                                        n, index_12[:, None, None, None],
+                                        hl.tile_index(chunk)[None, :, None, None],
+                                        hl.tile_index(i)[None, None, :, None],
+                                        index_14.T[None, :, None, :]
+                                    )
+                                )
+                            ],
+                            extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                            & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                            & mask_4[:, None, None, None]
+                            & in_scan_cu_seqlens_sum.T[None, :, None, :]
+                            & hl.full([], given_grad_y, torch.bool)
+                            & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], given_cu_seqlens, torch.bool)
+                        )
+                        value = torch.where(
+                            (
+                                (t_row[:, None] >= index_13[None, :])
+                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_8)[None, :])
+                            ).T[None, :, None, :],
+                            scan_cu_seqlens_sum_tile, 0.0
+                        )
+                        sum_chunk = (
+                            sum_chunk
+                            + torch.sum(
+                                torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
+                            ).permute((2, 0, 1))
+                        )
+                    sum_h_2 = (
+                        sum_h_2
+                        + torch.sum(
+                            torch.where(
+                                h_2_ok[None, :, None],
+                                torch.where(mask_4[None, :, None], sum_chunk, 0.0), 0.0
+                            ),
+                            1
+                        )
+                    )
+                grad_out_of_sum_tile = torch.where(mask, sum_h_2, 0.0)
+                if WANTED:
+                    hl.atomic_add(
+                        grad_out_of_sum,
+                        [
+                            torch.where(
+                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                                & hl.full([], want_out_of, torch.bool)
+                                & hl.full([], given_cu_seqlens, torch.bool),
+                                _offset(
+                                    grad_out_of_sum_strides,
+                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                                ),
+                                0
+                            )
+                        ],
+                        torch.where(
+                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_out_of, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            grad_out_of_sum_tile, 0
+                        )
+                    )
+                else:
+                    hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
+    out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, scan_cu_seqlens_state_strides,
+    grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_from_start_sum_strides, B, T, N,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, given_skip: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    BLOCK_MEMBER_2: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            out_of.stride(1), out_of.stride(2), out_of.stride(3), cu_seqlens.stride(0),
+            grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), scan_cu_seqlens_state.stride(0),
+            grad_scan_cu_seqlens_from_start_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        mask_2 = V % BLOCK_D == 0
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
+                & hl.full([], given_grad_y, torch.bool)
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], given_grad_y, torch.bool)
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_3 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        index_7 = H * min(G, 1) // max(G, 1)
+        index_8 = h * min(index_7, 1) // max(index_7, 1)
+        in_out_of = hl.full([], index_8, INDEX) < G
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_9,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index)
+            out_of_tile = hl.load(
+                out_of, [0, t, index_8, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                & in_out_of & hl.full([], given_grad_y, torch.bool)
+            )
+            sum_d = hl.zeros([64], torch.float32)
+            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_state = index_11 < index_6
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask_2
+                scan_cu_seqlens_state_tile = hl.load(
+                    scan_cu_seqlens_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_state_strides,
+                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state
+                    & hl.full([], given_grad_y, torch.bool) & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                grad_y_tile = hl.load(
+                    grad_y, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                value = (
+                    torch.where(
+                        ~hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
+                    )
+                    + torch.where(
+                        hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
+                    )
+                )
+                value_2 = torch.where(
+                    i_ok[:, None],
+                    torch.where(mask_3, scan_cu_seqlens_state_tile.to(torch.float32), float("nan")),
+                    0.0
+                )
+                masked_3 = torch.where(
+                    d_ok[:, None], value.T * _dot(value_2, out_of_tile, None, DOT, transpose="ab"),
+                    0.0
+                )
+                sum_d = sum_d + torch.sum(masked_3, 0)
+            grad_scan_cu_seqlens_from_start_sum_tile = torch.where(mask, sum_d, 0.0)
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_from_start_sum,
+                    [
+                        torch.where(
+                            t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_from_start_sum_strides,
+                                (index_12, h, t - t_first)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_from_start_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
+    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
+    B, T, N, H: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0), grad_y.stride(1),
+            grad_y.stride(2), grad_y.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        p = hl.arange(64)
+        mask_2 = V % BLOCK_D == 0
+        index_3 = p - 0
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        for chunk in hl.grid(
+            worker, (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64,
+            PROGRAMS
+        ):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_d = hl.zeros([64, 64], torch.float32)
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            mask_3 = index_3 < t_end - t_first
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask_2
+                x_tile = hl.load(
+                    x, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                grad_y_tile = hl.load(
+                    grad_y, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                value = torch.where(
+                    d_ok[None, :],
+                    torch.where(
+                        mask_3[:, None], grad_y_tile.to(torch.float32), 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+            grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask, dot_d, 0.0)
+            index_7 = sum_member + hl.full([], chunk, INDEX)
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_scores_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & (index_7 < index_6)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_scores_sum_strides,
+                                (index_7, h, (t - t_first)[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & (index_7 < index_6)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_scores_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, grad_scan_cu_seqlens_scores_sum_strides,
+    B, T, N, H: hl.constexpr, V: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0), grad_y.stride(1),
+            grad_y.stride(2), grad_y.stride(3), grad_scan_cu_seqlens_scores_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        index = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(
+                hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                hl.zeros([], torch.int64)
+            ),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        mask = (hl.zeros([], torch.int32) < B) & given_grad_y
+        p = hl.arange(64)
+        mask_2 = V % BLOCK_D == 0
+        index_3 = p - 0
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_5 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        for chunk in hl.grid(
+            worker, (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64,
+            PROGRAMS
+        ):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_d = hl.zeros([64, 64], torch.float32)
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            mask_3 = index_3 < t_end - t_first
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask_2
+                x_tile = hl.load(
+                    x, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                grad_y_tile = hl.load(
+                    grad_y, [0, t, h, d],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_grad_y, torch.bool)
+                )
+                value = torch.where(
+                    d_ok[None, :],
+                    torch.where(
+                        mask_3[:, None], grad_y_tile.to(torch.float32), 0.0
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+            grad_scan_cu_seqlens_scores_sum_tile = torch.where(mask, dot_d, 0.0)
+            index_7 = sum_member + hl.full([], chunk, INDEX)
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_scores_sum,
+                    [
+                        torch.where(
+                            t_ok[:, None]
+                            & (index_7 < index_6)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_scores_sum_strides,
+                                (index_7, h, (t - t_first)[:, None], p[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok[:, None]
+                        & (index_7 < index_6)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_scores_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_value_2_skip_kernel_backward(
+    x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_write_weight_strides, scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
+    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
+            skip.stride(0), cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2),
+            grad_y.stride(3), scan_cu_seqlens_write_weight.stride(0),
+            scan_cu_seqlens_scores.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
+            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_value.stride(2),
+            scan_cu_seqlens_value.stride(3), scan_cu_seqlens_value.stride(4),
+            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3)
+        ))
+    for n_tile, h_tile, d, worker_tile in hl.tile(
+        [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        worker = worker_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        skip_value = hl.load(
+            skip, [h],
+            extra_mask=hl.full([], want_x, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
+            & (hl.zeros([], torch.int32) < B)
+            & hl.full([], given_skip, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = H * min(G, 1) // max(G, 1)
+        index_5 = h * min(index_4, 1) // max(index_4, 1)
+        mask = K % BLOCK_I == 0
+        in_into = hl.full([], index_5, INDEX) < G
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_7 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_8)
+        )
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_9,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+        p = hl.arange(64)
+        index_11 = p - 0
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_i = hl.zeros([64, d], torch.float32)
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_12 < index_8
+            for i in hl.tile(K, block_size=BLOCK_I):
+                i_ok = (hl.tile_index(i) < K) | mask
+                into_tile = hl.load(
+                    into, [0, t, index_5, i],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & in_into
+                    & hl.full([], want_x, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state, [index_12, h, i, d],
+                    extra_mask=in_scan_cu_seqlens_grad_state
+                    & hl.full([], want_x, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(into_tile, value, dot_i, DOT)
+            index_13 = sum_member + hl.full([], chunk, INDEX)
+            index_14 = t - t_first
+            in_scan_cu_seqlens_write_weight = index_13 < index_8
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_write_weight
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_write_weight
+                & hl.full([], want_x, torch.bool) & hl.full([], given_grad_y, torch.bool)
+                & (hl.zeros([], torch.int32) < B) & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value_2 = torch.where(
+                (index_11 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+            ).to(X)
+            value_3 = torch.where(
+                mask_3, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0
+            )
+            scan_cu_seqlens_value_tile = (
+                dot_i * scan_cu_seqlens_write_weight_tile[:, None]
+                + torch.where(mask_3, grad_y_tile.to(torch.float32) * skip_value, 0.0)
+                + value_3
+            )
+            hl.store(
+                scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            x_tile = hl.load(
+                x, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_skip, torch.bool)
+            )
+            scan_cu_seqlens_value_2_tile = torch.where(
+                t_first < t_end,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
+                    ),
+                    0
+                ),
+                0.0
+            )
+            hl.store(
+                scan_cu_seqlens_value_2, [n, h, chunk, d], scan_cu_seqlens_value_2_tile,
+                extra_mask=hl.full([], want_skip, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_value_2_kernel_backward(
+    x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
+    scan_cu_seqlens_scores, scan_cu_seqlens_scores_strides, scan_cu_seqlens_grad_state,
+    scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_skip: hl.constexpr,
+    given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
+            cu_seqlens.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_scores.stride(0),
+            scan_cu_seqlens_grad_state.stride(0), scan_cu_seqlens_grad_state.stride(1),
+            scan_cu_seqlens_grad_state.stride(2), scan_cu_seqlens_grad_state.stride(3),
+            scan_cu_seqlens_value.stride(2), scan_cu_seqlens_value.stride(3),
+            scan_cu_seqlens_value.stride(4), scan_cu_seqlens_value_2.stride(2),
+            scan_cu_seqlens_value_2.stride(3)
+        ))
+    for n_tile, h_tile, d, worker_tile in hl.tile(
+        [N, H, V, PROGRAMS], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        worker = worker_tile.begin
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        index_4 = H * min(G, 1) // max(G, 1)
+        index_5 = h * min(index_4, 1) // max(index_4, 1)
+        mask = K % BLOCK_I == 0
+        in_into = hl.full([], index_5, INDEX) < G
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_6 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_7 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_6,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_7 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_8 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_8)
+        )
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_9,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask_3 = (hl.zeros([], torch.int32) < B) & given_grad_y
+        p = hl.arange(64)
+        index_11 = p - 0
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            dot_i = hl.zeros([64, d], torch.float32)
+            t_end = torch.minimum(t_first + 64, index)
+            t_ok = t < t_end
+            index_12 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_12 < index_8
+            for i in hl.tile(K, block_size=BLOCK_I):
+                i_ok = (hl.tile_index(i) < K) | mask
+                into_tile = hl.load(
+                    into, [0, t, index_5, i],
+                    extra_mask=t_ok[:, None]
+                    & (hl.zeros([], torch.int32) < B)
+                    & in_into
+                    & hl.full([], want_x, torch.bool)
+                )
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state, [index_12, h, i, d],
+                    extra_mask=in_scan_cu_seqlens_grad_state
+                    & hl.full([], want_x, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                dot_i = _dot(into_tile, value, dot_i, DOT)
+            index_13 = sum_member + hl.full([], chunk, INDEX)
+            index_14 = t - t_first
+            in_scan_cu_seqlens_write_weight = index_13 < index_8
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_13, h, index_14))],
+                extra_mask=t_ok
+                & in_scan_cu_seqlens_write_weight
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_scores_tile = hl.load(
+                scan_cu_seqlens_scores,
+                [
+                    _offset(
+                        scan_cu_seqlens_scores_strides, (index_13, h, index_14[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & in_scan_cu_seqlens_write_weight
+                & hl.full([], want_x, torch.bool) & hl.full([], given_grad_y, torch.bool)
+                & (hl.zeros([], torch.int32) < B) & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            value_2 = torch.where(
+                (index_11 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+            ).to(X)
+            value_3 = torch.where(
+                mask_3, _dot(scan_cu_seqlens_scores_tile, value_2, None, DOT), 0.0
+            )
+            scan_cu_seqlens_value_tile = (
+                dot_i * scan_cu_seqlens_write_weight_tile[:, None] + value_3
+            )
+            hl.store(
+                scan_cu_seqlens_value, [n, h, chunk, index_14, d], scan_cu_seqlens_value_tile,
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_x, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            x_tile = hl.load(
+                x, [0, t, h, d],
+                extra_mask=t_ok[:, None]
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], want_skip, torch.bool)
+                & hl.full([], given_skip, torch.bool)
+            )
+            scan_cu_seqlens_value_2_tile = torch.where(
+                t_first < t_end,
+                torch.sum(
+                    torch.where(
+                        t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
+                    ),
+                    0
+                ),
+                0.0
+            )
+            hl.store(
+                scan_cu_seqlens_value_2, [n, h, chunk, d], scan_cu_seqlens_value_2_tile,
+                extra_mask=hl.full([], want_skip & given_skip, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_grad_x_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value, scan_cu_seqlens_value_strides, grad_x_sum,
+    grad_x_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, V: hl.constexpr,
+    want_x: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (cu_seqlens.stride(0), scan_cu_seqlens_value.stride(0), grad_x_sum.stride(0))
+        )
+    for worker_tile, group_tile, h_tile, d in hl.tile(
+        [
+            max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
+            (N + 128 - 1) // 128, H, V
+        ],
+        block_size=[1, 1, 1, BLOCK_D]
+    ):
+        worker = worker_tile.begin
+        group = group_tile.begin
+        h = h_tile.begin
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(
+            cu_seqlens, [index_2],
+            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.minimum(
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX),
+                hl.zeros([], torch.int32)
+            ),
+            hl.full([], T, INDEX)
+        )
+        slots = torch.where(
+            members < N,
+            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
+            // BLOCK_T,
+            0
+        )
+        index_4 = min(N, 128) * PROGRAMS
+        index_5 = (
+            (
+                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
+                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+        )
+        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        d_ok = (hl.tile_index(d) < V) | (V % BLOCK_D == 0)
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+            )
+            passed = ends <= slot
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            n = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.minimum(
+                torch.maximum(index_7, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (
+                    torch.maximum(
+                        index_8 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_T
+                    - 1
+                )
+                // BLOCK_T
+            )
+            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
+            t_row = first_row + hl.arange(BLOCK_T)
+            grad_x_sum_tile = hl.zeros([BLOCK_T, d], torch.float32)
+            index_9 = torch.minimum(
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            chunk_end = (torch.maximum(index_7 - index_9, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            end_row = torch.minimum(first_row + BLOCK_T, index_8)
+            t_row_ok = t_row < end_row
+            for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+                chunk_ok = hl.tile_index(chunk) < chunk_end
+                index_10 = index_9 + hl.tile_index(chunk) * 64
+                index_11 = t_row[:, None] - index_10[None, :]
+                in_scan_cu_seqlens_value = (index_11 >= 0) & (index_11 < 64)
+                scan_cu_seqlens_value_tile = hl.load(
+                    scan_cu_seqlens_value,
+                    [
+                        _offset(
+                            scan_cu_seqlens_value_strides,
+                            (
+                                n, h, hl.tile_index(chunk)[:, None, None], index_11.T[:, :, None],
+                                hl.tile_index(d)[None, None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=chunk_ok[:, None, None] & t_row_ok[None, :, None]
+                    & d_ok[None, None, :] & in_scan_cu_seqlens_value.T[:, :, None]
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    (
+                        (t_row[:, None] >= index_10[None, :])
+                        & (t_row[:, None] < torch.minimum(index_10 + 64, index_7)[None, :])
+                    ).T[:, :, None],
+                    scan_cu_seqlens_value_tile, 0.0
+                )
+                grad_x_sum_tile = (
+                    grad_x_sum_tile + torch.sum(torch.where(chunk_ok[:, None, None], value, 0.0), 0)
+                )
+            if WANTED:
+                hl.atomic_add(
+                    grad_x_sum,
+                    [
+                        torch.where(
+                            t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_x, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_x_sum_strides,
+                                (0, t_row[:, None], h, hl.tile_index(d)[None, :])
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_row_ok[:, None] & d_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_x, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_x_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_initial_state_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
+    scan_cu_seqlens_sum_2, T, S, N, H: hl.constexpr, V: hl.constexpr, K: hl.constexpr,
+    want_skip: hl.constexpr, want_initial_state: hl.constexpr, given_skip: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_CHUNK: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
+            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3),
+            scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
+            scan_cu_seqlens_sum_2.stride(2)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.maximum(
+            torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index,
+            hl.zeros([], torch.int32)
+        )
+        chunk_end = (index_2 + 64 - 1) // 64
+        for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+            scan_cu_seqlens_value_2_tile = hl.load(
+                scan_cu_seqlens_value_2, [n, h, chunk, d],
+                extra_mask=hl.full([], want_skip, torch.bool)
+                & hl.full([], given_skip, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_sum_2_tile = (
+                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_value_2_tile, 0)
+            )
+        hl.store(
+            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
+            extra_mask=hl.full([], want_skip & given_skip, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok
+                & hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2],
+                extra_mask=hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_3 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_4 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_3,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_4 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        mask = (
+            sum_member_2 + chunk_end
+            <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= hl.full([], T, torch.int64)) & mask
+        )
+        in_grad_initial_state = hl.full([], n, INDEX) < S
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_cu_seqlens_grad_state_first_tile = hl.load(
+                scan_cu_seqlens_grad_state_first, [n, h, d, i],
+                extra_mask=hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
+            )
+            hl.store(
+                grad_initial_state, [n, h, d, i],
+                torch.where(mask_2, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+                extra_mask=in_grad_initial_state
+                & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_grad_skip_kernel_backward(
+    grad_skip, scan_cu_seqlens_sum_2, B, N, H: hl.constexpr, V: hl.constexpr,
+    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_skip.stride(0), scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
+            scan_cu_seqlens_sum_2.stride(2)
+        ))
+    for h in hl.grid(H):
+        sum_n = hl.zeros([], torch.float32)
+        for n in hl.tile(N, block_size=BLOCK_N):
+            n_ok = hl.tile_index(n) < N
+            sum_d = hl.zeros([n], torch.float32)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                scan_cu_seqlens_sum_2_tile = hl.load(
+                    scan_cu_seqlens_sum_2, [n, h, d],
+                    extra_mask=hl.full([], given_grad_y, torch.bool)
+                    & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], given_skip, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    eviction_policy="evict_first"
+                )
+                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_2_tile, 1)
+            sum_n = sum_n + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
+        grad_skip_tile = torch.where(
+            (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip, sum_n, 0.0
+        )
+        hl.store(
+            grad_skip, [h], grad_skip_tile,
+            extra_mask=hl.full([], want_skip, torch.bool) & hl.full([], given_skip, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_sum_3_kernel_backward(
+    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_write_weight_strides,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_3, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    K: hl.constexpr, given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), cu_seqlens.stride(0),
+            scan_cu_seqlens_write_weight.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            scan_cu_seqlens_grad_state.stride(1), scan_cu_seqlens_grad_state.stride(2),
+            scan_cu_seqlens_grad_state.stride(3), scan_cu_seqlens_sum_3.stride(2),
+            scan_cu_seqlens_sum_3.stride(3), scan_cu_seqlens_sum_3.stride(4)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = V % BLOCK_D == 0
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_7 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_8 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_7,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_8 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            index_9 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_9 < index_6
+            t_ok = t < torch.minimum(t_first + 64, index)
+            index_10 = sum_member + hl.full([], chunk, INDEX)
+            index_11 = t - t_first
+            scan_cu_seqlens_write_weight_tile = hl.load(
+                scan_cu_seqlens_write_weight,
+                [_offset(scan_cu_seqlens_write_weight_strides, (index_10, h, index_11))],
+                extra_mask=t_ok & (index_10 < index_6) & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            for i in hl.tile(K, block_size=BLOCK_I):
+                scan_cu_seqlens_sum_3_tile = hl.zeros([i, 64], torch.float32)
+                for d in hl.tile(V, block_size=BLOCK_D):
+                    d_ok = (hl.tile_index(d) < V) | mask
+                    scan_cu_seqlens_grad_state_tile = hl.load(
+                        scan_cu_seqlens_grad_state, [index_9, h, i, d],
+                        extra_mask=in_scan_cu_seqlens_grad_state
+                        & hl.full([], given_cu_seqlens, torch.bool)
+                    )
+                    x_tile = hl.load(
+                        x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                    )
+                    value = torch.where(
+                        d_ok[None, :],
+                        torch.where(
+                            mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                        ).to(X).to(torch.float32),
+                        0.0
+                    )
+                    value_2 = torch.where(
+                        d_ok[None, :],
+                        (
+                            x_tile.to(torch.float32) * scan_cu_seqlens_write_weight_tile[:, None]
+                        ).to(X).to(torch.float32),
+                        0.0
+                    )
+                    scan_cu_seqlens_sum_3_tile = _dot(
+                        value, value_2, scan_cu_seqlens_sum_3_tile, DOT, transpose="b"
+                    )
+                hl.store(
+                    scan_cu_seqlens_sum_3, [n, h, chunk, i, index_11], scan_cu_seqlens_sum_3_tile,
+                    extra_mask=t_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
+                )
+
+
+def _scan_cu_seqlens_grad_into_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_sum_3, scan_cu_seqlens_sum_3_strides, grad_into_sum,
+    grad_into_sum_strides, B, T, N, bound, bound_2, H: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, want_into: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    PROGRAMS: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_H_2: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_T: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (cu_seqlens.stride(0), scan_cu_seqlens_sum_3.stride(0), grad_into_sum.stride(0))
+        )
+    for worker, group, h in hl.grid([
+        max(bound * PROGRAMS, ((T + BLOCK_T - 1) // BLOCK_T + bound_2 - 1) // bound_2 + bound),
+        (N + 128 - 1) // 128, G
+    ]):
+        index = group * 128
+        member = hl.arange(128)
+        members = index + member
+        index_2 = members + 1
+        cu_seqlens_tile = hl.load(
+            cu_seqlens, [index_2],
+            extra_mask=(index_2 < N + 1) & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_3 = torch.minimum(
+            torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX),
+                hl.zeros([], torch.int32)
+            ),
+            hl.full([], T, INDEX)
+        )
+        slots = torch.where(
+            members < N,
+            (torch.maximum(index_3 - min(0, T), hl.zeros([], torch.int32)) + BLOCK_T - 1)
+            // BLOCK_T,
+            0
+        )
+        index_4 = min(N, 128) * PROGRAMS
+        index_5 = (
+            (
+                hl.full([], (T + BLOCK_T - 1) // BLOCK_T, INDEX)
+                + hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+                - 1
+            )
+            // hl.full([], max((N + 128 - 1) // 128, 1), INDEX)
+        )
+        index_6 = index_5 + hl.full([], min(N, 128), INDEX)
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        mask = h_2_end % BLOCK_H_2 == 0
+        index_7 = hl.full([], h, INDEX) * h_2_end
+        mask_2 = K % BLOCK_I == 0
+        for turn in hl.grid(
+            (
+                torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
+                - hl.full([], worker, INDEX)
+                + torch.maximum(hl.full([], index_4, INDEX), index_6)
+                - 1
+            )
+            // torch.maximum(hl.full([], index_4, INDEX), index_6)
+        ):
+            slot = (
+                hl.full([], worker, INDEX)
+                + hl.full([], turn, INDEX) * torch.maximum(hl.full([], index_4, INDEX), index_6)
+            )
+            passed = ends <= slot
+            place = torch.maximum(
+                slot - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+            n = torch.maximum(
+                torch.minimum(
+                    hl.full([], index, INDEX) + members_passed, hl.full([], N - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            index_8 = torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_9 = torch.minimum(
+                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            )
+            tiles = (
+                (
+                    torch.maximum(
+                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                    )
+                    + BLOCK_T
+                    - 1
+                )
+                // BLOCK_T
+            )
+            first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
+            t_row = first_row + hl.arange(BLOCK_T)
+            index_10 = torch.minimum(
+                torch.maximum(
+                    hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            chunk_end = (
+                (torch.maximum(index_8 - index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64
+            )
+            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            t_row_ok = t_row < end_row
+            for i in hl.tile(K, block_size=BLOCK_I):
+                grad_into_sum_tile = hl.zeros([BLOCK_T, i], torch.float32)
+                i_ok = (hl.tile_index(i) < K) | mask_2
+                for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
+                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
+                    index_11 = index_7 + hl.tile_index(h_2)
+                    mask_3 = index_11 < H
+                    sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+                        chunk_ok = hl.tile_index(chunk) < chunk_end
+                        index_12 = index_10 + hl.tile_index(chunk) * 64
+                        index_13 = t_row[:, None] - index_12[None, :]
+                        in_scan_cu_seqlens_sum_3 = (index_13 >= 0) & (index_13 < 64)
+                        scan_cu_seqlens_sum_3_tile = hl.load(
+                            scan_cu_seqlens_sum_3,
+                            [
+                                _offset(
+                                    scan_cu_seqlens_sum_3_strides,
+                                    (
+                                        n, index_11[:, None, None, None],
+                                        hl.tile_index(chunk)[None, :, None, None],
+                                        hl.tile_index(i)[None, None, :, None],
+                                        index_13.T[None, :, None, :]
+                                    )
+                                )
+                            ],
+                            extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                            & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                            & mask_3[:, None, None, None]
+                            & in_scan_cu_seqlens_sum_3.T[None, :, None, :]
+                            & hl.full([], given_cu_seqlens, torch.bool)
+                        )
+                        value = torch.where(
+                            (
+                                (t_row[:, None] >= index_12[None, :])
+                                & (t_row[:, None] < torch.minimum(index_12 + 64, index_8)[None, :])
+                            ).T[None, :, None, :],
+                            scan_cu_seqlens_sum_3_tile, 0.0
+                        )
+                        sum_chunk = (
+                            sum_chunk
+                            + torch.sum(
+                                torch.where(chunk_ok[None, :, None, None], value, 0.0), 1
+                            ).permute((2, 0, 1))
+                        )
+                    grad_into_sum_tile = (
+                        grad_into_sum_tile
+                        + torch.sum(
+                            torch.where(
+                                h_2_ok[None, :, None],
+                                torch.where(mask_3[None, :, None], sum_chunk, 0.0), 0.0
+                            ),
+                            1
+                        )
+                    )
+                if WANTED:
+                    hl.atomic_add(
+                        grad_into_sum,
+                        [
+                            torch.where(
+                                t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                                & hl.full([], want_into, torch.bool)
+                                & hl.full([], given_cu_seqlens, torch.bool),
+                                _offset(
+                                    grad_into_sum_strides,
+                                    (0, t_row[:, None], h, hl.tile_index(i)[None, :])
+                                ),
+                                0
+                            )
+                        ],
+                        torch.where(
+                            t_row_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                            & hl.full([], want_into, torch.bool)
+                            & hl.full([], given_cu_seqlens, torch.bool),
+                            grad_into_sum_tile, 0
+                        )
+                    )
+                else:
+                    hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
+    x, into, cu_seqlens, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_strides,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_write_weight_sum_strides, B, T, N,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
+            cu_seqlens.stride(0), scan_cu_seqlens_grad_state.stride(0),
+            grad_scan_cu_seqlens_write_weight_sum.stride(0)
+        ))
+    for n, h, worker in hl.grid([N, H, PROGRAMS]):
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)), hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_3 = (torch.maximum(index - index_2, hl.zeros([], torch.int32)) + 64 - 1) // 64
+        mask = V % BLOCK_D == 0
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        sum_member_2 = hl.zeros([], INDEX)
+        for member_2 in hl.tile(N, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_4 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_5 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_4,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_5 + 64 - 1) // 64, 0),
+                0
+            )
+            sum_member_2 = (sum_member_2 + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+        index_6 = hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        mask_2 = (
+            (cu_seqlens_value_2 >= 0)
+            & (cu_seqlens_value <= hl.full([], T, torch.int64))
+            & (sum_member_2 + index_3 <= index_6)
+        )
+        index_7 = H * min(G, 1) // max(G, 1)
+        index_8 = h * min(index_7, 1) // max(index_7, 1)
+        in_into = hl.full([], index_8, INDEX) < G
+        sum_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile_3 = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_4 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index_9 = torch.minimum(
+                torch.maximum(cu_seqlens_tile_4, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile_3, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index_9,
+                hl.zeros([], torch.int32)
+            )
+            masked_2 = torch.where(
+                member_ok, torch.where(hl.tile_index(member) < n, (index_10 + 64 - 1) // 64, 0), 0
+            )
+            sum_member = (sum_member + torch.sum(masked_2.to(INDEX), 0).to(INDEX)).to(INDEX)
+        for chunk in hl.grid(worker, index_3, PROGRAMS):
+            t_first = index_2 + hl.full([], chunk * 64, INDEX)
+            t = t_first + hl.arange(64)
+            t_ok = t < torch.minimum(t_first + 64, index)
+            into_tile = hl.load(
+                into, [0, t, index_8, i],
+                extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
+            )
+            grad_scan_cu_seqlens_write_weight_sum_tile = hl.zeros([64], torch.float32)
+            index_11 = sum_member_2 + hl.full([], chunk, INDEX)
+            in_scan_cu_seqlens_grad_state = index_11 < index_6
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                scan_cu_seqlens_grad_state_tile = hl.load(
+                    scan_cu_seqlens_grad_state,
+                    [
+                        _offset(
+                            scan_cu_seqlens_grad_state_strides,
+                            (index_11, h, i[:, None], hl.tile_index(d)[None, :])
+                        )
+                    ],
+                    extra_mask=i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                value = torch.where(
+                    i_ok[:, None],
+                    torch.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(torch.float32), float("nan")
+                    ).to(X).to(torch.float32),
+                    0.0
+                )
+                x_tile = hl.load(
+                    x, [0, t, h, d], extra_mask=t_ok[:, None] & (hl.zeros([], torch.int32) < B)
+                )
+                value_2 = (
+                    _dot(value, into_tile, None, DOT, transpose="ab") * x_tile.to(torch.float32).T
+                )
+                grad_scan_cu_seqlens_write_weight_sum_tile = (
+                    grad_scan_cu_seqlens_write_weight_sum_tile
+                    + torch.sum(torch.where(d_ok[:, None], value_2, 0.0), 0)
+                )
+            index_12 = sum_member + hl.full([], chunk, INDEX)
+            if WANTED:
+                hl.atomic_add(
+                    grad_scan_cu_seqlens_write_weight_sum,
+                    [
+                        torch.where(
+                            t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                            _offset(
+                                grad_scan_cu_seqlens_write_weight_sum_strides,
+                                (index_12, h, t - t_first)
+                            ),
+                            0
+                        )
+                    ],
+                    torch.where(
+                        t_ok & (index_12 < index_6) & hl.full([], given_cu_seqlens, torch.bool),
+                        grad_scan_cu_seqlens_write_weight_sum_tile, 0
+                    )
+                )
+            else:
+                hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
+    dt, rate, into, out_of, cu_seqlens, grad_dt, grad_dt_strides, grad_rate, grad_rate_strides,
+    grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+    grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum, B, T, N,
+    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
+    BLOCK_MEMBER: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, WANTED_2: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(1), dt.stride(2), rate.stride(0), into.stride(1), into.stride(2),
+            into.stride(3), out_of.stride(1), out_of.stride(2), out_of.stride(3),
+            cu_seqlens.stride(0), grad_dt.stride(0), grad_rate.stride(0),
+            grad_scan_cu_seqlens_from_start_sum.stride(0),
+            grad_scan_cu_seqlens_from_start_sum.stride(1),
+            grad_scan_cu_seqlens_from_start_sum.stride(2),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(0),
+            grad_scan_cu_seqlens_chunk_decay_sum.stride(1),
+            grad_scan_cu_seqlens_write_weight_sum.stride(0),
+            grad_scan_cu_seqlens_write_weight_sum.stride(1),
+            grad_scan_cu_seqlens_write_weight_sum.stride(2),
+            grad_scan_cu_seqlens_scores_sum.stride(0), grad_scan_cu_seqlens_scores_sum.stride(1),
+            grad_scan_cu_seqlens_scores_sum.stride(2), grad_scan_cu_seqlens_scores_sum.stride(3)
+        ))
+    for slot, h in hl.grid([(T + 64 - 1) // 64 + N, H]):
+        rate_value = rate[h]
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        s_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        s = s_first + hl.arange(64)
+        index_5 = sum_member + 1
+        index_6 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_5.to(INDEX)],
+                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        s_end = torch.minimum(
+            s_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        s_ok = s < s_end
+        p = hl.arange(64)
+        t = s_first + hl.arange(64)
+        index_7 = t - s_first
+        t_ok = t < s_end
+        grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+            grad_scan_cu_seqlens_scores_sum, [slot, h, index_7, p],
+            extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_cu_seqlens_scores_sum_tile
+        mask_2 = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_7[:, None])
+        index_8 = H * min(G, 1) // max(G, 1)
+        index_9 = h * min(index_8, 1) // max(index_8, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], index_9, INDEX) < G
+        into_tile = hl.load(
+            into, [0, t, index_9, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
+        )
+        out_of_tile = hl.load(
+            out_of, [0, s, index_9, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B) & in_into
+        )
+        dot_i = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+        dt_tile = hl.load(dt, [0, t, h], extra_mask=t_ok & (hl.zeros([], torch.int32) < B))
+        value = dt_tile * rate_value
+        mask_3 = value < -16384.0
+        value_2 = torch.where(mask_3, -16384.0, value)
+        value_3 = _round(value_2)
+        masked_2 = torch.where(t_ok, value_3, 0.0)
+        cumsum_t = torch.cumsum(masked_2, 0)
+        masked_3 = torch.where(t_ok, value_2 - value_3, 0.0)
+        cumsum_t_2 = torch.cumsum(masked_3, 0)
+        value_4 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        grad_scan_cu_seqlens_write_weight_sum_tile = hl.load(
+            grad_scan_cu_seqlens_write_weight_sum, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t = torch.sum(masked_2, 0)
+        sum_t_2 = torch.sum(masked_3, 0)
+        value_5 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_6 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+        value_7 = (
+            torch.sum(
+                torch.where(
+                    s_ok[None, :], torch.where(mask_2, gather_p * (dot_i * value_4), 0.0), 0.0
+                ),
+                1
+            )
+            + value_6
+        )
+        mask_4 = ~mask_3
+        value_8 = grad_scan_cu_seqlens_write_weight_sum_tile * dt_tile * value_5
+        value_9 = (
+            hl.load(
+                grad_scan_cu_seqlens_chunk_decay_sum, [slot, h],
+                extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        )
+        value_10 = gather_p * dt_tile[:, None] * dot_i * value_4
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask_2, value_10, 0.0), 0.0), 0)
+        value_11 = value_8 * -1.0
+        value_12 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask_2, value_10 * -1.0, 0.0), 0.0), 1)
+            + gather_s
+            + value_11
+        )
+        grad_scan_cu_seqlens_from_start_sum_tile = hl.load(
+            grad_scan_cu_seqlens_from_start_sum, [slot, h, index_7],
+            extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index_10 = torch.maximum(
+            torch.minimum(s_first + s_end - t - 1 - s_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t = _take(
+            value_12
+            + grad_scan_cu_seqlens_from_start_sum_tile
+            * torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634),
+            index_10.to(torch.int32), 0
+        )
+        gather_t_2 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_10.to(torch.int32), 0
+        )
+        value_13 = (
+            torch.where(s_first < s_end, torch.sum(torch.where(t_ok, value_8, 0.0), 0), 0.0)
+            + value_9
+            + gather_t_2
+        )
+        grad_dt_tile = value_7 + torch.where(mask_4, value_13 * rate_value, 0.0)
+        if WANTED:
+            hl.atomic_add(
+                grad_dt,
+                [
+                    torch.where(
+                        t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_dt, torch.bool),
+                        _offset(grad_dt_strides, (0, t, h)), 0
+                    )
+                ],
+                torch.where(
+                    t_ok & (hl.zeros([], torch.int32) < B) & hl.full([], want_dt, torch.bool),
+                    grad_dt_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+        if WANTED_2:
+            hl.atomic_add(
+                grad_rate,
+                [
+                    torch.where(
+                        hl.full([], want_rate, torch.bool),
+                        hl.zeros([], INDEX) + _offset(grad_rate_strides, (h,)), 0
+                    )
+                ],
+                torch.where(
+                    hl.full([], want_rate, torch.bool),
+                    torch.sum(
+                        torch.where(t_ok, torch.where(mask_4, value_13 * dt_tile, 0.0), 0.0), 0
+                    ),
+                    0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
+    dt, dt_strides, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, grad_out_of_sum, grad_out_of_sum_strides, B, T, N,
+    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_out_of: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(0), rate.stride(0), into.stride(1), into.stride(2), into.stride(3),
+            cu_seqlens.stride(0), grad_scan_cu_seqlens_scores_sum.stride(0),
+            grad_out_of_sum.stride(0)
+        ))
+    for h, slot in hl.grid([G, (T + 64 - 1) // 64 + N]):
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        grad_out_of_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index_5 = hl.full([], h, INDEX) * h_2_end
+        s = t_first + hl.arange(64)
+        index_6 = sum_member + 1
+        index_7 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_6.to(INDEX)],
+                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_ok = (
+            t
+            < torch.minimum(
+                t_first + 64, torch.minimum(index_7, hl.full([], T, torch.int64)).to(INDEX)
+            )
+        )
+        p = hl.arange(64)
+        index_8 = t - t_first
+        mask_2 = (s - t_first)[None, :] >= index_8[:, None]
+        i_ok = (i < K) | (K == BLOCK_I)
+        into_tile = hl.load(
+            into, [0, t, h, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        for h_2_each in hl.grid(h_2_end):
+            index_9 = index_5 + hl.full([], h_2_each, INDEX)
+            mask_3 = index_9 < H
+            dt_tile = hl.load(
+                dt, [_offset(dt_strides, (0, t, index_9))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_3
+            )
+            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+                grad_scan_cu_seqlens_scores_sum,
+                [
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (slot, index_9, index_8[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & mask_3 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            gather_p = grad_scan_cu_seqlens_scores_sum_tile
+            value = dt_tile * hl.load(rate, [index_9], extra_mask=mask_3)
+            value_2 = torch.where(value < -16384.0, -16384.0, value)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = (
+                gather_p
+                * torch.exp2(
+                    (
+                        cumsum_t[None, :]
+                        - cumsum_t[:, None]
+                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                    )
+                    * 1.4426950408889634
+                )
+            )
+            value_5 = torch.where(
+                t_ok[:, None],
+                torch.where(
+                    (gather_p != 0.0) & mask_2, value_4 * dt_tile[:, None], 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_6 = torch.where(mask_3, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
+            grad_out_of_sum_tile = grad_out_of_sum_tile + value_6
+        if WANTED:
+            hl.atomic_add(
+                grad_out_of_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_out_of, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_out_of_sum_strides, (0, t[:, None], h, i[None, :])), 0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_out_of, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_out_of_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
+    dt, dt_strides, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum,
+    grad_scan_cu_seqlens_scores_sum_strides, grad_into_sum, grad_into_sum_strides, B, T, N,
+    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_into: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_MEMBER: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, WANTED: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(0), rate.stride(0), out_of.stride(1), out_of.stride(2), out_of.stride(3),
+            cu_seqlens.stride(0), grad_scan_cu_seqlens_scores_sum.stride(0), grad_into_sum.stride(0)
+        ))
+    for h, slot in hl.grid([G, (T + 64 - 1) // 64 + N]):
+        sum_member = hl.zeros([], INDEX)
+        sum_member_2 = hl.zeros([], INDEX)
+        before_member = hl.zeros([], INDEX)
+        for member in hl.tile(N, block_size=BLOCK_MEMBER):
+            member_ok = hl.tile_index(member) < N
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member) + 1],
+                extra_mask=member_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            index_3 = (index_2 + 64 - 1) // 64
+            masked = torch.where(member_ok, index_3, 0)
+            cumsum_member = torch.cumsum(masked.to(INDEX), 0).to(INDEX) + before_member
+            before_member = (before_member + torch.sum(masked.to(INDEX), 0).to(INDEX)).to(INDEX)
+            mask = cumsum_member <= slot
+            sum_member = (
+                sum_member
+                + torch.sum(torch.where(member_ok, mask.to(torch.int32), 0).to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+            sum_member_2 = (
+                sum_member_2
+                + torch.sum(
+                    torch.where(member_ok, torch.where(mask, index_3, 0), 0).to(INDEX), 0
+                ).to(INDEX)
+            ).to(INDEX)
+        index_4 = (
+            torch.minimum(
+                torch.maximum(hl.full([], slot, INDEX) - sum_member_2, hl.zeros([], torch.int32)),
+                hl.full([], (T + 64 - 1) // 64, INDEX)
+            )
+            * 64
+        )
+        t_first = (
+            torch.minimum(
+                torch.maximum(
+                    hl.load(
+                        cu_seqlens, [sum_member.to(INDEX)],
+                        extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+                    ),
+                    hl.zeros([], torch.int64)
+                ),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            + index_4
+        )
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        grad_into_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index_5 = hl.full([], h, INDEX) * h_2_end
+        index_6 = sum_member + 1
+        index_7 = torch.maximum(
+            hl.load(
+                cu_seqlens, [index_6.to(INDEX)],
+                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                & hl.full([], given_cu_seqlens, torch.bool)
+            ),
+            hl.zeros([], torch.int64)
+        )
+        t_end = torch.minimum(
+            t_first + 64, torch.minimum(index_7, hl.full([], T, torch.int64)).to(INDEX)
+        )
+        mask_2 = t_first < t_end
+        s = t_first + hl.arange(64)
+        s_ok = s < t_end
+        p = hl.arange(64)
+        index_8 = t - t_first
+        t_ok = t < t_end
+        mask_3 = (s - t_first)[None, :] >= index_8[:, None]
+        i_ok = (i < K) | (K == BLOCK_I)
+        out_of_tile = hl.load(
+            out_of, [0, s, h, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+        )
+        for h_2_each in hl.grid(h_2_end):
+            index_9 = index_5 + hl.full([], h_2_each, INDEX)
+            mask_4 = index_9 < H
+            dt_tile = hl.load(
+                dt, [_offset(dt_strides, (0, t, index_9))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_4
+            )
+            grad_scan_cu_seqlens_scores_sum_tile = hl.load(
+                grad_scan_cu_seqlens_scores_sum,
+                [
+                    _offset(
+                        grad_scan_cu_seqlens_scores_sum_strides,
+                        (slot, index_9, index_8[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            gather_p = grad_scan_cu_seqlens_scores_sum_tile
+            value = dt_tile * hl.load(rate, [index_9], extra_mask=mask_4)
+            value_2 = torch.where(value < -16384.0, -16384.0, value)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = (
+                gather_p
+                * torch.exp2(
+                    (
+                        cumsum_t[None, :]
+                        - cumsum_t[:, None]
+                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                    )
+                    * 1.4426950408889634
+                )
+            )
+            value_5 = torch.where(
+                s_ok[None, :],
+                torch.where((gather_p != 0.0) & mask_3, value_4, 0.0).to(X).to(torch.float32), 0.0
+            )
+            value_6 = torch.where(
+                mask_2, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0
+            )
+            grad_into_sum_tile = grad_into_sum_tile + torch.where(mask_4, value_6, 0.0)
+        if WANTED:
+            hl.atomic_add(
+                grad_into_sum,
+                [
+                    torch.where(
+                        t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                        & hl.full([], want_into, torch.bool)
+                        & hl.full([], given_cu_seqlens, torch.bool),
+                        _offset(grad_into_sum_strides, (0, t[:, None], h, i[None, :])), 0
+                    )
+                ],
+                torch.where(
+                    t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
+                    & hl.full([], want_into, torch.bool)
+                    & hl.full([], given_cu_seqlens, torch.bool),
+                    grad_into_sum_tile, 0
+                )
+            )
+        else:
+            hl.inline_triton("pass", args=(), output_like=None)
+
+
+def _finish_grad_x_kernel_backward(
+    grad_x, grad_x_sum, B, T, H: hl.constexpr, V: hl.constexpr, want_x: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I2: hl.constexpr, BLOCK_I3: hl.constexpr, X: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_x.stride(1), grad_x.stride(2), grad_x.stride(3), grad_x_sum.stride(1),
+            grad_x_sum.stride(2), grad_x_sum.stride(3)
+        ))
+    for i0_tile, i1_tile, i2, i3 in hl.tile([B, T, H, V], block_size=[1, 1, BLOCK_I2, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i1 = i1_tile.begin
+        grad_x_sum_tile = hl.load(
+            grad_x_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_x, torch.bool) & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_x, [i0, i1, i2, i3], grad_x_sum_tile.to(X),
+            extra_mask=hl.full([], want_x, torch.bool)
+        )
+
+
+def _finish_grad_into_kernel_backward(
+    grad_into, grad_out_of, grad_into_sum, grad_out_of_sum, B, T, G: hl.constexpr, K: hl.constexpr,
+    want_into: hl.constexpr, want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    BLOCK_I2: hl.constexpr, BLOCK_I3: hl.constexpr, X: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_into.stride(1), grad_into.stride(2), grad_into.stride(3), grad_out_of.stride(1),
+            grad_out_of.stride(2), grad_out_of.stride(3), grad_into_sum.stride(1),
+            grad_into_sum.stride(2), grad_into_sum.stride(3), grad_out_of_sum.stride(1),
+            grad_out_of_sum.stride(2), grad_out_of_sum.stride(3)
+        ))
+    for i0_tile, i1_tile, i2, i3 in hl.tile([B, T, G, K], block_size=[1, 1, BLOCK_I2, BLOCK_I3]):
+        i0 = i0_tile.begin
+        i1 = i1_tile.begin
+        grad_into_sum_tile = hl.load(
+            grad_into_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_into, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_into, [i0, i1, i2, i3], grad_into_sum_tile.to(X),
+            extra_mask=hl.full([], want_into, torch.bool)
+        )
+        grad_out_of_sum_tile = hl.load(
+            grad_out_of_sum, [i0, i1, i2, i3],
+            extra_mask=hl.full([], want_out_of, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool),
+            eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_out_of, [i0, i1, i2, i3], grad_out_of_sum_tile.to(X),
+            extra_mask=hl.full([], want_out_of, torch.bool)
+        )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+def _scan_prepare_kernel_backward(
+    dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight, scan_scores, B, T,
+    H: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_out_of: hl.constexpr,
+    want_initial_state: hl.constexpr, given_skip: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(1), dt.stride(2), rate.stride(0), into.stride(1), into.stride(2),
+            into.stride(3), out_of.stride(1), out_of.stride(2), out_of.stride(3),
+            scan_from_start.stride(1), scan_from_start.stride(2), scan_from_start.stride(3),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        start = chunk * 64
+        t = start + hl.arange(64)
+        stop = min(start + 64, T)
+        t_ok = (t < stop) | EVEN
+        strength = hl.load(dt, [n, t, h], extra_mask=t_ok)
+        index = H * min(G, 1) // max(G, 1)
+        group = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], group, INDEX) < G
+        mask = ~hl.full([], given_skip, torch.bool) | given_skip
+        into_tile = hl.load(
+            into, [n, t, group, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & in_into & hl.full([], want_x, torch.bool)
+            & mask
+        )
+        s = start + hl.arange(64)
+        s_ok = (s < stop) | EVEN
+        out_of_tile = hl.load(
+            out_of, [n, s, group, i],
+            extra_mask=s_ok[:, None] & i_ok[None, :] & in_into & hl.full([], want_x, torch.bool)
+            & mask
+        )
+        value = strength * rate[h]
+        gate = torch.where(value < -16384.0, -16384.0, value)
+        # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+        steep = _round(gate)
+        masked = torch.where(t_ok, steep, 0.0)
+        steep_sum = torch.cumsum(masked, 0)
+        mild = gate - steep
+        masked_2 = torch.where(t_ok, mild, 0.0)
+        mild_sum = torch.cumsum(masked_2, 0)
+        from_start = torch.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+        index_2 = t - start
+        mask_2 = ~hl.full([], given_skip, torch.bool) & want_x
+        mask_3 = (
+            mask_2
+            | (want_dt | want_rate | want_into)
+            | want_x & given_skip
+            | want_initial_state & given_initial_state
+        )
+        mask_4 = (
+            mask & want_out_of | ~hl.full([], given_skip, torch.bool) & mask_3 | mask_3 & given_skip
+        )
+        hl.store(
+            scan_from_start, [n, chunk, h, index_2], from_start,
+            extra_mask=t_ok & mask_4 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_t = torch.sum(masked, 0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        chunk_decay = torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        mask_5 = ~hl.full([], given_skip, torch.bool) & want_out_of
+        mask_6 = mask_3 & mask | want_dt | want_rate | mask_5 | want_out_of & given_skip
+        hl.store(
+            scan_chunk_decay, [n, chunk, h], chunk_decay,
+            extra_mask=mask_6 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        to_end = torch.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+        write_weight = strength * to_end
+        mask_7 = mask_2 | want_into | want_x & given_skip | want_dt | want_rate
+        mask_8 = mask_7 | mask_5 | want_out_of & given_skip
+        hl.store(
+            scan_write_weight, [n, chunk, h, index_2], write_weight,
+            extra_mask=t_ok & mask_8 & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+        decay = torch.exp2(
+            (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+            * 1.4426950408889634
+        )
+        weighted = alike * decay * strength[:, None]
+        gather_s = torch.where((s - start)[None, :] >= index_2[:, None], weighted, 0.0)
+        scores = torch.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+        hl.store(
+            scan_scores, [n, chunk, h, index_2, p], scores,
+            extra_mask=t_ok[:, None] & (mask & want_x) & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_states_kernel_backward(
+    x, into, into_strides, initial_state, scan_chunk_decay, scan_write_weight, scan_state, B, T, S,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(0), initial_state.stride(0),
+            initial_state.stride(1), initial_state.stride(2), initial_state.stride(3),
+            scan_chunk_decay.stride(1), scan_chunk_decay.stride(2), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_state.stride(2),
+            scan_state.stride(3), scan_state.stride(4)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        initial_state_tile = hl.load(
+            initial_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & (hl.full([], n, INDEX) < S)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+        new_state = initial_state_tile.T
+        state = new_state
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_into = hl.full([], index_2, INDEX) < G
+        for chunk in hl.grid((T + 64 - 1) // 64):
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            into_tile = hl.load(
+                into, [_offset(into_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :] & i_ok[:, None] & in_into
+            )
+            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
+            scan_write_weight_tile = hl.load(
+                scan_write_weight, [n, chunk, h, t - t_first],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_state, [n, h, chunk, i, d], state.to(X),
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            state = _dot(into_tile, value, state * scan_chunk_decay_value, DOT)
+
+
+def _scan_backwards_skip_kernel_backward(
+    out_of, out_of_strides, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
+    scan_grad_state_2, scan_grad_state_2_first, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
+    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            out_of.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
+            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
+            grad_final_state.stride(3), scan_from_start.stride(1), scan_from_start.stride(2),
+            scan_from_start.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        new_grad_state_2 = grad_final_state_tile.T
+        grad_state_2 = new_grad_state_2
+        mask = (
+            ~hl.full([], given_skip, torch.bool) & want_x
+            | (want_dt | want_rate | want_into)
+            | want_x & given_skip
+        )
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_out_of = hl.full([], index_2, INDEX) < G
+        for chunk_back in hl.grid((T + 64 - 1) // 64):
+            index_3 = (T + 64 - 1) // 64 - chunk_back - 1
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, index_3, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = index_3 * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            out_of_tile = hl.load(
+                out_of, [_offset(out_of_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_out_of
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            scan_from_start_tile = hl.load(
+                scan_from_start, [n, index_3, h, t.to(INDEX) - t_first],
+                extra_mask=t_ok
+                & hl.full([], given_grad_y, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_3, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None] & mask & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_2 = torch.where(
+                hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value, None, DOT), 0.0
+            )
+            grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+        hl.store(
+            scan_grad_state_2_first, [n, h, d, i], grad_state_2.T,
+            extra_mask=i_ok[None, :]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_backwards_kernel_backward(
+    out_of, out_of_strides, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
+    scan_grad_state_2, scan_grad_state_2_first, B, T, N, H: hl.constexpr, V: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr, want_dt: hl.constexpr,
+    want_rate: hl.constexpr, want_into: hl.constexpr, want_initial_state: hl.constexpr,
+    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            out_of.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3),
+            grad_final_state.stride(0), grad_final_state.stride(1), grad_final_state.stride(2),
+            grad_final_state.stride(3), scan_from_start.stride(1), scan_from_start.stride(2),
+            scan_from_start.stride(3), scan_chunk_decay.stride(1), scan_chunk_decay.stride(2),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        i = hl.arange(BLOCK_I)
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_grad_final_state = (
+            hl.full([], n, INDEX)
+            < torch.where(
+                hl.full([], given_cu_seqlens, torch.bool), hl.full([], N, INDEX),
+                hl.full([], B, INDEX)
+            )
+        )
+        grad_final_state_tile = hl.load(
+            grad_final_state, [n, h, d, i],
+            extra_mask=i_ok[None, :]
+            & in_grad_final_state
+            & hl.full([], given_grad_final_state, torch.bool)
+        )
+        new_grad_state_2 = grad_final_state_tile.T
+        grad_state_2 = new_grad_state_2
+        mask = (
+            ~hl.full([], given_skip, torch.bool) & want_x
+            | (want_dt | want_rate | want_into)
+            | want_x & given_skip
+        )
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        in_out_of = hl.full([], index_2, INDEX) < G
+        for chunk_back in hl.grid((T + 64 - 1) // 64):
+            index_3 = (T + 64 - 1) // 64 - chunk_back - 1
+            scan_chunk_decay_value = hl.load(
+                scan_chunk_decay, [n, index_3, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            t_first = index_3 * 64
+            t = t_first + hl.arange(64)
+            t_ok = (t < min(t_first + 64, T)) | EVEN
+            out_of_tile = hl.load(
+                out_of, [_offset(out_of_strides, (n, t[None, :], index_2, i[:, None]))],
+                extra_mask=t_ok[None, :]
+                & i_ok[:, None]
+                & in_out_of
+                & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            scan_from_start_tile = hl.load(
+                scan_from_start, [n, index_3, h, t.to(INDEX) - t_first],
+                extra_mask=t_ok
+                & hl.full([], given_grad_y, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            hl.store(
+                scan_grad_state_2, [n, h, index_3, i, d], grad_state_2.to(X),
+                extra_mask=i_ok[:, None] & mask & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            value = torch.where(
+                t_ok[:, None],
+                (
+                    grad_y_tile.to(torch.float32) * scan_from_start_tile[:, None]
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_2 = torch.where(
+                hl.full([], given_grad_y, torch.bool), _dot(out_of_tile, value, None, DOT), 0.0
+            )
+            grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+        hl.store(
+            scan_grad_state_2_first, [n, h, d, i], grad_state_2.T,
+            extra_mask=i_ok[None, :]
+            & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_out_of_skip_kernel_backward(
+    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state, grad_out_of_sum_2,
+    B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2),
+            grad_out_of_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        mask = V % BLOCK_D == 0
+        index_2 = t - t_first
+        for i in hl.tile(K, block_size=BLOCK_I):
+            sum_h_2 = hl.zeros([64, i], torch.float32)
+            for h_2_each in hl.grid(h_2_end):
+                index_3 = index + hl.full([], h_2_each, INDEX)
+                mask_2 = index_3 < H
+                dot_d = hl.zeros([64, i], torch.float32)
+                for d in hl.tile(V, block_size=BLOCK_D):
+                    d_ok = (hl.tile_index(d) < V) | mask
+                    grad_y_tile = hl.load(
+                        grad_y,
+                        [
+                            _offset(
+                                grad_y_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :])
+                            )
+                        ],
+                        extra_mask=t_ok[:, None]
+                        & d_ok[None, :]
+                        & mask_2
+                        & hl.full([], given_grad_y, torch.bool)
+                    )
+                    scan_state_tile = hl.load(
+                        scan_state, [n, index_3, chunk, i, d],
+                        extra_mask=mask_2
+                        & hl.full([], given_grad_y, torch.bool)
+                        & ~hl.full([], given_cu_seqlens, torch.bool)
+                    )
+                    dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
+                scan_from_start_tile = hl.load(
+                    scan_from_start,
+                    [_offset(scan_from_start_strides, (n, chunk, index_3, index_2))],
+                    extra_mask=t_ok
+                    & mask_2
+                    & hl.full([], given_grad_y, torch.bool)
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                sum_h_2 = (
+                    sum_h_2
+                    + torch.where(
+                        mask_2,
+                        torch.where(
+                            hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None],
+                            0.0
+                        ),
+                        0.0
+                    )
+                )
+            grad_out_of_sum_2_tile = torch.where(
+                hl.full([], given_grad_y, torch.bool), sum_h_2, 0.0
+            )
+            hl.store(
+                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_out_of, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_grad_out_of_kernel_backward(
+    grad_y, grad_y_strides, scan_from_start, scan_from_start_strides, scan_state, grad_out_of_sum_2,
+    B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_y.stride(0), scan_from_start.stride(0), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), grad_out_of_sum_2.stride(1), grad_out_of_sum_2.stride(2),
+            grad_out_of_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        mask = V % BLOCK_D == 0
+        index_2 = t - t_first
+        for i in hl.tile(K, block_size=BLOCK_I):
+            sum_h_2 = hl.zeros([64, i], torch.float32)
+            for h_2_each in hl.grid(h_2_end):
+                index_3 = index + hl.full([], h_2_each, INDEX)
+                mask_2 = index_3 < H
+                dot_d = hl.zeros([64, i], torch.float32)
+                for d in hl.tile(V, block_size=BLOCK_D):
+                    d_ok = (hl.tile_index(d) < V) | mask
+                    grad_y_tile = hl.load(
+                        grad_y,
+                        [
+                            _offset(
+                                grad_y_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :])
+                            )
+                        ],
+                        extra_mask=t_ok[:, None]
+                        & d_ok[None, :]
+                        & mask_2
+                        & hl.full([], given_grad_y, torch.bool)
+                    )
+                    scan_state_tile = hl.load(
+                        scan_state, [n, index_3, chunk, i, d],
+                        extra_mask=mask_2
+                        & hl.full([], given_grad_y, torch.bool)
+                        & ~hl.full([], given_cu_seqlens, torch.bool)
+                    )
+                    dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
+                scan_from_start_tile = hl.load(
+                    scan_from_start,
+                    [_offset(scan_from_start_strides, (n, chunk, index_3, index_2))],
+                    extra_mask=t_ok
+                    & mask_2
+                    & hl.full([], given_grad_y, torch.bool)
+                    & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                sum_h_2 = (
+                    sum_h_2
+                    + torch.where(
+                        mask_2,
+                        torch.where(
+                            hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None],
+                            0.0
+                        ),
+                        0.0
+                    )
+                )
+            grad_out_of_sum_2_tile = torch.where(
+                hl.full([], given_grad_y, torch.bool), sum_h_2, 0.0
+            )
+            hl.store(
+                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_out_of, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_grad_scan_from_start_kernel_backward(
+    out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
+    grad_scan_chunk_decay_sum, B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr,
+    K: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            out_of.stride(1), out_of.stride(2), out_of.stride(3), grad_y.stride(1),
+            grad_y.stride(2), grad_y.stride(3), scan_state.stride(2), scan_state.stride(3),
+            scan_state.stride(4), scan_grad_state_2.stride(2), scan_grad_state_2.stride(3),
+            scan_grad_state_2.stride(4), grad_scan_from_start_sum.stride(1),
+            grad_scan_from_start_sum.stride(2), grad_scan_from_start_sum.stride(3),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        out_of_tile = hl.load(
+            out_of, [n, t, index_2, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & (hl.full([], index_2, INDEX) < G)
+            & hl.full([], given_grad_y, torch.bool)
+        )
+        sum_d = hl.zeros([64], torch.float32)
+        sum_d_2 = hl.zeros([], torch.float32)
+        mask = V % BLOCK_D == 0
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            scan_state_tile = hl.load(
+                scan_state, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            value = (
+                torch.where(
+                    ~hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
+                )
+                + torch.where(
+                    hl.full([], given_skip, torch.bool), grad_y_tile.to(torch.float32), 0.0
+                )
+            )
+            masked = torch.where(
+                d_ok[:, None],
+                value.T * _dot(scan_state_tile, out_of_tile, None, DOT, transpose="ab"), 0.0
+            )
+            sum_d = sum_d + torch.sum(masked, 0)
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            sum_d_2 = (
+                sum_d_2
+                + torch.sum(
+                    torch.where(
+                        d_ok,
+                        torch.sum(
+                            torch.where(
+                                i_ok[:, None],
+                                scan_grad_state_2_tile.to(torch.float32)
+                                * scan_state_tile.to(torch.float32),
+                                0.0
+                            ),
+                            0
+                        ),
+                        0.0
+                    ),
+                    0
+                )
+            )
+        grad_scan_from_start_sum_tile = torch.where(
+            hl.full([], given_grad_y, torch.bool), sum_d, 0.0
+        )
+        hl.store(
+            grad_scan_from_start_sum, [n, chunk, h, t - t_first], grad_scan_from_start_sum_tile,
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        hl.store(
+            grad_scan_chunk_decay_sum, [n, chunk, h], sum_d_2,
+            extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_scan_scores_skip_kernel_backward(
+    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), grad_y.stride(1), grad_y.stride(2),
+            grad_y.stride(3), grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        p = hl.arange(64)
+        dot_d = hl.zeros([64, 64], torch.float32)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        mask = V % BLOCK_D == 0
+        mask_2 = p - 0 < t_end - t_first
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            x_tile = hl.load(
+                x, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            value = torch.where(
+                d_ok[None, :],
+                torch.where(
+                    mask_2[:, None], grad_y_tile.to(torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_y, torch.bool), dot_d, 0.0)
+        hl.store(
+            grad_scan_scores_sum, [n, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_scan_scores_kernel_backward(
+    x, grad_y, grad_scan_scores_sum, B, T, H: hl.constexpr, V: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), grad_y.stride(1), grad_y.stride(2),
+            grad_y.stride(3), grad_scan_scores_sum.stride(1), grad_scan_scores_sum.stride(2),
+            grad_scan_scores_sum.stride(3), grad_scan_scores_sum.stride(4)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        p = hl.arange(64)
+        dot_d = hl.zeros([64, 64], torch.float32)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        mask = V % BLOCK_D == 0
+        mask_2 = p - 0 < t_end - t_first
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            x_tile = hl.load(
+                x, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            grad_y_tile = hl.load(
+                grad_y, [n, t, h, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            value = torch.where(
+                d_ok[None, :],
+                torch.where(
+                    mask_2[:, None], grad_y_tile.to(torch.float32), 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+        grad_scan_scores_sum_tile = torch.where(hl.full([], given_grad_y, torch.bool), dot_d, 0.0)
+        hl.store(
+            grad_scan_scores_sum, [n, chunk, h, t - t_first, p], grad_scan_scores_sum_tile.to(X),
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_x_skip_kernel_backward(
+    x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, B,
+    T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
+    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
+            skip.stride(0), grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), grad_x.stride(1),
+            grad_x.stride(2), grad_x.stride(3), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_sum.stride(2), scan_sum.stride(3)
+        ))
+    for n_tile, h_tile, d, chunk_tile in hl.tile(
+        [B, H, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_write_weight_tile = hl.load(
+            scan_write_weight, [n, chunk, h, index],
+            extra_mask=t_ok
+            & hl.full([], want_x, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_x, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        dot_i = hl.zeros([64, d], torch.float32)
+        index_2 = H * min(G, 1) // max(G, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        in_into = hl.full([], index_3, INDEX) < G
+        for i in hl.tile(K, block_size=BLOCK_I):
+            into_tile = hl.load(
+                into, [n, t, index_3, i],
+                extra_mask=t_ok[:, None] & in_into & hl.full([], want_x, torch.bool)
+            )
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
+        grad_y_tile = hl.load(
+            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+        )
+        value = torch.where(
+            hl.full([], given_grad_y, torch.bool),
+            grad_y_tile.to(torch.float32)
+            * hl.load(
+                skip, [h],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & hl.full([], given_grad_y, torch.bool)
+                & hl.full([], given_skip, torch.bool)
+            ),
+            0.0
+        )
+        value_2 = torch.where(
+            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+        ).to(X)
+        value_3 = torch.where(
+            hl.full([], given_grad_y, torch.bool), _dot(scan_scores_tile, value_2, None, DOT), 0.0
+        )
+        grad_x_tile = dot_i * scan_write_weight_tile[:, None] + value + value_3
+        hl.store(
+            grad_x, [n, t, h, d], grad_x_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+        )
+        x_tile = hl.load(
+            x, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], want_skip, torch.bool)
+        )
+        scan_sum_tile = torch.sum(
+            torch.where(
+                t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
+            ),
+            0
+        )
+        hl.store(
+            scan_sum, [n, h, chunk, d], scan_sum_tile,
+            extra_mask=hl.full([], want_skip, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_x_kernel_backward(
+    x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, B, T,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr, want_x: hl.constexpr,
+    want_skip: hl.constexpr, given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
+            grad_y.stride(1), grad_y.stride(2), grad_y.stride(3), grad_x.stride(1),
+            grad_x.stride(2), grad_x.stride(3), scan_write_weight.stride(1),
+            scan_write_weight.stride(2), scan_write_weight.stride(3), scan_scores.stride(1),
+            scan_scores.stride(2), scan_scores.stride(3), scan_scores.stride(4),
+            scan_grad_state_2.stride(2), scan_grad_state_2.stride(3), scan_grad_state_2.stride(4),
+            scan_sum.stride(2), scan_sum.stride(3)
+        ))
+    for n_tile, h_tile, d, chunk_tile in hl.tile(
+        [B, H, V, (T + 64 - 1) // 64], block_size=[1, 1, BLOCK_D, 1]
+    ):
+        n = n_tile.begin
+        h = h_tile.begin
+        chunk = chunk_tile.begin
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = t - t_first
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        scan_write_weight_tile = hl.load(
+            scan_write_weight, [n, chunk, h, index],
+            extra_mask=t_ok
+            & hl.full([], want_x, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        scan_scores_tile = hl.load(
+            scan_scores, [n, chunk, h, index, p],
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_x, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        dot_i = hl.zeros([64, d], torch.float32)
+        index_2 = H * min(G, 1) // max(G, 1)
+        index_3 = h * min(index_2, 1) // max(index_2, 1)
+        in_into = hl.full([], index_3, INDEX) < G
+        for i in hl.tile(K, block_size=BLOCK_I):
+            into_tile = hl.load(
+                into, [n, t, index_3, i],
+                extra_mask=t_ok[:, None] & in_into & hl.full([], want_x, torch.bool)
+            )
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2, [n, h, chunk, i, d],
+                extra_mask=hl.full([], want_x, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
+        grad_y_tile = hl.load(
+            grad_y, [n, t, h, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+        )
+        value = torch.where(
+            (p - 0 < t_end - t_first)[:, None], grad_y_tile.to(torch.float32), 0.0
+        ).to(X)
+        value_2 = torch.where(
+            hl.full([], given_grad_y, torch.bool), _dot(scan_scores_tile, value, None, DOT), 0.0
+        )
+        hl.store(
+            grad_x, [n, t, h, d], (dot_i * scan_write_weight_tile[:, None] + value_2).to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+        )
+        x_tile = hl.load(
+            x, [n, t, h, d],
+            extra_mask=t_ok[:, None]
+            & hl.full([], want_skip, torch.bool)
+            & hl.full([], given_skip, torch.bool)
+        )
+        scan_sum_tile = torch.sum(
+            torch.where(
+                t_ok[:, None], grad_y_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0
+            ),
+            0
+        )
+        hl.store(
+            scan_sum, [n, h, chunk, d], scan_sum_tile,
+            extra_mask=hl.full([], want_skip & given_skip, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_skip_kernel_backward(
+    grad_skip, scan_sum, B, T, H: hl.constexpr, V: hl.constexpr, want_skip: hl.constexpr,
+    given_skip: hl.constexpr, given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr,
+    BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((grad_skip.stride(0), scan_sum.stride(2), scan_sum.stride(3)))
+    for h in hl.grid(H):
+        sum_n = hl.zeros([], torch.float32)
+        mask = V % BLOCK_D == 0
+        for n in hl.tile(B, block_size=BLOCK_N):
+            n_ok = hl.tile_index(n) < B
+            sum_d = hl.zeros([n], torch.float32)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                d_ok = (hl.tile_index(d) < V) | mask
+                sum_chunk = hl.zeros([n, d], torch.float32)
+                for chunk in hl.tile((T + 64 - 1) // 64, block_size=BLOCK_CHUNK):
+                    scan_sum_tile = hl.load(
+                        scan_sum, [n, h, chunk, d],
+                        extra_mask=hl.full([], given_grad_y, torch.bool)
+                        & hl.full([], given_skip, torch.bool)
+                        & ~hl.full([], given_cu_seqlens, torch.bool),
+                        eviction_policy="evict_first"
+                    )
+                    sum_chunk = sum_chunk + torch.sum(scan_sum_tile, 1)
+                sum_d = sum_d + torch.sum(torch.where(d_ok[None, :], sum_chunk, 0.0), 1)
+            sum_n = sum_n + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
+        hl.store(
+            grad_skip, [h],
+            torch.where(hl.full([], given_grad_y & given_skip, torch.bool), sum_n, 0.0),
+            extra_mask=hl.full([], want_skip, torch.bool) & hl.full([], given_skip, torch.bool)
+        )
+
+
+def _scan_grad_into_kernel_backward(
+    x, x_strides, scan_write_weight, scan_write_weight_strides, scan_grad_state_2, grad_into_sum_2,
+    B, T, H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    want_into: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), scan_write_weight.stride(0), scan_grad_state_2.stride(2),
+            scan_grad_state_2.stride(3), scan_grad_state_2.stride(4), grad_into_sum_2.stride(1),
+            grad_into_sum_2.stride(2), grad_into_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        mask = V % BLOCK_D == 0
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        index_2 = t - t_first
+        for i in hl.tile(K, block_size=BLOCK_I):
+            grad_into_sum_2_tile = hl.zeros([64, i], torch.float32)
+            for h_2_each in hl.grid(h_2_end):
+                index_3 = index + hl.full([], h_2_each, INDEX)
+                mask_2 = index_3 < H
+                scan_write_weight_tile = hl.load(
+                    scan_write_weight,
+                    [_offset(scan_write_weight_strides, (n, chunk, index_3, index_2))],
+                    extra_mask=t_ok & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                dot_d = hl.zeros([64, i], torch.float32)
+                for d in hl.tile(V, block_size=BLOCK_D):
+                    d_ok = (hl.tile_index(d) < V) | mask
+                    x_tile = hl.load(
+                        x,
+                        [_offset(x_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :]))],
+                        extra_mask=t_ok[:, None] & d_ok[None, :] & mask_2
+                    )
+                    scan_grad_state_2_tile = hl.load(
+                        scan_grad_state_2, [n, index_3, chunk, i, d],
+                        extra_mask=mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+                    )
+                    value = torch.where(
+                        d_ok[None, :],
+                        (
+                            x_tile.to(torch.float32) * scan_write_weight_tile[:, None]
+                        ).to(X).to(torch.float32),
+                        0.0
+                    )
+                    dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
+                grad_into_sum_2_tile = grad_into_sum_2_tile + torch.where(mask_2, dot_d, 0.0)
+            hl.store(
+                grad_into_sum_2, [n, t, h, i], grad_into_sum_2_tile,
+                extra_mask=t_ok[:, None]
+                & hl.full([], want_into, torch.bool)
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+
+
+def _scan_grad_scan_write_weight_kernel_backward(
+    x, into, scan_grad_state_2, scan_grad_state_2_strides, grad_scan_write_weight_sum, B, T,
+    H: hl.constexpr, V: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr,
+    EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), x.stride(3), into.stride(1), into.stride(2), into.stride(3),
+            scan_grad_state_2.stride(0), grad_scan_write_weight_sum.stride(1),
+            grad_scan_write_weight_sum.stride(2), grad_scan_write_weight_sum.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        into_tile = hl.load(
+            into, [n, t, index_2, i],
+            extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.full([], index_2, INDEX) < G)
+        )
+        grad_scan_write_weight_sum_tile = hl.zeros([64], torch.float32)
+        mask = V % BLOCK_D == 0
+        for d in hl.tile(V, block_size=BLOCK_D):
+            d_ok = (hl.tile_index(d) < V) | mask
+            scan_grad_state_2_tile = hl.load(
+                scan_grad_state_2,
+                [
+                    _offset(
+                        scan_grad_state_2_strides,
+                        (n, h, chunk, i[None, :], hl.tile_index(d)[:, None])
+                    )
+                ],
+                extra_mask=i_ok[None, :]
+                & d_ok[:, None]
+                & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            x_tile = hl.load(x, [n, t, h, d], extra_mask=t_ok[:, None])
+            value = (
+                _dot(scan_grad_state_2_tile, into_tile, None, DOT, transpose="b")
+                * x_tile.to(torch.float32).T
+            )
+            grad_scan_write_weight_sum_tile = (
+                grad_scan_write_weight_sum_tile
+                + torch.sum(torch.where(d_ok[:, None], value, 0.0), 0)
+            )
+        hl.store(
+            grad_scan_write_weight_sum, [n, chunk, h, t - t_first], grad_scan_write_weight_sum_tile,
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_grad_initial_state_kernel_backward(
+    grad_initial_state, scan_grad_state_2_first, B, S, H: hl.constexpr, V: hl.constexpr,
+    K: hl.constexpr, want_initial_state: hl.constexpr, given_initial_state: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_grad_state_2_first.stride(0), scan_grad_state_2_first.stride(1),
+            scan_grad_state_2_first.stride(2), scan_grad_state_2_first.stride(3)
+        ))
+    for n_tile, h_tile, d in hl.tile([B, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        in_grad_initial_state = hl.full([], n, INDEX) < S
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_grad_state_2_first_tile = hl.load(
+                scan_grad_state_2_first, [n, h, d, i],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool), eviction_policy="evict_first"
+            )
+            hl.store(
+                grad_initial_state, [n, h, d, i], scan_grad_state_2_first_tile,
+                extra_mask=in_grad_initial_state
+                & hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+            )
+
+
+def _scan_prepare_grad_dt_kernel_backward(
+    dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum, grad_scan_chunk_decay_sum,
+    grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum, B, T, H: hl.constexpr,
+    G: hl.constexpr, K: hl.constexpr, want_dt: hl.constexpr, want_rate: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(1), dt.stride(2), rate.stride(0), into.stride(1), into.stride(2),
+            into.stride(3), out_of.stride(1), out_of.stride(2), out_of.stride(3), grad_dt.stride(1),
+            grad_dt.stride(2), grad_scan_from_start_sum.stride(1),
+            grad_scan_from_start_sum.stride(2), grad_scan_from_start_sum.stride(3),
+            grad_scan_chunk_decay_sum.stride(1), grad_scan_chunk_decay_sum.stride(2),
+            grad_scan_write_weight_sum.stride(1), grad_scan_write_weight_sum.stride(2),
+            grad_scan_write_weight_sum.stride(3), grad_scan_scores_sum.stride(1),
+            grad_scan_scores_sum.stride(2), grad_scan_scores_sum.stride(3),
+            grad_scan_scores_sum.stride(4), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2)
+        ))
+    for n, chunk, h in hl.grid([B, (T + 64 - 1) // 64, H]):
+        s_first = chunk * 64
+        t = s_first + hl.arange(64)
+        index = H * min(G, 1) // max(G, 1)
+        index_2 = h * min(index, 1) // max(index, 1)
+        i = hl.arange(BLOCK_I)
+        s_end = min(s_first + 64, T)
+        t_ok = (t < s_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        in_into = hl.full([], index_2, INDEX) < G
+        into_tile = hl.load(
+            into, [n, t, index_2, i], extra_mask=t_ok[:, None] & i_ok[None, :] & in_into
+        )
+        s = s_first + hl.arange(64)
+        s_ok = (s < s_end) | EVEN
+        out_of_tile = hl.load(
+            out_of, [n, s, index_2, i], extra_mask=s_ok[:, None] & i_ok[None, :] & in_into
+        )
+        dt_tile = hl.load(dt, [n, t, h], extra_mask=t_ok)
+        rate_value = rate[h]
+        index_3 = t - s_first
+        grad_scan_write_weight_sum_tile = hl.load(
+            grad_scan_write_weight_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        grad_scan_from_start_sum_tile = hl.load(
+            grad_scan_from_start_sum, [n, chunk, h, index_3],
+            extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        p = hl.arange(64)
+        grad_scan_scores_sum_tile = hl.load(
+            grad_scan_scores_sum, [n, chunk, h, index_3, p],
+            extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        gather_p = grad_scan_scores_sum_tile.to(torch.float32)
+        mask = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_3[:, None])
+        dot_i = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+        value = dt_tile * rate_value
+        mask_2 = value < -16384.0
+        value_2 = torch.where(mask_2, -16384.0, value)
+        value_3 = _round(value_2)
+        masked = torch.where(t_ok, value_3, 0.0)
+        cumsum_t = torch.cumsum(masked, 0)
+        masked_2 = torch.where(t_ok, value_2 - value_3, 0.0)
+        cumsum_t_2 = torch.cumsum(masked_2, 0)
+        value_4 = torch.exp2(
+            (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+            * 1.4426950408889634
+        )
+        sum_t = torch.sum(masked, 0)
+        sum_t_2 = torch.sum(masked_2, 0)
+        value_5 = torch.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+        value_6 = grad_scan_write_weight_sum_tile * value_5
+        value_7 = (
+            torch.sum(
+                torch.where(
+                    s_ok[None, :], torch.where(mask, gather_p * (dot_i * value_4), 0.0), 0.0
+                ),
+                1
+            )
+            + value_6
+        )
+        mask_3 = ~mask_2
+        value_8 = grad_scan_write_weight_sum_tile * dt_tile * value_5
+        value_9 = (
+            hl.load(
+                grad_scan_chunk_decay_sum, [n, chunk, h],
+                extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            * torch.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+        )
+        value_10 = gather_p * dt_tile[:, None] * dot_i * value_4
+        gather_s = torch.sum(torch.where(t_ok[:, None], torch.where(mask, value_10, 0.0), 0.0), 0)
+        value_11 = value_8 * -1.0
+        value_12 = (
+            torch.sum(torch.where(s_ok[None, :], torch.where(mask, value_10 * -1.0, 0.0), 0.0), 1)
+            + gather_s
+            + value_11
+        )
+        index_4 = torch.maximum(
+            torch.minimum(s_first + s_end - t - 1 - s_first, hl.full([], 63, torch.int32)),
+            hl.zeros([], torch.int32)
+        )
+        gather_t = _take(
+            value_12
+            + grad_scan_from_start_sum_tile
+            * torch.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634),
+            index_4.to(torch.int32), 0
+        )
+        gather_t_2 = _take(
+            torch.cumsum(torch.where(t_ok, gather_t, 0.0), 0), index_4.to(torch.int32), 0
+        )
+        value_13 = torch.sum(torch.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
+        hl.store(
+            grad_dt, [n, t, h], value_7 + torch.where(mask_3, value_13 * rate_value, 0.0),
+            extra_mask=t_ok & hl.full([], want_dt, torch.bool)
+        )
+        scan_prepare_sum_tile = torch.sum(
+            torch.where(t_ok, torch.where(mask_3, value_13 * dt_tile, 0.0), 0.0), 0
+        )
+        hl.store(
+            scan_prepare_sum, [n, chunk, h], scan_prepare_sum_tile,
+            extra_mask=hl.full([], want_rate, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+
+
+def _scan_prepare_grad_rate_kernel_backward(
+    grad_rate, scan_prepare_sum, B, T, H: hl.constexpr, want_rate: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_N: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (grad_rate.stride(0), scan_prepare_sum.stride(1), scan_prepare_sum.stride(2))
+        )
+    for h in hl.grid(H):
+        grad_rate_tile = hl.zeros([], torch.float32)
+        for n in hl.tile(B, block_size=BLOCK_N):
+            n_ok = hl.tile_index(n) < B
+            sum_chunk = hl.zeros([n], torch.float32)
+            for chunk in hl.tile((T + 64 - 1) // 64, block_size=BLOCK_CHUNK):
+                scan_prepare_sum_tile = hl.load(
+                    scan_prepare_sum, [n, chunk, h],
+                    extra_mask=~hl.full([], given_cu_seqlens, torch.bool),
+                    eviction_policy="evict_first"
+                )
+                sum_chunk = sum_chunk + torch.sum(scan_prepare_sum_tile, 1)
+            grad_rate_tile = grad_rate_tile + torch.sum(torch.where(n_ok, sum_chunk, 0.0), 0)
+        hl.store(grad_rate, [h], grad_rate_tile, extra_mask=hl.full([], want_rate, torch.bool))
+
+
+def _scan_prepare_grad_out_of_kernel_backward(
+    dt, dt_strides, rate, into, grad_out_of, grad_scan_scores_sum, grad_scan_scores_sum_strides,
+    grad_out_of_sum_2, B, T, H: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    want_out_of: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr,
+    X: hl.constexpr, DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(0), rate.stride(0), into.stride(1), into.stride(2), into.stride(3),
+            grad_out_of.stride(1), grad_out_of.stride(2), grad_out_of.stride(3),
+            grad_scan_scores_sum.stride(0), grad_out_of_sum_2.stride(1),
+            grad_out_of_sum_2.stride(2), grad_out_of_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        t_ok = (t < min(t_first + 64, T)) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        into_tile = hl.load(into, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
+        grad_out_of_sum_2_tile = hl.load(
+            grad_out_of_sum_2, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_out_of, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        s = t_first + hl.arange(64)
+        p = hl.arange(64)
+        index_2 = t - t_first
+        mask = (s - t_first)[None, :] >= index_2[:, None]
+        for h_2_each in hl.grid(h_2_end):
+            index_3 = index + hl.full([], h_2_each, INDEX)
+            mask_2 = index_3 < H
+            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_3))], extra_mask=t_ok & mask_2)
+            grad_scan_scores_sum_tile = hl.load(
+                grad_scan_scores_sum,
+                [
+                    _offset(
+                        grad_scan_scores_sum_strides,
+                        (n, chunk, index_3, index_2[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            gather_p = grad_scan_scores_sum_tile.to(torch.float32)
+            value = dt_tile * hl.load(rate, [index_3], extra_mask=mask_2)
+            value_2 = torch.where(value < -16384.0, -16384.0, value)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = (
+                gather_p
+                * torch.exp2(
+                    (
+                        cumsum_t[None, :]
+                        - cumsum_t[:, None]
+                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                    )
+                    * 1.4426950408889634
+                )
+            )
+            value_5 = torch.where(
+                t_ok[:, None],
+                torch.where(
+                    (gather_p != 0.0) & mask, value_4 * dt_tile[:, None], 0.0
+                ).to(X).to(torch.float32),
+                0.0
+            )
+            value_6 = torch.where(mask_2, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
+            sum_h_2 = sum_h_2 + value_6
+        hl.store(
+            grad_out_of, [n, t, h, i], (grad_out_of_sum_2_tile + sum_h_2).to(X),
+            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_out_of, torch.bool)
+        )
+
+
+def _scan_prepare_grad_into_kernel_backward(
+    dt, dt_strides, rate, out_of, grad_into, grad_scan_scores_sum, grad_scan_scores_sum_strides,
+    grad_into_sum_2, B, T, H: hl.constexpr, G: hl.constexpr, K: hl.constexpr,
+    want_into: hl.constexpr, given_cu_seqlens: hl.constexpr, BLOCK_I: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, EVEN: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            dt.stride(0), rate.stride(0), out_of.stride(1), out_of.stride(2), out_of.stride(3),
+            grad_into.stride(1), grad_into.stride(2), grad_into.stride(3),
+            grad_scan_scores_sum.stride(0), grad_into_sum_2.stride(1), grad_into_sum_2.stride(2),
+            grad_into_sum_2.stride(3)
+        ))
+    for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
+        t_first = chunk * 64
+        s = t_first + hl.arange(64)
+        i = hl.arange(BLOCK_I)
+        t_end = min(t_first + 64, T)
+        s_ok = (s < t_end) | EVEN
+        i_ok = (i < K) | (K == BLOCK_I)
+        out_of_tile = hl.load(out_of, [n, s, h, i], extra_mask=s_ok[:, None] & i_ok[None, :])
+        t = t_first + hl.arange(64)
+        t_ok = (t < t_end) | EVEN
+        grad_into_sum_2_tile = hl.load(
+            grad_into_sum_2, [n, t, h, i],
+            extra_mask=t_ok[:, None]
+            & i_ok[None, :]
+            & hl.full([], want_into, torch.bool)
+            & ~hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
+        h_2_end = torch.where(
+            hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
+        )
+        index = hl.full([], h, INDEX) * h_2_end
+        p = hl.arange(64)
+        index_2 = t - t_first
+        mask = (s - t_first)[None, :] >= index_2[:, None]
+        for h_2_each in hl.grid(h_2_end):
+            index_3 = index + hl.full([], h_2_each, INDEX)
+            mask_2 = index_3 < H
+            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_3))], extra_mask=t_ok & mask_2)
+            grad_scan_scores_sum_tile = hl.load(
+                grad_scan_scores_sum,
+                [
+                    _offset(
+                        grad_scan_scores_sum_strides,
+                        (n, chunk, index_3, index_2[:, None], p[None, :])
+                    )
+                ],
+                extra_mask=t_ok[:, None] & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+            )
+            gather_p = grad_scan_scores_sum_tile.to(torch.float32)
+            value = dt_tile * hl.load(rate, [index_3], extra_mask=mask_2)
+            value_2 = torch.where(value < -16384.0, -16384.0, value)
+            value_3 = _round(value_2)
+            cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
+            cumsum_t_2 = torch.cumsum(torch.where(t_ok, value_2 - value_3, 0.0), 0)
+            value_4 = (
+                gather_p
+                * torch.exp2(
+                    (
+                        cumsum_t[None, :]
+                        - cumsum_t[:, None]
+                        + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                    )
+                    * 1.4426950408889634
+                )
+            )
+            value_5 = torch.where(
+                s_ok[None, :],
+                torch.where((gather_p != 0.0) & mask, value_4, 0.0).to(X).to(torch.float32), 0.0
+            )
+            value_6 = torch.where(
+                mask_2, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0
+            )
+            sum_h_2 = sum_h_2 + value_6
+        hl.store(
+            grad_into, [n, t, h, i], (grad_into_sum_2_tile + sum_h_2).to(X),
+            extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_into, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_prepare_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens
+            and (
+                want_out_of and (not given_skip or given_skip)
+                or not given_skip
+                and (
+                    want_dt or want_rate or want_into or not given_skip and want_x
+                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                    or given_skip and (want_dt or want_rate)
+                    or want_initial_state and given_initial_state
+                )
+                or given_skip
+                and (
+                    want_dt or want_rate or want_into or not given_skip and want_x
+                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                    or given_skip and (want_dt or want_rate)
+                    or want_initial_state and given_initial_state
+                )
+                or (
+                    want_dt or want_rate or want_into or not given_skip and want_x
+                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                    or given_skip and (want_dt or want_rate)
+                    or want_initial_state and given_initial_state
+                )
+                and (not given_skip or given_skip)
+                or want_dt or want_rate or not given_skip and want_out_of
+                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+                or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
+                or given_skip and want_x or want_x and (not given_skip or given_skip)
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * 4 + (_cdiv(T, 64) + N) * H * 64 * 8
+            + B * T * G * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_I * 64 * 2 * X.itemsize, stored=512 + 4096 * X.itemsize,
+                    operations=1600 + 53248, folds=4, folded=128 + 2, dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_prepare", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens
+        and (
+            want_out_of and (not given_skip or given_skip)
+            or not given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            or given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            or (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            and (not given_skip or given_skip)
+            or want_dt or want_rate or not given_skip and want_out_of
+            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+            or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
+            or given_skip and want_x or want_x and (not given_skip or given_skip)
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_states_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                want_dt or want_rate or not given_skip and want_out_of
+                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+                or given_skip and (want_dt or want_rate)
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            S * H * V * K * 4 + (N + 1) * 8 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_states", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(False, False, True)
+    )
+
+
+def _scan_cu_seqlens_states_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (
+            want_dt or want_rate or not given_skip and want_out_of
+            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+            or given_skip and (want_dt or want_rate)
+        )
+        else 0,
+        (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + (N + 1) * 8
+            + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards_skip", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX",
+        recurrences=(False, False, True)
+    )
+
+
+def _scan_cu_seqlens_backwards_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and given_skip
+        and (
+            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
+            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and not given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + (N + 1) * 8
+            + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(False, False, True)
+    )
+
+
+def _scan_cu_seqlens_backwards_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and not given_skip
+        and (
+            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
+            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0, 2)), _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_out_of and given_cu_seqlens,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G
+            if want_out_of and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G,
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_out_of", {}), _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=3, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * G
+        if want_out_of and given_cu_seqlens
+        else 0,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "DOT": DOT,
+                "WANTED": given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 8 + BLOCK_D * BLOCK_I * 3 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_from_start", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
+        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "WANTED": given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens
+            and given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, stored=16384, operations=4096),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "WANTED": given_cu_seqlens,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens
+            and not given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, stored=16384, operations=4096),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens
+        and not given_skip
+        and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_2_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+            if given_cu_seqlens and given_skip and (want_x or want_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 15 + BLOCK_D,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value_2_skip", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2)),
+        _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_value_2_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_x or want_skip)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_2_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 11 + BLOCK_D,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value_2", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_value_2_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+        if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_x_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_x": want_x, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_T": BLOCK_T, "WANTED": want_x and given_cu_seqlens,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D)
+            if want_x and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_D * BLOCK_T * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
+                    operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
+                    folded=BLOCK_D * BLOCK_T
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile t": _Tile("grid", None, 2, 1024),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_x", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=4, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_x_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        * _cdiv(V, BLOCK_D)
+        if want_x and given_cu_seqlens
+        else 0,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_skip": want_skip,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "_reach": max((N * T + N * 64 + T + 64) // 64, T)
+            },
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (want_skip and given_skip or want_initial_state and given_initial_state)
+            else 0,
+            plain=max(BLOCK_D * BLOCK_CHUNK, BLOCK_MEMBER_2, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + (N + 1) * 8
+            + N * H * V * K * 4 + S * H * V * K * 4,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
+                    folds=1, folded=BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (want_skip and given_skip or want_initial_state and given_initial_state)
+        else 0,
+        (T, S, N), max((N * T + N * 64 + T + 64) // 64, T), ()
+    )
+
+
+def _scan_cu_seqlens_grad_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_skip": want_skip, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "_reach": B
+            },
+            programs=H if want_skip and given_skip and given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            H, N * H * V * 4, BLOCK_D * 4,
+            (
+                _Phase(_cdiv(N, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(N, BLOCK_N) * _cdiv(V, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4,
+                    operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", N, 2, 8192),
+        "tile d": _Tile("loop", V, 2, 8192, wide=True),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_skip", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, rank=1, steady="STEADY"
+    )
+
+
+def _scan_cu_seqlens_grad_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return H if want_skip and given_skip and given_cu_seqlens else 0, (B, N), B, ()
+
+
+def _scan_cu_seqlens_sum_3_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and want_into else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_sum_3", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True), _Layout((0,)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_sum_3_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_sum_3_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and want_into else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
+                "BLOCK_T": BLOCK_T, "WANTED": want_into and given_cu_seqlens,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G
+            if want_into and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G,
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_into", {}), _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2), flat=True), _Layout((0, 1), flat=True))
+    return _Launch(
+        _scan_cu_seqlens_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)), _layouts, rank=3, steady="STEADY",
+        index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * G
+        if want_into and given_cu_seqlens
+        else 0,
+        (B, T, N, min(N, 128), max(_cdiv(N, 128), 1)),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_write_weight", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,), flat=True),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_dt_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "DOT": DOT, "WANTED": want_dt, "WANTED_2": want_rate,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65)
+            },
+            modes=(DOT,),
+            programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 2 * X.itemsize
+            + B * T * H * 8 + (_cdiv(T, 64) + N) * H * 64 * 8,
+            min(256, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=16384 + BLOCK_I * 64 * 2 * X.itemsize + 768, stored=256,
+                    operations=2880 + 94208, folds=10, folded=384 + 4,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_dt", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1), flat=True), _Layout((), flat=True), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_dt_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_dt_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_out_of and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            G * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
+                    operations=512 + 57344 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_out_of", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_into and given_cu_seqlens,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            G * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
+                    operations=512 + 53248 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_into", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,), flat=True), _Layout((0, 1), flat=True)
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
+    )
+
+
+def _finish_grad_x_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_x": want_x, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3, "X": X
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3)
+            if want_x and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3),
+            B * T * H * V * 4 + B * T * H * V * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 4, stored=BLOCK_I2 * BLOCK_I3 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", V, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_x", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY"
+    )
+
+
+def _finish_grad_x_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3) if want_x and given_cu_seqlens else 0,
+        (B, T), 0, ()
+    )
+
+
+def _finish_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3,
+                "X": X
+            },
+            programs=B * T * _cdiv(G, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+            if given_cu_seqlens and (want_into or want_out_of)
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(G, BLOCK_I2) * _cdiv(K, BLOCK_I3),
+            B * T * G * K * 8 + B * T * G * K * 2 * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 8, stored=BLOCK_I2 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3 * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", G, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_into", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY"
+    )
+
+
+def _finish_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(G, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+        if given_cu_seqlens and (want_into or want_out_of)
+        else 0,
+        (B, T), 0, ()
+    )
+
+
+def _scan_prepare_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens
+            and (
+                want_out_of and (not given_skip or given_skip)
+                or not given_skip
+                and (
+                    want_dt or want_rate or want_into or want_x and not given_skip
+                    or want_x and given_skip or want_initial_state and given_initial_state
+                )
+                or given_skip
+                and (
+                    want_dt or want_rate or want_into or want_x and not given_skip
+                    or want_x and given_skip or want_initial_state and given_initial_state
+                )
+                or (
+                    want_dt or want_rate or want_into or want_x and not given_skip
+                    or want_x and given_skip or want_initial_state and given_initial_state
+                )
+                and (not given_skip or given_skip)
+                or want_dt or want_rate or want_out_of and not given_skip
+                or want_out_of and given_skip or want_into or want_x and not given_skip
+                or want_x and given_skip or want_x and (not given_skip or given_skip)
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * 4
+            + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_I * 64 * 2 * X.itemsize, stored=512 + 4096 * X.itemsize,
+                    operations=1600 + 53248, folds=4, folded=128 + 2, dots=((64, 64, BLOCK_I, DOT),)
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=3,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens
+        and (
+            want_out_of and (not given_skip or given_skip)
+            or not given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            or given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            or (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            and (not given_skip or given_skip)
+            or want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
+            or want_into or want_x and not given_skip or want_x and given_skip
+            or want_x and (not given_skip or given_skip)
+        )
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * V * K * 4 + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * H * _cdiv(T, 64) * K * V * X.itemsize,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1), flat=True), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_states_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip)
+        else 0,
+        (B, T, S), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_skip", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_backwards_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and given_skip
+        and (
+            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and not given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        rank=3, steady="STEADY", index="INDEX", recurrences=(True,)
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and not given_skip
+        and (
+            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_out_of_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64)
+            if want_out_of and not given_cu_seqlens and given_skip
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * G * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
+                    operations=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(H, G) if _divide(H, G) > 0 else H)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_out_of_skip", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_out_of_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_out_of_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and given_skip else 0, (B, T),
+        G * H + H, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64)
+            if want_out_of and not given_cu_seqlens and not given_skip
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * G * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
+                    operations=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(H, G) if _divide(H, G) > 0 else H)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_out_of", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and not given_skip else 0,
+        (B, T), G * H + H, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_from_start_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 8 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
+                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_from_start", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_from_start_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_scan_from_start_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (B, T), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, stored=4096 * X.itemsize, operations=8192),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_scores_skip", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_scores_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_scan_scores_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and given_skip
+        and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and not given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, stored=4096 * X.itemsize, operations=8192),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_scores", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_scan_scores_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and not given_skip
+        and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_x_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if not given_cu_seqlens and given_skip and (want_x or want_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 16,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_x_skip", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_x_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=4, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_x_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+        if not given_cu_seqlens and given_skip and (want_x or want_skip)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_x_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 12,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_x", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=4,
+        steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_x_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+        if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+        else 0,
+        (B, T), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_skip": want_skip, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "_reach": T
+            },
+            programs=H if want_skip and given_skip and not given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_D * BLOCK_CHUNK,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Work(
+            H, B * H * _cdiv(T, 64) * V * 4, BLOCK_D * 4,
+            (
+                _Phase(_cdiv(B, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(B, BLOCK_N) * _cdiv(V, BLOCK_D),
+                    operations=BLOCK_N * BLOCK_D * 2 + BLOCK_N, folds=1, folded=BLOCK_N
+                ),
+                _Phase(
+                    _cdiv(B, BLOCK_N) * _cdiv(V, BLOCK_D) * _cdiv(_cdiv(T, 64), BLOCK_CHUNK),
+                    loaded=BLOCK_N * BLOCK_D * BLOCK_CHUNK * 4,
+                    operations=BLOCK_N * BLOCK_D * BLOCK_CHUNK + BLOCK_N * BLOCK_D, folds=1,
+                    folded=BLOCK_N * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", B, 2, 8192),
+        "tile d": _Tile("loop", V, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", _cdiv(T, 64), 2, 8192),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_skip", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0, 2)))
+    return _Launch(
+        _scan_grad_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=1, steady="STEADY"
+    )
+
+
+def _scan_grad_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return H if want_skip and given_skip and not given_cu_seqlens else 0, (B, T), T, ()
+
+
+def _scan_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * G * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
+                    operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(H, G) if _divide(H, G) > 0 else H)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_into", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout((0, 1), flat=True), _Layout((0, 2)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (B, T), G * H + H,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_write_weight_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_write_weight", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2), flat=True), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_write_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_scan_write_weight_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (B, T), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and not given_cu_seqlens
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), B * H * V * K * 4 + S * H * V * K * 4, BLOCK_I * 4,
+            (_Phase(_cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),)
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024),
+        "tile i": _Tile("loop", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_initial_state", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape, (B, S),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and not given_cu_seqlens
+        else 0,
+        (B, S), 0, ()
+    )
+
+
+def _scan_prepare_grad_dt_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": T * 2 + 65
+            },
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * G * K * 2 * X.itemsize
+            + B * T * H * 8
+            + B * _cdiv(T, 64) * H * 64 * 8
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768 + 4096 * X.itemsize, stored=256,
+                    operations=98304 + 2880, folds=10, folded=384 + 4,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_dt", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_dt_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_dt_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0, (B, T),
+        T * 2 + 65, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_rate_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Shape(
+            {
+                "H": H, "want_rate": want_rate, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_N": BLOCK_N, "_reach": T
+            },
+            programs=H if want_rate and not given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_CHUNK,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Work(
+            H, B * _cdiv(T, 64) * H * 4, 128,
+            (
+                _Phase(_cdiv(B, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(B, BLOCK_N) * _cdiv(_cdiv(T, 64), BLOCK_CHUNK),
+                    loaded=BLOCK_N * BLOCK_CHUNK * 4, operations=BLOCK_N * BLOCK_CHUNK + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", B, 2, 8192),
+        "tile chunk": _Tile("loop", _cdiv(T, 64), 2, 8192),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_rate", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout((0, 1)))
+    return _Launch(
+        _scan_prepare_grad_rate_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=1, steady="STEADY"
+    )
+
+
+def _scan_prepare_grad_rate_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return H if want_rate and not given_cu_seqlens else 0, (B, T), T, ()
+
+
+def _scan_prepare_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=4096,
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * G * K * 2 * X.itemsize
+            + B * T * G * K * 4
+            + B * T * H * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
+                    operations=61440 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_out_of", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0, (B, T), G * H + H,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=4096,
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * G * K * 2 * X.itemsize
+            + B * T * G * K * 4
+            + B * T * H * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
+                    operations=57344 + 512 + BLOCK_I * 64 * 3, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_into", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1), flat=True), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1), flat=True), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, rank=3, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_prepare_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (B, T), G * H + H,
+        (T % 64 == 0,)
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum, T, N, given_cu_seqlens: hl.constexpr,
+    SPLIT_MEMBER_2: hl.constexpr, BLOCK_MEMBER_2: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
+        ))
+    for n, part in hl.grid([N, SPLIT_MEMBER_2]):
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = hl.zeros([], INDEX)
+        share = (
+            (hl.full([], N, INDEX) + (SPLIT_MEMBER_2 * BLOCK_MEMBER_2) - 1)
+            // (SPLIT_MEMBER_2 * BLOCK_MEMBER_2)
+            * BLOCK_MEMBER_2
+        )
+        member_2_first = hl.full([], part, INDEX) * share
+        member_2_end = torch.minimum(member_2_first + share, hl.full([], N, INDEX))
+        for member_2 in hl.tile(member_2_first, member_2_end, block_size=BLOCK_MEMBER_2):
+            member_2_ok = hl.tile_index(member_2) < member_2_end
+            cu_seqlens_tile = hl.load(
+                cu_seqlens, [hl.tile_index(member_2) + 1],
+                extra_mask=member_2_ok & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            cu_seqlens_tile_2 = hl.load(
+                cu_seqlens, [member_2], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+            )
+            index = torch.minimum(
+                torch.maximum(cu_seqlens_tile_2, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            index_2 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(cu_seqlens_tile, hl.zeros([], torch.int64)),
+                    hl.full([], T, torch.int64)
+                ).to(INDEX)
+                - index,
+                hl.zeros([], torch.int32)
+            )
+            masked = torch.where(
+                member_2_ok, torch.where(hl.tile_index(member_2) < n, (index_2 + 64 - 1) // 64, 0),
+                0
+            )
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile = (
+                scan_cu_seqlens_grad_initial_state_wide_sum_tile
+                + torch.sum(masked.to(INDEX), 0).to(INDEX)
+            ).to(INDEX)
+        scan_cu_seqlens_grad_initial_state_wide_sum[n, part] = scan_cu_seqlens_grad_initial_state_wide_sum_tile.to(torch.int64)
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Shape(
+            {
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_MEMBER_2": SPLIT_MEMBER_2,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "_reach": max(
+                    (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+                    _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+                    + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+                    T
+                )
+            },
+            programs=N * SPLIT_MEMBER_2
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=BLOCK_MEMBER_2,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Work(
+            N * SPLIT_MEMBER_2, (N + 1) * 8, BLOCK_MEMBER_2 * 8,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
+                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member_2": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide_parts", {}), _pins,
+        ("split member_2", N + 1)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T, N), _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_MEMBER_2 = _config["tile member_2"]
+    SPLIT_MEMBER_2 = _config["split member_2"]
+    return (
+        N * SPLIT_MEMBER_2
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, N),
+        max(
+            (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+            _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+            + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+            T
+        ),
+        ()
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
+    scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: hl.constexpr,
+    V: hl.constexpr, K: hl.constexpr, want_skip: hl.constexpr, want_initial_state: hl.constexpr,
+    given_skip: hl.constexpr, given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr,
+    SPLIT_MEMBER_2: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_I: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            cu_seqlens.stride(0), grad_initial_state.stride(0), grad_initial_state.stride(1),
+            grad_initial_state.stride(2), grad_initial_state.stride(3),
+            scan_cu_seqlens_grad_state_first.stride(0), scan_cu_seqlens_grad_state_first.stride(1),
+            scan_cu_seqlens_grad_state_first.stride(2), scan_cu_seqlens_grad_state_first.stride(3),
+            scan_cu_seqlens_value_2.stride(2), scan_cu_seqlens_value_2.stride(3),
+            scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
+            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_grad_initial_state_wide_sum.stride(0),
+            scan_cu_seqlens_grad_initial_state_wide_sum.stride(1)
+        ))
+    for n_tile, h_tile, d in hl.tile([N, H, V], block_size=[1, 1, BLOCK_D]):
+        n = n_tile.begin
+        h = h_tile.begin
+        scan_cu_seqlens_sum_2_tile = hl.zeros([d], torch.float32)
+        cu_seqlens_value = hl.load(
+            cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        cu_seqlens_value_2 = hl.load(
+            cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
+        )
+        index = torch.minimum(
+            torch.maximum(cu_seqlens_value_2, hl.zeros([], torch.int64)),
+            hl.full([], T, torch.int64)
+        ).to(INDEX)
+        index_2 = torch.maximum(
+            torch.minimum(
+                torch.maximum(cu_seqlens_value, hl.zeros([], torch.int64)),
+                hl.full([], T, torch.int64)
+            ).to(INDEX)
+            - index,
+            hl.zeros([], torch.int32)
+        )
+        chunk_end = (index_2 + 64 - 1) // 64
+        for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
+            scan_cu_seqlens_value_2_tile = hl.load(
+                scan_cu_seqlens_value_2, [n, h, chunk, d],
+                extra_mask=hl.full([], want_skip, torch.bool)
+                & hl.full([], given_skip, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool)
+            )
+            scan_cu_seqlens_sum_2_tile = (
+                scan_cu_seqlens_sum_2_tile + torch.sum(scan_cu_seqlens_value_2_tile, 0)
+            )
+        hl.store(
+            scan_cu_seqlens_sum_2, [n, h, d], scan_cu_seqlens_sum_2_tile,
+            extra_mask=hl.full([], want_skip & given_skip, torch.bool)
+            & hl.full([], given_cu_seqlens, torch.bool)
+        )
+        sum_part = hl.full([], 0, torch.int64)
+        mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
+        for part in hl.tile(SPLIT_MEMBER_2, block_size=BLOCK_PART):
+            part_ok = (hl.tile_index(part) < SPLIT_MEMBER_2) | mask
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile = hl.load(
+                scan_cu_seqlens_grad_initial_state_wide_sum, [n, part],
+                extra_mask=hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+            )
+            sum_part = (
+                sum_part
+                + torch.sum(
+                    torch.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0
+                )
+            ).to(torch.int64)
+        mask_2 = (
+            sum_part + chunk_end <= hl.full([], (T + 64 - 1) // 64, INDEX) + hl.full([], N, INDEX)
+        )
+        mask_3 = (
+            (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= hl.full([], T, torch.int64)) & mask_2
+        )
+        in_grad_initial_state = hl.full([], n, INDEX) < S
+        for i in hl.tile(K, block_size=BLOCK_I):
+            scan_cu_seqlens_grad_state_first_tile = hl.load(
+                scan_cu_seqlens_grad_state_first, [n, h, d, i],
+                extra_mask=hl.full([], want_initial_state, torch.bool)
+                & hl.full([], given_initial_state, torch.bool)
+                & hl.full([], given_cu_seqlens, torch.bool),
+                eviction_policy="evict_first"
+            )
+            hl.store(
+                grad_initial_state, [n, h, d, i],
+                torch.where(mask_3, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+                extra_mask=in_grad_initial_state
+                & hl.full([], want_initial_state & given_initial_state, torch.bool)
+            )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_skip": want_skip,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_MEMBER_2": SPLIT_MEMBER_2, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_PART": BLOCK_PART,
+                "_reach": max((T + N * 64 + 64) // 64, T)
+            },
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (want_skip and given_skip or want_initial_state and given_initial_state)
+            else 0,
+            plain=max(BLOCK_D * BLOCK_CHUNK, BLOCK_PART, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + N * SPLIT_MEMBER_2 * 8
+            + N * H * V * K * 4 + S * H * V * K * 4,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
+                    folds=1, folded=BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (want_skip and given_skip or want_initial_state and given_initial_state)
+        else 0,
+        (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+# `scan_cu_seqlens_grad_skip` with more programs, for calls at which it has too few.
+def _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward(
+    grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum, B, N, H: hl.constexpr,
+    V: hl.constexpr, want_skip: hl.constexpr, given_skip: hl.constexpr,
+    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, SPLIT_N: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_skip.stride(0), scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
+            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_grad_skip_wide_sum.stride(0),
+            scan_cu_seqlens_grad_skip_wide_sum.stride(1)
+        ))
+    for part, h in hl.grid([SPLIT_N, H]):
+        scan_cu_seqlens_grad_skip_wide_sum_tile = hl.zeros([], torch.float32)
+        share = (hl.full([], N, INDEX) + (SPLIT_N * BLOCK_N) - 1) // (SPLIT_N * BLOCK_N) * BLOCK_N
+        n_first = hl.full([], part, INDEX) * share
+        n_end = torch.minimum(n_first + share, hl.full([], N, INDEX))
+        for n in hl.tile(n_first, n_end, block_size=BLOCK_N):
+            n_ok = hl.tile_index(n) < n_end
+            sum_d = hl.zeros([n], torch.float32)
+            for d in hl.tile(V, block_size=BLOCK_D):
+                scan_cu_seqlens_sum_2_tile = hl.load(
+                    scan_cu_seqlens_sum_2, [n, h, d],
+                    extra_mask=hl.full([], given_cu_seqlens, torch.bool),
+                    eviction_policy="evict_first"
+                )
+                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_2_tile, 1)
+            scan_cu_seqlens_grad_skip_wide_sum_tile = (
+                scan_cu_seqlens_grad_skip_wide_sum_tile
+                + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
+            )
+        hl.store(
+            scan_cu_seqlens_grad_skip_wide_sum, [h, part], scan_cu_seqlens_grad_skip_wide_sum_tile,
+            extra_mask=hl.full([], SPLIT_N > 1, torch.bool)
+        )
+        grad_skip_tile = torch.where(
+            (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip,
+            scan_cu_seqlens_grad_skip_wide_sum_tile, 0.0
+        )
+        hl.store(
+            grad_skip, [h], grad_skip_tile,
+            extra_mask=hl.full([], SPLIT_N == 1, torch.bool)
+            & hl.full([], want_skip, torch.bool)
+            & hl.full([], given_skip, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_N = _config["split n"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_skip": want_skip, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "SPLIT_N": SPLIT_N, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N,
+                "_reach": max(
+                    N + SPLIT_N * BLOCK_N,
+                    _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N
+                    + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
+                    B
+                )
+            },
+            programs=SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_N = _config["split n"]
+        return _Work(
+            SPLIT_N * H, N * H * V * 4, BLOCK_D * 4,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_N * BLOCK_D * 4, operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1,
+                    folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", None, 2, 8192),
+        "tile d": _Tile("loop", V, 2, 8192, wide=True),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_skip_wide_parts", {}), _pins, ("split n", N)
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, N), _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_skip_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_N = _config["tile n"]
+    SPLIT_N = _config["split n"]
+    return (
+        SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0, (B, N),
+        max(
+            N + SPLIT_N * BLOCK_N,
+            _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
+            B
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _scan_cu_seqlens_grad_skip_wide_kernel_backward(
+    grad_skip, scan_cu_seqlens_grad_skip_wide_sum, B, H: hl.constexpr, want_skip: hl.constexpr,
+    given_skip: hl.constexpr, given_grad_y: hl.constexpr, SPLIT_N: hl.constexpr,
+    BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_skip.stride(0), scan_cu_seqlens_grad_skip_wide_sum.stride(0),
+            scan_cu_seqlens_grad_skip_wide_sum.stride(1)
+        ))
+    for h in hl.grid(H):
+        sum_part = hl.zeros([], torch.float32)
+        for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
+            scan_cu_seqlens_grad_skip_wide_sum_tile = hl.load(
+                scan_cu_seqlens_grad_skip_wide_sum, [h, part],
+                extra_mask=hl.full([], given_grad_y, torch.bool)
+                & (hl.zeros([], torch.int32) < B)
+                & hl.full([], given_skip, torch.bool),
+                eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(scan_cu_seqlens_grad_skip_wide_sum_tile, 0)
+        grad_skip_tile = torch.where(
+            (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip, sum_part, 0.0
+        )
+        hl.store(
+            grad_skip, [h], grad_skip_tile,
+            extra_mask=hl.full([], want_skip, torch.bool) & hl.full([], given_skip, torch.bool)
+        )
+
+
+def _scan_cu_seqlens_grad_skip_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_N, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "H": H, "want_skip": want_skip, "given_skip": given_skip,
+                "given_grad_y": given_grad_y, "SPLIT_N": SPLIT_N, "BLOCK_PART": BLOCK_PART,
+                "_reach": B
+            },
+            programs=H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0,
+            plain=BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            H, H * SPLIT_N * 4, 128,
+            (
+                _Phase(
+                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
+                    folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile part": _Tile("loop", SPLIT_N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_skip_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _scan_cu_seqlens_grad_skip_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B,),
+        _layouts, rank=1, steady="STEADY", wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_skip_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_N
+):
+    return H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0, (B,), B, ()
+
+
+def _plan_backward(
+    _device, _gpu, H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+    given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
+    want_skip, want_initial_state, B, T, S, N
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, V, G, K, _TYPE_NAMES[X]), (B, T, S, N))
+    _like = {}
+    _like["scan_cu_seqlens_prepare"] = _scan_cu_seqlens_prepare_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"] = _scan_cu_seqlens_states_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards_skip"] = _scan_cu_seqlens_backwards_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_out_of"] = _scan_cu_seqlens_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"] = _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2_skip"] = _scan_cu_seqlens_value_2_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2"] = _scan_cu_seqlens_value_2_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_x"] = _scan_cu_seqlens_grad_x_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_x"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"] = _scan_cu_seqlens_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_grad_initial_state_wide_parts", "scan_cu_seqlens_grad_initial_state_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_initial_state"])
+        and _is_starved(_like["scan_cu_seqlens_grad_initial_state"])
+    ):
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"] = _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _like["scan_cu_seqlens_grad_initial_state_wide"] = _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state,
+            SPLIT_MEMBER_2
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_grad_initial_state_wide_parts",
+                    "scan_cu_seqlens_grad_initial_state_wide"
+                ],
+                "scan_cu_seqlens_grad_initial_state"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
+    _like["scan_cu_seqlens_grad_skip"] = _scan_cu_seqlens_grad_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_skip"])
+        and _is_starved(_like["scan_cu_seqlens_grad_skip"])
+    ):
+        _like["scan_cu_seqlens_grad_skip_wide_parts"] = _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_skip_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
+        _like["scan_cu_seqlens_grad_skip_wide"] = _scan_cu_seqlens_grad_skip_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
+        )
+        _like["scan_cu_seqlens_grad_skip_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_N
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"],
+                "scan_cu_seqlens_grad_skip"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_skip_wide_parts"]
+    _like["scan_cu_seqlens_sum_3"] = _scan_cu_seqlens_sum_3_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_sum_3"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_into"] = _scan_cu_seqlens_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_dt"] = _scan_cu_seqlens_prepare_grad_dt_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_dt"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_out_of"] = _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_into"] = _scan_cu_seqlens_prepare_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_x"] = _finish_grad_x_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_x"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_into"] = _finish_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare"] = _scan_prepare_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_states"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards_skip"] = _scan_backwards_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of_skip"] = _scan_grad_out_of_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of"] = _scan_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_from_start"] = _scan_grad_scan_from_start_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_from_start"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores_skip"] = _scan_grad_scan_scores_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x_skip"] = _scan_grad_x_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x"] = _scan_grad_x_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_skip"] = _scan_grad_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_into"] = _scan_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_write_weight"] = _scan_grad_scan_write_weight_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_write_weight"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_initial_state"] = _scan_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_initial_state"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_dt"] = _scan_prepare_grad_dt_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_dt"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_rate"] = _scan_prepare_grad_rate_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_rate"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_out_of"] = _scan_prepare_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_into"] = _scan_prepare_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+    output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("x", x, 4)
+    _check_rank("dt", dt, 3)
+    _check_rank("rate", rate, 1)
+    _check_rank("into", into, 4)
+    _check_rank("out_of", out_of, 4)
+    if skip is not None:
+        _check_rank("skip", skip, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_y is not None:
+        _check_rank("grad_y", grad_y, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = x.shape[0]
+    T = x.shape[1]
+    H = x.shape[2]
+    V = x.shape[3]
+    G = into.shape[2]
+    K = into.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = x.dtype
+    given_skip = skip is not None
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    given_grad_y = grad_y is not None
+    given_grad_final_state = grad_final_state is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_dt = True if want_dt is None else _check_number("want_dt", want_dt, bool)
+    want_rate = True if want_rate is None else _check_number("want_rate", want_rate, bool)
+    want_into = True if want_into is None else _check_number("want_into", want_into, bool)
+    want_out_of = True if want_out_of is None else _check_number("want_out_of", want_out_of, bool)
+    want_skip = True if want_skip is None else _check_number("want_skip", want_skip, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = x.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, G) == 0):
+        raise ValueError('mamba2_backward requires H % G == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('mamba2_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('mamba2_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, G * H + H, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'mamba2_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, H, V), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("dt", dt, (B, T, H), (torch.float32,), _device)
+    _check("rate", rate, (H,), (torch.float32,), _device)
+    _check("into", into, (B, T, G, K), (X,), _device)
+    _check("out_of", out_of, (B, T, G, K), (X,), _device)
+    if skip is not None:
+        _check("skip", skip, (H,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, V, K), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, V, K),
+            (torch.float32,), _device
+        )
+    _output_final_state_default = False
+    _want_x_default = True
+    _want_dt_default = True
+    _want_rate_default = True
+    _want_into_default = True
+    _want_out_of_default = True
+    _want_skip_default = True
+    _want_initial_state_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T, S, N), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, V, G, K, X, given_skip, given_initial_state,
+        given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+        want_rate, want_into, want_out_of, want_skip, want_initial_state, *_near
+    )
+    _launches = {}
+    _launches["scan_cu_seqlens_prepare"] = _Sized(
+        _like["scan_cu_seqlens_prepare"], _record, _scan_cu_seqlens_prepare_launch_backward,
+        _scan_cu_seqlens_prepare_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_states"] = _Sized(
+        _like["scan_cu_seqlens_states"], _record, _scan_cu_seqlens_states_launch_backward,
+        _scan_cu_seqlens_states_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards_skip"] = _Sized(
+        _like["scan_cu_seqlens_backwards_skip"], _record,
+        _scan_cu_seqlens_backwards_skip_launch_backward,
+        _scan_cu_seqlens_backwards_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards"] = _Sized(
+        _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
+        _scan_cu_seqlens_backwards_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_out_of"] = _Sized(
+        _like["scan_cu_seqlens_grad_out_of"], _record, _scan_cu_seqlens_grad_out_of_launch_backward,
+        _scan_cu_seqlens_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value_2_skip"] = _Sized(
+        _like["scan_cu_seqlens_value_2_skip"], _record,
+        _scan_cu_seqlens_value_2_skip_launch_backward,
+        _scan_cu_seqlens_value_2_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value_2"] = _Sized(
+        _like["scan_cu_seqlens_value_2"], _record, _scan_cu_seqlens_value_2_launch_backward,
+        _scan_cu_seqlens_value_2_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_x"] = _Sized(
+        _like["scan_cu_seqlens_grad_x"], _record, _scan_cu_seqlens_grad_x_launch_backward,
+        _scan_cu_seqlens_grad_x_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    if _scan_cu_seqlens_grad_initial_state_is_wide := "scan_cu_seqlens_grad_initial_state_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_initial_state_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide_parts"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _launches["scan_cu_seqlens_grad_initial_state_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_initial_state"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state"], _record,
+            _scan_cu_seqlens_grad_initial_state_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    if _scan_cu_seqlens_grad_skip_is_wide := "scan_cu_seqlens_grad_skip_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_skip_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_skip_wide_parts"], _record,
+            _scan_cu_seqlens_grad_skip_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_skip_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
+        _launches["scan_cu_seqlens_grad_skip_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_skip_wide"], _record,
+            _scan_cu_seqlens_grad_skip_wide_launch_backward,
+            _scan_cu_seqlens_grad_skip_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_skip"] = _Sized(
+            _like["scan_cu_seqlens_grad_skip"], _record, _scan_cu_seqlens_grad_skip_launch_backward,
+            _scan_cu_seqlens_grad_skip_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    _launches["scan_cu_seqlens_sum_3"] = _Sized(
+        _like["scan_cu_seqlens_sum_3"], _record, _scan_cu_seqlens_sum_3_launch_backward,
+        _scan_cu_seqlens_sum_3_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_into"] = _Sized(
+        _like["scan_cu_seqlens_grad_into"], _record, _scan_cu_seqlens_grad_into_launch_backward,
+        _scan_cu_seqlens_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_dt"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_dt"], _record,
+        _scan_cu_seqlens_prepare_grad_dt_launch_backward,
+        _scan_cu_seqlens_prepare_grad_dt_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_out_of"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_out_of"], _record,
+        _scan_cu_seqlens_prepare_grad_out_of_launch_backward,
+        _scan_cu_seqlens_prepare_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_into"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_into"], _record,
+        _scan_cu_seqlens_prepare_grad_into_launch_backward,
+        _scan_cu_seqlens_prepare_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["finish_grad_x"] = _Sized(
+        _like["finish_grad_x"], _record, _finish_grad_x_launch_backward,
+        _finish_grad_x_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["finish_grad_into"] = _Sized(
+        _like["finish_grad_into"], _record, _finish_grad_into_launch_backward,
+        _finish_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare"] = _Sized(
+        _like["scan_prepare"], _record, _scan_prepare_launch_backward,
+        _scan_prepare_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_backwards_skip"] = _Sized(
+        _like["scan_backwards_skip"], _record, _scan_backwards_skip_launch_backward,
+        _scan_backwards_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_out_of_skip"] = _Sized(
+        _like["scan_grad_out_of_skip"], _record, _scan_grad_out_of_skip_launch_backward,
+        _scan_grad_out_of_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_out_of"] = _Sized(
+        _like["scan_grad_out_of"], _record, _scan_grad_out_of_launch_backward,
+        _scan_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_from_start"] = _Sized(
+        _like["scan_grad_scan_from_start"], _record, _scan_grad_scan_from_start_launch_backward,
+        _scan_grad_scan_from_start_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores_skip"] = _Sized(
+        _like["scan_grad_scan_scores_skip"], _record, _scan_grad_scan_scores_skip_launch_backward,
+        _scan_grad_scan_scores_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores"] = _Sized(
+        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
+        _scan_grad_scan_scores_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_x_skip"] = _Sized(
+        _like["scan_grad_x_skip"], _record, _scan_grad_x_skip_launch_backward,
+        _scan_grad_x_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_x"] = _Sized(
+        _like["scan_grad_x"], _record, _scan_grad_x_launch_backward, _scan_grad_x_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_skip"] = _Sized(
+        _like["scan_grad_skip"], _record, _scan_grad_skip_launch_backward,
+        _scan_grad_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_into"] = _Sized(
+        _like["scan_grad_into"], _record, _scan_grad_into_launch_backward,
+        _scan_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_write_weight"] = _Sized(
+        _like["scan_grad_scan_write_weight"], _record, _scan_grad_scan_write_weight_launch_backward,
+        _scan_grad_scan_write_weight_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_initial_state"] = _Sized(
+        _like["scan_grad_initial_state"], _record, _scan_grad_initial_state_launch_backward,
+        _scan_grad_initial_state_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_dt"] = _Sized(
+        _like["scan_prepare_grad_dt"], _record, _scan_prepare_grad_dt_launch_backward,
+        _scan_prepare_grad_dt_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_rate"] = _Sized(
+        _like["scan_prepare_grad_rate"], _record, _scan_prepare_grad_rate_launch_backward,
+        _scan_prepare_grad_rate_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_out_of"] = _Sized(
+        _like["scan_prepare_grad_out_of"], _record, _scan_prepare_grad_out_of_launch_backward,
+        _scan_prepare_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_into"] = _Sized(
+        _like["scan_prepare_grad_into"], _record, _scan_prepare_grad_into_launch_backward,
+        _scan_prepare_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+
+    def _run(
+        x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+        grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+        want_initial_state, _lend=None
+    ):
+        output_final_state = (
+            _output_final_state_default
+            if output_final_state is None
+            else _check_number("output_final_state", output_final_state, bool)
+        )
+        want_x = _want_x_default if want_x is None else _check_number("want_x", want_x, bool)
+        want_dt = _want_dt_default if want_dt is None else _check_number("want_dt", want_dt, bool)
+        want_rate = (
+            _want_rate_default if want_rate is None else _check_number("want_rate", want_rate, bool)
+        )
+        want_into = (
+            _want_into_default if want_into is None else _check_number("want_into", want_into, bool)
+        )
+        want_out_of = (
+            _want_out_of_default
+            if want_out_of is None
+            else _check_number("want_out_of", want_out_of, bool)
+        )
+        want_skip = (
+            _want_skip_default if want_skip is None else _check_number("want_skip", want_skip, bool)
+        )
+        want_initial_state = (
+            _want_initial_state_default
+            if want_initial_state is None
+            else _check_number("want_initial_state", want_initial_state, bool)
+        )
+        if skip is None:
+            skip = _stand_in(1, torch.float32, _device)
+        if initial_state is None:
+            initial_state = _stand_in(4, torch.float32, _device)
+        if cu_seqlens is None:
+            cu_seqlens = _stand_in(1, torch.int64, _device)
+        if grad_y is None:
+            grad_y = _stand_in(4, X, _device)
+        if grad_final_state is None:
+            grad_final_state = _stand_in(4, torch.float32, _device)
+        grad_x = (_lend or _allocate)(
+            "grad_x", (B, T, H, V) if want_x else (2, 2, 2, 2), X, _device, False
+        )
+        grad_dt = (_lend or _allocate)(
+            "grad_dt", (B, T, H) if want_dt else (2, 2, 2), torch.float32, _device, want_dt
+        )
+        grad_rate = (_lend or _allocate)(
+            "grad_rate", (H,) if want_rate else (2,), torch.float32, _device, want_rate
+        )
+        grad_into = (_lend or _allocate)(
+            "grad_into", (B, T, G, K) if want_into else (2, 2, 2, 2), X, _device, False
+        )
+        grad_out_of = (_lend or _allocate)(
+            "grad_out_of", (B, T, G, K) if want_out_of else (2, 2, 2, 2), X, _device, False
+        )
+        grad_skip = (_lend or _allocate)(
+            "grad_skip", (H,) if want_skip and given_skip else (2,), torch.float32, _device, False
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, V, K) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_from_start = (_lend or _allocate)(
+            "scan_cu_seqlens_from_start",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
+            "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_write_weight = (_lend or _allocate)(
+            "scan_cu_seqlens_write_weight",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_state = (_lend or _allocate)(
+            "scan_cu_seqlens_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state_first = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state_first", (N, H, V, K) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_sum",
+            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, H, max((T + 63) // 64, 0, 0, 0), V) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_2", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_sum_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_3",
+            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_from_start_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_from_start_sum",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_chunk_decay_sum",
+            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_write_weight_sum",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_scores_sum",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (B, T, H, V) if want_x and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_x and given_cu_seqlens
+        )
+        grad_into_sum = (_lend or _allocate)(
+            "grad_into_sum", (B, T, G, K) if want_into and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_into and given_cu_seqlens
+        )
+        grad_out_of_sum = (_lend or _allocate)(
+            "grad_out_of_sum", (B, T, G, K) if want_out_of and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_out_of and given_cu_seqlens
+        )
+        scan_from_start = (_lend or _allocate)(
+            "scan_from_start", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_chunk_decay = (_lend or _allocate)(
+            "scan_chunk_decay", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_write_weight = (_lend or _allocate)(
+            "scan_write_weight", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_grad_state_2 = (_lend or _allocate)(
+            "scan_grad_state_2",
+            (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_grad_state_2_first = (_lend or _allocate)(
+            "scan_grad_state_2_first", (B, H, V, K) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_sum = (_lend or _allocate)(
+            "scan_sum", (B, H, _cdiv(T, 64), V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_from_start_sum = (_lend or _allocate)(
+            "grad_scan_from_start_sum",
+            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_chunk_decay_sum",
+            (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        grad_scan_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_write_weight_sum",
+            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_scores_sum = (_lend or _allocate)(
+            "grad_scan_scores_sum",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        scan_prepare_sum = (_lend or _allocate)(
+            "scan_prepare_sum", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_into_sum_2 = (_lend or _allocate)(
+            "grad_into_sum_2", (B, T, G, K) if want_into and not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_into and not given_cu_seqlens
+        )
+        grad_out_of_sum_2 = (_lend or _allocate)(
+            "grad_out_of_sum_2",
+            (B, T, G, K) if want_out_of and not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, want_out_of and not given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                x, into, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_state
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards_skip"](
+            (
+                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"](
+            (
+                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
+            (
+                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_out_of"](
+            (cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum), ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"](
+            (
+                out_of, cu_seqlens, grad_y, scan_cu_seqlens_state,
+                grad_scan_cu_seqlens_from_start_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"](
+            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
+            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
+        )
+        _launches["scan_cu_seqlens_value_2_skip"](
+            (
+                x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
+                scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
+                scan_cu_seqlens_value_2
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_value_2"](
+            (
+                x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_x"]((cu_seqlens, scan_cu_seqlens_value, grad_x_sum), ())
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2
+                ),
+                ()
+            )
+        if _scan_cu_seqlens_grad_skip_is_wide:
+            scan_cu_seqlens_grad_skip_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_skip_wide_sum", (H, SPLIT_N), torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_grad_skip_wide_parts"](
+                (grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_skip_wide"](
+                (grad_skip, scan_cu_seqlens_grad_skip_wide_sum), ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
+        _launches["scan_cu_seqlens_sum_3"](
+            (
+                x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_sum_3
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_into"](
+            (cu_seqlens, scan_cu_seqlens_sum_3, grad_into_sum), ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"](
+            (
+                x, into, cu_seqlens, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_write_weight_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_dt"](
+            (
+                dt, rate, into, out_of, cu_seqlens, grad_dt, grad_rate,
+                grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_out_of"](
+            (dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum), ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_into"](
+            (dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum), ()
+        )
+        _launches["finish_grad_x"]((grad_x, grad_x_sum), ())
+        _launches["finish_grad_into"]((grad_into, grad_out_of, grad_into_sum, grad_out_of_sum), ())
+        _launches["scan_prepare"](
+            (
+                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
+                scan_scores
+            ),
+            ()
+        )
+        _launches["scan_states"](
+            (x, into, initial_state, scan_chunk_decay, scan_write_weight, scan_state), ()
+        )
+        _launches["scan_backwards_skip"](
+            (
+                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
+                scan_grad_state_2, scan_grad_state_2_first
+            ),
+            ()
+        )
+        _launches["scan_backwards"](
+            (
+                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
+                scan_grad_state_2, scan_grad_state_2_first
+            ),
+            ()
+        )
+        _launches["scan_grad_out_of_skip"](
+            (grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ()
+        )
+        _launches["scan_grad_out_of"]((grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ())
+        _launches["scan_grad_scan_from_start"](
+            (
+                out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
+                grad_scan_chunk_decay_sum
+            ),
+            ()
+        )
+        _launches["scan_grad_scan_scores_skip"]((x, grad_y, grad_scan_scores_sum), ())
+        _launches["scan_grad_scan_scores"]((x, grad_y, grad_scan_scores_sum), ())
+        _launches["scan_grad_x_skip"](
+            (
+                x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2,
+                scan_sum
+            ),
+            ()
+        )
+        _launches["scan_grad_x"](
+            (x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum),
+            ()
+        )
+        _launches["scan_grad_skip"]((grad_skip, scan_sum), ())
+        _launches["scan_grad_into"]((x, scan_write_weight, scan_grad_state_2, grad_into_sum_2), ())
+        _launches["scan_grad_scan_write_weight"](
+            (x, into, scan_grad_state_2, grad_scan_write_weight_sum), ()
+        )
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        _launches["scan_prepare_grad_dt"](
+            (
+                dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum,
+                grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
+                scan_prepare_sum
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_rate"]((grad_rate, scan_prepare_sum), ())
+        _launches["scan_prepare_grad_out_of"](
+            (dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2), ()
+        )
+        _launches["scan_prepare_grad_into"](
+            (dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2), ()
+        )
+        return (
+            grad_x if want_x else None, grad_dt if want_dt else None,
+            grad_rate if want_rate else None, grad_into if want_into else None,
+            grad_out_of if want_out_of else None, grad_skip if want_skip and given_skip else None,
+            grad_initial_state if want_initial_state and given_initial_state else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+    output_final_state=None, want_x=None, want_dt=None, want_rate=None, want_into=None,
+    want_out_of=None, want_skip=None, want_initial_state=None
+):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            dt.shape, dt.stride(), dt.dtype, dt.device,
+            rate.shape, rate.stride(), rate.dtype, rate.device,
+            into.shape, into.stride(), into.dtype, into.device,
+            out_of.shape, out_of.stride(), out_of.dtype, out_of.device,
+            _signature(skip),
+            _signature(initial_state),
+            _signature(cu_seqlens),
+            _signature(grad_y),
+            _signature(grad_final_state),
+            output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+        output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+        want_initial_state
+    )
+    _run.selection = (
+        output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+        want_initial_state,
+    )
+    return _run
+
+
+def _call_backward(
+    x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+    grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            x.is_nested or dt.is_nested or rate.is_nested or into.is_nested or out_of.is_nested
+            or getattr(skip, "is_nested", False) or getattr(initial_state, "is_nested", False)
+            or getattr(cu_seqlens, "is_nested", False) or getattr(grad_y, "is_nested", False)
+            or getattr(grad_final_state, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(
+                x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+            )
+            and _run.selection
+            == (
+                output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+                want_initial_state,
+            )
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+            output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+        if _any_lazy(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+        ):
+            _given = {
+                "x": x, "dt": dt, "rate": rate, "into": into, "out_of": out_of, "skip": skip,
+                "initial_state": initial_state, "output_final_state": output_final_state,
+                "cu_seqlens": cu_seqlens, "grad_y": grad_y, "grad_final_state": grad_final_state,
+                "want_x": want_x, "want_dt": want_dt, "want_rate": want_rate,
+                "want_into": want_into, "want_out_of": want_out_of, "want_skip": want_skip,
+                "want_initial_state": want_initial_state
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+
+
+# The gradients of mamba2.
+def _backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    """Returns grad_x, grad_dt, grad_rate, grad_into, grad_out_of, grad_skip, grad_initial_state.
+
+    x: X[B, T, H, V]
+    dt: f32[B, T, H], the length of a step
+    rate: f32[H], negative
+    into: X[B, T, G, K], each group serves H / G heads
+    out_of: X[B, T, G, K], each group serves H / G heads
+    skip: f32[H] or None
+    initial_state: f32[S, H, V, K] or None
+    output_final_state: bool
+    cu_seqlens: i64[N + 1] or None
+    grad_y: X[B, T, H, V] or None
+    grad_final_state: f32[where(given_cu_seqlens, N, B), H, V, K] or None
+    want_x: bool
+    want_dt: bool
+    want_rate: bool
+    want_into: bool
+    want_out_of: bool
+    want_skip: bool
+    want_initial_state: bool
+    grad_x: X[B, T, H, V] or None
+    grad_dt: f32[B, T, H] or None
+    grad_rate: f32[H] or None
+    grad_into: X[B, T, G, K] or None
+    grad_out_of: X[B, T, G, K] or None
+    grad_skip: f32[H] or None
+    grad_initial_state: f32[S, H, V, K] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state) else _operator_real_backward)(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
 def _offset(strides, index):
     return sum(i * stride for i, stride in zip(index, strides, strict=True))
+
+
+def _take(x, places, dim):
+    """Helion's own gather takes only the rows of a matrix. Triton's may abort on more places than
+    `x` has along `dim`, unless both tiles are flat."""
+    source = f"tl.gather({{0}}, {{1}}, {dim})"
+    if x.ndim > 1:
+        have, wanted, n = f"{{0}}.shape[{dim}]", f"{{1}}.shape[{dim}]", "tl.arange(0, {1}.numel)"
+        step = " * ".join(["1", *(f"{{0}}.shape[{later}]" for later in range(dim + 1, x.ndim))])
+        row = f"{n} // ({wanted} * {step}) * {have} + tl.ravel({{1}})"
+        flat = f"tl.gather(tl.ravel({{0}}), ({row}) * {step} + {n} % ({step}), 0)"
+        source += f" if {wanted} <= {have} else {flat}.reshape({{1}}.shape)"
+    return hl.inline_triton(source, args=(x, places), output_like=places.to(x.dtype))
 
 
 def _dot(a, b, acc, MODE, transpose=""):
@@ -3880,6 +14667,10 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
 def _modulo(a, b):
     return a % b if b else 0
 
@@ -4204,6 +14995,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -4237,6 +15032,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -4359,9 +15316,14 @@ __gencode__ = _Controls()
 _OP_NAME = "mamba2"
 
 
+_GRADED = "x, dt, rate, into, out_of, skip, initial_state"
+
+
 def _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -4479,6 +15441,13 @@ def _operator_autograd(
             )
 
     _sources = _gradient_sources([x, dt, rate, into, out_of, skip, initial_state, cu_seqlens])
+    if (
+        _sources
+        and _RULE.serves(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+    ):
+        return _RULE(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -4539,7 +15508,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_7baebb31_out",
+    "mamba2_1c7aa666_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4547,7 +15516,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_7baebb31",
+    "mamba2_1c7aa666",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -4559,6 +15528,16 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3, 4, 5, 6),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("argument", 8), ("seed", 0),
+        ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3), ("wanted", 4),
+        ("wanted", 5), ("wanted", 6)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)])
 mamba2.operator = _OPERATOR
 mamba2.unwatched = _call
 
@@ -4707,3 +15686,190 @@ def _check_scan_launch(
         _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N, N if given_cu_seqlens else B),
         _layouts, rank=3, steady="STEADY", index="INDEX"
     )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or dt.requires_grad or rate.requires_grad or into.requires_grad
+                or out_of.requires_grad or _any_requires_grad(skip)
+                or _any_requires_grad(initial_state) or _any_requires_grad(cu_seqlens)
+                or _any_requires_grad(grad_y) or _any_requires_grad(grad_final_state)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    return _marked(
+        _call_backward(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        ),
+        _device_of(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+        )
+    )
+
+
+def _results_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+    output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 4)
+    _check_rank("dt", dt, 3)
+    _check_rank("rate", rate, 1)
+    _check_rank("into", into, 4)
+    _check_rank("out_of", out_of, 4)
+    if skip is not None:
+        _check_rank("skip", skip, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_y is not None:
+        _check_rank("grad_y", grad_y, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = x.shape[0]
+    T = x.shape[1]
+    H = x.shape[2]
+    V = x.shape[3]
+    G = into.shape[2]
+    K = into.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = x.dtype
+    given_skip = skip is not None
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_dt = True if want_dt is None else _check_number("want_dt", want_dt, bool)
+    want_rate = True if want_rate is None else _check_number("want_rate", want_rate, bool)
+    want_into = True if want_into is None else _check_number("want_into", want_into, bool)
+    want_out_of = True if want_out_of is None else _check_number("want_out_of", want_out_of, bool)
+    want_skip = True if want_skip is None else _check_number("want_skip", want_skip, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = x.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, G) == 0):
+        raise ValueError('mamba2_backward requires H % G == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('mamba2_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('mamba2_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, G * H + H, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'mamba2_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, H, V), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("dt", dt, (B, T, H), (torch.float32,), _device)
+    _check("rate", rate, (H,), (torch.float32,), _device)
+    _check("into", into, (B, T, G, K), (X,), _device)
+    _check("out_of", out_of, (B, T, G, K), (X,), _device)
+    if skip is not None:
+        _check("skip", skip, (H,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, V, K), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, V, K),
+            (torch.float32,), _device
+        )
+    return (
+        _device,
+        {
+            "grad_x": ((B, T, H, V), X) if want_x else None,
+            "grad_dt": ((B, T, H), torch.float32) if want_dt else None,
+            "grad_rate": ((H,), torch.float32) if want_rate else None,
+            "grad_into": ((B, T, G, K), X) if want_into else None,
+            "grad_out_of": ((B, T, G, K), X) if want_out_of else None,
+            "grad_skip": ((H,), torch.float32) if want_skip and given_skip else None,
+            "grad_initial_state": ((S, H, V, K), torch.float32)
+            if want_initial_state and given_initial_state
+            else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    return _blanks(
+        *_results_backward(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+            output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    )
+
+
+def _operator_autograd_backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens,
+                grad_y, grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
+                want_skip, want_initial_state
+            )
+
+    _sources = _gradient_sources(
+        [x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state]
+    )
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "mamba2_backward_18fcbdf1",
+    "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None, Tensor? grad_y=None, Tensor? grad_final_state=None, Scalar? want_x=None, Scalar? want_dt=None, Scalar? want_rate=None, Scalar? want_into=None, Scalar? want_out_of=None, Scalar? want_skip=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

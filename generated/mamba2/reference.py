@@ -7,10 +7,12 @@ the spec. Parallel iterations are computed together, in blocks that fit in memor
 
 import contextlib
 import functools
+import itertools
 import math
 import numbers
 import operator
 import os
+import typing
 
 import torch
 
@@ -126,6 +128,11 @@ def _kernel_check_scan(
 
 @torch.no_grad()
 def _run(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens):
+    return _compute(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens)
+
+
+def _compute(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens):
+    """Where gradients are enabled, it gives the results in float64, as autograd has traced them."""
     _check_rank("x", x, 4)
     _check_rank("dt", dt, 3)
     _check_rank("rate", rate, 1)
@@ -213,6 +220,8 @@ def _run(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_
             x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, y, final_state, B, T, H, V,
             G, K, N, given_skip, given_cu_seqlens
         )
+    if torch.is_grad_enabled():
+        return [_exact(y), _exact(final_state)]
     return y, final_state if output_final_state else None
 
 
@@ -283,11 +292,15 @@ class _Array:
     def __init__(self, tensor, snapshot=False):
         self.tensor = tensor
         self.source = tensor.clone() if snapshot else tensor
+        if _is_traced(tensor):
+            self.source = _exact(tensor).clone() if snapshot else _exact(tensor)
 
     def __getitem__(self, subscripts):
         index, inside = self._locate(subscripts)
         if not self.source.numel():
             return _widen(self.source.new_zeros(inside.shape))
+        if _is_traced(self.source):
+            return torch.where(inside, self.source[index].double(), 0)
         found = _widen(_bits(self.source)[index].view(self.source.dtype))
         return torch.where(inside, found, torch.zeros((), dtype=found.dtype))
 
@@ -296,6 +309,8 @@ class _Array:
 
     def store(self, subscripts, value, when=True):
         rounding = _round
+        if _is_traced(self.tensor):
+            rounding = _cast
         index, value = self._select(subscripts, rounding(value, self.tensor.dtype), when, ())
         self._write(index, value, add=False)
 
@@ -326,9 +341,13 @@ class _Array:
         tensor = self.tensor
         if not value.numel():
             return
+        if _is_traced(tensor):
+            tensor = _exact(tensor)
         if not index:
             tensor, index = tensor[None], (torch.zeros_like(value, dtype=torch.int64),)
-        if add:
+        if _is_traced(tensor):
+            tensor.index_put_(index, value, accumulate=add)
+        elif add:
             tensor.copy_(_widen(tensor).index_put_(index, value, accumulate=True))
         else:
             _bits(tensor)[index] = value
@@ -361,7 +380,35 @@ def _round(x, dtype):
 
 
 def _cast(x, dtype):
+    if dtype.is_floating_point and _tensor(x).requires_grad:
+        return _through(x, _widen(_round(_tensor(x).detach(), dtype)))
     return _widen(_round(x, dtype))
+
+
+def _is_traced(tensor):
+    return torch.is_grad_enabled() and tensor.is_floating_point()
+
+
+def _exact(tensor):
+    """What stands for a tensor while autograd traces a call, so that no gradient is rounded."""
+    if not hasattr(tensor, "exact"):
+        tensor.exact = _widen(tensor)
+    return tensor.exact
+
+
+class _Through(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, value):
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient, None
+
+
+def _through(x, value):
+    """`value`, whose gradient goes to `x`."""
+    return _Through.apply(x, value)
 
 
 def _where(condition, a, b):
@@ -370,6 +417,7 @@ def _where(condition, a, b):
 
 def _floordiv(a, b):
     a, b = _tensor(a), _tensor(b)
+    a, b = a.detach(), b.detach()
     if a.is_floating_point():  # it jumps at each multiple, so it takes the f32 that kernels have
         return torch.floor_divide(_cast(a, torch.float32), _cast(b, torch.float32))
     return torch.where(b == 0, 0, a // torch.where(b == 0, 1, b))
@@ -412,6 +460,93 @@ def _pad(axis, x, neutral):
 
 def _sum(axis, x):
     return _pad(axis, x, 0).sum(axis.along, keepdim=True)
+
+
+# Those whose derivative may be inf or NaN, which a gradient of 0 must not pass on.
+_SLOPED = (
+    "mul rmul div rdiv truediv rtruediv pow rpow exp exp2 log log2 log1p sqrt rsqrt abs sin cos "
+    "tanh erf sigmoid silu softplus fmod logsumexp"
+)
+
+
+class _Rules(torch.overrides.TorchFunctionMode):
+    """Where the language and PyTorch differ: at ties, and on the unpicked side of a `where`."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        name, kwargs = getattr(func, "__name__", "").strip("_"), kwargs or {}
+        if not any(isinstance(x, torch.Tensor) and x.requires_grad for x in args):
+            return func(*args, **kwargs)
+        if name in ("maximum", "minimum"):
+            a, b = args
+            return torch.where((a > b if name == "maximum" else a < b) | a.isnan(), a, b)
+        if name in ("amax", "amin"):
+            x, dim = args
+            first = (x.argmax if name == "amax" else x.argmin)(dim, keepdim=True)
+            return x.take_along_dim(first, dim).reshape(func(x.detach(), dim, **kwargs).shape)
+        return _guarded(func, args, kwargs) if name in _SLOPED.split() else func(*args, **kwargs)
+
+
+def _guarded(func, args, kwargs):
+    """An elementwise function whose operands get nothing where its result gets nothing."""
+    shape = torch.broadcast_shapes(*(x.shape for x in args if isinstance(x, torch.Tensor)))
+    idle = []
+    operands = list(args)
+    for at, x in enumerate(args):
+        if isinstance(x, torch.Tensor) and x.requires_grad:
+            operands[at] = x.expand(shape)
+            operands[at].register_hook(lambda g: g if g is None else torch.where(idle[0], 0, g))
+    result = func(*operands, **kwargs)
+    result.register_hook(lambda g: None if g is None else idle.append(g == 0))
+    return result
+
+
+def _by_autograd(stem, typed, trace, results, graded):
+    """The backward pass of `trace`. It takes seeds, what is wanted, and then the arguments."""
+
+    def sources(wanted, arguments):
+        places = (at for at, needed in zip(graded, wanted, strict=True) if needed)
+        return [x for at in places for x in _tensors_in(arguments[at])]
+
+    def real(seeds, wanted, *given):
+        keys = torch._C._dispatch_tls_local_exclude_set()
+        for key in ("AutogradFunctionality", "AutogradOther", "ADInplaceOrView"):
+            keys = keys.remove(getattr(torch._C.DispatchKey, key))  # an operator runs below them
+        with (
+            torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), keys),
+            torch.enable_grad(),
+            torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x),
+        ):
+            arguments = [_refilled(x, (y.detach() for y in _tensors_in(x))) for x in given]
+            leaves = [x.requires_grad_() for x in sources(wanted, arguments)]
+            with _Rules():
+                pairs = zip(trace(*arguments), seeds, strict=True)
+            pairs = [(y, seed) for y, seed in pairs if seed is not None and y.requires_grad]
+            if not (outputs := [y for y, _ in pairs]):
+                return [x.new_zeros(x.shape) for x in leaves]
+            slopes = [seed.double().reshape(y.shape) for y, seed in pairs]
+            found = torch.autograd.grad(outputs, leaves, slopes, materialize_grads=True)
+            return [x.detach().clone(memory_format=torch.contiguous_format) for x in found]
+
+    def fake(seeds, wanted, *given):
+        return [x.new_empty(x.shape) for x in sources(wanted, given)]
+
+    operator = _register(
+        stem, f"(Tensor?[] _seeds, bool[] _wanted, {typed}) -> Tensor[]", real, fake
+    )
+
+    def backward(*fed):
+        seeds, wanted, arguments = (
+            fed[:results],
+            fed[results:][: len(graded)],
+            fed[results + len(graded) :],
+        )
+        found = itertools.chain(operator(list(seeds), list(wanted), *arguments))
+        return [
+            _refilled(arguments[at], found) if x else None
+            for at, x in zip(graded, wanted, strict=True)
+        ]
+
+    return backward
 
 
 def _modulo(a, b):
@@ -655,6 +790,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -688,6 +827,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -731,9 +1032,14 @@ __gencode__ = _Controls()
 _OP_NAME = "mamba2"
 
 
+_GRADED = "x, dt, rate, into, out_of, skip, initial_state"
+
+
 def _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -851,6 +1157,13 @@ def _operator_autograd(
             )
 
     _sources = _gradient_sources([x, dt, rate, into, out_of, skip, initial_state, cu_seqlens])
+    if (
+        _sources
+        and _RULE.serves(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+    ):
+        return _RULE(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -911,7 +1224,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_7baebb31_out",
+    "mamba2_3a0d60bb_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -919,7 +1232,7 @@ _OPERATOR_OUT = _register(
 )
 _run.into = _into
 _OPERATOR = _register(
-    "mamba2_7baebb31",
+    "mamba2_3a0d60bb",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -931,5 +1244,31 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, lambda *fed: _BY_AUTOGRAD(*fed), 2, (0, 1, 2, 3, 4, 5, 6),
+    (
+        ("seed", 0), ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3),
+        ("wanted", 4), ("wanted", 5), ("wanted", 6), ("argument", 0), ("argument", 1),
+        ("argument", 2), ("argument", 3), ("argument", 4), ("argument", 5), ("argument", 6),
+        ("argument", 7), ("argument", 8)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)])
 mamba2.operator = _OPERATOR
 mamba2.unwatched = _run
+
+
+def _traced(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None
+):
+    return _compute(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens)
+
+
+_BY_AUTOGRAD = _by_autograd(
+    "mamba2_gradients_dabfaa26",
+    "Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None",
+    _traced,
+    2,
+    (0, 1, 2, 3, 4, 5, 6),
+)

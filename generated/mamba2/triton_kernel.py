@@ -570,7 +570,7 @@ def _scan_cu_seqlens_prepare_launch(
     )
     return _Launch(
         _scan_cu_seqlens_prepare_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX"
+        index="INDEX", follows=True
     )
 
 
@@ -644,7 +644,7 @@ def _scan_cu_seqlens_rest_launch(
     )
     return _Launch(
         _scan_cu_seqlens_rest_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts,
-        index="INDEX"
+        index="INDEX", follows=True
     )
 
 
@@ -734,7 +734,7 @@ def _scan_cu_seqlens_launch(
     )
     return _Launch(
         _scan_cu_seqlens_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts,
-        index="INDEX", stages="STAGES"
+        index="INDEX", stages="STAGES", follows=True
     )
 
 
@@ -799,7 +799,8 @@ def _scan_prepare_launch(
         _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
     )
     return _Launch(
-        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX"
+        _scan_prepare_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
+        follows=True
     )
 
 
@@ -878,7 +879,7 @@ def _scan_launch(
     )
     return _Launch(
         _scan_kernel, _gpu, _chosen or _choices, _shape, (B, T, S, N), _layouts, index="INDEX",
-        stages="STAGES"
+        stages="STAGES", follows=True
     )
 
 
@@ -1058,7 +1059,7 @@ def _scan_cu_seqlens_wide_parts_launch(
     )
     return _Launch(
         _scan_cu_seqlens_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1160,7 +1161,7 @@ def _scan_cu_seqlens_wide_chain_launch(
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
-        index="INDEX", wide=True
+        index="INDEX", follows=True, wide=True
     )
 
 
@@ -1376,7 +1377,7 @@ def _scan_cu_seqlens_wide_launch(
     )
     return _Launch(
         _scan_cu_seqlens_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
-        index="INDEX", stages="STAGES", wide=True
+        index="INDEX", stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1520,7 +1521,7 @@ def _scan_wide_parts_launch(
     )
     return _Launch(
         _scan_wide_parts_kernel, _gpu, _chosen or _choices, _shape, (T,), _layouts, index="INDEX",
-        stages="STAGES", wide=True
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -1621,7 +1622,7 @@ def _scan_wide_chain_launch(
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
-        wide=True
+        follows=True, wide=True
     )
 
 
@@ -1797,7 +1798,7 @@ def _scan_wide_launch(
     )
     return _Launch(
         _scan_wide_kernel, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX",
-        stages="STAGES", wide=True
+        stages="STAGES", follows=True, wide=True
     )
 
 
@@ -2377,6 +2378,10110 @@ def mamba2(
     return _call(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens)
 
 
+# What `scan_cu_seqlens` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_cu_seqlens_prepare_kernel_backward(
+    dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start, scan_cu_seqlens_chunk_decay,
+    scan_cu_seqlens_write_weight, scan_cu_seqlens_scores, B, T, N, H: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
+    want_into: tl.constexpr, want_out_of: tl.constexpr, want_initial_state: tl.constexpr,
+    given_skip: tl.constexpr, given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % H
+    pid //= H
+    slot = pid
+    n = tl.zeros((), INDEX)
+    sum_member = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        chunks = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, chunks, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        passed = cumsum_member <= slot
+        n = tl.cast(n + tl.sum(tl.where(member_ok, passed.to(tl.int32), 0).to(INDEX), 0), INDEX)
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, tl.where(passed, chunks, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    chunk = tl.minimum(tl.maximum(slot - sum_member, 0), tl.cdiv(T, 64))
+    start = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + chunk * 64
+    )
+    t = start + tl.arange(0, 64)
+    index = n + 1
+    end = tl.load(_at(cu_seqlens, (index,)), (index < N + 1) & given_cu_seqlens, 0)
+    stop = tl.minimum(
+        start + 64, tl.cast(tl.minimum(tl.maximum(end, 0), tl.cast(T, tl.int64)), INDEX)
+    )
+    t_ok = t < stop
+    strength = tl.load(_at(dt, (0, t, h)), t_ok & (0 < B), 0.0)
+    value = strength * tl.load(_at(rate, (h,)))
+    gate = tl.where(value < -16384.0, -16384.0, value)
+    # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+    steep = _round(gate)
+    masked = tl.where(t_ok, steep, 0.0)
+    steep_sum = tl.cumsum(masked, 0)
+    mild = gate - steep
+    masked_2 = tl.where(t_ok, mild, 0.0)
+    mild_sum = tl.cumsum(masked_2, 0)
+    from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+    index_2 = t - start
+    mask = (given_skip == 0) | given_skip
+    mask_2 = (given_skip == 0) & want_x
+    mask_3 = (given_skip == 0) & (want_dt | want_rate)
+    mask_4 = given_skip & (want_dt | want_rate)
+    mask_5 = want_dt | want_rate | want_into | mask_2 | given_skip & want_x | mask_3 | mask_4
+    mask_6 = mask_5 | want_initial_state & given_initial_state
+    mask_7 = want_out_of & mask | (given_skip == 0) & mask_6 | given_skip & mask_6
+    tl.store(
+        _at(scan_cu_seqlens_from_start, (slot, h, index_2)), from_start,
+        t_ok & mask_7 & given_cu_seqlens
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    mask_8 = (given_skip == 0) & want_out_of
+    mask_9 = mask_6 & mask | want_dt | want_rate | mask_8 | mask_3 | given_skip & want_out_of
+    tl.store(
+        _at(scan_cu_seqlens_chunk_decay, (slot, h)), chunk_decay,
+        (mask_9 | mask_4) & given_cu_seqlens
+    )
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    write_weight = strength * to_end
+    mask_10 = want_into | mask_2 | given_skip & want_x | want_dt | want_rate | mask_8 | mask_3
+    tl.store(
+        _at(scan_cu_seqlens_write_weight, (slot, h, index_2)), write_weight,
+        t_ok & (mask_10 | given_skip & want_out_of | mask_4) & given_cu_seqlens
+    )
+    p = tl.arange(0, 64)
+    s = start + tl.arange(0, 64)
+    index_3 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index_3, 1) // tl.maximum(index_3, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = group < G
+    into_tile = tl.load(
+        _at(into, (0, t[:, None], group, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x & mask, 0.0
+    )
+    s_ok = s < stop
+    out_of_tile = tl.load(
+        _at(out_of, (0, s[:, None], group, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x & mask, 0.0
+    )
+    alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * strength[:, None]
+    gather_s = tl.where((s - start)[None, :] >= index_2[:, None], weighted, 0.0)
+    scores = tl.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+    tl.store(
+        _at(scan_cu_seqlens_scores, (slot, h, index_2[:, None], p[None, :])), scores,
+        t_ok[:, None] & (want_x & mask) & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_states_kernel_backward(
+    x, into, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight,
+    scan_cu_seqlens_state, B, T, S, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, S, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX),
+            tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None] & i_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = tl.trans(initial_state_tile)
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_3,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_3 = tl.cdiv(T, 64) + N
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    in_into = index_5 < G
+    for chunk in tl.range(tl.cdiv(tl.maximum(index - index_2, 0), 64), num_stages=STAGES):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
+        into_tile = tl.load(
+            _at(into, (0, t[None, :], index_5, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_into, 0.0
+        )
+        x_tile = tl.load(
+            _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+        )
+        index_6 = sum_member_2 + chunk
+        tl.store(
+            _at(scan_cu_seqlens_state, (index_6, h, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_6 < index_3) & given_cu_seqlens
+        )
+        index_7 = sum_member + chunk
+        in_scan_cu_seqlens_chunk_decay = index_7 < index_3
+        value = (
+            state
+            * tl.load(
+                _at(scan_cu_seqlens_chunk_decay, (index_7, h)),
+                in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            )
+        )
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_7, h, t - t_first)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+        )
+        value_2 = tl.where(
+            t_ok[:, None],
+            (
+                x_tile.to(tl.float32) * scan_cu_seqlens_write_weight_tile[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        state = _dot(into_tile, value_2, value, DOT)
+
+
+@triton.jit
+def _scan_cu_seqlens_backwards_skip_kernel_backward(
+    out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first, B, T,
+    N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
+    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state = tl.trans(grad_final_state_tile)
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    sum_member_2 = tl.zeros((), INDEX)
+    mask = want_dt | want_rate | want_into | (given_skip == 0) & want_x | given_skip & want_x
+    mask_2 = mask | (given_skip == 0) & (want_dt | want_rate) | given_skip & (want_dt | want_rate)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & mask_2 & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & mask_2 & given_cu_seqlens, 0
+        )
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_3,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_3 = tl.cdiv(T, 64) + N
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask_3 = given_grad_y & (0 < B)
+    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    in_out_of = index_5 < G
+    for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
+        index_6 = chunk_back_end - chunk_back - 1
+        index_7 = index_2 + index_6 * 64
+        t = index_7 + tl.arange(0, 64)
+        index_8 = tl.minimum(index_7 + 64, index)
+        t_ok = t < index_8
+        out_of_tile = tl.load(
+            _at(out_of, (0, t[None, :], index_5, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of & given_grad_y, 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+        )
+        index_9 = sum_member_2 + index_6
+        tl.store(
+            _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_9 < index_3) & mask_2 & given_cu_seqlens
+        )
+        index_10 = sum_member + index_6
+        in_scan_cu_seqlens_chunk_decay = index_10 < index_3
+        scan_cu_seqlens_from_start_tile = tl.load(
+            _at(scan_cu_seqlens_from_start, (index_10, h, t - index_7)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_y & (0 < B) & given_cu_seqlens, 0.0
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (
+                grad_y_tile.to(tl.float32) * scan_cu_seqlens_from_start_tile[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t = _dot(out_of_tile, value, None, DOT)
+        value_2 = tl.where(mask_3 & (index_7 < index_8), dot_t, 0.0)
+        grad_state = (
+            grad_state
+            * tl.load(
+                _at(scan_cu_seqlens_chunk_decay, (index_10, h)),
+                in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            )
+            + value_2
+        )
+    tl.store(
+        _at(scan_cu_seqlens_grad_state_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_backwards_kernel_backward(
+    out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+    scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state, scan_cu_seqlens_grad_state_first, B, T,
+    N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_dt: tl.constexpr, want_rate: tl.constexpr, want_into: tl.constexpr,
+    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state = tl.trans(grad_final_state_tile)
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    chunk_back_end = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    sum_member_2 = tl.zeros((), INDEX)
+    mask = want_dt | want_rate | want_into | (given_skip == 0) & want_x | given_skip & want_x
+    mask_2 = mask | (given_skip == 0) & (want_dt | want_rate) | given_skip & (want_dt | want_rate)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & mask_2 & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & mask_2 & given_cu_seqlens, 0
+        )
+        index_3 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_4 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_3,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_4, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_3 = tl.cdiv(T, 64) + N
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask_3 = given_grad_y & (0 < B)
+    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    in_out_of = index_5 < G
+    for chunk_back in tl.range(chunk_back_end, num_stages=STAGES):
+        index_6 = chunk_back_end - chunk_back - 1
+        index_7 = index_2 + index_6 * 64
+        t = index_7 + tl.arange(0, 64)
+        index_8 = tl.minimum(index_7 + 64, index)
+        t_ok = t < index_8
+        out_of_tile = tl.load(
+            _at(out_of, (0, t[None, :], index_5, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & (0 < B) & in_out_of & given_grad_y, 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+        )
+        index_9 = sum_member_2 + index_6
+        tl.store(
+            _at(scan_cu_seqlens_grad_state, (index_9, h, i[:, None], d[None, :])), grad_state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (index_9 < index_3) & mask_2 & given_cu_seqlens
+        )
+        index_10 = sum_member + index_6
+        in_scan_cu_seqlens_chunk_decay = index_10 < index_3
+        scan_cu_seqlens_from_start_tile = tl.load(
+            _at(scan_cu_seqlens_from_start, (index_10, h, t - index_7)),
+            t_ok & in_scan_cu_seqlens_chunk_decay & given_grad_y & (0 < B) & given_cu_seqlens, 0.0
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (
+                grad_y_tile.to(tl.float32) * scan_cu_seqlens_from_start_tile[:, None]
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        dot_t = _dot(out_of_tile, value, None, DOT)
+        value_2 = tl.where(mask_3 & (index_7 < index_8), dot_t, 0.0)
+        grad_state = (
+            grad_state
+            * tl.load(
+                _at(scan_cu_seqlens_chunk_decay, (index_10, h)),
+                in_scan_cu_seqlens_chunk_decay & given_cu_seqlens, 0.0
+            )
+            + value_2
+        )
+    tl.store(
+        _at(scan_cu_seqlens_grad_state_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & given_cu_seqlens
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
+    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    i = tl.arange(0, BLOCK_I)
+    mask = V % BLOCK_D == 0
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_5,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
+        sum_d = tl.zeros((), tl.float32)
+        index_5 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_5 < index_4
+        t_ok = t < tl.minimum(t_first + 64, index)
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & want_out_of & given_grad_y, 0.0
+            )
+            value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+            dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & (want_dt | want_rate)
+                & given_cu_seqlens,
+                0.0
+            )
+            masked = tl.where(
+                d_ok,
+                tl.sum(
+                    tl.where(
+                        i_ok[:, None],
+                        tl.where(
+                            mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                        )
+                        * value,
+                        0.0
+                    ),
+                    0
+                ),
+                0.0
+            )
+            sum_d = sum_d + tl.sum(masked, 0)
+        index_6 = sum_member + chunk
+        index_7 = t - t_first
+        in_scan_cu_seqlens_from_start = index_6 < index_4
+        scan_cu_seqlens_from_start_tile = tl.load(
+            _at(scan_cu_seqlens_from_start, (index_6, h, index_7)),
+            t_ok & in_scan_cu_seqlens_from_start & want_out_of & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_sum_tile = tl.where(
+            0 < V, dot_d * scan_cu_seqlens_from_start_tile[None, :], 0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_7[None, :])),
+            scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_out_of & given_cu_seqlens
+        )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h)), sum_d,
+                tl.cast(
+                    in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
+                    tl.int1
+                ),
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_persistent_backward(
+    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward(
+            cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            B, T, N, H, V, K, want_dt, want_rate, want_out_of, given_cu_seqlens, given_grad_y,
+            PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, INDEX,
+            OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
+    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    i = tl.arange(0, BLOCK_I)
+    mask = V % BLOCK_D == 0
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_5,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_d = tl.zeros((BLOCK_I, 64), tl.float32)
+        sum_d = tl.zeros((), tl.float32)
+        index_5 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_5 < index_4
+        t_ok = t < tl.minimum(t_first + 64, index)
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_5, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_cu_seqlens, 0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & want_out_of & given_grad_y, 0.0
+            )
+            value = tl.where(mask_2, scan_cu_seqlens_state_tile.to(tl.float32), float("nan"))
+            value_2 = tl.where(d_ok[None, :], value.to(X).to(tl.float32), 0.0)
+            dot_d = _dot(value_2, grad_y_tile, dot_d, DOT, transpose="b")
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & (want_dt | want_rate)
+                & given_cu_seqlens,
+                0.0
+            )
+            masked = tl.where(
+                d_ok,
+                tl.sum(
+                    tl.where(
+                        i_ok[:, None],
+                        tl.where(
+                            mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                        )
+                        * value,
+                        0.0
+                    ),
+                    0
+                ),
+                0.0
+            )
+            sum_d = sum_d + tl.sum(masked, 0)
+        index_6 = sum_member + chunk
+        index_7 = t - t_first
+        in_scan_cu_seqlens_from_start = index_6 < index_4
+        scan_cu_seqlens_from_start_tile = tl.load(
+            _at(scan_cu_seqlens_from_start, (index_6, h, index_7)),
+            t_ok & in_scan_cu_seqlens_from_start & want_out_of & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_sum_tile = tl.where(
+            0 < V, dot_d * scan_cu_seqlens_from_start_tile[None, :], 0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_sum, (n, h, chunk, i[:, None], index_7[None, :])),
+            scan_cu_seqlens_sum_tile, i_ok[:, None] & t_ok[None, :] & want_out_of & given_cu_seqlens
+        )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_chunk_decay_sum, (index_6, h)), sum_d,
+                tl.cast(
+                    in_scan_cu_seqlens_from_start & (want_dt | want_rate) & given_cu_seqlens,
+                    tl.int1
+                ),
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward(
+    cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward(
+            cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+            B, T, N, H, V, K, want_dt, want_rate, want_out_of, given_cu_seqlens, given_grad_y,
+            PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, WANTED, INDEX,
+            OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_out_of_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum, B, T, N, H: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
+    BLOCK_H_2: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % G
+    pid //= G
+    group = pid % tl.cdiv(N, 128)
+    pid //= tl.cdiv(N, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+    )
+    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
+    index_4 = tl.minimum(N, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
+        + tl.minimum(N, 128)
+    )
+    mask = given_grad_y & (0 < B)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    mask_2 = h_2_end % BLOCK_H_2 == 0
+    index_6 = h * h_2_end
+    mask_3 = K % BLOCK_I == 0
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
+        index_7 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
+        t_row = first_row + tl.arange(0, BLOCK_T)
+        index_9 = tl.cast(
+            tl.minimum(
+                tl.maximum(
+                    tl.load(_at(cu_seqlens, (n,)), given_grad_y & (0 < B) & given_cu_seqlens, 0), 0
+                ),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        t_row_ok = t_row < end_row
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
+            i_ok = (i < K) | mask_3
+            for h_2_start in range(0, h_2_end, BLOCK_H_2):
+                h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
+                h_2_ok = (h_2 < h_2_end) | mask_2
+                index_10 = index_6 + h_2
+                mask_4 = index_10 < H
+                sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+                    chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+                    chunk_ok = chunk < chunk_end
+                    index_11 = index_9 + chunk * 64
+                    index_12 = t_row[:, None] - index_11[None, :]
+                    in_scan_cu_seqlens_sum = (index_12 >= 0) & (index_12 < 64)
+                    scan_cu_seqlens_sum_tile = tl.load(
+                        _at(
+                            scan_cu_seqlens_sum,
+                            (
+                                n, index_10[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                            )
+                        ),
+                        h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                        & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                        & mask_4[:, None, None, None]
+                        & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_y
+                        & (0 < B) & given_cu_seqlens,
+                        0.0
+                    )
+                    value = tl.where(
+                        tl.trans(
+                            (t_row[:, None] >= index_11[None, :])
+                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                        )[None, :, None, :],
+                        scan_cu_seqlens_sum_tile, 0.0
+                    )
+                    sum_chunk = (
+                        sum_chunk
+                        + tl.permute(
+                            tl.sum(tl.where(chunk_ok[None, :, None, None], value, 0.0), 1),
+                            (2, 0, 1)
+                        )
+                    )
+                sum_h_2 = (
+                    sum_h_2
+                    + tl.sum(
+                        tl.where(
+                            h_2_ok[None, :, None], tl.where(mask_4[None, :, None], sum_chunk, 0.0),
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            grad_out_of_sum_tile = tl.where(mask, sum_h_2, 0.0)
+            if WANTED:
+                tl.atomic_add(
+                    _at(grad_out_of_sum, (0, t_row[:, None], h, i[None, :])), grad_out_of_sum_tile,
+                    t_row_ok[:, None] & i_ok[None, :] & (0 < B) & want_out_of & given_cu_seqlens,
+                    sem="relaxed"
+                )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
+    out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, grad_scan_cu_seqlens_from_start_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_skip: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    mask = given_grad_y & (0 < B)
+    mask_2 = V % BLOCK_D == 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)),
+            member_2_ok & given_grad_y & (0 < B) & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & given_grad_y & (0 < B) & given_cu_seqlens, 0
+        )
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_3 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    in_out_of = index_6 < G
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_7,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
+        out_of_tile = tl.load(
+            _at(out_of, (0, t[:, None], index_6, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_out_of & given_grad_y, 0.0
+        )
+        sum_d = tl.zeros((64,), tl.float32)
+        index_7 = sum_member_2 + chunk
+        in_scan_cu_seqlens_state = index_7 < index_4
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask_2
+            scan_cu_seqlens_state_tile = tl.load(
+                _at(scan_cu_seqlens_state, (index_7, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_state & given_grad_y & (0 < B)
+                & given_cu_seqlens,
+                0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(mask_3, scan_cu_seqlens_state_tile.to(tl.float32), float("nan")), 0.0
+            )
+            dot_i = _dot(value, out_of_tile, None, DOT, transpose="ab")
+            value_2 = (
+                tl.trans(
+                    tl.where(given_skip == 0, grad_y_tile.to(tl.float32), 0.0)
+                    + tl.where(given_skip, grad_y_tile.to(tl.float32), 0.0)
+                )
+                * dot_i
+            )
+            sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
+        index_8 = sum_member + chunk
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_from_start_sum, (index_8, h, t - t_first)),
+                tl.where(mask, sum_d, 0.0), t_ok & (index_8 < index_4) & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_persistent_backward(
+    out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, grad_scan_cu_seqlens_from_start_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_skip: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    BLOCK_MEMBER_2: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward(
+            out_of, cu_seqlens, grad_y, scan_cu_seqlens_state, grad_scan_cu_seqlens_from_start_sum,
+            B, T, N, H, V, G, K, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS, BLOCK_D,
+            BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, DOT, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
+    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
+    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    mask = given_grad_y & (0 < B)
+    p = tl.arange(0, 64)
+    mask_2 = V % BLOCK_D == 0
+    index_3 = p - 0
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    for chunk in range(worker, tl.cdiv(tl.maximum(index - index_2, 0), 64), PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_d = tl.zeros((64, 64), tl.float32)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        mask_3 = index_3 < t_end - t_first
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask_2
+            x_tile = tl.load(
+                _at(x, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+            )
+            value = tl.where(
+                d_ok[None, :],
+                tl.where(mask_3[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
+            )
+            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+        grad_scan_cu_seqlens_scores_sum_tile = tl.where(mask, dot_d, 0.0)
+        index_5 = sum_member + chunk
+        if WANTED:
+            tl.atomic_add(
+                _at(
+                    grad_scan_cu_seqlens_scores_sum,
+                    (index_5, h, (t - t_first)[:, None], p[None, :])
+                ),
+                grad_scan_cu_seqlens_scores_sum_tile,
+                t_ok[:, None] & (index_5 < index_4) & given_cu_seqlens, sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_persistent_backward(
+    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
+    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward(
+            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, given_cu_seqlens,
+            given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
+    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    index = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    index_2 = tl.cast(
+        tl.minimum(
+            tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0), tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    mask = given_grad_y & (0 < B)
+    p = tl.arange(0, 64)
+    mask_2 = V % BLOCK_D == 0
+    index_3 = p - 0
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    for chunk in range(worker, tl.cdiv(tl.maximum(index - index_2, 0), 64), PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_d = tl.zeros((64, 64), tl.float32)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        mask_3 = index_3 < t_end - t_first
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask_2
+            x_tile = tl.load(
+                _at(x, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+            )
+            grad_y_tile = tl.load(
+                _at(grad_y, (0, t[:, None], h, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+            )
+            value = tl.where(
+                d_ok[None, :],
+                tl.where(mask_3[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
+            )
+            dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+        grad_scan_cu_seqlens_scores_sum_tile = tl.where(mask, dot_d, 0.0)
+        index_5 = sum_member + chunk
+        if WANTED:
+            tl.atomic_add(
+                _at(
+                    grad_scan_cu_seqlens_scores_sum,
+                    (index_5, h, (t - t_first)[:, None], p[None, :])
+                ),
+                grad_scan_cu_seqlens_scores_sum_tile,
+                t_ok[:, None] & (index_5 < index_4) & given_cu_seqlens, sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward(
+    x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr,
+    V: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_MEMBER: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward(
+            x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum, B, T, N, H, V, given_cu_seqlens,
+            given_grad_y, PROGRAMS, BLOCK_D, BLOCK_MEMBER, X, DOT, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_2_skip_kernel_backward(
+    x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    skip_value = tl.load(_at(skip, (h,)), want_x & given_grad_y & (0 < B) & given_skip, 0.0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    mask = K % BLOCK_I == 0
+    in_into = index_5 < G
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
+        )
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_6,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_7, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_6 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_6)
+    )
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member + 1,)), member_ok & want_x & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member,)), member_ok & want_x & given_cu_seqlens, 0
+        )
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_7,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask_3 = given_grad_y & (0 < B)
+    p = tl.arange(0, 64)
+    index_7 = p - 0
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_8 < index_6
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            into_tile = tl.load(
+                _at(into, (0, t[:, None], index_5, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
+                & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(into_tile, value, dot_i, DOT)
+        index_9 = sum_member + chunk
+        index_10 = t - t_first
+        in_scan_cu_seqlens_write_weight = index_9 < index_6
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_write_weight & want_x & given_cu_seqlens, 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+        )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_write_weight & want_x & given_grad_y & (0 < B)
+            & given_cu_seqlens,
+            0.0
+        )
+        value = tl.where(
+            (index_7 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
+        ).to(X)
+        value_2 = tl.where(mask_3, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
+        scan_cu_seqlens_value_tile = (
+            dot_i * scan_cu_seqlens_write_weight_tile[:, None]
+            + tl.where(mask_3, grad_y_tile.to(tl.float32) * skip_value, 0.0)
+            + value_2
+        )
+        tl.store(
+            _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
+            scan_cu_seqlens_value_tile, t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
+        )
+        x_tile = tl.load(
+            _at(x, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & want_skip, 0.0
+        )
+        scan_cu_seqlens_value_2_tile = tl.where(
+            t_first < t_end,
+            tl.sum(
+                tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
+            ),
+            0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_value_2, (n, h, chunk, d)), scan_cu_seqlens_value_2_tile,
+            d_ok & want_skip & given_cu_seqlens
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_2_skip_persistent_backward(
+    x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_value_2_skip_kernel_backward(
+            x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N, H,
+            V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS,
+            BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_2_kernel_backward(
+    x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    index_4 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_5 = h * tl.minimum(index_4, 1) // tl.maximum(index_4, 1)
+    mask = K % BLOCK_I == 0
+    in_into = index_5 < G
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & want_x & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)), member_2_ok & want_x & given_cu_seqlens, 0
+        )
+        index_6 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_7 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_6,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_7, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_6 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_6)
+    )
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member + 1,)), member_ok & want_x & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member,)), member_ok & want_x & given_cu_seqlens, 0
+        )
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_7,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask_3 = given_grad_y & (0 < B)
+    p = tl.arange(0, 64)
+    index_7 = p - 0
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+        t_end = tl.minimum(t_first + 64, index)
+        t_ok = t < t_end
+        index_8 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_8 < index_6
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            i_ok = (i < K) | mask
+            into_tile = tl.load(
+                _at(into, (0, t[:, None], index_5, i[None, :])),
+                t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into & want_x, 0.0
+            )
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_8, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & want_x
+                & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            dot_i = _dot(into_tile, value, dot_i, DOT)
+        index_9 = sum_member + chunk
+        index_10 = t - t_first
+        in_scan_cu_seqlens_write_weight = index_9 < index_6
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_9, h, index_10)),
+            t_ok & in_scan_cu_seqlens_write_weight & want_x & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_scores_tile = tl.load(
+            _at(scan_cu_seqlens_scores, (index_9, h, index_10[:, None], p[None, :])),
+            t_ok[:, None] & in_scan_cu_seqlens_write_weight & want_x & given_grad_y & (0 < B)
+            & given_cu_seqlens,
+            0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & given_grad_y, 0.0
+        )
+        value = tl.where(
+            (index_7 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0
+        ).to(X)
+        value_2 = tl.where(mask_3, _dot(scan_cu_seqlens_scores_tile, value, None, DOT), 0.0)
+        tl.store(
+            _at(scan_cu_seqlens_value, (n, h, chunk, index_10[:, None], d[None, :])),
+            dot_i * scan_cu_seqlens_write_weight_tile[:, None] + value_2,
+            t_ok[:, None] & d_ok[None, :] & want_x & given_cu_seqlens
+        )
+        x_tile = tl.load(
+            _at(x, (0, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & (0 < B) & want_skip & given_skip, 0.0
+        )
+        scan_cu_seqlens_value_2_tile = tl.where(
+            t_first < t_end,
+            tl.sum(
+                tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
+            ),
+            0.0
+        )
+        tl.store(
+            _at(scan_cu_seqlens_value_2, (n, h, chunk, d)), scan_cu_seqlens_value_2_tile,
+            d_ok & (want_skip & given_skip) & given_cu_seqlens
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_value_2_persistent_backward(
+    x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+    scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_value_2_kernel_backward(
+            x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+            scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2, B, T, N, H,
+            V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, PROGRAMS,
+            BLOCK_D, BLOCK_I, BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_x_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_value, grad_x_sum, B, T, N, H: tl.constexpr, V: tl.constexpr,
+    want_x: tl.constexpr, given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr,
+    BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    group = pid % tl.cdiv(N, 128)
+    pid //= tl.cdiv(N, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+    )
+    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
+    index_4 = tl.minimum(N, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
+        + tl.minimum(N, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
+        index_6 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        index_7 = tl.minimum(tl.maximum(index_6, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_7 - tl.minimum(0, T), 0), BLOCK_T)
+        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
+        t_row = first_row + tl.arange(0, BLOCK_T)
+        grad_x_sum_tile = tl.zeros((BLOCK_T, BLOCK_D), tl.float32)
+        index_8 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        chunk_end = tl.cdiv(tl.maximum(index_6 - index_8, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_7)
+        t_row_ok = t_row < end_row
+        for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+            chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+            chunk_ok = chunk < chunk_end
+            index_9 = index_8 + chunk * 64
+            index_10 = t_row[:, None] - index_9[None, :]
+            in_scan_cu_seqlens_value = (index_10 >= 0) & (index_10 < 64)
+            scan_cu_seqlens_value_tile = tl.load(
+                _at(
+                    scan_cu_seqlens_value,
+                    (n, h, chunk[:, None, None], tl.trans(index_10)[:, :, None], d[None, None, :])
+                ),
+                chunk_ok[:, None, None] & t_row_ok[None, :, None] & d_ok[None, None, :]
+                & tl.trans(in_scan_cu_seqlens_value)[:, :, None] & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                tl.trans(
+                    (t_row[:, None] >= index_9[None, :])
+                    & (t_row[:, None] < tl.minimum(index_9 + 64, index_6)[None, :])
+                )[:, :, None],
+                scan_cu_seqlens_value_tile, 0.0
+            )
+            grad_x_sum_tile = (
+                grad_x_sum_tile + tl.sum(tl.where(chunk_ok[:, None, None], value, 0.0), 0)
+            )
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_x_sum, (0, t_row[:, None], h, d[None, :])), grad_x_sum_tile,
+                t_row_ok[:, None] & d_ok[None, :] & (0 < B) & want_x & given_cu_seqlens,
+                sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
+    scan_cu_seqlens_sum_2, T, S, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr,
+    want_skip: tl.constexpr, want_initial_state: tl.constexpr, given_skip: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, N, H, V, K = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    chunk_end = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+            - index,
+            0
+        ),
+        64
+    )
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+        chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+        chunk_ok = chunk < chunk_end
+        scan_cu_seqlens_value_2_tile = tl.load(
+            _at(scan_cu_seqlens_value_2, (n, h, chunk[:, None], d[None, :])),
+            chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_sum_2_tile = (
+            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_value_2_tile, 0)
+        )
+    tl.store(
+        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
+        d_ok & (want_skip & given_skip) & given_cu_seqlens
+    )
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)),
+            member_2_ok & want_initial_state & given_initial_state & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(
+            _at(cu_seqlens, (member_2,)),
+            member_2_ok & want_initial_state & given_initial_state & given_cu_seqlens, 0
+        )
+        index_2 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_3 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_2,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_3, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    mask = sum_member_2 + chunk_end <= tl.cdiv(T, 64) + N
+    mask_2 = (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= tl.cast(T, tl.int64)) & mask
+    mask_3 = K % BLOCK_I == 0
+    in_grad_initial_state = n < S
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask_3
+        scan_cu_seqlens_grad_state_first_tile = tl.load(
+            _at(scan_cu_seqlens_grad_state_first, (n, h, d[:, None], i[None, :])),
+            d_ok[:, None] & i_ok[None, :] & want_initial_state & given_initial_state
+            & given_cu_seqlens,
+            0.0, eviction_policy="evict_first"
+        )
+        tl.store(
+            _at(grad_initial_state, (n, h, d[:, None], i[None, :])),
+            tl.where(mask_2, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+            d_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_initial_state
+            & (want_initial_state & given_initial_state)
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_skip_kernel_backward(
+    grad_skip, scan_cu_seqlens_sum_2, B, N, V: tl.constexpr, want_skip: tl.constexpr,
+    given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, N, V = tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid
+    sum_n = tl.zeros((), tl.float32)
+    mask = V % BLOCK_D == 0
+    for n_start in range(0, N, BLOCK_N):
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = n < N
+        sum_d = tl.zeros((BLOCK_N,), tl.float32)
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_sum_2_tile = tl.load(
+                _at(scan_cu_seqlens_sum_2, (n[:, None], h, d[None, :])),
+                n_ok[:, None] & d_ok[None, :] & given_grad_y & (0 < B) & given_skip
+                & given_cu_seqlens,
+                0.0, eviction_policy="evict_first"
+            )
+            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_2_tile, 1)
+        sum_n = sum_n + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
+    tl.store(
+        _at(grad_skip, (h,)), tl.where(given_grad_y & (0 < B) & given_skip, sum_n, 0.0),
+        want_skip & given_skip
+    )
+
+
+@triton.jit
+def _scan_cu_seqlens_sum_3_kernel_backward(
+    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_3,
+    B, T, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    mask = V % BLOCK_D == 0
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    mask_3 = K % BLOCK_I == 0
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_5 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_6 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_5,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_6, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        index_5 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_5 < index_4
+        t_ok = t < tl.minimum(t_first + 64, index)
+        index_6 = sum_member + chunk
+        index_7 = t - t_first
+        scan_cu_seqlens_write_weight_tile = tl.load(
+            _at(scan_cu_seqlens_write_weight, (index_6, h, index_7)),
+            t_ok & (index_6 < index_4) & given_cu_seqlens, 0.0
+        )
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            scan_cu_seqlens_sum_3_tile = tl.zeros((BLOCK_I, 64), tl.float32)
+            i_ok = (i < K) | mask_3
+            for d_start in range(0, V, BLOCK_D):
+                d = d_start + tl.arange(0, BLOCK_D)
+                d_ok = (d < V) | mask
+                scan_cu_seqlens_grad_state_tile = tl.load(
+                    _at(scan_cu_seqlens_grad_state, (index_5, h, i[:, None], d[None, :])),
+                    i_ok[:, None]
+                    & d_ok[None, :]
+                    & in_scan_cu_seqlens_grad_state
+                    & given_cu_seqlens,
+                    0.0
+                )
+                x_tile = tl.load(
+                    _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B),
+                    0.0
+                )
+                value = tl.where(
+                    d_ok[None, :],
+                    tl.where(
+                        mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                    ).to(X).to(tl.float32),
+                    0.0
+                )
+                value_2 = tl.where(
+                    d_ok[None, :],
+                    (
+                        x_tile.to(tl.float32) * scan_cu_seqlens_write_weight_tile[:, None]
+                    ).to(X).to(tl.float32),
+                    0.0
+                )
+                scan_cu_seqlens_sum_3_tile = _dot(
+                    value, value_2, scan_cu_seqlens_sum_3_tile, DOT, transpose="b"
+                )
+            tl.store(
+                _at(scan_cu_seqlens_sum_3, (n, h, chunk, i[:, None], index_7[None, :])),
+                scan_cu_seqlens_sum_3_tile, i_ok[:, None] & t_ok[None, :] & given_cu_seqlens
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_sum_3_persistent_backward(
+    x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state, scan_cu_seqlens_sum_3,
+    B, T, N, H: tl.constexpr, V: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_sum_3_kernel_backward(
+            x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
+            scan_cu_seqlens_sum_3, B, T, N, H, V, K, given_cu_seqlens, PROGRAMS, BLOCK_D, BLOCK_I,
+            BLOCK_MEMBER, BLOCK_MEMBER_2, X, DOT, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_into_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_sum_3, grad_into_sum, B, T, N, H: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    PROGRAMS: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_H_2: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_T: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % G
+    pid //= G
+    group = pid % tl.cdiv(N, 128)
+    pid //= tl.cdiv(N, 128)
+    worker = pid
+    index = group * 128
+    member = tl.arange(0, 128)
+    members = index + member
+    index_2 = members + 1
+    cu_seqlens_tile = tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0)
+    index_3 = tl.minimum(
+        tl.maximum(tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX), 0), T
+    )
+    slots = tl.where(members < N, tl.cdiv(tl.maximum(index_3 - tl.minimum(0, T), 0), BLOCK_T), 0)
+    index_4 = tl.minimum(N, 128) * PROGRAMS
+    index_5 = (
+        tl.cdiv(tl.cast(tl.cdiv(T, BLOCK_T), INDEX), tl.maximum(tl.cdiv(N, 128), 1))
+        + tl.minimum(N, 128)
+    )
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    mask = h_2_end % BLOCK_H_2 == 0
+    index_6 = h * h_2_end
+    mask_2 = K % BLOCK_I == 0
+    for turn_2 in range(
+        tl.cdiv(
+            tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
+        )
+    ):
+        slot = worker + turn_2 * tl.maximum(index_4, index_5)
+        passed = ends <= slot
+        place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        members_passed = tl.sum(passed.to(tl.int32), 0)
+        n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
+        index_7 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
+        t_row = first_row + tl.arange(0, BLOCK_T)
+        index_9 = tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        t_row_ok = t_row < end_row
+        for i_start in range(0, K, BLOCK_I):
+            i = i_start + tl.arange(0, BLOCK_I)
+            grad_into_sum_tile = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
+            i_ok = (i < K) | mask_2
+            for h_2_start in range(0, h_2_end, BLOCK_H_2):
+                h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
+                h_2_ok = (h_2 < h_2_end) | mask
+                index_10 = index_6 + h_2
+                mask_3 = index_10 < H
+                sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+                    chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+                    chunk_ok = chunk < chunk_end
+                    index_11 = index_9 + chunk * 64
+                    index_12 = t_row[:, None] - index_11[None, :]
+                    in_scan_cu_seqlens_sum_3 = (index_12 >= 0) & (index_12 < 64)
+                    scan_cu_seqlens_sum_3_tile = tl.load(
+                        _at(
+                            scan_cu_seqlens_sum_3,
+                            (
+                                n, index_10[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                            )
+                        ),
+                        h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
+                        & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
+                        & mask_3[:, None, None, None]
+                        & tl.trans(in_scan_cu_seqlens_sum_3)[None, :, None, :] & given_cu_seqlens,
+                        0.0
+                    )
+                    value = tl.where(
+                        tl.trans(
+                            (t_row[:, None] >= index_11[None, :])
+                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                        )[None, :, None, :],
+                        scan_cu_seqlens_sum_3_tile, 0.0
+                    )
+                    sum_chunk = (
+                        sum_chunk
+                        + tl.permute(
+                            tl.sum(tl.where(chunk_ok[None, :, None, None], value, 0.0), 1),
+                            (2, 0, 1)
+                        )
+                    )
+                grad_into_sum_tile = (
+                    grad_into_sum_tile
+                    + tl.sum(
+                        tl.where(
+                            h_2_ok[None, :, None], tl.where(mask_3[None, :, None], sum_chunk, 0.0),
+                            0.0
+                        ),
+                        1
+                    )
+                )
+            if WANTED:
+                tl.atomic_add(
+                    _at(grad_into_sum, (0, t_row[:, None], h, i[None, :])), grad_into_sum_tile,
+                    t_row_ok[:, None] & i_ok[None, :] & (0 < B) & want_into & given_cu_seqlens,
+                    sem="relaxed"
+                )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
+    x, into, cu_seqlens, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_write_weight_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    worker = pid % PROGRAMS
+    pid //= PROGRAMS
+    h = pid % H
+    pid //= H
+    n = pid
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+    index_2 = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    index_3 = tl.cdiv(tl.maximum(index - index_2, 0), 64)
+    mask = V % BLOCK_D == 0
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    sum_member_2 = tl.zeros((), INDEX)
+    for member_2_start in range(0, N, BLOCK_MEMBER_2):
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < N
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index_4 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_5 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_4,
+                0
+            ),
+            64
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_5, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index_4 = tl.cdiv(T, 64) + N
+    mask_2 = (
+        (cu_seqlens_value_2 >= 0)
+        & (cu_seqlens_value <= tl.cast(T, tl.int64))
+        & (sum_member_2 + index_3 <= index_4)
+    )
+    index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    in_into = index_6 < G
+    sum_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index_7 = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_8 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX)
+                - index_7,
+                0
+            ),
+            64
+        )
+        sum_member = tl.cast(
+            sum_member
+            + tl.sum(tl.where(member_ok, tl.where(member < n, index_8, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    for chunk in range(worker, index_3, PROGRAMS):
+        t_first = index_2 + chunk * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = t < tl.minimum(t_first + 64, index)
+        into_tile = tl.load(
+            _at(into, (0, t[:, None], index_6, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into, 0.0
+        )
+        grad_scan_cu_seqlens_write_weight_sum_tile = tl.zeros((64,), tl.float32)
+        index_7 = sum_member_2 + chunk
+        in_scan_cu_seqlens_grad_state = index_7 < index_4
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_grad_state_tile = tl.load(
+                _at(scan_cu_seqlens_grad_state, (index_7, h, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & in_scan_cu_seqlens_grad_state & given_cu_seqlens,
+                0.0
+            )
+            value = tl.where(
+                i_ok[:, None],
+                tl.where(
+                    mask_2, scan_cu_seqlens_grad_state_tile.to(tl.float32), float("nan")
+                ).to(X).to(tl.float32),
+                0.0
+            )
+            x_tile = tl.load(
+                _at(x, (0, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & (0 < B), 0.0
+            )
+            value_2 = (
+                _dot(value, into_tile, None, DOT, transpose="ab") * tl.trans(x_tile.to(tl.float32))
+            )
+            grad_scan_cu_seqlens_write_weight_sum_tile = (
+                grad_scan_cu_seqlens_write_weight_sum_tile
+                + tl.sum(tl.where(d_ok[:, None], value_2, 0.0), 0)
+            )
+        index_8 = sum_member + chunk
+        if WANTED:
+            tl.atomic_add(
+                _at(grad_scan_cu_seqlens_write_weight_sum, (index_8, h, t - t_first)),
+                grad_scan_cu_seqlens_write_weight_sum_tile,
+                t_ok & (index_8 < index_4) & given_cu_seqlens, sem="relaxed"
+            )
+
+
+@triton.jit
+def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_persistent_backward(
+    x, into, cu_seqlens, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_write_weight_sum, B, T, N,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward(
+            x, into, cu_seqlens, scan_cu_seqlens_grad_state, grad_scan_cu_seqlens_write_weight_sum,
+            B, T, N, H, V, G, K, given_cu_seqlens, PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_MEMBER,
+            BLOCK_MEMBER_2, X, DOT, WANTED, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_dt_kernel_backward(
+    dt, rate, into, out_of, cu_seqlens, grad_dt, grad_rate, grad_scan_cu_seqlens_from_start_sum,
+    grad_scan_cu_seqlens_chunk_decay_sum, grad_scan_cu_seqlens_write_weight_sum,
+    grad_scan_cu_seqlens_scores_sum, B, T, N, H: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    want_dt: tl.constexpr, want_rate: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr,
+    WANTED_2: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % H
+    pid //= H
+    slot = pid
+    rate_value = tl.load(_at(rate, (h,)))
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    s_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    s = s_first + tl.arange(0, 64)
+    index_2 = sum_member + 1
+    index_3 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    s_end = tl.minimum(s_first + 64, index_3)
+    s_ok = s < s_end
+    p = tl.arange(0, 64)
+    t = s_first + tl.arange(0, 64)
+    index_4 = t - s_first
+    t_ok = t < s_end
+    grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_scores_sum, (slot, h, index_4[:, None], p[None, :])),
+        t_ok[:, None] & given_cu_seqlens, 0.0
+    )
+    gather_p = grad_scan_cu_seqlens_scores_sum_tile
+    mask = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_4[:, None])
+    index_5 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_6 = h * tl.minimum(index_5, 1) // tl.maximum(index_5, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = index_6 < G
+    into_tile = tl.load(
+        _at(into, (0, t[:, None], index_6, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (0 < B) & in_into, 0.0
+    )
+    out_of_tile = tl.load(
+        _at(out_of, (0, s[:, None], index_6, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & (0 < B) & in_into, 0.0
+    )
+    dot_i = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+    dt_tile = tl.load(_at(dt, (0, t, h)), t_ok & (0 < B), 0.0)
+    value = dt_tile * rate_value
+    mask_2 = value < -16384.0
+    value_2 = tl.where(mask_2, -16384.0, value)
+    value_3 = _round(value_2)
+    masked = tl.where(t_ok, value_3, 0.0)
+    cumsum_t = tl.cumsum(masked, 0)
+    masked_2 = tl.where(t_ok, value_2 - value_3, 0.0)
+    cumsum_t_2 = tl.cumsum(masked_2, 0)
+    value_4 = tl.exp2(
+        (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+        * 1.4426950408889634
+    )
+    grad_scan_cu_seqlens_write_weight_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_write_weight_sum, (slot, h, index_4)), t_ok & given_cu_seqlens, 0.0
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    value_5 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_6 = grad_scan_cu_seqlens_write_weight_sum_tile * value_5
+    value_7 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_p * (dot_i * value_4), 0.0), 0.0), 1)
+        + value_6
+    )
+    mask_3 = mask_2 == 0
+    value_8 = grad_scan_cu_seqlens_write_weight_sum_tile * dt_tile * value_5
+    value_9 = (
+        tl.load(_at(grad_scan_cu_seqlens_chunk_decay_sum, (slot, h)), given_cu_seqlens, 0.0)
+        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    )
+    value_10 = gather_p * dt_tile[:, None] * dot_i * value_4
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask, value_10, 0.0), 0.0), 0)
+    value_11 = value_8 * -1.0
+    value_12 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask, value_10 * -1.0, 0.0), 0.0), 1)
+        + gather_s
+        + value_11
+    )
+    grad_scan_cu_seqlens_from_start_sum_tile = tl.load(
+        _at(grad_scan_cu_seqlens_from_start_sum, (slot, h, index_4)), t_ok & given_cu_seqlens, 0.0
+    )
+    index_7 = tl.maximum(tl.minimum(s_first + s_end - t - 1 - s_first, 63), 0)
+    gather_t = _take(
+        value_12
+        + grad_scan_cu_seqlens_from_start_sum_tile
+        * tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634),
+        index_7.to(tl.int32), 0
+    )
+    gather_t_2 = _take(tl.cumsum(tl.where(t_ok, gather_t, 0.0), 0), index_7.to(tl.int32), 0)
+    value_13 = (
+        tl.where(s_first < s_end, tl.sum(tl.where(t_ok, value_8, 0.0), 0), 0.0)
+        + value_9
+        + gather_t_2
+    )
+    grad_dt_tile = value_7 + tl.where(mask_3, value_13 * rate_value, 0.0)
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_dt, (0, t, h)), grad_dt_tile, t_ok & (0 < B) & want_dt, sem="relaxed"
+        )
+    if WANTED_2:
+        tl.atomic_add(
+            _at(grad_rate, (h,)),
+            tl.sum(tl.where(t_ok, tl.where(mask_3, value_13 * dt_tile, 0.0), 0.0), 0),
+            tl.cast(want_rate, tl.int1), sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
+    dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum, B, T, N,
+    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    h = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    grad_out_of_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    index_2 = h * h_2_end
+    s = t_first + tl.arange(0, 64)
+    index_3 = sum_member + 1
+    index_4 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_ok = t < tl.minimum(t_first + 64, index_4)
+    p = tl.arange(0, 64)
+    index_5 = t - t_first
+    mask = (s - t_first)[None, :] >= index_5[:, None]
+    i_ok = (i < K) | (K == BLOCK_I)
+    into_tile = tl.load(
+        _at(into, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    for h_2_each in range(h_2_end):
+        index_6 = index_2 + h_2_each
+        mask_2 = index_6 < H
+        dt_tile = tl.load(_at(dt, (0, t, index_6)), t_ok & (0 < B) & mask_2, 0.0)
+        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_6, index_5[:, None], p[None, :])),
+            t_ok[:, None] & mask_2 & given_cu_seqlens, 0.0
+        )
+        gather_p = grad_scan_cu_seqlens_scores_sum_tile
+        value = dt_tile * tl.load(_at(rate, (index_6,)), mask_2, 0.0)
+        value_2 = tl.where(value < -16384.0, -16384.0, value)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = (
+            gather_p
+            * tl.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+        )
+        value_5 = tl.where(
+            t_ok[:, None],
+            tl.where(
+                (gather_p != 0.0) & mask, value_4 * dt_tile[:, None], 0.0
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        value_6 = tl.where(mask_2, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
+        grad_out_of_sum_tile = grad_out_of_sum_tile + value_6
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_out_of_sum, (0, t[:, None], h, i[None, :])), grad_out_of_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_out_of & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_out_of_persistent_backward(
+    dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum, B, T, N,
+    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
+            dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum, B, T, N,
+            H, G, K, want_out_of, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
+            OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
+    dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum, B, T, N,
+    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        B, T, N, H, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    slot = pid % (tl.cdiv(T, 64) + N)
+    pid //= tl.cdiv(T, 64) + N
+    h = pid
+    sum_member = tl.zeros((), INDEX)
+    sum_member_2 = tl.zeros((), INDEX)
+    before_member = tl.zeros((), INDEX)
+    for member_start in range(0, N, BLOCK_MEMBER):
+        member = member_start + tl.arange(0, BLOCK_MEMBER)
+        member_ok = member < N
+        cu_seqlens_tile = tl.load(_at(cu_seqlens, (member + 1,)), member_ok & given_cu_seqlens, 0)
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member,)), member_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        masked = tl.where(member_ok, index_2, 0)
+        cumsum_member = tl.cumsum(masked.to(INDEX), 0) + before_member
+        before_member = tl.cast(before_member + tl.sum(masked.to(INDEX), 0), INDEX)
+        mask = cumsum_member <= slot
+        sum_member = tl.cast(
+            sum_member + tl.sum(tl.where(member_ok, mask.to(tl.int32), 0).to(INDEX), 0), INDEX
+        )
+        sum_member_2 = tl.cast(
+            sum_member_2 + tl.sum(tl.where(member_ok, tl.where(mask, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    index = tl.minimum(tl.maximum(slot - sum_member_2, 0), tl.cdiv(T, 64)) * 64
+    t_first = (
+        tl.cast(
+            tl.minimum(
+                tl.maximum(tl.load(_at(cu_seqlens, (sum_member,)), given_cu_seqlens, 0), 0),
+                tl.cast(T, tl.int64)
+            ),
+            INDEX
+        )
+        + index
+    )
+    t = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    grad_into_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    index_2 = h * h_2_end
+    index_3 = sum_member + 1
+    index_4 = tl.cast(
+        tl.minimum(
+            tl.maximum(
+                tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0), 0
+            ),
+            tl.cast(T, tl.int64)
+        ),
+        INDEX
+    )
+    t_end = tl.minimum(t_first + 64, index_4)
+    mask = t_first < t_end
+    s = t_first + tl.arange(0, 64)
+    s_ok = s < t_end
+    p = tl.arange(0, 64)
+    index_5 = t - t_first
+    t_ok = t < t_end
+    mask_2 = (s - t_first)[None, :] >= index_5[:, None]
+    i_ok = (i < K) | (K == BLOCK_I)
+    out_of_tile = tl.load(
+        _at(out_of, (0, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
+    )
+    for h_2_each in range(h_2_end):
+        index_6 = index_2 + h_2_each
+        mask_3 = index_6 < H
+        dt_tile = tl.load(_at(dt, (0, t, index_6)), t_ok & (0 < B) & mask_3, 0.0)
+        grad_scan_cu_seqlens_scores_sum_tile = tl.load(
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_6, index_5[:, None], p[None, :])),
+            t_ok[:, None] & mask_3 & given_cu_seqlens, 0.0
+        )
+        gather_p = grad_scan_cu_seqlens_scores_sum_tile
+        value = dt_tile * tl.load(_at(rate, (index_6,)), mask_3, 0.0)
+        value_2 = tl.where(value < -16384.0, -16384.0, value)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = (
+            gather_p
+            * tl.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+        )
+        value_5 = tl.where(
+            s_ok[None, :], tl.where((gather_p != 0.0) & mask_2, value_4, 0.0).to(X).to(tl.float32),
+            0.0
+        )
+        value_6 = tl.where(mask, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
+        grad_into_sum_tile = grad_into_sum_tile + tl.where(mask_3, value_6, 0.0)
+    if WANTED:
+        tl.atomic_add(
+            _at(grad_into_sum, (0, t[:, None], h, i[None, :])), grad_into_sum_tile,
+            t_ok[:, None] & i_ok[None, :] & (0 < B) & want_into & given_cu_seqlens, sem="relaxed"
+        )
+
+
+@triton.jit
+def _scan_cu_seqlens_prepare_grad_into_persistent_backward(
+    dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum, B, T, N,
+    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_MEMBER: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, WANTED: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_cu_seqlens_prepare_grad_into_kernel_backward(
+            dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum, B, T, N,
+            H, G, K, want_into, given_cu_seqlens, BLOCK_I, BLOCK_MEMBER, X, DOT, WANTED, INDEX,
+            OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _finish_grad_x_kernel_backward(
+    grad_x, grad_x_sum, T, H: tl.constexpr, V: tl.constexpr, want_x: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(V, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(V, BLOCK_I3)
+    i2 = pid % tl.cdiv(H, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(H, BLOCK_I2)
+    i1 = pid % T
+    pid //= T
+    i0 = pid
+    i2_ok = (i2 < H) | (H % BLOCK_I2 == 0)
+    i3_ok = (i3 < V) | (V % BLOCK_I3 == 0)
+    grad_x_sum_tile = tl.load(
+        _at(grad_x_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_x & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_x, (i0, i1, i2[:, None], i3[None, :])), grad_x_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_x
+    )
+
+
+@triton.jit
+def _finish_grad_into_kernel_backward(
+    grad_into, grad_out_of, grad_into_sum, grad_out_of_sum, T, G: tl.constexpr, K: tl.constexpr,
+    want_into: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I2: tl.constexpr, BLOCK_I3: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, G, K = tl.cast(T, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    i3 = pid % tl.cdiv(K, BLOCK_I3) * BLOCK_I3 + tl.arange(0, BLOCK_I3)
+    pid //= tl.cdiv(K, BLOCK_I3)
+    i2 = pid % tl.cdiv(G, BLOCK_I2) * BLOCK_I2 + tl.arange(0, BLOCK_I2)
+    pid //= tl.cdiv(G, BLOCK_I2)
+    i1 = pid % T
+    pid //= T
+    i0 = pid
+    i2_ok = (i2 < G) | (G % BLOCK_I2 == 0)
+    i3_ok = (i3 < K) | (K % BLOCK_I3 == 0)
+    grad_into_sum_tile = tl.load(
+        _at(grad_into_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_into & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_into, (i0, i1, i2[:, None], i3[None, :])), grad_into_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_into
+    )
+    grad_out_of_sum_tile = tl.load(
+        _at(grad_out_of_sum, (i0, i1, i2[:, None], i3[None, :])),
+        i2_ok[:, None] & i3_ok[None, :] & want_out_of & given_cu_seqlens, 0.0,
+        eviction_policy="evict_first"
+    )
+    tl.store(
+        _at(grad_out_of, (i0, i1, i2[:, None], i3[None, :])), grad_out_of_sum_tile.to(X),
+        i2_ok[:, None] & i3_ok[None, :] & want_out_of
+    )
+
+
+# What `scan` needs of each chunk, and no state goes into.
+@triton.jit
+def _scan_prepare_kernel_backward(
+    dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight, scan_scores, T,
+    H: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr,
+    want_rate: tl.constexpr, want_into: tl.constexpr, want_out_of: tl.constexpr,
+    want_initial_state: tl.constexpr, given_skip: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, G, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % H
+    pid //= H
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    start = chunk * 64
+    t = start + tl.arange(0, 64)
+    stop = tl.minimum(start + 64, T)
+    t_ok = (t < stop) | EVEN
+    strength = tl.load(_at(dt, (n, t, h)), t_ok, 0.0)
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    group = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = group < G
+    mask = (given_skip == 0) | given_skip
+    into_tile = tl.load(
+        _at(into, (n, t[:, None], group, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & in_into & want_x & mask, 0.0
+    )
+    s = start + tl.arange(0, 64)
+    s_ok = (s < stop) | EVEN
+    out_of_tile = tl.load(
+        _at(out_of, (n, s[:, None], group, i[None, :])),
+        s_ok[:, None] & i_ok[None, :] & in_into & want_x & mask, 0.0
+    )
+    value = strength * tl.load(_at(rate, (h,)))
+    gate = tl.where(value < -16384.0, -16384.0, value)
+    # Whole numbers add up exactly, so a steep gate does not swamp the mild ones.
+    steep = _round(gate)
+    masked = tl.where(t_ok, steep, 0.0)
+    steep_sum = tl.cumsum(masked, 0)
+    mild = gate - steep
+    masked_2 = tl.where(t_ok, mild, 0.0)
+    mild_sum = tl.cumsum(masked_2, 0)
+    from_start = tl.exp2((steep_sum + mild_sum) * 1.4426950408889634)
+    index_2 = t - start
+    mask_2 = want_x & (given_skip == 0)
+    mask_3 = (
+        want_dt | want_rate | want_into | mask_2 | want_x & given_skip
+        | want_initial_state & given_initial_state
+    )
+    mask_4 = want_out_of & mask | (given_skip == 0) & mask_3 | given_skip & mask_3
+    tl.store(
+        _at(scan_from_start, (n, chunk, h, index_2)), from_start,
+        t_ok & mask_4 & (given_cu_seqlens == 0)
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    chunk_decay = tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    mask_5 = want_out_of & (given_skip == 0)
+    mask_6 = mask_3 & mask | want_dt | want_rate | mask_5 | want_out_of & given_skip
+    tl.store(_at(scan_chunk_decay, (n, chunk, h)), chunk_decay, mask_6 & (given_cu_seqlens == 0))
+    to_end = tl.exp2((sum_t - steep_sum + (sum_t_2 - mild_sum)) * 1.4426950408889634)
+    write_weight = strength * to_end
+    mask_7 = want_into | mask_2 | want_x & given_skip | want_dt | want_rate
+    mask_8 = mask_7 | mask_5 | want_out_of & given_skip
+    tl.store(
+        _at(scan_write_weight, (n, chunk, h, index_2)), write_weight,
+        t_ok & mask_8 & (given_cu_seqlens == 0)
+    )
+    p = tl.arange(0, 64)
+    alike = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+    decay = tl.exp2(
+        (steep_sum[None, :] - steep_sum[:, None] + (mild_sum[None, :] - mild_sum[:, None]))
+        * 1.4426950408889634
+    )
+    weighted = alike * decay * strength[:, None]
+    gather_s = tl.where((s - start)[None, :] >= index_2[:, None], weighted, 0.0)
+    scores = tl.where((p - 0 < stop - start)[None, :], gather_s, 0.0).to(X)
+    tl.store(
+        _at(scan_scores, (n, chunk, h, index_2[:, None], p[None, :])), scores,
+        t_ok[:, None] & (want_x & mask) & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_states_kernel_backward(
+    x, into, initial_state, scan_chunk_decay, scan_write_weight, scan_state, into_blocks, x_blocks,
+    T, S, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX),
+            tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d_start = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i_start = 0
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    initial_state_tile = tl.load(
+        _at(initial_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None] & i_ok[None, :] & (n < S) & given_initial_state, 0.0
+    )
+    state = tl.trans(initial_state_tile)
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_into = index_2 < G
+    for chunk in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, chunk, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = chunk * 64
+        t_start = t_first
+        t = t_start + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        into_tile = _load(
+            into, (n, t[None, :], index_2, i[:, None]), t_ok[None, :] & i_ok[:, None] & in_into,
+            into_blocks, (n, t_start, index_2, i_start), TRANSPOSE=True
+        )
+        x_tile = _load(
+            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
+            (n, t_start, h, d_start)
+        )
+        scan_write_weight_tile = tl.load(
+            _at(scan_write_weight, (n, chunk, h, t - t_first)), t_ok & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])), state.to(X),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        state = _dot(into_tile, value, state * scan_chunk_decay_value, DOT)
+
+
+@triton.jit
+def _scan_backwards_skip_kernel_backward(
+    out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay, scan_grad_state_2,
+    scan_grad_state_2_first, B, T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
+    want_into: tl.constexpr, want_initial_state: tl.constexpr, given_skip: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state_2 = tl.trans(grad_final_state_tile)
+    mask = want_dt | want_rate | want_into | want_x & (given_skip == 0) | want_x & given_skip
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_out_of = index_2 < G
+    for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
+        index_3 = tl.cdiv(T, 64) - chunk_back - 1
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_3, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = index_3 * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        out_of_tile = tl.load(
+            _at(out_of, (n, t[None, :], index_2, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_out_of & given_grad_y, 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
+        scan_from_start_tile = tl.load(
+            _at(scan_from_start, (n, index_3, h, t.to(INDEX) - t_first)),
+            t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_3, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0)
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_2 = tl.where(given_grad_y, _dot(out_of_tile, value, None, DOT), 0.0)
+        grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+    tl.store(
+        _at(scan_grad_state_2_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state_2),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_backwards_kernel_backward(
+    out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay, scan_grad_state_2,
+    scan_grad_state_2_first, B, T, N, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, want_x: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
+    want_into: tl.constexpr, want_initial_state: tl.constexpr, given_skip: tl.constexpr,
+    given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr,
+    given_grad_final_state: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, N, H, V, G, K = (
+            tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    i = tl.arange(0, BLOCK_I)
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    i_ok = (i < K) | (K == BLOCK_I)
+    grad_final_state_tile = tl.load(
+        _at(grad_final_state, (n, h, d[:, None], i[None, :])),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (n < tl.where(given_cu_seqlens, N, B))
+        & given_grad_final_state,
+        0.0
+    )
+    grad_state_2 = tl.trans(grad_final_state_tile)
+    mask = want_dt | want_rate | want_into | want_x & (given_skip == 0) | want_x & given_skip
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    in_out_of = index_2 < G
+    for chunk_back in tl.range(tl.cdiv(T, 64), num_stages=STAGES):
+        index_3 = tl.cdiv(T, 64) - chunk_back - 1
+        scan_chunk_decay_value = tl.load(
+            _at(scan_chunk_decay, (n, index_3, h)), given_cu_seqlens == 0, 0.0
+        )
+        t_first = index_3 * 64
+        t = t_first + tl.arange(0, 64)
+        t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+        out_of_tile = tl.load(
+            _at(out_of, (n, t[None, :], index_2, i[:, None])),
+            t_ok[None, :] & i_ok[:, None] & in_out_of & given_grad_y, 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
+        scan_from_start_tile = tl.load(
+            _at(scan_from_start, (n, index_3, h, t.to(INDEX) - t_first)),
+            t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
+        )
+        tl.store(
+            _at(scan_grad_state_2, (n, h, index_3, i[:, None], d[None, :])), grad_state_2.to(X),
+            i_ok[:, None] & d_ok[None, :] & mask & (given_cu_seqlens == 0)
+        )
+        value = tl.where(
+            t_ok[:, None],
+            (grad_y_tile.to(tl.float32) * scan_from_start_tile[:, None]).to(X).to(tl.float32), 0.0
+        )
+        value_2 = tl.where(given_grad_y, _dot(out_of_tile, value, None, DOT), 0.0)
+        grad_state_2 = grad_state_2 * scan_chunk_decay_value + value_2
+    tl.store(
+        _at(scan_grad_state_2_first, (n, h, d[:, None], i[None, :])), tl.trans(grad_state_2),
+        d_ok[:, None]
+        & i_ok[None, :]
+        & (want_initial_state & given_initial_state)
+        & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_out_of_skip_kernel_backward(
+    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % G
+    pid //= G
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    index = h * h_2_end
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    mask = V % BLOCK_D == 0
+    mask_2 = K % BLOCK_I == 0
+    index_2 = t - t_first
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        i_ok = (i < K) | mask_2
+        for h_2_each in range(h_2_end):
+            index_3 = index + h_2_each
+            mask_3 = index_3 < H
+            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            for d_start in range(0, V, BLOCK_D):
+                d = d_start + tl.arange(0, BLOCK_D)
+                d_ok = (d < V) | mask
+                grad_y_tile = tl.load(
+                    _at(grad_y, (n, t[:, None], index_3, d[None, :])),
+                    t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y, 0.0
+                )
+                scan_state_tile = tl.load(
+                    _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y & (given_cu_seqlens == 0),
+                    0.0
+                )
+                dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
+            scan_from_start_tile = tl.load(
+                _at(scan_from_start, (n, chunk, index_3, index_2)),
+                t_ok & mask_3 & given_grad_y & (given_cu_seqlens == 0), 0.0
+            )
+            sum_h_2 = (
+                sum_h_2
+                + tl.where(mask_3, tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0), 0.0)
+            )
+        tl.store(
+            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])),
+            tl.where(given_grad_y, sum_h_2, 0.0),
+            t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0)
+        )
+
+
+@triton.jit
+def _scan_grad_out_of_skip_persistent_backward(
+    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_grad_out_of_skip_kernel_backward(
+            grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H, V, G, K, want_out_of,
+            given_cu_seqlens, given_grad_y, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_out_of_kernel_backward(
+    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % G
+    pid //= G
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    index = h * h_2_end
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    mask = V % BLOCK_D == 0
+    mask_2 = K % BLOCK_I == 0
+    index_2 = t - t_first
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        i_ok = (i < K) | mask_2
+        for h_2_each in range(h_2_end):
+            index_3 = index + h_2_each
+            mask_3 = index_3 < H
+            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            for d_start in range(0, V, BLOCK_D):
+                d = d_start + tl.arange(0, BLOCK_D)
+                d_ok = (d < V) | mask
+                grad_y_tile = tl.load(
+                    _at(grad_y, (n, t[:, None], index_3, d[None, :])),
+                    t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y, 0.0
+                )
+                scan_state_tile = tl.load(
+                    _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y & (given_cu_seqlens == 0),
+                    0.0
+                )
+                dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
+            scan_from_start_tile = tl.load(
+                _at(scan_from_start, (n, chunk, index_3, index_2)),
+                t_ok & mask_3 & given_grad_y & (given_cu_seqlens == 0), 0.0
+            )
+            sum_h_2 = (
+                sum_h_2
+                + tl.where(mask_3, tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0), 0.0)
+            )
+        tl.store(
+            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])),
+            tl.where(given_grad_y, sum_h_2, 0.0),
+            t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0)
+        )
+
+
+@triton.jit
+def _scan_grad_out_of_persistent_backward(
+    grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H: tl.constexpr, V: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_grad_out_of_kernel_backward(
+            grad_y, scan_from_start, scan_state, grad_out_of_sum_2, T, H, V, G, K, want_out_of,
+            given_cu_seqlens, given_grad_y, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_from_start_kernel_backward(
+    out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
+    grad_scan_chunk_decay_sum, T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    out_of_tile = tl.load(
+        _at(out_of, (n, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (index_2 < G) & given_grad_y, 0.0
+    )
+    sum_d = tl.zeros((64,), tl.float32)
+    sum_d_2 = tl.zeros((), tl.float32)
+    mask = V % BLOCK_D == 0
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        scan_state_tile = tl.load(
+            _at(scan_state, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
+        dot_i = _dot(scan_state_tile, out_of_tile, None, DOT, transpose="ab")
+        value = (
+            tl.trans(
+                tl.where(given_skip == 0, grad_y_tile.to(tl.float32), 0.0)
+                + tl.where(given_skip, grad_y_tile.to(tl.float32), 0.0)
+            )
+            * dot_i
+        )
+        sum_d = sum_d + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
+        )
+        sum_d_2 = (
+            sum_d_2
+            + tl.sum(
+                tl.where(
+                    d_ok,
+                    tl.sum(
+                        tl.where(
+                            i_ok[:, None],
+                            scan_grad_state_2_tile.to(tl.float32) * scan_state_tile.to(tl.float32),
+                            0.0
+                        ),
+                        0
+                    ),
+                    0.0
+                ),
+                0
+            )
+        )
+    tl.store(
+        _at(grad_scan_from_start_sum, (n, chunk, h, t - t_first)),
+        tl.where(given_grad_y, sum_d, 0.0), t_ok & (given_cu_seqlens == 0)
+    )
+    tl.store(_at(grad_scan_chunk_decay_sum, (n, chunk, h)), sum_d_2, given_cu_seqlens == 0)
+
+
+@triton.jit
+def _scan_grad_scan_from_start_persistent_backward(
+    out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
+    grad_scan_chunk_decay_sum, T, H: tl.constexpr, V: tl.constexpr, G: tl.constexpr,
+    K: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr,
+    EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_from_start_kernel_backward(
+            out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
+            grad_scan_chunk_decay_sum, T, H, V, G, K, given_skip, given_cu_seqlens, given_grad_y,
+            BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_scores_skip_kernel_backward(
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    p = tl.arange(0, 64)
+    dot_d = tl.zeros((64, 64), tl.float32)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    mask = V % BLOCK_D == 0
+    mask_2 = p - 0 < t_end - t_first
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        x_tile = tl.load(
+            _at(x, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
+            0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
+        value = tl.where(
+            d_ok[None, :],
+            tl.where(mask_2[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
+        )
+        dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+    grad_scan_scores_sum_tile = tl.where(given_grad_y, dot_d, 0.0)
+    tl.store(
+        _at(grad_scan_scores_sum, (n, chunk, h, (t - t_first)[:, None], p[None, :])),
+        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_scores_skip_persistent_backward(
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_scores_skip_kernel_backward(
+            x, grad_y, grad_scan_scores_sum, T, H, V, given_cu_seqlens, given_grad_y, BLOCK_D, X,
+            DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_scores_kernel_backward(
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    p = tl.arange(0, 64)
+    dot_d = tl.zeros((64, 64), tl.float32)
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    mask = V % BLOCK_D == 0
+    mask_2 = p - 0 < t_end - t_first
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        x_tile = tl.load(
+            _at(x, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
+            0.0
+        )
+        grad_y_tile = tl.load(
+            _at(grad_y, (n, t[:, None], h, d[None, :])),
+            t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
+        )
+        value = tl.where(
+            d_ok[None, :],
+            tl.where(mask_2[:, None], grad_y_tile.to(tl.float32), 0.0).to(X).to(tl.float32), 0.0
+        )
+        dot_d = _dot(x_tile, value, dot_d, DOT, transpose="b")
+    grad_scan_scores_sum_tile = tl.where(given_grad_y, dot_d, 0.0)
+    tl.store(
+        _at(grad_scan_scores_sum, (n, chunk, h, (t - t_first)[:, None], p[None, :])),
+        grad_scan_scores_sum_tile.to(X), t_ok[:, None] & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_scores_persistent_backward(
+    x, grad_y, grad_scan_scores_sum, T, H: tl.constexpr, V: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr,
+    X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_scores_kernel_backward(
+            x, grad_y, grad_scan_scores_sum, T, H, V, given_cu_seqlens, given_grad_y, BLOCK_D, X,
+            DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_x_skip_kernel_backward(
+    x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    index = t - t_first
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    scan_write_weight_tile = tl.load(
+        _at(scan_write_weight, (n, chunk, h, index)), t_ok & want_x & (given_cu_seqlens == 0), 0.0
+    )
+    p = tl.arange(0, 64)
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & want_x & given_grad_y & (given_cu_seqlens == 0), 0.0
+    )
+    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+    index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    mask = K % BLOCK_I == 0
+    in_into = index_3 < G
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        into_tile = tl.load(
+            _at(into, (n, t[:, None], index_3, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
+        )
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & want_x & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
+    grad_y_tile = tl.load(
+        _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
+        0.0
+    )
+    value = (
+        dot_i * scan_write_weight_tile[:, None]
+        + tl.where(
+            given_grad_y,
+            grad_y_tile.to(tl.float32)
+            * tl.load(_at(skip, (h,)), want_x & given_grad_y & given_skip, 0.0),
+            0.0
+        )
+    )
+    value_2 = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
+    grad_x_tile = value + tl.where(given_grad_y, _dot(scan_scores_tile, value_2, None, DOT), 0.0)
+    tl.store(
+        _at(grad_x, (n, t[:, None], h, d[None, :])), grad_x_tile.to(X),
+        t_ok[:, None] & d_ok[None, :] & want_x
+    )
+    x_tile = tl.load(
+        _at(x, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & want_skip, 0.0
+    )
+    scan_sum_tile = tl.sum(
+        tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
+    )
+    tl.store(
+        _at(scan_sum, (n, h, chunk, d)), scan_sum_tile, d_ok & want_skip & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_x_skip_persistent_backward(
+    x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_x_skip_kernel_backward(
+            x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2,
+            scan_sum, T, H, V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y,
+            BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_x_kernel_backward(
+    x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    index = t - t_first
+    t_end = tl.minimum(t_first + 64, T)
+    t_ok = (t < t_end) | EVEN
+    scan_write_weight_tile = tl.load(
+        _at(scan_write_weight, (n, chunk, h, index)), t_ok & want_x & (given_cu_seqlens == 0), 0.0
+    )
+    p = tl.arange(0, 64)
+    scan_scores_tile = tl.load(
+        _at(scan_scores, (n, chunk, h, index[:, None], p[None, :])),
+        t_ok[:, None] & want_x & given_grad_y & (given_cu_seqlens == 0), 0.0
+    )
+    dot_i = tl.zeros((64, BLOCK_D), tl.float32)
+    index_2 = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_3 = h * tl.minimum(index_2, 1) // tl.maximum(index_2, 1)
+    mask = K % BLOCK_I == 0
+    in_into = index_3 < G
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        into_tile = tl.load(
+            _at(into, (n, t[:, None], index_3, i[None, :])),
+            t_ok[:, None] & i_ok[None, :] & in_into & want_x, 0.0
+        )
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[:, None], d[None, :])),
+            i_ok[:, None] & d_ok[None, :] & want_x & (given_cu_seqlens == 0), 0.0
+        )
+        dot_i = _dot(into_tile, scan_grad_state_2_tile, dot_i, DOT)
+    grad_y_tile = tl.load(
+        _at(grad_y, (n, t[:, None], h, d[None, :])), t_ok[:, None] & d_ok[None, :] & given_grad_y,
+        0.0
+    )
+    value = tl.where((p - 0 < t_end - t_first)[:, None], grad_y_tile.to(tl.float32), 0.0).to(X)
+    value_2 = tl.where(given_grad_y, _dot(scan_scores_tile, value, None, DOT), 0.0)
+    tl.store(
+        _at(grad_x, (n, t[:, None], h, d[None, :])),
+        (dot_i * scan_write_weight_tile[:, None] + value_2).to(X),
+        t_ok[:, None] & d_ok[None, :] & want_x
+    )
+    x_tile = tl.load(
+        _at(x, (n, t[:, None], h, d[None, :])),
+        t_ok[:, None] & d_ok[None, :] & want_skip & given_skip, 0.0
+    )
+    scan_sum_tile = tl.sum(
+        tl.where(t_ok[:, None], grad_y_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0
+    )
+    tl.store(
+        _at(scan_sum, (n, h, chunk, d)), scan_sum_tile,
+        d_ok & (want_skip & given_skip) & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_x_persistent_backward(
+    x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
+    H: tl.constexpr, V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_x: tl.constexpr,
+    want_skip: tl.constexpr, given_skip: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_x_kernel_backward(
+            x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum, T,
+            H, V, G, K, want_x, want_skip, given_skip, given_cu_seqlens, given_grad_y, BLOCK_D,
+            BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_skip_kernel_backward(
+    grad_skip, scan_sum, B, T, V: tl.constexpr, want_skip: tl.constexpr, given_skip: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, BLOCK_CHUNK: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T, V = tl.cast(B, INDEX), tl.cast(T, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid
+    sum_n = tl.zeros((), tl.float32)
+    mask = V % BLOCK_D == 0
+    for n_start in range(0, B, BLOCK_N):
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = n < B
+        sum_d = tl.zeros((BLOCK_N,), tl.float32)
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            sum_chunk = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
+            for chunk_start in range(0, tl.cdiv(T, 64), BLOCK_CHUNK):
+                chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+                chunk_ok = chunk < tl.cdiv(T, 64)
+                scan_sum_tile = tl.load(
+                    _at(scan_sum, (n[:, None, None], h, chunk[None, :, None], d[None, None, :])),
+                    n_ok[:, None, None] & chunk_ok[None, :, None] & d_ok[None, None, :]
+                    & given_grad_y & given_skip & (given_cu_seqlens == 0),
+                    0.0, eviction_policy="evict_first"
+                )
+                sum_chunk = sum_chunk + tl.sum(scan_sum_tile, 1)
+            sum_d = sum_d + tl.sum(tl.where(d_ok[None, :], sum_chunk, 0.0), 1)
+        sum_n = sum_n + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
+    tl.store(
+        _at(grad_skip, (h,)), tl.where(given_grad_y & given_skip, sum_n, 0.0),
+        want_skip & given_skip
+    )
+
+
+@triton.jit
+def _scan_grad_into_kernel_backward(
+    x, scan_write_weight, scan_grad_state_2, grad_into_sum_2, x_blocks, T, H: tl.constexpr,
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % G
+    pid //= G
+    n = pid
+    t_first = chunk * 64
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    index = h * h_2_end
+    mask = V % BLOCK_D == 0
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    index_2 = t - t_first
+    mask_2 = K % BLOCK_I == 0
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        grad_into_sum_2_tile = tl.zeros((64, BLOCK_I), tl.float32)
+        i_ok = (i < K) | mask_2
+        for h_2_each in range(h_2_end):
+            index_3 = index + h_2_each
+            mask_3 = index_3 < H
+            scan_write_weight_tile = tl.load(
+                _at(scan_write_weight, (n, chunk, index_3, index_2)),
+                t_ok & mask_3 & (given_cu_seqlens == 0), 0.0
+            )
+            dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            index_4 = tl.maximum(tl.minimum(index_3, H), -1048576)
+            for d_start in range(0, V, BLOCK_D):
+                d = d_start + tl.arange(0, BLOCK_D)
+                d_ok = (d < V) | mask
+                x_tile = _load(
+                    x, (n, t[:, None], index_3, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask_3,
+                    x_blocks, (n, t_start, index_4, d_start)
+                )
+                scan_grad_state_2_tile = tl.load(
+                    _at(scan_grad_state_2, (n, index_3, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0), 0.0
+                )
+                value = tl.where(
+                    d_ok[None, :],
+                    (x_tile.to(tl.float32) * scan_write_weight_tile[:, None]).to(X).to(tl.float32),
+                    0.0
+                )
+                dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
+            grad_into_sum_2_tile = grad_into_sum_2_tile + tl.where(mask_3, dot_d, 0.0)
+        tl.store(
+            _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])), grad_into_sum_2_tile,
+            t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0)
+        )
+
+
+@triton.jit
+def _scan_grad_into_persistent_backward(
+    x, scan_write_weight, scan_grad_state_2, grad_into_sum_2, x_blocks, T, H: tl.constexpr,
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, X: tl.constexpr,
+    DOT: tl.constexpr, EVEN: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
+        _scan_grad_into_kernel_backward(
+            x, scan_write_weight, scan_grad_state_2, grad_into_sum_2, x_blocks, T, H, V, G, K,
+            want_into, given_cu_seqlens, BLOCK_D, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_scan_write_weight_kernel_backward(
+    x, into, scan_grad_state_2, grad_scan_write_weight_sum, x_blocks, T, H: tl.constexpr,
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, V, G, K = (
+            tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(G, INDEX),
+            tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % H
+    pid //= H
+    n = pid
+    t_first = chunk * 64
+    t_start = t_first
+    t = t_start + tl.arange(0, 64)
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    into_tile = tl.load(
+        _at(into, (n, t[:, None], index_2, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & (index_2 < G), 0.0
+    )
+    grad_scan_write_weight_sum_tile = tl.zeros((64,), tl.float32)
+    mask = V % BLOCK_D == 0
+    for d_start in range(0, V, BLOCK_D):
+        d = d_start + tl.arange(0, BLOCK_D)
+        d_ok = (d < V) | mask
+        scan_grad_state_2_tile = tl.load(
+            _at(scan_grad_state_2, (n, h, chunk, i[None, :], d[:, None])),
+            i_ok[None, :] & d_ok[:, None] & (given_cu_seqlens == 0), 0.0
+        )
+        x_tile = _load(
+            x, (n, t[:, None], h, d[None, :]), t_ok[:, None] & d_ok[None, :], x_blocks,
+            (n, t_start, h, d_start)
+        )
+        value = (
+            _dot(scan_grad_state_2_tile, into_tile, None, DOT, transpose="b")
+            * tl.trans(x_tile.to(tl.float32))
+        )
+        grad_scan_write_weight_sum_tile = (
+            grad_scan_write_weight_sum_tile + tl.sum(tl.where(d_ok[:, None], value, 0.0), 0)
+        )
+    tl.store(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, t - t_first)),
+        grad_scan_write_weight_sum_tile, t_ok & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_grad_scan_write_weight_persistent_backward(
+    x, into, scan_grad_state_2, grad_scan_write_weight_sum, x_blocks, T, H: tl.constexpr,
+    V: tl.constexpr, G: tl.constexpr, K: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_grad_scan_write_weight_kernel_backward(
+            x, into, scan_grad_state_2, grad_scan_write_weight_sum, x_blocks, T, H, V, G, K,
+            given_cu_seqlens, BLOCK_D, BLOCK_I, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_grad_initial_state_kernel_backward(
+    grad_initial_state, scan_grad_state_2_first, S, H: tl.constexpr, V: tl.constexpr,
+    K: tl.constexpr, want_initial_state: tl.constexpr, given_initial_state: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        S, H, V, K = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    mask = K % BLOCK_I == 0
+    in_grad_initial_state = n < S
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask
+        scan_grad_state_2_first_tile = tl.load(
+            _at(scan_grad_state_2_first, (n, h, d[:, None], i[None, :])),
+            d_ok[:, None] & i_ok[None, :] & (given_cu_seqlens == 0), 0.0,
+            eviction_policy="evict_first"
+        )
+        tl.store(
+            _at(grad_initial_state, (n, h, d[:, None], i[None, :])), scan_grad_state_2_first_tile,
+            d_ok[:, None] & i_ok[None, :] & in_grad_initial_state & want_initial_state
+            & given_initial_state
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_dt_kernel_backward(
+    dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum, grad_scan_chunk_decay_sum,
+    grad_scan_write_weight_sum, grad_scan_scores_sum, scan_prepare_sum, T, H: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_dt: tl.constexpr, want_rate: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, H, G, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % H
+    pid //= H
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    n = pid
+    s_first = chunk * 64
+    t = s_first + tl.arange(0, 64)
+    index = H * tl.minimum(G, 1) // tl.maximum(G, 1)
+    index_2 = h * tl.minimum(index, 1) // tl.maximum(index, 1)
+    i = tl.arange(0, BLOCK_I)
+    s_end = tl.minimum(s_first + 64, T)
+    t_ok = (t < s_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    in_into = index_2 < G
+    into_tile = tl.load(
+        _at(into, (n, t[:, None], index_2, i[None, :])), t_ok[:, None] & i_ok[None, :] & in_into,
+        0.0
+    )
+    s = s_first + tl.arange(0, 64)
+    s_ok = (s < s_end) | EVEN
+    out_of_tile = tl.load(
+        _at(out_of, (n, s[:, None], index_2, i[None, :])), s_ok[:, None] & i_ok[None, :] & in_into,
+        0.0
+    )
+    dt_tile = tl.load(_at(dt, (n, t, h)), t_ok, 0.0)
+    rate_value = tl.load(_at(rate, (h,)))
+    index_3 = t - s_first
+    grad_scan_write_weight_sum_tile = tl.load(
+        _at(grad_scan_write_weight_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    grad_scan_from_start_sum_tile = tl.load(
+        _at(grad_scan_from_start_sum, (n, chunk, h, index_3)), t_ok & (given_cu_seqlens == 0), 0.0
+    )
+    p = tl.arange(0, 64)
+    grad_scan_scores_sum_tile = tl.load(
+        _at(grad_scan_scores_sum, (n, chunk, h, index_3[:, None], p[None, :])),
+        t_ok[:, None] & (given_cu_seqlens == 0), 0.0
+    )
+    gather_p = grad_scan_scores_sum_tile.to(tl.float32)
+    mask = (gather_p != 0.0) & ((s - s_first)[None, :] >= index_3[:, None])
+    dot_i = _dot(into_tile, out_of_tile, None, DOT, transpose="b")
+    value = dt_tile * rate_value
+    mask_2 = value < -16384.0
+    value_2 = tl.where(mask_2, -16384.0, value)
+    value_3 = _round(value_2)
+    masked = tl.where(t_ok, value_3, 0.0)
+    cumsum_t = tl.cumsum(masked, 0)
+    masked_2 = tl.where(t_ok, value_2 - value_3, 0.0)
+    cumsum_t_2 = tl.cumsum(masked_2, 0)
+    value_4 = tl.exp2(
+        (cumsum_t[None, :] - cumsum_t[:, None] + (cumsum_t_2[None, :] - cumsum_t_2[:, None]))
+        * 1.4426950408889634
+    )
+    sum_t = tl.sum(masked, 0)
+    sum_t_2 = tl.sum(masked_2, 0)
+    value_5 = tl.exp2((sum_t - cumsum_t + (sum_t_2 - cumsum_t_2)) * 1.4426950408889634)
+    value_6 = grad_scan_write_weight_sum_tile * value_5
+    value_7 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask, gather_p * (dot_i * value_4), 0.0), 0.0), 1)
+        + value_6
+    )
+    mask_3 = mask_2 == 0
+    value_8 = grad_scan_write_weight_sum_tile * dt_tile * value_5
+    value_9 = (
+        tl.load(_at(grad_scan_chunk_decay_sum, (n, chunk, h)), given_cu_seqlens == 0, 0.0)
+        * tl.exp2((sum_t + sum_t_2) * 1.4426950408889634)
+    )
+    value_10 = gather_p * dt_tile[:, None] * dot_i * value_4
+    gather_s = tl.sum(tl.where(t_ok[:, None], tl.where(mask, value_10, 0.0), 0.0), 0)
+    value_11 = value_8 * -1.0
+    value_12 = (
+        tl.sum(tl.where(s_ok[None, :], tl.where(mask, value_10 * -1.0, 0.0), 0.0), 1)
+        + gather_s
+        + value_11
+    )
+    index_4 = tl.maximum(tl.minimum(s_first + s_end - t - 1 - s_first, 63), 0)
+    gather_t = _take(
+        value_12
+        + grad_scan_from_start_sum_tile * tl.exp2((cumsum_t + cumsum_t_2) * 1.4426950408889634),
+        index_4.to(tl.int32), 0
+    )
+    gather_t_2 = _take(tl.cumsum(tl.where(t_ok, gather_t, 0.0), 0), index_4.to(tl.int32), 0)
+    value_13 = tl.sum(tl.where(t_ok, value_8, 0.0), 0) + value_9 + gather_t_2
+    tl.store(
+        _at(grad_dt, (n, t, h)), value_7 + tl.where(mask_3, value_13 * rate_value, 0.0),
+        t_ok & want_dt
+    )
+    scan_prepare_sum_tile = tl.sum(
+        tl.where(t_ok, tl.where(mask_3, value_13 * dt_tile, 0.0), 0.0), 0
+    )
+    tl.store(
+        _at(scan_prepare_sum, (n, chunk, h)), scan_prepare_sum_tile,
+        want_rate & (given_cu_seqlens == 0)
+    )
+
+
+@triton.jit
+def _scan_prepare_grad_rate_kernel_backward(
+    grad_rate, scan_prepare_sum, B, T, want_rate: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_CHUNK: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, T = tl.cast(B, INDEX), tl.cast(T, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid
+    grad_rate_tile = tl.zeros((), tl.float32)
+    for n_start in range(0, B, BLOCK_N):
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = n < B
+        sum_chunk = tl.zeros((BLOCK_N,), tl.float32)
+        for chunk_start in range(0, tl.cdiv(T, 64), BLOCK_CHUNK):
+            chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+            chunk_ok = chunk < tl.cdiv(T, 64)
+            scan_prepare_sum_tile = tl.load(
+                _at(scan_prepare_sum, (n[:, None], chunk[None, :], h)),
+                n_ok[:, None] & chunk_ok[None, :] & (given_cu_seqlens == 0), 0.0,
+                eviction_policy="evict_first"
+            )
+            sum_chunk = sum_chunk + tl.sum(scan_prepare_sum_tile, 1)
+        grad_rate_tile = grad_rate_tile + tl.sum(tl.where(n_ok, sum_chunk, 0.0), 0)
+    tl.store(_at(grad_rate, (h,)), grad_rate_tile, want_rate)
+
+
+@triton.jit
+def _scan_prepare_grad_out_of_kernel_backward(
+    dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2, T, H: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, G, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % G
+    pid //= G
+    n = pid
+    t_first = chunk * 64
+    t = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    into_tile = tl.load(
+        _at(into, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0
+    )
+    grad_out_of_sum_2_tile = tl.load(
+        _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0), 0.0
+    )
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    index = h * h_2_end
+    s = t_first + tl.arange(0, 64)
+    p = tl.arange(0, 64)
+    index_2 = t - t_first
+    mask = (s - t_first)[None, :] >= index_2[:, None]
+    for h_2_each in range(h_2_end):
+        index_3 = index + h_2_each
+        mask_2 = index_3 < H
+        dt_tile = tl.load(_at(dt, (n, t, index_3)), t_ok & mask_2, 0.0)
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (n, chunk, index_3, index_2[:, None], p[None, :])),
+            t_ok[:, None] & mask_2 & (given_cu_seqlens == 0), 0.0
+        )
+        gather_p = grad_scan_scores_sum_tile.to(tl.float32)
+        value = dt_tile * tl.load(_at(rate, (index_3,)), mask_2, 0.0)
+        value_2 = tl.where(value < -16384.0, -16384.0, value)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = (
+            gather_p
+            * tl.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+        )
+        value_5 = tl.where(
+            t_ok[:, None],
+            tl.where(
+                (gather_p != 0.0) & mask, value_4 * dt_tile[:, None], 0.0
+            ).to(X).to(tl.float32),
+            0.0
+        )
+        value_6 = tl.where(mask_2, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
+        sum_h_2 = sum_h_2 + value_6
+    tl.store(
+        _at(grad_out_of, (n, t[:, None], h, i[None, :])), (grad_out_of_sum_2_tile + sum_h_2).to(X),
+        t_ok[:, None] & i_ok[None, :] & want_out_of
+    )
+
+
+@triton.jit
+def _scan_prepare_grad_out_of_persistent_backward(
+    dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2, T, H: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_out_of: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_prepare_grad_out_of_kernel_backward(
+            dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2, T, H, G, K,
+            want_out_of, given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _scan_prepare_grad_into_kernel_backward(
+    dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2, T, H: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        T, H, G, K = tl.cast(T, INDEX), tl.cast(H, INDEX), tl.cast(G, INDEX), tl.cast(K, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    chunk = pid % tl.cdiv(T, 64)
+    pid //= tl.cdiv(T, 64)
+    h = pid % G
+    pid //= G
+    n = pid
+    t_first = chunk * 64
+    s = t_first + tl.arange(0, 64)
+    i = tl.arange(0, BLOCK_I)
+    t_end = tl.minimum(t_first + 64, T)
+    s_ok = (s < t_end) | EVEN
+    i_ok = (i < K) | (K == BLOCK_I)
+    out_of_tile = tl.load(
+        _at(out_of, (n, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :], 0.0
+    )
+    t = t_first + tl.arange(0, 64)
+    t_ok = (t < t_end) | EVEN
+    grad_into_sum_2_tile = tl.load(
+        _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])),
+        t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0), 0.0
+    )
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+    h_2_end = tl.where(H // G > 0, H // G, H)
+    index = h * h_2_end
+    p = tl.arange(0, 64)
+    index_2 = t - t_first
+    mask = (s - t_first)[None, :] >= index_2[:, None]
+    for h_2_each in range(h_2_end):
+        index_3 = index + h_2_each
+        mask_2 = index_3 < H
+        dt_tile = tl.load(_at(dt, (n, t, index_3)), t_ok & mask_2, 0.0)
+        grad_scan_scores_sum_tile = tl.load(
+            _at(grad_scan_scores_sum, (n, chunk, index_3, index_2[:, None], p[None, :])),
+            t_ok[:, None] & mask_2 & (given_cu_seqlens == 0), 0.0
+        )
+        gather_p = grad_scan_scores_sum_tile.to(tl.float32)
+        value = dt_tile * tl.load(_at(rate, (index_3,)), mask_2, 0.0)
+        value_2 = tl.where(value < -16384.0, -16384.0, value)
+        value_3 = _round(value_2)
+        cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
+        cumsum_t_2 = tl.cumsum(tl.where(t_ok, value_2 - value_3, 0.0), 0)
+        value_4 = (
+            gather_p
+            * tl.exp2(
+                (
+                    cumsum_t[None, :]
+                    - cumsum_t[:, None]
+                    + (cumsum_t_2[None, :] - cumsum_t_2[:, None])
+                )
+                * 1.4426950408889634
+            )
+        )
+        value_5 = tl.where(
+            s_ok[None, :], tl.where((gather_p != 0.0) & mask, value_4, 0.0).to(X).to(tl.float32),
+            0.0
+        )
+        value_6 = tl.where(mask_2, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
+        sum_h_2 = sum_h_2 + value_6
+    tl.store(
+        _at(grad_into, (n, t[:, None], h, i[None, :])), (grad_into_sum_2_tile + sum_h_2).to(X),
+        t_ok[:, None] & i_ok[None, :] & want_into
+    )
+
+
+@triton.jit
+def _scan_prepare_grad_into_persistent_backward(
+    dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2, T, H: tl.constexpr,
+    G: tl.constexpr, K: tl.constexpr, want_into: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    BLOCK_I: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr, EVEN: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _scan_prepare_grad_into_kernel_backward(
+            dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2, T, H, G, K,
+            want_into, given_cu_seqlens, BLOCK_I, X, DOT, EVEN, INDEX, OVERLAP, _turn
+        )
+
+
+def _scan_cu_seqlens_prepare_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=(_cdiv(T, 64) + N) * H
+            if given_cu_seqlens
+            and (
+                want_out_of and (not given_skip or given_skip)
+                or not given_skip
+                and (
+                    want_dt or want_rate or want_into or not given_skip and want_x
+                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                    or given_skip and (want_dt or want_rate)
+                    or want_initial_state and given_initial_state
+                )
+                or given_skip
+                and (
+                    want_dt or want_rate or want_into or not given_skip and want_x
+                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                    or given_skip and (want_dt or want_rate)
+                    or want_initial_state and given_initial_state
+                )
+                or (
+                    want_dt or want_rate or want_into or not given_skip and want_x
+                    or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                    or given_skip and (want_dt or want_rate)
+                    or want_initial_state and given_initial_state
+                )
+                and (not given_skip or given_skip)
+                or want_dt or want_rate or not given_skip and want_out_of
+                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+                or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
+                or given_skip and want_x or want_x and (not given_skip or given_skip)
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + B * T * H * 4 + (_cdiv(T, 64) + N) * H * 64 * 8
+            + B * T * G * K * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_I * 64 * 2 * X.itemsize, stored=512 + 4096 * X.itemsize,
+                    operations=1600 + 53248, folds=4, folded=128 + 2, dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_prepare", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_prepare_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H
+        if given_cu_seqlens
+        and (
+            want_out_of and (not given_skip or given_skip)
+            or not given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            or given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            or (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            and (not given_skip or given_skip)
+            or want_dt or want_rate or not given_skip and want_out_of
+            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+            or given_skip and (want_dt or want_rate) or want_into or not given_skip and want_x
+            or given_skip and want_x or want_x and (not given_skip or given_skip)
+        )
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_states_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (
+                want_dt or want_rate or not given_skip and want_out_of
+                or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+                or given_skip and (want_dt or want_rate)
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            S * H * V * K * 4 + (N + 1) * 8 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(T, 64) + N, max(N, 1)),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_cu_seqlens_states", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, S, N),
+        _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_cu_seqlens_states_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (
+            want_dt or want_rate or not given_skip and want_out_of
+            or not given_skip and (want_dt or want_rate) or given_skip and want_out_of
+            or given_skip and (want_dt or want_rate)
+        )
+        else 0,
+        (B, T, S, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + (N + 1) * 8
+            + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards_skip", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_cu_seqlens_backwards_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and given_skip
+        and (
+            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
+            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_backwards_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((T + N * T + N * 64 + 128) // 64, T * 3 + 192)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and not given_skip
+            and (
+                want_dt or want_rate or want_into or not given_skip and want_x
+                or given_skip and want_x or not given_skip and (want_dt or want_rate)
+                or given_skip and (want_dt or want_rate)
+                or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + (N + 1) * 8
+            + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    1024, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _record.get("scan_cu_seqlens_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_cu_seqlens_backwards_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and not given_skip
+        and (
+            want_dt or want_rate or want_into or not given_skip and want_x or given_skip and want_x
+            or not given_skip and (want_dt or want_rate) or given_skip and (want_dt or want_rate)
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), max((T + N * T + N * 64 + 128) // 64, T * 3 + 192), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "want_out_of": want_out_of, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "WANTED": (want_dt or want_rate) and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
+            else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256, stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64 * 2),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 10 + BLOCK_D * 2, folds=2, folded=BLOCK_D + 1,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens and not given_skip and (want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2,
+                "BLOCK_I": BLOCK_I, "BLOCK_T": BLOCK_T, "WANTED": want_out_of and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G
+            if want_out_of and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G,
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(
+                    _cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4, operations=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_out_of", {}), _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_cu_seqlens_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * G
+        if want_out_of and given_cu_seqlens
+        else 0,
+        (B, T, N),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "DOT": DOT,
+                "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 8 + BLOCK_D * BLOCK_I * 3 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_from_start", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_from_start_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
+        max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens
+            and given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, stored=16384, operations=4096),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X,
+                "DOT": DOT, "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS
+            if given_cu_seqlens
+            and not given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=BLOCK_MEMBER,
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_MEMBER = _config["tile member"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * H * V * 2 * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, stored=16384, operations=4096),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_scores", {}), _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_scores_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS
+        if given_cu_seqlens
+        and not given_skip
+        and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_2_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+            if given_cu_seqlens and given_skip and (want_x or want_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + B * T * H * V * 2 * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_D * 64 * 2 * X.itemsize + 4096 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 15 + BLOCK_D,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value_2_skip", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0, 1)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_2_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_value_2_skip_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_value_2_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+        if given_cu_seqlens and given_skip and (want_x or want_skip)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_value_2_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2,
+                "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64)
+            },
+            modes=(DOT,),
+            programs=N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+            if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D) * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + (_cdiv(T, 64) + N) * H * 64 * 4 + (_cdiv(T, 64) + N) * H * 64 * 64 * X.itemsize
+            + B * T * H * V * 2 * X.itemsize + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4
+            + N * H * max((T + 63) // 64, 0, 0, 0) * V * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize, 64 * X.itemsize, BLOCK_D * 4),
+            (
+                _Phase(
+                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * 4 + BLOCK_D * 4, operations=BLOCK_D * 64 * 11 + BLOCK_D,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5, dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_value_2", {}), _pins, ("programs", None)
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_cu_seqlens_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_value_2_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_value_2_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * _cdiv(V, BLOCK_D) * PROGRAMS
+        if given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+        else 0,
+        (B, T, N), max(T * 2 + 128, (N * T + N * 64 + T + 64) // 64), ()
+    )
+
+
+def _scan_cu_seqlens_grad_x_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_x": want_x, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_T": BLOCK_T, "WANTED": want_x and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D)
+            if want_x and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_D * BLOCK_T * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_T = _config["tile t"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * H
+            * _cdiv(V, BLOCK_D),
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * 64 * V * 4 + B * T * H * V * 4,
+            BLOCK_D * 4,
+            (
+                _Phase(
+                    1, loaded=1024, stored=BLOCK_D * BLOCK_T * 4, operations=512, folds=4,
+                    folded=3 + 128
+                ),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 4,
+                    operations=BLOCK_D * BLOCK_T * BLOCK_CHUNK * 3 + BLOCK_D * BLOCK_T, folds=1,
+                    folded=BLOCK_D * BLOCK_T
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile t": _Tile("grid", None, 2, 1024),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_cu_seqlens_grad_x", {}),
+        _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_cu_seqlens_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_x_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * H
+        * _cdiv(V, BLOCK_D)
+        if want_x and given_cu_seqlens
+        else 0,
+        (B, T, N),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_skip": want_skip,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T)
+            },
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (want_skip and given_skip or want_initial_state and given_initial_state)
+            else 0,
+            plain=max(BLOCK_D * BLOCK_CHUNK, BLOCK_MEMBER_2, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + (N + 1) * 8
+            + N * H * V * K * 4 + S * H * V * K * 4,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
+                    folds=1, folded=BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (want_skip and given_skip or want_initial_state and given_initial_state)
+        else 0,
+        (T, S, N), max((N * T + N * 64 + T + 64) // 64, T), ()
+    )
+
+
+def _scan_cu_seqlens_grad_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "V": V, "want_skip": want_skip, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N, "OVERLAP": _gpu.since_hopper, "_reach": B
+            },
+            programs=H if want_skip and given_skip and given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            H, N * H * V * 4, BLOCK_D * 4,
+            (
+                _Phase(_cdiv(N, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(N, BLOCK_N) * _cdiv(V, BLOCK_D), loaded=BLOCK_N * BLOCK_D * 4,
+                    operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", N, 2, 8192),
+        "tile d": _Tile("loop", V, 2, 8192, wide=True),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_skip", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return H if want_skip and given_skip and given_cu_seqlens else 0, (B, N), B, ()
+
+
+def _scan_cu_seqlens_sum_3_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and want_into else 0,
+            held=BLOCK_I * 64,
+            dots=((BLOCK_I, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 4
+            + (_cdiv(T, 64) + N) * H * K * V * X.itemsize + B * T * H * V * X.itemsize
+            + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4,
+            min(BLOCK_D * X.itemsize, 256),
+            (
+                _Phase(1, loaded=256),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 16, 128),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_sum_3", {}), _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)))
+    return _Launch(
+        _scan_cu_seqlens_sum_3_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True, persistent=_scan_cu_seqlens_sum_3_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_sum_3_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and want_into else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "PROGRAMS": PROGRAMS,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_H_2": BLOCK_H_2, "BLOCK_I": BLOCK_I,
+                "BLOCK_T": BLOCK_T, "WANTED": want_into and given_cu_seqlens,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+                    (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+                    _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+                )
+            },
+            programs=max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G
+            if want_into and given_cu_seqlens
+            else 0,
+            plain=max(128, BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK),
+        )
+
+    def _work(_config):
+        BLOCK_T = _config["tile t"]
+        BLOCK_H_2 = _config["tile h_2"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        PROGRAMS = _config["programs"]
+        return _Work(
+            max(
+                min(N, 128) * PROGRAMS,
+                _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128)
+            )
+            * _cdiv(N, 128)
+            * G,
+            (N + 1) * 8 + N * H * max((T + 63) // 64, 0, 0, 0) * K * 64 * 4 + B * T * G * K * 4,
+            BLOCK_CHUNK * 4,
+            (
+                _Phase(1, loaded=1024, operations=512, folds=4, folded=3 + 128),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    folded=BLOCK_T * BLOCK_I
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2)
+                    * _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 4,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * BLOCK_CHUNK * 3
+                    + BLOCK_T * BLOCK_H_2 * BLOCK_I,
+                    folds=1, folded=BLOCK_T * BLOCK_H_2 * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile t": _Tile("grid", None, 2, 1024, wide=True),
+        "tile h_2": _Tile("loop", _divide(H, G) if _divide(H, G) > 0 else H, 2, 8192),
+        "tile i": _Tile("loop", K, 2, 8192),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192, wide=True),
+    }
+    _pins = {"tile h_2": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_into", {}), _pins, ("programs", None)
+    )
+    _layouts = (_Layout((0,)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_cu_seqlens_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_T = _config["tile t"]
+    PROGRAMS = _config["programs"]
+    return (
+        max(min(N, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_T), max(_cdiv(N, 128), 1)) + min(N, 128))
+        * _cdiv(N, 128)
+        * G
+        if want_into and given_cu_seqlens
+        else 0,
+        (B, T, N),
+        max(
+            PROGRAMS * 128 + _cdiv(T, BLOCK_T) + 128, _cdiv(T, BLOCK_T) * 128,
+            (_cdiv(T, BLOCK_T) * 128 + N + 128) // 128, G * H + H, T * 2 + 128,
+            _cdiv(T, BLOCK_T) * BLOCK_T + BLOCK_T
+        ),
+        ()
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "X": X, "DOT": DOT,
+                "WANTED": given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            plain=max(BLOCK_MEMBER_2, BLOCK_MEMBER),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        PROGRAMS = _config["programs"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            N * H * PROGRAMS,
+            (N + 1) * 8 + B * T * G * K * X.itemsize + (_cdiv(T, 64) + N) * H * K * V * X.itemsize
+            + B * T * H * V * X.itemsize + (_cdiv(T, 64) + N) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16, operations=BLOCK_MEMBER_2,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 5 + BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+        "tile member_2": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_grad_scan_cu_seqlens_write_weight", {}), _pins,
+        ("programs", None)
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_kernel_backward, _gpu,
+        _chosen or _choices, _shape, (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    PROGRAMS = _config["programs"]
+    return (
+        N * H * PROGRAMS if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_dt_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "DOT": DOT, "WANTED": want_dt, "WANTED_2": want_rate,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65)
+            },
+            modes=(DOT,),
+            programs=(_cdiv(T, 64) + N) * H if given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            (_cdiv(T, 64) + N) * H,
+            (N + 1) * 8 + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 2 * X.itemsize
+            + B * T * H * 8 + (_cdiv(T, 64) + N) * H * 64 * 8,
+            min(256, BLOCK_I * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=16384 + BLOCK_I * 64 * 2 * X.itemsize + 768, stored=256,
+                    operations=2880 + 94208, folds=10, folded=384 + 4,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_dt", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)),
+        _Layout((0, 1)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_dt_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_dt_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        (_cdiv(T, 64) + N) * H if given_cu_seqlens and (want_dt or want_rate) else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, T * 3 + 65), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_out_of and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            G * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
+                    operations=512 + 57344 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_out_of", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_out_of_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        G * (_cdiv(T, 64) + N) if want_out_of and given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I,
+                "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
+                "WANTED": want_into and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128)
+            },
+            modes=(DOT,),
+            programs=G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=max(BLOCK_MEMBER, 4096),
+            shared=BLOCK_I * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        BLOCK_MEMBER = _config["tile member"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            G * (_cdiv(T, 64) + N),
+            (N + 1) * 8 + B * T * G * K * X.itemsize + B * T * H * 4
+            + (_cdiv(T, 64) + N) * H * 64 * 64 * 4 + B * T * G * K * 4,
+            min(BLOCK_I * X.itemsize, 256, BLOCK_I * 4),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(N, BLOCK_MEMBER), loaded=BLOCK_MEMBER * 16, operations=BLOCK_MEMBER * 4,
+                    folds=4, folded=BLOCK_MEMBER + 3
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
+                    operations=512 + 53248 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+        "tile member": _Tile("loop", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_cu_seqlens_prepare_grad_into", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0,)), _Layout((0,)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_cu_seqlens_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, T, N), _layouts, index="INDEX", follows=True,
+        persistent=_scan_cu_seqlens_prepare_grad_into_persistent_backward
+    )
+
+
+def _scan_cu_seqlens_prepare_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        G * (_cdiv(T, 64) + N) if want_into and given_cu_seqlens else 0, (B, T, N),
+        max((N * T + N * 64 + T + 64) // 64, G * H + H, T * 2 + 128), ()
+    )
+
+
+def _finish_grad_x_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_x": want_x, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3, "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3)
+            if want_x and given_cu_seqlens
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3),
+            B * T * H * V * 4 + B * T * H * V * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 4, stored=BLOCK_I2 * BLOCK_I3 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", H, 2, 1024),
+        "tile i3": _Tile("grid", V, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_x", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_x_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(H, BLOCK_I2) * _cdiv(V, BLOCK_I3) if want_x and given_cu_seqlens else 0, (T,),
+        0, ()
+    )
+
+
+def _finish_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Shape(
+            {
+                "G": G, "K": K, "want_into": want_into, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I2": BLOCK_I2, "BLOCK_I3": BLOCK_I3,
+                "X": X, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * T * _cdiv(G, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+            if given_cu_seqlens and (want_into or want_out_of)
+            else 0,
+            plain=BLOCK_I2 * BLOCK_I3,
+        )
+
+    def _work(_config):
+        BLOCK_I2 = _config["tile i2"]
+        BLOCK_I3 = _config["tile i3"]
+        return _Work(
+            B * T * _cdiv(G, BLOCK_I2) * _cdiv(K, BLOCK_I3),
+            B * T * G * K * 8 + B * T * G * K * 2 * X.itemsize,
+            min(BLOCK_I3 * 4, BLOCK_I3 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I2 * BLOCK_I3 * 8, stored=BLOCK_I2 * BLOCK_I3 * 2 * X.itemsize,
+                    operations=BLOCK_I2 * BLOCK_I3 * 2
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i2": _Tile("grid", G, 2, 1024),
+        "tile i3": _Tile("grid", K, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("finish_grad_into", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _finish_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _finish_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_I2 = _config["tile i2"]
+    BLOCK_I3 = _config["tile i3"]
+    return (
+        B * T * _cdiv(G, BLOCK_I2) * _cdiv(K, BLOCK_I3)
+        if given_cu_seqlens and (want_into or want_out_of)
+        else 0,
+        (T,), 0, ()
+    )
+
+
+def _scan_prepare_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into, "want_out_of": want_out_of,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H
+            if not given_cu_seqlens
+            and (
+                want_out_of and (not given_skip or given_skip)
+                or not given_skip
+                and (
+                    want_dt or want_rate or want_into or want_x and not given_skip
+                    or want_x and given_skip or want_initial_state and given_initial_state
+                )
+                or given_skip
+                and (
+                    want_dt or want_rate or want_into or want_x and not given_skip
+                    or want_x and given_skip or want_initial_state and given_initial_state
+                )
+                or (
+                    want_dt or want_rate or want_into or want_x and not given_skip
+                    or want_x and given_skip or want_initial_state and given_initial_state
+                )
+                and (not given_skip or given_skip)
+                or want_dt or want_rate or want_out_of and not given_skip
+                or want_out_of and given_skip or want_into or want_x and not given_skip
+                or want_x and given_skip or want_x and (not given_skip or given_skip)
+            )
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * H * 4
+            + B * T * G * K * 2 * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 8
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + BLOCK_I * 64 * 2 * X.itemsize, stored=512 + 4096 * X.itemsize,
+                    operations=1600 + 53248, folds=4, folded=128 + 2, dots=((64, 64, BLOCK_I, DOT),)
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_prepare_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H
+        if not given_cu_seqlens
+        and (
+            want_out_of and (not given_skip or given_skip)
+            or not given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            or given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            or (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            and (not given_skip or given_skip)
+            or want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
+            or want_into or want_x and not given_skip or want_x and given_skip
+            or want_x and (not given_skip or given_skip)
+        )
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_initial_state": given_initial_state,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and (
+                want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={1: (1, 64, 1, BLOCK_I), 0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            S * H * V * K * 4 + B * T * G * K * X.itemsize + B * T * H * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4 + B * H * _cdiv(T, 64) * K * V * X.itemsize,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 2 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4, "tma": "if padded"}, ("tma",),
+        _record.get("scan_states", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (T, S), _layouts,
+        index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_states_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and (want_dt or want_rate or want_out_of and not given_skip or want_out_of and given_skip)
+        else 0,
+        (T, S), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards_skip", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N),
+        _layouts, index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_backwards_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and given_skip
+        and (
+            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_dt": want_dt,
+                "want_rate": want_rate, "want_into": want_into,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "given_grad_final_state": given_grad_final_state,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 192
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if not given_cu_seqlens
+            and not given_skip
+            and (
+                want_dt or want_rate or want_into or want_x and not given_skip
+                or want_x and given_skip or want_initial_state and given_initial_state
+            )
+            else 0,
+            held=BLOCK_D * BLOCK_I + BLOCK_D * BLOCK_I,
+            dots=((BLOCK_I, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D),
+            (N if given_cu_seqlens else B) * H * V * K * 4 + B * T * G * K * X.itemsize
+            + B * T * H * V * X.itemsize + B * _cdiv(T, 64) * H * 64 * 4
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize + B * H * V * K * 4,
+            min(BLOCK_I * 4, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),
+                _Phase(
+                    _cdiv(T, 64),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * 64 * X.itemsize + 256,
+                    stored=BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * BLOCK_I * 4 + BLOCK_D * 64 * 5,
+                    dots=((BLOCK_I, BLOCK_D, 64, DOT),), waits=True
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("whole", K, 16, 128),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 2)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T, N), _layouts,
+        index="INDEX", stages="STAGES", follows=True
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if not given_cu_seqlens
+        and not given_skip
+        and (
+            want_dt or want_rate or want_into or want_x and not given_skip or want_x and given_skip
+            or want_initial_state and given_initial_state
+        )
+        else 0,
+        (B, T, N), T * 2 + 192, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_out_of_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64)
+            if want_out_of and not given_cu_seqlens and given_skip
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * G * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
+                    operations=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(H, G) if _divide(H, G) > 0 else H)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_out_of_skip", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_out_of_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_out_of_skip_persistent_backward
+    )
+
+
+def _scan_grad_out_of_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and given_skip else 0, (T,),
+        G * H + H, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64)
+            if want_out_of and not given_cu_seqlens and not given_skip
+            else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * G * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
+                    operations=BLOCK_I * 64 * 4
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(H, G) if _divide(H, G) > 0 else H)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
+        _record.get("scan_grad_out_of", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_out_of_persistent_backward
+    )
+
+
+def _scan_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens and not given_skip else 0,
+        (T,), G * H + H, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_from_start_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            staged=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * 2 * X.itemsize
+            + B * T * H * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256, operations=64),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * 2 * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 8 + 64 + BLOCK_D * BLOCK_I * 5 + BLOCK_D * 2, folds=3,
+                    folded=64 + BLOCK_D + 1, dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_from_start", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_scan_from_start_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_grad_scan_from_start_persistent_backward
+    )
+
+
+def _scan_grad_scan_from_start_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, stored=4096 * X.itemsize, operations=8192),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_scores_skip", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_scores_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_grad_scan_scores_skip_persistent_backward
+    )
+
+
+def _scan_grad_scan_scores_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and given_skip
+        and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_scores_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_D": BLOCK_D, "X": X, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64)
+            if not given_cu_seqlens
+            and not given_skip
+            and (want_into or want_out_of or want_dt or want_rate)
+            else 0,
+            held=4096,
+            dots=((64, 64),),
+            staged=BLOCK_D * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * H * V * 2 * X.itemsize + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_D * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(1, stored=4096 * X.itemsize, operations=8192),
+                _Phase(
+                    _cdiv(V, BLOCK_D), loaded=BLOCK_D * 64 * 2 * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, 64, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_scan_scores", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_scores_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_scan_scores_persistent_backward
+    )
+
+
+def _scan_grad_scan_scores_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64)
+        if not given_cu_seqlens
+        and not given_skip
+        and (want_into or want_out_of or want_dt or want_rate)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_x_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if not given_cu_seqlens and given_skip and (want_x or want_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 16,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_x_skip", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_x_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_x_skip_persistent_backward
+    )
+
+
+def _scan_grad_x_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+        if not given_cu_seqlens and given_skip and (want_x or want_skip)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_x_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_x": want_x, "want_skip": want_skip,
+                "given_skip": given_skip, "given_cu_seqlens": given_cu_seqlens,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "X": X,
+                "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+            if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+            else 0,
+            held=BLOCK_D * 64,
+            dots=((64, BLOCK_D),),
+            staged=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 4 + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize
+            + B * T * G * K * X.itemsize + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * 3 * X.itemsize + B * H * _cdiv(T, 64) * V * 4,
+            min(64 * X.itemsize, BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=256 + 4096 * X.itemsize + BLOCK_D * 64 * 2 * X.itemsize,
+                    stored=BLOCK_D * 64 * X.itemsize + BLOCK_D * 4, operations=BLOCK_D * 64 * 12,
+                    folds=1, folded=BLOCK_D, dots=((64, BLOCK_D, 64, DOT),)
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I),
+                    loaded=BLOCK_I * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    dots=((64, BLOCK_D, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 8, 256),
+        "tile i": _Tile("loop", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_grad_x", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 2))
+    )
+    return _Launch(
+        _scan_grad_x_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_x_persistent_backward
+    )
+
+
+def _scan_grad_x_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D) * _cdiv(T, 64)
+        if not given_cu_seqlens and not given_skip and (want_x or want_skip and given_skip)
+        else 0,
+        (T,), 0, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_skip_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Shape(
+            {
+                "V": V, "want_skip": want_skip, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N,
+                "OVERLAP": _gpu.since_hopper, "_reach": T
+            },
+            programs=H if want_skip and given_skip and not given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_D * BLOCK_CHUNK,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Work(
+            H, B * H * _cdiv(T, 64) * V * 4, BLOCK_D * 4,
+            (
+                _Phase(_cdiv(B, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(B, BLOCK_N) * _cdiv(V, BLOCK_D),
+                    operations=BLOCK_N * BLOCK_D * 2 + BLOCK_N, folds=1, folded=BLOCK_N
+                ),
+                _Phase(
+                    _cdiv(B, BLOCK_N) * _cdiv(V, BLOCK_D) * _cdiv(_cdiv(T, 64), BLOCK_CHUNK),
+                    loaded=BLOCK_N * BLOCK_D * BLOCK_CHUNK * 4,
+                    operations=BLOCK_N * BLOCK_D * BLOCK_CHUNK + BLOCK_N * BLOCK_D, folds=1,
+                    folded=BLOCK_N * BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", B, 2, 8192),
+        "tile d": _Tile("loop", V, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", _cdiv(T, 64), 2, 8192),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_skip", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0, 2)))
+    return _Launch(
+        _scan_grad_skip_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_grad_skip_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return H if want_skip and given_skip and not given_cu_seqlens else 0, (B, T), T, ()
+
+
+def _scan_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I,
+                "X": X, "DOT": DOT, "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper,
+                "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            staged=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * _cdiv(T, 64) * H * 64 * 4
+            + B * T * H * V * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * G * K * 4,
+            min(BLOCK_D * X.itemsize, BLOCK_I * 4),
+            (
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
+                    operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I)
+                    * (_divide(H, G) if _divide(H, G) > 0 else H)
+                    * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * 64 * X.itemsize + BLOCK_D * BLOCK_I * X.itemsize,
+                    operations=BLOCK_D * 64 * 5, dots=((64, BLOCK_I, BLOCK_D, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 64),
+        "tile i": _Tile("loop", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0}, ("tma",),
+        _record.get("scan_grad_into", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_grad_into_persistent_backward
+    )
+
+
+def _scan_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (T,), G * H + H,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_scan_write_weight_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "V": V, "G": G, "K": K, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "DOT": DOT, "EVEN": T % 64 == 0,
+                "OVERLAP": _gpu.since_hopper
+            },
+            modes=(DOT,),
+            programs=B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=BLOCK_D * 64,
+            dots=((BLOCK_D, 64),),
+            staged=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+            blocks={0: (1, 64, 1, BLOCK_D)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * H * _cdiv(T, 64),
+            B * T * G * K * X.itemsize
+            + B * H * _cdiv(T, 64) * K * V * X.itemsize
+            + B * T * H * V * X.itemsize
+            + B * _cdiv(T, 64) * H * 64 * 4,
+            min(BLOCK_I * X.itemsize, BLOCK_D * X.itemsize),
+            (
+                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=256),
+                _Phase(
+                    _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_D * BLOCK_I * X.itemsize + BLOCK_D * 64 * X.itemsize,
+                    operations=BLOCK_D * 64 * 4 + 64, folds=1, folded=64,
+                    dots=((BLOCK_D, 64, BLOCK_I, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("loop", V, 16, 128),
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("scan_grad_scan_write_weight", {}), _pins
+    )
+    _layouts = (_Layout((0, 1)), _Layout((0, 1)), _Layout((0, 2)), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_scan_write_weight_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_grad_scan_write_weight_persistent_backward
+    )
+
+
+def _scan_grad_scan_write_weight_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * H * _cdiv(T, 64) if not given_cu_seqlens and (want_dt or want_rate) else 0, (T,), 0,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_grad_initial_state_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_D": BLOCK_D, "BLOCK_I": BLOCK_I, "OVERLAP": _gpu.since_hopper
+            },
+            programs=B * H * _cdiv(V, BLOCK_D)
+            if want_initial_state and given_initial_state and not given_cu_seqlens
+            else 0,
+            plain=BLOCK_D * BLOCK_I,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        return _Work(
+            B * H * _cdiv(V, BLOCK_D), B * H * V * K * 4 + S * H * V * K * 4, BLOCK_I * 4,
+            (_Phase(_cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4),)
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024),
+        "tile i": _Tile("loop", K, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_initial_state", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape, (S,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_grad_initial_state_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * H * _cdiv(V, BLOCK_D)
+        if want_initial_state and given_initial_state and not given_cu_seqlens
+        else 0,
+        (S,), 0, ()
+    )
+
+
+def _scan_prepare_grad_dt_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_dt": want_dt, "want_rate": want_rate,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": T * 2 + 65
+            },
+            modes=(DOT,),
+            programs=B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0,
+            held=4096,
+            dots=((64, 64),),
+            plain=4096,
+            shared=BLOCK_I * 64 * 2 * X.itemsize,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * _cdiv(T, 64) * H,
+            B * T * G * K * 2 * X.itemsize
+            + B * T * H * 8
+            + B * _cdiv(T, 64) * H * 64 * 8
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * 2 * X.itemsize + 768 + 4096 * X.itemsize, stored=256,
+                    operations=98304 + 2880, folds=10, folded=384 + 4,
+                    dots=((64, 64, BLOCK_I, DOT),)
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_dt", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_dt_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True
+    )
+
+
+def _scan_prepare_grad_dt_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * _cdiv(T, 64) * H if not given_cu_seqlens and (want_dt or want_rate) else 0, (T,),
+        T * 2 + 65, (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_rate_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Shape(
+            {
+                "want_rate": want_rate, "given_cu_seqlens": given_cu_seqlens,
+                "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_N": BLOCK_N, "OVERLAP": _gpu.since_hopper,
+                "_reach": T
+            },
+            programs=H if want_rate and not given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_CHUNK,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Work(
+            H, B * _cdiv(T, 64) * H * 4, 128,
+            (
+                _Phase(_cdiv(B, BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1),
+                _Phase(
+                    _cdiv(B, BLOCK_N) * _cdiv(_cdiv(T, 64), BLOCK_CHUNK),
+                    loaded=BLOCK_N * BLOCK_CHUNK * 4, operations=BLOCK_N * BLOCK_CHUNK + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", B, 2, 8192),
+        "tile chunk": _Tile("loop", _cdiv(T, 64), 2, 8192),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_prepare_grad_rate", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout((0, 1)))
+    return _Launch(
+        _scan_prepare_grad_rate_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _scan_prepare_grad_rate_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return H if want_rate and not given_cu_seqlens else 0, (B, T), T, ()
+
+
+def _scan_prepare_grad_out_of_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_out_of": want_out_of,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=4096,
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * G * K * 2 * X.itemsize
+            + B * T * G * K * 4
+            + B * T * H * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
+                    operations=61440 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_out_of", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_out_of_kernel_backward, _gpu, _chosen or _choices, _shape, (T,),
+        _layouts, index="INDEX", follows=True,
+        persistent=_scan_prepare_grad_out_of_persistent_backward
+    )
+
+
+def _scan_prepare_grad_out_of_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_out_of and not given_cu_seqlens else 0, (T,), G * H + H,
+        (T % 64 == 0,)
+    )
+
+
+def _scan_prepare_grad_into_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Shape(
+            {
+                "H": H, "G": G, "K": K, "want_into": want_into,
+                "given_cu_seqlens": given_cu_seqlens, "BLOCK_I": BLOCK_I, "X": X, "DOT": DOT,
+                "EVEN": T % 64 == 0, "OVERLAP": _gpu.since_hopper, "_reach": G * H + H
+            },
+            modes=(DOT,),
+            programs=B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0,
+            held=BLOCK_I * 64 + BLOCK_I * 64,
+            dots=((64, BLOCK_I),),
+            plain=4096,
+            shared=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+        )
+
+    def _work(_config):
+        BLOCK_I = _config["tile i"]
+        DOT = _mode(_gpu, "bf16" if X == torch.bfloat16 else "f16" if X == torch.float16 else "f32")
+        return _Work(
+            B * G * _cdiv(T, 64),
+            B * T * G * K * 2 * X.itemsize
+            + B * T * G * K * 4
+            + B * T * H * 4
+            + B * _cdiv(T, 64) * H * 64 * 64 * X.itemsize,
+            min(BLOCK_I * X.itemsize, BLOCK_I * 4, 64 * X.itemsize),
+            (
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize + BLOCK_I * 64 * 4,
+                    stored=BLOCK_I * 64 * X.itemsize, operations=BLOCK_I * 64 * 2
+                ),
+                _Phase(
+                    _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
+                    operations=57344 + 512 + BLOCK_I * 64 * 3, folds=2, folded=128,
+                    dots=((64, BLOCK_I, 64, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile i": _Tile("whole", K, 8, 256),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _record.get("scan_prepare_grad_into", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_prepare_grad_into_kernel_backward, _gpu, _chosen or _choices, _shape, (T,), _layouts,
+        index="INDEX", follows=True, persistent=_scan_prepare_grad_into_persistent_backward
+    )
+
+
+def _scan_prepare_grad_into_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    return (
+        B * G * _cdiv(T, 64) if want_into and not given_cu_seqlens else 0, (T,), G * H + H,
+        (T % 64 == 0,)
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward(
+    cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum, T, N, given_cu_seqlens: tl.constexpr,
+    SPLIT_MEMBER_2: tl.constexpr, BLOCK_MEMBER_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, N = tl.cast(T, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_MEMBER_2
+    pid //= SPLIT_MEMBER_2
+    n = pid
+    scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.zeros((), INDEX)
+    share = tl.cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2
+    member_2_first = part * share
+    member_2_end = tl.minimum(member_2_first + share, N)
+    for member_2_start in range(member_2_first, member_2_end, BLOCK_MEMBER_2):
+        member_2_start = tl.cast(member_2_start, INDEX)
+        member_2 = member_2_start + tl.arange(0, BLOCK_MEMBER_2)
+        member_2_ok = member_2 < member_2_end
+        cu_seqlens_tile = tl.load(
+            _at(cu_seqlens, (member_2 + 1,)), member_2_ok & given_cu_seqlens, 0
+        )
+        cu_seqlens_tile_2 = tl.load(_at(cu_seqlens, (member_2,)), member_2_ok & given_cu_seqlens, 0)
+        index = tl.minimum(tl.maximum(cu_seqlens_tile_2, 0), tl.cast(T, tl.int64)).to(INDEX)
+        index_2 = tl.cdiv(
+            tl.maximum(
+                tl.minimum(tl.maximum(cu_seqlens_tile, 0), tl.cast(T, tl.int64)).to(INDEX) - index,
+                0
+            ),
+            64
+        )
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.cast(
+            scan_cu_seqlens_grad_initial_state_wide_sum_tile
+            + tl.sum(tl.where(member_2_ok, tl.where(member_2 < n, index_2, 0), 0).to(INDEX), 0),
+            INDEX
+        )
+    tl.store(
+        _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)),
+        tl.cast(scan_cu_seqlens_grad_initial_state_wide_sum_tile, tl.int64)
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Shape(
+            {
+                "given_cu_seqlens": given_cu_seqlens, "SPLIT_MEMBER_2": SPLIT_MEMBER_2,
+                "BLOCK_MEMBER_2": BLOCK_MEMBER_2, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+                    _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+                    + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+                    T
+                )
+            },
+            programs=N * SPLIT_MEMBER_2
+            if want_initial_state and given_initial_state and given_cu_seqlens
+            else 0,
+            plain=BLOCK_MEMBER_2,
+        )
+
+    def _work(_config):
+        BLOCK_MEMBER_2 = _config["tile member_2"]
+        SPLIT_MEMBER_2 = _config["split member_2"]
+        return _Work(
+            N * SPLIT_MEMBER_2, (N + 1) * 8, BLOCK_MEMBER_2 * 8,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N + 1, SPLIT_MEMBER_2), BLOCK_MEMBER_2), loaded=BLOCK_MEMBER_2 * 16,
+                    operations=BLOCK_MEMBER_2 * 15, folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile member_2": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide_parts", {}), _pins,
+        ("split member_2", N + 1)
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_parts_kernel_backward, _gpu, _chosen or _choices,
+        _shape, (T, N), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_MEMBER_2 = _config["tile member_2"]
+    SPLIT_MEMBER_2 = _config["split member_2"]
+    return (
+        N * SPLIT_MEMBER_2
+        if want_initial_state and given_initial_state and given_cu_seqlens
+        else 0,
+        (T, N),
+        max(
+            (N * T + N * 64) // 64, N + SPLIT_MEMBER_2 * BLOCK_MEMBER_2,
+            _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * SPLIT_MEMBER_2 * BLOCK_MEMBER_2
+            + _cdiv(N, SPLIT_MEMBER_2 * BLOCK_MEMBER_2) * BLOCK_MEMBER_2,
+            T
+        ),
+        ()
+    )
+
+
+# `scan_cu_seqlens_grad_initial_state` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_grad_initial_state_wide_kernel_backward(
+    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first, scan_cu_seqlens_value_2,
+    scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_initial_state_wide_sum, T, S, N, H: tl.constexpr,
+    V: tl.constexpr, K: tl.constexpr, want_skip: tl.constexpr, want_initial_state: tl.constexpr,
+    given_skip: tl.constexpr, given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr,
+    SPLIT_MEMBER_2: tl.constexpr, BLOCK_CHUNK: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        T, S, N, H, V, K = (
+            tl.cast(T, INDEX), tl.cast(S, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX),
+            tl.cast(V, INDEX), tl.cast(K, INDEX)
+        )
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    d = pid % tl.cdiv(V, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(V, BLOCK_D)
+    h = pid % H
+    pid //= H
+    n = pid
+    scan_cu_seqlens_sum_2_tile = tl.zeros((BLOCK_D,), tl.float32)
+    cu_seqlens_value = tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0)
+    cu_seqlens_value_2 = tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0)
+    index = tl.cast(tl.minimum(tl.maximum(cu_seqlens_value_2, 0), tl.cast(T, tl.int64)), INDEX)
+    chunk_end = tl.cdiv(
+        tl.maximum(
+            tl.cast(tl.minimum(tl.maximum(cu_seqlens_value, 0), tl.cast(T, tl.int64)), INDEX)
+            - index,
+            0
+        ),
+        64
+    )
+    d_ok = (d < V) | (V % BLOCK_D == 0)
+    for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
+        chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
+        chunk_ok = chunk < chunk_end
+        scan_cu_seqlens_value_2_tile = tl.load(
+            _at(scan_cu_seqlens_value_2, (n, h, chunk[:, None], d[None, :])),
+            chunk_ok[:, None] & d_ok[None, :] & want_skip & given_skip & given_cu_seqlens, 0.0
+        )
+        scan_cu_seqlens_sum_2_tile = (
+            scan_cu_seqlens_sum_2_tile + tl.sum(scan_cu_seqlens_value_2_tile, 0)
+        )
+    tl.store(
+        _at(scan_cu_seqlens_sum_2, (n, h, d)), scan_cu_seqlens_sum_2_tile,
+        d_ok & (want_skip & given_skip) & given_cu_seqlens
+    )
+    sum_part = tl.full((), tl.cast(0, tl.int64), tl.int64)
+    mask = SPLIT_MEMBER_2 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_MEMBER_2, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_MEMBER_2) | mask
+        scan_cu_seqlens_grad_initial_state_wide_sum_tile = tl.load(
+            _at(scan_cu_seqlens_grad_initial_state_wide_sum, (n, part)),
+            part_ok & want_initial_state & given_initial_state, 0
+        )
+        sum_part = tl.cast(
+            sum_part
+            + tl.sum(tl.where(part_ok, scan_cu_seqlens_grad_initial_state_wide_sum_tile, 0), 0),
+            tl.int64
+        )
+    mask_2 = sum_part + chunk_end <= tl.cdiv(T, 64) + N
+    mask_3 = (cu_seqlens_value_2 >= 0) & (cu_seqlens_value <= tl.cast(T, tl.int64)) & mask_2
+    mask_4 = K % BLOCK_I == 0
+    in_grad_initial_state = n < S
+    for i_start in range(0, K, BLOCK_I):
+        i = i_start + tl.arange(0, BLOCK_I)
+        i_ok = (i < K) | mask_4
+        scan_cu_seqlens_grad_state_first_tile = tl.load(
+            _at(scan_cu_seqlens_grad_state_first, (n, h, d[:, None], i[None, :])),
+            d_ok[:, None] & i_ok[None, :] & want_initial_state & given_initial_state
+            & given_cu_seqlens,
+            0.0, eviction_policy="evict_first"
+        )
+        tl.store(
+            _at(grad_initial_state, (n, h, d[:, None], i[None, :])),
+            tl.where(mask_3, scan_cu_seqlens_grad_state_first_tile, float("nan")),
+            d_ok[:, None]
+            & i_ok[None, :]
+            & in_grad_initial_state
+            & (want_initial_state & given_initial_state)
+        )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "H": H, "V": V, "K": K, "want_skip": want_skip,
+                "want_initial_state": want_initial_state, "given_skip": given_skip,
+                "given_initial_state": given_initial_state, "given_cu_seqlens": given_cu_seqlens,
+                "SPLIT_MEMBER_2": SPLIT_MEMBER_2, "BLOCK_CHUNK": BLOCK_CHUNK, "BLOCK_D": BLOCK_D,
+                "BLOCK_I": BLOCK_I, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
+                "_reach": max((T + N * 64 + 64) // 64, T)
+            },
+            programs=N * H * _cdiv(V, BLOCK_D)
+            if given_cu_seqlens
+            and (want_skip and given_skip or want_initial_state and given_initial_state)
+            else 0,
+            plain=max(BLOCK_D * BLOCK_CHUNK, BLOCK_PART, BLOCK_D * BLOCK_I),
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_I = _config["tile i"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            N * H * _cdiv(V, BLOCK_D),
+            N * H * max((T + 63) // 64, 0, 0, 0) * V * 4 + N * H * V * 4 + N * SPLIT_MEMBER_2 * 8
+            + N * H * V * K * 4 + S * H * V * K * 4,
+            min(BLOCK_D * 4, BLOCK_I * 4),
+            (
+                _Phase(1, stored=BLOCK_D * 4),
+                _Phase(
+                    _cdiv(max((T + 63) // 64, 0, 0, 0), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_CHUNK * 4, operations=BLOCK_D * BLOCK_CHUNK + BLOCK_D,
+                    folds=1, folded=BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(SPLIT_MEMBER_2, BLOCK_PART), loaded=BLOCK_PART * 8, operations=BLOCK_PART,
+                    folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(K, BLOCK_I), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4,
+                    operations=BLOCK_D * BLOCK_I
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", V, 2, 1024, wide=True),
+        "tile i": _Tile("loop", K, 2, 8192, wide=True),
+        "tile chunk": _Tile("loop", max((T + 63) // 64, 0, 0), 2, 8192),
+        "tile part": _Tile("loop", SPLIT_MEMBER_2, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_initial_state_wide", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0, 2)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_cu_seqlens_grad_initial_state_wide_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (T, S, N), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        N * H * _cdiv(V, BLOCK_D)
+        if given_cu_seqlens
+        and (want_skip and given_skip or want_initial_state and given_initial_state)
+        else 0,
+        (T, S, N), max((T + N * 64 + 64) // 64, T), ()
+    )
+
+
+# `scan_cu_seqlens_grad_skip` with more programs, for calls at which it has too few.
+@triton.jit
+def _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward(
+    grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum, B, N, H: tl.constexpr,
+    V: tl.constexpr, want_skip: tl.constexpr, given_skip: tl.constexpr,
+    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, SPLIT_N: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B, N, H, V = tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid % H
+    pid //= H
+    part = pid
+    scan_cu_seqlens_grad_skip_wide_sum_tile = tl.zeros((), tl.float32)
+    share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
+    n_first = part * share
+    n_end = tl.minimum(n_first + share, N)
+    mask = V % BLOCK_D == 0
+    for n_start in range(n_first, n_end, BLOCK_N):
+        n_start = tl.cast(n_start, INDEX)
+        n = n_start + tl.arange(0, BLOCK_N)
+        n_ok = n < n_end
+        sum_d = tl.zeros((BLOCK_N,), tl.float32)
+        for d_start in range(0, V, BLOCK_D):
+            d = d_start + tl.arange(0, BLOCK_D)
+            d_ok = (d < V) | mask
+            scan_cu_seqlens_sum_2_tile = tl.load(
+                _at(scan_cu_seqlens_sum_2, (n[:, None], h, d[None, :])),
+                n_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0, eviction_policy="evict_first"
+            )
+            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_2_tile, 1)
+        scan_cu_seqlens_grad_skip_wide_sum_tile = (
+            scan_cu_seqlens_grad_skip_wide_sum_tile + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
+        )
+    tl.store(
+        _at(scan_cu_seqlens_grad_skip_wide_sum, (h, part)), scan_cu_seqlens_grad_skip_wide_sum_tile,
+        SPLIT_N > 1
+    )
+    grad_skip_tile = tl.where(
+        given_grad_y & (0 < B) & given_skip, scan_cu_seqlens_grad_skip_wide_sum_tile, 0.0
+    )
+    tl.store(_at(grad_skip, (h,)), grad_skip_tile, (SPLIT_N == 1) & want_skip & given_skip)
+
+
+def _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_N = _config["split n"]
+        return _Shape(
+            {
+                "H": H, "V": V, "want_skip": want_skip, "given_skip": given_skip,
+                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
+                "SPLIT_N": SPLIT_N, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    N + SPLIT_N * BLOCK_N,
+                    _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N
+                    + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
+                    B
+                )
+            },
+            programs=SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0,
+            plain=BLOCK_N * BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_D = _config["tile d"]
+        SPLIT_N = _config["split n"]
+        return _Work(
+            SPLIT_N * H, N * H * V * 4, BLOCK_D * 4,
+            (
+                _Phase(
+                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1
+                ),
+                _Phase(
+                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N) * _cdiv(V, BLOCK_D),
+                    loaded=BLOCK_N * BLOCK_D * 4, operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1,
+                    folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("loop", None, 2, 8192),
+        "tile d": _Tile("loop", V, 2, 8192, wide=True),
+    }
+    _pins = {"tile n": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_skip_wide_parts", {}), _pins, ("split n", N)
+    )
+    _layouts = (_Layout(()), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (B, N), _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_skip_wide_parts_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state
+):
+    BLOCK_N = _config["tile n"]
+    SPLIT_N = _config["split n"]
+    return (
+        SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0, (B, N),
+        max(
+            N + SPLIT_N * BLOCK_N,
+            _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
+            B
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _scan_cu_seqlens_grad_skip_wide_kernel_backward(
+    grad_skip, scan_cu_seqlens_grad_skip_wide_sum, B, want_skip: tl.constexpr,
+    given_skip: tl.constexpr, given_grad_y: tl.constexpr, SPLIT_N: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        B = tl.cast(B, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    h = pid
+    sum_part = tl.zeros((), tl.float32)
+    mask = SPLIT_N % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_N, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_N) | mask
+        scan_cu_seqlens_grad_skip_wide_sum_tile = tl.load(
+            _at(scan_cu_seqlens_grad_skip_wide_sum, (h, part)),
+            part_ok & given_grad_y & (0 < B) & given_skip, 0.0, eviction_policy="evict_first"
+        )
+        sum_part = sum_part + tl.sum(scan_cu_seqlens_grad_skip_wide_sum_tile, 0)
+    tl.store(
+        _at(grad_skip, (h,)), tl.where(given_grad_y & (0 < B) & given_skip, sum_part, 0.0),
+        want_skip & given_skip
+    )
+
+
+def _scan_cu_seqlens_grad_skip_wide_launch_backward(
+    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_N, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "want_skip": want_skip, "given_skip": given_skip, "given_grad_y": given_grad_y,
+                "SPLIT_N": SPLIT_N, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
+                "_reach": B
+            },
+            programs=H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0,
+            plain=BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            H, H * SPLIT_N * 4, 128,
+            (
+                _Phase(
+                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
+                    folds=1, folded=1
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile part": _Tile("loop", SPLIT_N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("scan_cu_seqlens_grad_skip_wide", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _scan_cu_seqlens_grad_skip_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _scan_cu_seqlens_grad_skip_wide_resize_backward(
+    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+    want_out_of, want_skip, want_initial_state, SPLIT_N
+):
+    return H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0, (B,), B, ()
+
+
+def _plan_backward(
+    _device, _gpu, H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+    given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
+    want_skip, want_initial_state, B, T, S, N
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (H, V, G, K, _TYPE_NAMES[X]), (B, T, S, N))
+    _like = {}
+    _like["scan_cu_seqlens_prepare"] = _scan_cu_seqlens_prepare_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"] = _scan_cu_seqlens_states_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_states"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards_skip"] = _scan_cu_seqlens_backwards_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"] = _scan_cu_seqlens_backwards_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_backwards"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_out_of"] = _scan_cu_seqlens_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"] = _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2_skip"] = _scan_cu_seqlens_value_2_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2"] = _scan_cu_seqlens_value_2_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_value_2"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_x"] = _scan_cu_seqlens_grad_x_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_x"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"] = _scan_cu_seqlens_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_initial_state"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record,
+        ["scan_cu_seqlens_grad_initial_state_wide_parts", "scan_cu_seqlens_grad_initial_state_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_initial_state"])
+        and _is_starved(_like["scan_cu_seqlens_grad_initial_state"])
+    ):
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"] = _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _like["scan_cu_seqlens_grad_initial_state_wide"] = _scan_cu_seqlens_grad_initial_state_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state,
+            SPLIT_MEMBER_2
+        )
+        _like["scan_cu_seqlens_grad_initial_state_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like,
+                [
+                    "scan_cu_seqlens_grad_initial_state_wide_parts",
+                    "scan_cu_seqlens_grad_initial_state_wide"
+                ],
+                "scan_cu_seqlens_grad_initial_state"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_initial_state_wide_parts"]
+    _like["scan_cu_seqlens_grad_skip"] = _scan_cu_seqlens_grad_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _recorded = _is_recorded(
+        _record, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["scan_cu_seqlens_grad_skip"])
+        and _is_starved(_like["scan_cu_seqlens_grad_skip"])
+    ):
+        _like["scan_cu_seqlens_grad_skip_wide_parts"] = _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
+        )
+        _like["scan_cu_seqlens_grad_skip_wide_parts"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state
+        )
+        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
+        _like["scan_cu_seqlens_grad_skip_wide"] = _scan_cu_seqlens_grad_skip_wide_launch_backward(
+            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
+            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
+            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
+        )
+        _like["scan_cu_seqlens_grad_skip_wide"].fixed = (
+            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+            want_out_of, want_skip, want_initial_state, SPLIT_N
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"],
+                "scan_cu_seqlens_grad_skip"
+            )
+        ):
+            del _like["scan_cu_seqlens_grad_skip_wide_parts"]
+    _like["scan_cu_seqlens_sum_3"] = _scan_cu_seqlens_sum_3_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_sum_3"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_into"] = _scan_cu_seqlens_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_dt"] = _scan_cu_seqlens_prepare_grad_dt_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_dt"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_out_of"] = _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_into"] = _scan_cu_seqlens_prepare_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_cu_seqlens_prepare_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_x"] = _finish_grad_x_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_x"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_into"] = _finish_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["finish_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare"] = _scan_prepare_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_states"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards_skip"] = _scan_backwards_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_backwards"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of_skip"] = _scan_grad_out_of_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of"] = _scan_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_from_start"] = _scan_grad_scan_from_start_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_from_start"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores_skip"] = _scan_grad_scan_scores_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores"] = _scan_grad_scan_scores_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_scores"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x_skip"] = _scan_grad_x_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x"] = _scan_grad_x_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_x"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_skip"] = _scan_grad_skip_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_skip"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_into"] = _scan_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_write_weight"] = _scan_grad_scan_write_weight_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_scan_write_weight"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_initial_state"] = _scan_grad_initial_state_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_grad_initial_state"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_dt"] = _scan_prepare_grad_dt_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_dt"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_rate"] = _scan_prepare_grad_rate_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_rate"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_out_of"] = _scan_prepare_grad_out_of_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_out_of"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_into"] = _scan_prepare_grad_into_launch_backward(
+        _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+        given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+        want_into, want_out_of, want_skip, want_initial_state
+    )
+    _like["scan_prepare_grad_into"].fixed = (
+        H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
+        given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
+        want_out_of, want_skip, want_initial_state
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+    output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("x", x, 4)
+    _check_rank("dt", dt, 3)
+    _check_rank("rate", rate, 1)
+    _check_rank("into", into, 4)
+    _check_rank("out_of", out_of, 4)
+    if skip is not None:
+        _check_rank("skip", skip, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_y is not None:
+        _check_rank("grad_y", grad_y, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = x.shape[0]
+    T = x.shape[1]
+    H = x.shape[2]
+    V = x.shape[3]
+    G = into.shape[2]
+    K = into.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = x.dtype
+    given_skip = skip is not None
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    given_grad_y = grad_y is not None
+    given_grad_final_state = grad_final_state is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_dt = True if want_dt is None else _check_number("want_dt", want_dt, bool)
+    want_rate = True if want_rate is None else _check_number("want_rate", want_rate, bool)
+    want_into = True if want_into is None else _check_number("want_into", want_into, bool)
+    want_out_of = True if want_out_of is None else _check_number("want_out_of", want_out_of, bool)
+    want_skip = True if want_skip is None else _check_number("want_skip", want_skip, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = x.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, G) == 0):
+        raise ValueError('mamba2_backward requires H % G == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('mamba2_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('mamba2_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, G * H + H, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'mamba2_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, H, V), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("dt", dt, (B, T, H), (torch.float32,), _device)
+    _check("rate", rate, (H,), (torch.float32,), _device)
+    _check("into", into, (B, T, G, K), (X,), _device)
+    _check("out_of", out_of, (B, T, G, K), (X,), _device)
+    if skip is not None:
+        _check("skip", skip, (H,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, V, K), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, V, K),
+            (torch.float32,), _device
+        )
+    _output_final_state_default = False
+    _want_x_default = True
+    _want_dt_default = True
+    _want_rate_default = True
+    _want_into_default = True
+    _want_out_of_default = True
+    _want_skip_default = True
+    _want_initial_state_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T, S, N), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, H, V, G, K, X, given_skip, given_initial_state,
+        given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+        want_rate, want_into, want_out_of, want_skip, want_initial_state, *_near
+    )
+    _launches = {}
+    _launches["scan_cu_seqlens_prepare"] = _Sized(
+        _like["scan_cu_seqlens_prepare"], _record, _scan_cu_seqlens_prepare_launch_backward,
+        _scan_cu_seqlens_prepare_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_states"] = _Sized(
+        _like["scan_cu_seqlens_states"], _record, _scan_cu_seqlens_states_launch_backward,
+        _scan_cu_seqlens_states_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards_skip"] = _Sized(
+        _like["scan_cu_seqlens_backwards_skip"], _record,
+        _scan_cu_seqlens_backwards_skip_launch_backward,
+        _scan_cu_seqlens_backwards_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_backwards"] = _Sized(
+        _like["scan_cu_seqlens_backwards"], _record, _scan_cu_seqlens_backwards_launch_backward,
+        _scan_cu_seqlens_backwards_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_out_of"] = _Sized(
+        _like["scan_cu_seqlens_grad_out_of"], _record, _scan_cu_seqlens_grad_out_of_launch_backward,
+        _scan_cu_seqlens_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_from_start_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_scores"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_scores_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value_2_skip"] = _Sized(
+        _like["scan_cu_seqlens_value_2_skip"], _record,
+        _scan_cu_seqlens_value_2_skip_launch_backward,
+        _scan_cu_seqlens_value_2_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_value_2"] = _Sized(
+        _like["scan_cu_seqlens_value_2"], _record, _scan_cu_seqlens_value_2_launch_backward,
+        _scan_cu_seqlens_value_2_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_x"] = _Sized(
+        _like["scan_cu_seqlens_grad_x"], _record, _scan_cu_seqlens_grad_x_launch_backward,
+        _scan_cu_seqlens_grad_x_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    if _scan_cu_seqlens_grad_initial_state_is_wide := "scan_cu_seqlens_grad_initial_state_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_initial_state_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide_parts"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_MEMBER_2 = _like[
+            "scan_cu_seqlens_grad_initial_state_wide_parts"
+        ].config["split member_2"]
+        _launches["scan_cu_seqlens_grad_initial_state_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state_wide"], _record,
+            _scan_cu_seqlens_grad_initial_state_wide_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_MEMBER_2
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_initial_state"] = _Sized(
+            _like["scan_cu_seqlens_grad_initial_state"], _record,
+            _scan_cu_seqlens_grad_initial_state_launch_backward,
+            _scan_cu_seqlens_grad_initial_state_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    if _scan_cu_seqlens_grad_skip_is_wide := "scan_cu_seqlens_grad_skip_wide_parts" in _like:
+        _launches["scan_cu_seqlens_grad_skip_wide_parts"] = _Sized(
+            _like["scan_cu_seqlens_grad_skip_wide_parts"], _record,
+            _scan_cu_seqlens_grad_skip_wide_parts_launch_backward,
+            _scan_cu_seqlens_grad_skip_wide_parts_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
+        _launches["scan_cu_seqlens_grad_skip_wide"] = _Sized(
+            _like["scan_cu_seqlens_grad_skip_wide"], _record,
+            _scan_cu_seqlens_grad_skip_wide_launch_backward,
+            _scan_cu_seqlens_grad_skip_wide_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
+            )
+        )
+    else:
+        _launches["scan_cu_seqlens_grad_skip"] = _Sized(
+            _like["scan_cu_seqlens_grad_skip"], _record, _scan_cu_seqlens_grad_skip_launch_backward,
+            _scan_cu_seqlens_grad_skip_resize_backward,
+            (
+                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
+                want_rate, want_into, want_out_of, want_skip, want_initial_state
+            )
+        )
+    _launches["scan_cu_seqlens_sum_3"] = _Sized(
+        _like["scan_cu_seqlens_sum_3"], _record, _scan_cu_seqlens_sum_3_launch_backward,
+        _scan_cu_seqlens_sum_3_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_into"] = _Sized(
+        _like["scan_cu_seqlens_grad_into"], _record, _scan_cu_seqlens_grad_into_launch_backward,
+        _scan_cu_seqlens_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"] = _Sized(
+        _like["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"], _record,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_launch_backward,
+        _scan_cu_seqlens_grad_scan_cu_seqlens_write_weight_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_dt"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_dt"], _record,
+        _scan_cu_seqlens_prepare_grad_dt_launch_backward,
+        _scan_cu_seqlens_prepare_grad_dt_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_out_of"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_out_of"], _record,
+        _scan_cu_seqlens_prepare_grad_out_of_launch_backward,
+        _scan_cu_seqlens_prepare_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_cu_seqlens_prepare_grad_into"] = _Sized(
+        _like["scan_cu_seqlens_prepare_grad_into"], _record,
+        _scan_cu_seqlens_prepare_grad_into_launch_backward,
+        _scan_cu_seqlens_prepare_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["finish_grad_x"] = _Sized(
+        _like["finish_grad_x"], _record, _finish_grad_x_launch_backward,
+        _finish_grad_x_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["finish_grad_into"] = _Sized(
+        _like["finish_grad_into"], _record, _finish_grad_into_launch_backward,
+        _finish_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare"] = _Sized(
+        _like["scan_prepare"], _record, _scan_prepare_launch_backward,
+        _scan_prepare_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_backwards_skip"] = _Sized(
+        _like["scan_backwards_skip"], _record, _scan_backwards_skip_launch_backward,
+        _scan_backwards_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_out_of_skip"] = _Sized(
+        _like["scan_grad_out_of_skip"], _record, _scan_grad_out_of_skip_launch_backward,
+        _scan_grad_out_of_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_out_of"] = _Sized(
+        _like["scan_grad_out_of"], _record, _scan_grad_out_of_launch_backward,
+        _scan_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_from_start"] = _Sized(
+        _like["scan_grad_scan_from_start"], _record, _scan_grad_scan_from_start_launch_backward,
+        _scan_grad_scan_from_start_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores_skip"] = _Sized(
+        _like["scan_grad_scan_scores_skip"], _record, _scan_grad_scan_scores_skip_launch_backward,
+        _scan_grad_scan_scores_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_scores"] = _Sized(
+        _like["scan_grad_scan_scores"], _record, _scan_grad_scan_scores_launch_backward,
+        _scan_grad_scan_scores_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_x_skip"] = _Sized(
+        _like["scan_grad_x_skip"], _record, _scan_grad_x_skip_launch_backward,
+        _scan_grad_x_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_x"] = _Sized(
+        _like["scan_grad_x"], _record, _scan_grad_x_launch_backward, _scan_grad_x_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_skip"] = _Sized(
+        _like["scan_grad_skip"], _record, _scan_grad_skip_launch_backward,
+        _scan_grad_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_into"] = _Sized(
+        _like["scan_grad_into"], _record, _scan_grad_into_launch_backward,
+        _scan_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_scan_write_weight"] = _Sized(
+        _like["scan_grad_scan_write_weight"], _record, _scan_grad_scan_write_weight_launch_backward,
+        _scan_grad_scan_write_weight_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_grad_initial_state"] = _Sized(
+        _like["scan_grad_initial_state"], _record, _scan_grad_initial_state_launch_backward,
+        _scan_grad_initial_state_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_dt"] = _Sized(
+        _like["scan_prepare_grad_dt"], _record, _scan_prepare_grad_dt_launch_backward,
+        _scan_prepare_grad_dt_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_rate"] = _Sized(
+        _like["scan_prepare_grad_rate"], _record, _scan_prepare_grad_rate_launch_backward,
+        _scan_prepare_grad_rate_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_out_of"] = _Sized(
+        _like["scan_prepare_grad_out_of"], _record, _scan_prepare_grad_out_of_launch_backward,
+        _scan_prepare_grad_out_of_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+    _launches["scan_prepare_grad_into"] = _Sized(
+        _like["scan_prepare_grad_into"], _record, _scan_prepare_grad_into_launch_backward,
+        _scan_prepare_grad_into_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
+        )
+    )
+
+    def _run(
+        x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+        grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+        want_initial_state, _lend=None
+    ):
+        output_final_state = (
+            _output_final_state_default
+            if output_final_state is None
+            else _check_number("output_final_state", output_final_state, bool)
+        )
+        want_x = _want_x_default if want_x is None else _check_number("want_x", want_x, bool)
+        want_dt = _want_dt_default if want_dt is None else _check_number("want_dt", want_dt, bool)
+        want_rate = (
+            _want_rate_default if want_rate is None else _check_number("want_rate", want_rate, bool)
+        )
+        want_into = (
+            _want_into_default if want_into is None else _check_number("want_into", want_into, bool)
+        )
+        want_out_of = (
+            _want_out_of_default
+            if want_out_of is None
+            else _check_number("want_out_of", want_out_of, bool)
+        )
+        want_skip = (
+            _want_skip_default if want_skip is None else _check_number("want_skip", want_skip, bool)
+        )
+        want_initial_state = (
+            _want_initial_state_default
+            if want_initial_state is None
+            else _check_number("want_initial_state", want_initial_state, bool)
+        )
+        if skip is None:
+            skip = _stand_in(1, torch.float32, _device)
+        if initial_state is None:
+            initial_state = _stand_in(4, torch.float32, _device)
+        if cu_seqlens is None:
+            cu_seqlens = _stand_in(1, torch.int64, _device)
+        if grad_y is None:
+            grad_y = _stand_in(4, X, _device)
+        if grad_final_state is None:
+            grad_final_state = _stand_in(4, torch.float32, _device)
+        grad_x = (_lend or _allocate)(
+            "grad_x", (B, T, H, V) if want_x else (2, 2, 2, 2), X, _device, False
+        )
+        grad_dt = (_lend or _allocate)(
+            "grad_dt", (B, T, H) if want_dt else (2, 2, 2), torch.float32, _device, want_dt
+        )
+        grad_rate = (_lend or _allocate)(
+            "grad_rate", (H,) if want_rate else (2,), torch.float32, _device, want_rate
+        )
+        grad_into = (_lend or _allocate)(
+            "grad_into", (B, T, G, K) if want_into else (2, 2, 2, 2), X, _device, False
+        )
+        grad_out_of = (_lend or _allocate)(
+            "grad_out_of", (B, T, G, K) if want_out_of else (2, 2, 2, 2), X, _device, False
+        )
+        grad_skip = (_lend or _allocate)(
+            "grad_skip", (H,) if want_skip and given_skip else (2,), torch.float32, _device, False
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state",
+            (S, H, V, K) if want_initial_state and given_initial_state else (2, 2, 2, 2),
+            torch.float32, _device, want_initial_state and given_initial_state
+        )
+        scan_cu_seqlens_from_start = (_lend or _allocate)(
+            "scan_cu_seqlens_from_start",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_chunk_decay = (_lend or _allocate)(
+            "scan_cu_seqlens_chunk_decay", (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_write_weight = (_lend or _allocate)(
+            "scan_cu_seqlens_write_weight",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        scan_cu_seqlens_scores = (_lend or _allocate)(
+            "scan_cu_seqlens_scores",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_state = (_lend or _allocate)(
+            "scan_cu_seqlens_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state",
+            (_cdiv(T, 64) + N, H, K, V) if given_cu_seqlens else (2, 2, 2, 2), X, _device, False
+        )
+        scan_cu_seqlens_grad_state_first = (_lend or _allocate)(
+            "scan_cu_seqlens_grad_state_first", (N, H, V, K) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum = (_lend or _allocate)(
+            "scan_cu_seqlens_sum",
+            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value = (_lend or _allocate)(
+            "scan_cu_seqlens_value",
+            (N, H, max((T + 63) // 64, 0, 0, 0), 64, V) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_value_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_value_2",
+            (N, H, max((T + 63) // 64, 0, 0, 0), V) if given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_cu_seqlens_sum_2 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_2", (N, H, V) if given_cu_seqlens else (2, 2, 2), torch.float32,
+            _device, False
+        )
+        scan_cu_seqlens_sum_3 = (_lend or _allocate)(
+            "scan_cu_seqlens_sum_3",
+            (N, H, max((T + 63) // 64, 0, 0, 0), K, 64) if given_cu_seqlens else (2, 2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_cu_seqlens_from_start_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_from_start_sum",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_chunk_decay_sum",
+            (_cdiv(T, 64) + N, H) if given_cu_seqlens else (2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_write_weight_sum",
+            (_cdiv(T, 64) + N, H, 64) if given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            given_cu_seqlens
+        )
+        grad_scan_cu_seqlens_scores_sum = (_lend or _allocate)(
+            "grad_scan_cu_seqlens_scores_sum",
+            (_cdiv(T, 64) + N, H, 64, 64) if given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, given_cu_seqlens
+        )
+        grad_x_sum = (_lend or _allocate)(
+            "grad_x_sum", (B, T, H, V) if want_x and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_x and given_cu_seqlens
+        )
+        grad_into_sum = (_lend or _allocate)(
+            "grad_into_sum", (B, T, G, K) if want_into and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_into and given_cu_seqlens
+        )
+        grad_out_of_sum = (_lend or _allocate)(
+            "grad_out_of_sum", (B, T, G, K) if want_out_of and given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_out_of and given_cu_seqlens
+        )
+        scan_from_start = (_lend or _allocate)(
+            "scan_from_start", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_chunk_decay = (_lend or _allocate)(
+            "scan_chunk_decay", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_write_weight = (_lend or _allocate)(
+            "scan_write_weight", (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_scores = (_lend or _allocate)(
+            "scan_scores",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2),
+            X, _device, False
+        )
+        scan_grad_state_2 = (_lend or _allocate)(
+            "scan_grad_state_2",
+            (B, H, _cdiv(T, 64), K, V) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            False
+        )
+        scan_grad_state_2_first = (_lend or _allocate)(
+            "scan_grad_state_2_first", (B, H, V, K) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        scan_sum = (_lend or _allocate)(
+            "scan_sum", (B, H, _cdiv(T, 64), V) if not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_scan_from_start_sum = (_lend or _allocate)(
+            "grad_scan_from_start_sum",
+            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_chunk_decay_sum = (_lend or _allocate)(
+            "grad_scan_chunk_decay_sum",
+            (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2), torch.float32, _device,
+            False
+        )
+        grad_scan_write_weight_sum = (_lend or _allocate)(
+            "grad_scan_write_weight_sum",
+            (B, _cdiv(T, 64), H, 64) if not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, not given_cu_seqlens
+        )
+        grad_scan_scores_sum = (_lend or _allocate)(
+            "grad_scan_scores_sum",
+            (B, _cdiv(T, 64), H, 64, 64) if not given_cu_seqlens else (2, 2, 2, 2, 2), X, _device,
+            not given_cu_seqlens
+        )
+        scan_prepare_sum = (_lend or _allocate)(
+            "scan_prepare_sum", (B, _cdiv(T, 64), H) if not given_cu_seqlens else (2, 2, 2),
+            torch.float32, _device, False
+        )
+        grad_into_sum_2 = (_lend or _allocate)(
+            "grad_into_sum_2", (B, T, G, K) if want_into and not given_cu_seqlens else (2, 2, 2, 2),
+            torch.float32, _device, want_into and not given_cu_seqlens
+        )
+        grad_out_of_sum_2 = (_lend or _allocate)(
+            "grad_out_of_sum_2",
+            (B, T, G, K) if want_out_of and not given_cu_seqlens else (2, 2, 2, 2), torch.float32,
+            _device, want_out_of and not given_cu_seqlens
+        )
+        _launches["scan_cu_seqlens_prepare"](
+            (
+                dt, rate, into, out_of, cu_seqlens, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_states"](
+            (
+                x, into, initial_state, cu_seqlens, scan_cu_seqlens_chunk_decay,
+                scan_cu_seqlens_write_weight, scan_cu_seqlens_state
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards_skip"](
+            (
+                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_backwards"](
+            (
+                out_of, cu_seqlens, grad_y, grad_final_state, scan_cu_seqlens_from_start,
+                scan_cu_seqlens_chunk_decay, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_grad_state_first
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay_skip"](
+            (
+                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_chunk_decay"](
+            (
+                cu_seqlens, grad_y, scan_cu_seqlens_from_start, scan_cu_seqlens_state,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_sum,
+                grad_scan_cu_seqlens_chunk_decay_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_out_of"](
+            (cu_seqlens, scan_cu_seqlens_sum, grad_out_of_sum), ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_from_start"](
+            (
+                out_of, cu_seqlens, grad_y, scan_cu_seqlens_state,
+                grad_scan_cu_seqlens_from_start_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores_skip"](
+            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_scores"](
+            (x, cu_seqlens, grad_y, grad_scan_cu_seqlens_scores_sum), ()
+        )
+        _launches["scan_cu_seqlens_value_2_skip"](
+            (
+                x, into, skip, cu_seqlens, grad_y, scan_cu_seqlens_write_weight,
+                scan_cu_seqlens_scores, scan_cu_seqlens_grad_state, scan_cu_seqlens_value,
+                scan_cu_seqlens_value_2
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_value_2"](
+            (
+                x, into, cu_seqlens, grad_y, scan_cu_seqlens_write_weight, scan_cu_seqlens_scores,
+                scan_cu_seqlens_grad_state, scan_cu_seqlens_value, scan_cu_seqlens_value_2
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_x"]((cu_seqlens, scan_cu_seqlens_value, grad_x_sum), ())
+        if _scan_cu_seqlens_grad_initial_state_is_wide:
+            scan_cu_seqlens_grad_initial_state_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_initial_state_wide_sum", (N, SPLIT_MEMBER_2), torch.int64,
+                _device, False
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide_parts"](
+                (cu_seqlens, scan_cu_seqlens_grad_initial_state_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_initial_state_wide"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2,
+                    scan_cu_seqlens_grad_initial_state_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_initial_state"](
+                (
+                    cu_seqlens, grad_initial_state, scan_cu_seqlens_grad_state_first,
+                    scan_cu_seqlens_value_2, scan_cu_seqlens_sum_2
+                ),
+                ()
+            )
+        if _scan_cu_seqlens_grad_skip_is_wide:
+            scan_cu_seqlens_grad_skip_wide_sum = (_lend or _allocate)(
+                "scan_cu_seqlens_grad_skip_wide_sum", (H, SPLIT_N), torch.float32, _device, False
+            )
+            _launches["scan_cu_seqlens_grad_skip_wide_parts"](
+                (grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum), ()
+            )
+            _launches["scan_cu_seqlens_grad_skip_wide"](
+                (grad_skip, scan_cu_seqlens_grad_skip_wide_sum), ()
+            )
+        else:
+            _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
+        _launches["scan_cu_seqlens_sum_3"](
+            (
+                x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
+                scan_cu_seqlens_sum_3
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_grad_into"](
+            (cu_seqlens, scan_cu_seqlens_sum_3, grad_into_sum), ()
+        )
+        _launches["scan_cu_seqlens_grad_scan_cu_seqlens_write_weight"](
+            (
+                x, into, cu_seqlens, scan_cu_seqlens_grad_state,
+                grad_scan_cu_seqlens_write_weight_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_dt"](
+            (
+                dt, rate, into, out_of, cu_seqlens, grad_dt, grad_rate,
+                grad_scan_cu_seqlens_from_start_sum, grad_scan_cu_seqlens_chunk_decay_sum,
+                grad_scan_cu_seqlens_write_weight_sum, grad_scan_cu_seqlens_scores_sum
+            ),
+            ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_out_of"](
+            (dt, rate, into, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_out_of_sum), ()
+        )
+        _launches["scan_cu_seqlens_prepare_grad_into"](
+            (dt, rate, out_of, cu_seqlens, grad_scan_cu_seqlens_scores_sum, grad_into_sum), ()
+        )
+        _launches["finish_grad_x"]((grad_x, grad_x_sum), ())
+        _launches["finish_grad_into"]((grad_into, grad_out_of, grad_into_sum, grad_out_of_sum), ())
+        _launches["scan_prepare"](
+            (
+                dt, rate, into, out_of, scan_from_start, scan_chunk_decay, scan_write_weight,
+                scan_scores
+            ),
+            ()
+        )
+        _launches["scan_states"](
+            (x, into, initial_state, scan_chunk_decay, scan_write_weight, scan_state), ()
+        )
+        _launches["scan_backwards_skip"](
+            (
+                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
+                scan_grad_state_2, scan_grad_state_2_first
+            ),
+            ()
+        )
+        _launches["scan_backwards"](
+            (
+                out_of, grad_y, grad_final_state, scan_from_start, scan_chunk_decay,
+                scan_grad_state_2, scan_grad_state_2_first
+            ),
+            ()
+        )
+        _launches["scan_grad_out_of_skip"](
+            (grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ()
+        )
+        _launches["scan_grad_out_of"]((grad_y, scan_from_start, scan_state, grad_out_of_sum_2), ())
+        _launches["scan_grad_scan_from_start"](
+            (
+                out_of, grad_y, scan_state, scan_grad_state_2, grad_scan_from_start_sum,
+                grad_scan_chunk_decay_sum
+            ),
+            ()
+        )
+        _launches["scan_grad_scan_scores_skip"]((x, grad_y, grad_scan_scores_sum), ())
+        _launches["scan_grad_scan_scores"]((x, grad_y, grad_scan_scores_sum), ())
+        _launches["scan_grad_x_skip"](
+            (
+                x, into, skip, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2,
+                scan_sum
+            ),
+            ()
+        )
+        _launches["scan_grad_x"](
+            (x, into, grad_y, grad_x, scan_write_weight, scan_scores, scan_grad_state_2, scan_sum),
+            ()
+        )
+        _launches["scan_grad_skip"]((grad_skip, scan_sum), ())
+        _launches["scan_grad_into"]((x, scan_write_weight, scan_grad_state_2, grad_into_sum_2), ())
+        _launches["scan_grad_scan_write_weight"](
+            (x, into, scan_grad_state_2, grad_scan_write_weight_sum), ()
+        )
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_2_first), ())
+        _launches["scan_prepare_grad_dt"](
+            (
+                dt, rate, into, out_of, grad_dt, grad_scan_from_start_sum,
+                grad_scan_chunk_decay_sum, grad_scan_write_weight_sum, grad_scan_scores_sum,
+                scan_prepare_sum
+            ),
+            ()
+        )
+        _launches["scan_prepare_grad_rate"]((grad_rate, scan_prepare_sum), ())
+        _launches["scan_prepare_grad_out_of"](
+            (dt, rate, into, grad_out_of, grad_scan_scores_sum, grad_out_of_sum_2), ()
+        )
+        _launches["scan_prepare_grad_into"](
+            (dt, rate, out_of, grad_into, grad_scan_scores_sum, grad_into_sum_2), ()
+        )
+        return (
+            grad_x if want_x else None, grad_dt if want_dt else None,
+            grad_rate if want_rate else None, grad_into if want_into else None,
+            grad_out_of if want_out_of else None, grad_skip if want_skip and given_skip else None,
+            grad_initial_state if want_initial_state and given_initial_state else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+    output_final_state=None, want_x=None, want_dt=None, want_rate=None, want_into=None,
+    want_out_of=None, want_skip=None, want_initial_state=None
+):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            dt.shape, dt.stride(), dt.dtype, dt.device,
+            rate.shape, rate.stride(), rate.dtype, rate.device,
+            into.shape, into.stride(), into.dtype, into.device,
+            out_of.shape, out_of.stride(), out_of.dtype, out_of.device,
+            _signature(skip),
+            _signature(initial_state),
+            _signature(cu_seqlens),
+            _signature(grad_y),
+            _signature(grad_final_state),
+            output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+        output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+        want_initial_state
+    )
+    _run.selection = (
+        output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+        want_initial_state,
+    )
+    return _run
+
+
+def _call_backward(
+    x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+    grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            x.is_nested or dt.is_nested or rate.is_nested or into.is_nested or out_of.is_nested
+            or getattr(skip, "is_nested", False) or getattr(initial_state, "is_nested", False)
+            or getattr(cu_seqlens, "is_nested", False) or getattr(grad_y, "is_nested", False)
+            or getattr(grad_final_state, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(
+                x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+            )
+            and _run.selection
+            == (
+                output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+                want_initial_state,
+            )
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+            output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+        if _any_lazy(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+        ):
+            _given = {
+                "x": x, "dt": dt, "rate": rate, "into": into, "out_of": out_of, "skip": skip,
+                "initial_state": initial_state, "output_final_state": output_final_state,
+                "cu_seqlens": cu_seqlens, "grad_y": grad_y, "grad_final_state": grad_final_state,
+                "want_x": want_x, "want_dt": want_dt, "want_rate": want_rate,
+                "want_into": want_into, "want_out_of": want_out_of, "want_skip": want_skip,
+                "want_initial_state": want_initial_state
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+
+
+# The gradients of mamba2.
+def _backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    """Returns grad_x, grad_dt, grad_rate, grad_into, grad_out_of, grad_skip, grad_initial_state.
+
+    x: X[B, T, H, V]
+    dt: f32[B, T, H], the length of a step
+    rate: f32[H], negative
+    into: X[B, T, G, K], each group serves H / G heads
+    out_of: X[B, T, G, K], each group serves H / G heads
+    skip: f32[H] or None
+    initial_state: f32[S, H, V, K] or None
+    output_final_state: bool
+    cu_seqlens: i64[N + 1] or None
+    grad_y: X[B, T, H, V] or None
+    grad_final_state: f32[where(given_cu_seqlens, N, B), H, V, K] or None
+    want_x: bool
+    want_dt: bool
+    want_rate: bool
+    want_into: bool
+    want_out_of: bool
+    want_skip: bool
+    want_initial_state: bool
+    grad_x: X[B, T, H, V] or None
+    grad_dt: f32[B, T, H] or None
+    grad_rate: f32[H] or None
+    grad_into: X[B, T, G, K] or None
+    grad_out_of: X[B, T, G, K] or None
+    grad_skip: f32[H] or None
+    grad_initial_state: f32[S, H, V, K] or None
+    """
+    return _unmarked(
+        (_OPERATOR_backward if _is_watched_backward(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state) else _operator_real_backward)(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
 
 
@@ -2409,6 +12514,27 @@ def _follow(OVERLAP: tl.constexpr):
     """Waits for the kernel before, whose end this one's launch may overlap."""
     if OVERLAP:
         tl.extra.cuda.gdc_wait()
+
+
+@triton.jit
+def _program(turn):
+    """The number of this program, or under a persistent grid, of the one that it stands in for."""
+    return tl.program_id(0) if turn is None else turn
+
+
+@triton.jit
+def _take(x, places, DIM: tl.constexpr):
+    """Triton may abort on more places than `x` has along DIM, unless both tiles are flat."""
+    if len(x.shape) == 1 or places.shape[DIM] <= x.shape[DIM]:
+        taken = tl.gather(x, places, DIM)
+    else:
+        step = 1
+        for dim in tl.static_range(DIM + 1, len(x.shape)):
+            step *= x.shape[dim]
+        n = tl.arange(0, places.numel)
+        row = n // (places.shape[DIM] * step) * x.shape[DIM] + tl.ravel(places)
+        taken = tl.gather(tl.ravel(x), row * step + n % step, 0).reshape(places.shape)
+    return taken
 
 
 _NO_TEXT = tl.constexpr("")
@@ -2475,6 +12601,8 @@ def _bind(launch, shape, tensors):
     # Only a kernel that waits for the one before it may overlap that one.
     if _has(launch.gpu, "overlap"):
         options["launch_pdl"] = True
+        if "follows" in launch.options:
+            options["launch_pdl"] = True
     kernel = launch.options["persistent"] if config.get("persistent") else launch.kernel
     grid, last = _grid(launch, config, shape.programs)
     copied = [None] * len(shape.blocks)  # for the copy engine: a place, and a block
@@ -3567,6 +13695,10 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
 def _modulo(a, b):
     return a % b if b else 0
 
@@ -3891,6 +14023,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -3924,6 +14060,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -4046,9 +14344,14 @@ __gencode__ = _Controls()
 _OP_NAME = "mamba2"
 
 
+_GRADED = "x, dt, rate, into, out_of, skip, initial_state"
+
+
 def _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -4166,6 +14469,13 @@ def _operator_autograd(
             )
 
     _sources = _gradient_sources([x, dt, rate, into, out_of, skip, initial_state, cu_seqlens])
+    if (
+        _sources
+        and _RULE.serves(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+    ):
+        return _RULE(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -4226,7 +14536,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_7baebb31_out",
+    "mamba2_1c7aa666_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4234,7 +14544,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_7baebb31",
+    "mamba2_1c7aa666",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -4246,6 +14556,16 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3, 4, 5, 6),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("argument", 5), ("argument", 6), ("argument", 7), ("argument", 8), ("seed", 0),
+        ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3), ("wanted", 4),
+        ("wanted", 5), ("wanted", 6)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)])
 mamba2.operator = _OPERATOR
 mamba2.unwatched = _call
 
@@ -4372,5 +14692,193 @@ def _check_scan_launch(
     )
     _layouts = (_Layout((0,)), _Layout(()))
     return _Launch(
-        _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N), _layouts, index="INDEX"
+        _check_scan_kernel, _gpu, _chosen or _choices, _shape, (T, N), _layouts, index="INDEX",
+        follows=True
     )
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or dt.requires_grad or rate.requires_grad or into.requires_grad
+                or out_of.requires_grad or _any_requires_grad(skip)
+                or _any_requires_grad(initial_state) or _any_requires_grad(cu_seqlens)
+                or _any_requires_grad(grad_y) or _any_requires_grad(grad_final_state)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    return _marked(
+        _call_backward(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        ),
+        _device_of(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+        )
+    )
+
+
+def _results_backward(
+    x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+    output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 4)
+    _check_rank("dt", dt, 3)
+    _check_rank("rate", rate, 1)
+    _check_rank("into", into, 4)
+    _check_rank("out_of", out_of, 4)
+    if skip is not None:
+        _check_rank("skip", skip, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    if grad_y is not None:
+        _check_rank("grad_y", grad_y, 4)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 4)
+    B = x.shape[0]
+    T = x.shape[1]
+    H = x.shape[2]
+    V = x.shape[3]
+    G = into.shape[2]
+    K = into.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = x.dtype
+    given_skip = skip is not None
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_dt = True if want_dt is None else _check_number("want_dt", want_dt, bool)
+    want_rate = True if want_rate is None else _check_number("want_rate", want_rate, bool)
+    want_into = True if want_into is None else _check_number("want_into", want_into, bool)
+    want_out_of = True if want_out_of is None else _check_number("want_out_of", want_out_of, bool)
+    want_skip = True if want_skip is None else _check_number("want_skip", want_skip, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = x.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, G) == 0):
+        raise ValueError('mamba2_backward requires H % G == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('mamba2_backward requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('mamba2_backward requires S == sequences() or not given(initial_state)')
+    if not (max((T + N * 64 + 64) // 64, G * H + H, T * 2 + 192) <= 9223372036854775807):
+        raise ValueError(
+            'mamba2_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, H, V), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("dt", dt, (B, T, H), (torch.float32,), _device)
+    _check("rate", rate, (H,), (torch.float32,), _device)
+    _check("into", into, (B, T, G, K), (X,), _device)
+    _check("out_of", out_of, (B, T, G, K), (X,), _device)
+    if skip is not None:
+        _check("skip", skip, (H,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, V, K), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (B, T, H, V), (X,), _device)
+    if grad_final_state is not None:
+        _check(
+            "grad_final_state", grad_final_state, (N if given_cu_seqlens else B, H, V, K),
+            (torch.float32,), _device
+        )
+    return (
+        _device,
+        {
+            "grad_x": ((B, T, H, V), X) if want_x else None,
+            "grad_dt": ((B, T, H), torch.float32) if want_dt else None,
+            "grad_rate": ((H,), torch.float32) if want_rate else None,
+            "grad_into": ((B, T, G, K), X) if want_into else None,
+            "grad_out_of": ((B, T, G, K), X) if want_out_of else None,
+            "grad_skip": ((H,), torch.float32) if want_skip and given_skip else None,
+            "grad_initial_state": ((S, H, V, K), torch.float32)
+            if want_initial_state and given_initial_state
+            else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    return _blanks(
+        *_results_backward(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
+            output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    )
+
+
+def _operator_autograd_backward(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None, grad_y=None, grad_final_state=None, want_x=None, want_dt=None, want_rate=None,
+    want_into=None, want_out_of=None, want_skip=None, want_initial_state=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens,
+                grad_y, grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
+                want_skip, want_initial_state
+            )
+
+    _sources = _gradient_sources(
+        [x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state]
+    )
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "mamba2_backward_18fcbdf1",
+    "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None, Tensor? grad_y=None, Tensor? grad_final_state=None, Scalar? want_x=None, Scalar? want_dt=None, Scalar? want_rate=None, Scalar? want_into=None, Scalar? want_out_of=None, Scalar? want_skip=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

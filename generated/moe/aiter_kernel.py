@@ -3565,10 +3565,10 @@ def _shared_up_grad_x_persistent_backward(
 
 @triton.jit
 def _shared_up_grad_s_gate_kernel_backward(
-    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, x_blocks, M, D: tl.constexpr,
-    S: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    x, grad_s_gate, shared_up_value_2, x_blocks, shared_up_value_2_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_gate: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
@@ -3577,9 +3577,9 @@ def _shared_up_grad_s_gate_kernel_backward(
     pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(S, BLOCK_F), GROUP)
     d_start = d_tile * BLOCK_D
     d = d_start + tl.arange(0, BLOCK_D)
-    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    f_start = f_tile * BLOCK_F
+    f = f_start + tl.arange(0, BLOCK_F)
     grad_s_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    dot_m = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     f_ok = (f < S) | (S % BLOCK_F == 0)
     for m_start in range(0, M, BLOCK_M):
@@ -3588,39 +3588,80 @@ def _shared_up_grad_s_gate_kernel_backward(
         x_tile = _load(
             x, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], x_blocks, (m_start, d_start)
         )
-        shared_up_value_2_tile = tl.load(
-            _at(shared_up_value_2, (m[:, None], f[None, :])),
-            m_ok[:, None] & f_ok[None, :] & want_s_gate, 0.0
-        )
-        shared_up_value_tile = tl.load(
-            _at(shared_up_value, (m[:, None], f[None, :])),
-            m_ok[:, None] & f_ok[None, :] & want_s_up, 0.0
+        shared_up_value_2_tile = _load(
+            shared_up_value_2, (m[:, None], f[None, :]), m_ok[:, None] & f_ok[None, :],
+            shared_up_value_2_blocks, (m_start, f_start)
         )
         grad_s_gate_tile = _dot(
             x_tile, shared_up_value_2_tile, grad_s_gate_tile, DOT, transpose="a"
         )
-        dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
     tl.store(
         _at(grad_s_gate, (d[:, None], f[None, :])), grad_s_gate_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_s_gate
-    )
-    tl.store(
-        _at(grad_s_up, (d[:, None], f[None, :])), dot_m.to(tl.float16),
-        d_ok[:, None] & f_ok[None, :] & want_s_up
     )
 
 
 @triton.jit
 def _shared_up_grad_s_gate_persistent_backward(
-    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, x_blocks, M, D: tl.constexpr,
-    S: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    x, grad_s_gate, shared_up_value_2, x_blocks, shared_up_value_2_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_gate: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _shared_up_grad_s_gate_kernel_backward(
-            x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, x_blocks, M, D, S,
-            want_s_gate, want_s_up, BLOCK_D, BLOCK_F, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+            x, grad_s_gate, shared_up_value_2, x_blocks, shared_up_value_2_blocks, M, D, S,
+            want_s_gate, BLOCK_D, BLOCK_F, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _shared_up_grad_s_up_kernel_backward(
+    x, grad_s_up, shared_up_value, x_blocks, shared_up_value_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_up: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(S, BLOCK_F), GROUP)
+    d_start = d_tile * BLOCK_D
+    d = d_start + tl.arange(0, BLOCK_D)
+    f_start = f_tile * BLOCK_F
+    f = f_start + tl.arange(0, BLOCK_F)
+    grad_s_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for m_start in range(0, M, BLOCK_M):
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < M
+        x_tile = _load(
+            x, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], x_blocks, (m_start, d_start)
+        )
+        shared_up_value_tile = _load(
+            shared_up_value, (m[:, None], f[None, :]), m_ok[:, None] & f_ok[None, :],
+            shared_up_value_blocks, (m_start, f_start)
+        )
+        grad_s_up_tile = _dot(x_tile, shared_up_value_tile, grad_s_up_tile, DOT, transpose="a")
+    tl.store(
+        _at(grad_s_up, (d[:, None], f[None, :])), grad_s_up_tile.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_s_up
+    )
+
+
+@triton.jit
+def _shared_up_grad_s_up_persistent_backward(
+    x, grad_s_up, shared_up_value, x_blocks, shared_up_value_blocks, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_up: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _shared_up_grad_s_up_kernel_backward(
+            x, grad_s_up, shared_up_value, x_blocks, shared_up_value_blocks, M, D, S, want_s_up,
+            BLOCK_D, BLOCK_F, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
@@ -3966,7 +4007,7 @@ def _expert_down_grad_weight_kernel_backward(
         tl.cast(expert_starts_2_value, INDEX)
         + tl.load(_at(expert_counts_2, (e,)), in_expert_starts_2, 0)
     )
-    if (first_row < end_row) & (want_x | want_router):
+    if (first_row < end_row) & (want_router | want_x):
         m_row = first_row + tl.arange(0, BLOCK_M)
         grad_weight_sum_tile = tl.zeros((BLOCK_M,), tl.float32)
         mask_2 = D % BLOCK_D == 0
@@ -4194,11 +4235,10 @@ def _expert_up_grad_x_persistent_backward(
 
 @triton.jit
 def _expert_up_grad_w_gate_kernel_backward(
-    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
-    expert_up_value_2, M, TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr,
-    want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M,
+    TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         M, D, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(F, INDEX)
@@ -4210,9 +4250,7 @@ def _expert_up_grad_w_gate_kernel_backward(
     e = pid
     expert_starts_value = tl.load(_at(expert_starts, (e,)))
     index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-    mask = expert_starts_value < index
     dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    dot_row_2 = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     f_ok = (f < F) | (F % BLOCK_F == 0)
@@ -4227,48 +4265,101 @@ def _expert_up_grad_w_gate_kernel_backward(
             _at(x, (index_3[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
             0.0
         )
-        index_4 = _mod(expert_order_tile, TOP)
         expert_up_value_2_tile = tl.load(
-            _at(expert_up_value_2, (index_3[:, None], index_4[:, None], f[None, :])),
-            row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_gate, 0.0
-        )
-        expert_up_value_tile = tl.load(
-            _at(expert_up_value, (index_3[:, None], index_4[:, None], f[None, :])),
-            row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_up, 0.0
+            _at(
+                expert_up_value_2,
+                (index_3[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
         )
         dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
-        dot_row_2 = _dot(x_tile, expert_up_value_tile, dot_row_2, DOT, transpose="a")
     tl.store(
-        _at(grad_w_gate, (e, d[:, None], f[None, :])), tl.where(mask, dot_row, 0.0).to(tl.float16),
+        _at(grad_w_gate, (e, d[:, None], f[None, :])),
+        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_w_gate
-    )
-    tl.store(
-        _at(grad_w_up, (e, d[:, None], f[None, :])), tl.where(mask, dot_row_2, 0.0).to(tl.float16),
-        d_ok[:, None] & f_ok[None, :] & want_w_up
     )
 
 
 @triton.jit
 def _expert_up_grad_w_gate_persistent_backward(
-    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
-    expert_up_value_2, M, TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr,
-    want_w_gate: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M,
+    TOP: tl.constexpr, D: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
+    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
+    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _expert_up_grad_w_gate_kernel_backward(
-            x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
-            expert_up_value_2, M, TOP, D, F, want_w_gate, want_w_up, BLOCK_D, BLOCK_F, BLOCK_ROW,
-            DOT, GROUP, INDEX, OVERLAP, _turn
+            x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2, M, TOP,
+            D, F, want_w_gate, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
 
 @triton.jit
-def _route_value_2_kernel_backward(
-    expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2, M, E: tl.constexpr,
-    want_x: tl.constexpr, want_router: tl.constexpr, BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr,
-    FITS: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+def _expert_up_grad_w_up_kernel_backward(
+    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP: tl.constexpr,
+    D: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+):
+    if INDEX == tl.int64:
+        M, D, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.cast(_program(turn), INDEX)
+    pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+    d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
+    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    e = pid
+    expert_starts_value = tl.load(_at(expert_starts, (e,)))
+    index = tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
+    dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    index_2 = tl.maximum(tl.minimum(index, M * TOP), 0)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < F) | (F % BLOCK_F == 0)
+    for row_start in range(expert_starts_value, index, BLOCK_ROW):
+        row_start = tl.cast(row_start, INDEX)
+        row = row_start + tl.arange(0, BLOCK_ROW)
+        expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_2), 0)
+        index_3 = _floordiv(expert_order_tile, TOP)
+        row_ok = row < index
+        in_x = (index_3 >= 0) & (index_3 < M)
+        x_tile = tl.load(
+            _at(x, (index_3[:, None], d[None, :])), row_ok[:, None] & d_ok[None, :] & in_x[:, None],
+            0.0
+        )
+        expert_up_value_tile = tl.load(
+            _at(
+                expert_up_value,
+                (index_3[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+            ),
+            row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+        )
+        dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
+    tl.store(
+        _at(grad_w_up, (e, d[:, None], f[None, :])),
+        tl.where(expert_starts_value < index, dot_row, 0.0).to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_w_up
+    )
+
+
+@triton.jit
+def _expert_up_grad_w_up_persistent_backward(
+    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP: tl.constexpr,
+    D: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+):
+    for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
+        _expert_up_grad_w_up_kernel_backward(
+            x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value, M, TOP, D, F,
+            want_w_up, BLOCK_D, BLOCK_F, BLOCK_ROW, DOT, GROUP, INDEX, OVERLAP, _turn
+        )
+
+
+@triton.jit
+def _route_gt_kernel_backward(
+    expert, route_sum, grad_weight_sum, route_value, route_gt, M, E: tl.constexpr,
+    BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, FITS: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, E = tl.cast(M, INDEX), tl.cast(E, INDEX)
@@ -4277,8 +4368,24 @@ def _route_value_2_kernel_backward(
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
     if FITS:
         e = tl.arange(0, BLOCK_E)
-        m_ok = m < M
         e_ok = (e < E) | (E == BLOCK_E)
+        s = tl.arange(0, 4)
+        m_ok = m < M
+        expert_tile = tl.load(
+            _at(expert, (m[:, None], s[None, :])), m_ok[:, None], 0, eviction_policy="evict_first"
+        )
+        grad_weight_sum_tile = tl.load(
+            _at(grad_weight_sum, (m[:, None], s[None, :])), m_ok[:, None], 0.0,
+            eviction_policy="evict_first"
+        )
+        sum_s = tl.sum(
+            tl.where(
+                expert_tile[:, :, None] == e[None, None, :],
+                grad_weight_sum_tile.to(tl.float32)[:, :, None], 0.0
+            ),
+            1
+        )
+        mask = tl.max(tl.where(e_ok[None, :], (sum_s != 0.0).to(tl.int32), -2147483648), 1) > 0
         route_sum_tile = tl.load(
             _at(route_sum, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0,
             eviction_policy="evict_first"
@@ -4300,43 +4407,20 @@ def _route_value_2_kernel_backward(
             )
             / value[:, None]
         )
-        s = tl.arange(0, 4)
-        expert_tile = tl.load(
-            _at(expert, (m[:, None], s[None, :])), m_ok[:, None], 0, eviction_policy="evict_first"
-        )
-        grad_weight_sum_tile = tl.load(
-            _at(grad_weight_sum, (m[:, None], s[None, :])), m_ok[:, None], 0.0,
-            eviction_policy="evict_first"
-        )
-        sum_s = tl.sum(
-            tl.where(
-                expert_tile[:, :, None] == e[None, None, :],
-                grad_weight_sum_tile.to(tl.float32)[:, :, None], 0.0
-            ),
-            1
-        )
         value_3 = (
             value_2
             * (sum_s - (tl.sum(tl.where(e_ok[None, :], weight_e * sum_s, 0.0), 1) / value)[:, None])
         )
         tl.store(
-            _at(route_value, (m[:, None], e[None, :])), value_3.to(tl.float16),
-            m_ok[:, None] & e_ok[None, :] & want_x
+            _at(route_value, (m[:, None], e[None, :])),
+            tl.where(mask[:, None], value_3, 0.0).to(tl.float16), m_ok[:, None] & e_ok[None, :]
         )
-        route_gt_tile = (
-            tl.max(tl.where(e_ok[None, :], (sum_s != 0.0).to(tl.int32), -2147483648), 1) > 0
-        )
-        tl.store(_at(route_gt, (m,)), route_gt_tile, m_ok & (want_router | want_x))
-        tl.store(
-            _at(route_value_2, (m[:, None], e[None, :])),
-            tl.where(route_gt_tile[:, None], value_3, 0.0).to(tl.float16),
-            m_ok[:, None] & e_ok[None, :] & want_router
-        )
+        tl.store(_at(route_gt, (m,)), mask, m_ok)
     else:
         max_e = tl.full((BLOCK_M,), float("-inf"), tl.float32)
+        max_e_2 = tl.full((BLOCK_M,), -2147483648, tl.int32)
         sum_e = tl.zeros((BLOCK_M,), tl.float32)
         sum_e_2 = tl.zeros((BLOCK_M,), tl.float32)
-        max_e_2 = tl.full((BLOCK_M,), -2147483648, tl.int32)
         mask = E % BLOCK_E == 0
         m_ok = m < M
         s = tl.arange(0, 4)
@@ -4359,7 +4443,6 @@ def _route_value_2_kernel_backward(
             rescale = tl.exp2((max_e - shift) * 1.4426950408889634)
             weight_e = tl.exp2((masked - shift[:, None]) * 1.4426950408889634)
             max_e = new_max
-            sum_e = sum_e * rescale + tl.sum(weight_e, 1)
             sum_s = tl.sum(
                 tl.where(
                     expert_tile[:, :, None] == e[None, None, :],
@@ -4367,11 +4450,12 @@ def _route_value_2_kernel_backward(
                 ),
                 1
             )
-            sum_e_2 = sum_e_2 * rescale + tl.sum(tl.where(e_ok[None, :], weight_e * sum_s, 0.0), 1)
             max_e_2 = tl.maximum(
                 max_e_2,
                 tl.max(tl.where(e_ok[None, :], (sum_s != 0.0).to(tl.int32), -2147483648), 1)
             ).to(tl.int32)
+            sum_e = sum_e * rescale + tl.sum(weight_e, 1)
+            sum_e_2 = sum_e_2 * rescale + tl.sum(tl.where(e_ok[None, :], weight_e * sum_s, 0.0), 1)
         mask_2 = max_e_2 > 0
         value = tl.where(max_e == float("-inf"), 0.0, max_e)
         value_2 = tl.where(sum_e == 0.0, 1.0, sum_e)
@@ -4392,21 +4476,18 @@ def _route_value_2_kernel_backward(
                 )
                 - value_3[:, None]
             )
-            value_5 = (
+            route_value_tile = tl.where(
+                mask_2[:, None],
                 tl.exp2((route_sum_tile.to(tl.float32) - value[:, None]) * 1.4426950408889634)
                 / value_2[:, None]
-                * value_4
-            )
+                * value_4,
+                0.0
+            ).to(tl.float16)
             tl.store(
-                _at(route_value_2, (m[:, None], e[None, :])),
-                tl.where(mask_2[:, None], value_5, 0.0).to(tl.float16),
-                m_ok[:, None] & e_ok[None, :] & want_router
+                _at(route_value, (m[:, None], e[None, :])), route_value_tile,
+                m_ok[:, None] & e_ok[None, :]
             )
-            tl.store(
-                _at(route_value, (m[:, None], e[None, :])), value_5.to(tl.float16),
-                m_ok[:, None] & e_ok[None, :] & want_x
-            )
-        tl.store(_at(route_gt, (m,)), mask_2, m_ok & (want_router | want_x))
+        tl.store(_at(route_gt, (m,)), mask_2, m_ok)
 
 
 @triton.jit
@@ -4468,7 +4549,7 @@ def _route_grad_x_persistent_backward(
 
 @triton.jit
 def _route_grad_router_kernel_backward(
-    x, grad_router, route_gt, route_value_2, x_blocks, route_value_2_blocks, M, D: tl.constexpr,
+    x, grad_router, route_value, route_gt, x_blocks, route_value_blocks, M, D: tl.constexpr,
     E: tl.constexpr, want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
     BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, turn
@@ -4492,9 +4573,9 @@ def _route_grad_router_kernel_backward(
         x_tile = _load(
             x, (m[:, None], d[None, :]), m_ok[:, None] & d_ok[None, :], x_blocks, (m_start, d_start)
         )
-        route_value_2_tile = _load(
-            route_value_2, (m[:, None], e[None, :]), m_ok[:, None] & e_ok[None, :],
-            route_value_2_blocks, (m_start, e_start)
+        route_value_tile = _load(
+            route_value, (m[:, None], e[None, :]), m_ok[:, None] & e_ok[None, :],
+            route_value_blocks, (m_start, e_start)
         )
         value = tl.where(
             m_ok[:, None],
@@ -4503,7 +4584,7 @@ def _route_grad_router_kernel_backward(
             ).to(tl.float16).to(tl.float32),
             0.0
         )
-        grad_router_tile = _dot(value, route_value_2_tile, grad_router_tile, DOT, transpose="a")
+        grad_router_tile = _dot(value, route_value_tile, grad_router_tile, DOT, transpose="a")
     tl.store(
         _at(grad_router, (e[:, None], d[None, :])), tl.trans(grad_router_tile.to(tl.float16)),
         e_ok[:, None] & d_ok[None, :] & want_router
@@ -4512,14 +4593,14 @@ def _route_grad_router_kernel_backward(
 
 @triton.jit
 def _route_grad_router_persistent_backward(
-    x, grad_router, route_gt, route_value_2, x_blocks, route_value_2_blocks, M, D: tl.constexpr,
+    x, grad_router, route_value, route_gt, x_blocks, route_value_blocks, M, D: tl.constexpr,
     E: tl.constexpr, want_router: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_E: tl.constexpr,
     BLOCK_M: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0), flatten=True):
         _route_grad_router_kernel_backward(
-            x, grad_router, route_gt, route_value_2, x_blocks, route_value_2_blocks, M, D, E,
+            x, grad_router, route_value, route_gt, x_blocks, route_value_blocks, M, D, E,
             want_router, BLOCK_D, BLOCK_E, BLOCK_M, DOT, GROUP, INDEX, OVERLAP, _turn
         )
 
@@ -4675,7 +4756,7 @@ def _combine_grad_routed_launch_backward(
         return _Shape(
             {"D": D, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M, "OVERLAP": _gpu.since_hopper},
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-            if want_x or want_router or want_w_down or want_w_up or want_w_gate
+            if want_router or want_x or want_w_down or want_w_up or want_w_gate
             else 0,
             plain=BLOCK_M * BLOCK_D * 4,
         )
@@ -4712,7 +4793,7 @@ def _combine_grad_routed_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-        if want_x or want_router or want_w_down or want_w_up or want_w_gate
+        if want_router or want_x or want_w_down or want_w_up or want_w_gate
         else 0,
         (M,), 0, ()
     )
@@ -4856,16 +4937,16 @@ def _shared_up_grad_s_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
-                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"]
+                "D": D, "S": S, "want_s_gate": want_s_gate, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
             },
             modes=(DOT,),
-            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0,
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate else 0,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
-            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
-            blocks={0: (BLOCK_M, BLOCK_D)},
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+            blocks={0: (BLOCK_M, BLOCK_D), 2: (BLOCK_M, BLOCK_F)},
         )
 
     def _work(_config):
@@ -4874,13 +4955,13 @@ def _shared_up_grad_s_gate_launch_backward(
         BLOCK_M = _config["tile m"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 4 + D * S * 4,
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 2 + D * S * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
-                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
                 )
             )
         )
@@ -4895,7 +4976,7 @@ def _shared_up_grad_s_gate_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
         ("tma", "persistent"), _record.get("shared_up_grad_s_gate", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
     return _Launch(
         _shared_up_grad_s_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True, persistent=_shared_up_grad_s_gate_persistent_backward
@@ -4908,7 +4989,73 @@ def _shared_up_grad_s_gate_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0, (M,), 0, ()
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate else 0, (M,), 0, ()
+
+
+def _shared_up_grad_s_up_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_up": want_s_up, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"]
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_up else 0,
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+            blocks={0: (BLOCK_M, BLOCK_D), 2: (BLOCK_M, BLOCK_F)},
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 2 + D * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up_grad_s_up", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_s_up_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_shared_up_grad_s_up_persistent_backward
+    )
+
+
+def _shared_up_grad_s_up_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_up else 0, (M,), 0, ()
 
 
 def _sort_expert_launch_backward(
@@ -5144,7 +5291,7 @@ def _group_expert_launch_backward(
                 "TOP": TOP, "BLOCK_FLAT": BLOCK_FLAT, "FITS": M * TOP <= BLOCK_FLAT,
                 "OVERLAP": _gpu.since_hopper, "_reach": M * 8 + 1
             },
-            programs=E if want_w_gate or want_w_up or want_w_down else 0,
+            programs=E if want_w_up or want_w_gate or want_w_down else 0,
             plain=BLOCK_FLAT,
         )
 
@@ -5194,7 +5341,7 @@ def _group_expert_resize_backward(
 ):
     BLOCK_FLAT = _config["tile flat"]
     return (
-        E if want_w_gate or want_w_up or want_w_down else 0, (M,), M * 8 + 1,
+        E if want_w_up or want_w_gate or want_w_down else 0, (M,), M * 8 + 1,
         (M * TOP <= BLOCK_FLAT,)
     )
 
@@ -5521,15 +5668,15 @@ def _expert_up_grad_w_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "TOP": TOP, "D": D, "F": F, "want_w_gate": want_w_gate, "want_w_up": want_w_up,
-                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "TOP": TOP, "D": D, "F": F, "want_w_gate": want_w_gate, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
                 "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"], "_reach": M * 8
             },
             modes=(DOT,),
-            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0,
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
-            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
         )
 
     def _work(_config):
@@ -5539,14 +5686,14 @@ def _expert_up_grad_w_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 4 + E * D * F * 4,
+            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
         )
@@ -5561,10 +5708,7 @@ def _expert_up_grad_w_gate_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
         _record.get("expert_up_grad_w_gate", {}), _pins
     )
-    _layouts = (
-        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,)), _Layout((0,))
-    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
     return _Launch(
         _expert_up_grad_w_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         index="INDEX", follows=True, persistent=_expert_up_grad_w_gate_persistent_backward
@@ -5577,13 +5721,77 @@ def _expert_up_grad_w_gate_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0, (M,), M * 8,
-        ()
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _expert_up_grad_w_up_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "F": F, "want_w_up": want_w_up, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"], "_reach": M * 8
+            },
+            modes=(DOT,),
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_up else 0,
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
+        _record.get("expert_up_grad_w_up", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _expert_up_grad_w_up_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        index="INDEX", follows=True, persistent=_expert_up_grad_w_up_persistent_backward
     )
 
 
-def _route_value_2_launch_backward(
+def _expert_up_grad_w_up_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_up else 0, (M,), M * 8, ()
+
+
+def _route_gt_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
 ):
@@ -5592,10 +5800,10 @@ def _route_value_2_launch_backward(
         BLOCK_E = _config["tile e"]
         return _Shape(
             {
-                "E": E, "want_x": want_x, "want_router": want_router, "BLOCK_E": BLOCK_E,
-                "BLOCK_M": BLOCK_M, "FITS": E <= BLOCK_E, "OVERLAP": _gpu.since_hopper
+                "E": E, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M, "FITS": E <= BLOCK_E,
+                "OVERLAP": _gpu.since_hopper
             },
-            programs=_cdiv(M, BLOCK_M) if want_x or want_router else 0,
+            programs=_cdiv(M, BLOCK_M) if want_router or want_x else 0,
             plain=BLOCK_M * BLOCK_E * 4,
         )
 
@@ -5604,22 +5812,22 @@ def _route_value_2_launch_backward(
         BLOCK_E = _config["tile e"]
         if E <= BLOCK_E:
             return _Work(
-                _cdiv(M, BLOCK_M), M * E * 6 + M * TOP * 4 + M * TOP * 2 + M,
-                min(BLOCK_E * 2, 16, 8),
+                _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 4 + M,
+                min(16, 8, BLOCK_E * 2),
                 (
                     _Phase(
-                        1, loaded=BLOCK_M * BLOCK_E * 2 + BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2,
-                        stored=BLOCK_M * BLOCK_E * 4 + BLOCK_M,
-                        operations=BLOCK_M * BLOCK_E * 30
-                        + BLOCK_M * 7
-                        + BLOCK_M * 4
-                        + BLOCK_M * BLOCK_E * 4 * 2,
-                        folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
+                        1, loaded=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2 + BLOCK_M * BLOCK_E * 2,
+                        stored=BLOCK_M * BLOCK_E * 2 + BLOCK_M,
+                        operations=BLOCK_M * 4
+                        + BLOCK_M * BLOCK_E * 4 * 2
+                        + BLOCK_M * BLOCK_E * 29
+                        + BLOCK_M * 7,
+                        folds=5, folded=BLOCK_M * BLOCK_E + BLOCK_M * 4
                     ),
                 )
             )
         return _Work(
-            _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 6 + M, min(16, 8, BLOCK_E * 2),
+            _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 4 + M, min(16, 8, BLOCK_E * 2),
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2, stored=BLOCK_M,
@@ -5634,8 +5842,8 @@ def _route_value_2_launch_backward(
                     folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
                 ),
                 _Phase(
-                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2, stored=BLOCK_M * BLOCK_E * 4,
-                    operations=BLOCK_M * BLOCK_E * 16 + BLOCK_M * 4 + BLOCK_M * BLOCK_E * 4 * 2,
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2, stored=BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 15 + BLOCK_M * 4 + BLOCK_M * BLOCK_E * 4 * 2,
                     folds=1, folded=BLOCK_M * BLOCK_E
                 )
             )
@@ -5647,23 +5855,21 @@ def _route_value_2_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_value_2", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_gt", {}), _pins
     )
-    _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
-    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
-        _route_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
-        index="INDEX", follows=True
+        _route_gt_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, index="INDEX",
+        follows=True
     )
 
 
-def _route_value_2_resize_backward(
+def _route_gt_resize_backward(
     _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down
 ):
     BLOCK_M = _config["tile m"]
-    return _cdiv(M, BLOCK_M) if want_x or want_router else 0, (M,), 0, ()
+    return _cdiv(M, BLOCK_M) if want_router or want_x else 0, (M,), 0, ()
 
 
 def _route_grad_x_launch_backward(
@@ -5756,7 +5962,7 @@ def _route_grad_router_launch_backward(
             held=BLOCK_E * BLOCK_D,
             dots=((BLOCK_D, BLOCK_E),),
             staged=BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
-            blocks={0: (BLOCK_M, BLOCK_D), 3: (BLOCK_M, BLOCK_E)},
+            blocks={0: (BLOCK_M, BLOCK_D), 2: (BLOCK_M, BLOCK_E)},
         )
 
     def _work(_config):
@@ -6512,11 +6718,10 @@ def _shared_up_grad_x_wide_resize_backward(
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
 @triton.jit
 def _shared_up_grad_s_gate_wide_parts_kernel_backward(
-    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, shared_up_grad_s_gate_wide_sum,
-    shared_up_grad_s_gate_wide_sum_2, M, D: tl.constexpr, S: tl.constexpr,
-    want_s_gate: tl.constexpr, want_s_up: tl.constexpr, SPLIT_M_2: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    x, grad_s_gate, shared_up_value_2, shared_up_grad_s_gate_wide_sum, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_gate: tl.constexpr, SPLIT_M_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
@@ -6528,7 +6733,6 @@ def _shared_up_grad_s_gate_wide_parts_kernel_backward(
     pid //= tl.cdiv(S, BLOCK_F)
     d = pid * BLOCK_D + tl.arange(0, BLOCK_D)
     shared_up_grad_s_gate_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    dot_m = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     share = tl.cdiv(M, SPLIT_M_2 * BLOCK_M) * BLOCK_M
     m_first = part * share
     m_end = tl.minimum(m_first + share, M)
@@ -6540,34 +6744,19 @@ def _shared_up_grad_s_gate_wide_parts_kernel_backward(
         m_ok = m < m_end
         x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
         shared_up_value_2_tile = tl.load(
-            _at(shared_up_value_2, (m[:, None], f[None, :])),
-            m_ok[:, None] & f_ok[None, :] & want_s_gate, 0.0
-        )
-        shared_up_value_tile = tl.load(
-            _at(shared_up_value, (m[:, None], f[None, :])),
-            m_ok[:, None] & f_ok[None, :] & want_s_up, 0.0
+            _at(shared_up_value_2, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
         )
         shared_up_grad_s_gate_wide_sum_tile = _dot(
             x_tile, shared_up_value_2_tile, shared_up_grad_s_gate_wide_sum_tile, DOT, transpose="a"
         )
-        dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
     tl.store(
         _at(shared_up_grad_s_gate_wide_sum, (d[:, None], f[None, :], part)),
-        shared_up_grad_s_gate_wide_sum_tile,
-        d_ok[:, None] & f_ok[None, :] & ((SPLIT_M_2 > 1) & want_s_gate)
-    )
-    tl.store(
-        _at(shared_up_grad_s_gate_wide_sum_2, (d[:, None], f[None, :], part)), dot_m,
-        d_ok[:, None] & f_ok[None, :] & ((SPLIT_M_2 > 1) & want_s_up)
+        shared_up_grad_s_gate_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (SPLIT_M_2 > 1)
     )
     tl.store(
         _at(grad_s_gate, (d[:, None], f[None, :])),
         shared_up_grad_s_gate_wide_sum_tile.to(tl.float16),
-        d_ok[:, None] & f_ok[None, :] & (want_s_gate & (SPLIT_M_2 == 1))
-    )
-    tl.store(
-        _at(grad_s_up, (d[:, None], f[None, :])), dot_m.to(tl.float16),
-        d_ok[:, None] & f_ok[None, :] & (want_s_up & (SPLIT_M_2 == 1))
+        d_ok[:, None] & f_ok[None, :] & (SPLIT_M_2 == 1) & want_s_gate
     )
 
 
@@ -6583,9 +6772,9 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
-                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
-                "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "D": D, "S": S, "want_s_gate": want_s_gate, "SPLIT_M_2": SPLIT_M_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     M + SPLIT_M_2 * BLOCK_M,
                     _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
@@ -6593,12 +6782,10 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
                 )
             },
             modes=(DOT,),
-            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2
-            if want_s_gate or want_s_up
-            else 0,
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate else 0,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
-            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
         )
 
     def _work(_config):
@@ -6609,17 +6796,17 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2,
-            M * D * 2 + M * S * 4 + D * S * SPLIT_M_2 * 8 + D * S * 4,
+            M * D * 2 + M * S * 2 + D * S * SPLIT_M_2 * 4 + D * S * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(
-                    1, stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
-                    operations=BLOCK_D * BLOCK_F * 2
+                    1, stored=BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=BLOCK_D * BLOCK_F
                 ),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M_2), BLOCK_M),
-                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
                 )
             )
         )
@@ -6634,10 +6821,7 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("shared_up_grad_s_gate_wide_parts", {}), _pins, ("split m", M)
     )
-    _layouts = (
-        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
-        _Layout(())
-    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()))
     return _Launch(
         _shared_up_grad_s_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
         _layouts, index="INDEX", follows=True, wide=True
@@ -6653,7 +6837,7 @@ def _shared_up_grad_s_gate_wide_parts_resize_backward(
     BLOCK_M = _config["tile m"]
     SPLIT_M_2 = _config["split m"]
     return (
-        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate or want_s_up else 0, (M,),
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate else 0, (M,),
         max(
             M + SPLIT_M_2 * BLOCK_M,
             _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
@@ -6666,10 +6850,9 @@ def _shared_up_grad_s_gate_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _shared_up_grad_s_gate_wide_kernel_backward(
-    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2,
-    D: tl.constexpr, S: tl.constexpr, want_s_gate: tl.constexpr, want_s_up: tl.constexpr,
-    SPLIT_M_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_s_gate, shared_up_grad_s_gate_wide_sum, D: tl.constexpr, S: tl.constexpr,
+    want_s_gate: tl.constexpr, SPLIT_M_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, S = tl.cast(D, INDEX), tl.cast(S, INDEX)
@@ -6679,7 +6862,6 @@ def _shared_up_grad_s_gate_wide_kernel_backward(
     pid //= tl.cdiv(S, BLOCK_F)
     d = pid * BLOCK_D + tl.arange(0, BLOCK_D)
     grad_s_gate_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-    sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
     d_ok = (d < D) | (D % BLOCK_D == 0)
     f_ok = (f < S) | (S % BLOCK_F == 0)
     mask = SPLIT_M_2 % BLOCK_PART == 0
@@ -6691,26 +6873,13 @@ def _shared_up_grad_s_gate_wide_kernel_backward(
                 shared_up_grad_s_gate_wide_sum,
                 (d[:, None, None], f[None, :, None], part[None, None, :])
             ),
-            d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :] & want_s_gate, 0.0,
+            d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
             eviction_policy="evict_first"
         )
         grad_s_gate_tile = grad_s_gate_tile + tl.sum(shared_up_grad_s_gate_wide_sum_tile, 2)
-        shared_up_grad_s_gate_wide_sum_2_tile = tl.load(
-            _at(
-                shared_up_grad_s_gate_wide_sum_2,
-                (d[:, None, None], f[None, :, None], part[None, None, :])
-            ),
-            d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :] & want_s_up, 0.0,
-            eviction_policy="evict_first"
-        )
-        sum_part = sum_part + tl.sum(shared_up_grad_s_gate_wide_sum_2_tile, 2)
     tl.store(
         _at(grad_s_gate, (d[:, None], f[None, :])), grad_s_gate_tile.to(tl.float16),
         d_ok[:, None] & f_ok[None, :] & want_s_gate
-    )
-    tl.store(
-        _at(grad_s_up, (d[:, None], f[None, :])), sum_part.to(tl.float16),
-        d_ok[:, None] & f_ok[None, :] & want_s_up
     )
 
 
@@ -6724,13 +6893,11 @@ def _shared_up_grad_s_gate_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
-                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+                "D": D, "S": S, "want_s_gate": want_s_gate, "SPLIT_M_2": SPLIT_M_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
+                "OVERLAP": _gpu.since_hopper
             },
-            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
-            if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
-            else 0,
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_2 > 1 and want_s_gate else 0,
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
         )
 
@@ -6739,13 +6906,13 @@ def _shared_up_grad_s_gate_wide_launch_backward(
         BLOCK_F = _config["tile f"]
         BLOCK_PART = _config["tile part"]
         return _Work(
-            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_2 * 8 + D * S * 4, 128,
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_2 * 4 + D * S * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
-                    _cdiv(SPLIT_M_2, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
-                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
-                    folded=BLOCK_D * BLOCK_F * 2
+                    _cdiv(SPLIT_M_2, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
                 )
             )
         )
@@ -6760,7 +6927,7 @@ def _shared_up_grad_s_gate_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("shared_up_grad_s_gate_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()))
     return _Launch(
         _shared_up_grad_s_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, index="INDEX", follows=True, wide=True
@@ -6773,12 +6940,232 @@ def _shared_up_grad_s_gate_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
-        if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
-        else 0,
-        (), 0, ()
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_2 > 1 and want_s_gate else 0, (), 0, ()
+
+
+# `shared_up_grad_s_up` with more programs, for calls at which it has too few.
+@triton.jit
+def _shared_up_grad_s_up_wide_parts_kernel_backward(
+    x, grad_s_up, shared_up_value, shared_up_grad_s_up_wide_sum, M, D: tl.constexpr,
+    S: tl.constexpr, want_s_up: tl.constexpr, SPLIT_M_3: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, S = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid % SPLIT_M_3
+    pid //= SPLIT_M_3
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    d = pid * BLOCK_D + tl.arange(0, BLOCK_D)
+    shared_up_grad_s_up_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    share = tl.cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+    m_first = part * share
+    m_end = tl.minimum(m_first + share, M)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    for m_start in range(m_first, m_end, BLOCK_M):
+        m_start = tl.cast(m_start, INDEX)
+        m = m_start + tl.arange(0, BLOCK_M)
+        m_ok = m < m_end
+        x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
+        shared_up_value_tile = tl.load(
+            _at(shared_up_value, (m[:, None], f[None, :])), m_ok[:, None] & f_ok[None, :], 0.0
+        )
+        shared_up_grad_s_up_wide_sum_tile = _dot(
+            x_tile, shared_up_value_tile, shared_up_grad_s_up_wide_sum_tile, DOT, transpose="a"
+        )
+    tl.store(
+        _at(shared_up_grad_s_up_wide_sum, (d[:, None], f[None, :], part)),
+        shared_up_grad_s_up_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (SPLIT_M_3 > 1)
     )
+    tl.store(
+        _at(grad_s_up, (d[:, None], f[None, :])), shared_up_grad_s_up_wide_sum_tile.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & (SPLIT_M_3 == 1) & want_s_up
+    )
+
+
+def _shared_up_grad_s_up_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_up": want_s_up, "SPLIT_M_3": SPLIT_M_3, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "_reach": max(
+                    M + SPLIT_M_3 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_3 if want_s_up else 0,
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_3,
+            M * D * 2 + M * S * 2 + D * S * SPLIT_M_3 * 4 + D * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=BLOCK_D * BLOCK_F
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M_3), BLOCK_M),
+                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_s_up_wide_parts", {}), _pins, ("split m", M)
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _shared_up_grad_s_up_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _shared_up_grad_s_up_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M_3 = _config["split m"]
+    return (
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_3 if want_s_up else 0, (M,),
+        max(
+            M + SPLIT_M_3 * BLOCK_M,
+            _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+            + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _shared_up_grad_s_up_wide_kernel_backward(
+    grad_s_up, shared_up_grad_s_up_wide_sum, D: tl.constexpr, S: tl.constexpr,
+    want_s_up: tl.constexpr, SPLIT_M_3: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D, S = tl.cast(D, INDEX), tl.cast(S, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(S, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(S, BLOCK_F)
+    d = pid * BLOCK_D + tl.arange(0, BLOCK_D)
+    grad_s_up_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+    d_ok = (d < D) | (D % BLOCK_D == 0)
+    f_ok = (f < S) | (S % BLOCK_F == 0)
+    mask = SPLIT_M_3 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_M_3, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = (part < SPLIT_M_3) | mask
+        shared_up_grad_s_up_wide_sum_tile = tl.load(
+            _at(
+                shared_up_grad_s_up_wide_sum,
+                (d[:, None, None], f[None, :, None], part[None, None, :])
+            ),
+            d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :], 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_s_up_tile = grad_s_up_tile + tl.sum(shared_up_grad_s_up_wide_sum_tile, 2)
+    tl.store(
+        _at(grad_s_up, (d[:, None], f[None, :])), grad_s_up_tile.to(tl.float16),
+        d_ok[:, None] & f_ok[None, :] & want_s_up
+    )
+
+
+def _shared_up_grad_s_up_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_up": want_s_up, "SPLIT_M_3": SPLIT_M_3, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper
+            },
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_3 > 1 and want_s_up else 0,
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_3 * 4 + D * S * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
+                _Phase(
+                    _cdiv(SPLIT_M_3, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M_3, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_grad_s_up_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _shared_up_grad_s_up_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _shared_up_grad_s_up_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_3 > 1 and want_s_up else 0, (), 0, ()
 
 
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
@@ -7122,12 +7509,12 @@ def _expert_down_grad_w_down_wide_resize_backward(
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
 @triton.jit
 def _expert_up_grad_w_gate_wide_parts_kernel_backward(
-    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
-    expert_up_value_2, expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum,
-    expert_up_grad_w_gate_wide_sum_2, M, TOP: tl.constexpr, D: tl.constexpr, E: tl.constexpr,
-    F: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr, SPLIT_ROW_2: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr, BLOCK_ROW: tl.constexpr, DOT: tl.constexpr,
-    GROUP: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr,
+    SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -7168,7 +7555,7 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
     index_9 = part % index
     passed = ends <= index_9
     members_passed = tl.sum(passed.to(tl.int32), 0)
-    if (members_passed < index_5) & (want_w_gate | want_w_up):
+    if (members_passed < index_5) & want_w_gate:
         e = tl.maximum(tl.minimum(index_2 + members_passed, E - 1), 0)
         in_expert_up_grad_w_gate_wide_spans = e < E
         expert_starts_value = tl.load(
@@ -7195,7 +7582,6 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
             parts, d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans
         )
         expert_up_grad_w_gate_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-        dot_row = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
         share = (last_tile // parts + 1) * BLOCK_ROW
         index_11 = expert_starts_value + place * share
         row_end = tl.minimum(index_11 + share, index_10)
@@ -7211,47 +7597,28 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
                 _at(x, (index_13[:, None], d[None, :])),
                 row_ok[:, None] & d_ok[None, :] & in_x[:, None], 0.0
             )
-            index_14 = _mod(expert_order_tile, TOP)
             expert_up_value_2_tile = tl.load(
-                _at(expert_up_value_2, (index_13[:, None], index_14[:, None], f[None, :])),
-                row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_gate, 0.0
-            )
-            expert_up_value_tile = tl.load(
-                _at(expert_up_value, (index_13[:, None], index_14[:, None], f[None, :])),
-                row_ok[:, None] & f_ok[None, :] & in_x[:, None] & want_w_up, 0.0
+                _at(
+                    expert_up_value_2,
+                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                ),
+                row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
             )
             expert_up_grad_w_gate_wide_sum_tile = _dot(
                 x_tile, expert_up_value_2_tile, expert_up_grad_w_gate_wide_sum_tile, DOT,
                 transpose="a"
             )
-            dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
-        mask_2 = parts > 1
         tl.store(
             _at(expert_up_grad_w_gate_wide_sum, (d[:, None], f[None, :], part)),
-            expert_up_grad_w_gate_wide_sum_tile,
-            d_ok[:, None] & f_ok[None, :] & (mask_2 & want_w_gate)
+            expert_up_grad_w_gate_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (parts > 1)
+        )
+        grad_w_gate_tile = tl.where(
+            expert_starts_value < index_10, expert_up_grad_w_gate_wide_sum_tile, 0.0
         )
         tl.store(
-            _at(expert_up_grad_w_gate_wide_sum_2, (d[:, None], f[None, :], part)), dot_row,
-            d_ok[:, None] & f_ok[None, :] & (mask_2 & want_w_up)
-        )
-        mask_3 = expert_starts_value < index_10
-        mask_4 = parts == 1
-        tl.store(
-            _at(grad_w_gate, (e, d[:, None], f[None, :])),
-            tl.where(mask_3, expert_up_grad_w_gate_wide_sum_tile, 0.0).to(tl.float16),
-            d_ok[:, None]
-            & f_ok[None, :]
-            & in_expert_up_grad_w_gate_wide_spans
-            & (want_w_gate & mask_4)
-        )
-        tl.store(
-            _at(grad_w_up, (e, d[:, None], f[None, :])),
-            tl.where(mask_3, dot_row, 0.0).to(tl.float16),
-            d_ok[:, None]
-            & f_ok[None, :]
-            & in_expert_up_grad_w_gate_wide_spans
-            & (want_w_up & mask_4)
+            _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
+            d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans & (parts == 1)
+            & want_w_gate
         )
 
 
@@ -7268,9 +7635,9 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "want_w_gate": want_w_gate,
-                "want_w_up": want_w_up, "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
-                "OVERLAP": _gpu.since_hopper, "GROUP": _config["group"],
+                "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"],
                 "_reach": max(
                     SPLIT_ROW_2 * E * 128 + E * 128 + 128, M * 8 + 1,
                     SPLIT_ROW_2 * SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * 128,
@@ -7284,10 +7651,10 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
             },
             modes=(DOT,),
             programs=E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
             plain=128,
-            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
         )
 
     def _work(_config):
@@ -7299,19 +7666,19 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
             // (SPLIT_ROW_2 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 4
-            + D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4,
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            + D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(
                     1, loaded=1024,
-                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
-                    operations=640 + BLOCK_D * BLOCK_F * 4, folds=5, folded=4 + 128
+                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
         )
@@ -7327,8 +7694,8 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout(()), _Layout(())
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)),
+        _Layout(()), _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -7363,11 +7730,10 @@ def _expert_up_grad_w_gate_wide_parts_resize_backward(
 # Merges the parts.
 @triton.jit
 def _expert_up_grad_w_gate_wide_kernel_backward(
-    grad_w_gate, grad_w_up, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2, D: tl.constexpr,
-    E: tl.constexpr, F: tl.constexpr, want_w_gate: tl.constexpr, want_w_up: tl.constexpr,
-    SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
-    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
+    expert_up_grad_w_gate_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_w_gate: tl.constexpr, SPLIT_ROW_2: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
@@ -7379,14 +7745,9 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
     pid //= tl.cdiv(D, BLOCK_D)
     e = pid
     expert_up_grad_w_gate_wide_spans_value = tl.load(_at(expert_up_grad_w_gate_wide_spans, (e, 1)))
-    if (expert_up_grad_w_gate_wide_spans_value > 1) & (want_w_gate | want_w_up):
+    if (expert_up_grad_w_gate_wide_spans_value > 1) & want_w_gate:
         expert_starts_value = tl.load(_at(expert_starts, (e,)))
-        mask = (
-            expert_starts_value
-            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,)))
-        )
         sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
-        sum_part_2 = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
         expert_up_grad_w_gate_wide_spans_value_2 = tl.load(
             _at(expert_up_grad_w_gate_wide_spans, (e, 0))
         )
@@ -7397,36 +7758,26 @@ def _expert_up_grad_w_gate_wide_kernel_backward(
             part = part_start + tl.arange(0, BLOCK_PART)
             index_2 = tl.cast(expert_up_grad_w_gate_wide_spans_value_2, INDEX) + part
             part_ok = part < expert_up_grad_w_gate_wide_spans_value
-            in_expert_up_grad_w_gate_wide_sum = (index_2 >= 0) & (index_2 < index)
             expert_up_grad_w_gate_wide_sum_tile = tl.load(
                 _at(
                     expert_up_grad_w_gate_wide_sum,
                     (d[:, None, None], f[None, :, None], index_2[None, None, :])
                 ),
-                d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :]
-                & in_expert_up_grad_w_gate_wide_sum[None, None, :] & want_w_gate,
+                d_ok[:, None, None]
+                & f_ok[None, :, None]
+                & part_ok[None, None, :]
+                & ((index_2 >= 0) & (index_2 < index))[None, None, :],
                 0.0
             )
             sum_part = sum_part + tl.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
-            expert_up_grad_w_gate_wide_sum_2_tile = tl.load(
-                _at(
-                    expert_up_grad_w_gate_wide_sum_2,
-                    (d[:, None, None], f[None, :, None], index_2[None, None, :])
-                ),
-                d_ok[:, None, None] & f_ok[None, :, None] & part_ok[None, None, :]
-                & in_expert_up_grad_w_gate_wide_sum[None, None, :] & want_w_up,
-                0.0
-            )
-            sum_part_2 = sum_part_2 + tl.sum(expert_up_grad_w_gate_wide_sum_2_tile, 2)
-        tl.store(
-            _at(grad_w_gate, (e, d[:, None], f[None, :])),
-            tl.where(mask, sum_part, 0.0).to(tl.float16),
-            d_ok[:, None] & f_ok[None, :] & want_w_gate
+        grad_w_gate_tile = tl.where(
+            expert_starts_value
+            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
+            sum_part, 0.0
         )
         tl.store(
-            _at(grad_w_up, (e, d[:, None], f[None, :])),
-            tl.where(mask, sum_part_2, 0.0).to(tl.float16),
-            d_ok[:, None] & f_ok[None, :] & want_w_up
+            _at(grad_w_gate, (e, d[:, None], f[None, :])), grad_w_gate_tile.to(tl.float16),
+            d_ok[:, None] & f_ok[None, :] & want_w_gate
         )
 
 
@@ -7440,10 +7791,9 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "want_w_up": want_w_up,
-                "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
-                "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
+                "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "SPLIT_ROW_2": SPLIT_ROW_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
+                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -7455,14 +7805,14 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4, 128,
+            D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_2 + 1), max(E, 1)), BLOCK_PART),
-                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
-                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
-                    folded=BLOCK_D * BLOCK_F * 2
+                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
                 )
             )
         )
@@ -7477,9 +7827,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_up_grad_w_gate_wide", {}), _pins
     )
-    _layouts = (
-        _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(())
-    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, index="INDEX", follows=True, wide=True
@@ -7497,11 +7845,349 @@ def _expert_up_grad_w_gate_wide_resize_backward(
     )
 
 
+# `expert_up_grad_w_up` with more programs, for calls at which it has too few.
+@triton.jit
+def _expert_up_grad_w_up_wide_parts_kernel_backward(
+    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum, M, TOP: tl.constexpr,
+    D: tl.constexpr, E: tl.constexpr, F: tl.constexpr, want_w_up: tl.constexpr,
+    SPLIT_ROW_3: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_F: tl.constexpr,
+    BLOCK_ROW: tl.constexpr, DOT: tl.constexpr, GROUP: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, D, E, F = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    pid, d_tile, f_tile = _grouped(pid, tl.cdiv(D, BLOCK_D), tl.cdiv(F, BLOCK_F), GROUP)
+    d = d_tile * BLOCK_D + tl.arange(0, BLOCK_D)
+    f = f_tile * BLOCK_F + tl.arange(0, BLOCK_F)
+    part = pid
+    index = (SPLIT_ROW_3 + 1) * 128
+    index_2 = part // index * 128
+    member = tl.arange(0, 128)
+    members = index_2 + member
+    mask = members < E
+    expert_starts_tile = tl.load(_at(expert_starts, (members,)), mask, 0)
+    expert_counts_tile = tl.load(_at(expert_counts, (members,)), mask, 0)
+    index_3 = tl.maximum(
+        tl.minimum(
+            tl.maximum(expert_starts_tile.to(INDEX) + expert_counts_tile - expert_starts_tile, 0)
+            - 1,
+            2146435072
+        ),
+        0
+    )
+    index_4 = tl.minimum(index_3 // BLOCK_ROW + 1, 2097152)
+    sum_member = tl.sum(tl.where(mask, index_4, 0).to(INDEX), 0)
+    index_5 = tl.minimum(E - index_2, 128)
+    index_6 = tl.maximum(index_5 * SPLIT_ROW_3, 1)
+    ideal_steps = tl.maximum(tl.cdiv(sum_member, index_6), 1)
+    index_7 = tl.cdiv(index_6 * 3, 4)
+    index_8 = tl.maximum(
+        index_6 + (index_6 - tl.sum(tl.where(mask, tl.cdiv(index_4, ideal_steps), 0).to(INDEX), 0)),
+        index_7
+    )
+    steps = tl.maximum(tl.cdiv(sum_member, tl.maximum(index_8, 1)), ideal_steps)
+    slots = tl.where(mask, tl.minimum(tl.maximum(tl.cdiv(index_4, steps), 1), index), 0)
+    ends = tl.cumsum(slots.to(INDEX), 0)
+    index_9 = part % index
+    passed = ends <= index_9
+    members_passed = tl.sum(passed.to(tl.int32), 0)
+    if (members_passed < index_5) & want_w_up:
+        e = tl.maximum(tl.minimum(index_2 + members_passed, E - 1), 0)
+        in_expert_up_grad_w_up_wide_spans = e < E
+        expert_starts_value = tl.load(
+            _at(expert_starts, (e,)), in_expert_up_grad_w_up_wide_spans, 0
+        )
+        expert_counts_value = tl.load(
+            _at(expert_counts, (e,)), in_expert_up_grad_w_up_wide_spans, 0
+        )
+        place = tl.maximum(index_9 - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        tl.store(
+            _at(expert_up_grad_w_up_wide_spans, (e, 0)) + tl.zeros((BLOCK_D, BLOCK_F), tl.int32),
+            part - place, d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans
+        )
+        index_10 = tl.cast(expert_starts_value, INDEX) + expert_counts_value
+        last_tile = (
+            tl.maximum(tl.minimum(tl.maximum(index_10 - expert_starts_value, 0) - 1, 2146435072), 0)
+            // BLOCK_ROW
+        )
+        parts = tl.minimum(tl.maximum(tl.cdiv(tl.minimum(last_tile + 1, 2097152), steps), 1), index)
+        tl.store(
+            _at(expert_up_grad_w_up_wide_spans, (e, 1)) + tl.zeros((BLOCK_D, BLOCK_F), tl.int32),
+            parts, d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans
+        )
+        expert_up_grad_w_up_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        share = (last_tile // parts + 1) * BLOCK_ROW
+        index_11 = expert_starts_value + place * share
+        row_end = tl.minimum(index_11 + share, index_10)
+        index_12 = tl.maximum(tl.minimum(row_end, M * TOP), 0)
+        for row_start in range(tl.minimum(index_11, index_10), row_end, BLOCK_ROW):
+            row_start = tl.cast(row_start, INDEX)
+            row = row_start + tl.arange(0, BLOCK_ROW)
+            expert_order_tile = tl.load(_at(expert_order, (row,)), (row >= 0) & (row < index_12), 0)
+            index_13 = _floordiv(expert_order_tile, TOP)
+            row_ok = row < row_end
+            in_x = (index_13 >= 0) & (index_13 < M)
+            x_tile = tl.load(
+                _at(x, (index_13[:, None], d[None, :])),
+                row_ok[:, None] & d_ok[None, :] & in_x[:, None], 0.0
+            )
+            expert_up_value_tile = tl.load(
+                _at(
+                    expert_up_value,
+                    (index_13[:, None], _mod(expert_order_tile, TOP)[:, None], f[None, :])
+                ),
+                row_ok[:, None] & f_ok[None, :] & in_x[:, None], 0.0
+            )
+            expert_up_grad_w_up_wide_sum_tile = _dot(
+                x_tile, expert_up_value_tile, expert_up_grad_w_up_wide_sum_tile, DOT, transpose="a"
+            )
+        tl.store(
+            _at(expert_up_grad_w_up_wide_sum, (d[:, None], f[None, :], part)),
+            expert_up_grad_w_up_wide_sum_tile, d_ok[:, None] & f_ok[None, :] & (parts > 1)
+        )
+        grad_w_up_tile = tl.where(
+            expert_starts_value < index_10, expert_up_grad_w_up_wide_sum_tile, 0.0
+        )
+        tl.store(
+            _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
+            d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans & (parts == 1)
+            & want_w_up
+        )
+
+
+def _expert_up_grad_w_up_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_3 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_up": want_w_up,
+                "SPLIT_ROW_3": SPLIT_ROW_3, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "OVERLAP": _gpu.since_hopper,
+                "GROUP": _config["group"],
+                "_reach": max(
+                    SPLIT_ROW_3 * E * 128 + E * 128 + 128, M * 8 + 1,
+                    SPLIT_ROW_3 * SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * 128,
+                    _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+                    _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_3 * 256 + 130,
+                    SPLIT_ROW_3 * 128 + SPLIT_ROW_3 * E + E + 128,
+                    M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_3 * BLOCK_ROW * 128
+                    + SPLIT_ROW_3 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+                    + BLOCK_ROW * 129
+                )
+            },
+            modes=(DOT,),
+            programs=E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            plain=128,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_3 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_3
+            // (SPLIT_ROW_3 + 1),
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            + D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=1024,
+                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8}, (),
+        _record.get("expert_up_grad_w_up_wide_parts", {}), _pins, ("split row", M * TOP)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)),
+        _Layout(()), _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_w_up_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True, wide=True
+    )
+
+
+def _expert_up_grad_w_up_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_ROW = _config["tile row"]
+    SPLIT_ROW_3 = _config["split row"]
+    return (
+        E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            SPLIT_ROW_3 * E * 128 + E * 128 + 128, M * 8 + 1,
+            SPLIT_ROW_3 * SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * 128,
+            _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+            _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_3 * 256 + 130,
+            SPLIT_ROW_3 * 128 + SPLIT_ROW_3 * E + E + 128,
+            M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_3 * BLOCK_ROW * 128
+            + SPLIT_ROW_3 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+            + BLOCK_ROW * 129
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+@triton.jit
+def _expert_up_grad_w_up_wide_kernel_backward(
+    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
+    expert_up_grad_w_up_wide_sum, D: tl.constexpr, E: tl.constexpr, F: tl.constexpr,
+    want_w_up: tl.constexpr, SPLIT_ROW_3: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_F: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        D, E, F = tl.cast(D, INDEX), tl.cast(E, INDEX), tl.cast(F, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    f = pid % tl.cdiv(F, BLOCK_F) * BLOCK_F + tl.arange(0, BLOCK_F)
+    pid //= tl.cdiv(F, BLOCK_F)
+    d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
+    pid //= tl.cdiv(D, BLOCK_D)
+    e = pid
+    expert_up_grad_w_up_wide_spans_value = tl.load(_at(expert_up_grad_w_up_wide_spans, (e, 1)))
+    if (expert_up_grad_w_up_wide_spans_value > 1) & want_w_up:
+        expert_starts_value = tl.load(_at(expert_starts, (e,)))
+        sum_part = tl.zeros((BLOCK_D, BLOCK_F), tl.float32)
+        expert_up_grad_w_up_wide_spans_value_2 = tl.load(
+            _at(expert_up_grad_w_up_wide_spans, (e, 0))
+        )
+        d_ok = (d < D) | (D % BLOCK_D == 0)
+        f_ok = (f < F) | (F % BLOCK_F == 0)
+        index = E * (SPLIT_ROW_3 + 1)
+        for part_start in range(0, expert_up_grad_w_up_wide_spans_value, BLOCK_PART):
+            part = part_start + tl.arange(0, BLOCK_PART)
+            index_2 = tl.cast(expert_up_grad_w_up_wide_spans_value_2, INDEX) + part
+            part_ok = part < expert_up_grad_w_up_wide_spans_value
+            expert_up_grad_w_up_wide_sum_tile = tl.load(
+                _at(
+                    expert_up_grad_w_up_wide_sum,
+                    (d[:, None, None], f[None, :, None], index_2[None, None, :])
+                ),
+                d_ok[:, None, None]
+                & f_ok[None, :, None]
+                & part_ok[None, None, :]
+                & ((index_2 >= 0) & (index_2 < index))[None, None, :],
+                0.0
+            )
+            sum_part = sum_part + tl.sum(expert_up_grad_w_up_wide_sum_tile, 2)
+        grad_w_up_tile = tl.where(
+            expert_starts_value
+            < tl.cast(expert_starts_value, INDEX) + tl.load(_at(expert_counts, (e,))),
+            sum_part, 0.0
+        )
+        tl.store(
+            _at(grad_w_up, (e, d[:, None], f[None, :])), grad_w_up_tile.to(tl.float16),
+            d_ok[:, None] & f_ok[None, :] & want_w_up
+        )
+
+
+def _expert_up_grad_w_up_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "F": F, "want_w_up": want_w_up, "SPLIT_ROW_3": SPLIT_ROW_3,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
+                "OVERLAP": _gpu.since_hopper, "_reach": max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2)
+            },
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(_cdiv(E * (SPLIT_ROW_3 + 1), max(E, 1)), BLOCK_PART),
+                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", F, 2, 1024),
+        "tile part": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_grad_w_up_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    return _Launch(
+        _expert_up_grad_w_up_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        index="INDEX", follows=True, wide=True
+    )
+
+
+def _expert_up_grad_w_up_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2), ()
+    )
+
+
 # `route_grad_router` with more programs, for calls at which it has too few.
 @triton.jit
 def _route_grad_router_wide_parts_kernel_backward(
-    x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum, M, D: tl.constexpr,
-    E: tl.constexpr, want_router: tl.constexpr, SPLIT_M_3: tl.constexpr, BLOCK_D: tl.constexpr,
+    x, grad_router, route_value, route_gt, route_grad_router_wide_sum, M, D: tl.constexpr,
+    E: tl.constexpr, want_router: tl.constexpr, SPLIT_M_4: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr, BLOCK_M: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
     OVERLAP: tl.constexpr
 ):
@@ -7509,13 +8195,13 @@ def _route_grad_router_wide_parts_kernel_backward(
         M, D, E = tl.cast(M, INDEX), tl.cast(D, INDEX), tl.cast(E, INDEX)
     _follow(OVERLAP)
     pid = tl.program_id(0).to(INDEX)
-    part = pid % SPLIT_M_3
-    pid //= SPLIT_M_3
+    part = pid % SPLIT_M_4
+    pid //= SPLIT_M_4
     d = pid % tl.cdiv(D, BLOCK_D) * BLOCK_D + tl.arange(0, BLOCK_D)
     pid //= tl.cdiv(D, BLOCK_D)
     e = pid * BLOCK_E + tl.arange(0, BLOCK_E)
     route_grad_router_wide_sum_tile = tl.zeros((BLOCK_D, BLOCK_E), tl.float32)
-    share = tl.cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+    share = tl.cdiv(M, SPLIT_M_4 * BLOCK_M) * BLOCK_M
     m_first = part * share
     m_end = tl.minimum(m_first + share, M)
     d_ok = (d < D) | (D % BLOCK_D == 0)
@@ -7526,8 +8212,8 @@ def _route_grad_router_wide_parts_kernel_backward(
         m_ok = m < m_end
         route_gt_tile = tl.load(_at(route_gt, (m,)), m_ok, 0)
         x_tile = tl.load(_at(x, (m[:, None], d[None, :])), m_ok[:, None] & d_ok[None, :], 0.0)
-        route_value_2_tile = tl.load(
-            _at(route_value_2, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
+        route_value_tile = tl.load(
+            _at(route_value, (m[:, None], e[None, :])), m_ok[:, None] & e_ok[None, :], 0.0
         )
         value = tl.where(
             m_ok[:, None],
@@ -7537,16 +8223,16 @@ def _route_grad_router_wide_parts_kernel_backward(
             0.0
         )
         route_grad_router_wide_sum_tile = _dot(
-            value, route_value_2_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
+            value, route_value_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
         )
     tl.store(
         _at(route_grad_router_wide_sum, (e[:, None], d[None, :], part)),
-        tl.trans(route_grad_router_wide_sum_tile), e_ok[:, None] & d_ok[None, :] & (SPLIT_M_3 > 1)
+        tl.trans(route_grad_router_wide_sum_tile), e_ok[:, None] & d_ok[None, :] & (SPLIT_M_4 > 1)
     )
     tl.store(
         _at(grad_router, (e[:, None], d[None, :])),
         tl.trans(route_grad_router_wide_sum_tile.to(tl.float16)),
-        e_ok[:, None] & d_ok[None, :] & (SPLIT_M_3 == 1) & want_router
+        e_ok[:, None] & d_ok[None, :] & (SPLIT_M_4 == 1) & want_router
     )
 
 
@@ -7558,21 +8244,21 @@ def _route_grad_router_wide_parts_launch_backward(
         BLOCK_E = _config["tile e"]
         BLOCK_D = _config["tile d"]
         BLOCK_M = _config["tile m"]
-        SPLIT_M_3 = _config["split m"]
+        SPLIT_M_4 = _config["split m"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_4": SPLIT_M_4,
                 "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M, "DOT": DOT,
                 "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
-                    M + SPLIT_M_3 * BLOCK_M,
-                    _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
-                    + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+                    M + SPLIT_M_4 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_4 * BLOCK_M) * SPLIT_M_4 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_4 * BLOCK_M) * BLOCK_M
                 )
             },
             modes=(DOT,),
-            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0,
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_4 if want_router else 0,
             held=BLOCK_E * BLOCK_D,
             dots=((BLOCK_D, BLOCK_E),),
             staged=BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
@@ -7582,11 +8268,11 @@ def _route_grad_router_wide_parts_launch_backward(
         BLOCK_E = _config["tile e"]
         BLOCK_D = _config["tile d"]
         BLOCK_M = _config["tile m"]
-        SPLIT_M_3 = _config["split m"]
+        SPLIT_M_4 = _config["split m"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3,
-            M + M * D * 2 + M * E * 2 + E * D * SPLIT_M_3 * 4 + E * D * 2,
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_4,
+            M + M * D * 2 + M * E * 2 + E * D * SPLIT_M_4 * 4 + E * D * 2,
             min(BLOCK_D * 2, BLOCK_E * 2),
             (
                 _Phase(
@@ -7594,7 +8280,7 @@ def _route_grad_router_wide_parts_launch_backward(
                     operations=BLOCK_E * BLOCK_D
                 ),
                 _Phase(
-                    _cdiv(_cdiv(M, SPLIT_M_3), BLOCK_M),
+                    _cdiv(_cdiv(M, SPLIT_M_4), BLOCK_M),
                     loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
                     operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
                 )
@@ -7625,13 +8311,13 @@ def _route_grad_router_wide_parts_resize_backward(
     BLOCK_E = _config["tile e"]
     BLOCK_D = _config["tile d"]
     BLOCK_M = _config["tile m"]
-    SPLIT_M_3 = _config["split m"]
+    SPLIT_M_4 = _config["split m"]
     return (
-        _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0, (M,),
+        _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_4 if want_router else 0, (M,),
         max(
-            M + SPLIT_M_3 * BLOCK_M,
-            _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
-            + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+            M + SPLIT_M_4 * BLOCK_M,
+            _cdiv(M, SPLIT_M_4 * BLOCK_M) * SPLIT_M_4 * BLOCK_M
+            + _cdiv(M, SPLIT_M_4 * BLOCK_M) * BLOCK_M
         ),
         ()
     )
@@ -7641,7 +8327,7 @@ def _route_grad_router_wide_parts_resize_backward(
 @triton.jit
 def _route_grad_router_wide_kernel_backward(
     grad_router, route_grad_router_wide_sum, D: tl.constexpr, E: tl.constexpr,
-    want_router: tl.constexpr, SPLIT_M_3: tl.constexpr, BLOCK_D: tl.constexpr,
+    want_router: tl.constexpr, SPLIT_M_4: tl.constexpr, BLOCK_D: tl.constexpr,
     BLOCK_E: tl.constexpr, BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
@@ -7654,10 +8340,10 @@ def _route_grad_router_wide_kernel_backward(
     grad_router_tile = tl.zeros((BLOCK_E, BLOCK_D), tl.float32)
     e_ok = (e < E) | (E % BLOCK_E == 0)
     d_ok = (d < D) | (D % BLOCK_D == 0)
-    mask = SPLIT_M_3 % BLOCK_PART == 0
-    for part_start in range(0, SPLIT_M_3, BLOCK_PART):
+    mask = SPLIT_M_4 % BLOCK_PART == 0
+    for part_start in range(0, SPLIT_M_4, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
-        part_ok = (part < SPLIT_M_3) | mask
+        part_ok = (part < SPLIT_M_4) | mask
         route_grad_router_wide_sum_tile = tl.load(
             _at(
                 route_grad_router_wide_sum,
@@ -7675,7 +8361,7 @@ def _route_grad_router_wide_kernel_backward(
 
 def _route_grad_router_wide_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, SPLIT_M_3, *, _chosen=None
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_4, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_E = _config["tile e"]
@@ -7683,11 +8369,11 @@ def _route_grad_router_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_4": SPLIT_M_4,
                 "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_PART": BLOCK_PART,
                 "OVERLAP": _gpu.since_hopper
             },
-            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0,
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_4 > 1 and want_router else 0,
             plain=BLOCK_E * BLOCK_D * BLOCK_PART,
         )
 
@@ -7696,11 +8382,11 @@ def _route_grad_router_wide_launch_backward(
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
         return _Work(
-            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), E * D * SPLIT_M_3 * 4 + E * D * 2, 128,
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), E * D * SPLIT_M_4 * 4 + E * D * 2, 128,
             (
                 _Phase(1, stored=BLOCK_E * BLOCK_D * 2, operations=BLOCK_E * BLOCK_D),
                 _Phase(
-                    _cdiv(SPLIT_M_3, BLOCK_PART), loaded=BLOCK_E * BLOCK_D * BLOCK_PART * 4,
+                    _cdiv(SPLIT_M_4, BLOCK_PART), loaded=BLOCK_E * BLOCK_D * BLOCK_PART * 4,
                     operations=BLOCK_E * BLOCK_D * BLOCK_PART + BLOCK_E * BLOCK_D, folds=1,
                     folded=BLOCK_E * BLOCK_D
                 )
@@ -7710,7 +8396,7 @@ def _route_grad_router_wide_launch_backward(
     _tiles = {
         "tile e": _Tile("grid", E, 2, 1024),
         "tile d": _Tile("grid", D, 2, 1024),
-        "tile part": _Tile("loop", SPLIT_M_3, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_M_4, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
@@ -7726,11 +8412,11 @@ def _route_grad_router_wide_launch_backward(
 
 def _route_grad_router_wide_resize_backward(
     _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_4
 ):
     BLOCK_E = _config["tile e"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0, (), 0, ()
+    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_4 > 1 and want_router else 0, (), 0, ()
 
 
 def _plan_backward(
@@ -7917,6 +8603,47 @@ def _plan_backward(
             )
         ):
             del _like["shared_up_grad_s_gate_wide_parts"]
+    _like["shared_up_grad_s_up"] = _shared_up_grad_s_up_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_grad_s_up"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["shared_up_grad_s_up_wide_parts", "shared_up_grad_s_up_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["shared_up_grad_s_up"])
+        and _is_starved(_like["shared_up_grad_s_up"])
+    ):
+        _like["shared_up_grad_s_up_wide_parts"] = _shared_up_grad_s_up_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["shared_up_grad_s_up_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M_3 = _like["shared_up_grad_s_up_wide_parts"].config["split m"]
+        _like["shared_up_grad_s_up_wide"] = _shared_up_grad_s_up_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+        )
+        _like["shared_up_grad_s_up_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M_3
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["shared_up_grad_s_up_wide_parts", "shared_up_grad_s_up_wide"],
+                "shared_up_grad_s_up"
+            )
+        ):
+            del _like["shared_up_grad_s_up_wide_parts"]
     _like["sort_expert"] = _sort_expert_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -8055,11 +8782,52 @@ def _plan_backward(
             )
         ):
             del _like["expert_up_grad_w_gate_wide_parts"]
-    _like["route_value_2"] = _route_value_2_launch_backward(
+    _like["expert_up_grad_w_up"] = _expert_up_grad_w_up_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
     )
-    _like["route_value_2"].fixed = (
+    _like["expert_up_grad_w_up"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["expert_up_grad_w_up_wide_parts", "expert_up_grad_w_up_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["expert_up_grad_w_up"])
+        and _is_starved(_like["expert_up_grad_w_up"])
+    ):
+        _like["expert_up_grad_w_up_wide_parts"] = _expert_up_grad_w_up_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["expert_up_grad_w_up_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_ROW_3 = _like["expert_up_grad_w_up_wide_parts"].config["split row"]
+        _like["expert_up_grad_w_up_wide"] = _expert_up_grad_w_up_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3
+        )
+        _like["expert_up_grad_w_up_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_ROW_3
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["expert_up_grad_w_up_wide_parts", "expert_up_grad_w_up_wide"],
+                "expert_up_grad_w_up"
+            )
+        ):
+            del _like["expert_up_grad_w_up_wide_parts"]
+    _like["route_gt"] = _route_gt_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_gt"].fixed = (
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
@@ -8093,14 +8861,14 @@ def _plan_backward(
             TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
             want_s_up, want_s_down
         )
-        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        SPLIT_M_4 = _like["route_grad_router_wide_parts"].config["split m"]
         _like["route_grad_router_wide"] = _route_grad_router_wide_launch_backward(
             _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
-            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_4
         )
         _like["route_grad_router_wide"].fixed = (
             TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-            want_s_up, want_s_down, SPLIT_M_3
+            want_s_up, want_s_down, SPLIT_M_4
         )
         if not (
             _recorded
@@ -8334,6 +9102,34 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
+    if _shared_up_grad_s_up_is_wide := "shared_up_grad_s_up_wide_parts" in _like:
+        _launches["shared_up_grad_s_up_wide_parts"] = _Sized(
+            _like["shared_up_grad_s_up_wide_parts"], _record,
+            _shared_up_grad_s_up_wide_parts_launch_backward,
+            _shared_up_grad_s_up_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M_3 = _like["shared_up_grad_s_up_wide_parts"].config["split m"]
+        _launches["shared_up_grad_s_up_wide"] = _Sized(
+            _like["shared_up_grad_s_up_wide"], _record, _shared_up_grad_s_up_wide_launch_backward,
+            _shared_up_grad_s_up_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+            )
+        )
+    else:
+        _launches["shared_up_grad_s_up"] = _Sized(
+            _like["shared_up_grad_s_up"], _record, _shared_up_grad_s_up_launch_backward,
+            _shared_up_grad_s_up_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
     _launches["sort_expert"] = _Sized(
         _like["sort_expert"], _record, _sort_expert_launch_backward, _sort_expert_resize_backward,
         (
@@ -8447,9 +9243,36 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["route_value_2"] = _Sized(
-        _like["route_value_2"], _record, _route_value_2_launch_backward,
-        _route_value_2_resize_backward,
+    if _expert_up_grad_w_up_is_wide := "expert_up_grad_w_up_wide_parts" in _like:
+        _launches["expert_up_grad_w_up_wide_parts"] = _Sized(
+            _like["expert_up_grad_w_up_wide_parts"], _record,
+            _expert_up_grad_w_up_wide_parts_launch_backward,
+            _expert_up_grad_w_up_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_ROW_3 = _like["expert_up_grad_w_up_wide_parts"].config["split row"]
+        _launches["expert_up_grad_w_up_wide"] = _Sized(
+            _like["expert_up_grad_w_up_wide"], _record, _expert_up_grad_w_up_wide_launch_backward,
+            _expert_up_grad_w_up_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3
+            )
+        )
+    else:
+        _launches["expert_up_grad_w_up"] = _Sized(
+            _like["expert_up_grad_w_up"], _record, _expert_up_grad_w_up_launch_backward,
+            _expert_up_grad_w_up_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["route_gt"] = _Sized(
+        _like["route_gt"], _record, _route_gt_launch_backward, _route_gt_resize_backward,
         (
             TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
             want_s_gate, want_s_up, want_s_down
@@ -8473,13 +9296,13 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        SPLIT_M_4 = _like["route_grad_router_wide_parts"].config["split m"]
         _launches["route_grad_router_wide"] = _Sized(
             _like["route_grad_router_wide"], _record, _route_grad_router_wide_launch_backward,
             _route_grad_router_wide_resize_backward,
             (
                 TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-                want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_4
             )
         )
     else:
@@ -8592,7 +9415,6 @@ def _prepare_backward(
         )
         route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
         route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
-        route_value_2 = (_lend or _allocate)("route_value_2", (M, E), torch.float16, _device, False)
         grad_x_sum = (_lend or _allocate)(
             "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
         )
@@ -8653,27 +9475,24 @@ def _prepare_backward(
             shared_up_grad_s_gate_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_gate_wide_sum", (D, S, SPLIT_M_2), torch.float32, _device, False
             )
-            shared_up_grad_s_gate_wide_sum_2 = (_lend or _allocate)(
-                "shared_up_grad_s_gate_wide_sum_2", (D, S, SPLIT_M_2), torch.float32, _device, False
-            )
             _launches["shared_up_grad_s_gate_wide_parts"](
-                (
-                    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2,
-                    shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2
-                ),
-                ()
+                (x, grad_s_gate, shared_up_value_2, shared_up_grad_s_gate_wide_sum), ()
             )
             _launches["shared_up_grad_s_gate_wide"](
-                (
-                    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum,
-                    shared_up_grad_s_gate_wide_sum_2
-                ),
-                ()
+                (grad_s_gate, shared_up_grad_s_gate_wide_sum), ()
             )
         else:
-            _launches["shared_up_grad_s_gate"](
-                (x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2), ()
+            _launches["shared_up_grad_s_gate"]((x, grad_s_gate, shared_up_value_2), ())
+        if _shared_up_grad_s_up_is_wide:
+            shared_up_grad_s_up_wide_sum = (_lend or _allocate)(
+                "shared_up_grad_s_up_wide_sum", (D, S, SPLIT_M_3), torch.float32, _device, False
             )
+            _launches["shared_up_grad_s_up_wide_parts"](
+                (x, grad_s_up, shared_up_value, shared_up_grad_s_up_wide_sum), ()
+            )
+            _launches["shared_up_grad_s_up_wide"]((grad_s_up, shared_up_grad_s_up_wide_sum), ())
+        else:
+            _launches["shared_up_grad_s_up"]((x, grad_s_up, shared_up_value), ())
         _launches["sort_expert"]((expert, expert_order_2, expert_starts_2, expert_counts_2), ())
         _launches["expert_down_grad_hidden"](
             (
@@ -8750,48 +9569,62 @@ def _prepare_backward(
                 "expert_up_grad_w_gate_wide_sum", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
                 _device, False
             )
-            expert_up_grad_w_gate_wide_sum_2 = (_lend or _allocate)(
-                "expert_up_grad_w_gate_wide_sum_2", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
-                _device, False
-            )
             _launches["expert_up_grad_w_gate_wide_parts"](
                 (
-                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
-                    expert_up_value, expert_up_value_2, expert_up_grad_w_gate_wide_spans,
-                    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2
+                    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+                    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum
                 ),
                 ()
             )
             _launches["expert_up_grad_w_gate_wide"](
                 (
-                    grad_w_gate, grad_w_up, expert_starts, expert_counts,
-                    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum,
-                    expert_up_grad_w_gate_wide_sum_2
+                    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
+                    expert_up_grad_w_gate_wide_sum
                 ),
                 ()
             )
         else:
             _launches["expert_up_grad_w_gate"](
+                (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
+            )
+        if _expert_up_grad_w_up_is_wide:
+            expert_up_grad_w_up_wide_spans = (_lend or _allocate)(
+                "expert_up_grad_w_up_wide_spans", (E, 2), torch.int32, _device, False
+            )
+            expert_up_grad_w_up_wide_sum = (_lend or _allocate)(
+                "expert_up_grad_w_up_wide_sum", (D, F, E * (SPLIT_ROW_3 + 1)), torch.float32,
+                _device, False
+            )
+            _launches["expert_up_grad_w_up_wide_parts"](
                 (
-                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
-                    expert_up_value, expert_up_value_2
+                    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+                    expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum
                 ),
                 ()
             )
-        _launches["route_value_2"](
-            (expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2), ()
-        )
+            _launches["expert_up_grad_w_up_wide"](
+                (
+                    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
+                    expert_up_grad_w_up_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["expert_up_grad_w_up"](
+                (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
+            )
+        _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
         _launches["route_grad_x"]((router, grad_x, route_value, route_gt, grad_x_sum), ())
         if _route_grad_router_is_wide:
             route_grad_router_wide_sum = (_lend or _allocate)(
-                "route_grad_router_wide_sum", (E, D, SPLIT_M_3), torch.float32, _device, False
+                "route_grad_router_wide_sum", (E, D, SPLIT_M_4), torch.float32, _device, False
             )
             _launches["route_grad_router_wide_parts"](
-                (x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum), ()
+                (x, grad_router, route_value, route_gt, route_grad_router_wide_sum), ()
             )
             _launches["route_grad_router_wide"]((grad_router, route_grad_router_wide_sum), ())
         else:
-            _launches["route_grad_router"]((x, grad_router, route_gt, route_value_2), ())
+            _launches["route_grad_router"]((x, grad_router, route_value, route_gt), ())
         return (
             grad_x if want_x else None, grad_router if want_router else None,
             grad_w_gate if want_w_gate else None, grad_w_up if want_w_up else None,
@@ -9104,6 +9937,10 @@ class _Pack(typing.NamedTuple):
 
 def _alias(weights):
     """A tensor of our own to carry the packs. Only a normal tensor counts its changes."""
+    if torch.is_grad_enabled() and _any_requires_grad(weights):
+        tracked = weights[:] if torch.is_tensor(weights) else torch.stack(list(weights))
+        tracked.aiter_packs = {}
+        return tracked
     with torch.inference_mode(False), torch.no_grad():
         stacked = isinstance(weights, torch.Tensor)
         whole = weights.detach() if stacked else torch.stack(list(weights))
@@ -10826,8 +11663,8 @@ class _Rule(typing.NamedTuple):
     """`forward` gives the op's results and then what it saves; None stands for the op itself.
 
     `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
-    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
-    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
     """
 
     forward: typing.Any
@@ -10885,6 +11722,7 @@ class _Differentiated(torch.autograd.Function):
         sources = {
             "argument": given.__getitem__,
             "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
             "made": lambda at: _unmarked(next(saved)),
             "seed": seeds.__getitem__,
             "zeros": lambda at: (
@@ -10920,6 +11758,11 @@ def _with_tensors(x, device, zeroed=False):
     if not isinstance(x, tuple):
         return x
     return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
 
 
 def _shares(gradient, argument, wanted):
@@ -11223,7 +12066,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_e0fba1c1_out",
+    "moe_ccc0a6b6_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -11231,7 +12074,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_e0fba1c1",
+    "moe_ccc0a6b6",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

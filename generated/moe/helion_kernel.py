@@ -3093,37 +3093,47 @@ def _shared_up_grad_x_kernel_backward(
 
 
 def _shared_up_grad_s_gate_kernel_backward(
-    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, M, D: hl.constexpr,
-    S: hl.constexpr, want_s_gate: hl.constexpr, want_s_up: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, STEADY: hl.constexpr
+    x, grad_s_gate, shared_up_value_2, M, D: hl.constexpr, S: hl.constexpr,
+    want_s_gate: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr,
+    DOT: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(0), x.stride(1), grad_s_gate.stride(0), grad_s_gate.stride(1),
-            grad_s_up.stride(0), grad_s_up.stride(1), shared_up_value.stride(0),
-            shared_up_value.stride(1), shared_up_value_2.stride(0), shared_up_value_2.stride(1)
+            shared_up_value_2.stride(0), shared_up_value_2.stride(1)
         ))
     for d, f in hl.tile([D, S], block_size=[BLOCK_D, BLOCK_F]):
         grad_s_gate_tile = hl.zeros([d, f], torch.float32)
-        dot_m = hl.zeros([d, f], torch.float32)
         for m in hl.tile(M, block_size=BLOCK_M):
             x_tile = x[m, d]
-            shared_up_value_2_tile = hl.load(
-                shared_up_value_2, [m, f], extra_mask=hl.full([], want_s_gate, torch.bool)
-            )
-            shared_up_value_tile = hl.load(
-                shared_up_value, [m, f], extra_mask=hl.full([], want_s_up, torch.bool)
-            )
+            shared_up_value_2_tile = shared_up_value_2[m, f]
             grad_s_gate_tile = _dot(
                 x_tile, shared_up_value_2_tile, grad_s_gate_tile, DOT, transpose="a"
             )
-            dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
         hl.store(
             grad_s_gate, [d, f], grad_s_gate_tile.to(torch.float16),
             extra_mask=hl.full([], want_s_gate, torch.bool)
         )
+
+
+def _shared_up_grad_s_up_kernel_backward(
+    x, grad_s_up, shared_up_value, M, D: hl.constexpr, S: hl.constexpr, want_s_up: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_s_up.stride(0), grad_s_up.stride(1),
+            shared_up_value.stride(0), shared_up_value.stride(1)
+        ))
+    for d, f in hl.tile([D, S], block_size=[BLOCK_D, BLOCK_F]):
+        grad_s_up_tile = hl.zeros([d, f], torch.float32)
+        for m in hl.tile(M, block_size=BLOCK_M):
+            x_tile = x[m, d]
+            shared_up_value_tile = shared_up_value[m, f]
+            grad_s_up_tile = _dot(x_tile, shared_up_value_tile, grad_s_up_tile, DOT, transpose="a")
         hl.store(
-            grad_s_up, [d, f], dot_m.to(torch.float16),
+            grad_s_up, [d, f], grad_s_up_tile.to(torch.float16),
             extra_mask=hl.full([], want_s_up, torch.bool)
         )
 
@@ -3562,7 +3572,7 @@ def _expert_down_grad_weight_kernel_backward(
             expert_starts_2_value.to(INDEX)
             + hl.load(expert_counts_2, [e.to(INDEX)], extra_mask=in_expert_starts_2)
         )
-        if (first_row < end_row) & (want_x | want_router):
+        if (first_row < end_row) & (want_router | want_x):
             m_row = first_row + hl.arange(BLOCK_M)
             grad_weight_sum_tile = hl.zeros([BLOCK_M], torch.float32)
             mask_2 = D % BLOCK_D == 0
@@ -3886,26 +3896,22 @@ def _expert_up_grad_x_kernel_backward(
 
 
 def _expert_up_grad_w_gate_kernel_backward(
-    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
-    expert_up_value_strides, expert_up_value_2, expert_up_value_2_strides, M, TOP: hl.constexpr,
-    D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr,
-    want_w_up: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr,
-    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+    expert_up_value_2_strides, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, want_w_gate: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(0), x.stride(1), grad_w_gate.stride(0), grad_w_gate.stride(1),
-            grad_w_gate.stride(2), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
-            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
-            expert_up_value.stride(0), expert_up_value_2.stride(0)
+            grad_w_gate.stride(2), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0), expert_up_value_2.stride(0)
         ))
     for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         e = e_tile.begin
         expert_starts_value = expert_starts[e]
         index = expert_starts_value.to(INDEX) + expert_counts[e]
-        mask = expert_starts_value < index
         dot_row = hl.zeros([d, f], torch.float32)
-        dot_row_2 = hl.zeros([d, f], torch.float32)
         index_2 = torch.maximum(
             torch.minimum(index, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
         )
@@ -3919,67 +3925,110 @@ def _expert_up_grad_w_gate_kernel_backward(
             row_ok = hl.tile_index(row) < index
             in_x = (index_3 >= 0) & (index_3.to(INDEX) < M)
             x_tile = hl.load(x, [index_3.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
-            index_4 = (expert_order_tile + 0) % TOP
             expert_up_value_2_tile = hl.load(
                 expert_up_value_2,
                 [
                     _offset(
                         expert_up_value_2_strides,
                         (
-                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            index_3.to(INDEX)[:, None],
+                            ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
                             hl.tile_index(f)[None, :]
                         )
                     )
                 ],
-                extra_mask=row_ok[:, None]
-                & f_ok[None, :]
-                & in_x[:, None]
-                & hl.full([], want_w_gate, torch.bool)
+                extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
             )
+            dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
+        hl.store(
+            grad_w_gate, [e, d, f],
+            torch.where(expert_starts_value < index, dot_row, 0.0).to(torch.float16),
+            extra_mask=hl.full([], want_w_gate, torch.bool)
+        )
+
+
+def _expert_up_grad_w_up_kernel_backward(
+    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_value_strides, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, want_w_up: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
+            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            expert_up_value.stride(0)
+        ))
+    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        e = e_tile.begin
+        expert_starts_value = expert_starts[e]
+        index = expert_starts_value.to(INDEX) + expert_counts[e]
+        dot_row = hl.zeros([d, f], torch.float32)
+        index_2 = torch.maximum(
+            torch.minimum(index, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+        )
+        f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+        for row in hl.tile(expert_starts_value, index, block_size=BLOCK_ROW):
+            expert_order_tile = hl.load(
+                expert_order, [row],
+                extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_2)
+            )
+            index_3 = (expert_order_tile + 0) // TOP
+            row_ok = hl.tile_index(row) < index
+            in_x = (index_3 >= 0) & (index_3.to(INDEX) < M)
+            x_tile = hl.load(x, [index_3.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None])
             expert_up_value_tile = hl.load(
                 expert_up_value,
                 [
                     _offset(
                         expert_up_value_strides,
                         (
-                            index_3.to(INDEX)[:, None], index_4.to(INDEX)[:, None],
+                            index_3.to(INDEX)[:, None],
+                            ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
                             hl.tile_index(f)[None, :]
                         )
                     )
                 ],
-                extra_mask=row_ok[:, None]
-                & f_ok[None, :]
-                & in_x[:, None]
-                & hl.full([], want_w_up, torch.bool)
+                extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
             )
-            dot_row = _dot(x_tile, expert_up_value_2_tile, dot_row, DOT, transpose="a")
-            dot_row_2 = _dot(x_tile, expert_up_value_tile, dot_row_2, DOT, transpose="a")
+            dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
         hl.store(
-            grad_w_gate, [e, d, f], torch.where(mask, dot_row, 0.0).to(torch.float16),
-            extra_mask=hl.full([], want_w_gate, torch.bool)
-        )
-        hl.store(
-            grad_w_up, [e, d, f], torch.where(mask, dot_row_2, 0.0).to(torch.float16),
+            grad_w_up, [e, d, f],
+            torch.where(expert_starts_value < index, dot_row, 0.0).to(torch.float16),
             extra_mask=hl.full([], want_w_up, torch.bool)
         )
 
 
-def _route_value_2_kernel_backward(
-    expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2, M, E: hl.constexpr,
-    want_x: hl.constexpr, want_router: hl.constexpr, BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr,
-    FITS: hl.constexpr, STEADY: hl.constexpr
+def _route_gt_kernel_backward(
+    expert, route_sum, grad_weight_sum, route_value, route_gt, M, E: hl.constexpr,
+    BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr, FITS: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             expert.stride(0), expert.stride(1), route_sum.stride(0), route_sum.stride(1),
             grad_weight_sum.stride(0), grad_weight_sum.stride(1), route_value.stride(0),
-            route_value.stride(1), route_gt.stride(0), route_value_2.stride(0),
-            route_value_2.stride(1)
+            route_value.stride(1), route_gt.stride(0)
         ))
     for m in hl.tile(M, block_size=BLOCK_M):
         if FITS:
             e = hl.arange(BLOCK_E)
             e_ok = (e < E) | (E == BLOCK_E)
+            s = hl.arange(4)
+            expert_tile = hl.load(expert, [m, s], eviction_policy="evict_first")
+            grad_weight_sum_tile = hl.load(grad_weight_sum, [m, s], eviction_policy="evict_first")
+            sum_s = torch.sum(
+                torch.where(
+                    expert_tile[:, :, None] == e[None, None, :],
+                    grad_weight_sum_tile.to(torch.float32)[:, :, None], 0.0
+                ),
+                1
+            )
+            mask = (
+                torch.amax(
+                    torch.where(e_ok[None, :], (sum_s != 0.0).to(torch.int32), -2147483648), 1
+                )
+                > 0
+            )
             route_sum_tile = hl.load(
                 route_sum, [m, e], extra_mask=e_ok[None, :], eviction_policy="evict_first"
             )
@@ -4001,16 +4050,6 @@ def _route_value_2_kernel_backward(
                 )
                 / value[:, None]
             )
-            s = hl.arange(4)
-            expert_tile = hl.load(expert, [m, s], eviction_policy="evict_first")
-            grad_weight_sum_tile = hl.load(grad_weight_sum, [m, s], eviction_policy="evict_first")
-            sum_s = torch.sum(
-                torch.where(
-                    expert_tile[:, :, None] == e[None, None, :],
-                    grad_weight_sum_tile.to(torch.float32)[:, :, None], 0.0
-                ),
-                1
-            )
             value_3 = (
                 value_2
                 * (
@@ -4021,29 +4060,15 @@ def _route_value_2_kernel_backward(
                 )
             )
             hl.store(
-                route_value, [m, e], value_3.to(torch.float16),
-                extra_mask=e_ok[None, :] & hl.full([], want_x, torch.bool)
+                route_value, [m, e], torch.where(mask[:, None], value_3, 0.0).to(torch.float16),
+                extra_mask=e_ok[None, :]
             )
-            route_gt_tile = (
-                torch.amax(
-                    torch.where(e_ok[None, :], (sum_s != 0.0).to(torch.int32), -2147483648), 1
-                )
-                > 0
-            )
-            hl.store(
-                route_gt, [m], route_gt_tile,
-                extra_mask=hl.full([], want_router | want_x, torch.bool)
-            )
-            hl.store(
-                route_value_2, [m, e],
-                torch.where(route_gt_tile[:, None], value_3, 0.0).to(torch.float16),
-                extra_mask=e_ok[None, :] & hl.full([], want_router, torch.bool)
-            )
+            route_gt[m] = mask
         else:
             max_e = hl.full([m], float("-inf"), torch.float32)
+            max_e_2 = hl.full([m], -2147483648, torch.int32)
             sum_e = hl.zeros([m], torch.float32)
             sum_e_2 = hl.zeros([m], torch.float32)
-            max_e_2 = hl.full([m], -2147483648, torch.int32)
             mask = E % BLOCK_E == 0
             s = hl.arange(4)
             expert_tile = hl.load(expert, [m, s], eviction_policy="evict_first")
@@ -4057,7 +4082,6 @@ def _route_value_2_kernel_backward(
                 rescale = torch.exp2((max_e - shift) * 1.4426950408889634)
                 weight_e = torch.exp2((masked - shift[:, None]) * 1.4426950408889634)
                 max_e = new_max
-                sum_e = sum_e * rescale + torch.sum(weight_e, 1)
                 sum_s = torch.sum(
                     torch.where(
                         expert_tile[:, :, None] == hl.tile_index(e)[None, None, :],
@@ -4065,16 +4089,17 @@ def _route_value_2_kernel_backward(
                     ),
                     1
                 )
-                sum_e_2 = (
-                    sum_e_2 * rescale
-                    + torch.sum(torch.where(e_ok[None, :], weight_e * sum_s, 0.0), 1)
-                )
                 max_e_2 = torch.maximum(
                     max_e_2,
                     torch.amax(
                         torch.where(e_ok[None, :], (sum_s != 0.0).to(torch.int32), -2147483648), 1
                     )
                 ).to(torch.int32)
+                sum_e = sum_e * rescale + torch.sum(weight_e, 1)
+                sum_e_2 = (
+                    sum_e_2 * rescale
+                    + torch.sum(torch.where(e_ok[None, :], weight_e * sum_s, 0.0), 1)
+                )
             mask_2 = max_e_2 > 0
             value = torch.where(max_e == float("-inf"), 0.0, max_e)
             value_2 = torch.where(sum_e == 0.0, 1.0, sum_e)
@@ -4091,25 +4116,17 @@ def _route_value_2_kernel_backward(
                     )
                     - value_3[:, None]
                 )
-                value_5 = (
+                route_value_tile = torch.where(
+                    mask_2[:, None],
                     torch.exp2(
                         (route_sum_tile_2.to(torch.float32) - value[:, None]) * 1.4426950408889634
                     )
                     / value_2[:, None]
-                    * value_4
-                )
-                hl.store(
-                    route_value_2, [m, e_2],
-                    torch.where(mask_2[:, None], value_5, 0.0).to(torch.float16),
-                    extra_mask=hl.full([], want_router, torch.bool)
-                )
-                hl.store(
-                    route_value, [m, e_2], value_5.to(torch.float16),
-                    extra_mask=hl.full([], want_x, torch.bool)
-                )
-            hl.store(
-                route_gt, [m], mask_2, extra_mask=hl.full([], want_router | want_x, torch.bool)
-            )
+                    * value_4,
+                    0.0
+                ).to(torch.float16)
+                route_value[m, e_2] = route_value_tile
+            route_gt[m] = mask_2
 
 
 def _route_grad_x_kernel_backward(
@@ -4139,14 +4156,14 @@ def _route_grad_x_kernel_backward(
 
 
 def _route_grad_router_kernel_backward(
-    x, grad_router, route_gt, route_value_2, M, D: hl.constexpr, E: hl.constexpr,
+    x, grad_router, route_value, route_gt, M, D: hl.constexpr, E: hl.constexpr,
     want_router: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr,
     DOT: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(0), x.stride(1), grad_router.stride(0), grad_router.stride(1),
-            route_gt.stride(0), route_value_2.stride(0), route_value_2.stride(1)
+            route_value.stride(0), route_value.stride(1), route_gt.stride(0)
         ))
     for e, d in hl.tile([E, D], block_size=[BLOCK_E, BLOCK_D]):
         grad_router_tile = hl.zeros([d, e], torch.float32)
@@ -4154,7 +4171,7 @@ def _route_grad_router_kernel_backward(
             m_ok = hl.tile_index(m) < M
             route_gt_tile = route_gt[m]
             x_tile = x[m, d]
-            route_value_2_tile = route_value_2[m, e]
+            route_value_tile = route_value[m, e]
             value = torch.where(
                 m_ok[:, None],
                 torch.where(
@@ -4162,7 +4179,7 @@ def _route_grad_router_kernel_backward(
                 ).to(torch.float16).to(torch.float32),
                 0.0
             )
-            grad_router_tile = _dot(value, route_value_2_tile, grad_router_tile, DOT, transpose="a")
+            grad_router_tile = _dot(value, route_value_tile, grad_router_tile, DOT, transpose="a")
         hl.store(
             grad_router, [e, d], grad_router_tile.to(torch.float16).T,
             extra_mask=hl.full([], want_router, torch.bool)
@@ -4317,7 +4334,7 @@ def _combine_grad_routed_launch_backward(
         return _Shape(
             {"D": D, "BLOCK_D": BLOCK_D, "BLOCK_M": BLOCK_M},
             programs=_cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-            if want_x or want_router or want_w_down or want_w_up or want_w_gate
+            if want_router or want_x or want_w_down or want_w_up or want_w_gate
             else 0,
             plain=BLOCK_M * BLOCK_D * 4,
         )
@@ -4354,7 +4371,7 @@ def _combine_grad_routed_resize_backward(
     BLOCK_D = _config["tile d"]
     return (
         _cdiv(M, BLOCK_M) * _cdiv(D, BLOCK_D)
-        if want_x or want_router or want_w_down or want_w_up or want_w_gate
+        if want_router or want_x or want_w_down or want_w_up or want_w_gate
         else 0,
         (M,), 0, ()
     )
@@ -4493,14 +4510,14 @@ def _shared_up_grad_s_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
-                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT
+                "D": D, "S": S, "want_s_gate": want_s_gate, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT
             },
             modes=(DOT,),
-            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0,
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate else 0,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
-            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
         )
 
     def _work(_config):
@@ -4509,13 +4526,13 @@ def _shared_up_grad_s_gate_launch_backward(
         BLOCK_M = _config["tile m"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 4 + D * S * 4,
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 2 + D * S * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
-                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
                 )
             )
         )
@@ -4530,7 +4547,7 @@ def _shared_up_grad_s_gate_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
         ("tma", "persistent"), _record.get("shared_up_grad_s_gate", {}), _pins
     )
-    _layouts = (_Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
     return _Launch(
         _shared_up_grad_s_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
         rank=2, steady="STEADY"
@@ -4543,7 +4560,71 @@ def _shared_up_grad_s_gate_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate or want_s_up else 0, (M,), 0, ()
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_gate else 0, (M,), 0, ()
+
+
+def _shared_up_grad_s_up_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_up": want_s_up, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_M": BLOCK_M, "DOT": DOT
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_up else 0,
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), M * D * 2 + M * S * 2 + D * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
+                _Phase(
+                    _cdiv(M, BLOCK_M), loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", M, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "tma": 0, "persistent": 0},
+        ("tma", "persistent"), _record.get("shared_up_grad_s_up", {}), _pins
+    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)))
+    return _Launch(
+        _shared_up_grad_s_up_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _shared_up_grad_s_up_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if want_s_up else 0, (M,), 0, ()
 
 
 def _sort_expert_launch_backward(
@@ -4775,7 +4856,7 @@ def _group_expert_launch_backward(
                 "TOP": TOP, "E": E, "BLOCK_FLAT": BLOCK_FLAT, "FITS": M * TOP <= BLOCK_FLAT,
                 "_reach": M * 8 + 1
             },
-            programs=E if want_w_gate or want_w_up or want_w_down else 0,
+            programs=E if want_w_up or want_w_gate or want_w_down else 0,
             plain=BLOCK_FLAT,
         )
 
@@ -4825,7 +4906,7 @@ def _group_expert_resize_backward(
 ):
     BLOCK_FLAT = _config["tile flat"]
     return (
-        E if want_w_gate or want_w_up or want_w_down else 0, (M,), M * 8 + 1,
+        E if want_w_up or want_w_gate or want_w_down else 0, (M,), M * 8 + 1,
         (M * TOP <= BLOCK_FLAT,)
     )
 
@@ -5154,15 +5235,14 @@ def _expert_up_grad_w_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_gate": want_w_gate,
-                "want_w_up": want_w_up, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "_reach": M * 8
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "_reach": M * 8
             },
             modes=(DOT,),
-            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0,
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
-            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
         )
 
     def _work(_config):
@@ -5172,14 +5252,14 @@ def _expert_up_grad_w_gate_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            M * TOP * 4 + M * D * 2 + M * TOP * F * 4 + E * D * F * 4,
+            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
                 _Phase(
                     _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
         )
@@ -5195,8 +5275,8 @@ def _expert_up_grad_w_gate_launch_backward(
         _record.get("expert_up_grad_w_gate", {}), _pins
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,), flat=True), _Layout((0,), flat=True)
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,), flat=True)
     )
     return _Launch(
         _expert_up_grad_w_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
@@ -5210,13 +5290,79 @@ def _expert_up_grad_w_gate_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate or want_w_up else 0, (M,), M * 8,
-        ()
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_gate else 0, (M,), M * 8, ()
+
+
+def _expert_up_grad_w_up_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_up": want_w_up, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT, "_reach": M * 8
+            },
+            modes=(DOT,),
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_up else 0,
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            M * TOP * 4 + M * D * 2 + M * TOP * F * 2 + E * D * F * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(_cdiv(M * TOP, max(E, 1)), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8, "persistent": 0}, (),
+        _record.get("expert_up_grad_w_up", {}), _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,), flat=True)
+    )
+    return _Launch(
+        _expert_up_grad_w_up_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts,
+        rank=3, steady="STEADY", index="INDEX"
     )
 
 
-def _route_value_2_launch_backward(
+def _expert_up_grad_w_up_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) if want_w_up else 0, (M,), M * 8, ()
+
+
+def _route_gt_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down, *, _chosen=None
 ):
@@ -5224,11 +5370,8 @@ def _route_value_2_launch_backward(
         BLOCK_M = _config["tile m"]
         BLOCK_E = _config["tile e"]
         return _Shape(
-            {
-                "E": E, "want_x": want_x, "want_router": want_router, "BLOCK_E": BLOCK_E,
-                "BLOCK_M": BLOCK_M, "FITS": E <= BLOCK_E
-            },
-            programs=_cdiv(M, BLOCK_M) if want_x or want_router else 0,
+            {"E": E, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M, "FITS": E <= BLOCK_E},
+            programs=_cdiv(M, BLOCK_M) if want_router or want_x else 0,
             plain=BLOCK_M * BLOCK_E * 4,
         )
 
@@ -5237,22 +5380,22 @@ def _route_value_2_launch_backward(
         BLOCK_E = _config["tile e"]
         if E <= BLOCK_E:
             return _Work(
-                _cdiv(M, BLOCK_M), M * E * 6 + M * TOP * 4 + M * TOP * 2 + M,
-                min(BLOCK_E * 2, 16, 8),
+                _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 4 + M,
+                min(16, 8, BLOCK_E * 2),
                 (
                     _Phase(
-                        1, loaded=BLOCK_M * BLOCK_E * 2 + BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2,
-                        stored=BLOCK_M * BLOCK_E * 4 + BLOCK_M,
-                        operations=BLOCK_M * BLOCK_E * 30
-                        + BLOCK_M * 7
-                        + BLOCK_M * 4
-                        + BLOCK_M * BLOCK_E * 4 * 2,
-                        folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
+                        1, loaded=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2 + BLOCK_M * BLOCK_E * 2,
+                        stored=BLOCK_M * BLOCK_E * 2 + BLOCK_M,
+                        operations=BLOCK_M * 4
+                        + BLOCK_M * BLOCK_E * 4 * 2
+                        + BLOCK_M * BLOCK_E * 29
+                        + BLOCK_M * 7,
+                        folds=5, folded=BLOCK_M * BLOCK_E + BLOCK_M * 4
                     ),
                 )
             )
         return _Work(
-            _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 6 + M, min(16, 8, BLOCK_E * 2),
+            _cdiv(M, BLOCK_M), M * TOP * 4 + M * TOP * 2 + M * E * 4 + M, min(16, 8, BLOCK_E * 2),
             (
                 _Phase(
                     1, loaded=BLOCK_M * 4 * 4 + BLOCK_M * 4 * 2, stored=BLOCK_M,
@@ -5267,8 +5410,8 @@ def _route_value_2_launch_backward(
                     folds=5, folded=BLOCK_M * 4 + BLOCK_M * BLOCK_E
                 ),
                 _Phase(
-                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2, stored=BLOCK_M * BLOCK_E * 4,
-                    operations=BLOCK_M * BLOCK_E * 16 + BLOCK_M * 4 + BLOCK_M * BLOCK_E * 4 * 2,
+                    _cdiv(E, BLOCK_E), loaded=BLOCK_M * BLOCK_E * 2, stored=BLOCK_M * BLOCK_E * 2,
+                    operations=BLOCK_M * BLOCK_E * 15 + BLOCK_M * 4 + BLOCK_M * BLOCK_E * 4 * 2,
                     folds=1, folded=BLOCK_M * BLOCK_E
                 )
             )
@@ -5280,23 +5423,21 @@ def _route_value_2_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_value_2", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("route_gt", {}), _pins
     )
-    _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
-    )
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
-        _route_value_2_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=1,
+        _route_gt_kernel_backward, _gpu, _chosen or _choices, _shape, (M,), _layouts, rank=1,
         steady="STEADY"
     )
 
 
-def _route_value_2_resize_backward(
+def _route_gt_resize_backward(
     _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
     want_s_gate, want_s_up, want_s_down
 ):
     BLOCK_M = _config["tile m"]
-    return _cdiv(M, BLOCK_M) if want_x or want_router else 0, (M,), 0, ()
+    return _cdiv(M, BLOCK_M) if want_router or want_x else 0, (M,), 0, ()
 
 
 def _route_grad_x_launch_backward(
@@ -6070,25 +6211,21 @@ def _shared_up_grad_x_wide_resize_backward(
 
 # `shared_up_grad_s_gate` with more programs, for calls at which it has too few.
 def _shared_up_grad_s_gate_wide_parts_kernel_backward(
-    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2, shared_up_grad_s_gate_wide_sum,
-    shared_up_grad_s_gate_wide_sum_2, M, D: hl.constexpr, S: hl.constexpr,
-    want_s_gate: hl.constexpr, want_s_up: hl.constexpr, SPLIT_M_2: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    x, grad_s_gate, shared_up_value_2, shared_up_grad_s_gate_wide_sum, M, D: hl.constexpr,
+    S: hl.constexpr, want_s_gate: hl.constexpr, SPLIT_M_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(0), x.stride(1), grad_s_gate.stride(0), grad_s_gate.stride(1),
-            grad_s_up.stride(0), grad_s_up.stride(1), shared_up_value.stride(0),
-            shared_up_value.stride(1), shared_up_value_2.stride(0), shared_up_value_2.stride(1),
+            shared_up_value_2.stride(0), shared_up_value_2.stride(1),
             shared_up_grad_s_gate_wide_sum.stride(0), shared_up_grad_s_gate_wide_sum.stride(1),
-            shared_up_grad_s_gate_wide_sum.stride(2), shared_up_grad_s_gate_wide_sum_2.stride(0),
-            shared_up_grad_s_gate_wide_sum_2.stride(1), shared_up_grad_s_gate_wide_sum_2.stride(2)
+            shared_up_grad_s_gate_wide_sum.stride(2)
         ))
     for d, f, part_tile in hl.tile([D, S, SPLIT_M_2], block_size=[BLOCK_D, BLOCK_F, 1]):
         part = part_tile.begin
         shared_up_grad_s_gate_wide_sum_tile = hl.zeros([d, f], torch.float32)
-        dot_m = hl.zeros([d, f], torch.float32)
         share = (
             (hl.full([], M, INDEX) + (SPLIT_M_2 * BLOCK_M) - 1) // (SPLIT_M_2 * BLOCK_M) * BLOCK_M
         )
@@ -6097,32 +6234,19 @@ def _shared_up_grad_s_gate_wide_parts_kernel_backward(
             m_first, torch.minimum(m_first + share, hl.full([], M, INDEX)), block_size=BLOCK_M
         ):
             x_tile = x[m, d]
-            shared_up_value_2_tile = hl.load(
-                shared_up_value_2, [m, f], extra_mask=hl.full([], want_s_gate, torch.bool)
-            )
-            shared_up_value_tile = hl.load(
-                shared_up_value, [m, f], extra_mask=hl.full([], want_s_up, torch.bool)
-            )
+            shared_up_value_2_tile = shared_up_value_2[m, f]
             shared_up_grad_s_gate_wide_sum_tile = _dot(
                 x_tile, shared_up_value_2_tile, shared_up_grad_s_gate_wide_sum_tile, DOT,
                 transpose="a"
             )
-            dot_m = _dot(x_tile, shared_up_value_tile, dot_m, DOT, transpose="a")
         hl.store(
             shared_up_grad_s_gate_wide_sum, [d, f, part], shared_up_grad_s_gate_wide_sum_tile,
-            extra_mask=hl.full([], (SPLIT_M_2 > 1) & want_s_gate, torch.bool)
-        )
-        hl.store(
-            shared_up_grad_s_gate_wide_sum_2, [d, f, part], dot_m,
-            extra_mask=hl.full([], (SPLIT_M_2 > 1) & want_s_up, torch.bool)
+            extra_mask=hl.full([], SPLIT_M_2 > 1, torch.bool)
         )
         hl.store(
             grad_s_gate, [d, f], shared_up_grad_s_gate_wide_sum_tile.to(torch.float16),
-            extra_mask=hl.full([], want_s_gate & (SPLIT_M_2 == 1), torch.bool)
-        )
-        hl.store(
-            grad_s_up, [d, f], dot_m.to(torch.float16),
-            extra_mask=hl.full([], want_s_up & (SPLIT_M_2 == 1), torch.bool)
+            extra_mask=hl.full([], SPLIT_M_2 == 1, torch.bool)
+            & hl.full([], want_s_gate, torch.bool)
         )
 
 
@@ -6138,9 +6262,8 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
-                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M,
-                "DOT": DOT,
+                "D": D, "S": S, "want_s_gate": want_s_gate, "SPLIT_M_2": SPLIT_M_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
                 "_reach": max(
                     M + SPLIT_M_2 * BLOCK_M,
                     _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
@@ -6148,12 +6271,10 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
                 )
             },
             modes=(DOT,),
-            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2
-            if want_s_gate or want_s_up
-            else 0,
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate else 0,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
-            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
         )
 
     def _work(_config):
@@ -6164,17 +6285,17 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
         DOT = _mode(_gpu, "f16")
         return _Work(
             _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2,
-            M * D * 2 + M * S * 4 + D * S * SPLIT_M_2 * 8 + D * S * 4,
+            M * D * 2 + M * S * 2 + D * S * SPLIT_M_2 * 4 + D * S * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(
-                    1, stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
-                    operations=BLOCK_D * BLOCK_F * 2
+                    1, stored=BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=BLOCK_D * BLOCK_F
                 ),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M_2), BLOCK_M),
-                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT), (BLOCK_D, BLOCK_F, BLOCK_M, DOT))
+                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
                 )
             )
         )
@@ -6189,10 +6310,7 @@ def _shared_up_grad_s_gate_wide_parts_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("shared_up_grad_s_gate_wide_parts", {}), _pins, ("split m", M)
     )
-    _layouts = (
-        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
-        _Layout(())
-    )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()))
     return _Launch(
         _shared_up_grad_s_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
         _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
@@ -6208,7 +6326,7 @@ def _shared_up_grad_s_gate_wide_parts_resize_backward(
     BLOCK_M = _config["tile m"]
     SPLIT_M_2 = _config["split m"]
     return (
-        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate or want_s_up else 0, (M,),
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_2 if want_s_gate else 0, (M,),
         max(
             M + SPLIT_M_2 * BLOCK_M,
             _cdiv(M, SPLIT_M_2 * BLOCK_M) * SPLIT_M_2 * BLOCK_M
@@ -6220,39 +6338,25 @@ def _shared_up_grad_s_gate_wide_parts_resize_backward(
 
 # Merges the parts.
 def _shared_up_grad_s_gate_wide_kernel_backward(
-    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2,
-    D: hl.constexpr, S: hl.constexpr, want_s_gate: hl.constexpr, want_s_up: hl.constexpr,
-    SPLIT_M_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr,
-    STEADY: hl.constexpr
+    grad_s_gate, shared_up_grad_s_gate_wide_sum, D: hl.constexpr, S: hl.constexpr,
+    want_s_gate: hl.constexpr, SPLIT_M_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            grad_s_gate.stride(0), grad_s_gate.stride(1), grad_s_up.stride(0), grad_s_up.stride(1),
-            shared_up_grad_s_gate_wide_sum.stride(0), shared_up_grad_s_gate_wide_sum.stride(1),
-            shared_up_grad_s_gate_wide_sum.stride(2), shared_up_grad_s_gate_wide_sum_2.stride(0),
-            shared_up_grad_s_gate_wide_sum_2.stride(1), shared_up_grad_s_gate_wide_sum_2.stride(2)
+            grad_s_gate.stride(0), grad_s_gate.stride(1), shared_up_grad_s_gate_wide_sum.stride(0),
+            shared_up_grad_s_gate_wide_sum.stride(1), shared_up_grad_s_gate_wide_sum.stride(2)
         ))
     for d, f in hl.tile([D, S], block_size=[BLOCK_D, BLOCK_F]):
         grad_s_gate_tile = hl.zeros([d, f], torch.float32)
-        sum_part = hl.zeros([d, f], torch.float32)
         for part in hl.tile(SPLIT_M_2, block_size=BLOCK_PART):
             shared_up_grad_s_gate_wide_sum_tile = hl.load(
-                shared_up_grad_s_gate_wide_sum, [d, f, part],
-                extra_mask=hl.full([], want_s_gate, torch.bool), eviction_policy="evict_first"
+                shared_up_grad_s_gate_wide_sum, [d, f, part], eviction_policy="evict_first"
             )
             grad_s_gate_tile = grad_s_gate_tile + torch.sum(shared_up_grad_s_gate_wide_sum_tile, 2)
-            shared_up_grad_s_gate_wide_sum_2_tile = hl.load(
-                shared_up_grad_s_gate_wide_sum_2, [d, f, part],
-                extra_mask=hl.full([], want_s_up, torch.bool), eviction_policy="evict_first"
-            )
-            sum_part = sum_part + torch.sum(shared_up_grad_s_gate_wide_sum_2_tile, 2)
         hl.store(
             grad_s_gate, [d, f], grad_s_gate_tile.to(torch.float16),
             extra_mask=hl.full([], want_s_gate, torch.bool)
-        )
-        hl.store(
-            grad_s_up, [d, f], sum_part.to(torch.float16),
-            extra_mask=hl.full([], want_s_up, torch.bool)
         )
 
 
@@ -6266,13 +6370,10 @@ def _shared_up_grad_s_gate_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "S": S, "want_s_gate": want_s_gate, "want_s_up": want_s_up,
-                "SPLIT_M_2": SPLIT_M_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_PART": BLOCK_PART
+                "D": D, "S": S, "want_s_gate": want_s_gate, "SPLIT_M_2": SPLIT_M_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART
             },
-            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
-            if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
-            else 0,
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_2 > 1 and want_s_gate else 0,
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
         )
 
@@ -6281,13 +6382,13 @@ def _shared_up_grad_s_gate_wide_launch_backward(
         BLOCK_F = _config["tile f"]
         BLOCK_PART = _config["tile part"]
         return _Work(
-            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_2 * 8 + D * S * 4, 128,
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_2 * 4 + D * S * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
                 _Phase(
-                    _cdiv(SPLIT_M_2, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
-                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
-                    folded=BLOCK_D * BLOCK_F * 2
+                    _cdiv(SPLIT_M_2, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
                 )
             )
         )
@@ -6302,7 +6403,7 @@ def _shared_up_grad_s_gate_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("shared_up_grad_s_gate_wide", {}), _pins
     )
-    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    _layouts = (_Layout(()), _Layout(()))
     return _Launch(
         _shared_up_grad_s_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, rank=2, steady="STEADY", wide=True
@@ -6315,12 +6416,215 @@ def _shared_up_grad_s_gate_wide_resize_backward(
 ):
     BLOCK_D = _config["tile d"]
     BLOCK_F = _config["tile f"]
-    return (
-        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F)
-        if SPLIT_M_2 > 1 and (want_s_gate or want_s_up)
-        else 0,
-        (), 0, ()
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_2 > 1 and want_s_gate else 0, (), 0, ()
+
+
+# `shared_up_grad_s_up` with more programs, for calls at which it has too few.
+def _shared_up_grad_s_up_wide_parts_kernel_backward(
+    x, grad_s_up, shared_up_value, shared_up_grad_s_up_wide_sum, M, D: hl.constexpr,
+    S: hl.constexpr, want_s_up: hl.constexpr, SPLIT_M_3: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_s_up.stride(0), grad_s_up.stride(1),
+            shared_up_value.stride(0), shared_up_value.stride(1),
+            shared_up_grad_s_up_wide_sum.stride(0), shared_up_grad_s_up_wide_sum.stride(1),
+            shared_up_grad_s_up_wide_sum.stride(2)
+        ))
+    for d, f, part_tile in hl.tile([D, S, SPLIT_M_3], block_size=[BLOCK_D, BLOCK_F, 1]):
+        part = part_tile.begin
+        shared_up_grad_s_up_wide_sum_tile = hl.zeros([d, f], torch.float32)
+        share = (
+            (hl.full([], M, INDEX) + (SPLIT_M_3 * BLOCK_M) - 1) // (SPLIT_M_3 * BLOCK_M) * BLOCK_M
+        )
+        m_first = hl.full([], part, INDEX) * share
+        for m in hl.tile(
+            m_first, torch.minimum(m_first + share, hl.full([], M, INDEX)), block_size=BLOCK_M
+        ):
+            x_tile = x[m, d]
+            shared_up_value_tile = shared_up_value[m, f]
+            shared_up_grad_s_up_wide_sum_tile = _dot(
+                x_tile, shared_up_value_tile, shared_up_grad_s_up_wide_sum_tile, DOT, transpose="a"
+            )
+        hl.store(
+            shared_up_grad_s_up_wide_sum, [d, f, part], shared_up_grad_s_up_wide_sum_tile,
+            extra_mask=hl.full([], SPLIT_M_3 > 1, torch.bool)
+        )
+        hl.store(
+            grad_s_up, [d, f], shared_up_grad_s_up_wide_sum_tile.to(torch.float16),
+            extra_mask=hl.full([], SPLIT_M_3 == 1, torch.bool) & hl.full([], want_s_up, torch.bool)
+        )
+
+
+def _shared_up_grad_s_up_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_up": want_s_up, "SPLIT_M_3": SPLIT_M_3, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_M": BLOCK_M, "DOT": DOT,
+                "_reach": max(
+                    M + SPLIT_M_3 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+                )
+            },
+            modes=(DOT,),
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_3 if want_s_up else 0,
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            staged=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_M = _config["tile m"]
+        SPLIT_M_3 = _config["split m"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_3,
+            M * D * 2 + M * S * 2 + D * S * SPLIT_M_3 * 4 + D * S * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, stored=BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=BLOCK_D * BLOCK_F
+                ),
+                _Phase(
+                    _cdiv(_cdiv(M, SPLIT_M_3), BLOCK_M),
+                    loaded=BLOCK_D * BLOCK_M * 2 + BLOCK_F * BLOCK_M * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_M, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", S, 8, 256),
+        "tile m": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("shared_up_grad_s_up_wide_parts", {}), _pins, ("split m", M)
     )
+    _layouts = (_Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()))
+    return _Launch(
+        _shared_up_grad_s_up_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _shared_up_grad_s_up_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_M = _config["tile m"]
+    SPLIT_M_3 = _config["split m"]
+    return (
+        _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) * SPLIT_M_3 if want_s_up else 0, (M,),
+        max(
+            M + SPLIT_M_3 * BLOCK_M,
+            _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
+            + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _shared_up_grad_s_up_wide_kernel_backward(
+    grad_s_up, shared_up_grad_s_up_wide_sum, D: hl.constexpr, S: hl.constexpr,
+    want_s_up: hl.constexpr, SPLIT_M_3: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_s_up.stride(0), grad_s_up.stride(1), shared_up_grad_s_up_wide_sum.stride(0),
+            shared_up_grad_s_up_wide_sum.stride(1), shared_up_grad_s_up_wide_sum.stride(2)
+        ))
+    for d, f in hl.tile([D, S], block_size=[BLOCK_D, BLOCK_F]):
+        grad_s_up_tile = hl.zeros([d, f], torch.float32)
+        for part in hl.tile(SPLIT_M_3, block_size=BLOCK_PART):
+            shared_up_grad_s_up_wide_sum_tile = hl.load(
+                shared_up_grad_s_up_wide_sum, [d, f, part], eviction_policy="evict_first"
+            )
+            grad_s_up_tile = grad_s_up_tile + torch.sum(shared_up_grad_s_up_wide_sum_tile, 2)
+        hl.store(
+            grad_s_up, [d, f], grad_s_up_tile.to(torch.float16),
+            extra_mask=hl.full([], want_s_up, torch.bool)
+        )
+
+
+def _shared_up_grad_s_up_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "S": S, "want_s_up": want_s_up, "SPLIT_M_3": SPLIT_M_3, "BLOCK_D": BLOCK_D,
+                "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART
+            },
+            programs=_cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_3 > 1 and want_s_up else 0,
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F), D * S * SPLIT_M_3 * 4 + D * S * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F),
+                _Phase(
+                    _cdiv(SPLIT_M_3, BLOCK_PART), loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", S, 2, 1024),
+        "tile part": _Tile("loop", SPLIT_M_3, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("shared_up_grad_s_up_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()))
+    return _Launch(
+        _shared_up_grad_s_up_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        rank=2, steady="STEADY", wide=True
+    )
+
+
+def _shared_up_grad_s_up_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return _cdiv(D, BLOCK_D) * _cdiv(S, BLOCK_F) if SPLIT_M_3 > 1 and want_s_up else 0, (), 0, ()
 
 
 # `expert_down_grad_w_down` with more programs, for calls at which it has too few.
@@ -6732,25 +7036,20 @@ def _expert_down_grad_w_down_wide_resize_backward(
 
 # `expert_up_grad_w_gate` with more programs, for calls at which it has too few.
 def _expert_up_grad_w_gate_wide_parts_kernel_backward(
-    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
-    expert_up_value_strides, expert_up_value_2, expert_up_value_2_strides,
-    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_spans_strides,
-    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2, M, TOP: hl.constexpr,
+    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+    expert_up_value_2_strides, expert_up_grad_w_gate_wide_spans,
+    expert_up_grad_w_gate_wide_spans_strides, expert_up_grad_w_gate_wide_sum, M, TOP: hl.constexpr,
     D: hl.constexpr, E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr,
-    want_w_up: hl.constexpr, SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
+    BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(0), x.stride(1), grad_w_gate.stride(0), grad_w_gate.stride(1),
-            grad_w_gate.stride(2), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
-            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
-            expert_up_value.stride(0), expert_up_value_2.stride(0),
+            grad_w_gate.stride(2), expert_order.stride(0), expert_starts.stride(0),
+            expert_counts.stride(0), expert_up_value_2.stride(0),
             expert_up_grad_w_gate_wide_spans.stride(0), expert_up_grad_w_gate_wide_sum.stride(0),
-            expert_up_grad_w_gate_wide_sum.stride(1), expert_up_grad_w_gate_wide_sum.stride(2),
-            expert_up_grad_w_gate_wide_sum_2.stride(0), expert_up_grad_w_gate_wide_sum_2.stride(1),
-            expert_up_grad_w_gate_wide_sum_2.stride(2)
+            expert_up_grad_w_gate_wide_sum.stride(1), expert_up_grad_w_gate_wide_sum.stride(2)
         ))
     for part_tile, d, f in hl.tile([E * (SPLIT_ROW_2 + 1), D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         part = part_tile.begin
@@ -6816,7 +7115,7 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
         index_8 = part % index
         passed = ends <= index_8
         members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
-        if (members_passed < hl.full([], index_5, INDEX)) & (want_w_gate | want_w_up):
+        if (members_passed < hl.full([], index_5, INDEX)) & want_w_gate:
             e = torch.maximum(
                 torch.minimum(
                     hl.full([], index_2, INDEX) + members_passed, hl.full([], E - 1, INDEX)
@@ -6873,7 +7172,6 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
                 extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_gate_wide_spans
             )
             expert_up_grad_w_gate_wide_sum_tile = hl.zeros([d, f], torch.float32)
-            dot_row = hl.zeros([d, f], torch.float32)
             share = (last_tile // parts + 1) * BLOCK_ROW
             index_11 = expert_starts_value + place * share
             row_end = torch.minimum(index_11 + share, index_9)
@@ -6891,63 +7189,36 @@ def _expert_up_grad_w_gate_wide_parts_kernel_backward(
                 x_tile = hl.load(
                     x, [index_13.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None]
                 )
-                index_14 = (expert_order_tile + 0) % TOP
                 expert_up_value_2_tile = hl.load(
                     expert_up_value_2,
                     [
                         _offset(
                             expert_up_value_2_strides,
                             (
-                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
+                                index_13.to(INDEX)[:, None],
+                                ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
                                 hl.tile_index(f)[None, :]
                             )
                         )
                     ],
-                    extra_mask=row_ok[:, None]
-                    & f_ok[None, :]
-                    & in_x[:, None]
-                    & hl.full([], want_w_gate, torch.bool)
-                )
-                expert_up_value_tile = hl.load(
-                    expert_up_value,
-                    [
-                        _offset(
-                            expert_up_value_strides,
-                            (
-                                index_13.to(INDEX)[:, None], index_14.to(INDEX)[:, None],
-                                hl.tile_index(f)[None, :]
-                            )
-                        )
-                    ],
-                    extra_mask=row_ok[:, None]
-                    & f_ok[None, :]
-                    & in_x[:, None]
-                    & hl.full([], want_w_up, torch.bool)
+                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
                 )
                 expert_up_grad_w_gate_wide_sum_tile = _dot(
                     x_tile, expert_up_value_2_tile, expert_up_grad_w_gate_wide_sum_tile, DOT,
                     transpose="a"
                 )
-                dot_row = _dot(x_tile, expert_up_value_tile, dot_row, DOT, transpose="a")
-            mask_2 = parts > 1
             hl.store(
                 expert_up_grad_w_gate_wide_sum, [d, f, part], expert_up_grad_w_gate_wide_sum_tile,
-                extra_mask=mask_2 & want_w_gate
+                extra_mask=parts > 1
+            )
+            grad_w_gate_tile = torch.where(
+                expert_starts_value < index_9, expert_up_grad_w_gate_wide_sum_tile, 0.0
             )
             hl.store(
-                expert_up_grad_w_gate_wide_sum_2, [d, f, part], dot_row,
-                extra_mask=mask_2 & want_w_up
-            )
-            mask_3 = expert_starts_value < index_9
-            mask_4 = parts == 1
-            hl.store(
-                grad_w_gate, [e, d, f],
-                torch.where(mask_3, expert_up_grad_w_gate_wide_sum_tile, 0.0).to(torch.float16),
-                extra_mask=in_expert_up_grad_w_gate_wide_spans & (mask_4 & want_w_gate)
-            )
-            hl.store(
-                grad_w_up, [e, d, f], torch.where(mask_3, dot_row, 0.0).to(torch.float16),
-                extra_mask=in_expert_up_grad_w_gate_wide_spans & (mask_4 & want_w_up)
+                grad_w_gate, [e, d, f], grad_w_gate_tile.to(torch.float16),
+                extra_mask=in_expert_up_grad_w_gate_wide_spans
+                & (parts == 1)
+                & hl.full([], want_w_gate, torch.bool)
             )
 
 
@@ -6964,8 +7235,8 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         return _Shape(
             {
                 "TOP": TOP, "D": D, "E": E, "F": F, "want_w_gate": want_w_gate,
-                "want_w_up": want_w_up, "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D,
-                "BLOCK_F": BLOCK_F, "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
                 "_reach": max(
                     SPLIT_ROW_2 * E * 128 + E * 128 + 128, M * 8 + 1,
                     SPLIT_ROW_2 * SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * E * 128 + SPLIT_ROW_2 * 128,
@@ -6979,10 +7250,10 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
             },
             modes=(DOT,),
             programs=E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            held=BLOCK_D * BLOCK_F + BLOCK_D * BLOCK_F,
+            held=BLOCK_D * BLOCK_F,
             dots=((BLOCK_D, BLOCK_F),),
             plain=128,
-            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
         )
 
     def _work(_config):
@@ -6994,19 +7265,19 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         return _Work(
             E * (SPLIT_ROW_2 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_2
             // (SPLIT_ROW_2 + 1),
-            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 4
-            + D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4,
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            + D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2,
             min(BLOCK_D * 2, BLOCK_F * 2),
             (
                 _Phase(
                     1, loaded=1024,
-                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4,
-                    operations=640 + BLOCK_D * BLOCK_F * 4, folds=5, folded=4 + 128
+                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
                 ),
                 _Phase(
                     _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_2), BLOCK_ROW),
-                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 4,
-                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT), (BLOCK_D, BLOCK_F, BLOCK_ROW, DOT))
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
                 )
             )
         )
@@ -7022,9 +7293,8 @@ def _expert_up_grad_w_gate_wide_parts_launch_backward(
         _record.get("expert_up_grad_w_gate_wide_parts", {}), _pins, ("split row", M * TOP)
     )
     _layouts = (
-        _Layout((0,)), _Layout(()), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,), flat=True), _Layout((0,), flat=True), _Layout((), flat=True), _Layout(()),
-        _Layout(())
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,), flat=True), _Layout((), flat=True), _Layout(())
     )
     return _Launch(
         _expert_up_grad_w_gate_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -7058,57 +7328,43 @@ def _expert_up_grad_w_gate_wide_parts_resize_backward(
 
 # Merges the parts.
 def _expert_up_grad_w_gate_wide_kernel_backward(
-    grad_w_gate, grad_w_up, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
-    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2, D: hl.constexpr,
-    E: hl.constexpr, F: hl.constexpr, want_w_gate: hl.constexpr, want_w_up: hl.constexpr,
-    SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr, BLOCK_F: hl.constexpr,
-    BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
+    expert_up_grad_w_gate_wide_sum, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    want_w_gate: hl.constexpr, SPLIT_ROW_2: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             grad_w_gate.stride(0), grad_w_gate.stride(1), grad_w_gate.stride(2),
-            grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2), expert_starts.stride(0),
-            expert_counts.stride(0), expert_up_grad_w_gate_wide_spans.stride(0),
-            expert_up_grad_w_gate_wide_spans.stride(1), expert_up_grad_w_gate_wide_sum.stride(0),
-            expert_up_grad_w_gate_wide_sum.stride(1), expert_up_grad_w_gate_wide_sum.stride(2),
-            expert_up_grad_w_gate_wide_sum_2.stride(0), expert_up_grad_w_gate_wide_sum_2.stride(1),
-            expert_up_grad_w_gate_wide_sum_2.stride(2)
+            expert_starts.stride(0), expert_counts.stride(0),
+            expert_up_grad_w_gate_wide_spans.stride(0), expert_up_grad_w_gate_wide_spans.stride(1),
+            expert_up_grad_w_gate_wide_sum.stride(0), expert_up_grad_w_gate_wide_sum.stride(1),
+            expert_up_grad_w_gate_wide_sum.stride(2)
         ))
     for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
         e = e_tile.begin
         expert_up_grad_w_gate_wide_spans_value = expert_up_grad_w_gate_wide_spans[e, 1]
-        if (expert_up_grad_w_gate_wide_spans_value > 1) & (want_w_gate | want_w_up):
+        if (expert_up_grad_w_gate_wide_spans_value > 1) & want_w_gate:
             expert_starts_value = expert_starts[e]
-            mask = expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e]
             sum_part = hl.zeros([d, f], torch.float32)
-            sum_part_2 = hl.zeros([d, f], torch.float32)
             expert_up_grad_w_gate_wide_spans_value_2 = expert_up_grad_w_gate_wide_spans[e, 0]
             index = hl.full([], E, INDEX) * (SPLIT_ROW_2 + 1)
             for part in hl.tile(expert_up_grad_w_gate_wide_spans_value, block_size=BLOCK_PART):
                 index_2 = expert_up_grad_w_gate_wide_spans_value_2.to(INDEX) + hl.tile_index(part)
                 part_ok = hl.tile_index(part) < expert_up_grad_w_gate_wide_spans_value
-                in_expert_up_grad_w_gate_wide_sum = (index_2 >= 0) & (index_2 < index)
                 expert_up_grad_w_gate_wide_sum_tile = hl.load(
                     expert_up_grad_w_gate_wide_sum, [d, f, index_2],
                     extra_mask=part_ok[None, None, :]
-                    & in_expert_up_grad_w_gate_wide_sum[None, None, :]
-                    & hl.full([], want_w_gate, torch.bool)
+                    & ((index_2 >= 0) & (index_2 < index))[None, None, :]
                 )
                 sum_part = sum_part + torch.sum(expert_up_grad_w_gate_wide_sum_tile, 2)
-                expert_up_grad_w_gate_wide_sum_2_tile = hl.load(
-                    expert_up_grad_w_gate_wide_sum_2, [d, f, index_2],
-                    extra_mask=part_ok[None, None, :]
-                    & in_expert_up_grad_w_gate_wide_sum[None, None, :]
-                    & hl.full([], want_w_up, torch.bool)
-                )
-                sum_part_2 = sum_part_2 + torch.sum(expert_up_grad_w_gate_wide_sum_2_tile, 2)
-            hl.store(
-                grad_w_gate, [e, d, f], torch.where(mask, sum_part, 0.0).to(torch.float16),
-                extra_mask=hl.full([], want_w_gate, torch.bool)
+            grad_w_gate_tile = torch.where(
+                expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e], sum_part,
+                0.0
             )
             hl.store(
-                grad_w_up, [e, d, f], torch.where(mask, sum_part_2, 0.0).to(torch.float16),
-                extra_mask=hl.full([], want_w_up, torch.bool)
+                grad_w_gate, [e, d, f], grad_w_gate_tile.to(torch.float16),
+                extra_mask=hl.full([], want_w_gate, torch.bool)
             )
 
 
@@ -7122,9 +7378,9 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "want_w_up": want_w_up,
-                "SPLIT_ROW_2": SPLIT_ROW_2, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
-                "BLOCK_PART": BLOCK_PART, "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
+                "D": D, "E": E, "F": F, "want_w_gate": want_w_gate, "SPLIT_ROW_2": SPLIT_ROW_2,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
+                "_reach": max(M * 8, SPLIT_ROW_2 * E * 2 + E * 2)
             },
             programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
             plain=BLOCK_D * BLOCK_F * BLOCK_PART,
@@ -7136,14 +7392,14 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Work(
             E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
-            D * F * (E * (SPLIT_ROW_2 + 1)) * 8 + E * D * F * 4, 128,
+            D * F * (E * (SPLIT_ROW_2 + 1)) * 4 + E * D * F * 2, 128,
             (
-                _Phase(1, stored=BLOCK_D * BLOCK_F * 4, operations=BLOCK_D * BLOCK_F * 4),
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
                 _Phase(
                     _cdiv(_cdiv(E * (SPLIT_ROW_2 + 1), max(E, 1)), BLOCK_PART),
-                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 8,
-                    operations=BLOCK_D * BLOCK_F * BLOCK_PART * 2 + BLOCK_D * BLOCK_F * 2, folds=2,
-                    folded=BLOCK_D * BLOCK_F * 2
+                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
                 )
             )
         )
@@ -7158,9 +7414,7 @@ def _expert_up_grad_w_gate_wide_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("expert_up_grad_w_gate_wide", {}), _pins
     )
-    _layouts = (
-        _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(())
-    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
     return _Launch(
         _expert_up_grad_w_gate_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (),
         _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
@@ -7178,25 +7432,415 @@ def _expert_up_grad_w_gate_wide_resize_backward(
     )
 
 
+# `expert_up_grad_w_up` with more programs, for calls at which it has too few.
+def _expert_up_grad_w_up_wide_parts_kernel_backward(
+    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+    expert_up_value_strides, expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_spans_strides,
+    expert_up_grad_w_up_wide_sum, M, TOP: hl.constexpr, D: hl.constexpr, E: hl.constexpr,
+    F: hl.constexpr, want_w_up: hl.constexpr, SPLIT_ROW_3: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_ROW: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2),
+            expert_order.stride(0), expert_starts.stride(0), expert_counts.stride(0),
+            expert_up_value.stride(0), expert_up_grad_w_up_wide_spans.stride(0),
+            expert_up_grad_w_up_wide_sum.stride(0), expert_up_grad_w_up_wide_sum.stride(1),
+            expert_up_grad_w_up_wide_sum.stride(2)
+        ))
+    for part_tile, d, f in hl.tile([E * (SPLIT_ROW_3 + 1), D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        part = part_tile.begin
+        index = (SPLIT_ROW_3 + 1) * 128
+        index_2 = part // index * 128
+        member = hl.arange(128)
+        members = index_2 + member
+        mask = members < E
+        expert_starts_tile = hl.load(expert_starts, [members], extra_mask=mask)
+        expert_counts_tile = hl.load(expert_counts, [members], extra_mask=mask)
+        index_3 = torch.minimum(
+            torch.maximum(
+                expert_starts_tile.to(INDEX) + expert_counts_tile - expert_starts_tile,
+                hl.zeros([], torch.int32)
+            )
+            - 1,
+            hl.full([], 2146435072, torch.int32)
+        )
+        index_4 = torch.minimum(
+            torch.maximum(index_3, hl.zeros([], torch.int32)) // BLOCK_ROW + 1,
+            hl.full([], 2097152, torch.int32)
+        )
+        sum_member = torch.sum(torch.where(mask, index_4, 0).to(INDEX), 0).to(INDEX)
+        index_5 = min(E - index_2, 128)
+        index_6 = max(index_5 * SPLIT_ROW_3, 1)
+        ideal_steps = torch.maximum(
+            (sum_member + hl.full([], index_6, INDEX) - 1) // hl.full([], index_6, INDEX),
+            hl.full([], 1, torch.int32)
+        )
+        index_7 = (
+            hl.full([], index_6, INDEX)
+            + (
+                hl.full([], index_6, INDEX)
+                - torch.sum(
+                    torch.where(mask, (index_4 + ideal_steps - 1) // ideal_steps, 0).to(INDEX), 0
+                ).to(INDEX)
+            )
+        )
+        steps = torch.maximum(
+            (
+                sum_member
+                + torch.maximum(
+                    torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                    hl.full([], 1, torch.int32)
+                )
+                - 1
+            )
+            // torch.maximum(
+                torch.maximum(index_7, hl.full([], (index_6 * 3 + 4 - 1) // 4, INDEX)),
+                hl.full([], 1, torch.int32)
+            ),
+            ideal_steps
+        )
+        slots = torch.where(
+            mask,
+            torch.minimum(
+                torch.maximum((index_4 + steps - 1) // steps, hl.full([], 1, torch.int32)),
+                hl.full([], index, INDEX)
+            ),
+            0
+        )
+        ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
+        index_8 = part % index
+        passed = ends <= index_8
+        members_passed = torch.sum(passed.to(torch.int32), 0).to(INDEX)
+        if (members_passed < hl.full([], index_5, INDEX)) & want_w_up:
+            e = torch.maximum(
+                torch.minimum(
+                    hl.full([], index_2, INDEX) + members_passed, hl.full([], E - 1, INDEX)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            in_expert_up_grad_w_up_wide_spans = e < E
+            expert_starts_value = hl.load(
+                expert_starts, [e], extra_mask=in_expert_up_grad_w_up_wide_spans
+            )
+            expert_counts_value = hl.load(
+                expert_counts, [e], extra_mask=in_expert_up_grad_w_up_wide_spans
+            )
+            place = torch.maximum(
+                hl.full([], index_8, INDEX)
+                - torch.sum(torch.where(passed, slots, 0).to(INDEX), 0).to(INDEX),
+                hl.zeros([], torch.int32)
+            )
+            d_ok = (hl.tile_index(d) < D) | (D % BLOCK_D == 0)
+            f_ok = (hl.tile_index(f) < F) | (F % BLOCK_F == 0)
+            hl.store(
+                expert_up_grad_w_up_wide_spans,
+                [hl.zeros([d, f], INDEX) + _offset(expert_up_grad_w_up_wide_spans_strides, (e, 0))],
+                hl.full([], part, INDEX) - place,
+                extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans
+            )
+            index_9 = expert_starts_value.to(INDEX) + expert_counts_value
+            index_10 = torch.maximum(
+                torch.minimum(
+                    torch.maximum(index_9 - expert_starts_value, hl.zeros([], torch.int32)) - 1,
+                    hl.full([], 2146435072, torch.int32)
+                ),
+                hl.zeros([], torch.int32)
+            )
+            last_tile = index_10 // BLOCK_ROW
+            parts = torch.minimum(
+                torch.maximum(
+                    (torch.minimum(last_tile + 1, hl.full([], 2097152, torch.int32)) + steps - 1)
+                    // steps,
+                    hl.full([], 1, torch.int32)
+                ),
+                hl.full([], index, INDEX)
+            )
+            hl.store(
+                expert_up_grad_w_up_wide_spans,
+                [hl.zeros([d, f], INDEX) + _offset(expert_up_grad_w_up_wide_spans_strides, (e, 1))],
+                parts, extra_mask=d_ok[:, None] & f_ok[None, :] & in_expert_up_grad_w_up_wide_spans
+            )
+            expert_up_grad_w_up_wide_sum_tile = hl.zeros([d, f], torch.float32)
+            share = (last_tile // parts + 1) * BLOCK_ROW
+            index_11 = expert_starts_value + place * share
+            row_end = torch.minimum(index_11 + share, index_9)
+            index_12 = torch.maximum(
+                torch.minimum(row_end, hl.full([], M, INDEX) * TOP), hl.zeros([], torch.int32)
+            )
+            for row in hl.tile(torch.minimum(index_11, index_9), row_end, block_size=BLOCK_ROW):
+                expert_order_tile = hl.load(
+                    expert_order, [row],
+                    extra_mask=(hl.tile_index(row) >= 0) & (hl.tile_index(row) < index_12)
+                )
+                index_13 = (expert_order_tile + 0) // TOP
+                row_ok = hl.tile_index(row) < row_end
+                in_x = (index_13 >= 0) & (index_13.to(INDEX) < M)
+                x_tile = hl.load(
+                    x, [index_13.to(INDEX), d], extra_mask=row_ok[:, None] & in_x[:, None]
+                )
+                expert_up_value_tile = hl.load(
+                    expert_up_value,
+                    [
+                        _offset(
+                            expert_up_value_strides,
+                            (
+                                index_13.to(INDEX)[:, None],
+                                ((expert_order_tile + 0) % TOP).to(INDEX)[:, None],
+                                hl.tile_index(f)[None, :]
+                            )
+                        )
+                    ],
+                    extra_mask=row_ok[:, None] & f_ok[None, :] & in_x[:, None]
+                )
+                expert_up_grad_w_up_wide_sum_tile = _dot(
+                    x_tile, expert_up_value_tile, expert_up_grad_w_up_wide_sum_tile, DOT,
+                    transpose="a"
+                )
+            hl.store(
+                expert_up_grad_w_up_wide_sum, [d, f, part], expert_up_grad_w_up_wide_sum_tile,
+                extra_mask=parts > 1
+            )
+            grad_w_up_tile = torch.where(
+                expert_starts_value < index_9, expert_up_grad_w_up_wide_sum_tile, 0.0
+            )
+            hl.store(
+                grad_w_up, [e, d, f], grad_w_up_tile.to(torch.float16),
+                extra_mask=in_expert_up_grad_w_up_wide_spans
+                & (parts == 1)
+                & hl.full([], want_w_up, torch.bool)
+            )
+
+
+def _expert_up_grad_w_up_wide_parts_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_3 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Shape(
+            {
+                "TOP": TOP, "D": D, "E": E, "F": F, "want_w_up": want_w_up,
+                "SPLIT_ROW_3": SPLIT_ROW_3, "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F,
+                "BLOCK_ROW": BLOCK_ROW, "DOT": DOT,
+                "_reach": max(
+                    SPLIT_ROW_3 * E * 128 + E * 128 + 128, M * 8 + 1,
+                    SPLIT_ROW_3 * SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * 128,
+                    _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+                    _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_3 * 256 + 130,
+                    SPLIT_ROW_3 * 128 + SPLIT_ROW_3 * E + E + 128,
+                    M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_3 * BLOCK_ROW * 128
+                    + SPLIT_ROW_3 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+                    + BLOCK_ROW * 129
+                )
+            },
+            modes=(DOT,),
+            programs=E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            held=BLOCK_D * BLOCK_F,
+            dots=((BLOCK_D, BLOCK_F),),
+            plain=128,
+            staged=BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_ROW = _config["tile row"]
+        SPLIT_ROW_3 = _config["split row"]
+        DOT = _mode(_gpu, "f16")
+        return _Work(
+            E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F) * SPLIT_ROW_3
+            // (SPLIT_ROW_3 + 1),
+            E * 8 + E * 2 * 4 + M * TOP * 4 + M * D * 2 + M * TOP * F * 2
+            + D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2,
+            min(BLOCK_D * 2, BLOCK_F * 2),
+            (
+                _Phase(
+                    1, loaded=1024,
+                    stored=BLOCK_D * BLOCK_F * 8 + BLOCK_D * BLOCK_F * 4 + BLOCK_D * BLOCK_F * 2,
+                    operations=640 + BLOCK_D * BLOCK_F * 2, folds=5, folded=4 + 128
+                ),
+                _Phase(
+                    _cdiv(_cdiv(_cdiv(M * TOP, max(E, 1)), SPLIT_ROW_3), BLOCK_ROW),
+                    loaded=BLOCK_ROW * 4 + BLOCK_D * BLOCK_ROW * 2 + BLOCK_F * BLOCK_ROW * 2,
+                    dots=((BLOCK_D, BLOCK_F, BLOCK_ROW, DOT),)
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 16, 128),
+        "tile f": _Tile("grid", F, 8, 256),
+        "tile row": _Tile("loop", None, 16, 64),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3, "group": 8}, (),
+        _record.get("expert_up_grad_w_up_wide_parts", {}), _pins, ("split row", M * TOP)
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
+        _Layout((0,), flat=True), _Layout((), flat=True), _Layout(())
+    )
+    return _Launch(
+        _expert_up_grad_w_up_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _expert_up_grad_w_up_wide_parts_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    BLOCK_ROW = _config["tile row"]
+    SPLIT_ROW_3 = _config["split row"]
+    return (
+        E * (SPLIT_ROW_3 + 1) * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (M,),
+        max(
+            SPLIT_ROW_3 * E * 128 + E * 128 + 128, M * 8 + 1,
+            SPLIT_ROW_3 * SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * E * 128 + SPLIT_ROW_3 * 128,
+            _cdiv(M * 8, BLOCK_ROW) * 129 + 129,
+            _cdiv(M * 8, BLOCK_ROW) * 128 + SPLIT_ROW_3 * 256 + 130,
+            SPLIT_ROW_3 * 128 + SPLIT_ROW_3 * E + E + 128,
+            M * 4 + _cdiv(M * 8, BLOCK_ROW) * SPLIT_ROW_3 * BLOCK_ROW * 128
+            + SPLIT_ROW_3 * BLOCK_ROW * 128 + _cdiv(M * 8, BLOCK_ROW) * BLOCK_ROW * 129
+            + BLOCK_ROW * 129
+        ),
+        ()
+    )
+
+
+# Merges the parts.
+def _expert_up_grad_w_up_wide_kernel_backward(
+    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
+    expert_up_grad_w_up_wide_sum, D: hl.constexpr, E: hl.constexpr, F: hl.constexpr,
+    want_w_up: hl.constexpr, SPLIT_ROW_3: hl.constexpr, BLOCK_D: hl.constexpr,
+    BLOCK_F: hl.constexpr, BLOCK_PART: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_w_up.stride(0), grad_w_up.stride(1), grad_w_up.stride(2), expert_starts.stride(0),
+            expert_counts.stride(0), expert_up_grad_w_up_wide_spans.stride(0),
+            expert_up_grad_w_up_wide_spans.stride(1), expert_up_grad_w_up_wide_sum.stride(0),
+            expert_up_grad_w_up_wide_sum.stride(1), expert_up_grad_w_up_wide_sum.stride(2)
+        ))
+    for e_tile, d, f in hl.tile([E, D, F], block_size=[1, BLOCK_D, BLOCK_F]):
+        e = e_tile.begin
+        expert_up_grad_w_up_wide_spans_value = expert_up_grad_w_up_wide_spans[e, 1]
+        if (expert_up_grad_w_up_wide_spans_value > 1) & want_w_up:
+            expert_starts_value = expert_starts[e]
+            sum_part = hl.zeros([d, f], torch.float32)
+            expert_up_grad_w_up_wide_spans_value_2 = expert_up_grad_w_up_wide_spans[e, 0]
+            index = hl.full([], E, INDEX) * (SPLIT_ROW_3 + 1)
+            for part in hl.tile(expert_up_grad_w_up_wide_spans_value, block_size=BLOCK_PART):
+                index_2 = expert_up_grad_w_up_wide_spans_value_2.to(INDEX) + hl.tile_index(part)
+                part_ok = hl.tile_index(part) < expert_up_grad_w_up_wide_spans_value
+                expert_up_grad_w_up_wide_sum_tile = hl.load(
+                    expert_up_grad_w_up_wide_sum, [d, f, index_2],
+                    extra_mask=part_ok[None, None, :]
+                    & ((index_2 >= 0) & (index_2 < index))[None, None, :]
+                )
+                sum_part = sum_part + torch.sum(expert_up_grad_w_up_wide_sum_tile, 2)
+            grad_w_up_tile = torch.where(
+                expert_starts_value < expert_starts_value.to(INDEX) + expert_counts[e], sum_part,
+                0.0
+            )
+            hl.store(
+                grad_w_up, [e, d, f], grad_w_up_tile.to(torch.float16),
+                extra_mask=hl.full([], want_w_up, torch.bool)
+            )
+
+
+def _expert_up_grad_w_up_wide_launch_backward(
+    _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "D": D, "E": E, "F": F, "want_w_up": want_w_up, "SPLIT_ROW_3": SPLIT_ROW_3,
+                "BLOCK_D": BLOCK_D, "BLOCK_F": BLOCK_F, "BLOCK_PART": BLOCK_PART,
+                "_reach": max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2)
+            },
+            programs=E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            plain=BLOCK_D * BLOCK_F * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_F = _config["tile f"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F),
+            D * F * (E * (SPLIT_ROW_3 + 1)) * 4 + E * D * F * 2, 128,
+            (
+                _Phase(1, stored=BLOCK_D * BLOCK_F * 2, operations=BLOCK_D * BLOCK_F * 2),
+                _Phase(
+                    _cdiv(_cdiv(E * (SPLIT_ROW_3 + 1), max(E, 1)), BLOCK_PART),
+                    loaded=BLOCK_D * BLOCK_F * BLOCK_PART * 4,
+                    operations=BLOCK_D * BLOCK_F * BLOCK_PART + BLOCK_D * BLOCK_F, folds=1,
+                    folded=BLOCK_D * BLOCK_F
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024),
+        "tile f": _Tile("grid", F, 2, 1024),
+        "tile part": _Tile("loop", None, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("expert_up_grad_w_up_wide", {}),
+        _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout(()), _Layout(()), _Layout(()))
+    return _Launch(
+        _expert_up_grad_w_up_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (), _layouts,
+        rank=3, steady="STEADY", index="INDEX", wide=True
+    )
+
+
+def _expert_up_grad_w_up_wide_resize_backward(
+    _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+    want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3
+):
+    BLOCK_D = _config["tile d"]
+    BLOCK_F = _config["tile f"]
+    return (
+        E * _cdiv(D, BLOCK_D) * _cdiv(F, BLOCK_F), (), max(M * 8, SPLIT_ROW_3 * E * 2 + E * 2), ()
+    )
+
+
 # `route_grad_router` with more programs, for calls at which it has too few.
 def _route_grad_router_wide_parts_kernel_backward(
-    x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum, M, D: hl.constexpr,
-    E: hl.constexpr, want_router: hl.constexpr, SPLIT_M_3: hl.constexpr, BLOCK_D: hl.constexpr,
+    x, grad_router, route_value, route_gt, route_grad_router_wide_sum, M, D: hl.constexpr,
+    E: hl.constexpr, want_router: hl.constexpr, SPLIT_M_4: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_E: hl.constexpr, BLOCK_M: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
     STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(0), x.stride(1), grad_router.stride(0), grad_router.stride(1),
-            route_gt.stride(0), route_value_2.stride(0), route_value_2.stride(1),
+            route_value.stride(0), route_value.stride(1), route_gt.stride(0),
             route_grad_router_wide_sum.stride(0), route_grad_router_wide_sum.stride(1),
             route_grad_router_wide_sum.stride(2)
         ))
-    for e, d, part_tile in hl.tile([E, D, SPLIT_M_3], block_size=[BLOCK_E, BLOCK_D, 1]):
+    for e, d, part_tile in hl.tile([E, D, SPLIT_M_4], block_size=[BLOCK_E, BLOCK_D, 1]):
         part = part_tile.begin
         route_grad_router_wide_sum_tile = hl.zeros([d, e], torch.float32)
         share = (
-            (hl.full([], M, INDEX) + (SPLIT_M_3 * BLOCK_M) - 1) // (SPLIT_M_3 * BLOCK_M) * BLOCK_M
+            (hl.full([], M, INDEX) + (SPLIT_M_4 * BLOCK_M) - 1) // (SPLIT_M_4 * BLOCK_M) * BLOCK_M
         )
         m_first = hl.full([], part, INDEX) * share
         m_end = torch.minimum(m_first + share, hl.full([], M, INDEX))
@@ -7204,7 +7848,7 @@ def _route_grad_router_wide_parts_kernel_backward(
             m_ok = hl.tile_index(m) < m_end
             route_gt_tile = route_gt[m]
             x_tile = x[m, d]
-            route_value_2_tile = route_value_2[m, e]
+            route_value_tile = route_value[m, e]
             value = torch.where(
                 m_ok[:, None],
                 torch.where(
@@ -7213,15 +7857,15 @@ def _route_grad_router_wide_parts_kernel_backward(
                 0.0
             )
             route_grad_router_wide_sum_tile = _dot(
-                value, route_value_2_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
+                value, route_value_tile, route_grad_router_wide_sum_tile, DOT, transpose="a"
             )
         hl.store(
             route_grad_router_wide_sum, [e, d, part], route_grad_router_wide_sum_tile.T,
-            extra_mask=hl.full([], SPLIT_M_3 > 1, torch.bool)
+            extra_mask=hl.full([], SPLIT_M_4 > 1, torch.bool)
         )
         hl.store(
             grad_router, [e, d], route_grad_router_wide_sum_tile.to(torch.float16).T,
-            extra_mask=hl.full([], SPLIT_M_3 == 1, torch.bool)
+            extra_mask=hl.full([], SPLIT_M_4 == 1, torch.bool)
             & hl.full([], want_router, torch.bool)
         )
 
@@ -7234,20 +7878,20 @@ def _route_grad_router_wide_parts_launch_backward(
         BLOCK_E = _config["tile e"]
         BLOCK_D = _config["tile d"]
         BLOCK_M = _config["tile m"]
-        SPLIT_M_3 = _config["split m"]
+        SPLIT_M_4 = _config["split m"]
         DOT = _mode(_gpu, "f16")
         return _Shape(
             {
-                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_4": SPLIT_M_4,
                 "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_M": BLOCK_M, "DOT": DOT,
                 "_reach": max(
-                    M + SPLIT_M_3 * BLOCK_M,
-                    _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
-                    + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+                    M + SPLIT_M_4 * BLOCK_M,
+                    _cdiv(M, SPLIT_M_4 * BLOCK_M) * SPLIT_M_4 * BLOCK_M
+                    + _cdiv(M, SPLIT_M_4 * BLOCK_M) * BLOCK_M
                 )
             },
             modes=(DOT,),
-            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0,
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_4 if want_router else 0,
             held=BLOCK_E * BLOCK_D,
             dots=((BLOCK_D, BLOCK_E),),
             staged=BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
@@ -7257,11 +7901,11 @@ def _route_grad_router_wide_parts_launch_backward(
         BLOCK_E = _config["tile e"]
         BLOCK_D = _config["tile d"]
         BLOCK_M = _config["tile m"]
-        SPLIT_M_3 = _config["split m"]
+        SPLIT_M_4 = _config["split m"]
         DOT = _mode(_gpu, "f16")
         return _Work(
-            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3,
-            M + M * D * 2 + M * E * 2 + E * D * SPLIT_M_3 * 4 + E * D * 2,
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_4,
+            M + M * D * 2 + M * E * 2 + E * D * SPLIT_M_4 * 4 + E * D * 2,
             min(BLOCK_D * 2, BLOCK_E * 2),
             (
                 _Phase(
@@ -7269,7 +7913,7 @@ def _route_grad_router_wide_parts_launch_backward(
                     operations=BLOCK_E * BLOCK_D
                 ),
                 _Phase(
-                    _cdiv(_cdiv(M, SPLIT_M_3), BLOCK_M),
+                    _cdiv(_cdiv(M, SPLIT_M_4), BLOCK_M),
                     loaded=BLOCK_M + BLOCK_D * BLOCK_M * 2 + BLOCK_E * BLOCK_M * 2,
                     operations=BLOCK_D * BLOCK_M * 5, dots=((BLOCK_D, BLOCK_E, BLOCK_M, DOT),)
                 )
@@ -7300,13 +7944,13 @@ def _route_grad_router_wide_parts_resize_backward(
     BLOCK_E = _config["tile e"]
     BLOCK_D = _config["tile d"]
     BLOCK_M = _config["tile m"]
-    SPLIT_M_3 = _config["split m"]
+    SPLIT_M_4 = _config["split m"]
     return (
-        _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_3 if want_router else 0, (M,),
+        _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) * SPLIT_M_4 if want_router else 0, (M,),
         max(
-            M + SPLIT_M_3 * BLOCK_M,
-            _cdiv(M, SPLIT_M_3 * BLOCK_M) * SPLIT_M_3 * BLOCK_M
-            + _cdiv(M, SPLIT_M_3 * BLOCK_M) * BLOCK_M
+            M + SPLIT_M_4 * BLOCK_M,
+            _cdiv(M, SPLIT_M_4 * BLOCK_M) * SPLIT_M_4 * BLOCK_M
+            + _cdiv(M, SPLIT_M_4 * BLOCK_M) * BLOCK_M
         ),
         ()
     )
@@ -7315,7 +7959,7 @@ def _route_grad_router_wide_parts_resize_backward(
 # Merges the parts.
 def _route_grad_router_wide_kernel_backward(
     grad_router, route_grad_router_wide_sum, D: hl.constexpr, E: hl.constexpr,
-    want_router: hl.constexpr, SPLIT_M_3: hl.constexpr, BLOCK_D: hl.constexpr,
+    want_router: hl.constexpr, SPLIT_M_4: hl.constexpr, BLOCK_D: hl.constexpr,
     BLOCK_E: hl.constexpr, BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
@@ -7325,7 +7969,7 @@ def _route_grad_router_wide_kernel_backward(
         ))
     for e, d in hl.tile([E, D], block_size=[BLOCK_E, BLOCK_D]):
         grad_router_tile = hl.zeros([e, d], torch.float32)
-        for part in hl.tile(SPLIT_M_3, block_size=BLOCK_PART):
+        for part in hl.tile(SPLIT_M_4, block_size=BLOCK_PART):
             route_grad_router_wide_sum_tile = hl.load(
                 route_grad_router_wide_sum, [e, d, part], eviction_policy="evict_first"
             )
@@ -7338,7 +7982,7 @@ def _route_grad_router_wide_kernel_backward(
 
 def _route_grad_router_wide_launch_backward(
     _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, SPLIT_M_3, *, _chosen=None
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_4, *, _chosen=None
 ):
     def _shape(_config):
         BLOCK_E = _config["tile e"]
@@ -7346,10 +7990,10 @@ def _route_grad_router_wide_launch_backward(
         BLOCK_PART = _config["tile part"]
         return _Shape(
             {
-                "D": D, "E": E, "want_router": want_router, "SPLIT_M_3": SPLIT_M_3,
+                "D": D, "E": E, "want_router": want_router, "SPLIT_M_4": SPLIT_M_4,
                 "BLOCK_D": BLOCK_D, "BLOCK_E": BLOCK_E, "BLOCK_PART": BLOCK_PART
             },
-            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0,
+            programs=_cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_4 > 1 and want_router else 0,
             plain=BLOCK_E * BLOCK_D * BLOCK_PART,
         )
 
@@ -7358,11 +8002,11 @@ def _route_grad_router_wide_launch_backward(
         BLOCK_D = _config["tile d"]
         BLOCK_PART = _config["tile part"]
         return _Work(
-            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), E * D * SPLIT_M_3 * 4 + E * D * 2, 128,
+            _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D), E * D * SPLIT_M_4 * 4 + E * D * 2, 128,
             (
                 _Phase(1, stored=BLOCK_E * BLOCK_D * 2, operations=BLOCK_E * BLOCK_D),
                 _Phase(
-                    _cdiv(SPLIT_M_3, BLOCK_PART), loaded=BLOCK_E * BLOCK_D * BLOCK_PART * 4,
+                    _cdiv(SPLIT_M_4, BLOCK_PART), loaded=BLOCK_E * BLOCK_D * BLOCK_PART * 4,
                     operations=BLOCK_E * BLOCK_D * BLOCK_PART + BLOCK_E * BLOCK_D, folds=1,
                     folded=BLOCK_E * BLOCK_D
                 )
@@ -7372,7 +8016,7 @@ def _route_grad_router_wide_launch_backward(
     _tiles = {
         "tile e": _Tile("grid", E, 2, 1024),
         "tile d": _Tile("grid", D, 2, 1024),
-        "tile part": _Tile("loop", SPLIT_M_3, 2, 8192, wide=True),
+        "tile part": _Tile("loop", SPLIT_M_4, 2, 8192, wide=True),
     }
     _pins = {}
     _choices = _candidates(
@@ -7388,11 +8032,11 @@ def _route_grad_router_wide_launch_backward(
 
 def _route_grad_router_wide_resize_backward(
     _gpu, _config, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-    want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+    want_s_gate, want_s_up, want_s_down, SPLIT_M_4
 ):
     BLOCK_E = _config["tile e"]
     BLOCK_D = _config["tile d"]
-    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_3 > 1 and want_router else 0, (), 0, ()
+    return _cdiv(E, BLOCK_E) * _cdiv(D, BLOCK_D) if SPLIT_M_4 > 1 and want_router else 0, (), 0, ()
 
 
 def _plan_backward(
@@ -7579,6 +8223,47 @@ def _plan_backward(
             )
         ):
             del _like["shared_up_grad_s_gate_wide_parts"]
+    _like["shared_up_grad_s_up"] = _shared_up_grad_s_up_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["shared_up_grad_s_up"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["shared_up_grad_s_up_wide_parts", "shared_up_grad_s_up_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["shared_up_grad_s_up"])
+        and _is_starved(_like["shared_up_grad_s_up"])
+    ):
+        _like["shared_up_grad_s_up_wide_parts"] = _shared_up_grad_s_up_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["shared_up_grad_s_up_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_M_3 = _like["shared_up_grad_s_up_wide_parts"].config["split m"]
+        _like["shared_up_grad_s_up_wide"] = _shared_up_grad_s_up_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+        )
+        _like["shared_up_grad_s_up_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_M_3
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["shared_up_grad_s_up_wide_parts", "shared_up_grad_s_up_wide"],
+                "shared_up_grad_s_up"
+            )
+        ):
+            del _like["shared_up_grad_s_up_wide_parts"]
     _like["sort_expert"] = _sort_expert_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
@@ -7717,11 +8402,52 @@ def _plan_backward(
             )
         ):
             del _like["expert_up_grad_w_gate_wide_parts"]
-    _like["route_value_2"] = _route_value_2_launch_backward(
+    _like["expert_up_grad_w_up"] = _expert_up_grad_w_up_launch_backward(
         _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
         want_s_gate, want_s_up, want_s_down
     )
-    _like["route_value_2"].fixed = (
+    _like["expert_up_grad_w_up"].fixed = (
+        TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+        want_s_up, want_s_down
+    )
+    _recorded = _is_recorded(
+        _record, ["expert_up_grad_w_up_wide_parts", "expert_up_grad_w_up_wide"]
+    )
+    if (
+        _recorded
+        or not _is_recorded(_record, ["expert_up_grad_w_up"])
+        and _is_starved(_like["expert_up_grad_w_up"])
+    ):
+        _like["expert_up_grad_w_up_wide_parts"] = _expert_up_grad_w_up_wide_parts_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down
+        )
+        _like["expert_up_grad_w_up_wide_parts"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down
+        )
+        SPLIT_ROW_3 = _like["expert_up_grad_w_up_wide_parts"].config["split row"]
+        _like["expert_up_grad_w_up_wide"] = _expert_up_grad_w_up_wide_launch_backward(
+            _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3
+        )
+        _like["expert_up_grad_w_up_wide"].fixed = (
+            TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
+            want_s_up, want_s_down, SPLIT_ROW_3
+        )
+        if not (
+            _recorded
+            or _is_quicker(
+                _like, ["expert_up_grad_w_up_wide_parts", "expert_up_grad_w_up_wide"],
+                "expert_up_grad_w_up"
+            )
+        ):
+            del _like["expert_up_grad_w_up_wide_parts"]
+    _like["route_gt"] = _route_gt_launch_backward(
+        _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+        want_s_gate, want_s_up, want_s_down
+    )
+    _like["route_gt"].fixed = (
         TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
         want_s_up, want_s_down
     )
@@ -7755,14 +8481,14 @@ def _plan_backward(
             TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
             want_s_up, want_s_down
         )
-        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        SPLIT_M_4 = _like["route_grad_router_wide_parts"].config["split m"]
         _like["route_grad_router_wide"] = _route_grad_router_wide_launch_backward(
             _gpu, _record, TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up,
-            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+            want_w_down, want_s_gate, want_s_up, want_s_down, SPLIT_M_4
         )
         _like["route_grad_router_wide"].fixed = (
             TOP, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate,
-            want_s_up, want_s_down, SPLIT_M_3
+            want_s_up, want_s_down, SPLIT_M_4
         )
         if not (
             _recorded
@@ -7996,6 +8722,34 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
+    if _shared_up_grad_s_up_is_wide := "shared_up_grad_s_up_wide_parts" in _like:
+        _launches["shared_up_grad_s_up_wide_parts"] = _Sized(
+            _like["shared_up_grad_s_up_wide_parts"], _record,
+            _shared_up_grad_s_up_wide_parts_launch_backward,
+            _shared_up_grad_s_up_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_M_3 = _like["shared_up_grad_s_up_wide_parts"].config["split m"]
+        _launches["shared_up_grad_s_up_wide"] = _Sized(
+            _like["shared_up_grad_s_up_wide"], _record, _shared_up_grad_s_up_wide_launch_backward,
+            _shared_up_grad_s_up_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+            )
+        )
+    else:
+        _launches["shared_up_grad_s_up"] = _Sized(
+            _like["shared_up_grad_s_up"], _record, _shared_up_grad_s_up_launch_backward,
+            _shared_up_grad_s_up_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
     _launches["sort_expert"] = _Sized(
         _like["sort_expert"], _record, _sort_expert_launch_backward, _sort_expert_resize_backward,
         (
@@ -8109,9 +8863,36 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-    _launches["route_value_2"] = _Sized(
-        _like["route_value_2"], _record, _route_value_2_launch_backward,
-        _route_value_2_resize_backward,
+    if _expert_up_grad_w_up_is_wide := "expert_up_grad_w_up_wide_parts" in _like:
+        _launches["expert_up_grad_w_up_wide_parts"] = _Sized(
+            _like["expert_up_grad_w_up_wide_parts"], _record,
+            _expert_up_grad_w_up_wide_parts_launch_backward,
+            _expert_up_grad_w_up_wide_parts_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+        SPLIT_ROW_3 = _like["expert_up_grad_w_up_wide_parts"].config["split row"]
+        _launches["expert_up_grad_w_up_wide"] = _Sized(
+            _like["expert_up_grad_w_up_wide"], _record, _expert_up_grad_w_up_wide_launch_backward,
+            _expert_up_grad_w_up_wide_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down, SPLIT_ROW_3
+            )
+        )
+    else:
+        _launches["expert_up_grad_w_up"] = _Sized(
+            _like["expert_up_grad_w_up"], _record, _expert_up_grad_w_up_launch_backward,
+            _expert_up_grad_w_up_resize_backward,
+            (
+                TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+                want_s_gate, want_s_up, want_s_down
+            )
+        )
+    _launches["route_gt"] = _Sized(
+        _like["route_gt"], _record, _route_gt_launch_backward, _route_gt_resize_backward,
         (
             TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
             want_s_gate, want_s_up, want_s_down
@@ -8135,13 +8916,13 @@ def _prepare_backward(
                 want_s_gate, want_s_up, want_s_down
             )
         )
-        SPLIT_M_3 = _like["route_grad_router_wide_parts"].config["split m"]
+        SPLIT_M_4 = _like["route_grad_router_wide_parts"].config["split m"]
         _launches["route_grad_router_wide"] = _Sized(
             _like["route_grad_router_wide"], _record, _route_grad_router_wide_launch_backward,
             _route_grad_router_wide_resize_backward,
             (
                 TOP, M, D, E, F, S, want_x, want_router, want_w_gate, want_w_up, want_w_down,
-                want_s_gate, want_s_up, want_s_down, SPLIT_M_3
+                want_s_gate, want_s_up, want_s_down, SPLIT_M_4
             )
         )
     else:
@@ -8254,7 +9035,6 @@ def _prepare_backward(
         )
         route_value = (_lend or _allocate)("route_value", (M, E), torch.float16, _device, False)
         route_gt = (_lend or _allocate)("route_gt", (M,), torch.bool, _device, False)
-        route_value_2 = (_lend or _allocate)("route_value_2", (M, E), torch.float16, _device, False)
         grad_x_sum = (_lend or _allocate)(
             "grad_x_sum", (M, D) if want_x else (2, 2), torch.float32, _device, want_x
         )
@@ -8315,27 +9095,24 @@ def _prepare_backward(
             shared_up_grad_s_gate_wide_sum = (_lend or _allocate)(
                 "shared_up_grad_s_gate_wide_sum", (D, S, SPLIT_M_2), torch.float32, _device, False
             )
-            shared_up_grad_s_gate_wide_sum_2 = (_lend or _allocate)(
-                "shared_up_grad_s_gate_wide_sum_2", (D, S, SPLIT_M_2), torch.float32, _device, False
-            )
             _launches["shared_up_grad_s_gate_wide_parts"](
-                (
-                    x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2,
-                    shared_up_grad_s_gate_wide_sum, shared_up_grad_s_gate_wide_sum_2
-                ),
-                ()
+                (x, grad_s_gate, shared_up_value_2, shared_up_grad_s_gate_wide_sum), ()
             )
             _launches["shared_up_grad_s_gate_wide"](
-                (
-                    grad_s_gate, grad_s_up, shared_up_grad_s_gate_wide_sum,
-                    shared_up_grad_s_gate_wide_sum_2
-                ),
-                ()
+                (grad_s_gate, shared_up_grad_s_gate_wide_sum), ()
             )
         else:
-            _launches["shared_up_grad_s_gate"](
-                (x, grad_s_gate, grad_s_up, shared_up_value, shared_up_value_2), ()
+            _launches["shared_up_grad_s_gate"]((x, grad_s_gate, shared_up_value_2), ())
+        if _shared_up_grad_s_up_is_wide:
+            shared_up_grad_s_up_wide_sum = (_lend or _allocate)(
+                "shared_up_grad_s_up_wide_sum", (D, S, SPLIT_M_3), torch.float32, _device, False
             )
+            _launches["shared_up_grad_s_up_wide_parts"](
+                (x, grad_s_up, shared_up_value, shared_up_grad_s_up_wide_sum), ()
+            )
+            _launches["shared_up_grad_s_up_wide"]((grad_s_up, shared_up_grad_s_up_wide_sum), ())
+        else:
+            _launches["shared_up_grad_s_up"]((x, grad_s_up, shared_up_value), ())
         _launches["sort_expert"]((expert, expert_order_2, expert_starts_2, expert_counts_2), ())
         _launches["expert_down_grad_hidden"](
             (
@@ -8412,48 +9189,62 @@ def _prepare_backward(
                 "expert_up_grad_w_gate_wide_sum", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
                 _device, False
             )
-            expert_up_grad_w_gate_wide_sum_2 = (_lend or _allocate)(
-                "expert_up_grad_w_gate_wide_sum_2", (D, F, E * (SPLIT_ROW_2 + 1)), torch.float32,
-                _device, False
-            )
             _launches["expert_up_grad_w_gate_wide_parts"](
                 (
-                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
-                    expert_up_value, expert_up_value_2, expert_up_grad_w_gate_wide_spans,
-                    expert_up_grad_w_gate_wide_sum, expert_up_grad_w_gate_wide_sum_2
+                    x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2,
+                    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum
                 ),
                 ()
             )
             _launches["expert_up_grad_w_gate_wide"](
                 (
-                    grad_w_gate, grad_w_up, expert_starts, expert_counts,
-                    expert_up_grad_w_gate_wide_spans, expert_up_grad_w_gate_wide_sum,
-                    expert_up_grad_w_gate_wide_sum_2
+                    grad_w_gate, expert_starts, expert_counts, expert_up_grad_w_gate_wide_spans,
+                    expert_up_grad_w_gate_wide_sum
                 ),
                 ()
             )
         else:
             _launches["expert_up_grad_w_gate"](
+                (x, grad_w_gate, expert_order, expert_starts, expert_counts, expert_up_value_2), ()
+            )
+        if _expert_up_grad_w_up_is_wide:
+            expert_up_grad_w_up_wide_spans = (_lend or _allocate)(
+                "expert_up_grad_w_up_wide_spans", (E, 2), torch.int32, _device, False
+            )
+            expert_up_grad_w_up_wide_sum = (_lend or _allocate)(
+                "expert_up_grad_w_up_wide_sum", (D, F, E * (SPLIT_ROW_3 + 1)), torch.float32,
+                _device, False
+            )
+            _launches["expert_up_grad_w_up_wide_parts"](
                 (
-                    x, grad_w_gate, grad_w_up, expert_order, expert_starts, expert_counts,
-                    expert_up_value, expert_up_value_2
+                    x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value,
+                    expert_up_grad_w_up_wide_spans, expert_up_grad_w_up_wide_sum
                 ),
                 ()
             )
-        _launches["route_value_2"](
-            (expert, route_sum, grad_weight_sum, route_value, route_gt, route_value_2), ()
-        )
+            _launches["expert_up_grad_w_up_wide"](
+                (
+                    grad_w_up, expert_starts, expert_counts, expert_up_grad_w_up_wide_spans,
+                    expert_up_grad_w_up_wide_sum
+                ),
+                ()
+            )
+        else:
+            _launches["expert_up_grad_w_up"](
+                (x, grad_w_up, expert_order, expert_starts, expert_counts, expert_up_value), ()
+            )
+        _launches["route_gt"]((expert, route_sum, grad_weight_sum, route_value, route_gt), ())
         _launches["route_grad_x"]((router, grad_x, route_value, route_gt, grad_x_sum), ())
         if _route_grad_router_is_wide:
             route_grad_router_wide_sum = (_lend or _allocate)(
-                "route_grad_router_wide_sum", (E, D, SPLIT_M_3), torch.float32, _device, False
+                "route_grad_router_wide_sum", (E, D, SPLIT_M_4), torch.float32, _device, False
             )
             _launches["route_grad_router_wide_parts"](
-                (x, grad_router, route_gt, route_value_2, route_grad_router_wide_sum), ()
+                (x, grad_router, route_value, route_gt, route_grad_router_wide_sum), ()
             )
             _launches["route_grad_router_wide"]((grad_router, route_grad_router_wide_sum), ())
         else:
-            _launches["route_grad_router"]((x, grad_router, route_gt, route_value_2), ())
+            _launches["route_grad_router"]((x, grad_router, route_value, route_gt), ())
         return (
             grad_x if want_x else None, grad_router if want_router else None,
             grad_w_gate if want_w_gate else None, grad_w_up if want_w_up else None,
@@ -10375,8 +11166,8 @@ class _Rule(typing.NamedTuple):
     """`forward` gives the op's results and then what it saves; None stands for the op itself.
 
     `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
-    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
-    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
     """
 
     forward: typing.Any
@@ -10434,6 +11225,7 @@ class _Differentiated(torch.autograd.Function):
         sources = {
             "argument": given.__getitem__,
             "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
             "made": lambda at: _unmarked(next(saved)),
             "seed": seeds.__getitem__,
             "zeros": lambda at: (
@@ -10469,6 +11261,11 @@ def _with_tensors(x, device, zeroed=False):
     if not isinstance(x, tuple):
         return x
     return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
 
 
 def _shares(gradient, argument, wanted):
@@ -10761,7 +11558,7 @@ def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_d
 
 
 _OPERATOR_OUT = _register(
-    "moe_e0fba1c1_out",
+    "moe_ccc0a6b6_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -10769,7 +11566,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_e0fba1c1",
+    "moe_ccc0a6b6",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,

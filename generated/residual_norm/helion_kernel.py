@@ -646,90 +646,103 @@ def _normalise_grad_x_kernel_backward(
         if FITS:
             n = hl.arange(BLOCK_N)
             n_ok = (n < N) | (N == BLOCK_N)
+            mask = (N >= 1024) & (N <= 8192)
             weight_tile = hl.load(
                 weight, [n],
                 extra_mask=n_ok
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool)
             )
             grad_total_tile = hl.load(
                 grad_total, [m, n],
                 extra_mask=n_ok[None, :]
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_total | given_grad_y, torch.bool)
-                & hl.full([], given_grad_total, torch.bool),
-                eviction_policy="evict_first"
+                & hl.full([], given_grad_total, torch.bool)
             )
             grad_y_tile = hl.load(
                 grad_y, [m, n],
                 extra_mask=n_ok[None, :]
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool)
             )
             value = grad_y_tile.to(torch.float32) * weight_tile.to(torch.float32)[None, :]
-            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
-            value_2 = 1.0 / (hl.full([], 1.0, torch.float32) - p)
-            value_3 = torch.where(
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :] & ~hl.full([], mask, torch.bool))
+            mask_2 = (
                 _random(
                     hl.load(
                         seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
-                        extra_mask=hl.full([], given_seed, torch.bool)
+                        extra_mask=~hl.full([], mask, torch.bool)
+                        & hl.full([], given_seed, torch.bool)
                     ),
                     ((hl.tile_index(m) * N)[:, None] + n[None, :]).to(torch.int64)
                 )
-                >= p,
-                value_2, 0.0
+                >= p
             )
-            value_4 = torch.where(hl.full([], given_seed, torch.bool), value_3, 1.0)
+            value_2 = torch.where(
+                hl.full([], given_seed, torch.bool),
+                torch.where(mask_2, 1.0 / (hl.full([], 1.0, torch.float32) - p), 0.0), 1.0
+            )
             residual_tile = hl.load(
-                residual, [m, n], extra_mask=n_ok[None, :] & hl.full([], given_residual, torch.bool)
+                residual, [m, n],
+                extra_mask=n_ok[None, :]
+                & ~hl.full([], mask, torch.bool)
+                & hl.full([], given_residual, torch.bool)
             )
-            value_5 = x_tile.to(torch.float32) * value_4 + residual_tile.to(torch.float32)
-            value_6 = torch.rsqrt(
-                torch.sum(torch.where(n_ok[None, :], value_5 * value_5, 0.0), 1)
+            value_3 = x_tile.to(torch.float32) * value_2 + residual_tile.to(torch.float32)
+            value_4 = torch.rsqrt(
+                torch.sum(torch.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
                 / hl.full([], N, torch.float32)
                 + eps
             )
-            value_7 = (
-                torch.sum(torch.where(n_ok[None, :], value * value_5, 0.0), 1)
-                * (value_6 * value_6 * value_6 * -0.5)
+            value_5 = (
+                torch.sum(torch.where(n_ok[None, :], value * value_3, 0.0), 1)
+                * (value_4 * value_4 * value_4 * -0.5)
             )
-            value_8 = torch.where(
+            value_6 = torch.where(
                 hl.full([], given_grad_y, torch.bool),
-                (value_7 / hl.full([], N, torch.float32))[:, None] * value_5 * 2.0, 0.0
+                (value_5 / hl.full([], N, torch.float32))[:, None] * value_3 * 2.0, 0.0
             )
-            value_9 = (
+            value_7 = (
                 grad_total_tile.to(torch.float32)
-                + torch.where(hl.full([], given_grad_y, torch.bool), value * value_6[:, None], 0.0)
-                + value_8
+                + torch.where(hl.full([], given_grad_y, torch.bool), value * value_4[:, None], 0.0)
+                + value_6
             )
             grad_x_tile = torch.where(
-                hl.full([], given_grad_total | given_grad_y, torch.bool), value_9 * value_4, 0.0
+                hl.full([], given_grad_total | given_grad_y, torch.bool), value_7 * value_2, 0.0
             )
             hl.store(
                 grad_x, [m, n], grad_x_tile.to(X),
-                extra_mask=n_ok[None, :] & hl.full([], want_x, torch.bool)
+                extra_mask=n_ok[None, :] & (~hl.full([], mask, torch.bool) & want_x)
             )
             grad_residual_tile = torch.where(
-                hl.full([], given_grad_total | given_grad_y, torch.bool), value_9, 0.0
+                hl.full([], given_grad_total | given_grad_y, torch.bool), value_7, 0.0
             )
             hl.store(
                 grad_residual, [m, n], grad_residual_tile.to(X),
-                extra_mask=n_ok[None, :] & hl.full([], want_residual & given_residual, torch.bool)
+                extra_mask=n_ok[None, :]
+                & (~hl.full([], mask, torch.bool) & (want_residual & given_residual))
             )
-            hl.store(normalise_rsqrt, [m], value_6, extra_mask=hl.full([], want_weight, torch.bool))
+            hl.store(
+                normalise_rsqrt, [m], value_4,
+                extra_mask=~hl.full([], mask, torch.bool) & want_weight
+            )
         else:
             mask = N % BLOCK_N == 0
+            mask_2 = (N >= 1024) & (N <= 8192)
             sum_n = hl.zeros([m], torch.float32)
             sum_n_2 = hl.zeros([m], torch.float32)
             seed_value = hl.load(
                 seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
-                extra_mask=hl.full([], given_seed, torch.bool)
+                extra_mask=~hl.full([], mask_2, torch.bool) & hl.full([], given_seed, torch.bool)
             )
             index = hl.tile_index(m) * N
             value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
             for n in hl.tile(N, block_size=BLOCK_N):
                 n_ok = (hl.tile_index(n) < N) | mask
-                x_tile = x[m, n]
+                x_tile = hl.load(x, [m, n], extra_mask=~hl.full([], mask_2, torch.bool))
                 value_2 = torch.where(
                     hl.full([], given_seed, torch.bool),
                     torch.where(
@@ -742,18 +755,22 @@ def _normalise_grad_x_kernel_backward(
                     1.0
                 )
                 residual_tile = hl.load(
-                    residual, [m, n], extra_mask=hl.full([], given_residual, torch.bool)
+                    residual, [m, n],
+                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    & hl.full([], given_residual, torch.bool)
                 )
                 value_3 = x_tile.to(torch.float32) * value_2 + residual_tile.to(torch.float32)
                 sum_n = sum_n + torch.sum(torch.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
                 grad_y_tile = hl.load(
                     grad_y, [m, n],
-                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    & hl.full([], given_grad_total | given_grad_y, torch.bool)
                     & hl.full([], given_grad_y, torch.bool)
                 )
                 weight_tile = hl.load(
                     weight, [n],
-                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    & hl.full([], given_grad_total | given_grad_y, torch.bool)
                     & hl.full([], given_grad_y, torch.bool)
                 )
                 sum_n_2 = (
@@ -771,21 +788,25 @@ def _normalise_grad_x_kernel_backward(
                 )
             value_4 = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
             value_5 = sum_n_2 * (value_4 * value_4 * value_4 * -0.5) / hl.full([], N, torch.float32)
+            mask_3 = ~hl.full([], mask_2, torch.bool) & want_x
+            mask_4 = ~hl.full([], mask_2, torch.bool) & (want_residual & given_residual)
             for n_2 in hl.tile(N, block_size=BLOCK_N):
                 grad_total_tile = hl.load(
                     grad_total, [m, n_2],
-                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
-                    & hl.full([], given_grad_total, torch.bool),
-                    eviction_policy="evict_first"
+                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    & hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    & hl.full([], given_grad_total, torch.bool)
                 )
                 grad_y_tile_2 = hl.load(
                     grad_y, [m, n_2],
-                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    & hl.full([], given_grad_total | given_grad_y, torch.bool)
                     & hl.full([], given_grad_y, torch.bool)
                 )
                 weight_tile_2 = hl.load(
                     weight, [n_2],
-                    extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    & hl.full([], given_grad_total | given_grad_y, torch.bool)
                     & hl.full([], given_grad_y, torch.bool)
                 )
                 value_6 = (
@@ -798,7 +819,7 @@ def _normalise_grad_x_kernel_backward(
                         0.0
                     )
                 )
-                x_tile_2 = x[m, n_2]
+                x_tile_2 = hl.load(x, [m, n_2], extra_mask=~hl.full([], mask_2, torch.bool))
                 value_7 = torch.where(
                     hl.full([], given_seed, torch.bool),
                     torch.where(
@@ -812,7 +833,9 @@ def _normalise_grad_x_kernel_backward(
                     1.0
                 )
                 residual_tile_2 = hl.load(
-                    residual, [m, n_2], extra_mask=hl.full([], given_residual, torch.bool)
+                    residual, [m, n_2],
+                    extra_mask=~hl.full([], mask_2, torch.bool)
+                    & hl.full([], given_residual, torch.bool)
                 )
                 value_8 = torch.where(
                     hl.full([], given_grad_y, torch.bool),
@@ -828,16 +851,131 @@ def _normalise_grad_x_kernel_backward(
                         hl.full([], given_grad_total | given_grad_y, torch.bool), value_9 * value_7,
                         0.0
                     ).to(X),
-                    extra_mask=hl.full([], want_x, torch.bool)
+                    extra_mask=mask_3
                 )
                 hl.store(
                     grad_residual, [m, n_2],
                     torch.where(
                         hl.full([], given_grad_total | given_grad_y, torch.bool), value_9, 0.0
                     ).to(X),
-                    extra_mask=hl.full([], want_residual & given_residual, torch.bool)
+                    extra_mask=mask_4
                 )
-            hl.store(normalise_rsqrt, [m], value_4, extra_mask=hl.full([], want_weight, torch.bool))
+            hl.store(
+                normalise_rsqrt, [m], value_4,
+                extra_mask=~hl.full([], mask_2, torch.bool) & want_weight
+            )
+
+
+def _normalise_grad_x_by_rows_kernel_backward(
+    x, weight, residual, seed, seed_strides, grad_y, grad_total, grad_x, grad_residual,
+    normalise_rsqrt, normalise_grad_weight_parts, normalise_grad_weight_parts_2, p, eps, M, bound,
+    N: hl.constexpr, want_x: hl.constexpr, want_weight: hl.constexpr, want_residual: hl.constexpr,
+    want_bias: hl.constexpr, given_residual: hl.constexpr, given_bias: hl.constexpr,
+    given_seed: hl.constexpr, given_grad_y: hl.constexpr, given_grad_total: hl.constexpr,
+    BLOCK_N: hl.constexpr, X: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), weight.stride(0), residual.stride(0), residual.stride(1),
+            seed.stride(0), grad_y.stride(0), grad_y.stride(1), grad_total.stride(0),
+            grad_total.stride(1), grad_x.stride(0), grad_x.stride(1), grad_residual.stride(0),
+            grad_residual.stride(1), normalise_rsqrt.stride(0),
+            normalise_grad_weight_parts.stride(0), normalise_grad_weight_parts.stride(1),
+            normalise_grad_weight_parts_2.stride(0), normalise_grad_weight_parts_2.stride(1)
+        ))
+    for part in hl.grid((M + bound - 1) // bound):
+        n = hl.arange(BLOCK_N)
+        total_2 = hl.zeros([BLOCK_N], torch.float32)
+        total_3 = hl.zeros([BLOCK_N], torch.float32)
+        index = max((M + 512 - 1) // 512, 1)
+        m_first = part * index
+        n_ok = (n < N) | (N == BLOCK_N)
+        weight_tile = hl.load(
+            weight, [n],
+            extra_mask=n_ok & hl.full([], N >= 1024, torch.bool)
+            & hl.full([], N <= 8192, torch.bool)
+            & hl.full([], given_grad_total | given_grad_y, torch.bool)
+            & hl.full([], given_grad_y, torch.bool)
+        )
+        seed_value = hl.load(
+            seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
+            extra_mask=hl.full([], given_seed, torch.bool)
+        )
+        value = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+        mask = want_x & (N >= 1024) & (N <= 8192)
+        mask_2 = want_residual & given_residual & (N >= 1024) & (N <= 8192)
+        mask_3 = (N >= 1024) & (N <= 8192)
+        for m in hl.grid(m_first, min(m_first + index, M)):
+            grad_total_tile = hl.load(
+                grad_total, [m, n],
+                extra_mask=n_ok & hl.full([], N >= 1024, torch.bool)
+                & hl.full([], N <= 8192, torch.bool)
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
+                & hl.full([], given_grad_total, torch.bool),
+                eviction_policy="evict_first"
+            )
+            grad_y_tile = hl.load(
+                grad_y, [m, n], extra_mask=n_ok & hl.full([], given_grad_y, torch.bool)
+            )
+            value_2 = grad_y_tile.to(torch.float32) * weight_tile.to(torch.float32)
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok)
+            value_3 = torch.where(
+                _random(
+                    seed_value, (hl.full([], m, INDEX) * hl.full([], N, INDEX) + n).to(torch.int64)
+                )
+                >= p,
+                value, 0.0
+            )
+            value_4 = torch.where(hl.full([], given_seed, torch.bool), value_3, 1.0)
+            residual_tile = hl.load(
+                residual, [m, n], extra_mask=n_ok & hl.full([], given_residual, torch.bool)
+            )
+            value_5 = x_tile.to(torch.float32) * value_4 + residual_tile.to(torch.float32)
+            value_6 = torch.rsqrt(
+                torch.sum(torch.where(n_ok, value_5 * value_5, 0.0), 0)
+                / hl.full([], N, torch.float32)
+                + eps
+            )
+            value_7 = (
+                torch.sum(torch.where(n_ok, value_2 * value_5, 0.0), 0)
+                * (value_6 * value_6 * value_6 * -0.5)
+            )
+            value_8 = torch.where(
+                hl.full([], given_grad_y, torch.bool),
+                value_7 / hl.full([], N, torch.float32) * value_5 * 2.0, 0.0
+            )
+            value_9 = (
+                grad_total_tile.to(torch.float32)
+                + torch.where(hl.full([], given_grad_y, torch.bool), value_2 * value_6, 0.0)
+                + value_8
+            )
+            grad_x_tile = torch.where(
+                hl.full([], given_grad_total | given_grad_y, torch.bool), value_9 * value_4, 0.0
+            )
+            hl.store(
+                grad_x, [m, n], grad_x_tile.to(X), extra_mask=n_ok & hl.full([], mask, torch.bool)
+            )
+            hl.store(
+                grad_residual, [m, n],
+                torch.where(
+                    hl.full([], given_grad_total | given_grad_y, torch.bool), value_9, 0.0
+                ).to(X),
+                extra_mask=n_ok & hl.full([], mask_2, torch.bool)
+            )
+            hl.store(
+                normalise_rsqrt, [m], value_6,
+                extra_mask=hl.full([], mask_3 & want_weight, torch.bool)
+            )
+            total_2 = total_2 + grad_y_tile.to(torch.float32) * (value_5 * value_6)
+            total_3 = total_3 + grad_y_tile.to(torch.float32)
+        hl.store(
+            normalise_grad_weight_parts, [part, n], total_2,
+            extra_mask=n_ok & hl.full([], mask_3 & want_weight, torch.bool)
+        )
+        hl.store(
+            normalise_grad_weight_parts_2, [part, n], total_3,
+            extra_mask=n_ok & hl.full([], mask_3 & want_bias & given_bias, torch.bool)
+        )
 
 
 def _normalise_grad_weight_kernel_backward(
@@ -856,9 +994,11 @@ def _normalise_grad_weight_kernel_backward(
     for n in hl.tile(N, block_size=BLOCK_N):
         sum_m = hl.zeros([n], torch.float32)
         sum_m_2 = hl.zeros([n], torch.float32)
+        mask = (N >= 1024) & (N <= 8192)
         seed_value = hl.load(
             seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
             extra_mask=hl.full([], want_weight, torch.bool)
+            & ~hl.full([], mask, torch.bool)
             & hl.full([], given_grad_y, torch.bool)
             & hl.full([], given_seed, torch.bool)
         )
@@ -866,12 +1006,14 @@ def _normalise_grad_weight_kernel_backward(
         for m in hl.tile(M, block_size=BLOCK_M):
             m_ok = hl.tile_index(m) < M
             grad_y_tile = hl.load(
-                grad_y, [m, n], extra_mask=hl.full([], given_grad_y, torch.bool),
+                grad_y, [m, n],
+                extra_mask=~hl.full([], mask, torch.bool) & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
             x_tile = hl.load(
                 x, [m, n],
                 extra_mask=hl.full([], want_weight, torch.bool)
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
@@ -889,6 +1031,7 @@ def _normalise_grad_weight_kernel_backward(
             residual_tile = hl.load(
                 residual, [m, n],
                 extra_mask=hl.full([], want_weight, torch.bool)
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_y, torch.bool)
                 & hl.full([], given_residual, torch.bool),
                 eviction_policy="evict_first"
@@ -896,6 +1039,7 @@ def _normalise_grad_weight_kernel_backward(
             normalise_rsqrt_tile = hl.load(
                 normalise_rsqrt, [m],
                 extra_mask=hl.full([], want_weight, torch.bool)
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_y, torch.bool)
             )
             value_3 = (
@@ -915,11 +1059,61 @@ def _normalise_grad_weight_kernel_backward(
             sum_m_2 = sum_m_2 + torch.sum(grad_y_tile.to(torch.float32), 0)
         hl.store(
             grad_weight, [n], torch.where(hl.full([], given_grad_y, torch.bool), sum_m, 0.0).to(X),
-            extra_mask=hl.full([], want_weight, torch.bool)
+            extra_mask=~hl.full([], mask, torch.bool) & want_weight
         )
         hl.store(
             grad_bias, [n], torch.where(hl.full([], given_grad_y, torch.bool), sum_m_2, 0.0).to(X),
-            extra_mask=hl.full([], want_bias & given_bias, torch.bool)
+            extra_mask=~hl.full([], mask, torch.bool) & (want_bias & given_bias)
+        )
+
+
+def _normalise_grad_weight_by_rows_kernel_backward(
+    grad_weight, grad_bias, normalise_grad_weight_parts, normalise_grad_weight_parts_2, M,
+    N: hl.constexpr, want_weight: hl.constexpr, want_bias: hl.constexpr, given_bias: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_N: hl.constexpr, BLOCK_PART: hl.constexpr, X: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_weight.stride(0), grad_bias.stride(0), normalise_grad_weight_parts.stride(0),
+            normalise_grad_weight_parts.stride(1), normalise_grad_weight_parts_2.stride(0),
+            normalise_grad_weight_parts_2.stride(1)
+        ))
+    for n in hl.tile(N, block_size=BLOCK_N):
+        sum_part = hl.zeros([n], torch.float32)
+        sum_part_2 = hl.zeros([n], torch.float32)
+        for part in hl.tile(
+            (hl.full([], M, INDEX) + hl.full([], max((M + 512 - 1) // 512, 1), INDEX) - 1)
+            // hl.full([], max((M + 512 - 1) // 512, 1), INDEX),
+            block_size=BLOCK_PART
+        ):
+            normalise_grad_weight_parts_tile = hl.load(
+                normalise_grad_weight_parts, [part, n],
+                extra_mask=hl.full([], want_weight, torch.bool)
+                & hl.full([], N >= 1024, torch.bool)
+                & hl.full([], N <= 8192, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            sum_part = sum_part + torch.sum(normalise_grad_weight_parts_tile, 0)
+            normalise_grad_weight_parts_2_tile = hl.load(
+                normalise_grad_weight_parts_2, [part, n],
+                extra_mask=hl.full([], want_bias, torch.bool) & hl.full([], given_bias, torch.bool)
+                & hl.full([], N >= 1024, torch.bool) & hl.full([], N <= 8192, torch.bool)
+                & hl.full([], given_grad_y, torch.bool),
+                eviction_policy="evict_first"
+            )
+            sum_part_2 = sum_part_2 + torch.sum(normalise_grad_weight_parts_2_tile, 0)
+        grad_weight_tile = torch.where(hl.full([], given_grad_y, torch.bool), sum_part, 0.0)
+        hl.store(
+            grad_weight, [n], grad_weight_tile.to(X),
+            extra_mask=hl.full([], want_weight & (N >= 1024) & (N <= 8192), torch.bool)
+        )
+        mask = want_bias & given_bias & (N >= 1024) & (N <= 8192)
+        hl.store(
+            grad_bias, [n],
+            torch.where(hl.full([], given_grad_y, torch.bool), sum_part_2, 0.0).to(X),
+            extra_mask=hl.full([], mask, torch.bool)
         )
 
 
@@ -939,7 +1133,8 @@ def _normalise_grad_x_launch_backward(
                 "X": X, "FITS": N <= BLOCK_N, "_reach": M * N + N
             },
             programs=_cdiv(M, BLOCK_M)
-            if want_x or want_residual and given_residual or want_weight
+            if not (N >= 1024 and N <= 8192)
+            and (want_x or want_residual and given_residual or want_weight)
             else 0,
             plain=BLOCK_M * BLOCK_N,
         )
@@ -1004,8 +1199,89 @@ def _normalise_grad_x_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     return (
-        _cdiv(M, BLOCK_M) if want_x or want_residual and given_residual or want_weight else 0, (M,),
-        M * N + N, ()
+        _cdiv(M, BLOCK_M)
+        if not (N >= 1024 and N <= 8192)
+        and (want_x or want_residual and given_residual or want_weight)
+        else 0,
+        (M,), M * N + N, ()
+    )
+
+
+def _normalise_grad_x_by_rows_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight,
+                "want_residual": want_residual, "want_bias": want_bias,
+                "given_residual": given_residual, "given_bias": given_bias,
+                "given_seed": given_seed, "given_grad_y": given_grad_y,
+                "given_grad_total": given_grad_total, "BLOCK_N": BLOCK_N, "X": X,
+                "_reach": max((M * M + M * 513 + 512) // 512, M * N + N)
+            },
+            programs=_cdiv(M, max(_cdiv(M, 512), 1))
+            if N >= 1024
+            and N <= 8192
+            and (
+                want_x or want_residual and given_residual or want_weight
+                or N >= 1024 and N <= 8192 and want_weight
+                or N >= 1024 and N <= 8192 and want_bias and given_bias
+            )
+            else 0,
+            plain=BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        return _Work(
+            _cdiv(M, max(_cdiv(M, 512), 1)),
+            N * X.itemsize + M * N * 6 * X.itemsize + _cdiv(M, max(_cdiv(M, 512), 1)) * N * 8,
+            min(BLOCK_N * X.itemsize, BLOCK_N * 4),
+            (
+                _Phase(1, loaded=BLOCK_N * X.itemsize, stored=BLOCK_N * 8),
+                _Phase(
+                    max(_cdiv(M, 512), 1), loaded=BLOCK_N * 4 * X.itemsize,
+                    stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 35, folds=2, folded=2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("whole", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x_by_rows", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((), flat=True), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (M, max(_cdiv(M, 512), 1)), _layouts, rank=1, steady="STEADY", index="INDEX"
+    )
+
+
+def _normalise_grad_x_by_rows_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    return (
+        _cdiv(M, max(_cdiv(M, 512), 1))
+        if N >= 1024
+        and N <= 8192
+        and (
+            want_x or want_residual and given_residual or want_weight
+            or N >= 1024 and N <= 8192 and want_weight
+            or N >= 1024 and N <= 8192 and want_bias and given_bias
+        )
+        else 0,
+        (M, max(_cdiv(M, 512), 1)), max((M * M + M * 513 + 512) // 512, M * N + N), ()
     )
 
 
@@ -1023,7 +1299,9 @@ def _normalise_grad_weight_launch_backward(
                 "given_seed": given_seed, "given_grad_y": given_grad_y, "BLOCK_M": BLOCK_M,
                 "BLOCK_N": BLOCK_N, "X": X, "_reach": M * N + N
             },
-            programs=_cdiv(N, BLOCK_N) if want_weight or want_bias and given_bias else 0,
+            programs=_cdiv(N, BLOCK_N)
+            if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+            else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -1066,7 +1344,76 @@ def _normalise_grad_weight_resize_backward(
     want_x, want_weight, want_residual, want_bias
 ):
     BLOCK_N = _config["tile n"]
-    return _cdiv(N, BLOCK_N) if want_weight or want_bias and given_bias else 0, (M,), M * N + N, ()
+    return (
+        _cdiv(N, BLOCK_N)
+        if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+        else 0,
+        (M,), M * N + N, ()
+    )
+
+
+def _normalise_grad_weight_by_rows_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "want_bias": want_bias,
+                "given_bias": given_bias, "given_grad_y": given_grad_y, "BLOCK_N": BLOCK_N,
+                "BLOCK_PART": BLOCK_PART, "X": X, "_reach": (M * 513 + 512) // 512
+            },
+            programs=_cdiv(N, BLOCK_N)
+            if N >= 1024 and N <= 8192 and (want_weight or want_bias and given_bias)
+            else 0,
+            plain=BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 8 + N * 2 * X.itemsize,
+            BLOCK_N * 4,
+            (
+                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
+                    loaded=BLOCK_N * BLOCK_PART * 8,
+                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile part": _Tile("loop", _cdiv(M, max(_cdiv(M, 512), 1)), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_by_rows", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _normalise_grad_weight_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=1, steady="STEADY", index="INDEX"
+    )
+
+
+def _normalise_grad_weight_by_rows_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    BLOCK_N = _config["tile n"]
+    return (
+        _cdiv(N, BLOCK_N)
+        if N >= 1024 and N <= 8192 and (want_weight or want_bias and given_bias)
+        else 0,
+        (M,), (M * 513 + 512) // 512, ()
+    )
 
 
 # `normalise_grad_x` with more programs, for calls at which it has too few.
@@ -1166,7 +1513,8 @@ def _normalise_grad_x_wide_parts_launch_backward(
                 )
             },
             programs=_cdiv(M, BLOCK_M) * SPLIT_N
-            if want_x or want_residual and given_residual or want_weight
+            if not (N >= 1024 and N <= 8192)
+            and (want_x or want_residual and given_residual or want_weight)
             else 0,
             plain=BLOCK_M * BLOCK_N,
         )
@@ -1217,7 +1565,8 @@ def _normalise_grad_x_wide_parts_resize_backward(
     SPLIT_N = _config["split n"]
     return (
         _cdiv(M, BLOCK_M) * SPLIT_N
-        if want_x or want_residual and given_residual or want_weight
+        if not (N >= 1024 and N <= 8192)
+        and (want_x or want_residual and given_residual or want_weight)
         else 0,
         (M,),
         max(
@@ -1249,16 +1598,19 @@ def _normalise_grad_x_wide_kernel_backward(
             normalise_grad_x_wide_sum_2.stride(1)
         ))
     for m in hl.tile(M, block_size=BLOCK_M):
+        mask = (N >= 1024) & (N <= 8192)
         sum_part = hl.zeros([m], torch.float32)
         sum_part_2 = hl.zeros([m], torch.float32)
         for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
             normalise_grad_x_wide_sum_tile = hl.load(
-                normalise_grad_x_wide_sum, [m, part], eviction_policy="evict_first"
+                normalise_grad_x_wide_sum, [m, part], extra_mask=~hl.full([], mask, torch.bool),
+                eviction_policy="evict_first"
             )
             sum_part = sum_part + torch.sum(normalise_grad_x_wide_sum_tile, 1)
             normalise_grad_x_wide_sum_2_tile = hl.load(
                 normalise_grad_x_wide_sum_2, [m, part],
-                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                extra_mask=~hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
@@ -1267,27 +1619,33 @@ def _normalise_grad_x_wide_kernel_backward(
         value_2 = sum_part_2 * (value * value * value * -0.5) / hl.full([], N, torch.float32)
         seed_value = hl.load(
             seed, [hl.zeros([], INDEX) + _offset(seed_strides, ())],
-            extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+            extra_mask=~hl.full([], mask, torch.bool)
+            & hl.full([], given_grad_total | given_grad_y, torch.bool)
             & hl.full([], given_seed, torch.bool)
         )
         index = hl.tile_index(m) * N
         value_3 = 1.0 / (hl.full([], 1.0, torch.float32) - p)
+        mask_2 = ~hl.full([], mask, torch.bool) & want_x
+        mask_3 = ~hl.full([], mask, torch.bool) & (want_residual & given_residual)
         for n in hl.tile(N, block_size=BLOCK_N):
             grad_total_tile = hl.load(
                 grad_total, [m, n],
-                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                extra_mask=~hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_total, torch.bool),
                 eviction_policy="evict_first"
             )
             grad_y_tile = hl.load(
                 grad_y, [m, n],
-                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                extra_mask=~hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
             weight_tile = hl.load(
                 weight, [n],
-                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                extra_mask=~hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool)
             )
             value_4 = (
@@ -1302,7 +1660,8 @@ def _normalise_grad_x_wide_kernel_backward(
             )
             x_tile = hl.load(
                 x, [m, n],
-                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                extra_mask=~hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
@@ -1319,7 +1678,8 @@ def _normalise_grad_x_wide_kernel_backward(
             )
             residual_tile = hl.load(
                 residual, [m, n],
-                extra_mask=hl.full([], given_grad_total | given_grad_y, torch.bool)
+                extra_mask=~hl.full([], mask, torch.bool)
+                & hl.full([], given_grad_total | given_grad_y, torch.bool)
                 & hl.full([], given_grad_y, torch.bool)
                 & hl.full([], given_residual, torch.bool),
                 eviction_policy="evict_first"
@@ -1337,16 +1697,18 @@ def _normalise_grad_x_wide_kernel_backward(
                 torch.where(
                     hl.full([], given_grad_total | given_grad_y, torch.bool), value_7 * value_5, 0.0
                 ).to(X),
-                extra_mask=hl.full([], want_x, torch.bool)
+                extra_mask=mask_2
             )
             hl.store(
                 grad_residual, [m, n],
                 torch.where(
                     hl.full([], given_grad_total | given_grad_y, torch.bool), value_7, 0.0
                 ).to(X),
-                extra_mask=hl.full([], want_residual & given_residual, torch.bool)
+                extra_mask=mask_3
             )
-        hl.store(normalise_rsqrt, [m], value, extra_mask=hl.full([], want_weight, torch.bool))
+        hl.store(
+            normalise_rsqrt, [m], value, extra_mask=~hl.full([], mask, torch.bool) & want_weight
+        )
 
 
 def _normalise_grad_x_wide_launch_backward(
@@ -1366,7 +1728,8 @@ def _normalise_grad_x_wide_launch_backward(
                 "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X, "_reach": M * N + N
             },
             programs=_cdiv(M, BLOCK_M)
-            if want_x or want_residual and given_residual or want_weight
+            if not (N >= 1024 and N <= 8192)
+            and (want_x or want_residual and given_residual or want_weight)
             else 0,
             plain=max(BLOCK_M * BLOCK_PART, BLOCK_M * BLOCK_N),
         )
@@ -1419,27 +1782,28 @@ def _normalise_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     return (
-        _cdiv(M, BLOCK_M) if want_x or want_residual and given_residual or want_weight else 0, (M,),
-        M * N + N, ()
+        _cdiv(M, BLOCK_M)
+        if not (N >= 1024 and N <= 8192)
+        and (want_x or want_residual and given_residual or want_weight)
+        else 0,
+        (M,), M * N + N, ()
     )
 
 
 # `normalise_grad_weight` with more programs, for calls at which it has too few.
 def _normalise_grad_weight_wide_parts_kernel_backward(
-    x, residual, seed, seed_strides, grad_y, grad_weight, grad_bias, normalise_rsqrt,
-    normalise_grad_weight_wide_sum, normalise_grad_weight_wide_sum_2, p, M, N: hl.constexpr,
-    want_weight: hl.constexpr, want_bias: hl.constexpr, given_residual: hl.constexpr,
-    given_bias: hl.constexpr, given_seed: hl.constexpr, given_grad_y: hl.constexpr,
-    SPLIT_M: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr, X: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    x, residual, seed, seed_strides, grad_y, normalise_rsqrt, normalise_grad_weight_wide_sum,
+    normalise_grad_weight_wide_sum_2, p, M, N: hl.constexpr, want_weight: hl.constexpr,
+    want_bias: hl.constexpr, given_residual: hl.constexpr, given_bias: hl.constexpr,
+    given_seed: hl.constexpr, given_grad_y: hl.constexpr, SPLIT_M: hl.constexpr,
+    BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
             x.stride(0), x.stride(1), residual.stride(0), residual.stride(1), seed.stride(0),
-            grad_y.stride(0), grad_y.stride(1), grad_weight.stride(0), grad_bias.stride(0),
-            normalise_rsqrt.stride(0), normalise_grad_weight_wide_sum.stride(0),
-            normalise_grad_weight_wide_sum.stride(1), normalise_grad_weight_wide_sum_2.stride(0),
-            normalise_grad_weight_wide_sum_2.stride(1)
+            grad_y.stride(0), grad_y.stride(1), normalise_rsqrt.stride(0),
+            normalise_grad_weight_wide_sum.stride(0), normalise_grad_weight_wide_sum.stride(1),
+            normalise_grad_weight_wide_sum_2.stride(0), normalise_grad_weight_wide_sum_2.stride(1)
         ))
     for n, part_tile in hl.tile([N, SPLIT_M], block_size=[BLOCK_N, 1]):
         part = part_tile.begin
@@ -1467,8 +1831,8 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
                 _random(
                     seed_value,
                     (
-                        (hl.tile_index(m) * hl.full([], N, INDEX))[:, None]
-                        + hl.tile_index(n)[None, :]
+                        (hl.tile_index(m) * hl.full([], N, INDEX))[None, :]
+                        + hl.tile_index(n)[:, None]
                     ).to(torch.int64)
                 )
                 >= p,
@@ -1485,38 +1849,26 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             )
             value_3 = (
                 (
-                    x_tile.to(torch.float32)
+                    x_tile.to(torch.float32).T
                     * torch.where(hl.full([], given_seed, torch.bool), value_2, 1.0)
-                    + residual_tile.to(torch.float32)
+                    + residual_tile.to(torch.float32).T
                 )
-                * normalise_rsqrt_tile[:, None]
+                * normalise_rsqrt_tile[None, :]
             )
             normalise_grad_weight_wide_sum_tile = (
                 normalise_grad_weight_wide_sum_tile
                 + torch.sum(
-                    torch.where(m_ok[:, None], grad_y_tile.to(torch.float32) * value_3, 0.0), 0
+                    torch.where(m_ok[None, :], grad_y_tile.to(torch.float32).T * value_3, 0.0), 1
                 )
             )
             sum_m = sum_m + torch.sum(grad_y_tile.to(torch.float32), 0)
         hl.store(
             normalise_grad_weight_wide_sum, [n, part], normalise_grad_weight_wide_sum_tile,
-            extra_mask=hl.full([], (SPLIT_M > 1) & want_weight, torch.bool)
+            extra_mask=hl.full([], want_weight, torch.bool)
         )
         hl.store(
             normalise_grad_weight_wide_sum_2, [n, part], sum_m,
-            extra_mask=hl.full([], (SPLIT_M > 1) & want_bias & given_bias, torch.bool)
-        )
-        hl.store(
-            grad_weight, [n],
-            torch.where(
-                hl.full([], given_grad_y, torch.bool), normalise_grad_weight_wide_sum_tile, 0.0
-            ).to(X),
-            extra_mask=hl.full([], want_weight & (SPLIT_M == 1), torch.bool)
-        )
-        grad_bias_tile = torch.where(hl.full([], given_grad_y, torch.bool), sum_m, 0.0)
-        hl.store(
-            grad_bias, [n], grad_bias_tile.to(X),
-            extra_mask=hl.full([], want_bias & given_bias & (SPLIT_M == 1), torch.bool)
+            extra_mask=hl.full([], want_bias & given_bias, torch.bool)
         )
 
 
@@ -1533,7 +1885,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                 "N": N, "want_weight": want_weight, "want_bias": want_bias,
                 "given_residual": given_residual, "given_bias": given_bias,
                 "given_seed": given_seed, "given_grad_y": given_grad_y, "SPLIT_M": SPLIT_M,
-                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X,
+                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
                 "_reach": max(
                     M + SPLIT_M * BLOCK_M,
                     _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
@@ -1541,7 +1893,9 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                     M * N + N
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M if want_weight or want_bias and given_bias else 0,
+            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+            else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -1550,11 +1904,10 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M,
-            M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8 + N * 2 * X.itemsize,
+            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 8 + BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(1, stored=BLOCK_N * 8),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
@@ -1573,8 +1926,8 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         _record.get("normalise_grad_weight_wide_parts", {}), _pins, ("split m", M)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout(()),
-        _Layout(()), _Layout((0,)), _Layout(()), _Layout(())
+        _Layout((0,)), _Layout((0,)), _Layout((), flat=True), _Layout((0,)), _Layout((0,)),
+        _Layout(()), _Layout(())
     )
     return _Launch(
         _normalise_grad_weight_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -1590,7 +1943,10 @@ def _normalise_grad_weight_wide_parts_resize_backward(
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M if want_weight or want_bias and given_bias else 0, (M,),
+        _cdiv(N, BLOCK_N) * SPLIT_M
+        if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+        else 0,
+        (M,),
         max(
             M + SPLIT_M * BLOCK_M,
             _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M,
@@ -1616,10 +1972,12 @@ def _normalise_grad_weight_wide_kernel_backward(
     for n in hl.tile(N, block_size=BLOCK_N):
         sum_part = hl.zeros([n], torch.float32)
         sum_part_2 = hl.zeros([n], torch.float32)
+        mask = (N >= 1024) & (N <= 8192)
         for part in hl.tile(SPLIT_M, block_size=BLOCK_PART):
             normalise_grad_weight_wide_sum_tile = hl.load(
                 normalise_grad_weight_wide_sum, [n, part],
                 extra_mask=hl.full([], want_weight, torch.bool)
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
@@ -1628,6 +1986,7 @@ def _normalise_grad_weight_wide_kernel_backward(
                 normalise_grad_weight_wide_sum_2, [n, part],
                 extra_mask=hl.full([], want_bias, torch.bool)
                 & hl.full([], given_bias, torch.bool)
+                & ~hl.full([], mask, torch.bool)
                 & hl.full([], given_grad_y, torch.bool),
                 eviction_policy="evict_first"
             )
@@ -1635,12 +1994,12 @@ def _normalise_grad_weight_wide_kernel_backward(
         hl.store(
             grad_weight, [n],
             torch.where(hl.full([], given_grad_y, torch.bool), sum_part, 0.0).to(X),
-            extra_mask=hl.full([], want_weight, torch.bool)
+            extra_mask=~hl.full([], mask, torch.bool) & want_weight
         )
         hl.store(
             grad_bias, [n],
             torch.where(hl.full([], given_grad_y, torch.bool), sum_part_2, 0.0).to(X),
-            extra_mask=hl.full([], want_bias & given_bias, torch.bool)
+            extra_mask=~hl.full([], mask, torch.bool) & (want_bias & given_bias)
         )
 
 
@@ -1658,7 +2017,7 @@ def _normalise_grad_weight_wide_launch_backward(
                 "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X
             },
             programs=_cdiv(N, BLOCK_N)
-            if SPLIT_M > 1 and (want_weight or want_bias and given_bias)
+            if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
             else 0,
             plain=BLOCK_N * BLOCK_PART,
         )
@@ -1699,8 +2058,10 @@ def _normalise_grad_weight_wide_resize_backward(
 ):
     BLOCK_N = _config["tile n"]
     return (
-        _cdiv(N, BLOCK_N) if SPLIT_M > 1 and (want_weight or want_bias and given_bias) else 0, (),
-        0, ()
+        _cdiv(N, BLOCK_N)
+        if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+        else 0,
+        (), 0, ()
     )
 
 
@@ -1749,6 +2110,14 @@ def _plan_backward(
             )
         ):
             del _like["normalise_grad_x_wide_parts"]
+    _like["normalise_grad_x_by_rows"] = _normalise_grad_x_by_rows_launch_backward(
+        _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+        given_grad_total, want_x, want_weight, want_residual, want_bias
+    )
+    _like["normalise_grad_x_by_rows"].fixed = (
+        N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+        want_weight, want_residual, want_bias
+    )
     _like["normalise_grad_weight"] = _normalise_grad_weight_launch_backward(
         _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
         given_grad_total, want_x, want_weight, want_residual, want_bias
@@ -1790,6 +2159,14 @@ def _plan_backward(
             )
         ):
             del _like["normalise_grad_weight_wide_parts"]
+    _like["normalise_grad_weight_by_rows"] = _normalise_grad_weight_by_rows_launch_backward(
+        _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+        given_grad_total, want_x, want_weight, want_residual, want_bias
+    )
+    _like["normalise_grad_weight_by_rows"].fixed = (
+        N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+        want_weight, want_residual, want_bias
+    )
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1827,7 +2204,7 @@ def _prepare_backward(
     )
     want_bias = True if want_bias is None else _check_number("want_bias", want_bias, bool)
     _device = x.device
-    if not (M * N + N <= 9223372036854775807):
+    if not (max(M * N + N, (M * M + M * 513 + 512) // 512) <= 9223372036854775807):
         raise ValueError(
             'residual_norm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -1884,6 +2261,14 @@ def _prepare_backward(
                 want_x, want_weight, want_residual, want_bias
             )
         )
+    _launches["normalise_grad_x_by_rows"] = _Sized(
+        _like["normalise_grad_x_by_rows"], _record, _normalise_grad_x_by_rows_launch_backward,
+        _normalise_grad_x_by_rows_resize_backward,
+        (
+            M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias
+        )
+    )
     if _normalise_grad_weight_is_wide := "normalise_grad_weight_wide_parts" in _like:
         _launches["normalise_grad_weight_wide_parts"] = _Sized(
             _like["normalise_grad_weight_wide_parts"], _record,
@@ -1913,6 +2298,15 @@ def _prepare_backward(
                 want_x, want_weight, want_residual, want_bias
             )
         )
+    _launches["normalise_grad_weight_by_rows"] = _Sized(
+        _like["normalise_grad_weight_by_rows"], _record,
+        _normalise_grad_weight_by_rows_launch_backward,
+        _normalise_grad_weight_by_rows_resize_backward,
+        (
+            M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias
+        )
+    )
 
     def _run(
         x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight,
@@ -1966,6 +2360,16 @@ def _prepare_backward(
         normalise_rsqrt = (_lend or _allocate)(
             "normalise_rsqrt", (M,), torch.float32, _device, False
         )
+        normalise_grad_weight_parts = (_lend or _allocate)(
+            "normalise_grad_weight_parts",
+            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
+            torch.float32, _device, False
+        )
+        normalise_grad_weight_parts_2 = (_lend or _allocate)(
+            "normalise_grad_weight_parts_2",
+            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
+            torch.float32, _device, False
+        )
         if _normalise_grad_x_is_wide:
             normalise_grad_x_wide_sum = (_lend or _allocate)(
                 "normalise_grad_x_wide_sum", (M, SPLIT_N), torch.float32, _device, False
@@ -1995,6 +2399,13 @@ def _prepare_backward(
                 ),
                 (p, eps)
             )
+        _launches["normalise_grad_x_by_rows"](
+            (
+                x, weight, residual, seed, grad_y, grad_total, grad_x, grad_residual,
+                normalise_rsqrt, normalise_grad_weight_parts, normalise_grad_weight_parts_2
+            ),
+            (p, eps)
+        )
         if _normalise_grad_weight_is_wide:
             normalise_grad_weight_wide_sum = (_lend or _allocate)(
                 "normalise_grad_weight_wide_sum", (N, SPLIT_M), torch.float32, _device, False
@@ -2004,8 +2415,8 @@ def _prepare_backward(
             )
             _launches["normalise_grad_weight_wide_parts"](
                 (
-                    x, residual, seed, grad_y, grad_weight, grad_bias, normalise_rsqrt,
-                    normalise_grad_weight_wide_sum, normalise_grad_weight_wide_sum_2
+                    x, residual, seed, grad_y, normalise_rsqrt, normalise_grad_weight_wide_sum,
+                    normalise_grad_weight_wide_sum_2
                 ),
                 (p,)
             )
@@ -2020,6 +2431,9 @@ def _prepare_backward(
             _launches["normalise_grad_weight"](
                 (x, residual, seed, grad_y, grad_weight, grad_bias, normalise_rsqrt), (p,)
             )
+        _launches["normalise_grad_weight_by_rows"](
+            (grad_weight, grad_bias, normalise_grad_weight_parts, normalise_grad_weight_parts_2), ()
+        )
         return (
             _unfolded(grad_x, (*_M_dims, N)) if want_x else None,
             grad_weight if want_weight else None,
@@ -3697,8 +4111,8 @@ class _Rule(typing.NamedTuple):
     """`forward` gives the op's results and then what it saves; None stands for the op itself.
 
     `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
-    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
-    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
     """
 
     forward: typing.Any
@@ -3756,6 +4170,7 @@ class _Differentiated(torch.autograd.Function):
         sources = {
             "argument": given.__getitem__,
             "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
             "made": lambda at: _unmarked(next(saved)),
             "seed": seeds.__getitem__,
             "zeros": lambda at: (
@@ -3791,6 +4206,11 @@ def _with_tensors(x, device, zeroed=False):
     if not isinstance(x, tuple):
         return x
     return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
 
 
 def _shares(gradient, argument, wanted):
@@ -4071,7 +4491,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "residual_norm_33c21144_out",
+    "residual_norm_83a504cf_out",
     "(Tensor(b1!) y, Tensor(b2!)? total, Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -4079,7 +4499,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "residual_norm_33c21144",
+    "residual_norm_83a504cf",
     "(Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -4176,7 +4596,7 @@ def _results_backward(
     )
     want_bias = True if want_bias is None else _check_number("want_bias", want_bias, bool)
     _device = x.device
-    if not (M * N + N <= 9223372036854775807):
+    if not (max(M * N + N, (M * M + M * 513 + 512) // 512) <= 9223372036854775807):
         raise ValueError(
             'residual_norm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -4231,7 +4651,7 @@ def _operator_autograd_backward(
 
 
 _OPERATOR_backward = _register(
-    "residual_norm_backward_6838fb5e",
+    "residual_norm_backward_89f96b63",
     "(Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None, Tensor? grad_y=None, Tensor? grad_total=None, Scalar? want_x=None, Scalar? want_weight=None, Scalar? want_residual=None, Scalar? want_bias=None) -> (Tensor, Tensor, Tensor, Tensor)",
     _operator_real_backward,
     _operator_fake_backward,

@@ -744,8 +744,8 @@ class _Rule(typing.NamedTuple):
     """`forward` gives the op's results and then what it saves; None stands for the op itself.
 
     `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
-    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
-    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
     """
 
     forward: typing.Any
@@ -803,6 +803,7 @@ class _Differentiated(torch.autograd.Function):
         sources = {
             "argument": given.__getitem__,
             "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
             "made": lambda at: _unmarked(next(saved)),
             "seed": seeds.__getitem__,
             "zeros": lambda at: (
@@ -838,6 +839,11 @@ def _with_tensors(x, device, zeroed=False):
     if not isinstance(x, tuple):
         return x
     return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
 
 
 def _shares(gradient, argument, wanted):

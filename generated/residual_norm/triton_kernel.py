@@ -618,74 +618,83 @@ def _normalise_grad_x_kernel_backward(
     if FITS:
         n = tl.arange(0, BLOCK_N)
         n_ok = (n < N) | (N == BLOCK_N)
+        mask = (N >= 1024) & (N <= 8192)
         weight_tile = tl.load(
-            _at(weight, (n,)), n_ok & (given_grad_total | given_grad_y) & given_grad_y, 0.0
+            _at(weight, (n,)),
+            n_ok & (mask == 0) & (given_grad_total | given_grad_y) & given_grad_y, 0.0
         )
         m_ok = m < M
         grad_total_tile = tl.load(
             _at(grad_total, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_total,
-            0.0, eviction_policy="evict_first"
+            m_ok[:, None] & n_ok[None, :] & (mask == 0) & (given_grad_total | given_grad_y)
+            & given_grad_total,
+            0.0
         )
         grad_y_tile = tl.load(
             _at(grad_y, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_y, 0.0
-        )
-        value = grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :]
-        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
-        value_2 = 1.0 / (1.0 - p)
-        value_3 = tl.where(
-            _random(
-                tl.load(_at(seed, ()), given_seed, 0), ((m * N)[:, None] + n[None, :]).to(tl.int64)
-            )
-            >= p,
-            value_2, 0.0
-        )
-        value_4 = tl.where(given_seed, value_3, 1.0)
-        residual_tile = tl.load(
-            _at(residual, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & given_residual,
+            m_ok[:, None] & n_ok[None, :] & (mask == 0) & (given_grad_total | given_grad_y)
+            & given_grad_y,
             0.0
         )
-        value_5 = x_tile.to(tl.float32) * value_4 + residual_tile.to(tl.float32)
-        value_6 = tl.rsqrt(
-            tl.sum(tl.where(n_ok[None, :], value_5 * value_5, 0.0), 1) / tl.cast(N, tl.float32)
+        value = grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :]
+        x_tile = tl.load(
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask == 0), 0.0
+        )
+        mask_2 = (
+            _random(
+                tl.load(_at(seed, ()), (mask == 0) & given_seed, 0),
+                ((m * N)[:, None] + n[None, :]).to(tl.int64)
+            )
+            >= p
+        )
+        value_2 = tl.where(given_seed, tl.where(mask_2, 1.0 / (1.0 - p), 0.0), 1.0)
+        residual_tile = tl.load(
+            _at(residual, (m[:, None], n[None, :])),
+            m_ok[:, None] & n_ok[None, :] & (mask == 0) & given_residual, 0.0
+        )
+        value_3 = x_tile.to(tl.float32) * value_2 + residual_tile.to(tl.float32)
+        value_4 = tl.rsqrt(
+            tl.sum(tl.where(n_ok[None, :], value_3 * value_3, 0.0), 1) / tl.cast(N, tl.float32)
             + eps
         )
+        value_5 = (
+            tl.sum(tl.where(n_ok[None, :], value * value_3, 0.0), 1)
+            * (value_4 * value_4 * value_4 * -0.5)
+        )
+        value_6 = tl.where(
+            given_grad_y, (value_5 / tl.cast(N, tl.float32))[:, None] * value_3 * 2.0, 0.0
+        )
         value_7 = (
-            tl.sum(tl.where(n_ok[None, :], value * value_5, 0.0), 1)
-            * (value_6 * value_6 * value_6 * -0.5)
-        )
-        value_8 = tl.where(
-            given_grad_y, (value_7 / tl.cast(N, tl.float32))[:, None] * value_5 * 2.0, 0.0
-        )
-        value_9 = (
             grad_total_tile.to(tl.float32)
-            + tl.where(given_grad_y, value * value_6[:, None], 0.0)
-            + value_8
+            + tl.where(given_grad_y, value * value_4[:, None], 0.0)
+            + value_6
         )
+        grad_x_tile = tl.where(given_grad_total | given_grad_y, value_7 * value_2, 0.0)
         tl.store(
-            _at(grad_x, (m[:, None], n[None, :])),
-            tl.where(given_grad_total | given_grad_y, value_9 * value_4, 0.0).to(X),
-            m_ok[:, None] & n_ok[None, :] & want_x
+            _at(grad_x, (m[:, None], n[None, :])), grad_x_tile.to(X),
+            m_ok[:, None] & n_ok[None, :] & (want_x & (mask == 0))
         )
+        grad_residual_tile = tl.where(given_grad_total | given_grad_y, value_7, 0.0)
         tl.store(
-            _at(grad_residual, (m[:, None], n[None, :])),
-            tl.where(given_grad_total | given_grad_y, value_9, 0.0).to(X),
-            m_ok[:, None] & n_ok[None, :] & (want_residual & given_residual)
+            _at(grad_residual, (m[:, None], n[None, :])), grad_residual_tile.to(X),
+            m_ok[:, None] & n_ok[None, :] & (want_residual & given_residual & (mask == 0))
         )
-        tl.store(_at(normalise_rsqrt, (m,)), value_6, m_ok & want_weight)
+        tl.store(_at(normalise_rsqrt, (m,)), value_4, m_ok & ((mask == 0) & want_weight))
     else:
         m_ok = m < M
         mask = N % BLOCK_N == 0
+        mask_2 = (N >= 1024) & (N <= 8192)
         sum_n = tl.zeros((BLOCK_M,), tl.float32)
         sum_n_2 = tl.zeros((BLOCK_M,), tl.float32)
-        seed_value = tl.load(_at(seed, ()), given_seed, 0)
+        seed_value = tl.load(_at(seed, ()), (mask_2 == 0) & given_seed, 0)
         index = m * N
         value = 1.0 / (1.0 - p)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask_2 == 0), 0.0
+            )
             value_2 = tl.where(
                 given_seed,
                 tl.where(
@@ -695,17 +704,19 @@ def _normalise_grad_x_kernel_backward(
             )
             residual_tile = tl.load(
                 _at(residual, (m[:, None], n[None, :])),
-                m_ok[:, None] & n_ok[None, :] & given_residual, 0.0
+                m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & given_residual, 0.0
             )
             value_3 = x_tile.to(tl.float32) * value_2 + residual_tile.to(tl.float32)
             sum_n = sum_n + tl.sum(tl.where(n_ok[None, :], value_3 * value_3, 0.0), 1)
             grad_y_tile = tl.load(
                 _at(grad_y, (m[:, None], n[None, :])),
-                m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_y,
+                m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
+                & given_grad_y,
                 0.0
             )
             weight_tile = tl.load(
-                _at(weight, (n,)), n_ok & (given_grad_total | given_grad_y) & given_grad_y, 0.0
+                _at(weight, (n,)),
+                n_ok & (mask_2 == 0) & (given_grad_total | given_grad_y) & given_grad_y, 0.0
             )
             sum_n_2 = (
                 sum_n_2
@@ -720,26 +731,30 @@ def _normalise_grad_x_kernel_backward(
             )
         value_2 = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
         value_3 = sum_n_2 * (value_2 * value_2 * value_2 * -0.5) / tl.cast(N, tl.float32)
+        mask_3 = want_x & (mask_2 == 0)
+        mask_4 = want_residual & given_residual & (mask_2 == 0)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
             grad_total_tile = tl.load(
                 _at(grad_total, (m[:, None], n[None, :])),
-                m_ok[:, None]
-                & n_ok[None, :]
-                & (given_grad_total | given_grad_y)
+                m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
                 & given_grad_total,
-                0.0, eviction_policy="evict_first"
+                0.0
             )
             grad_y_tile = tl.load(
                 _at(grad_y, (m[:, None], n[None, :])),
-                m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_y,
+                m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
+                & given_grad_y,
                 0.0
             )
             weight_tile = tl.load(
-                _at(weight, (n,)), n_ok & (given_grad_total | given_grad_y) & given_grad_y, 0.0
+                _at(weight, (n,)),
+                n_ok & (mask_2 == 0) & (given_grad_total | given_grad_y) & given_grad_y, 0.0
             )
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask_2 == 0), 0.0
+            )
             value_4 = tl.where(
                 given_seed,
                 tl.where(
@@ -749,7 +764,7 @@ def _normalise_grad_x_kernel_backward(
             )
             residual_tile = tl.load(
                 _at(residual, (m[:, None], n[None, :])),
-                m_ok[:, None] & n_ok[None, :] & given_residual, 0.0
+                m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & given_residual, 0.0
             )
             value_5 = tl.where(
                 given_grad_y,
@@ -772,14 +787,87 @@ def _normalise_grad_x_kernel_backward(
             tl.store(
                 _at(grad_x, (m[:, None], n[None, :])),
                 tl.where(given_grad_total | given_grad_y, value_6 * value_4, 0.0).to(X),
-                m_ok[:, None] & n_ok[None, :] & want_x
+                m_ok[:, None] & n_ok[None, :] & mask_3
             )
             tl.store(
                 _at(grad_residual, (m[:, None], n[None, :])),
                 tl.where(given_grad_total | given_grad_y, value_6, 0.0).to(X),
-                m_ok[:, None] & n_ok[None, :] & (want_residual & given_residual)
+                m_ok[:, None] & n_ok[None, :] & mask_4
             )
-        tl.store(_at(normalise_rsqrt, (m,)), value_2, m_ok & want_weight)
+        tl.store(_at(normalise_rsqrt, (m,)), value_2, m_ok & ((mask_2 == 0) & want_weight))
+
+
+@triton.jit
+def _normalise_grad_x_by_rows_kernel_backward(
+    x, weight, residual, seed, grad_y, grad_total, grad_x, grad_residual, normalise_rsqrt,
+    normalise_grad_weight_parts, normalise_grad_weight_parts_2, p, eps, M, N: tl.constexpr,
+    want_x: tl.constexpr, want_weight: tl.constexpr, want_residual: tl.constexpr,
+    want_bias: tl.constexpr, given_residual: tl.constexpr, given_bias: tl.constexpr,
+    given_seed: tl.constexpr, given_grad_y: tl.constexpr, given_grad_total: tl.constexpr,
+    BLOCK_N: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid
+    n = tl.arange(0, BLOCK_N)
+    total_2 = tl.zeros((BLOCK_N,), tl.float32)
+    total_3 = tl.zeros((BLOCK_N,), tl.float32)
+    index = tl.maximum(tl.cdiv(M, 512), 1)
+    m_first = part * index
+    n_ok = (n < N) | (N == BLOCK_N)
+    weight_tile = tl.load(
+        _at(weight, (n,)),
+        n_ok & (N >= 1024) & (N <= 8192) & (given_grad_total | given_grad_y) & given_grad_y, 0.0
+    )
+    seed_value = tl.load(_at(seed, ()), given_seed, 0)
+    value = 1.0 / (1.0 - p)
+    mask = want_x & (N >= 1024) & (N <= 8192)
+    mask_2 = want_residual & given_residual & (N >= 1024) & (N <= 8192)
+    mask_3 = (N >= 1024) & (N <= 8192)
+    for m in range(m_first, tl.minimum(m_first + index, M)):
+        m = tl.cast(m, INDEX)
+        grad_total_tile = tl.load(
+            _at(grad_total, (m, n)),
+            n_ok & (N >= 1024) & (N <= 8192) & (given_grad_total | given_grad_y) & given_grad_total,
+            0.0, eviction_policy="evict_first"
+        )
+        grad_y_tile = tl.load(_at(grad_y, (m, n)), n_ok & given_grad_y, 0.0)
+        value_2 = grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)
+        x_tile = tl.load(_at(x, (m, n)), n_ok, 0.0)
+        value_3 = tl.where(_random(seed_value, (m * N + n).to(tl.int64)) >= p, value, 0.0)
+        value_4 = tl.where(given_seed, value_3, 1.0)
+        residual_tile = tl.load(_at(residual, (m, n)), n_ok & given_residual, 0.0)
+        value_5 = x_tile.to(tl.float32) * value_4 + residual_tile.to(tl.float32)
+        value_6 = tl.rsqrt(
+            tl.sum(tl.where(n_ok, value_5 * value_5, 0.0), 0) / tl.cast(N, tl.float32) + eps
+        )
+        value_7 = (
+            tl.sum(tl.where(n_ok, value_2 * value_5, 0.0), 0) * (value_6 * value_6 * value_6 * -0.5)
+        )
+        value_8 = tl.where(given_grad_y, value_7 / tl.cast(N, tl.float32) * value_5 * 2.0, 0.0)
+        value_9 = (
+            grad_total_tile.to(tl.float32)
+            + tl.where(given_grad_y, value_2 * value_6, 0.0)
+            + value_8
+        )
+        tl.store(
+            _at(grad_x, (m, n)),
+            tl.where(given_grad_total | given_grad_y, value_9 * value_4, 0.0).to(X), n_ok & mask
+        )
+        tl.store(
+            _at(grad_residual, (m, n)),
+            tl.where(given_grad_total | given_grad_y, value_9, 0.0).to(X), n_ok & mask_2
+        )
+        tl.store(_at(normalise_rsqrt, (m,)), value_6, mask_3 & want_weight)
+        total_2 = total_2 + grad_y_tile.to(tl.float32) * (value_5 * value_6)
+        total_3 = total_3 + grad_y_tile.to(tl.float32)
+    tl.store(_at(normalise_grad_weight_parts, (part, n)), total_2, n_ok & (mask_3 & want_weight))
+    tl.store(
+        _at(normalise_grad_weight_parts_2, (part, n)), total_3,
+        n_ok & (mask_3 & want_bias & given_bias)
+    )
 
 
 @triton.jit
@@ -798,18 +886,20 @@ def _normalise_grad_weight_kernel_backward(
     sum_m = tl.zeros((BLOCK_N,), tl.float32)
     sum_m_2 = tl.zeros((BLOCK_N,), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
-    seed_value = tl.load(_at(seed, ()), want_weight & given_grad_y & given_seed, 0)
+    mask = (N >= 1024) & (N <= 8192)
+    seed_value = tl.load(_at(seed, ()), want_weight & (mask == 0) & given_grad_y & given_seed, 0)
     value = 1.0 / (1.0 - p)
     for m_start in range(0, M, BLOCK_M):
         m = m_start + tl.arange(0, BLOCK_M)
         m_ok = m < M
         grad_y_tile = tl.load(
-            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & given_grad_y,
-            0.0, eviction_policy="evict_first"
+            _at(grad_y, (m[:, None], n[None, :])),
+            m_ok[:, None] & n_ok[None, :] & (mask == 0) & given_grad_y, 0.0,
+            eviction_policy="evict_first"
         )
         x_tile = tl.load(
             _at(x, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & want_weight & given_grad_y, 0.0,
+            m_ok[:, None] & n_ok[None, :] & want_weight & (mask == 0) & given_grad_y, 0.0,
             eviction_policy="evict_first"
         )
         value_2 = tl.where(
@@ -817,11 +907,12 @@ def _normalise_grad_weight_kernel_backward(
         )
         residual_tile = tl.load(
             _at(residual, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & want_weight & given_grad_y & given_residual, 0.0,
-            eviction_policy="evict_first"
+            m_ok[:, None] & n_ok[None, :] & want_weight & (mask == 0) & given_grad_y
+            & given_residual,
+            0.0, eviction_policy="evict_first"
         )
         normalise_rsqrt_tile = tl.load(
-            _at(normalise_rsqrt, (m,)), m_ok & want_weight & given_grad_y, 0.0
+            _at(normalise_rsqrt, (m,)), m_ok & want_weight & (mask == 0) & given_grad_y, 0.0
         )
         value_3 = (
             grad_y_tile.to(tl.float32)
@@ -835,11 +926,56 @@ def _normalise_grad_weight_kernel_backward(
         )
         sum_m = sum_m + tl.sum(tl.where(m_ok[:, None], value_3, 0.0), 0)
         sum_m_2 = sum_m_2 + tl.sum(grad_y_tile.to(tl.float32), 0)
-    tl.store(_at(grad_weight, (n,)), tl.where(given_grad_y, sum_m, 0.0).to(X), n_ok & want_weight)
+    tl.store(
+        _at(grad_weight, (n,)), tl.where(given_grad_y, sum_m, 0.0).to(X),
+        n_ok & (want_weight & (mask == 0))
+    )
     tl.store(
         _at(grad_bias, (n,)), tl.where(given_grad_y, sum_m_2, 0.0).to(X),
-        n_ok & (want_bias & given_bias)
+        n_ok & (want_bias & given_bias & (mask == 0))
     )
+
+
+@triton.jit
+def _normalise_grad_weight_by_rows_kernel_backward(
+    grad_weight, grad_bias, normalise_grad_weight_parts, normalise_grad_weight_parts_2, M,
+    N: tl.constexpr, want_weight: tl.constexpr, want_bias: tl.constexpr, given_bias: tl.constexpr,
+    given_grad_y: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, X: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
+    sum_part = tl.zeros((BLOCK_N,), tl.float32)
+    sum_part_2 = tl.zeros((BLOCK_N,), tl.float32)
+    part_end = tl.cdiv(M, tl.maximum(tl.cdiv(M, 512), 1))
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    for part_start in range(0, part_end, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = part < part_end
+        normalise_grad_weight_parts_tile = tl.load(
+            _at(normalise_grad_weight_parts, (part[:, None], n[None, :])),
+            part_ok[:, None] & n_ok[None, :] & want_weight & (N >= 1024) & (N <= 8192)
+            & given_grad_y,
+            0.0, eviction_policy="evict_first"
+        )
+        sum_part = sum_part + tl.sum(normalise_grad_weight_parts_tile, 0)
+        normalise_grad_weight_parts_2_tile = tl.load(
+            _at(normalise_grad_weight_parts_2, (part[:, None], n[None, :])),
+            part_ok[:, None] & n_ok[None, :] & want_bias & given_bias & (N >= 1024) & (N <= 8192)
+            & given_grad_y,
+            0.0, eviction_policy="evict_first"
+        )
+        sum_part_2 = sum_part_2 + tl.sum(normalise_grad_weight_parts_2_tile, 0)
+    grad_weight_tile = tl.where(given_grad_y, sum_part, 0.0)
+    tl.store(
+        _at(grad_weight, (n,)), grad_weight_tile.to(X),
+        n_ok & (want_weight & (N >= 1024) & (N <= 8192))
+    )
+    mask = want_bias & given_bias & (N >= 1024) & (N <= 8192)
+    tl.store(_at(grad_bias, (n,)), tl.where(given_grad_y, sum_part_2, 0.0).to(X), n_ok & mask)
 
 
 def _normalise_grad_x_launch_backward(
@@ -858,7 +994,8 @@ def _normalise_grad_x_launch_backward(
                 "X": X, "FITS": N <= BLOCK_N, "OVERLAP": _gpu.since_hopper, "_reach": M * N + N
             },
             programs=_cdiv(M, BLOCK_M)
-            if want_x or want_residual and given_residual or want_weight
+            if not (N >= 1024 and N <= 8192)
+            and (want_x or want_residual and given_residual or want_weight)
             else 0,
             plain=BLOCK_M * BLOCK_N,
         )
@@ -923,8 +1060,90 @@ def _normalise_grad_x_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     return (
-        _cdiv(M, BLOCK_M) if want_x or want_residual and given_residual or want_weight else 0, (M,),
-        M * N + N, ()
+        _cdiv(M, BLOCK_M)
+        if not (N >= 1024 and N <= 8192)
+        and (want_x or want_residual and given_residual or want_weight)
+        else 0,
+        (M,), M * N + N, ()
+    )
+
+
+def _normalise_grad_x_by_rows_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight,
+                "want_residual": want_residual, "want_bias": want_bias,
+                "given_residual": given_residual, "given_bias": given_bias,
+                "given_seed": given_seed, "given_grad_y": given_grad_y,
+                "given_grad_total": given_grad_total, "BLOCK_N": BLOCK_N, "X": X,
+                "OVERLAP": _gpu.since_hopper,
+                "_reach": max((M * M + M * 513 + 512) // 512, M * N + N)
+            },
+            programs=_cdiv(M, max(_cdiv(M, 512), 1))
+            if N >= 1024
+            and N <= 8192
+            and (
+                want_x or want_residual and given_residual or want_weight
+                or N >= 1024 and N <= 8192 and want_weight
+                or N >= 1024 and N <= 8192 and want_bias and given_bias
+            )
+            else 0,
+            plain=BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        return _Work(
+            _cdiv(M, max(_cdiv(M, 512), 1)),
+            N * X.itemsize + M * N * 6 * X.itemsize + _cdiv(M, max(_cdiv(M, 512), 1)) * N * 8,
+            min(BLOCK_N * X.itemsize, BLOCK_N * 4),
+            (
+                _Phase(1, loaded=BLOCK_N * X.itemsize, stored=BLOCK_N * 8),
+                _Phase(
+                    max(_cdiv(M, 512), 1), loaded=BLOCK_N * 4 * X.itemsize,
+                    stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 35, folds=2, folded=2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("whole", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x_by_rows", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)),
+        _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _normalise_grad_x_by_rows_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    return (
+        _cdiv(M, max(_cdiv(M, 512), 1))
+        if N >= 1024
+        and N <= 8192
+        and (
+            want_x or want_residual and given_residual or want_weight
+            or N >= 1024 and N <= 8192 and want_weight
+            or N >= 1024 and N <= 8192 and want_bias and given_bias
+        )
+        else 0,
+        (M,), max((M * M + M * 513 + 512) // 512, M * N + N), ()
     )
 
 
@@ -942,7 +1161,9 @@ def _normalise_grad_weight_launch_backward(
                 "given_seed": given_seed, "given_grad_y": given_grad_y, "BLOCK_M": BLOCK_M,
                 "BLOCK_N": BLOCK_N, "X": X, "OVERLAP": _gpu.since_hopper, "_reach": M * N + N
             },
-            programs=_cdiv(N, BLOCK_N) if want_weight or want_bias and given_bias else 0,
+            programs=_cdiv(N, BLOCK_N)
+            if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+            else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -985,7 +1206,77 @@ def _normalise_grad_weight_resize_backward(
     want_x, want_weight, want_residual, want_bias
 ):
     BLOCK_N = _config["tile n"]
-    return _cdiv(N, BLOCK_N) if want_weight or want_bias and given_bias else 0, (M,), M * N + N, ()
+    return (
+        _cdiv(N, BLOCK_N)
+        if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+        else 0,
+        (M,), M * N + N, ()
+    )
+
+
+def _normalise_grad_weight_by_rows_launch_backward(
+    _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "want_bias": want_bias,
+                "given_bias": given_bias, "given_grad_y": given_grad_y, "BLOCK_N": BLOCK_N,
+                "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper,
+                "_reach": (M * 513 + 512) // 512
+            },
+            programs=_cdiv(N, BLOCK_N)
+            if N >= 1024 and N <= 8192 and (want_weight or want_bias and given_bias)
+            else 0,
+            plain=BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 8 + N * 2 * X.itemsize,
+            BLOCK_N * 4,
+            (
+                _Phase(1, stored=BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(
+                    _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
+                    loaded=BLOCK_N * BLOCK_PART * 8,
+                    operations=BLOCK_N * BLOCK_PART * 2 + BLOCK_N * 2, folds=2, folded=BLOCK_N * 2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile part": _Tile("loop", _cdiv(M, max(_cdiv(M, 512), 1)), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_by_rows", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _normalise_grad_weight_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _normalise_grad_weight_by_rows_resize_backward(
+    _gpu, _config, M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total,
+    want_x, want_weight, want_residual, want_bias
+):
+    BLOCK_N = _config["tile n"]
+    return (
+        _cdiv(N, BLOCK_N)
+        if N >= 1024 and N <= 8192 and (want_weight or want_bias and given_bias)
+        else 0,
+        (M,), (M * 513 + 512) // 512, ()
+    )
 
 
 # `normalise_grad_x` with more programs, for calls at which it has too few.
@@ -1076,7 +1367,8 @@ def _normalise_grad_x_wide_parts_launch_backward(
                 )
             },
             programs=_cdiv(M, BLOCK_M) * SPLIT_N
-            if want_x or want_residual and given_residual or want_weight
+            if not (N >= 1024 and N <= 8192)
+            and (want_x or want_residual and given_residual or want_weight)
             else 0,
             plain=BLOCK_M * BLOCK_N,
         )
@@ -1127,7 +1419,8 @@ def _normalise_grad_x_wide_parts_resize_backward(
     SPLIT_N = _config["split n"]
     return (
         _cdiv(M, BLOCK_M) * SPLIT_N
-        if want_x or want_residual and given_residual or want_weight
+        if not (N >= 1024 and N <= 8192)
+        and (want_x or want_residual and given_residual or want_weight)
         else 0,
         (M,),
         max(
@@ -1157,48 +1450,58 @@ def _normalise_grad_x_wide_kernel_backward(
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
     m_ok = m < M
     mask = N % BLOCK_N == 0
+    mask_2 = (N >= 1024) & (N <= 8192)
     sum_part = tl.zeros((BLOCK_M,), tl.float32)
     sum_part_2 = tl.zeros((BLOCK_M,), tl.float32)
-    mask_2 = SPLIT_N % BLOCK_PART == 0
+    mask_3 = SPLIT_N % BLOCK_PART == 0
     for part_start in range(0, SPLIT_N, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
-        part_ok = (part < SPLIT_N) | mask_2
+        part_ok = (part < SPLIT_N) | mask_3
         normalise_grad_x_wide_sum_tile = tl.load(
             _at(normalise_grad_x_wide_sum, (m[:, None], part[None, :])),
-            m_ok[:, None] & part_ok[None, :], 0.0, eviction_policy="evict_first"
+            m_ok[:, None] & part_ok[None, :] & (mask_2 == 0), 0.0, eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(normalise_grad_x_wide_sum_tile, 1)
         normalise_grad_x_wide_sum_2_tile = tl.load(
             _at(normalise_grad_x_wide_sum_2, (m[:, None], part[None, :])),
-            m_ok[:, None] & part_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_y,
+            m_ok[:, None] & part_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
+            & given_grad_y,
             0.0, eviction_policy="evict_first"
         )
         sum_part_2 = sum_part_2 + tl.sum(normalise_grad_x_wide_sum_2_tile, 1)
     value = tl.rsqrt(sum_part / tl.cast(N, tl.float32) + eps)
     value_2 = sum_part_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
-    seed_value = tl.load(_at(seed, ()), (given_grad_total | given_grad_y) & given_seed, 0)
+    seed_value = tl.load(
+        _at(seed, ()), (mask_2 == 0) & (given_grad_total | given_grad_y) & given_seed, 0
+    )
     index = m * N
     value_3 = 1.0 / (1.0 - p)
+    mask_4 = want_x & (mask_2 == 0)
+    mask_5 = want_residual & given_residual & (mask_2 == 0)
     for n_start in range(0, N, BLOCK_N):
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = (n < N) | mask
         grad_total_tile = tl.load(
             _at(grad_total, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_total,
+            m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
+            & given_grad_total,
             0.0, eviction_policy="evict_first"
         )
         grad_y_tile = tl.load(
             _at(grad_y, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_y, 0.0,
-            eviction_policy="evict_first"
+            m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
+            & given_grad_y,
+            0.0, eviction_policy="evict_first"
         )
         weight_tile = tl.load(
-            _at(weight, (n,)), n_ok & (given_grad_total | given_grad_y) & given_grad_y, 0.0
+            _at(weight, (n,)),
+            n_ok & (mask_2 == 0) & (given_grad_total | given_grad_y) & given_grad_y, 0.0
         )
         x_tile = tl.load(
             _at(x, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_y, 0.0,
-            eviction_policy="evict_first"
+            m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
+            & given_grad_y,
+            0.0, eviction_policy="evict_first"
         )
         value_4 = tl.where(
             given_seed,
@@ -1209,8 +1512,8 @@ def _normalise_grad_x_wide_kernel_backward(
         )
         residual_tile = tl.load(
             _at(residual, (m[:, None], n[None, :])),
-            m_ok[:, None] & n_ok[None, :] & (given_grad_total | given_grad_y) & given_grad_y
-            & given_residual,
+            m_ok[:, None] & n_ok[None, :] & (mask_2 == 0) & (given_grad_total | given_grad_y)
+            & given_grad_y & given_residual,
             0.0, eviction_policy="evict_first"
         )
         value_5 = tl.where(
@@ -1232,14 +1535,14 @@ def _normalise_grad_x_wide_kernel_backward(
         tl.store(
             _at(grad_x, (m[:, None], n[None, :])),
             tl.where(given_grad_total | given_grad_y, value_6 * value_4, 0.0).to(X),
-            m_ok[:, None] & n_ok[None, :] & want_x
+            m_ok[:, None] & n_ok[None, :] & mask_4
         )
         tl.store(
             _at(grad_residual, (m[:, None], n[None, :])),
             tl.where(given_grad_total | given_grad_y, value_6, 0.0).to(X),
-            m_ok[:, None] & n_ok[None, :] & (want_residual & given_residual)
+            m_ok[:, None] & n_ok[None, :] & mask_5
         )
-    tl.store(_at(normalise_rsqrt, (m,)), value, m_ok & want_weight)
+    tl.store(_at(normalise_rsqrt, (m,)), value, m_ok & ((mask_2 == 0) & want_weight))
 
 
 def _normalise_grad_x_wide_launch_backward(
@@ -1260,7 +1563,8 @@ def _normalise_grad_x_wide_launch_backward(
                 "_reach": M * N + N
             },
             programs=_cdiv(M, BLOCK_M)
-            if want_x or want_residual and given_residual or want_weight
+            if not (N >= 1024 and N <= 8192)
+            and (want_x or want_residual and given_residual or want_weight)
             else 0,
             plain=max(BLOCK_M * BLOCK_PART, BLOCK_M * BLOCK_N),
         )
@@ -1313,20 +1617,22 @@ def _normalise_grad_x_wide_resize_backward(
 ):
     BLOCK_M = _config["tile m"]
     return (
-        _cdiv(M, BLOCK_M) if want_x or want_residual and given_residual or want_weight else 0, (M,),
-        M * N + N, ()
+        _cdiv(M, BLOCK_M)
+        if not (N >= 1024 and N <= 8192)
+        and (want_x or want_residual and given_residual or want_weight)
+        else 0,
+        (M,), M * N + N, ()
     )
 
 
 # `normalise_grad_weight` with more programs, for calls at which it has too few.
 @triton.jit
 def _normalise_grad_weight_wide_parts_kernel_backward(
-    x, residual, seed, grad_y, grad_weight, grad_bias, normalise_rsqrt,
-    normalise_grad_weight_wide_sum, normalise_grad_weight_wide_sum_2, p, M, N: tl.constexpr,
-    want_weight: tl.constexpr, want_bias: tl.constexpr, given_residual: tl.constexpr,
-    given_bias: tl.constexpr, given_seed: tl.constexpr, given_grad_y: tl.constexpr,
-    SPLIT_M: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, X: tl.constexpr,
-    INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    x, residual, seed, grad_y, normalise_rsqrt, normalise_grad_weight_wide_sum,
+    normalise_grad_weight_wide_sum_2, p, M, N: tl.constexpr, want_weight: tl.constexpr,
+    want_bias: tl.constexpr, given_residual: tl.constexpr, given_bias: tl.constexpr,
+    given_seed: tl.constexpr, given_grad_y: tl.constexpr, SPLIT_M: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
@@ -1356,7 +1662,7 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             eviction_policy="evict_first"
         )
         value_2 = tl.where(
-            _random(seed_value, ((m * N)[:, None] + n[None, :]).to(tl.int64)) >= p, value, 0.0
+            _random(seed_value, ((m * N)[None, :] + n[:, None]).to(tl.int64)) >= p, value, 0.0
         )
         residual_tile = tl.load(
             _at(residual, (m[:, None], n[None, :])),
@@ -1365,35 +1671,25 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
         )
         normalise_rsqrt_tile = tl.load(_at(normalise_rsqrt, (m,)), m_ok & want_weight, 0.0)
         value_3 = (
-            grad_y_tile.to(tl.float32)
+            tl.trans(grad_y_tile.to(tl.float32))
             * (
                 (
-                    x_tile.to(tl.float32) * tl.where(given_seed, value_2, 1.0)
-                    + residual_tile.to(tl.float32)
+                    tl.trans(x_tile.to(tl.float32)) * tl.where(given_seed, value_2, 1.0)
+                    + tl.trans(residual_tile.to(tl.float32))
                 )
-                * normalise_rsqrt_tile[:, None]
+                * normalise_rsqrt_tile[None, :]
             )
         )
         normalise_grad_weight_wide_sum_tile = (
-            normalise_grad_weight_wide_sum_tile + tl.sum(tl.where(m_ok[:, None], value_3, 0.0), 0)
+            normalise_grad_weight_wide_sum_tile + tl.sum(tl.where(m_ok[None, :], value_3, 0.0), 1)
         )
         sum_m = sum_m + tl.sum(grad_y_tile.to(tl.float32), 0)
     tl.store(
         _at(normalise_grad_weight_wide_sum, (n, part)), normalise_grad_weight_wide_sum_tile,
-        n_ok & ((SPLIT_M > 1) & want_weight)
+        n_ok & want_weight
     )
     tl.store(
-        _at(normalise_grad_weight_wide_sum_2, (n, part)), sum_m,
-        n_ok & ((SPLIT_M > 1) & want_bias & given_bias)
-    )
-    tl.store(
-        _at(grad_weight, (n,)),
-        tl.where(given_grad_y, normalise_grad_weight_wide_sum_tile, 0.0).to(X),
-        n_ok & (want_weight & (SPLIT_M == 1))
-    )
-    tl.store(
-        _at(grad_bias, (n,)), tl.where(given_grad_y, sum_m, 0.0).to(X),
-        n_ok & (want_bias & given_bias & (SPLIT_M == 1))
+        _at(normalise_grad_weight_wide_sum_2, (n, part)), sum_m, n_ok & (want_bias & given_bias)
     )
 
 
@@ -1410,7 +1706,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                 "N": N, "want_weight": want_weight, "want_bias": want_bias,
                 "given_residual": given_residual, "given_bias": given_bias,
                 "given_seed": given_seed, "given_grad_y": given_grad_y, "SPLIT_M": SPLIT_M,
-                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X, "OVERLAP": _gpu.since_hopper,
+                "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     M + SPLIT_M * BLOCK_M,
                     _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
@@ -1418,7 +1714,9 @@ def _normalise_grad_weight_wide_parts_launch_backward(
                     M * N + N
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M if want_weight or want_bias and given_bias else 0,
+            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+            else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -1427,11 +1725,10 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M,
-            M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8 + N * 2 * X.itemsize,
+            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 3 * X.itemsize + M * 4 + N * SPLIT_M * 8,
             BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 8 + BLOCK_N * 2 * X.itemsize, operations=BLOCK_N * 4),
+                _Phase(1, stored=BLOCK_N * 8),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 3 * X.itemsize + BLOCK_M * 4,
@@ -1450,8 +1747,8 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         _record.get("normalise_grad_weight_wide_parts", {}), _pins, ("split m", M)
     )
     _layouts = (
-        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()), _Layout(()),
-        _Layout((0,)), _Layout(()), _Layout(())
+        _Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout(()),
+        _Layout(())
     )
     return _Launch(
         _normalise_grad_weight_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
@@ -1467,7 +1764,10 @@ def _normalise_grad_weight_wide_parts_resize_backward(
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M if want_weight or want_bias and given_bias else 0, (M,),
+        _cdiv(N, BLOCK_N) * SPLIT_M
+        if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+        else 0,
+        (M,),
         max(
             M + SPLIT_M * BLOCK_M,
             _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M,
@@ -1494,27 +1794,30 @@ def _normalise_grad_weight_wide_kernel_backward(
     sum_part_2 = tl.zeros((BLOCK_N,), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
     mask = SPLIT_M % BLOCK_PART == 0
+    mask_2 = (N >= 1024) & (N <= 8192)
     for part_start in range(0, SPLIT_M, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
         part_ok = (part < SPLIT_M) | mask
         normalise_grad_weight_wide_sum_tile = tl.load(
             _at(normalise_grad_weight_wide_sum, (n[:, None], part[None, :])),
-            n_ok[:, None] & part_ok[None, :] & want_weight & given_grad_y, 0.0,
+            n_ok[:, None] & part_ok[None, :] & want_weight & (mask_2 == 0) & given_grad_y, 0.0,
             eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(normalise_grad_weight_wide_sum_tile, 1)
         normalise_grad_weight_wide_sum_2_tile = tl.load(
             _at(normalise_grad_weight_wide_sum_2, (n[:, None], part[None, :])),
-            n_ok[:, None] & part_ok[None, :] & want_bias & given_bias & given_grad_y, 0.0,
-            eviction_policy="evict_first"
+            n_ok[:, None] & part_ok[None, :] & want_bias & given_bias & (mask_2 == 0)
+            & given_grad_y,
+            0.0, eviction_policy="evict_first"
         )
         sum_part_2 = sum_part_2 + tl.sum(normalise_grad_weight_wide_sum_2_tile, 1)
     tl.store(
-        _at(grad_weight, (n,)), tl.where(given_grad_y, sum_part, 0.0).to(X), n_ok & want_weight
+        _at(grad_weight, (n,)), tl.where(given_grad_y, sum_part, 0.0).to(X),
+        n_ok & (want_weight & (mask_2 == 0))
     )
     tl.store(
         _at(grad_bias, (n,)), tl.where(given_grad_y, sum_part_2, 0.0).to(X),
-        n_ok & (want_bias & given_bias)
+        n_ok & (want_bias & given_bias & (mask_2 == 0))
     )
 
 
@@ -1532,7 +1835,7 @@ def _normalise_grad_weight_wide_launch_backward(
                 "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
             },
             programs=_cdiv(N, BLOCK_N)
-            if SPLIT_M > 1 and (want_weight or want_bias and given_bias)
+            if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
             else 0,
             plain=BLOCK_N * BLOCK_PART,
         )
@@ -1573,8 +1876,10 @@ def _normalise_grad_weight_wide_resize_backward(
 ):
     BLOCK_N = _config["tile n"]
     return (
-        _cdiv(N, BLOCK_N) if SPLIT_M > 1 and (want_weight or want_bias and given_bias) else 0, (),
-        0, ()
+        _cdiv(N, BLOCK_N)
+        if not (N >= 1024 and N <= 8192) and (want_weight or want_bias and given_bias)
+        else 0,
+        (), 0, ()
     )
 
 
@@ -1623,6 +1928,14 @@ def _plan_backward(
             )
         ):
             del _like["normalise_grad_x_wide_parts"]
+    _like["normalise_grad_x_by_rows"] = _normalise_grad_x_by_rows_launch_backward(
+        _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+        given_grad_total, want_x, want_weight, want_residual, want_bias
+    )
+    _like["normalise_grad_x_by_rows"].fixed = (
+        N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+        want_weight, want_residual, want_bias
+    )
     _like["normalise_grad_weight"] = _normalise_grad_weight_launch_backward(
         _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
         given_grad_total, want_x, want_weight, want_residual, want_bias
@@ -1664,6 +1977,14 @@ def _plan_backward(
             )
         ):
             del _like["normalise_grad_weight_wide_parts"]
+    _like["normalise_grad_weight_by_rows"] = _normalise_grad_weight_by_rows_launch_backward(
+        _gpu, _record, M, N, X, given_residual, given_bias, given_seed, given_grad_y,
+        given_grad_total, want_x, want_weight, want_residual, want_bias
+    )
+    _like["normalise_grad_weight_by_rows"].fixed = (
+        N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+        want_weight, want_residual, want_bias
+    )
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1701,7 +2022,7 @@ def _prepare_backward(
     )
     want_bias = True if want_bias is None else _check_number("want_bias", want_bias, bool)
     _device = x.device
-    if not (M * N + N <= 9223372036854775807):
+    if not (max(M * N + N, (M * M + M * 513 + 512) // 512) <= 9223372036854775807):
         raise ValueError(
             'residual_norm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -1758,6 +2079,14 @@ def _prepare_backward(
                 want_x, want_weight, want_residual, want_bias
             )
         )
+    _launches["normalise_grad_x_by_rows"] = _Sized(
+        _like["normalise_grad_x_by_rows"], _record, _normalise_grad_x_by_rows_launch_backward,
+        _normalise_grad_x_by_rows_resize_backward,
+        (
+            M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias
+        )
+    )
     if _normalise_grad_weight_is_wide := "normalise_grad_weight_wide_parts" in _like:
         _launches["normalise_grad_weight_wide_parts"] = _Sized(
             _like["normalise_grad_weight_wide_parts"], _record,
@@ -1787,6 +2116,15 @@ def _prepare_backward(
                 want_x, want_weight, want_residual, want_bias
             )
         )
+    _launches["normalise_grad_weight_by_rows"] = _Sized(
+        _like["normalise_grad_weight_by_rows"], _record,
+        _normalise_grad_weight_by_rows_launch_backward,
+        _normalise_grad_weight_by_rows_resize_backward,
+        (
+            M, N, X, given_residual, given_bias, given_seed, given_grad_y, given_grad_total, want_x,
+            want_weight, want_residual, want_bias
+        )
+    )
 
     def _run(
         x, weight, residual, bias, seed, p, eps, grad_y, grad_total, want_x, want_weight,
@@ -1840,6 +2178,16 @@ def _prepare_backward(
         normalise_rsqrt = (_lend or _allocate)(
             "normalise_rsqrt", (M,), torch.float32, _device, False
         )
+        normalise_grad_weight_parts = (_lend or _allocate)(
+            "normalise_grad_weight_parts",
+            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
+            torch.float32, _device, False
+        )
+        normalise_grad_weight_parts_2 = (_lend or _allocate)(
+            "normalise_grad_weight_parts_2",
+            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
+            torch.float32, _device, False
+        )
         if _normalise_grad_x_is_wide:
             normalise_grad_x_wide_sum = (_lend or _allocate)(
                 "normalise_grad_x_wide_sum", (M, SPLIT_N), torch.float32, _device, False
@@ -1869,6 +2217,13 @@ def _prepare_backward(
                 ),
                 (p, eps)
             )
+        _launches["normalise_grad_x_by_rows"](
+            (
+                x, weight, residual, seed, grad_y, grad_total, grad_x, grad_residual,
+                normalise_rsqrt, normalise_grad_weight_parts, normalise_grad_weight_parts_2
+            ),
+            (p, eps)
+        )
         if _normalise_grad_weight_is_wide:
             normalise_grad_weight_wide_sum = (_lend or _allocate)(
                 "normalise_grad_weight_wide_sum", (N, SPLIT_M), torch.float32, _device, False
@@ -1878,8 +2233,8 @@ def _prepare_backward(
             )
             _launches["normalise_grad_weight_wide_parts"](
                 (
-                    x, residual, seed, grad_y, grad_weight, grad_bias, normalise_rsqrt,
-                    normalise_grad_weight_wide_sum, normalise_grad_weight_wide_sum_2
+                    x, residual, seed, grad_y, normalise_rsqrt, normalise_grad_weight_wide_sum,
+                    normalise_grad_weight_wide_sum_2
                 ),
                 (p,)
             )
@@ -1894,6 +2249,9 @@ def _prepare_backward(
             _launches["normalise_grad_weight"](
                 (x, residual, seed, grad_y, grad_weight, grad_bias, normalise_rsqrt), (p,)
             )
+        _launches["normalise_grad_weight_by_rows"](
+            (grad_weight, grad_bias, normalise_grad_weight_parts, normalise_grad_weight_parts_2), ()
+        )
         return (
             _unfolded(grad_x, (*_M_dims, N)) if want_x else None,
             grad_weight if want_weight else None,
@@ -3452,8 +3810,8 @@ class _Rule(typing.NamedTuple):
     """`forward` gives the op's results and then what it saves; None stands for the op itself.
 
     `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
-    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
-    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
     """
 
     forward: typing.Any
@@ -3511,6 +3869,7 @@ class _Differentiated(torch.autograd.Function):
         sources = {
             "argument": given.__getitem__,
             "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
             "made": lambda at: _unmarked(next(saved)),
             "seed": seeds.__getitem__,
             "zeros": lambda at: (
@@ -3546,6 +3905,11 @@ def _with_tensors(x, device, zeroed=False):
     if not isinstance(x, tuple):
         return x
     return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
 
 
 def _shares(gradient, argument, wanted):
@@ -3826,7 +4190,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "residual_norm_33c21144_out",
+    "residual_norm_83a504cf_out",
     "(Tensor(b1!) y, Tensor(b2!)? total, Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3834,7 +4198,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "residual_norm_33c21144",
+    "residual_norm_83a504cf",
     "(Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -3931,7 +4295,7 @@ def _results_backward(
     )
     want_bias = True if want_bias is None else _check_number("want_bias", want_bias, bool)
     _device = x.device
-    if not (M * N + N <= 9223372036854775807):
+    if not (max(M * N + N, (M * M + M * 513 + 512) // 512) <= 9223372036854775807):
         raise ValueError(
             'residual_norm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
         )
@@ -3986,7 +4350,7 @@ def _operator_autograd_backward(
 
 
 _OPERATOR_backward = _register(
-    "residual_norm_backward_6838fb5e",
+    "residual_norm_backward_89f96b63",
     "(Tensor x, Tensor weight, Tensor? residual=None, Tensor? bias=None, Tensor? seed=None, Scalar? p=None, Scalar? eps=None, Tensor? grad_y=None, Tensor? grad_total=None, Scalar? want_x=None, Scalar? want_weight=None, Scalar? want_residual=None, Scalar? want_bias=None) -> (Tensor, Tensor, Tensor, Tensor)",
     _operator_real_backward,
     _operator_fake_backward,

@@ -42,6 +42,14 @@ def _into(_outs, x, input_gate, rate_gate, rate, initial_state):
 
 
 _FUNCTIONS = {}
+_OPERATORS = {}
+
+
+def _operator_of(device):
+    """That of the device's own file, which has the backward pass."""
+    if device not in _OPERATORS:
+        _load(device)
+    return _OPERATORS[device]
 
 
 def _load(device):
@@ -57,6 +65,7 @@ def _load(device):
     else:
         from .triton_kernel import rg_lru as function
     _FUNCTIONS[device] = getattr(function, "unwatched", function)
+    _OPERATORS[device] = function.operator
     return _FUNCTIONS[device]
 
 
@@ -92,6 +101,15 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
     if tensor.device != device:
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
+
+
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
 
 
 def _as_outs(out, names):
@@ -167,6 +185,10 @@ def _gradient_sources(tensors):
 
 def _refuse_gradient(tensors):
     raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
+    raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
     )
@@ -202,12 +224,55 @@ def _register(stem, schema, real, fake, autograd=None):
     return getattr(torch.ops.gencode, name).default
 
 
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
 _OP_NAME = "rg_lru"
+
+
+_GRADED = "x, input_gate, rate_gate, rate, initial_state"
 
 
 def _is_watched(x, input_gate, rate_gate, rate, initial_state):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -263,6 +328,10 @@ def _operator_autograd(x, input_gate, rate_gate, rate, initial_state=None):
             return _OPERATOR(x, input_gate, rate_gate, rate, initial_state)
 
     _sources = _gradient_sources([x, input_gate, rate_gate, rate, initial_state])
+    if _sources:
+        return _operator_of(
+            _device_of(x, input_gate, rate_gate, rate, initial_state)
+        )(x, input_gate, rate_gate, rate, initial_state)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -300,7 +369,7 @@ def _operator_out_autograd(y, final_state, x, input_gate, rate_gate, rate, initi
 
 
 _OPERATOR_OUT = _register(
-    "rg_lru_5421ff32_out",
+    "rg_lru_5bc6322c_out",
     "(Tensor(b1!) y, Tensor(b2!) final_state, Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -308,7 +377,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rg_lru_5421ff32",
+    "rg_lru_5bc6322c",
     "(Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -320,5 +389,6 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2], True)])
 rg_lru.operator = _OPERATOR
 rg_lru.unwatched = _call

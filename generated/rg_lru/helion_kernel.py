@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import math
+import numbers
 import operator
 import re
 import typing
@@ -648,7 +649,1031 @@ def rg_lru(x, input_gate, rate_gate, rate, initial_state=None, *, out=None):
     return _call(x, input_gate, rate_gate, rate, initial_state)
 
 
+def _scan_states_kernel_backward(
+    x, input_gate, rate_gate, rate, initial_state, scan_state, B, T, D: hl.constexpr,
+    given_initial_state: hl.constexpr, BLOCK_D: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), input_gate.stride(1), input_gate.stride(2),
+            rate_gate.stride(1), rate_gate.stride(2), rate.stride(0), initial_state.stride(0),
+            initial_state.stride(1), scan_state.stride(1), scan_state.stride(2)
+        ))
+    for b_tile, d in hl.tile([B, D], block_size=[1, BLOCK_D]):
+        b = b_tile.begin
+        initial_state_tile = hl.load(
+            initial_state, [b, d], extra_mask=hl.full([], given_initial_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        state = initial_state_tile
+        rate_tile = rate[d]
+        value = -8.0 * _softplus(rate_tile)
+        for chunk in hl.grid((T + 64 - 1) // 64):
+            scan_state[b, chunk, d] = state
+            t_first = chunk * 64
+            t = t_first + hl.arange(64)
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            rate_gate_tile = hl.load(rate_gate, [b, t, d], extra_mask=t_ok[:, None])
+            value_2 = torch.exp2(
+                value[None, :]
+                * torch.sigmoid(rate_gate_tile.to(torch.float32))
+                * 1.4426950408889634
+            )
+            value_3 = torch.where(t_ok[:, None], value_2, 1.0)
+            input_gate_tile = hl.load(input_gate, [b, t, d], extra_mask=t_ok[:, None])
+            x_tile = hl.load(x, [b, t, d], extra_mask=t_ok[:, None])
+            value_4 = torch.sigmoid(input_gate_tile.to(torch.float32)) * x_tile.to(torch.float32)
+            value_5 = (
+                torch.sqrt(torch.maximum(1.0 - value_2 * value_2, hl.zeros([], torch.float32)))
+                * value_4
+            )
+            linear_scan_t = hl.associative_scan(
+                _in_turn,
+                (
+                    value_3,
+                    torch.where(
+                        t_ok[:, None],
+                        torch.where(
+                            (t == t_first)[:, None], value_2 * state[None, :] + value_5, value_5
+                        ),
+                        0.0
+                    )
+                ),
+                0
+            )[1]
+            state = torch.sum(
+                torch.where(
+                    t_ok[:, None], torch.where((t == t_end - 1)[:, None], linear_scan_t, 0.0), 0.0
+                ),
+                0
+            )
+
+
+def _scan_backwards_kernel_backward(
+    rate_gate, rate, grad_y, grad_final_state, scan_grad_state, scan_grad_state_first, B, T,
+    D: hl.constexpr, want_x: hl.constexpr, want_input_gate: hl.constexpr,
+    want_rate_gate: hl.constexpr, want_rate: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, given_grad_y: hl.constexpr,
+    given_grad_final_state: hl.constexpr, BLOCK_D: hl.constexpr, EVEN: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            rate_gate.stride(1), rate_gate.stride(2), rate.stride(0), grad_y.stride(1),
+            grad_y.stride(2), grad_final_state.stride(0), grad_final_state.stride(1),
+            scan_grad_state.stride(1), scan_grad_state.stride(2), scan_grad_state_first.stride(0),
+            scan_grad_state_first.stride(1)
+        ))
+    for b_tile, d in hl.tile([B, D], block_size=[1, BLOCK_D]):
+        b = b_tile.begin
+        grad_final_state_tile = hl.load(
+            grad_final_state, [b, d], extra_mask=hl.full([], given_grad_final_state, torch.bool),
+            eviction_policy="evict_first"
+        )
+        grad_state = grad_final_state_tile
+        mask = want_rate | want_rate_gate | want_input_gate
+        rate_tile = rate[d]
+        value = -8.0 * _softplus(rate_tile)
+        for chunk_back in hl.grid((T + 64 - 1) // 64):
+            index = (T + 64 - 1) // 64 - chunk_back - 1
+            hl.store(
+                scan_grad_state, [b, index, d], grad_state,
+                extra_mask=hl.full([], mask | want_x, torch.bool)
+            )
+            t_first = index * 64
+            t = t_first + hl.arange(64)
+            t_end = min(t_first + 64, T)
+            t_ok = (t < t_end) | EVEN
+            index_2 = hl.full([], t_first, INDEX) + hl.full([], t_end, INDEX) - t - 1
+            index_3 = index_2 + 1
+            rate_gate_tile = hl.load(
+                rate_gate, [b, index_3, d], extra_mask=t_ok[:, None] & (index_3 < T)[:, None]
+            )
+            value_2 = torch.where(
+                (index_3 < t_end)[:, None],
+                torch.exp2(
+                    value[None, :]
+                    * torch.sigmoid(rate_gate_tile.to(torch.float32))
+                    * 1.4426950408889634
+                ),
+                0.0
+            )
+            mask_2 = t_end - 1 == index_2
+            grad_y_tile = hl.load(
+                grad_y, [b, index_2, d],
+                extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool)
+            )
+            masked = torch.where(
+                t_ok[:, None],
+                torch.where(
+                    (mask_2 | given_grad_y)[:, None],
+                    grad_y_tile.to(torch.float32)
+                    + torch.where(mask_2[:, None], grad_state[None, :], 0.0),
+                    0.0
+                ),
+                0.0
+            )
+            linear_scan_t = hl.associative_scan(
+                _in_turn, (torch.where(t_ok[:, None], value_2, 1.0), masked), 0
+            )[1]
+            gather_t = _take(
+                linear_scan_t,
+                hl.zeros([64, d], torch.int32)
+                + torch.maximum(
+                    torch.minimum(index_2 - t_first, hl.full([], 63, torch.int32)),
+                    hl.zeros([], torch.int32)
+                ).to(torch.int32)[:, None],
+                0
+            )
+            rate_gate_tile_2 = hl.load(rate_gate, [b, t, d], extra_mask=t_ok[:, None])
+            value_3 = (
+                gather_t
+                * torch.exp2(
+                    value[None, :]
+                    * torch.sigmoid(rate_gate_tile_2.to(torch.float32))
+                    * 1.4426950408889634
+                )
+            )
+            grad_state = torch.sum(
+                torch.where(
+                    t_ok[:, None],
+                    torch.where((gather_t != 0.0) & (t == t_first)[:, None], value_3, 0.0), 0.0
+                ),
+                0
+            )
+        hl.store(
+            scan_grad_state_first, [b, d], grad_state,
+            extra_mask=hl.full([], want_initial_state & given_initial_state, torch.bool)
+        )
+
+
+def _scan_grad_rate_gate_kernel_backward(
+    x, input_gate, rate_gate, rate, grad_y, grad_x, grad_input_gate, grad_rate_gate, scan_state,
+    scan_grad_state, scan_sum, B, T, D: hl.constexpr, want_x: hl.constexpr,
+    want_input_gate: hl.constexpr, want_rate_gate: hl.constexpr, want_rate: hl.constexpr,
+    given_grad_y: hl.constexpr, BLOCK_D: hl.constexpr, X: hl.constexpr, EVEN: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(1), x.stride(2), input_gate.stride(1), input_gate.stride(2),
+            rate_gate.stride(1), rate_gate.stride(2), rate.stride(0), grad_y.stride(1),
+            grad_y.stride(2), grad_x.stride(1), grad_x.stride(2), grad_input_gate.stride(1),
+            grad_input_gate.stride(2), grad_rate_gate.stride(1), grad_rate_gate.stride(2),
+            scan_state.stride(1), scan_state.stride(2), scan_grad_state.stride(1),
+            scan_grad_state.stride(2), scan_sum.stride(1), scan_sum.stride(2)
+        ))
+    for b_tile, d, chunk_tile in hl.tile([B, D, (T + 64 - 1) // 64], block_size=[1, BLOCK_D, 1]):
+        b = b_tile.begin
+        chunk = chunk_tile.begin
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        t_end = min(t_first + 64, T)
+        t_ok = (t < t_end) | EVEN
+        index = t_first + t_end - t - 1
+        index_2 = index + 1
+        rate_tile = rate[d]
+        value = -8.0 * _softplus(rate_tile)
+        rate_gate_tile = hl.load(
+            rate_gate, [b, index_2, d], extra_mask=t_ok[:, None] & (index_2 < T)[:, None]
+        )
+        value_2 = torch.where(
+            (index_2 < t_end)[:, None],
+            torch.exp2(
+                value[None, :]
+                * torch.sigmoid(rate_gate_tile.to(torch.float32))
+                * 1.4426950408889634
+            ),
+            0.0
+        )
+        mask = t_end - 1 == index
+        grad_y_tile = hl.load(
+            grad_y, [b, index, d], extra_mask=t_ok[:, None] & hl.full([], given_grad_y, torch.bool),
+            eviction_policy="evict_first"
+        )
+        scan_grad_state_tile = hl.load(
+            scan_grad_state, [b, chunk, d], eviction_policy="evict_first"
+        )
+        masked = torch.where(
+            t_ok[:, None],
+            torch.where(
+                (mask | given_grad_y)[:, None],
+                grad_y_tile.to(torch.float32)
+                + torch.where(mask[:, None], scan_grad_state_tile[None, :], 0.0),
+                0.0
+            ),
+            0.0
+        )
+        linear_scan_t = hl.associative_scan(
+            _in_turn, (torch.where(t_ok[:, None], value_2, 1.0), masked), 0
+        )[1]
+        gather_t = _take(
+            linear_scan_t,
+            hl.zeros([64, d], torch.int32)
+            + torch.maximum(
+                torch.minimum(index - t_first, hl.full([], 63, torch.int32)),
+                hl.zeros([], torch.int32)
+            ).to(torch.int32)[:, None],
+            0
+        )
+        mask_2 = gather_t != 0.0
+        mask_3 = t > t_first
+        rate_gate_tile_2 = hl.load(rate_gate, [b, t, d], extra_mask=t_ok[:, None])
+        value_3 = torch.sigmoid(rate_gate_tile_2.to(torch.float32))
+        value_4 = torch.exp2(value[None, :] * value_3 * 1.4426950408889634)
+        value_5 = 1.0 - value_4 * value_4
+        mask_4 = value_5 > 0.0
+        mask_5 = t == t_first
+        mask_6 = mask_2 & (mask_3[:, None] | mask_4 | mask_5[:, None])
+        index_3 = t + -1
+        value_6 = torch.where(t_ok[:, None], value_4, 1.0)
+        scan_state_tile = hl.load(scan_state, [b, chunk, d], eviction_policy="evict_first")
+        value_7 = torch.sqrt(torch.maximum(value_5, hl.zeros([], torch.float32)))
+        input_gate_tile = hl.load(
+            input_gate, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first"
+        )
+        value_8 = torch.sigmoid(input_gate_tile.to(torch.float32))
+        x_tile = hl.load(x, [b, t, d], extra_mask=t_ok[:, None], eviction_policy="evict_first")
+        value_9 = value_8 * x_tile.to(torch.float32)
+        value_10 = value_7 * value_9
+        linear_scan_t_2 = hl.associative_scan(
+            _in_turn,
+            (
+                value_6,
+                torch.where(
+                    t_ok[:, None],
+                    torch.where(
+                        mask_5[:, None], value_4 * scan_state_tile[None, :] + value_10, value_10
+                    ),
+                    0.0
+                )
+            ),
+            0
+        )[1]
+        gather_t_2 = _take(
+            linear_scan_t_2,
+            hl.zeros([64, d], torch.int32)
+            + torch.maximum(
+                torch.minimum(index_3 - t_first, hl.full([], 63, torch.int32)),
+                hl.zeros([], torch.int32)
+            ).to(torch.int32)[:, None],
+            0
+        )
+        value_11 = (
+            torch.where((~mask_5)[:, None], gather_t, 0.0)
+            + torch.where(mask_5[:, None], gather_t, 0.0)
+        )
+        value_12 = value_11 * value_9 * (0.5 / value_7) * -1.0 * value_4 * 2.0
+        value_13 = torch.where(mask_4, value_12, 0.0)
+        value_14 = torch.where(mask_5[:, None], gather_t * scan_state_tile[None, :], 0.0)
+        value_15 = (
+            torch.where(
+                mask_3[:, None],
+                gather_t * torch.where((index_3 >= t_first)[:, None], gather_t_2, 0.0), 0.0
+            )
+            + value_13
+            + value_14
+        )
+        value_16 = value_15 * value_4
+        scan_sum_tile = torch.sum(
+            torch.where(t_ok[:, None], torch.where(mask_6, value_16 * value_3, 0.0), 0.0), 0
+        )
+        hl.store(
+            scan_sum, [b, chunk, d], scan_sum_tile, extra_mask=hl.full([], want_rate, torch.bool)
+        )
+        grad_rate_gate_tile = torch.where(
+            mask_6, value_16 * value[None, :] * (value_3 * (1.0 - value_3)), 0.0
+        )
+        hl.store(
+            grad_rate_gate, [b, t, d], grad_rate_gate_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_rate_gate, torch.bool)
+        )
+        value_17 = value_11 * value_7
+        grad_input_gate_tile = torch.where(
+            mask_2, value_17 * x_tile.to(torch.float32) * (value_8 * (1.0 - value_8)), 0.0
+        )
+        hl.store(
+            grad_input_gate, [b, t, d], grad_input_gate_tile.to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_input_gate, torch.bool)
+        )
+        hl.store(
+            grad_x, [b, t, d], torch.where(mask_2, value_17 * value_8, 0.0).to(X),
+            extra_mask=t_ok[:, None] & hl.full([], want_x, torch.bool)
+        )
+
+
+def _scan_grad_rate_kernel_backward(
+    rate, grad_rate, scan_sum, B, T, D: hl.constexpr, want_rate: hl.constexpr,
+    BLOCK_B: hl.constexpr, BLOCK_CHUNK: hl.constexpr, BLOCK_D: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize(
+            (rate.stride(0), grad_rate.stride(0), scan_sum.stride(1), scan_sum.stride(2))
+        )
+    for d in hl.tile(D, block_size=BLOCK_D):
+        sum_b = hl.zeros([d], torch.float32)
+        for b in hl.tile(B, block_size=BLOCK_B):
+            b_ok = hl.tile_index(b) < B
+            sum_chunk = hl.zeros([b, d], torch.float32)
+            for chunk in hl.tile((T + 64 - 1) // 64, block_size=BLOCK_CHUNK):
+                scan_sum_tile = hl.load(scan_sum, [b, chunk, d], eviction_policy="evict_first")
+                sum_chunk = sum_chunk + torch.sum(scan_sum_tile, 1)
+            sum_b = sum_b + torch.sum(torch.where(b_ok[:, None], sum_chunk, 0.0), 0)
+        rate_tile = hl.load(rate, [d], eviction_policy="evict_first")
+        hl.store(
+            grad_rate, [d], torch.where(sum_b != 0.0, sum_b * -8.0 * torch.sigmoid(rate_tile), 0.0),
+            extra_mask=hl.full([], want_rate, torch.bool)
+        )
+
+
+def _scan_grad_initial_state_kernel_backward(
+    grad_initial_state, scan_grad_state_first, B, D: hl.constexpr, want_initial_state: hl.constexpr,
+    given_initial_state: hl.constexpr, BLOCK_D: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_initial_state.stride(0), grad_initial_state.stride(1),
+            scan_grad_state_first.stride(0), scan_grad_state_first.stride(1)
+        ))
+    for b_tile, d in hl.tile([B, D], block_size=[1, BLOCK_D]):
+        b = b_tile.begin
+        scan_grad_state_first_tile = hl.load(
+            scan_grad_state_first, [b, d], eviction_policy="evict_first"
+        )
+        hl.store(
+            grad_initial_state, [b, d], scan_grad_state_first_tile,
+            extra_mask=hl.full([], want_initial_state, torch.bool)
+            & hl.full([], given_initial_state, torch.bool)
+        )
+
+
+def _scan_states_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "given_initial_state": given_initial_state, "BLOCK_D": BLOCK_D,
+                "EVEN": T % 64 == 0
+            },
+            programs=B * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0,
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * _cdiv(D, BLOCK_D),
+            B * D * 4 + D * 4 + B * _cdiv(T, 64) * D * 4 + B * T * D * 3 * X.itemsize,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 8, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(T, 64), loaded=BLOCK_D * 64 * 3 * X.itemsize, stored=BLOCK_D * 4,
+                    operations=BLOCK_D * 64 * 35, folds=2, folded=BLOCK_D * 64 + BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_states", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0,)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_states_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts, rank=2,
+        steady="STEADY"
+    )
+
+
+def _scan_states_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return B * _cdiv(D, BLOCK_D) if want_rate or want_rate_gate else 0, (B, T), 0, (T % 64 == 0,)
+
+
+def _scan_backwards_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "want_x": want_x, "want_input_gate": want_input_gate,
+                "want_rate_gate": want_rate_gate, "want_rate": want_rate,
+                "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "given_grad_y": given_grad_y,
+                "given_grad_final_state": given_grad_final_state, "BLOCK_D": BLOCK_D,
+                "EVEN": T % 64 == 0, "_reach": T * 4 + 321
+            },
+            programs=B * _cdiv(D, BLOCK_D)
+            if want_rate or want_rate_gate or want_input_gate or want_x
+            or want_initial_state and given_initial_state
+            else 0,
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * _cdiv(D, BLOCK_D),
+            B * D * 8 + D * 4 + B * _cdiv(T, 64) * D * 4 + B * T * D * 2 * X.itemsize,
+            BLOCK_D * X.itemsize,
+            (
+                _Phase(1, loaded=BLOCK_D * 8, stored=BLOCK_D * 4, operations=BLOCK_D * 2),
+                _Phase(
+                    _cdiv(T, 64), loaded=BLOCK_D * 64 * 3 * X.itemsize, stored=BLOCK_D * 4,
+                    operations=BLOCK_D * 64 * 34, folds=2, folded=BLOCK_D * 64 + BLOCK_D
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_backwards", {}), _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout(()), _Layout((0, 1)), _Layout((0,)), _Layout((0, 1)), _Layout((0,))
+    )
+    return _Launch(
+        _scan_backwards_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=2, steady="STEADY", index="INDEX"
+    )
+
+
+def _scan_backwards_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * _cdiv(D, BLOCK_D)
+        if want_rate or want_rate_gate or want_input_gate or want_x
+        or want_initial_state and given_initial_state
+        else 0,
+        (B, T), T * 4 + 321, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_rate_gate_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "want_x": want_x, "want_input_gate": want_input_gate,
+                "want_rate_gate": want_rate_gate, "want_rate": want_rate,
+                "given_grad_y": given_grad_y, "BLOCK_D": BLOCK_D, "X": X, "EVEN": T % 64 == 0,
+                "_reach": T * 2 + 65
+            },
+            programs=B * _cdiv(D, BLOCK_D) * _cdiv(T, 64)
+            if want_rate or want_rate_gate or want_input_gate or want_x
+            else 0,
+            plain=BLOCK_D * 64,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * _cdiv(D, BLOCK_D) * _cdiv(T, 64),
+            D * 4 + B * T * D * 7 * X.itemsize + B * _cdiv(T, 64) * D * 12, BLOCK_D * X.itemsize,
+            (
+                _Phase(
+                    1, loaded=BLOCK_D * 12 + BLOCK_D * 64 * 5 * X.itemsize,
+                    stored=BLOCK_D * 4 + BLOCK_D * 64 * 3 * X.itemsize,
+                    operations=BLOCK_D * 2 + BLOCK_D * 64 * 93, folds=3,
+                    folded=BLOCK_D * 64 * 2 + BLOCK_D
+                ),
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_rate_gate", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout(()), _Layout((0, 1)),
+        _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)), _Layout((0, 1)),
+        _Layout((0, 1))
+    )
+    return _Launch(
+        _scan_grad_rate_gate_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=3, steady="STEADY"
+    )
+
+
+def _scan_grad_rate_gate_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return (
+        B * _cdiv(D, BLOCK_D) * _cdiv(T, 64)
+        if want_rate or want_rate_gate or want_input_gate or want_x
+        else 0,
+        (B, T), T * 2 + 65, (T % 64 == 0,)
+    )
+
+
+def _scan_grad_rate_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_B = _config["tile b"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Shape(
+            {
+                "D": D, "want_rate": want_rate, "BLOCK_B": BLOCK_B, "BLOCK_CHUNK": BLOCK_CHUNK,
+                "BLOCK_D": BLOCK_D, "_reach": T
+            },
+            programs=_cdiv(D, BLOCK_D) if want_rate else 0,
+            plain=BLOCK_D * BLOCK_B * BLOCK_CHUNK,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        BLOCK_B = _config["tile b"]
+        BLOCK_CHUNK = _config["tile chunk"]
+        return _Work(
+            _cdiv(D, BLOCK_D), B * _cdiv(T, 64) * D * 4 + D * 8, BLOCK_D * 4,
+            (
+                _Phase(1, loaded=BLOCK_D * 4, stored=BLOCK_D * 4, operations=BLOCK_D * 7),
+                _Phase(
+                    _cdiv(B, BLOCK_B), operations=BLOCK_D * BLOCK_B * 2 + BLOCK_D, folds=1,
+                    folded=BLOCK_D
+                ),
+                _Phase(
+                    _cdiv(B, BLOCK_B) * _cdiv(_cdiv(T, 64), BLOCK_CHUNK),
+                    loaded=BLOCK_D * BLOCK_B * BLOCK_CHUNK * 4,
+                    operations=BLOCK_D * BLOCK_B * BLOCK_CHUNK + BLOCK_D * BLOCK_B, folds=1,
+                    folded=BLOCK_D * BLOCK_B
+                )
+            )
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+        "tile b": _Tile("loop", B, 2, 8192),
+        "tile chunk": _Tile("loop", _cdiv(T, 64), 2, 8192),
+    }
+    _pins = {"tile b": 2}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_rate", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout(()), _Layout((0, 1)))
+    return _Launch(
+        _scan_grad_rate_kernel_backward, _gpu, _chosen or _choices, _shape, (B, T), _layouts,
+        rank=1, steady="STEADY"
+    )
+
+
+def _scan_grad_rate_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return _cdiv(D, BLOCK_D) if want_rate else 0, (B, T), T, ()
+
+
+def _scan_grad_initial_state_launch_backward(
+    _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_D = _config["tile d"]
+        return _Shape(
+            {
+                "D": D, "want_initial_state": want_initial_state,
+                "given_initial_state": given_initial_state, "BLOCK_D": BLOCK_D
+            },
+            programs=B * _cdiv(D, BLOCK_D) if want_initial_state and given_initial_state else 0,
+            plain=BLOCK_D,
+        )
+
+    def _work(_config):
+        BLOCK_D = _config["tile d"]
+        return _Work(
+            B * _cdiv(D, BLOCK_D), B * D * 8, BLOCK_D * 4,
+            (_Phase(1, loaded=BLOCK_D * 4, stored=BLOCK_D * 4),)
+        )
+
+    _tiles = {
+        "tile d": _Tile("grid", D, 2, 1024, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_grad_initial_state", {}),
+        _pins
+    )
+    _layouts = (_Layout((0,)), _Layout((0,)))
+    return _Launch(
+        _scan_grad_initial_state_kernel_backward, _gpu, _chosen or _choices, _shape, (B,), _layouts,
+        rank=2, steady="STEADY"
+    )
+
+
+def _scan_grad_initial_state_resize_backward(
+    _gpu, _config, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    BLOCK_D = _config["tile d"]
+    return B * _cdiv(D, BLOCK_D) if want_initial_state and given_initial_state else 0, (B,), 0, ()
+
+
+def _plan_backward(
+    _device, _gpu, SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+    want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state, B, T
+):
+    """Picks the configs, once for all the dynamic sizes of which these are typical."""
+    _record = _tuned_backward(_gpu, (D, _TYPE_NAMES[X]), (B, T))
+    _like = {}
+    _like["scan_states"] = _scan_states_launch_backward(
+        _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+        given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+        want_initial_state
+    )
+    _like["scan_states"].fixed = (
+        SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+        want_input_gate, want_rate_gate, want_rate, want_initial_state
+    )
+    _like["scan_backwards"] = _scan_backwards_launch_backward(
+        _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+        given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+        want_initial_state
+    )
+    _like["scan_backwards"].fixed = (
+        SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+        want_input_gate, want_rate_gate, want_rate, want_initial_state
+    )
+    _like["scan_grad_rate_gate"] = _scan_grad_rate_gate_launch_backward(
+        _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+        given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+        want_initial_state
+    )
+    _like["scan_grad_rate_gate"].fixed = (
+        SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+        want_input_gate, want_rate_gate, want_rate, want_initial_state
+    )
+    _like["scan_grad_rate"] = _scan_grad_rate_launch_backward(
+        _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+        given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+        want_initial_state
+    )
+    _like["scan_grad_rate"].fixed = (
+        SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+        want_input_gate, want_rate_gate, want_rate, want_initial_state
+    )
+    _like["scan_grad_initial_state"] = _scan_grad_initial_state_launch_backward(
+        _gpu, _record, SHARPNESS, B, T, D, X, given_initial_state, given_grad_y,
+        given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+        want_initial_state
+    )
+    _like["scan_grad_initial_state"].fixed = (
+        SHARPNESS, D, X, given_initial_state, given_grad_y, given_grad_final_state, want_x,
+        want_input_gate, want_rate_gate, want_rate, want_initial_state
+    )
+    _several = _device.type == "cuda" and torch.cuda.device_count() > 1
+    return _record, _like, _device.index if _several else None
+
+
+def _prepare_backward(
+    x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+    want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    """Checks the tensors and sizes the launches, once for each set of shapes, strides and types."""
+    _check_rank("x", x, 3)
+    _check_rank("input_gate", input_gate, 3)
+    _check_rank("rate_gate", rate_gate, 3)
+    _check_rank("rate", rate, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 2)
+    if grad_y is not None:
+        _check_rank("grad_y", grad_y, 3)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 2)
+    SHARPNESS = 8
+    B = x.shape[0]
+    T = x.shape[1]
+    D = x.shape[2]
+    X = x.dtype
+    given_initial_state = initial_state is not None
+    given_grad_y = grad_y is not None
+    given_grad_final_state = grad_final_state is not None
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_input_gate = (
+        True if want_input_gate is None else _check_number("want_input_gate", want_input_gate, bool)
+    )
+    want_rate_gate = (
+        True if want_rate_gate is None else _check_number("want_rate_gate", want_rate_gate, bool)
+    )
+    want_rate = True if want_rate is None else _check_number("want_rate", want_rate, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = x.device
+    if not (T * 3 + 257 <= 9223372036854775807):
+        raise ValueError(
+            'rg_lru_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, D), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("input_gate", input_gate, (B, T, D), (X,), _device)
+    _check("rate_gate", rate_gate, (B, T, D), (X,), _device)
+    _check("rate", rate, (D,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (B, D), (torch.float32,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (B, T, D), (X,), _device)
+    if grad_final_state is not None:
+        _check("grad_final_state", grad_final_state, (B, D), (torch.float32,), _device)
+    _want_x_default = True
+    _want_input_gate_default = True
+    _want_rate_gate_default = True
+    _want_rate_default = True
+    _want_initial_state_default = True
+    _gpu = _once(_describe, _device)
+    _near = _typical((B, T), ())
+    _record, _like, _index = _once(
+        _plan_backward, _device, _gpu, SHARPNESS, D, X, given_initial_state, given_grad_y,
+        given_grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate,
+        want_initial_state, *_near
+    )
+    _launches = {}
+    _launches["scan_states"] = _Sized(
+        _like["scan_states"], _record, _scan_states_launch_backward, _scan_states_resize_backward,
+        (
+            SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+            want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+    )
+    _launches["scan_backwards"] = _Sized(
+        _like["scan_backwards"], _record, _scan_backwards_launch_backward,
+        _scan_backwards_resize_backward,
+        (
+            SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+            want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+    )
+    _launches["scan_grad_rate_gate"] = _Sized(
+        _like["scan_grad_rate_gate"], _record, _scan_grad_rate_gate_launch_backward,
+        _scan_grad_rate_gate_resize_backward,
+        (
+            SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+            want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+    )
+    _launches["scan_grad_rate"] = _Sized(
+        _like["scan_grad_rate"], _record, _scan_grad_rate_launch_backward,
+        _scan_grad_rate_resize_backward,
+        (
+            SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+            want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+    )
+    _launches["scan_grad_initial_state"] = _Sized(
+        _like["scan_grad_initial_state"], _record, _scan_grad_initial_state_launch_backward,
+        _scan_grad_initial_state_resize_backward,
+        (
+            SHARPNESS, B, T, D, X, given_initial_state, given_grad_y, given_grad_final_state,
+            want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+    )
+
+    def _run(
+        x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+        want_input_gate, want_rate_gate, want_rate, want_initial_state, _lend=None
+    ):
+        want_x = _want_x_default if want_x is None else _check_number("want_x", want_x, bool)
+        want_input_gate = (
+            _want_input_gate_default
+            if want_input_gate is None
+            else _check_number("want_input_gate", want_input_gate, bool)
+        )
+        want_rate_gate = (
+            _want_rate_gate_default
+            if want_rate_gate is None
+            else _check_number("want_rate_gate", want_rate_gate, bool)
+        )
+        want_rate = (
+            _want_rate_default if want_rate is None else _check_number("want_rate", want_rate, bool)
+        )
+        want_initial_state = (
+            _want_initial_state_default
+            if want_initial_state is None
+            else _check_number("want_initial_state", want_initial_state, bool)
+        )
+        if initial_state is None:
+            initial_state = _stand_in(2, torch.float32, _device)
+        if grad_y is None:
+            grad_y = _stand_in(3, X, _device)
+        if grad_final_state is None:
+            grad_final_state = _stand_in(2, torch.float32, _device)
+        grad_x = (_lend or _allocate)(
+            "grad_x", (B, T, D) if want_x else (2, 2, 2), X, _device, False
+        )
+        grad_input_gate = (_lend or _allocate)(
+            "grad_input_gate", (B, T, D) if want_input_gate else (2, 2, 2), X, _device, False
+        )
+        grad_rate_gate = (_lend or _allocate)(
+            "grad_rate_gate", (B, T, D) if want_rate_gate else (2, 2, 2), X, _device, False
+        )
+        grad_rate = (_lend or _allocate)(
+            "grad_rate", (D,) if want_rate else (2,), torch.float32, _device, False
+        )
+        grad_initial_state = (_lend or _allocate)(
+            "grad_initial_state", (B, D) if want_initial_state and given_initial_state else (2, 2),
+            torch.float32, _device, False
+        )
+        scan_state = (_lend or _allocate)(
+            "scan_state", (B, _cdiv(T, 64), D), torch.float32, _device, False
+        )
+        scan_grad_state = (_lend or _allocate)(
+            "scan_grad_state", (B, _cdiv(T, 64), D), torch.float32, _device, False
+        )
+        scan_grad_state_first = (_lend or _allocate)(
+            "scan_grad_state_first", (B, D), torch.float32, _device, False
+        )
+        scan_sum = (_lend or _allocate)(
+            "scan_sum", (B, _cdiv(T, 64), D), torch.float32, _device, False
+        )
+        _launches["scan_states"]((x, input_gate, rate_gate, rate, initial_state, scan_state), ())
+        _launches["scan_backwards"](
+            (rate_gate, rate, grad_y, grad_final_state, scan_grad_state, scan_grad_state_first), ()
+        )
+        _launches["scan_grad_rate_gate"](
+            (
+                x, input_gate, rate_gate, rate, grad_y, grad_x, grad_input_gate, grad_rate_gate,
+                scan_state, scan_grad_state, scan_sum
+            ),
+            ()
+        )
+        _launches["scan_grad_rate"]((rate, grad_rate, scan_sum), ())
+        _launches["scan_grad_initial_state"]((grad_initial_state, scan_grad_state_first), ())
+        return (
+            grad_x if want_x else None, grad_input_gate if want_input_gate else None,
+            grad_rate_gate if want_rate_gate else None, grad_rate if want_rate else None,
+            grad_initial_state if want_initial_state and given_initial_state else None
+        )
+
+    _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
+    return _run
+
+
+def _launcher_backward(
+    x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x=None,
+    want_input_gate=None, want_rate_gate=None, want_rate=None, want_initial_state=None
+):
+    try:
+        _key = (
+            x.shape, x.stride(), x.dtype, x.device,
+            input_gate.shape, input_gate.stride(), input_gate.dtype, input_gate.device,
+            rate_gate.shape, rate_gate.stride(), rate_gate.dtype, rate_gate.device,
+            rate.shape, rate.stride(), rate.dtype, rate.device,
+            _signature(initial_state),
+            _signature(grad_y),
+            _signature(grad_final_state),
+            want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state,
+        )
+        if _run := _LAUNCHERS_backward.get(_key):
+            return _run
+    except (AttributeError, TypeError, RuntimeError):
+        _key = None  # not dense tensors: the checks will say which
+    if len(_LAUNCHERS_backward) >= 1024:
+        _LAUNCHERS_backward.clear()
+    _LAUNCHERS_backward[_key] = _run = _prepare_backward(
+        x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+        want_input_gate, want_rate_gate, want_rate, want_initial_state
+    )
+    _run.selection = (want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state,)
+    return _run
+
+
+def _call_backward(
+    x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+    want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    global _recent_backward
+    _run = _recent_backward
+    try:
+        _nested = (
+            x.is_nested or input_gate.is_nested or rate_gate.is_nested or rate.is_nested
+            or getattr(initial_state, "is_nested", False) or getattr(grad_y, "is_nested", False)
+            or getattr(grad_final_state, "is_nested", False)
+        )
+        _same = (
+            not _nested
+            and _run.fits(x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state)
+            and _run.selection
+            == (want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state,)
+        )
+    except AttributeError:  # the first call, or not tensors
+        _same = False
+    if not _same:
+        _run = _launcher_backward(
+            x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+        if _any_lazy(x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state):
+            _given = {
+                "x": x, "input_gate": input_gate, "rate_gate": rate_gate, "rate": rate,
+                "initial_state": initial_state, "grad_y": grad_y,
+                "grad_final_state": grad_final_state, "want_x": want_x,
+                "want_input_gate": want_input_gate, "want_rate_gate": want_rate_gate,
+                "want_rate": want_rate, "want_initial_state": want_initial_state
+            }
+            return _call_resolved(_call_backward, _given)
+        if _run is _recent_backward:  # it has no guard yet, or one that saw more, such as inference mode
+            _run.fits = _guard(
+                x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state
+            )
+        _recent_backward = _run
+    if _run.device is None or _run.device == torch.cuda.current_device():
+        return _run(
+            x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+    with torch.cuda.device(_run.device):
+        return _run(
+            x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+
+
+# The gradients of rg_lru.
+def _backward(
+    x, input_gate, rate_gate, rate, initial_state=None, grad_y=None, grad_final_state=None,
+    want_x=None, want_input_gate=None, want_rate_gate=None, want_rate=None, want_initial_state=None
+):
+    """Returns grad_x, grad_input_gate, grad_rate_gate, grad_rate, grad_initial_state.
+
+    x: X[B, T, D], the gates are given before their sigmoids
+    input_gate: X[B, T, D], the gates are given before their sigmoids
+    rate_gate: X[B, T, D], the gates are given before their sigmoids
+    rate: f32[D]
+    initial_state: f32[B, D] or None
+    grad_y: X[B, T, D] or None
+    grad_final_state: f32[B, D] or None
+    want_x: bool
+    want_input_gate: bool
+    want_rate_gate: bool
+    want_rate: bool
+    want_initial_state: bool
+    grad_x: X[B, T, D] or None
+    grad_input_gate: X[B, T, D] or None
+    grad_rate_gate: X[B, T, D] or None
+    grad_rate: f32[D] or None
+    grad_initial_state: f32[B, D] or None
+    """
+    return _unmarked(
+        (
+            _OPERATOR_backward
+            if _is_watched_backward(
+                x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state
+            )
+            else _operator_real_backward
+        )(x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x, want_input_gate, want_rate_gate, want_rate, want_initial_state)
+    )
+
+
 # ================== Run-time code. The op's own kernels and launches are above. ===================
+
+
+def _take(x, places, dim):
+    """Helion's own gather takes only the rows of a matrix. Triton's may abort on more places than
+    `x` has along `dim`, unless both tiles are flat."""
+    source = f"tl.gather({{0}}, {{1}}, {dim})"
+    if x.ndim > 1:
+        have, wanted, n = f"{{0}}.shape[{dim}]", f"{{1}}.shape[{dim}]", "tl.arange(0, {1}.numel)"
+        step = " * ".join(["1", *(f"{{0}}.shape[{later}]" for later in range(dim + 1, x.ndim))])
+        row = f"{n} // ({wanted} * {step}) * {have} + tl.ravel({{1}})"
+        flat = f"tl.gather(tl.ravel({{0}}), ({row}) * {step} + {n} % ({step}), 0)"
+        source += f" if {wanted} <= {have} else {flat}.reshape({{1}}.shape)"
+    return hl.inline_triton(source, args=(x, places), output_like=places.to(x.dtype))
 
 
 def _softplus(x):
@@ -1830,6 +2855,22 @@ def _check(name, tensor, shape, dtypes, device):
         raise ValueError(f"{name} must be on {device} like the first tensor, not {tensor.device}")
 
 
+def _check_number(name, value, kind):
+    if type(value) is kind and (kind is not int or -(2**63) <= value < 2**63):
+        return value
+    if not isinstance(value, (int, kind)) and not isinstance(
+        value, numbers.Real if kind is float else numbers.Integral
+    ):
+        raise TypeError(f"{name} must be a Python {kind.__name__}, not {type(value).__name__}")
+    try:
+        value = kind(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+    if kind is int and not -(2**63) <= value < 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, from -2**63 to 2**63 - 1")
+    return value
+
+
 def _reach(tensor, below=math.inf):
     """The bytes from a tensor's start to its end, along the strides under `below` bytes."""
     item = tensor.element_size()
@@ -1907,6 +2948,15 @@ def _call_resolved(call, given, updated=()):
     plain = {name: _resolved(x) for name, x in given.items()}
     results = call(*plain.values())
     return results
+
+
+def _device_of(*arguments):
+    """That of the first tensor."""
+    for x in arguments:
+        first = x[0] if isinstance(x, (list, tuple)) and x else x
+        if isinstance(first, torch.Tensor):
+            return first.device
+    return torch.get_default_device()
 
 
 def _write_back(given, used):
@@ -2051,6 +3101,12 @@ def _marked(results, device):
     return torch.empty(0, dtype=torch.int16, device=device) if results is None else results
 
 
+def _unmarked(results):
+    if isinstance(results, tuple):
+        return tuple(_unmarked(x) for x in results)
+    return None if results.dtype == torch.int16 else results
+
+
 def _cut_off(tensors, sources):
     """Makes a backward pass through tensors that are about to be updated raise."""
     for tensor in tensors if sources else ():
@@ -2069,6 +3125,10 @@ def _gradient_sources(tensors):
 
 
 def _refuse_gradient(tensors):
+    raise NotImplementedError(
+        f"{_OP_NAME} has only first derivatives, in reverse mode, for {_GRADED}, and none "
+        "through `out=`: detach its other arguments, or add them to the spec's `grad` line"
+    )
     raise NotImplementedError(
         f"{_OP_NAME} has no backward pass, so no gradient can go through it: "
         "detach its arguments, or call it under torch.no_grad()"
@@ -2103,6 +3163,168 @@ def _register(stem, schema, real, fake, autograd=None):
         # A user's `torch.library.register_autograd` may then take its place.
         getattr(torch.library, "_impls", set()).discard(f"gencode/{name}/Autograd")
     return getattr(torch.ops.gencode, name).default
+
+
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+class _Rule(typing.NamedTuple):
+    """`forward` gives the op's results and then what it saves; None stands for the op itself.
+
+    `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
+    """
+
+    forward: typing.Any
+    backward: typing.Any
+    results: int
+    graded: tuple[int, ...]
+    feeds: tuple[tuple[str, int], ...]
+
+    def serves(self, *arguments):
+        return any(x.requires_grad for at in self.graded for x in _tensors_in(arguments[at]))
+
+    def __call__(self, *arguments):
+        tensors = [x for at in self.graded for x in _tensors_in(arguments[at])]
+        rest = (x for at, x in enumerate(arguments) if at not in self.graded)
+        if others := [x for argument in rest for x in _tensors_in(argument) if x.requires_grad]:
+            # This raises only in a backward pass that asks for one of them.
+            tensors.append(_NoBackward.apply(lambda: tensors[0].new_empty(0), *others))
+        results = _Differentiated.apply(self, arguments, *tensors)[:-1]
+        return results if self.results > 1 else results[0]
+
+
+class _Differentiated(torch.autograd.Function):
+    """Its last result has no elements, and ties a gradient to the inputs for `_NoBackward`."""
+
+    @staticmethod
+    def forward(ctx, rule, arguments, *tensors):
+        device = tensors[0].device
+        with torch._C._AutoDispatchBelowAutograd():
+            made = _as_tuple(rule.forward(*arguments) if rule.forward else _OPERATOR(*arguments))
+        made = _marked(made, device)
+        results, anchor = made[: rule.results], torch.empty(0, device=device)
+        ctx.rule, ctx.count, ctx.results = rule, len(tensors), [_outline(x) for x in results]
+        ctx.arguments = [_refilled(x, map(_outline, _tensors_in(x))) for x in arguments]
+        kept = [
+            x for kind, at in rule.feeds if kind == "argument" for x in _tensors_in(arguments[at])
+        ]
+        kept += [made[at] for kind, at in rule.feeds if kind == "made"]
+        ctx.save_for_backward(*kept, anchor)
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(x for x in results if not x.is_floating_point()))
+        return *results, anchor
+
+    @staticmethod
+    def backward(ctx, *seeds):
+        rule, (*kept, anchor) = ctx.rule, ctx.saved_tensors
+        needed = itertools.chain(ctx.needs_input_grad[2:])
+        if all(seed is None for seed in seeds[:-1]):
+            return (None,) * (ctx.count + 2)
+        arguments = [_with_tensors(x, anchor.device) for x in ctx.arguments]
+        wanted = {at: [next(needed) for _ in _tensors_in(arguments[at])] for at in rule.graded}
+        saved = itertools.chain(kept)
+        given = {
+            at: _refilled(arguments[at], saved) for kind, at in rule.feeds if kind == "argument"
+        }
+        sources = {
+            "argument": given.__getitem__,
+            "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
+            "made": lambda at: _unmarked(next(saved)),
+            "seed": seeds.__getitem__,
+            "zeros": lambda at: (
+                _unmarked(_with_tensors(ctx.results[at], anchor.device, zeroed=True))
+                if seeds[at] is None
+                else seeds[at]
+            ),
+            "wanted": lambda at: any(wanted[at]),
+        }
+        fed = [sources[kind](at) for kind, at in rule.feeds]
+
+        def run():
+            with torch._C._DisableAutocast():
+                found = zip(rule.graded, _as_tuple(rule.backward(*fed)), strict=True)
+            return tuple(
+                x for at, whole in found for x in _shares(whole, arguments[at], wanted[at])
+            )
+
+        sloped = [anchor, *(seed for seed in seeds if seed is not None)]
+        gradients = _NoBackward.apply(run, *sloped) if torch.is_grad_enabled() else run()
+        return None, None, *gradients, *[anchor.new_empty(0)] * (ctx.count - len(gradients))
+
+
+def _outline(x):
+    """All that is kept of a tensor whose values the backward pass does not read."""
+    return x.shape, x.dtype
+
+
+def _with_tensors(x, device, zeroed=False):
+    """An argument, with one element in the place of each `_outline`."""
+    if isinstance(x, list):
+        return [_with_tensors(form, device) for form in x]
+    if not isinstance(x, tuple):
+        return x
+    return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
+
+
+def _shares(gradient, argument, wanted):
+    """For each tensor of an argument. A list's gradient may come as one tensor, end to end."""
+    if not any(wanted):
+        return [None] * len(wanted)
+    if gradient is None:
+        raise RuntimeError("the backward op made no gradient for an input that needs one")
+    if not isinstance(argument, list):
+        return [gradient]
+    if isinstance(gradient, torch.Tensor):
+        gradient = gradient.reshape(-1).split([x.numel() for x in argument])
+    parts = zip(gradient, argument, wanted, strict=True)
+    return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
+
+
+def _register_autocast(operator, types):
+    """Under autocast, arguments that would not fit their type as they are take autocast's.
+
+    `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    """
+
+    def rule(device):
+        def call(*given):
+            arguments, dtype = list(given), torch.get_autocast_dtype(device)
+            for halves, places, takes_f32 in types:
+                places = [at for at in places if at < len(arguments)]
+                found = {x.dtype for at in places for x in _tensors_in(arguments[at])}
+                fits = len(found) < 2 and found <= {*halves, *[torch.float32] * takes_f32}
+                for at in places if dtype in halves and not fits else ():
+                    tensors = _tensors_in(arguments[at])
+                    cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
+                    arguments[at] = _refilled(arguments[at], cast)
+            with torch._C._DisableAutocast():
+                return operator(*arguments)
+
+        return call
+
+    for device in ("cpu", "cuda"):
+        torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
 
 
 @contextlib.contextmanager
@@ -2225,9 +3447,14 @@ __gencode__ = _Controls()
 _OP_NAME = "rg_lru"
 
 
+_GRADED = "x, input_gate, rate_gate, rate, initial_state"
+
+
 def _is_watched(x, input_gate, rate_gate, rate, initial_state):
     """Whether a tracer or autograd has to see the call."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    if torch._C._is_any_autocast_enabled():
         return True
     try:
         if (
@@ -2283,6 +3510,8 @@ def _operator_autograd(x, input_gate, rate_gate, rate, initial_state=None):
             return _OPERATOR(x, input_gate, rate_gate, rate, initial_state)
 
     _sources = _gradient_sources([x, input_gate, rate_gate, rate, initial_state])
+    if _sources and _RULE.serves(x, input_gate, rate_gate, rate, initial_state):
+        return _RULE(x, input_gate, rate_gate, rate, initial_state)
     return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
 
 
@@ -2320,7 +3549,7 @@ def _operator_out_autograd(y, final_state, x, input_gate, rate_gate, rate, initi
 
 
 _OPERATOR_OUT = _register(
-    "rg_lru_5421ff32_out",
+    "rg_lru_dad6eb66_out",
     "(Tensor(b1!) y, Tensor(b2!) final_state, Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2328,7 +3557,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rg_lru_5421ff32",
+    "rg_lru_dad6eb66",
     "(Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -2340,5 +3569,156 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
+_RULE = _Rule(
+    None, _backward, 2, (0, 1, 2, 3, 4),
+    (
+        ("argument", 0), ("argument", 1), ("argument", 2), ("argument", 3), ("argument", 4),
+        ("seed", 0), ("seed", 1), ("wanted", 0), ("wanted", 1), ("wanted", 2), ("wanted", 3),
+        ("wanted", 4)
+    )
+)
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2], True)])
 rg_lru.operator = _OPERATOR
 rg_lru.unwatched = _call
+
+
+_LAUNCHERS_backward = {}
+
+
+_recent_backward = None
+
+
+def _tuned_backward(gpu, fixed, dynamic):
+    return _tuned_among(_TUNED, gpu, fixed, dynamic)
+
+
+def _is_watched_backward(x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state):
+    """Whether a tracer or autograd has to see the call."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    try:
+        if (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or input_gate.requires_grad or rate_gate.requires_grad
+                or rate.requires_grad or _any_requires_grad(initial_state)
+                or _any_requires_grad(grad_y) or _any_requires_grad(grad_final_state)
+            )
+        ):
+            return True
+    except AttributeError:
+        return False  # not tensors: the checks will say which
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def _operator_real_backward(
+    x, input_gate, rate_gate, rate, initial_state=None, grad_y=None, grad_final_state=None,
+    want_x=None, want_input_gate=None, want_rate_gate=None, want_rate=None, want_initial_state=None
+):
+    return _marked(
+        _call_backward(
+            x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state
+        ),
+        _device_of(x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state)
+    )
+
+
+def _results_backward(
+    x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+    want_input_gate, want_rate_gate, want_rate, want_initial_state
+):
+    """Checks the tensors. Gives their device, and the shape and the type of each result."""
+    _check_rank("x", x, 3)
+    _check_rank("input_gate", input_gate, 3)
+    _check_rank("rate_gate", rate_gate, 3)
+    _check_rank("rate", rate, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 2)
+    if grad_y is not None:
+        _check_rank("grad_y", grad_y, 3)
+    if grad_final_state is not None:
+        _check_rank("grad_final_state", grad_final_state, 2)
+    B = x.shape[0]
+    T = x.shape[1]
+    D = x.shape[2]
+    X = x.dtype
+    given_initial_state = initial_state is not None
+    want_x = True if want_x is None else _check_number("want_x", want_x, bool)
+    want_input_gate = (
+        True if want_input_gate is None else _check_number("want_input_gate", want_input_gate, bool)
+    )
+    want_rate_gate = (
+        True if want_rate_gate is None else _check_number("want_rate_gate", want_rate_gate, bool)
+    )
+    want_rate = True if want_rate is None else _check_number("want_rate", want_rate, bool)
+    want_initial_state = (
+        True
+        if want_initial_state is None
+        else _check_number("want_initial_state", want_initial_state, bool)
+    )
+    _device = x.device
+    if not (T * 3 + 257 <= 9223372036854775807):
+        raise ValueError(
+            'rg_lru_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, D), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("input_gate", input_gate, (B, T, D), (X,), _device)
+    _check("rate_gate", rate_gate, (B, T, D), (X,), _device)
+    _check("rate", rate, (D,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (B, D), (torch.float32,), _device)
+    if grad_y is not None:
+        _check("grad_y", grad_y, (B, T, D), (X,), _device)
+    if grad_final_state is not None:
+        _check("grad_final_state", grad_final_state, (B, D), (torch.float32,), _device)
+    return (
+        _device,
+        {
+            "grad_x": ((B, T, D), X) if want_x else None,
+            "grad_input_gate": ((B, T, D), X) if want_input_gate else None,
+            "grad_rate_gate": ((B, T, D), X) if want_rate_gate else None,
+            "grad_rate": ((D,), torch.float32) if want_rate else None,
+            "grad_initial_state": ((B, D), torch.float32)
+            if want_initial_state and given_initial_state
+            else None
+        }
+    )
+
+
+def _operator_fake_backward(
+    x, input_gate, rate_gate, rate, initial_state=None, grad_y=None, grad_final_state=None,
+    want_x=None, want_input_gate=None, want_rate_gate=None, want_rate=None, want_initial_state=None
+):
+    return _blanks(
+        *_results_backward(
+            x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+            want_input_gate, want_rate_gate, want_rate, want_initial_state
+        )
+    )
+
+
+def _operator_autograd_backward(
+    x, input_gate, rate_gate, rate, initial_state=None, grad_y=None, grad_final_state=None,
+    want_x=None, want_input_gate=None, want_rate_gate=None, want_rate=None, want_initial_state=None
+):
+    def _forward():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _OPERATOR_backward(
+                x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state, want_x,
+                want_input_gate, want_rate_gate, want_rate, want_initial_state
+            )
+
+    _sources = _gradient_sources(
+        [x, input_gate, rate_gate, rate, initial_state, grad_y, grad_final_state]
+    )
+    return _NoBackward.apply(_forward, *_sources) if _sources else _forward()
+
+
+_OPERATOR_backward = _register(
+    "rg_lru_backward_9c7fbfee",
+    "(Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None, Tensor? grad_y=None, Tensor? grad_final_state=None, Scalar? want_x=None, Scalar? want_input_gate=None, Scalar? want_rate_gate=None, Scalar? want_rate=None, Scalar? want_initial_state=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _operator_real_backward,
+    _operator_fake_backward,
+    _operator_autograd_backward,
+)

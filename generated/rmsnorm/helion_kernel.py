@@ -450,12 +450,19 @@ def _normalise_grad_x_kernel_backward(
         if FITS:
             n = hl.arange(BLOCK_N)
             n_ok = (n < N) | (N == BLOCK_N)
-            weight_tile = hl.load(weight, [n], extra_mask=n_ok & hl.full([], want_x, torch.bool))
+            mask = (N >= 1024) & (N <= 8192)
+            weight_tile = hl.load(
+                weight, [n],
+                extra_mask=n_ok & hl.full([], want_x, torch.bool) & ~hl.full([], mask, torch.bool)
+            )
             grad_y_tile = hl.load(
-                grad_y, [m, n], extra_mask=n_ok[None, :] & hl.full([], want_x, torch.bool)
+                grad_y, [m, n],
+                extra_mask=n_ok[None, :]
+                & hl.full([], want_x, torch.bool)
+                & ~hl.full([], mask, torch.bool)
             )
             value = grad_y_tile.to(torch.float32) * weight_tile.to(torch.float32)[None, :]
-            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :])
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok[None, :] & ~hl.full([], mask, torch.bool))
             value_2 = torch.rsqrt(
                 torch.sum(
                     torch.where(
@@ -477,18 +484,20 @@ def _normalise_grad_x_kernel_backward(
             )
             hl.store(
                 grad_x, [m, n], grad_x_tile.to(X),
-                extra_mask=n_ok[None, :] & hl.full([], want_x, torch.bool)
+                extra_mask=n_ok[None, :] & (~hl.full([], mask, torch.bool) & want_x)
             )
             hl.store(
-                normalise_inverse, [m], value_2, extra_mask=hl.full([], want_weight, torch.bool)
+                normalise_inverse, [m], value_2,
+                extra_mask=~hl.full([], mask, torch.bool) & want_weight
             )
         else:
             mask = N % BLOCK_N == 0
+            mask_2 = (N >= 1024) & (N <= 8192)
             sum_n = hl.zeros([m], torch.float32)
             sum_n_2 = hl.zeros([m], torch.float32)
             for n in hl.tile(N, block_size=BLOCK_N):
                 n_ok = (hl.tile_index(n) < N) | mask
-                x_tile = x[m, n]
+                x_tile = hl.load(x, [m, n], extra_mask=~hl.full([], mask_2, torch.bool))
                 sum_n = (
                     sum_n
                     + torch.sum(
@@ -498,8 +507,14 @@ def _normalise_grad_x_kernel_backward(
                         1
                     )
                 )
-                grad_y_tile = hl.load(grad_y, [m, n], extra_mask=hl.full([], want_x, torch.bool))
-                weight_tile = hl.load(weight, [n], extra_mask=hl.full([], want_x, torch.bool))
+                grad_y_tile = hl.load(
+                    grad_y, [m, n],
+                    extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask_2, torch.bool)
+                )
+                weight_tile = hl.load(
+                    weight, [n],
+                    extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask_2, torch.bool)
+                )
                 sum_n_2 = (
                     sum_n_2
                     + torch.sum(
@@ -515,22 +530,86 @@ def _normalise_grad_x_kernel_backward(
                 )
             value = torch.rsqrt(sum_n / hl.full([], N, torch.float32) + eps)
             value_2 = sum_n_2 * (value * value * value * -0.5) / hl.full([], N, torch.float32)
+            mask_3 = ~hl.full([], mask_2, torch.bool) & want_x
             for n_2 in hl.tile(N, block_size=BLOCK_N):
                 grad_y_tile_2 = hl.load(
-                    grad_y, [m, n_2], extra_mask=hl.full([], want_x, torch.bool)
+                    grad_y, [m, n_2],
+                    extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask_2, torch.bool)
                 )
-                weight_tile_2 = hl.load(weight, [n_2], extra_mask=hl.full([], want_x, torch.bool))
-                x_tile_2 = x[m, n_2]
+                weight_tile_2 = hl.load(
+                    weight, [n_2],
+                    extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask_2, torch.bool)
+                )
+                x_tile_2 = hl.load(x, [m, n_2], extra_mask=~hl.full([], mask_2, torch.bool))
                 grad_x_tile = (
                     grad_y_tile_2.to(torch.float32)
                     * weight_tile_2.to(torch.float32)[None, :]
                     * value[:, None]
                     + value_2[:, None] * x_tile_2.to(torch.float32) * 2.0
                 )
-                hl.store(
-                    grad_x, [m, n_2], grad_x_tile.to(X), extra_mask=hl.full([], want_x, torch.bool)
+                hl.store(grad_x, [m, n_2], grad_x_tile.to(X), extra_mask=mask_3)
+            hl.store(
+                normalise_inverse, [m], value,
+                extra_mask=~hl.full([], mask_2, torch.bool) & want_weight
+            )
+
+
+def _normalise_grad_x_by_rows_kernel_backward(
+    x, weight, grad_y, grad_x, normalise_inverse, normalise_grad_weight_parts, eps, M, bound,
+    N: hl.constexpr, want_x: hl.constexpr, want_weight: hl.constexpr, BLOCK_N: hl.constexpr,
+    X: hl.constexpr, STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            x.stride(0), x.stride(1), weight.stride(0), grad_y.stride(0), grad_y.stride(1),
+            grad_x.stride(0), grad_x.stride(1), normalise_inverse.stride(0),
+            normalise_grad_weight_parts.stride(0), normalise_grad_weight_parts.stride(1)
+        ))
+    for part in hl.grid((M + bound - 1) // bound):
+        n = hl.arange(BLOCK_N)
+        total = hl.zeros([BLOCK_N], torch.float32)
+        index = max((M + 512 - 1) // 512, 1)
+        m_first = part * index
+        n_ok = (n < N) | (N == BLOCK_N)
+        weight_tile = hl.load(
+            weight, [n],
+            extra_mask=n_ok
+            & hl.full([], want_x, torch.bool)
+            & hl.full([], N >= 1024, torch.bool)
+            & hl.full([], N <= 8192, torch.bool)
+        )
+        mask = want_x & (N >= 1024) & (N <= 8192)
+        mask_2 = (N >= 1024) & (N <= 8192)
+        for m in hl.grid(m_first, min(m_first + index, M)):
+            grad_y_tile = hl.load(grad_y, [m, n], extra_mask=n_ok)
+            value = grad_y_tile.to(torch.float32) * weight_tile.to(torch.float32)
+            x_tile = hl.load(x, [m, n], extra_mask=n_ok)
+            value_2 = torch.rsqrt(
+                torch.sum(
+                    torch.where(n_ok, x_tile.to(torch.float32) * x_tile.to(torch.float32), 0.0), 0
                 )
-            hl.store(normalise_inverse, [m], value, extra_mask=hl.full([], want_weight, torch.bool))
+                / hl.full([], N, torch.float32)
+                + eps
+            )
+            value_3 = value_2 * value_2 * value_2 * -0.5
+            value_4 = (
+                torch.sum(torch.where(n_ok, value * x_tile.to(torch.float32), 0.0), 0)
+                * value_3
+                / hl.full([], N, torch.float32)
+            )
+            grad_x_tile = value * value_2 + value_4 * x_tile.to(torch.float32) * 2.0
+            hl.store(
+                grad_x, [m, n], grad_x_tile.to(X), extra_mask=n_ok & hl.full([], mask, torch.bool)
+            )
+            hl.store(
+                normalise_inverse, [m], value_2,
+                extra_mask=hl.full([], mask_2 & want_weight, torch.bool)
+            )
+            total = total + grad_y_tile.to(torch.float32) * (x_tile.to(torch.float32) * value_2)
+        hl.store(
+            normalise_grad_weight_parts, [part, n], total,
+            extra_mask=n_ok & hl.full([], mask_2 & want_weight, torch.bool)
+        )
 
 
 def _normalise_grad_weight_kernel_backward(
@@ -544,11 +623,19 @@ def _normalise_grad_weight_kernel_backward(
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
         grad_weight_tile = hl.zeros([n], torch.float32)
+        mask = (N >= 1024) & (N <= 8192)
         for m in hl.tile(M, block_size=BLOCK_M):
             m_ok = hl.tile_index(m) < M
-            grad_y_tile = hl.load(grad_y, [m, n], eviction_policy="evict_first")
-            x_tile = hl.load(x, [m, n], eviction_policy="evict_first")
-            normalise_inverse_tile = normalise_inverse[m]
+            grad_y_tile = hl.load(
+                grad_y, [m, n], extra_mask=~hl.full([], mask, torch.bool),
+                eviction_policy="evict_first"
+            )
+            x_tile = hl.load(
+                x, [m, n], extra_mask=~hl.full([], mask, torch.bool), eviction_policy="evict_first"
+            )
+            normalise_inverse_tile = hl.load(
+                normalise_inverse, [m], extra_mask=~hl.full([], mask, torch.bool)
+            )
             grad_weight_tile = (
                 grad_weight_tile
                 + torch.sum(
@@ -563,7 +650,37 @@ def _normalise_grad_weight_kernel_backward(
             )
         hl.store(
             grad_weight, [n], grad_weight_tile.to(X),
-            extra_mask=hl.full([], want_weight, torch.bool)
+            extra_mask=~hl.full([], mask, torch.bool) & hl.full([], want_weight, torch.bool)
+        )
+
+
+def _normalise_grad_weight_by_rows_kernel_backward(
+    grad_weight, normalise_grad_weight_parts, M, N: hl.constexpr, want_weight: hl.constexpr,
+    BLOCK_N: hl.constexpr, BLOCK_PART: hl.constexpr, X: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
+):
+    if STEADY:
+        _fixed = hl.specialize((
+            grad_weight.stride(0), normalise_grad_weight_parts.stride(0),
+            normalise_grad_weight_parts.stride(1)
+        ))
+    for n in hl.tile(N, block_size=BLOCK_N):
+        grad_weight_tile = hl.zeros([n], torch.float32)
+        for part in hl.tile(
+            (hl.full([], M, INDEX) + hl.full([], max((M + 512 - 1) // 512, 1), INDEX) - 1)
+            // hl.full([], max((M + 512 - 1) // 512, 1), INDEX),
+            block_size=BLOCK_PART
+        ):
+            normalise_grad_weight_parts_tile = hl.load(
+                normalise_grad_weight_parts, [part, n],
+                extra_mask=hl.full([], N >= 1024, torch.bool) & hl.full([], N <= 8192, torch.bool),
+                eviction_policy="evict_first"
+            )
+            grad_weight_tile = grad_weight_tile + torch.sum(normalise_grad_weight_parts_tile, 0)
+        hl.store(
+            grad_weight, [n], grad_weight_tile.to(X),
+            extra_mask=hl.full([], (N >= 1024) & (N <= 8192), torch.bool)
+            & hl.full([], want_weight, torch.bool)
         )
 
 
@@ -581,7 +698,9 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
                 "N": N, "want_x": want_x, "want_weight": want_weight, "BLOCK_M": BLOCK_M,
                 "BLOCK_N": BLOCK_N, "X": X, "FITS": N <= BLOCK_N
             },
-            programs=_cdiv(M, BLOCK_M) if want_x or want_weight else 0,
+            programs=_cdiv(M, BLOCK_M)
+            if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+            else 0,
             plain=BLOCK_M * BLOCK_N,
         )
 
@@ -638,7 +757,71 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
 
 def _normalise_grad_x_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
     BLOCK_M = _config["tile m"]
-    return _cdiv(M, BLOCK_M) if want_x or want_weight else 0, (M,), 0, ()
+    return (
+        _cdiv(M, BLOCK_M) if not (N >= 1024 and N <= 8192) and (want_x or want_weight) else 0, (M,),
+        0, ()
+    )
+
+
+def _normalise_grad_x_by_rows_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight, "BLOCK_N": BLOCK_N, "X": X,
+                "_reach": (M * M + M * 513 + 512) // 512
+            },
+            programs=_cdiv(M, max(_cdiv(M, 512), 1))
+            if N >= 1024
+            and N <= 8192
+            and (want_x or want_weight or N >= 1024 and N <= 8192 and want_weight)
+            else 0,
+            plain=BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        return _Work(
+            _cdiv(M, max(_cdiv(M, 512), 1)),
+            N * X.itemsize + M * N * 3 * X.itemsize + _cdiv(M, max(_cdiv(M, 512), 1)) * N * 4,
+            min(BLOCK_N * X.itemsize, BLOCK_N * 4),
+            (
+                _Phase(1, loaded=BLOCK_N * X.itemsize, stored=BLOCK_N * 4),
+                _Phase(
+                    max(_cdiv(M, 512), 1), loaded=BLOCK_N * 2 * X.itemsize,
+                    stored=BLOCK_N * X.itemsize, operations=BLOCK_N * 23, folds=2, folded=2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("whole", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x_by_rows", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape,
+        (M, max(_cdiv(M, 512), 1)), _layouts, rank=1, steady="STEADY"
+    )
+
+
+def _normalise_grad_x_by_rows_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    return (
+        _cdiv(M, max(_cdiv(M, 512), 1))
+        if N >= 1024
+        and N <= 8192
+        and (want_x or want_weight or N >= 1024 and N <= 8192 and want_weight)
+        else 0,
+        (M, max(_cdiv(M, 512), 1)), (M * M + M * 513 + 512) // 512, ()
+    )
 
 
 def _normalise_grad_weight_launch_backward(
@@ -649,7 +832,7 @@ def _normalise_grad_weight_launch_backward(
         BLOCK_M = _config["tile m"]
         return _Shape(
             {"N": N, "want_weight": want_weight, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X},
-            programs=_cdiv(N, BLOCK_N) if want_weight else 0,
+            programs=_cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -686,7 +869,62 @@ def _normalise_grad_weight_launch_backward(
 
 def _normalise_grad_weight_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
     BLOCK_N = _config["tile n"]
-    return _cdiv(N, BLOCK_N) if want_weight else 0, (M,), 0, ()
+    return _cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,), 0, ()
+
+
+def _normalise_grad_weight_by_rows_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART,
+                "X": X, "_reach": (M * 513 + 512) // 512
+            },
+            programs=_cdiv(N, BLOCK_N) if N >= 1024 and N <= 8192 and want_weight else 0,
+            plain=BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 4 + N * X.itemsize,
+            BLOCK_N * 4,
+            (
+                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
+                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile part": _Tile("loop", _cdiv(M, max(_cdiv(M, 512), 1)), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_by_rows", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)))
+    return _Launch(
+        _normalise_grad_weight_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, rank=1, steady="STEADY", index="INDEX"
+    )
+
+
+def _normalise_grad_weight_by_rows_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    BLOCK_N = _config["tile n"]
+    return (
+        _cdiv(N, BLOCK_N) if N >= 1024 and N <= 8192 and want_weight else 0, (M,),
+        (M * 513 + 512) // 512, ()
+    )
 
 
 # `normalise_grad_x` with more programs, for calls at which it has too few.
@@ -759,7 +997,9 @@ def _normalise_grad_x_wide_parts_launch_backward(
                     + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
                 )
             },
-            programs=_cdiv(M, BLOCK_M) * SPLIT_N if want_x or want_weight else 0,
+            programs=_cdiv(M, BLOCK_M) * SPLIT_N
+            if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+            else 0,
             plain=BLOCK_M * BLOCK_N,
         )
 
@@ -802,7 +1042,10 @@ def _normalise_grad_x_wide_parts_resize_backward(_gpu, _config, M, N, X, want_x,
     BLOCK_N = _config["tile n"]
     SPLIT_N = _config["split n"]
     return (
-        _cdiv(M, BLOCK_M) * SPLIT_N if want_x or want_weight else 0, (M,),
+        _cdiv(M, BLOCK_M) * SPLIT_N
+        if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+        else 0,
+        (M,),
         max(
             N + SPLIT_N * BLOCK_N,
             _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
@@ -826,28 +1069,38 @@ def _normalise_grad_x_wide_kernel_backward(
             normalise_grad_x_wide_sum_2.stride(0), normalise_grad_x_wide_sum_2.stride(1)
         ))
     for m in hl.tile(M, block_size=BLOCK_M):
+        mask = (N >= 1024) & (N <= 8192)
         sum_part = hl.zeros([m], torch.float32)
         sum_part_2 = hl.zeros([m], torch.float32)
         for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
             normalise_grad_x_wide_sum_tile = hl.load(
-                normalise_grad_x_wide_sum, [m, part], eviction_policy="evict_first"
+                normalise_grad_x_wide_sum, [m, part], extra_mask=~hl.full([], mask, torch.bool),
+                eviction_policy="evict_first"
             )
             sum_part = sum_part + torch.sum(normalise_grad_x_wide_sum_tile, 1)
             normalise_grad_x_wide_sum_2_tile = hl.load(
-                normalise_grad_x_wide_sum_2, [m, part], extra_mask=hl.full([], want_x, torch.bool),
+                normalise_grad_x_wide_sum_2, [m, part],
+                extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask, torch.bool),
                 eviction_policy="evict_first"
             )
             sum_part_2 = sum_part_2 + torch.sum(normalise_grad_x_wide_sum_2_tile, 1)
         value = torch.rsqrt(sum_part / hl.full([], N, torch.float32) + eps)
         value_2 = sum_part_2 * (value * value * value * -0.5) / hl.full([], N, torch.float32)
+        mask_2 = ~hl.full([], mask, torch.bool) & want_x
         for n in hl.tile(N, block_size=BLOCK_N):
             grad_y_tile = hl.load(
-                grad_y, [m, n], extra_mask=hl.full([], want_x, torch.bool),
+                grad_y, [m, n],
+                extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask, torch.bool),
                 eviction_policy="evict_first"
             )
-            weight_tile = hl.load(weight, [n], extra_mask=hl.full([], want_x, torch.bool))
+            weight_tile = hl.load(
+                weight, [n],
+                extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask, torch.bool)
+            )
             x_tile = hl.load(
-                x, [m, n], extra_mask=hl.full([], want_x, torch.bool), eviction_policy="evict_first"
+                x, [m, n],
+                extra_mask=hl.full([], want_x, torch.bool) & ~hl.full([], mask, torch.bool),
+                eviction_policy="evict_first"
             )
             grad_x_tile = (
                 grad_y_tile.to(torch.float32)
@@ -855,8 +1108,10 @@ def _normalise_grad_x_wide_kernel_backward(
                 * value[:, None]
                 + value_2[:, None] * x_tile.to(torch.float32) * 2.0
             )
-            hl.store(grad_x, [m, n], grad_x_tile.to(X), extra_mask=hl.full([], want_x, torch.bool))
-        hl.store(normalise_inverse, [m], value, extra_mask=hl.full([], want_weight, torch.bool))
+            hl.store(grad_x, [m, n], grad_x_tile.to(X), extra_mask=mask_2)
+        hl.store(
+            normalise_inverse, [m], value, extra_mask=~hl.full([], mask, torch.bool) & want_weight
+        )
 
 
 def _normalise_grad_x_wide_launch_backward(
@@ -871,7 +1126,9 @@ def _normalise_grad_x_wide_launch_backward(
                 "N": N, "want_x": want_x, "want_weight": want_weight, "SPLIT_N": SPLIT_N,
                 "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X
             },
-            programs=_cdiv(M, BLOCK_M) if want_x or want_weight else 0,
+            programs=_cdiv(M, BLOCK_M)
+            if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+            else 0,
             plain=max(BLOCK_M * BLOCK_PART, BLOCK_M * BLOCK_N),
         )
 
@@ -919,18 +1176,21 @@ def _normalise_grad_x_wide_launch_backward(
 
 def _normalise_grad_x_wide_resize_backward(_gpu, _config, M, N, X, want_x, want_weight, SPLIT_N):
     BLOCK_M = _config["tile m"]
-    return _cdiv(M, BLOCK_M) if want_x or want_weight else 0, (M,), 0, ()
+    return (
+        _cdiv(M, BLOCK_M) if not (N >= 1024 and N <= 8192) and (want_x or want_weight) else 0, (M,),
+        0, ()
+    )
 
 
 # `normalise_grad_weight` with more programs, for calls at which it has too few.
 def _normalise_grad_weight_wide_parts_kernel_backward(
-    x, grad_y, grad_weight, normalise_inverse, normalise_grad_weight_wide_sum, M, N: hl.constexpr,
-    want_weight: hl.constexpr, SPLIT_M: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr,
-    X: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    x, grad_y, normalise_inverse, normalise_grad_weight_wide_sum, M, N: hl.constexpr,
+    SPLIT_M: hl.constexpr, BLOCK_M: hl.constexpr, BLOCK_N: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
-            x.stride(0), x.stride(1), grad_y.stride(0), grad_y.stride(1), grad_weight.stride(0),
+            x.stride(0), x.stride(1), grad_y.stride(0), grad_y.stride(1),
             normalise_inverse.stride(0), normalise_grad_weight_wide_sum.stride(0),
             normalise_grad_weight_wide_sum.stride(1)
         ))
@@ -957,14 +1217,7 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
                     0
                 )
             )
-        hl.store(
-            normalise_grad_weight_wide_sum, [n, part], normalise_grad_weight_wide_sum_tile,
-            extra_mask=hl.full([], SPLIT_M > 1, torch.bool)
-        )
-        hl.store(
-            grad_weight, [n], normalise_grad_weight_wide_sum_tile.to(X),
-            extra_mask=hl.full([], SPLIT_M == 1, torch.bool) & hl.full([], want_weight, torch.bool)
-        )
+        normalise_grad_weight_wide_sum[n, part] = normalise_grad_weight_wide_sum_tile
 
 
 def _normalise_grad_weight_wide_parts_launch_backward(
@@ -976,15 +1229,16 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         SPLIT_M = _config["split m"]
         return _Shape(
             {
-                "N": N, "want_weight": want_weight, "SPLIT_M": SPLIT_M, "BLOCK_M": BLOCK_M,
-                "BLOCK_N": BLOCK_N, "X": X,
+                "N": N, "SPLIT_M": SPLIT_M, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
                 "_reach": max(
                     M + SPLIT_M * BLOCK_M,
                     _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
                     + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M if want_weight else 0,
+            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            if not (N >= 1024 and N <= 8192) and want_weight
+            else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -993,10 +1247,10 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M,
-            M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4 + N * X.itemsize, BLOCK_N * X.itemsize,
+            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4,
+            BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 4 + BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(1, stored=BLOCK_N * 4),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
@@ -1014,7 +1268,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("normalise_grad_weight_wide_parts", {}), _pins, ("split m", M)
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()))
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()))
     return _Launch(
         _normalise_grad_weight_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
         _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
@@ -1026,7 +1280,7 @@ def _normalise_grad_weight_wide_parts_resize_backward(_gpu, _config, M, N, X, wa
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M if want_weight else 0, (M,),
+        _cdiv(N, BLOCK_N) * SPLIT_M if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,),
         max(
             M + SPLIT_M * BLOCK_M,
             _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
@@ -1048,14 +1302,16 @@ def _normalise_grad_weight_wide_kernel_backward(
         ))
     for n in hl.tile(N, block_size=BLOCK_N):
         grad_weight_tile = hl.zeros([n], torch.float32)
+        mask = (N >= 1024) & (N <= 8192)
         for part in hl.tile(SPLIT_M, block_size=BLOCK_PART):
             normalise_grad_weight_wide_sum_tile = hl.load(
-                normalise_grad_weight_wide_sum, [n, part], eviction_policy="evict_first"
+                normalise_grad_weight_wide_sum, [n, part],
+                extra_mask=~hl.full([], mask, torch.bool), eviction_policy="evict_first"
             )
             grad_weight_tile = grad_weight_tile + torch.sum(normalise_grad_weight_wide_sum_tile, 1)
         hl.store(
             grad_weight, [n], grad_weight_tile.to(X),
-            extra_mask=hl.full([], want_weight, torch.bool)
+            extra_mask=~hl.full([], mask, torch.bool) & hl.full([], want_weight, torch.bool)
         )
 
 
@@ -1070,7 +1326,7 @@ def _normalise_grad_weight_wide_launch_backward(
                 "N": N, "want_weight": want_weight, "SPLIT_M": SPLIT_M, "BLOCK_N": BLOCK_N,
                 "BLOCK_PART": BLOCK_PART, "X": X
             },
-            programs=_cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_weight else 0,
+            programs=_cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0,
             plain=BLOCK_N * BLOCK_PART,
         )
 
@@ -1108,7 +1364,7 @@ def _normalise_grad_weight_wide_resize_backward(
     _gpu, _config, M, N, X, want_x, want_weight, SPLIT_M
 ):
     BLOCK_N = _config["tile n"]
-    return _cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_weight else 0, (), 0, ()
+    return _cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0, (), 0, ()
 
 
 def _plan_backward(_device, _gpu, N, X, want_x, want_weight, M):
@@ -1141,6 +1397,10 @@ def _plan_backward(_device, _gpu, N, X, want_x, want_weight, M):
             )
         ):
             del _like["normalise_grad_x_wide_parts"]
+    _like["normalise_grad_x_by_rows"] = _normalise_grad_x_by_rows_launch_backward(
+        _gpu, _record, M, N, X, want_x, want_weight
+    )
+    _like["normalise_grad_x_by_rows"].fixed = (N, X, want_x, want_weight)
     _like["normalise_grad_weight"] = _normalise_grad_weight_launch_backward(
         _gpu, _record, M, N, X, want_x, want_weight
     )
@@ -1170,6 +1430,10 @@ def _plan_backward(_device, _gpu, N, X, want_x, want_weight, M):
             )
         ):
             del _like["normalise_grad_weight_wide_parts"]
+    _like["normalise_grad_weight_by_rows"] = _normalise_grad_weight_by_rows_launch_backward(
+        _gpu, _record, M, N, X, want_x, want_weight
+    )
+    _like["normalise_grad_weight_by_rows"].fixed = (N, X, want_x, want_weight)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1185,6 +1449,10 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
     want_x = True if want_x is None else _check_number("want_x", want_x, bool)
     want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
     _device = x.device
+    if not ((M * M + M * 513 + 512) // 512 <= 9223372036854775807):
+        raise ValueError(
+            'rmsnorm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
     _check("weight", weight, (N,), (X,), _device)
     _check("grad_y", grad_y, (M, N), (X,), _device)
@@ -1211,6 +1479,10 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             _like["normalise_grad_x"], _record, _normalise_grad_x_launch_backward,
             _normalise_grad_x_resize_backward, (M, N, X, want_x, want_weight)
         )
+    _launches["normalise_grad_x_by_rows"] = _Sized(
+        _like["normalise_grad_x_by_rows"], _record, _normalise_grad_x_by_rows_launch_backward,
+        _normalise_grad_x_by_rows_resize_backward, (M, N, X, want_x, want_weight)
+    )
     if _normalise_grad_weight_is_wide := "normalise_grad_weight_wide_parts" in _like:
         _launches["normalise_grad_weight_wide_parts"] = _Sized(
             _like["normalise_grad_weight_wide_parts"], _record,
@@ -1228,6 +1500,11 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             _like["normalise_grad_weight"], _record, _normalise_grad_weight_launch_backward,
             _normalise_grad_weight_resize_backward, (M, N, X, want_x, want_weight)
         )
+    _launches["normalise_grad_weight_by_rows"] = _Sized(
+        _like["normalise_grad_weight_by_rows"], _record,
+        _normalise_grad_weight_by_rows_launch_backward,
+        _normalise_grad_weight_by_rows_resize_backward, (M, N, X, want_x, want_weight)
+    )
 
     def _run(x, weight, grad_y, eps, want_x, want_weight, _lend=None):
         eps = _eps_default if eps is None else _check_number("eps", eps, float)
@@ -1243,6 +1520,11 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
         )
         normalise_inverse = (_lend or _allocate)(
             "normalise_inverse", (M,), torch.float32, _device, False
+        )
+        normalise_grad_weight_parts = (_lend or _allocate)(
+            "normalise_grad_weight_parts",
+            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
+            torch.float32, _device, False
         )
         if _normalise_grad_x_is_wide:
             normalise_grad_x_wide_sum = (_lend or _allocate)(
@@ -1263,18 +1545,22 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             )
         else:
             _launches["normalise_grad_x"]((x, weight, grad_y, grad_x, normalise_inverse), (eps,))
+        _launches["normalise_grad_x_by_rows"](
+            (x, weight, grad_y, grad_x, normalise_inverse, normalise_grad_weight_parts), (eps,)
+        )
         if _normalise_grad_weight_is_wide:
             normalise_grad_weight_wide_sum = (_lend or _allocate)(
                 "normalise_grad_weight_wide_sum", (N, SPLIT_M), torch.float32, _device, False
             )
             _launches["normalise_grad_weight_wide_parts"](
-                (x, grad_y, grad_weight, normalise_inverse, normalise_grad_weight_wide_sum), ()
+                (x, grad_y, normalise_inverse, normalise_grad_weight_wide_sum), ()
             )
             _launches["normalise_grad_weight_wide"](
                 (grad_weight, normalise_grad_weight_wide_sum), ()
             )
         else:
             _launches["normalise_grad_weight"]((x, grad_y, grad_weight, normalise_inverse), ())
+        _launches["normalise_grad_weight_by_rows"]((grad_weight, normalise_grad_weight_parts), ())
         return grad_x if want_x else None, grad_weight if want_weight else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -2825,8 +3111,8 @@ class _Rule(typing.NamedTuple):
     """`forward` gives the op's results and then what it saves; None stands for the op itself.
 
     `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
-    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
-    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
     """
 
     forward: typing.Any
@@ -2884,6 +3170,7 @@ class _Differentiated(torch.autograd.Function):
         sources = {
             "argument": given.__getitem__,
             "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
             "made": lambda at: _unmarked(next(saved)),
             "seed": seeds.__getitem__,
             "zeros": lambda at: (
@@ -2919,6 +3206,11 @@ def _with_tensors(x, device, zeroed=False):
     if not isinstance(x, tuple):
         return x
     return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
 
 
 def _shares(gradient, argument, wanted):
@@ -3162,7 +3454,7 @@ def _operator_out_autograd(y, x, weight, eps=None):
 
 
 _OPERATOR_OUT = _register(
-    "rmsnorm_0a913b9f_out",
+    "rmsnorm_b5028c0a_out",
     "(Tensor(b1!) y, Tensor x, Tensor weight, Scalar? eps=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3170,7 +3462,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rmsnorm_0a913b9f",
+    "rmsnorm_b5028c0a",
     "(Tensor x, Tensor weight, Scalar? eps=None) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -3233,6 +3525,10 @@ def _results_backward(x, weight, grad_y, want_x, want_weight):
     want_x = True if want_x is None else _check_number("want_x", want_x, bool)
     want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
     _device = x.device
+    if not ((M * M + M * 513 + 512) // 512 <= 9223372036854775807):
+        raise ValueError(
+            'rmsnorm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
     _check("weight", weight, (N,), (X,), _device)
     _check("grad_y", grad_y, (M, N), (X,), _device)
@@ -3259,7 +3555,7 @@ def _operator_autograd_backward(x, weight, grad_y, eps=None, want_x=None, want_w
 
 
 _OPERATOR_backward = _register(
-    "rmsnorm_backward_991e0af2",
+    "rmsnorm_backward_f92bc983",
     "(Tensor x, Tensor weight, Tensor grad_y, Scalar? eps=None, Scalar? want_x=None, Scalar? want_weight=None) -> (Tensor, Tensor)",
     _operator_real_backward,
     _operator_fake_backward,

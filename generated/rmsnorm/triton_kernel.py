@@ -457,13 +457,17 @@ def _normalise_grad_x_kernel_backward(
     if FITS:
         n = tl.arange(0, BLOCK_N)
         n_ok = (n < N) | (N == BLOCK_N)
-        weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+        mask = (N >= 1024) & (N <= 8192)
+        weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x & (mask == 0), 0.0)
         m_ok = m < M
         grad_y_tile = tl.load(
-            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
+            _at(grad_y, (m[:, None], n[None, :])),
+            m_ok[:, None] & n_ok[None, :] & want_x & (mask == 0), 0.0
         )
         value = grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :]
-        x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+        x_tile = tl.load(
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask == 0), 0.0
+        )
         value_2 = tl.rsqrt(
             tl.sum(tl.where(n_ok[None, :], x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 1)
             / tl.cast(N, tl.float32)
@@ -478,18 +482,21 @@ def _normalise_grad_x_kernel_backward(
         grad_x_tile = value * value_2[:, None] + value_4[:, None] * x_tile.to(tl.float32) * 2.0
         tl.store(
             _at(grad_x, (m[:, None], n[None, :])), grad_x_tile.to(X),
-            m_ok[:, None] & n_ok[None, :] & want_x
+            m_ok[:, None] & n_ok[None, :] & (want_x & (mask == 0))
         )
-        tl.store(_at(normalise_inverse, (m,)), value_2, m_ok & want_weight)
+        tl.store(_at(normalise_inverse, (m,)), value_2, m_ok & ((mask == 0) & want_weight))
     else:
         m_ok = m < M
         mask = N % BLOCK_N == 0
+        mask_2 = (N >= 1024) & (N <= 8192)
         sum_n = tl.zeros((BLOCK_M,), tl.float32)
         sum_n_2 = tl.zeros((BLOCK_M,), tl.float32)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask_2 == 0), 0.0
+            )
             sum_n = (
                 sum_n
                 + tl.sum(
@@ -497,9 +504,10 @@ def _normalise_grad_x_kernel_backward(
                 )
             )
             grad_y_tile = tl.load(
-                _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
+                _at(grad_y, (m[:, None], n[None, :])),
+                m_ok[:, None] & n_ok[None, :] & want_x & (mask_2 == 0), 0.0
             )
-            weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+            weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x & (mask_2 == 0), 0.0)
             sum_n_2 = (
                 sum_n_2
                 + tl.sum(
@@ -515,23 +523,69 @@ def _normalise_grad_x_kernel_backward(
             )
         value = tl.rsqrt(sum_n / tl.cast(N, tl.float32) + eps)
         value_2 = sum_n_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
+        mask_3 = want_x & (mask_2 == 0)
         for n_start in range(0, N, BLOCK_N):
             n = n_start + tl.arange(0, BLOCK_N)
             n_ok = (n < N) | mask
             grad_y_tile = tl.load(
-                _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0
+                _at(grad_y, (m[:, None], n[None, :])),
+                m_ok[:, None] & n_ok[None, :] & want_x & (mask_2 == 0), 0.0
             )
-            weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
-            x_tile = tl.load(_at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0)
+            weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x & (mask_2 == 0), 0.0)
+            x_tile = tl.load(
+                _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask_2 == 0), 0.0
+            )
             grad_x_tile = (
                 grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)[None, :] * value[:, None]
                 + value_2[:, None] * x_tile.to(tl.float32) * 2.0
             )
             tl.store(
                 _at(grad_x, (m[:, None], n[None, :])), grad_x_tile.to(X),
-                m_ok[:, None] & n_ok[None, :] & want_x
+                m_ok[:, None] & n_ok[None, :] & mask_3
             )
-        tl.store(_at(normalise_inverse, (m,)), value, m_ok & want_weight)
+        tl.store(_at(normalise_inverse, (m,)), value, m_ok & ((mask_2 == 0) & want_weight))
+
+
+@triton.jit
+def _normalise_grad_x_by_rows_kernel_backward(
+    x, weight, grad_y, grad_x, normalise_inverse, normalise_grad_weight_parts, eps, M,
+    N: tl.constexpr, want_x: tl.constexpr, want_weight: tl.constexpr, BLOCK_N: tl.constexpr,
+    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    part = pid
+    n = tl.arange(0, BLOCK_N)
+    total = tl.zeros((BLOCK_N,), tl.float32)
+    index = tl.maximum(tl.cdiv(M, 512), 1)
+    m_first = part * index
+    n_ok = (n < N) | (N == BLOCK_N)
+    weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x & (N >= 1024) & (N <= 8192), 0.0)
+    mask = want_x & (N >= 1024) & (N <= 8192)
+    mask_2 = (N >= 1024) & (N <= 8192)
+    for m in range(m_first, tl.minimum(m_first + index, M)):
+        m = tl.cast(m, INDEX)
+        grad_y_tile = tl.load(_at(grad_y, (m, n)), n_ok, 0.0)
+        value = grad_y_tile.to(tl.float32) * weight_tile.to(tl.float32)
+        x_tile = tl.load(_at(x, (m, n)), n_ok, 0.0)
+        value_2 = tl.rsqrt(
+            tl.sum(tl.where(n_ok, x_tile.to(tl.float32) * x_tile.to(tl.float32), 0.0), 0)
+            / tl.cast(N, tl.float32)
+            + eps
+        )
+        value_3 = value_2 * value_2 * value_2 * -0.5
+        value_4 = (
+            tl.sum(tl.where(n_ok, value * x_tile.to(tl.float32), 0.0), 0)
+            * value_3
+            / tl.cast(N, tl.float32)
+        )
+        grad_x_tile = value * value_2 + value_4 * x_tile.to(tl.float32) * 2.0
+        tl.store(_at(grad_x, (m, n)), grad_x_tile.to(X), n_ok & mask)
+        tl.store(_at(normalise_inverse, (m,)), value_2, mask_2 & want_weight)
+        total = total + grad_y_tile.to(tl.float32) * (x_tile.to(tl.float32) * value_2)
+    tl.store(_at(normalise_grad_weight_parts, (part, n)), total, n_ok & (mask_2 & want_weight))
 
 
 @triton.jit
@@ -547,18 +601,19 @@ def _normalise_grad_weight_kernel_backward(
     n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
     grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
+    mask = (N >= 1024) & (N <= 8192)
     for m_start in range(0, M, BLOCK_M):
         m = m_start + tl.arange(0, BLOCK_M)
         m_ok = m < M
         grad_y_tile = tl.load(
-            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask == 0), 0.0,
             eviction_policy="evict_first"
         )
         x_tile = tl.load(
-            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :], 0.0,
+            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & (mask == 0), 0.0,
             eviction_policy="evict_first"
         )
-        normalise_inverse_tile = tl.load(_at(normalise_inverse, (m,)), m_ok, 0.0)
+        normalise_inverse_tile = tl.load(_at(normalise_inverse, (m,)), m_ok & (mask == 0), 0.0)
         grad_weight_tile = (
             grad_weight_tile
             + tl.sum(
@@ -571,7 +626,36 @@ def _normalise_grad_weight_kernel_backward(
                 0
             )
         )
-    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & want_weight)
+    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & (mask == 0) & want_weight)
+
+
+@triton.jit
+def _normalise_grad_weight_by_rows_kernel_backward(
+    grad_weight, normalise_grad_weight_parts, M, N: tl.constexpr, want_weight: tl.constexpr,
+    BLOCK_N: tl.constexpr, BLOCK_PART: tl.constexpr, X: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
+):
+    if INDEX == tl.int64:
+        M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
+    _follow(OVERLAP)
+    pid = tl.program_id(0).to(INDEX)
+    n = pid * BLOCK_N + tl.arange(0, BLOCK_N)
+    grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
+    part_end = tl.cdiv(M, tl.maximum(tl.cdiv(M, 512), 1))
+    n_ok = (n < N) | (N % BLOCK_N == 0)
+    for part_start in range(0, part_end, BLOCK_PART):
+        part = part_start + tl.arange(0, BLOCK_PART)
+        part_ok = part < part_end
+        normalise_grad_weight_parts_tile = tl.load(
+            _at(normalise_grad_weight_parts, (part[:, None], n[None, :])),
+            part_ok[:, None] & n_ok[None, :] & (N >= 1024) & (N <= 8192), 0.0,
+            eviction_policy="evict_first"
+        )
+        grad_weight_tile = grad_weight_tile + tl.sum(normalise_grad_weight_parts_tile, 0)
+    tl.store(
+        _at(grad_weight, (n,)), grad_weight_tile.to(X),
+        n_ok & ((N >= 1024) & (N <= 8192)) & want_weight
+    )
 
 
 # GPU, architecture, fixed sizes and types, dynamic sizes, whether it rounds more, and configs.
@@ -588,7 +672,9 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
                 "N": N, "want_x": want_x, "want_weight": want_weight, "BLOCK_M": BLOCK_M,
                 "BLOCK_N": BLOCK_N, "X": X, "FITS": N <= BLOCK_N, "OVERLAP": _gpu.since_hopper
             },
-            programs=_cdiv(M, BLOCK_M) if want_x or want_weight else 0,
+            programs=_cdiv(M, BLOCK_M)
+            if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+            else 0,
             plain=BLOCK_M * BLOCK_N,
         )
 
@@ -645,7 +731,71 @@ def _normalise_grad_x_launch_backward(_gpu, _record, M, N, X, want_x, want_weigh
 
 def _normalise_grad_x_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
     BLOCK_M = _config["tile m"]
-    return _cdiv(M, BLOCK_M) if want_x or want_weight else 0, (M,), 0, ()
+    return (
+        _cdiv(M, BLOCK_M) if not (N >= 1024 and N <= 8192) and (want_x or want_weight) else 0, (M,),
+        0, ()
+    )
+
+
+def _normalise_grad_x_by_rows_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        return _Shape(
+            {
+                "N": N, "want_x": want_x, "want_weight": want_weight, "BLOCK_N": BLOCK_N, "X": X,
+                "OVERLAP": _gpu.since_hopper, "_reach": (M * M + M * 513 + 512) // 512
+            },
+            programs=_cdiv(M, max(_cdiv(M, 512), 1))
+            if N >= 1024
+            and N <= 8192
+            and (want_x or want_weight or N >= 1024 and N <= 8192 and want_weight)
+            else 0,
+            plain=BLOCK_N,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        return _Work(
+            _cdiv(M, max(_cdiv(M, 512), 1)),
+            N * X.itemsize + M * N * 3 * X.itemsize + _cdiv(M, max(_cdiv(M, 512), 1)) * N * 4,
+            min(BLOCK_N * X.itemsize, BLOCK_N * 4),
+            (
+                _Phase(1, loaded=BLOCK_N * X.itemsize, stored=BLOCK_N * 4),
+                _Phase(
+                    max(_cdiv(M, 512), 1), loaded=BLOCK_N * 2 * X.itemsize,
+                    stored=BLOCK_N * X.itemsize, operations=BLOCK_N * 23, folds=2, folded=2
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("whole", N, 2, 8192, wide=True),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("normalise_grad_x_by_rows", {}),
+        _pins
+    )
+    _layouts = (
+        _Layout((0,)), _Layout(()), _Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,))
+    )
+    return _Launch(
+        _normalise_grad_x_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _normalise_grad_x_by_rows_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    return (
+        _cdiv(M, max(_cdiv(M, 512), 1))
+        if N >= 1024
+        and N <= 8192
+        and (want_x or want_weight or N >= 1024 and N <= 8192 and want_weight)
+        else 0,
+        (M,), (M * M + M * 513 + 512) // 512, ()
+    )
 
 
 def _normalise_grad_weight_launch_backward(
@@ -659,7 +809,7 @@ def _normalise_grad_weight_launch_backward(
                 "N": N, "want_weight": want_weight, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "X": X,
                 "OVERLAP": _gpu.since_hopper
             },
-            programs=_cdiv(N, BLOCK_N) if want_weight else 0,
+            programs=_cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -696,7 +846,62 @@ def _normalise_grad_weight_launch_backward(
 
 def _normalise_grad_weight_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
     BLOCK_N = _config["tile n"]
-    return _cdiv(N, BLOCK_N) if want_weight else 0, (M,), 0, ()
+    return _cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,), 0, ()
+
+
+def _normalise_grad_weight_by_rows_launch_backward(
+    _gpu, _record, M, N, X, want_x, want_weight, *, _chosen=None
+):
+    def _shape(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Shape(
+            {
+                "N": N, "want_weight": want_weight, "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART,
+                "X": X, "OVERLAP": _gpu.since_hopper, "_reach": (M * 513 + 512) // 512
+            },
+            programs=_cdiv(N, BLOCK_N) if N >= 1024 and N <= 8192 and want_weight else 0,
+            plain=BLOCK_N * BLOCK_PART,
+        )
+
+    def _work(_config):
+        BLOCK_N = _config["tile n"]
+        BLOCK_PART = _config["tile part"]
+        return _Work(
+            _cdiv(N, BLOCK_N), _cdiv(M, max(_cdiv(M, 512), 1)) * N * 4 + N * X.itemsize,
+            BLOCK_N * 4,
+            (
+                _Phase(1, stored=BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(
+                    _cdiv(_cdiv(M, max(_cdiv(M, 512), 1)), BLOCK_PART),
+                    loaded=BLOCK_N * BLOCK_PART * 4, operations=BLOCK_N * BLOCK_PART + BLOCK_N,
+                    folds=1, folded=BLOCK_N
+                )
+            )
+        )
+
+    _tiles = {
+        "tile n": _Tile("grid", N, 2, 1024, wide=True),
+        "tile part": _Tile("loop", _cdiv(M, max(_cdiv(M, 512), 1)), 2, 8192),
+    }
+    _pins = {}
+    _choices = _candidates(
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
+        _record.get("normalise_grad_weight_by_rows", {}), _pins
+    )
+    _layouts = (_Layout(()), _Layout((0,)))
+    return _Launch(
+        _normalise_grad_weight_by_rows_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
+        _layouts, index="INDEX", follows=True
+    )
+
+
+def _normalise_grad_weight_by_rows_resize_backward(_gpu, _config, M, N, X, want_x, want_weight):
+    BLOCK_N = _config["tile n"]
+    return (
+        _cdiv(N, BLOCK_N) if N >= 1024 and N <= 8192 and want_weight else 0, (M,),
+        (M * 513 + 512) // 512, ()
+    )
 
 
 # `normalise_grad_x` with more programs, for calls at which it has too few.
@@ -766,7 +971,9 @@ def _normalise_grad_x_wide_parts_launch_backward(
                     + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
                 )
             },
-            programs=_cdiv(M, BLOCK_M) * SPLIT_N if want_x or want_weight else 0,
+            programs=_cdiv(M, BLOCK_M) * SPLIT_N
+            if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+            else 0,
             plain=BLOCK_M * BLOCK_N,
         )
 
@@ -809,7 +1016,10 @@ def _normalise_grad_x_wide_parts_resize_backward(_gpu, _config, M, N, X, want_x,
     BLOCK_N = _config["tile n"]
     SPLIT_N = _config["split n"]
     return (
-        _cdiv(M, BLOCK_M) * SPLIT_N if want_x or want_weight else 0, (M,),
+        _cdiv(M, BLOCK_M) * SPLIT_N
+        if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+        else 0,
+        (M,),
         max(
             N + SPLIT_N * BLOCK_N,
             _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
@@ -833,34 +1043,39 @@ def _normalise_grad_x_wide_kernel_backward(
     m = pid * BLOCK_M + tl.arange(0, BLOCK_M)
     m_ok = m < M
     mask = N % BLOCK_N == 0
+    mask_2 = (N >= 1024) & (N <= 8192)
     sum_part = tl.zeros((BLOCK_M,), tl.float32)
     sum_part_2 = tl.zeros((BLOCK_M,), tl.float32)
-    mask_2 = SPLIT_N % BLOCK_PART == 0
+    mask_3 = SPLIT_N % BLOCK_PART == 0
     for part_start in range(0, SPLIT_N, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
-        part_ok = (part < SPLIT_N) | mask_2
+        part_ok = (part < SPLIT_N) | mask_3
         normalise_grad_x_wide_sum_tile = tl.load(
             _at(normalise_grad_x_wide_sum, (m[:, None], part[None, :])),
-            m_ok[:, None] & part_ok[None, :], 0.0, eviction_policy="evict_first"
+            m_ok[:, None] & part_ok[None, :] & (mask_2 == 0), 0.0, eviction_policy="evict_first"
         )
         sum_part = sum_part + tl.sum(normalise_grad_x_wide_sum_tile, 1)
         normalise_grad_x_wide_sum_2_tile = tl.load(
             _at(normalise_grad_x_wide_sum_2, (m[:, None], part[None, :])),
-            m_ok[:, None] & part_ok[None, :] & want_x, 0.0, eviction_policy="evict_first"
+            m_ok[:, None] & part_ok[None, :] & want_x & (mask_2 == 0), 0.0,
+            eviction_policy="evict_first"
         )
         sum_part_2 = sum_part_2 + tl.sum(normalise_grad_x_wide_sum_2_tile, 1)
     value = tl.rsqrt(sum_part / tl.cast(N, tl.float32) + eps)
     value_2 = sum_part_2 * (value * value * value * -0.5) / tl.cast(N, tl.float32)
+    mask_4 = want_x & (mask_2 == 0)
     for n_start in range(0, N, BLOCK_N):
         n = n_start + tl.arange(0, BLOCK_N)
         n_ok = (n < N) | mask
         grad_y_tile = tl.load(
-            _at(grad_y, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0,
+            _at(grad_y, (m[:, None], n[None, :])),
+            m_ok[:, None] & n_ok[None, :] & want_x & (mask_2 == 0), 0.0,
             eviction_policy="evict_first"
         )
-        weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x, 0.0)
+        weight_tile = tl.load(_at(weight, (n,)), n_ok & want_x & (mask_2 == 0), 0.0)
         x_tile = tl.load(
-            _at(x, (m[:, None], n[None, :])), m_ok[:, None] & n_ok[None, :] & want_x, 0.0,
+            _at(x, (m[:, None], n[None, :])),
+            m_ok[:, None] & n_ok[None, :] & want_x & (mask_2 == 0), 0.0,
             eviction_policy="evict_first"
         )
         grad_x_tile = (
@@ -869,9 +1084,9 @@ def _normalise_grad_x_wide_kernel_backward(
         )
         tl.store(
             _at(grad_x, (m[:, None], n[None, :])), grad_x_tile.to(X),
-            m_ok[:, None] & n_ok[None, :] & want_x
+            m_ok[:, None] & n_ok[None, :] & mask_4
         )
-    tl.store(_at(normalise_inverse, (m,)), value, m_ok & want_weight)
+    tl.store(_at(normalise_inverse, (m,)), value, m_ok & ((mask_2 == 0) & want_weight))
 
 
 def _normalise_grad_x_wide_launch_backward(
@@ -887,7 +1102,9 @@ def _normalise_grad_x_wide_launch_backward(
                 "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N, "BLOCK_PART": BLOCK_PART, "X": X,
                 "OVERLAP": _gpu.since_hopper
             },
-            programs=_cdiv(M, BLOCK_M) if want_x or want_weight else 0,
+            programs=_cdiv(M, BLOCK_M)
+            if not (N >= 1024 and N <= 8192) and (want_x or want_weight)
+            else 0,
             plain=max(BLOCK_M * BLOCK_PART, BLOCK_M * BLOCK_N),
         )
 
@@ -935,15 +1152,18 @@ def _normalise_grad_x_wide_launch_backward(
 
 def _normalise_grad_x_wide_resize_backward(_gpu, _config, M, N, X, want_x, want_weight, SPLIT_N):
     BLOCK_M = _config["tile m"]
-    return _cdiv(M, BLOCK_M) if want_x or want_weight else 0, (M,), 0, ()
+    return (
+        _cdiv(M, BLOCK_M) if not (N >= 1024 and N <= 8192) and (want_x or want_weight) else 0, (M,),
+        0, ()
+    )
 
 
 # `normalise_grad_weight` with more programs, for calls at which it has too few.
 @triton.jit
 def _normalise_grad_weight_wide_parts_kernel_backward(
-    x, grad_y, grad_weight, normalise_inverse, normalise_grad_weight_wide_sum, M, N: tl.constexpr,
-    want_weight: tl.constexpr, SPLIT_M: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
-    X: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
+    x, grad_y, normalise_inverse, normalise_grad_weight_wide_sum, M, N: tl.constexpr,
+    SPLIT_M: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         M, N = tl.cast(M, INDEX), tl.cast(N, INDEX)
@@ -983,12 +1203,7 @@ def _normalise_grad_weight_wide_parts_kernel_backward(
             )
         )
     tl.store(
-        _at(normalise_grad_weight_wide_sum, (n, part)), normalise_grad_weight_wide_sum_tile,
-        n_ok & (SPLIT_M > 1)
-    )
-    tl.store(
-        _at(grad_weight, (n,)), normalise_grad_weight_wide_sum_tile.to(X),
-        n_ok & (SPLIT_M == 1) & want_weight
+        _at(normalise_grad_weight_wide_sum, (n, part)), normalise_grad_weight_wide_sum_tile, n_ok
     )
 
 
@@ -1001,15 +1216,17 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         SPLIT_M = _config["split m"]
         return _Shape(
             {
-                "N": N, "want_weight": want_weight, "SPLIT_M": SPLIT_M, "BLOCK_M": BLOCK_M,
-                "BLOCK_N": BLOCK_N, "X": X, "OVERLAP": _gpu.since_hopper,
+                "N": N, "SPLIT_M": SPLIT_M, "BLOCK_M": BLOCK_M, "BLOCK_N": BLOCK_N,
+                "OVERLAP": _gpu.since_hopper,
                 "_reach": max(
                     M + SPLIT_M * BLOCK_M,
                     _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M
                     + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
                 )
             },
-            programs=_cdiv(N, BLOCK_N) * SPLIT_M if want_weight else 0,
+            programs=_cdiv(N, BLOCK_N) * SPLIT_M
+            if not (N >= 1024 and N <= 8192) and want_weight
+            else 0,
             plain=BLOCK_N * BLOCK_M,
         )
 
@@ -1018,10 +1235,10 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         BLOCK_M = _config["tile m"]
         SPLIT_M = _config["split m"]
         return _Work(
-            _cdiv(N, BLOCK_N) * SPLIT_M,
-            M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4 + N * X.itemsize, BLOCK_N * X.itemsize,
+            _cdiv(N, BLOCK_N) * SPLIT_M, M * N * 2 * X.itemsize + M * 4 + N * SPLIT_M * 4,
+            BLOCK_N * X.itemsize,
             (
-                _Phase(1, stored=BLOCK_N * 4 + BLOCK_N * X.itemsize, operations=BLOCK_N),
+                _Phase(1, stored=BLOCK_N * 4),
                 _Phase(
                     _cdiv(_cdiv(M, SPLIT_M), BLOCK_M),
                     loaded=BLOCK_N * BLOCK_M * 2 * X.itemsize + BLOCK_M * 4,
@@ -1039,7 +1256,7 @@ def _normalise_grad_weight_wide_parts_launch_backward(
         _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("normalise_grad_weight_wide_parts", {}), _pins, ("split m", M)
     )
-    _layouts = (_Layout((0,)), _Layout((0,)), _Layout(()), _Layout((0,)), _Layout(()))
+    _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout(()))
     return _Launch(
         _normalise_grad_weight_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape, (M,),
         _layouts, index="INDEX", follows=True, wide=True
@@ -1051,7 +1268,7 @@ def _normalise_grad_weight_wide_parts_resize_backward(_gpu, _config, M, N, X, wa
     BLOCK_M = _config["tile m"]
     SPLIT_M = _config["split m"]
     return (
-        _cdiv(N, BLOCK_N) * SPLIT_M if want_weight else 0, (M,),
+        _cdiv(N, BLOCK_N) * SPLIT_M if not (N >= 1024 and N <= 8192) and want_weight else 0, (M,),
         max(
             M + SPLIT_M * BLOCK_M,
             _cdiv(M, SPLIT_M * BLOCK_M) * SPLIT_M * BLOCK_M + _cdiv(M, SPLIT_M * BLOCK_M) * BLOCK_M
@@ -1075,15 +1292,16 @@ def _normalise_grad_weight_wide_kernel_backward(
     grad_weight_tile = tl.zeros((BLOCK_N,), tl.float32)
     n_ok = (n < N) | (N % BLOCK_N == 0)
     mask = SPLIT_M % BLOCK_PART == 0
+    mask_2 = (N >= 1024) & (N <= 8192)
     for part_start in range(0, SPLIT_M, BLOCK_PART):
         part = part_start + tl.arange(0, BLOCK_PART)
         part_ok = (part < SPLIT_M) | mask
         normalise_grad_weight_wide_sum_tile = tl.load(
             _at(normalise_grad_weight_wide_sum, (n[:, None], part[None, :])),
-            n_ok[:, None] & part_ok[None, :], 0.0, eviction_policy="evict_first"
+            n_ok[:, None] & part_ok[None, :] & (mask_2 == 0), 0.0, eviction_policy="evict_first"
         )
         grad_weight_tile = grad_weight_tile + tl.sum(normalise_grad_weight_wide_sum_tile, 1)
-    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & want_weight)
+    tl.store(_at(grad_weight, (n,)), grad_weight_tile.to(X), n_ok & (mask_2 == 0) & want_weight)
 
 
 def _normalise_grad_weight_wide_launch_backward(
@@ -1097,7 +1315,7 @@ def _normalise_grad_weight_wide_launch_backward(
                 "N": N, "want_weight": want_weight, "SPLIT_M": SPLIT_M, "BLOCK_N": BLOCK_N,
                 "BLOCK_PART": BLOCK_PART, "X": X, "OVERLAP": _gpu.since_hopper
             },
-            programs=_cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_weight else 0,
+            programs=_cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0,
             plain=BLOCK_N * BLOCK_PART,
         )
 
@@ -1135,7 +1353,7 @@ def _normalise_grad_weight_wide_resize_backward(
     _gpu, _config, M, N, X, want_x, want_weight, SPLIT_M
 ):
     BLOCK_N = _config["tile n"]
-    return _cdiv(N, BLOCK_N) if SPLIT_M > 1 and want_weight else 0, (), 0, ()
+    return _cdiv(N, BLOCK_N) if not (N >= 1024 and N <= 8192) and want_weight else 0, (), 0, ()
 
 
 def _plan_backward(_device, _gpu, N, X, want_x, want_weight, M):
@@ -1168,6 +1386,10 @@ def _plan_backward(_device, _gpu, N, X, want_x, want_weight, M):
             )
         ):
             del _like["normalise_grad_x_wide_parts"]
+    _like["normalise_grad_x_by_rows"] = _normalise_grad_x_by_rows_launch_backward(
+        _gpu, _record, M, N, X, want_x, want_weight
+    )
+    _like["normalise_grad_x_by_rows"].fixed = (N, X, want_x, want_weight)
     _like["normalise_grad_weight"] = _normalise_grad_weight_launch_backward(
         _gpu, _record, M, N, X, want_x, want_weight
     )
@@ -1197,6 +1419,10 @@ def _plan_backward(_device, _gpu, N, X, want_x, want_weight, M):
             )
         ):
             del _like["normalise_grad_weight_wide_parts"]
+    _like["normalise_grad_weight_by_rows"] = _normalise_grad_weight_by_rows_launch_backward(
+        _gpu, _record, M, N, X, want_x, want_weight
+    )
+    _like["normalise_grad_weight_by_rows"].fixed = (N, X, want_x, want_weight)
     _several = _device.type == "cuda" and torch.cuda.device_count() > 1
     return _record, _like, _device.index if _several else None
 
@@ -1212,6 +1438,10 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
     want_x = True if want_x is None else _check_number("want_x", want_x, bool)
     want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
     _device = x.device
+    if not ((M * M + M * 513 + 512) // 512 <= 9223372036854775807):
+        raise ValueError(
+            'rmsnorm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
     _check("weight", weight, (N,), (X,), _device)
     _check("grad_y", grad_y, (M, N), (X,), _device)
@@ -1238,6 +1468,10 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             _like["normalise_grad_x"], _record, _normalise_grad_x_launch_backward,
             _normalise_grad_x_resize_backward, (M, N, X, want_x, want_weight)
         )
+    _launches["normalise_grad_x_by_rows"] = _Sized(
+        _like["normalise_grad_x_by_rows"], _record, _normalise_grad_x_by_rows_launch_backward,
+        _normalise_grad_x_by_rows_resize_backward, (M, N, X, want_x, want_weight)
+    )
     if _normalise_grad_weight_is_wide := "normalise_grad_weight_wide_parts" in _like:
         _launches["normalise_grad_weight_wide_parts"] = _Sized(
             _like["normalise_grad_weight_wide_parts"], _record,
@@ -1255,6 +1489,11 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             _like["normalise_grad_weight"], _record, _normalise_grad_weight_launch_backward,
             _normalise_grad_weight_resize_backward, (M, N, X, want_x, want_weight)
         )
+    _launches["normalise_grad_weight_by_rows"] = _Sized(
+        _like["normalise_grad_weight_by_rows"], _record,
+        _normalise_grad_weight_by_rows_launch_backward,
+        _normalise_grad_weight_by_rows_resize_backward, (M, N, X, want_x, want_weight)
+    )
 
     def _run(x, weight, grad_y, eps, want_x, want_weight, _lend=None):
         eps = _eps_default if eps is None else _check_number("eps", eps, float)
@@ -1270,6 +1509,11 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
         )
         normalise_inverse = (_lend or _allocate)(
             "normalise_inverse", (M,), torch.float32, _device, False
+        )
+        normalise_grad_weight_parts = (_lend or _allocate)(
+            "normalise_grad_weight_parts",
+            (_cdiv(M, max(_cdiv(M, 512), 1)), N) if N >= 1024 and N <= 8192 else (2, 2),
+            torch.float32, _device, False
         )
         if _normalise_grad_x_is_wide:
             normalise_grad_x_wide_sum = (_lend or _allocate)(
@@ -1290,18 +1534,22 @@ def _prepare_backward(x, weight, grad_y, want_x, want_weight):
             )
         else:
             _launches["normalise_grad_x"]((x, weight, grad_y, grad_x, normalise_inverse), (eps,))
+        _launches["normalise_grad_x_by_rows"](
+            (x, weight, grad_y, grad_x, normalise_inverse, normalise_grad_weight_parts), (eps,)
+        )
         if _normalise_grad_weight_is_wide:
             normalise_grad_weight_wide_sum = (_lend or _allocate)(
                 "normalise_grad_weight_wide_sum", (N, SPLIT_M), torch.float32, _device, False
             )
             _launches["normalise_grad_weight_wide_parts"](
-                (x, grad_y, grad_weight, normalise_inverse, normalise_grad_weight_wide_sum), ()
+                (x, grad_y, normalise_inverse, normalise_grad_weight_wide_sum), ()
             )
             _launches["normalise_grad_weight_wide"](
                 (grad_weight, normalise_grad_weight_wide_sum), ()
             )
         else:
             _launches["normalise_grad_weight"]((x, grad_y, grad_weight, normalise_inverse), ())
+        _launches["normalise_grad_weight_by_rows"]((grad_weight, normalise_grad_weight_parts), ())
         return grad_x if want_x else None, grad_weight if want_weight else None
 
     _run.launches, _run.fits, _run.device = _launches, _fits_nothing, _index
@@ -2736,8 +2984,8 @@ class _Rule(typing.NamedTuple):
     """`forward` gives the op's results and then what it saves; None stands for the op itself.
 
     `backward` gives the gradients of the arguments at `graded`. `feeds` says what each of its own
-    arguments is: an `argument` or only its `shape`, what `forward` `made`, the `seed` of a result
-    (or `zeros` if it has none), or whether an argument's gradient is `wanted`.
+    arguments is: an `argument`, or only its `shape` or its `flat` length; what `forward` `made`;
+    the `seed` of a result, or `zeros` if it has none; or whether a gradient is `wanted`.
     """
 
     forward: typing.Any
@@ -2795,6 +3043,7 @@ class _Differentiated(torch.autograd.Function):
         sources = {
             "argument": given.__getitem__,
             "shape": arguments.__getitem__,
+            "flat": lambda at: _end_to_end(arguments[at]),
             "made": lambda at: _unmarked(next(saved)),
             "seed": seeds.__getitem__,
             "zeros": lambda at: (
@@ -2830,6 +3079,11 @@ def _with_tensors(x, device, zeroed=False):
     if not isinstance(x, tuple):
         return x
     return (torch.zeros if zeroed else torch.empty)((), dtype=x[1], device=device).expand(x[0])
+
+
+def _end_to_end(tensors):
+    """A tensor as long as those of a list together, which takes no memory."""
+    return tensors and tensors[0].new_empty(()).expand(sum(x.numel() for x in tensors))
 
 
 def _shares(gradient, argument, wanted):
@@ -3073,7 +3327,7 @@ def _operator_out_autograd(y, x, weight, eps=None):
 
 
 _OPERATOR_OUT = _register(
-    "rmsnorm_0a913b9f_out",
+    "rmsnorm_b5028c0a_out",
     "(Tensor(b1!) y, Tensor x, Tensor weight, Scalar? eps=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3081,7 +3335,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rmsnorm_0a913b9f",
+    "rmsnorm_b5028c0a",
     "(Tensor x, Tensor weight, Scalar? eps=None) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -3144,6 +3398,10 @@ def _results_backward(x, weight, grad_y, want_x, want_weight):
     want_x = True if want_x is None else _check_number("want_x", want_x, bool)
     want_weight = True if want_weight is None else _check_number("want_weight", want_weight, bool)
     _device = x.device
+    if not ((M * M + M * 513 + 512) // 512 <= 9223372036854775807):
+        raise ValueError(
+            'rmsnorm_backward requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
     _check("x", x, (M, N), (torch.bfloat16, torch.float16, torch.float32), _device)
     _check("weight", weight, (N,), (X,), _device)
     _check("grad_y", grad_y, (M, N), (X,), _device)
@@ -3170,7 +3428,7 @@ def _operator_autograd_backward(x, weight, grad_y, eps=None, want_x=None, want_w
 
 
 _OPERATOR_backward = _register(
-    "rmsnorm_backward_991e0af2",
+    "rmsnorm_backward_f92bc983",
     "(Tensor x, Tensor weight, Tensor grad_y, Scalar? eps=None, Scalar? want_x=None, Scalar? want_weight=None) -> (Tensor, Tensor)",
     _operator_real_backward,
     _operator_fake_backward,

@@ -214,3 +214,14 @@ def test_the_tensors_of_a_list_may_lie_gigabytes_apart(backend):
     w = [memory[:16].fill_(1), memory[-16:].fill_(2)]
     memory[16:32] = 9
     expect(function(text, backend)(w), 3)
+
+
+@every_backend
+def test_a_stacked_list_with_gaps_is_updated_in_place(backend):
+    text = """op double {
+      inout s: f32[E][N]
+      kernel k { parallel e in E, n in N by 4 { s[e, n] = 2 * s[e, n] } }
+    }"""
+    memory = torch.ones(1, 8, device=DEVICE)
+    function(text, backend)(memory[:, ::2])
+    expect(memory, [[2, 1] * 4])

@@ -33,6 +33,7 @@ def first_launch(name, arch="sm90", **sizes):
     [
         ("matmul", MATMUL, {"tile m": 128, "tile n": 256, "warps": 8, "tma": 1, "persistent": 1}),
         ("attention", {"B": 2, "H": 8, "T": 4096, "D": 256}, {"tile i": 64, "tile j": 64}),
+        ("deltanet_h", {"B": 4, "T": 2048, "H": 16, "K": 128, "V": 128}, {"warps": 4}),
         ("rmsnorm", {"M": 4096, "N": 7168}, {"tile n": 8192}),
         ("column_sum", {"M": 256, "N": 65536}, {"tile n": 64, "split m": 1}),
         ("mla_decode", {"B": 4, "H": 16, "D": 576, "N": 2**15}, {"tile hd": 16, "split t": 32}),
@@ -89,6 +90,14 @@ def test_a_default_gives_way_when_the_compiled_kernel_spills():
     assert planned(blind, "sm90")["normalise"].config["tile n"] == 32768
     (kernel,) = compiled(blind, "sm90")
     assert kernel.spills == 0 and kernel.config["tile n"] < 32768
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch, heads, tokens", [(32, 128, 2**17), (4, 16, 4096)])
+def test_a_small_spill_does_not_cost_a_product_its_rows(batch, heads, tokens):
+    sizes = {"B": batch, "H": heads, "D": 576, "N": tokens}
+    parts, _ = compiled(job("mla_decode", sizes), "sm90")
+    assert parts.config["tile t"] == 64 and parts.spills <= 64
 
 
 def test_a_pinned_tile_gives_way_if_triton_takes_none_so_large():

@@ -443,8 +443,10 @@ def _joined(tensors):
 
 def _write_apart(given, joined):
     """Gives each tensor of a list its share of what a reference made of them all."""
-    parts = given if isinstance(given, (list, tuple)) else [] if given is None else [given]
-    shares = joined.reshape(-1).split([part.numel() for part in parts]) if parts else ()
+    if given is None or given is joined:  # a stacked tensor was updated as it is
+        return
+    parts = given if isinstance(given, (list, tuple)) else [given]
+    shares = joined.reshape(-1).split([part.numel() for part in parts])
     for part, share in zip(parts, shares, strict=True):
         part.detach().copy_(share.view(part.shape))
 

@@ -933,6 +933,8 @@ class _Search:
             # The simpler config wins a near tie, and one that seems to spill is seldom worth a try.
             time *= 1 + 0.01 * (config["stages"] + config.get("persistent", 0))
             time *= 1 + 3 * max(registers / min(265, 2048 / config["warps"]) - 1, 0)
+            if config["warps"] > 4 and len(shape.dots) > 1 and min(shape.dots)[0] <= 64:
+                time *= 1.3  # in every sweep, two groups of warps lost on so few rows
             excess = max(
                 shared / self.gpu.shared,
                 _pressure(registers, config) / self.room,
@@ -1060,11 +1062,19 @@ def _unspilled(search, config):
         yield guess
         if not guess.spills:  # it did not fit
             return _reduced(search.tiles, config)
+        free = search.knobs.keys() >= {"tma", "stages"}
+        if free and config["tma"] and any(_passes(mode) > 1 for mode in shape.modes):
+            # Operands that are taken apart need more registers if the copy engine laid them out.
+            config = config | {"tma": 0, "stages": max(config["stages"], 3)}
+            continue
         registers, _ = _needs(search.gpu, shape, search.work(config), config)
         search.room = 0.85 * _pressure(registers, config)
         config, before = search.descend(config), config
-        # A few words go to the stack around a loop, not in it. That beats a much worse config.
-        few, worse = guess.spills <= 32, search.time(config) > 1.1 * guess.microseconds
+        # A few words go to the stack around a loop, not in it. That beats a much worse config,
+        # such as one whose products no longer fill the 64 rows of the fast instructions.
+        rows = [min(x.dots, default=(64,))[0] for x in (shape, search.shape(config))]
+        worse = search.time(config) > 1.1 * guess.microseconds or rows[0] >= 64 > rows[1]
+        few = guess.spills <= 64
         if config == before or few and worse:
             return before if few else first
     return first

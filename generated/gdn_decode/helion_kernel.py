@@ -1126,7 +1126,7 @@ class _Vetted:
 
     def run(self, *args, **options):
         binary = self.kernel.run(*args, **options | {"warmup": True})
-        if isinstance(self.config, _Guess):
+        if hasattr(self.config, "spills"):
             self.config.spills = _spills(binary)
             if self.config.spills:
                 raise triton.OutOfResources(self.config.spills, 0, "spilled registers")

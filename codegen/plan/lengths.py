@@ -32,7 +32,7 @@ def mean_length(kernel: Kernel, index: Index) -> Expr:
 def _parts(index: Index) -> Expr | None:
     """The number of programs that an axis or a loop is divided among, if it is."""
     if index.role == "for":
-        return next((x.hi for x in index.lo.free if find(Setting, x.hi)), None)
+        return next((x.hi for x in index.lo.free if x.fixed and find(Setting, x.hi)), None)
     counts = (x for x in find(Setting, index.lo) if x.knob.kind == "split")
     return next((x for x in counts if x.knob.subject == index.name), None)
 

@@ -98,11 +98,14 @@ class Kernel:
         return loop
 
     @contextmanager
-    def inside(self, span):
-        """The block of a `for`."""
+    def inside(self, span, chunked=0.0):
+        """The block of a `for`. `chunked` is the probability that it has a `by`."""
         draft = self.draft
         outside = self.scope, self.owners, list(draft.axes), list(draft.values)
         loop, text = draft.loop("for", span, self.scope, tiled=False)
+        if chunked and draft.chance(chunked):
+            text += f" by {draft.pick(4, 4, 2, 8, 16)}"
+            text += draft.pick("", "", "", " split 2", " split 4", " split auto")
         draft.lines.append(f"for {text} {{")
         yield self._enter(loop)
         draft.lines.append("}")
@@ -198,7 +201,7 @@ class Kernel:
         if axes and draft.chance(0.4):
             kept += f" - {draft.pick('sum', 'cumsum')}({axes[-1].name}: {old}) * 0.125"
         if outermost and draft.chance(0.4):
-            with self.inside(self._short_range(scope)):
+            with self.inside(self._short_range(scope), chunked=0.4):
                 self._overwrite(element, kept, axes)
         else:
             self._overwrite(element, kept, axes)
@@ -221,7 +224,7 @@ class Kernel:
             first = self.make.of(state.kind, along) if draft.chance(0.5) else "0"
             draft.lines.append(f"var {state.name} = {first}")
         draft.values += states
-        with self.inside(self._short_range(along)):
+        with self.inside(self._short_range(along), chunked=0.4):
             self._step(states, axes)
         self.store(axes, " - ".join(state.name for state in states))
 

@@ -76,8 +76,7 @@ def recurrence(kernel):
     for state, kind in states.items():
         first = _Step(draft, batch, i, d).load(*along[kind]) if draft.chance(0.5) else "0"
         draft.lines.append(f"var {state} = {first}")
-    with kernel.inside(_steps(draft, batch)) as t:
-        draft.lines[-1] = draft.lines[-1].replace(" {", f"{_hints(draft)} {{")
+    with kernel.inside(_steps(draft, batch), chunked=1) as t:
         step, reads = _Step(draft, [*batch, t], i, d), []
         for state, kind in states.items():
             early = draft.chance(0.3)
@@ -109,8 +108,3 @@ def _steps(draft, batch):
     if kind == "length":
         return Range(draft.integers(batch, -1, span.extent + 2), span.size, span.extent, False)
     return draft.offsets(batch[0], 17) if batch and kind == "offsets" else span
-
-
-def _hints(draft):
-    split = draft.pick("", "", "", " split 2", " split 4", " split auto")
-    return f" by {draft.pick(4, 4, 2, 8, 16)}{split}"

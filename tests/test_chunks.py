@@ -22,7 +22,11 @@ SPEC = """op recur {{
   out o: f32[B, T, V] = 0
   out last: f32[B, K, V]
   kernel scan {{
-    parallel b in B, d in V by auto {{
+{}
+  }}
+}}
+"""
+AROUND = """parallel b in B, d in V by auto {{
       axis i in K
       var S = start[b, i, d]
       var z = 1
@@ -30,22 +34,19 @@ SPEC = """op recur {{
 {}
       }}
       last[b, i, d] = S + z
-    }}
-  }}
-}}
-"""
+    }}"""
 PLACES = dict.fromkeys("qkacw", "b, t, i") | dict.fromkeys("vuo", "b, t, d")
 PLACES |= dict.fromkeys(["g", "beta", "f"], "b, t")
 READ = "o = sum(i: q * S)"
 DELTA = "S = S + beta * k * (v - sum(i: k * S))"
 
 
-def spec(steps):
+def spec(steps, around=AROUND):
     """A tensor's bare name stands for its element at this step, and `;` ends a line."""
     named = re.sub(
         r"\b\w+\b(?!\[)", lambda x: x[0] + f"[{PLACES[x[0]]}]" if x[0] in PLACES else x[0], steps
     )
-    return SPEC.format(named.replace(";", "\n"))
+    return SPEC.format(around.format(named.replace(";", "\n")))
 
 
 def inputs(T=37, K=8, V=5):
@@ -296,3 +297,80 @@ def test_a_split_is_printed_as_a_spec_and_takes_loaded_ranges():
 def test_a_split_that_cannot_be_made_warns():
     (warning,) = build(edited(spec(CHUNKED["a count"][0]), "by 16", "by 2 split 4")).warnings
     assert warning.message == "`split` is ignored: `z` is no float, or depends on another var"
+
+
+KERNELS = {
+    "both ways": """parallel b in B, d in V by auto {
+        axis i in K
+        var S = 0
+        for t in T by 16 {; S = S * exp(g) + k * v; o += sum(i: q * S); }
+        for t in T by 8 {
+          S = S * exp(w[b, T - 1 - t, i]) + k[b, T - 1 - t, i] * v[b, T - 1 - t, d]
+          o[b, T - 1 - t, d] += sum(i: q[b, T - 1 - t, i] * S)
+        }
+        last[b, i, d] = S
+    }""",
+    "a norm of the result, and a feature map": """parallel b in B {
+        axis d in V; axis i in K
+        var S = start[b, i, d]
+        for t in T by 16 {
+          S = S * exp(w) + softmax(i: k) * v
+          seen = sum(i: silu(q) * S)
+          o = seen * rsqrt(sum(d: seen ** 2) + 1)
+        }
+        last[b, i, d] = S
+    }""",
+    "inside another loop": """parallel b in B, d in V by auto {
+        axis i in K
+        var S = 0
+        for outer in cdiv(T, 20) {
+          for t in outer * 20 .. min(outer * 20 + 20, T) by 8 {
+            S = S * exp(w * 40) + k * (v - sum(i: k * S) / 4); o = sum(i: q * S)
+          }
+          S = tanh(S)
+        }
+        last[b, i, d] = S
+    }""",
+    "in a range that a tile varies": """parallel b in B by 2, d in V by 8 {
+        axis i in K
+        var S = 0
+        for t in b .. T by 16 {; S = S * f + k * v; o = sum(i: q * S); }
+        last[b, i, d] = S
+    }""",
+    "summed over the other axis": """parallel b in B, i in K by auto {
+        axis d in V
+        var S = start[b, i, d]
+        var z = 0
+        for t in T by 16 {
+          S = S * exp(-abs(u)) + v * (k - sum(d: v * S) / 20)
+          z = z / 2 + sum(d: u * S)
+        }
+        last[b, i, d] = S + z
+        o[b, i, d] = z
+    }""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_loop_is_chunked_in_any_kernel(name):
+    text = spec(KERNELS[name], around="{}")
+    assert methods(text)
+    agree(text, "triton", inputs())
+
+
+@pytest.mark.slow
+def test_a_called_op_is_chunked_too():
+    text = """op twice {
+      use "gla.kdsl"
+      in q, k, v, g: f32[B, T, H, K]
+      tmp first: f32[B, T, H, K]
+      out o: f32[B, T, H, K]
+      first = gla(q, k, v, g)
+      o = gla(q, k, first, g)
+    }"""
+    x = inputs(T=70)
+    given = [x[name][:, :, None] for name in "qkaw"]
+    assert methods(text) == ["products"] * 2
+    got, want = (function(text, backend)(*given) for backend in ("triton", "reference"))
+    torch.testing.assert_close(got, want, rtol=2e-5, atol=2e-5)

@@ -5,7 +5,6 @@ These two functions and SpecError are the public API. Every other name may chang
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from codegen.diagnostics import SpecError
@@ -21,9 +20,10 @@ def compile_spec(text: str) -> dict[str, str]:
 
 
 def load(path: str | os.PathLike[str]) -> Callable[..., Any]:
-    """The op of a spec file, as its package would give it, tuning included. Raises SpecError."""
-    from codegen.driver import build_file
-    from codegen.loader import import_op
+    """The op of a spec, as its package would give it. Raises SpecError.
 
-    build = build_file(Path(path))
-    return import_op(build.op.name, build.files)
+    `path` names a file, whose tuning record is used, or is the spec's text.
+    """
+    from codegen import loading
+
+    return loading.load(path)

@@ -38,10 +38,14 @@ class Diagnostic:
 class SpecError(Exception):
     """A spec cannot be compiled. Holds every problem that was found."""
 
-    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+    def __init__(self, diagnostics: Iterable[Diagnostic], text: str = "") -> None:
         self.diagnostics = tuple(diagnostics)
         lines = (f"{d.span.file}:{d.span.line}: {d.message}" for d in self.diagnostics)
-        super().__init__("\n".join(line.removeprefix(":") for line in lines))
+        super().__init__(text or "\n".join(line.removeprefix(":") for line in lines))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from a worker process."""
+        return type(self), (self.diagnostics, str(self))
 
 
 def split_lines(text: str) -> list[str]:

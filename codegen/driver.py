@@ -58,10 +58,15 @@ def build(
 
 
 def build_file(
-    path: Path, *, overrides: Mapping[str, Number] | None = None, templates: Templates | None = None
+    path: Path,
+    *,
+    overrides: Mapping[str, Number] | None = None,
+    templates: Templates | None = None,
+    text: str | None = None,
 ) -> Build:
-    """Compiles a spec with the tuning record that stands beside it."""
-    op, warnings = read_op(path.read_text(encoding="utf-8-sig"), overrides, path)
+    """Compiles a spec with the tuning record that stands beside it. `text` is read if not given."""
+    text = path.read_text(encoding="utf-8-sig") if text is None else text
+    op, warnings = read_op(text, overrides, path)
     return _finish(op, warnings, templates, records.read(path, op), untraced, path)
 
 

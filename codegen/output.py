@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from codegen.cache import draft_of
 from codegen.emit.templates import has_header
 
 # A file of any other name that has our header is somebody's copy: it is named, but never removed.
@@ -25,6 +26,20 @@ class Change:
     @property
     def removes(self) -> bool:
         return self.kind == "orphaned" and any(map(self.path.match, _OUR_NAMES))
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """Keeps other runs out of the folder, so that a package never holds the files of two."""
+    with ExitStack() as undo:
+        _make(out, undo)
+        with suppress(ImportError, OSError):  # Windows and some network drives have no such lock
+            import fcntl
+
+            handle = os.open(out, os.O_RDONLY)
+            undo.callback(os.close, handle)
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
 
 
 def changes(out: Path, packages: Mapping[str, Mapping[str, str]], *, whole: bool) -> list[Change]:
@@ -67,21 +82,25 @@ def apply(found: list[Change]) -> None:
         undo.pop_all()
     for change in found:
         if change.removes:
-            change.path.unlink()
+            change.path.unlink(missing_ok=True)
             _forget_bytecode(change.path)
             _remove_if_empty(change.path.parent / "__pycache__")
             _remove_if_empty(change.path.parent)
 
 
 def _draft(change: Change, undo: ExitStack) -> Path:
-    for folder in reversed(change.path.parents):
-        if not folder.is_dir():
-            folder.mkdir(exist_ok=True)
-            undo.callback(_remove_if_empty, folder)
-    draft = change.path.with_name(f".{change.path.name}.{os.getpid()}.tmp")
+    _make(change.path.parent, undo)
+    draft = draft_of(change.path)
     undo.callback(draft.unlink, missing_ok=True)
     draft.write_text(change.new, encoding="utf-8", newline="\n")
     return draft
+
+
+def _make(path: Path, undo: ExitStack) -> None:
+    for folder in [*reversed(path.parents), path]:
+        if not folder.is_dir():
+            folder.mkdir(exist_ok=True)
+            undo.callback(_remove_if_empty, folder)
 
 
 def _forget_bytecode(path: Path) -> None:

@@ -39,7 +39,7 @@ def test_messages_show_the_used_file():
     USED.write_text(SCALE.replace("x[m, n] * FACTOR", "x[m, n] * FACTR"))
     assert "spec/../parts/scale.kdsl:8:27: error E101" in (err := gencode().err)
     assert "y[m, n] = x[m, n] * FACTR" in err
-    with pytest.raises(codegen.SpecError, match="^../parts/scale.kdsl:8: unknown name"):
+    with pytest.raises(codegen.SpecError, match="^spec/../parts/scale.kdsl:8:27: error E101"):
         codegen.load(TOP)
     USED.write_text(SCALE.replace("  test", "  schedule apply { split n = 2 }\n  test"))
     assert "scale.kdsl:11:" in gencode().err

@@ -47,12 +47,14 @@ def _generate(options: argparse.Namespace) -> bool:
     specs = loading.compile_all(loading.find(options.specs), options)
     _refuse_namesakes(specs)
     packages = {spec.package: spec.build.files for spec in specs}
-    changes = output.changes(options.out, packages, whole=not options.specs)
+    whole = not options.specs
     if options.check or options.diff:
-        return _compare(changes, options)
-    if foreign := [change.path for change in changes if change.kind == "foreign"]:
-        raise Failure("\n".join(f"{path}: error: {_FOREIGN}" for path in foreign))
-    output.apply(changes)
+        return _compare(output.changes(options.out, packages, whole=whole), options)
+    with output.locked(options.out):
+        changes = output.changes(options.out, packages, whole=whole)
+        if foreign := [change.path for change in changes if change.kind == "foreign"]:
+            raise Failure("\n".join(f"{path}: error: {_FOREIGN}" for path in foreign))
+        output.apply(changes)
     for spec in specs:
         _print_plan(spec, options.out / spec.package, changes, options.target)
     for change in changes:

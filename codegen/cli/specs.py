@@ -8,11 +8,11 @@ from pathlib import Path
 
 from codegen import driver
 from codegen.cli.errors import Failure, UsageError
-from codegen.diagnostics import Diagnostic, SpecError, render
+from codegen.diagnostics import Diagnostic, SpecError
 from codegen.emit.names import public
 from codegen.emit.template_errors import TemplateError
 from codegen.emit.templates import Templates
-from codegen.frontend.uses import SPEC_FOLDER, beside, text_of
+from codegen.frontend.uses import SPEC_FOLDER, rendered
 from codegen.ir.backends import BACKENDS
 from codegen.ir.maths import Number
 
@@ -143,14 +143,7 @@ def _compile(
 
 
 def _rendered(diagnostics: Iterable[Diagnostic], path: Path, label: str) -> str:
-    """A used file is named as its user is: by a path, which may follow a revision."""
-    texts, rendered = {"": path.read_text(encoding="utf-8-sig")}, []
-    for diagnostic in diagnostics:
-        if (file := diagnostic.span.file) not in texts:
-            texts[file] = text_of(beside(path, file))
-        name = label.removesuffix(path.name) + file if file else label
-        rendered.append(render(diagnostic, texts[file], name))
-    return "\n".join(rendered)
+    return rendered(diagnostics, path.read_text(encoding="utf-8-sig"), path, label)
 
 
 def check_backends(specs: Iterable[Spec], backends: Sequence[str] | None) -> None:

@@ -1,11 +1,13 @@
 """Text to syntax tree. A statement that does not parse is reported, and parsing goes on."""
 
+import sys
 from functools import cache
 from pathlib import Path
 
+import lark
 from lark import Lark, Token, Tree, UnexpectedToken
 
-from codegen.cache import cache_folder
+from codegen.cache import entry
 from codegen.diagnostics import Span, split_lines
 from codegen.frontend import limits, syntax
 from codegen.frontend.codes import Code
@@ -20,8 +22,9 @@ _HEADS_OF_STATEMENTS = ("KERNEL", "PARALLEL", "FOR")
 @cache
 def grammar() -> Lark:
     text = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    tables = str(folder / "grammar") if (folder := cache_folder()) else False
-    return Lark(text, parser="lalr", lexer="basic", keep_all_tokens=True, cache=tables)
+    with entry("grammar", text, lark.__version__, sys.version) as tables:
+        kept = str(tables) if tables else False
+        return Lark(text, parser="lalr", lexer="basic", keep_all_tokens=True, cache=kept)
 
 
 def parse(text: str, report: Report) -> syntax.Spec:

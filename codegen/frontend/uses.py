@@ -1,13 +1,13 @@
 """Reads a spec and the files that it uses, each of them once."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
-from codegen.diagnostics import Span, split_lines
+from codegen.diagnostics import Diagnostic, Span, render, split_lines
 from codegen.frontend import limits, syntax
 from codegen.frontend.check import check
 from codegen.frontend.codes import Code
@@ -69,6 +69,17 @@ def text_of(path: Path) -> str:
     with path.open("rb") as file:
         data = file.read(_BYTES)
     return data.decode("utf-8-sig", "replace" if len(data) == _BYTES else "strict")
+
+
+def rendered(diagnostics: Iterable[Diagnostic], text: str, path: Path, label: str) -> str:
+    """A used file is named as its user is: by a path, which may follow a revision."""
+    texts, shown = {"": text}, []
+    folder = label.removesuffix(path.name) if label.endswith(path.name) else ""
+    for diagnostic in diagnostics:
+        if (file := diagnostic.span.file) not in texts:
+            texts[file] = text_of(beside(path, file))
+        shown.append(render(diagnostic, texts[file], folder + file if file else label))
+    return "\n".join(shown)
 
 
 class Reader:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "explain": "show the plan, its reasons, and what the kernels cost on each GPU",
     "diff": "compare two specs, or one with an earlier revision",
     "new": "write a starter spec, or copy the templates out",
+    "fmt": "lay specs out in one style, changing only white space",
 }
 _EPILOG = "\n".join(
     [

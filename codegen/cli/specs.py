@@ -133,13 +133,17 @@ def _compile(
     except TemplateError as error:
         raise Failure(str(error)) from error
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise Failure(f"{label}:{line}: error: this is not UTF-8; save it as UTF-8") from error
+        raise not_utf8(error, label) from error
     except OSError as error:
         raise Failure(f"{error.filename}: error: cannot read it: {error.strerror}") from error
     if build.warnings:
         print(_rendered(build.warnings, path, label), file=sys.stderr)
     return build
+
+
+def not_utf8(error: UnicodeDecodeError, label: str) -> Failure:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return Failure(f"{label}:{line}: error: this is not UTF-8; save it as UTF-8")
 
 
 def _rendered(diagnostics: Iterable[Diagnostic], path: Path, label: str) -> str:

@@ -1,6 +1,7 @@
 """Text to syntax tree. A statement that does not parse is reported, and parsing goes on."""
 
 import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from codegen.cache import entry
 from codegen.diagnostics import Span, split_lines
 from codegen.frontend import limits, syntax
 from codegen.frontend.codes import Code
-from codegen.frontend.layout import lay_out, span_of
+from codegen.frontend.layout import Comments, lay_out, span_of
 from codegen.frontend.report import Report
 from codegen.frontend.syntax_errors import RESERVED, describe
 from codegen.frontend.tree import build_tree
@@ -29,12 +30,22 @@ def grammar() -> Lark:
 
 def parse(text: str, report: Report) -> syntax.Spec:
     """Raises SpecError only where the op's outline is lost. Other errors go to `report`."""
+    tree, comments = parse_tree(text, report)
+    return build_tree(tree, split_lines(text), comments, report.file)
+
+
+def lexed(text: str) -> Iterator[Token]:
+    """Every token, with the spaces and the comments."""
+    return grammar().lex("\n".join(split_lines(text)), dont_ignore=True)
+
+
+def parse_tree(text: str, report: Report) -> tuple[Tree[Token], Comments]:
+    """Lark's own tree, which has each bracket and keyword that was written."""
     if len(text) > limits.CHARACTERS:
         message = f"the file has {len(text)} characters, and the limit is {limits.CHARACTERS}"
         report.stop(Code.TOO_LARGE, Span(), message, "divide it into several ops")
-    lines = split_lines(text)
-    tokens, comments = lay_out(grammar().lex("\n".join(lines), dont_ignore=True), report)
-    return build_tree(_Parser(tokens, report).run(), lines, comments, report.file)
+    tokens, comments = lay_out(lexed(text), report)
+    return _Parser(tokens, report).run(), comments
 
 
 class _Parser:

@@ -135,7 +135,7 @@ CHUNKED = {
     "a function of a small state": ("S = S * exp(g) + k * v; o = sum(i: q * tanh(S))", "scan"),
     "a sum over the steps": ("S = S + k * v; o[b, 0, d] += sum(i: q * S) when f > 0", "products"),
 }
-QUICK = ("read before, with a bonus", "a normaliser", "two corrections", "no sums, read before")
+QUICK = ("read before, with a bonus", "a normaliser", "no sums, read before")
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,9 @@ STEPWISE = {
 }
 
 
-@pytest.mark.parametrize("steps", STEPWISE)
+@pytest.mark.parametrize(
+    "steps", [pytest.param(x, marks=[pytest.mark.slow] * (n > 2)) for n, x in enumerate(STEPWISE)]
+)
 def test_what_is_in_the_way_is_named(steps):
     text = spec(steps if "o[" in steps else f"{steps}; o = sum(i: q * S * z)")
     (warning,) = build(text).warnings
@@ -176,6 +178,7 @@ def test_what_is_in_the_way_is_named(steps):
     assert warning.span.line >= 15
 
 
+@pytest.mark.slow
 def test_what_cannot_be_chunked_runs_step_by_step():
     agree(spec(f"S = tanh(S + k * v); {READ}"), "triton", inputs(T=19))
 
@@ -187,6 +190,7 @@ GATED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", GATED.values(), ids=GATED)
 @pytest.mark.parametrize("gate", [-math.inf, -1e30, -3e4, -1000.3, -60.0])
 def test_a_steep_gate_leaves_the_mild_ones_exact(steps, gate):
@@ -196,11 +200,13 @@ def test_a_steep_gate_leaves_the_mild_ones_exact(steps, gate):
     agree(spec(steps), "triton", x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("T", [0, 1, 16])
 def test_a_sequence_may_have_any_length(T):
     agree(spec(GATED["by sums"]), "triton", inputs(T=T))
 
 
+@pytest.mark.slow
 def test_a_step_that_is_skipped_may_hold_anything():
     x = inputs(T=21)
     for name in "k", "v", "g", "beta":
@@ -214,7 +220,8 @@ LOADED = edited(spec(GATED["by sums"]), "for t in T by", "for t in ends[b, 0] ..
 LOADED = edited(LOADED, "  out o", "  in ends: i32[B, 2]\n  out o")
 
 
-@pytest.mark.parametrize("backend", ["triton", pytest.param("helion", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["triton", "helion"])
 @pytest.mark.parametrize("ends", [[[3, 20], [7, 7]], [[9, 2], [0, 21]], [[-40, 30], [5, 45]]])
 def test_a_loaded_range_reads_nothing_beyond_it_and_may_overrun(ends, backend):
     x = inputs(T=21)
@@ -241,6 +248,7 @@ def test_any_tiling_of_a_recurrence_is_chunked(old, new):
     agree(text, "triton", inputs(V=3))
 
 
+@pytest.mark.slow
 def test_a_chunk_with_a_solve_has_at_most_64_steps():
     (warning,) = build(edited(spec(GATED["by sums"]), "by 16", "by 128")).warnings
     assert (warning.code, warning.message) == (
@@ -294,6 +302,7 @@ def test_a_split_is_printed_as_a_spec_and_takes_loaded_ranges():
     torch.testing.assert_close(got, want, rtol=2e-5, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_a_split_that_cannot_be_made_warns():
     (warning,) = build(edited(spec(CHUNKED["a count"][0]), "by 16", "by 2 split 4")).warnings
     assert warning.message == "`split` is ignored: `z` is no float, or depends on another var"

@@ -26,7 +26,7 @@ CASES = [
         number,
         id=f"{name} {label(case)}",
         marks=[pytest.mark.slow_on_helion] * (number > 0 or name not in QUICK_ON_HELION)
-        + [pytest.mark.slow] * (name in RECURRENT[1:]),
+        + [pytest.mark.slow] * (name in RECURRENT),
     )
     for name, op in OPS.items()
     for number, case in enumerate(op.tests)

@@ -250,9 +250,7 @@ def _chain(
         kept = times(state, mapped)
         if axis := effect.axis:
             name = index_name(kernel, f"{axis.name}_before")
-            before = replace(
-                axis, name=name, order=part.order + 1 + number, held="a var moves to it"
-            )
+            before = replace(axis, name=name, order=part.order + 1 + number, by="auto")
             matrix = load(mapped.tensor, *mapped.subscripts[:-1], from_zero(before))
             kept = reduce("sum", before, times(matrix, at(axis, state, before)))
         carries.append(Carry(state, carry.first, total([kept, end])))

@@ -62,6 +62,13 @@ SPECS = {
         grad="x, w",
         test="M = 10, N = 3",
     ),
+    "groups": spec(
+        "in x: f32[H, M, N]\nin w: f32[G, N, N]\nout y: f32[H, M, N]",
+        "parallel h in H, m in M by 16 {\naxis n, k in N\n"
+        "y[h, m, n] = sum(k: x[h, m, k] * w[h // (H // G), k, n]) * N ** -0.5",
+        grad="x, w",
+        test="H = 5, G = 2, M = 3, N = 4\ntest H = 2, G = 3, M = 3, N = 4",
+    ),
     "ragged": spec(
         "in x: f32[M]\nin w: f32[N]\nin ends: i32[N + 1]\nout y: f32[N]\nsample ends = offsets(M)",
         "parallel n in N {\naxis m in ends[n] .. ends[n + 1]\ny[n] = sum(m: exp(x[m] * w[n]))",
@@ -121,7 +128,7 @@ SPECS = {
         "in x: f32[M, N]\nin w: f32[N]\nout y: f32[M, N]",
         f"{_EACH}y[m, n] = x[m, n] / sum(n: x[m, n] ** 2) * w[n]",
         grad="x, w",
-        test="M = 515, N = 1030",
+        test="M = 3, N = 1030",
     ),
     "calls": spec(
         'use "rmsnorm.kdsl"\nuse "matmul.kdsl"\nin x: f32[M, N]\nin g: f32[N]\nin w: f32[N, N]\n'

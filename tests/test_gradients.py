@@ -2,6 +2,7 @@
 
 import math
 import re
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from codegen import gradients
 from codegen.diagnostics import SpecError
 from codegen.frontend import read_op
 from codegen.frontend.cases import with_implied
+from codegen.gradients import rows
 from codegen.harness import modules, verify
 from codegen.harness.gradients import GradientChecker
 from codegen.harness.inputs import make_inputs
@@ -158,6 +160,12 @@ def test_a_gate_that_resets_and_an_empty_sequence(backend, ends):
     checker = GradientChecker(built.op, case, built.files["reference.py"], inputs)
     assert all(x.isfinite().all() for x in checker.wanted.values())
     assert checker.check(modules.load(built.files[f"{backend}_kernel.py"])).problems == ()
+
+
+@pytest.mark.slow
+def test_a_program_that_sums_several_rows():
+    with mock.patch.object(rows, "_PARTS", 2):
+        check(build(edited(RULES["many rows"], "M = 3", "M = 5")), "triton")
 
 
 MASKED_ROWS = spec(

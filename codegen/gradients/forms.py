@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from codegen.gradients.derive import derive
+from codegen.gradients.groups import in_turn
 from codegen.gradients.pieces import Workshop, fused, needed, with_tensors
 from codegen.gradients.rows import in_one_pass
 from codegen.gradients.slabs import in_slabs
@@ -42,6 +43,7 @@ def derived(
         shop = _workshop(op, chosen, names) if loops else Workshop(op, names=names)
         made = derive(shop, seeds, results)
         kernels = in_one_pass(shop, in_slabs(shop, fused(needed(shop.pieces, made))))
+        kernels = [in_turn(shop, kernel) for kernel in kernels]
         pairs = zip(found.results, made, strict=True)
         found.results = [replace(x, zeroed=x.zeroed or y.zeroed) for x, y in pairs]
         tests = tuple(x if chosen[x] else apply("not", x) for x in options)

@@ -126,15 +126,16 @@ def _grouped(scatter: Scatter, at: Expr, old: Index, new: Index) -> bool:
         size = apply("where", apply("gt", size, 0), size, old.hi if op == "floordiv" else 1)
     if op == "floordiv":
         start = apply("mul", new, size)
-        count = replace(old, role="axis", hi=size, by=old.by or 1)
-        value = apply("add", start, count)
+        members = apply("min", size, apply("sub", old.hi, start))
     else:
-        count = replace(old, role="axis", hi=apply("cdiv", old.hi, size), by=old.by or 1)
-        value = apply("add", apply("mul", count, size), new)
+        members = apply("cdiv", apply("sub", old.hi, new), size)
         scatter.tests += within(new, const(0), size)
+    count = replace(old, role="axis", hi=members, by=old.by or 1, split=None)
+    value = apply(
+        "add", *((start, count) if op == "floordiv" else (apply("mul", count, size), new))
+    )
     scatter.change(old, value)
     scatter.equal[substitute(at, old, value)] = new
-    scatter.tests.append(apply("lt", value, old.hi))
     scatter.summed.append(count)
     return True
 

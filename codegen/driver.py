@@ -11,6 +11,7 @@ from codegen.emit import aiter, reference, submission
 from codegen.emit.gradients import carrying
 from codegen.emit.interface import describe
 from codegen.emit.kernels.files import PRINTERS, context
+from codegen.emit.kernels.symbols import may_use_fp8
 from codegen.emit.names import Names
 from codegen.emit.notation import BriefPrinter
 from codegen.emit.templates import Templates
@@ -84,11 +85,12 @@ def _finish(
     own = _Planned.of(op, templates, record, trace, path)
     trained = training(op) if op.gradient else None
     passes = _passes(trained, own, templates, trace, path) if trained else {}
-    contexts = {backend: own.context(backend) for backend in own.backends}
+    fp8 = any(may_use_fp8(x.plan) for x in (own, *passes.values()))
+    contexts = {backend: own.context(backend, fp8) for backend in own.backends}
     if trained:
         for backend, parts in contexts.items():
             home = BACKENDS[BACKENDS[backend].kernels]
-            others = {name: x.context(home.name) for name, x in passes.items()}
+            others = {name: x.context(home.name, fp8) for name, x in passes.items()}
             contexts[backend] = carrying(parts, trained, home.template, others)
     files = {"reference.py": reference.render(op, templates, own.plan.checks)}
     for backend, parts in contexts.items():
@@ -128,10 +130,10 @@ class _Planned:
     def backends(self) -> list[str]:
         return [*PRINTERS, *["aiter"] * bool(self.plan.detour)]
 
-    def context(self, backend: str) -> dict[str, Any]:
+    def context(self, backend: str, fp8: bool = False) -> dict[str, Any]:
         if self.plan.detour and backend == "aiter":
-            return aiter.context(self.op, self.plan, self.plan.detour, self.entries, self.lent)
-        return context(self.op, self.plan, backend, self.entries, self.lent)
+            return aiter.context(self.op, self.plan, self.plan.detour, self.entries, self.lent, fp8)
+        return context(self.op, self.plan, backend, self.entries, self.lent, fp8)
 
     def alone(self, templates: Templates) -> Callable[[], Build]:
         """The build of a pass as an op of its own, which only tools need."""

@@ -47,6 +47,12 @@ def test_the_gradients_of_a_few_random_specs():
             check_gradients(found.trained, found.calls, "triton")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [29, 54, 303, 363])
+def test_specs_whose_gradients_once_failed(seed):
+    assert faults(case_for(seed), ["triton"]) == {}
+
+
 def test_the_specs_reach_every_feature_and_fast_path():
     """The few that are rare are sought among further seeds, and run too."""
     missing = set(FEATURES)

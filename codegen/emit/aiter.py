@@ -55,9 +55,14 @@ class Route:
 
 
 def context(
-    written: Op, plan: Plan, detour: Detour, entries: list[Entry], lent: Sequence[Borrowed]
+    written: Op,
+    plan: Plan,
+    detour: Detour,
+    entries: list[Entry],
+    lent: Sequence[Borrowed],
+    fp8: bool = False,
 ) -> dict[str, Any]:
-    parts: dict[str, Any] = files.context(written, detour.plan, "triton", entries, lent)
+    parts: dict[str, Any] = files.context(written, detour.plan, "triton", entries, lent, fp8)
     host = Host(Names.of(written))
     names = {t.name: host.names[t.name] for t in written.inputs}
     names |= {spec_name: name for spec_name, name, *_ in parts["allocations"]}

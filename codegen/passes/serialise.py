@@ -23,7 +23,7 @@ After:
 
 from dataclasses import replace
 
-from codegen.ir.derived import Dot, Gather, lanes, weight_of
+from codegen.ir.derived import Dot, Gather, Setting, lanes, weight_of
 from codegen.ir.maths import Expr, Index, Kernel, Over, Reduce, State
 from codegen.ir.op import Op
 from codegen.ir.walk import find, map_kernel, rewriter, roots, substitute
@@ -45,7 +45,8 @@ def _kernel(kernel: Kernel) -> Kernel:
         axis = node.axis
         tiled = [x for x in _whole_tiles(node.body) if axis in x.free]
         if axis.by:
-            serves = bool(tiled) and all(_is_apart(x, axis) for x in tiled)
+            whole = not find(Setting, axis)  # a part of a split axis goes by its tile
+            serves = whole and bool(tiled) and all(_is_apart(x, axis) for x in tiled)
         elif tiled:
             serves = _are_batched(tiled, axis)
         else:

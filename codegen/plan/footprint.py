@@ -82,6 +82,7 @@ def _held(program: Program) -> tuple[Shape, ...]:
         inside = {shape_of(dot.lanes) for dot in tile.values_in(Matmul, loop.body)}
         carried = [x for x in sources if isinstance(x, Variable) and x.mutable]
         carried = [x for x in carried if shape_of(x.lanes) in inside]
+        carried = list({sources[x]: x for x in carried}.values())  # an inner loop's may be ours
         beside = {shape_of(x.lanes) for x in carried if not isinstance(sources[x], Matmul)}
         counts |= Counter([*(shape_of(x.lanes) for x in carried), *beside])
     return tuple(counts.elements())

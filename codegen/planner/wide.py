@@ -95,7 +95,9 @@ def _wider(op: Op, kernel: Kernel, planned: KernelPlan) -> tuple[Kernel, tuple[s
         return typical_extent(op, axis) or math.inf
 
     looped = (x.index for x in planned.layout.placements.values() if x.kind == "looped")
-    long = {label(i): extent(i) for i in looped if extent(i) > _SHORT and not drivers(i)}
+    long = {
+        label(i): extent(i) for i in looped if extent(i) > _SHORT and not drivers(i) and i.by != 1
+    }
     if axes := [axis for axis in spreadable(kernel) if label(axis) in long]:
         return spread(kernel, axes), tuple(map(label, axes))
     reductions = find(Over, *roots(planned.kernel))

@@ -28,9 +28,17 @@ PRINTERS: dict[str, Callable[[KernelPlan, Symbols], Printer]] = {
 
 
 def context(
-    written: Op, plan: Plan, backend: str, entries: list[Entry], lent: Sequence[Borrowed] = ()
+    written: Op,
+    plan: Plan,
+    backend: str,
+    entries: list[Entry],
+    lent: Sequence[Borrowed] = (),
+    fp8: bool = False,
 ) -> dict[str, object]:
-    """Everything that a back end's template lays out."""
+    """Everything that a back end's template lays out.
+
+    With `fp8`, another op in the file multiplies in fp8, so their `_dot` takes its flavour.
+    """
     op, names = plan.op, Names.of(written)
     names.fresh(safe(op.name))  # Helion mistakes a local of this name for the global
     made = [
@@ -45,6 +53,7 @@ def context(
 
     def launch_of(kernel: KernelPlan) -> Launch:
         symbols = Symbols(plan, kernel, names, shared)
+        symbols.uses_fp8 |= fp8
         return describe_launch(kernel, PRINTERS[backend](kernel, symbols).source(), symbols)
 
     host = Symbols(plan, plan.kernels[0], names, shared)
@@ -77,7 +86,7 @@ def context(
         "allocations": [_allocation(t, host) for t in op.tensors if t.role in ("out", "tmp")],
         "fp8_inputs": [names[t.name] for t in op.inputs if "fp8" in t.type.options],
         "makes_fp8": any(t.type.name == "fp8" for t in op.tensors if t.role in ("out", "tmp")),
-        "modes": reachable_modes(plan),
+        "modes": reachable_modes(plan) | ({"fp8"} if fp8 else set()),
         "has_lists": any(tensor.listed for tensor in op.inputs),
         "tuning": _tuning(op, host, every_form, [x for x in entries if x.backend == backend])
         | {"borrowed": [x for each in lent if (x := _borrowed(op, host, each, backend))["rows"]]},

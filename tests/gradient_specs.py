@@ -102,6 +102,16 @@ SPECS = {
         f"{_EACH}y[m, n] = exp(x[m, n])",
         "parallel m in M {\nfor t in N {\ny[m, ids[t]] = x[m, t] * t when t != 2\n}",
     ),
+    "stored twice": spec(
+        "in x: f32[M]\nout y: f32[M]",
+        "parallel c in cdiv(M, 2) {\naxis t in c * 2 .. c * 2 + 5\ny[t] = x[t] ** 2",
+        test="M = 9",
+    ),
+    "last state": spec(
+        "in x: f32[M, N]\nin n: i32[M]\nout y: f32[M]\nsample n = N + 1",
+        "parallel m in M {\nvar s = 0.0\nvar k = 1\nfor t in n[m] {\ns = sin(s + x[m, t] * k)\n"
+        "k = k + 1\n}\ny[m] = s",
+    ),
     "chain": spec(
         "in x: f32[*M, N]\nin w: f32[N] = none\ntmp t: f32[M, N]\nout y, z: f32[*M, N]",
         f"{_EACH}t[m, n] = tanh(x[m, n]) + w[n]",

@@ -168,6 +168,18 @@ def test_a_program_that_sums_several_rows():
         check(build(edited(RULES["many rows"], "M = 3", "M = 5")), "triton")
 
 
+@pytest.mark.slow
+@every_backend
+def test_an_element_that_is_stored_twice_counts_once(backend):
+    expect(slopes(RULES["stored twice"], backend, tensor([1, 2, 3, 4, 5]))[0], [2, 4, 6, 8, 10])
+
+
+@pytest.mark.slow
+def test_steps_that_have_no_room_give_nan_and_not_a_wrong_number():
+    (found,) = slopes(RULES["last state"], "triton", tensor([[0, 0], [0, 0]]), ints([2, 3]))
+    expect(found, [[1, 2], [math.nan] * 2], within=1e-6)
+
+
 MASKED_ROWS = spec(
     "in x: f32[M, K]\nin w: f32[K, N]\nin keep: i32[M]\nout y: f32[M, N]\nsample keep = 2",
     """parallel m in M by 16, n in N by 16 {

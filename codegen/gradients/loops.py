@@ -47,6 +47,10 @@ class _Unroller:
         self._states = find(State, *roots(kernel))
         self._loads = tuple(find(Load, *roots(kernel)))
         self._values: dict[Expr, Expr] = {}  # of each var, as it is kept
+        self._counts = any(x.dtype != "f32" for x in self._states)
+        self._doubts: dict[
+            tuple[Index, ...], tuple[Expr, ...]
+        ] = {}  # of integers, which have no NaN
         self._blocks: list[tuple[Nest, list[Step]]] = []
 
     def run(self) -> list[Stage]:
@@ -73,21 +77,29 @@ class _Unroller:
 
     def _kept(self, name: str, value: State, nest: Nest) -> tuple[Store, Expr]:
         """A store of a var for each iteration of a nest, and the load that gives it back."""
-        every, slots = (
-            {*nest.indices, *axes_of(value)},
-            (self._shop.slots or {}).get(self._kernel.name),
-        )
-        slot = nest.numbered(every, slots) if slots and nest.steps else nest.slot(every)
-        if slot is None:
-            raise NotImplementedError(f"the var `{value.name}`, whose steps the sizes do not bound")
-        slot = replace(slot, doubts=(slots.fits,)) if slots else slot
+        slot = self._slot(value, nest)
         type = TYPES["i64" if value.dtype == "i32" else value.dtype]
         if value.dtype == "f32" and nest.steps and self._is_narrow(value):
             type = self._sums.half or type
         tensor = self._shop.tmp(f"{self._kernel.name}_{name}", type, slot.shape)
-        back = rewriter(given=self._values)(_or_nan(load(tensor, *slot.subscripts), slot))
+        back = rewriter(given=self._values)(_or_nan(load(tensor, *slot.subscripts), slot.doubts))
         back = back if back.dtype == value.dtype else whole_number(back)
         return Store(tensor, slot.subscripts, value, span=self._kernel.span), back
+
+    def _slot(self, value: State, nest: Nest) -> Slot:
+        every, numbers = (
+            {*nest.indices, *axes_of(value)},
+            (self._shop.slots or {}).get(self._kernel.name),
+        )
+        slot = nest.numbered(every, numbers) if numbers and nest.steps else nest.slot(every)
+        if slot is None or slot.doubts and self._counts and not numbers:
+            slot = nest.spanned(every)
+        if slot is None:
+            raise NotImplementedError(f"the var `{value.name}`, whose steps the sizes do not bound")
+        slot = replace(slot, doubts=(numbers.fits,)) if numbers else slot
+        if value.dtype != "f32":
+            self._doubts.setdefault(nest.indices, slot.doubts)
+        return slot
 
     def _is_narrow(self, value: State) -> bool:
         """Whether it is a chunked matrix, which products will take in 16 bits."""
@@ -185,6 +197,10 @@ class _Unroller:
         if not (self._values or nest.steps):
             return Stage(nest, tuple(seeds))
         loaded = rewriter(given=self._values)
+        doubts = [
+            x for own, each in self._doubts.items() if set(own) <= set(nest.indices) for x in each
+        ]
+        seeds = [x._replace(flow=x.flow.of(_or_nan(x.flow.value, doubts))) for x in seeds]
 
         def freed(node: Expr) -> Expr:
             if isinstance(node, Index) and node.role == "for":
@@ -217,13 +233,11 @@ class _Unroller:
         )
 
 
-def _or_nan(value: Expr, slot: Slot) -> Expr:
-    """A step whose store falls outside its tensor has no place, so what depends on it is NaN."""
-    if not slot.doubts:
+def _or_nan(value: Expr, doubts: Sequence[Expr]) -> Expr:
+    """Where a step has no room, what depends on it is NaN."""
+    if not doubts or value.dtype != "f32":
         return value
-    if value.dtype != "f32":
-        raise NotImplementedError("an integer var, whose steps the sizes do not bound")
-    return apply("where", chain("and", slot.doubts, True), value, math.nan)
+    return apply("where", chain("and", doubts, True), value, math.nan)
 
 
 def _seed(node: Expr, slope: Expr, var: State) -> Step:

@@ -8,7 +8,7 @@ from codegen.gradients.addresses import decided
 from codegen.gradients.flows import inside, same_size, within
 from codegen.ir.algebra import same_range
 from codegen.ir.bounds import length, upper_bound, widest
-from codegen.ir.build import apply, const, known
+from codegen.ir.build import apply, const, known, load
 from codegen.ir.derived import is_lane
 from codegen.ir.maths import Expr, Index, Load, Positions, Store, Symbol
 from codegen.ir.op import Op
@@ -88,6 +88,23 @@ class Nest:
             return None
         subscripts = apply("add", slots.first, chunk), *places[0]
         return Slot(subscripts, (slots.count, *places[1]), every, (slots.fits,))
+
+    def spanned(self, indices: Iterable[Index]) -> Slot | None:
+        """With room for as many steps of a loop as a tensor has that the loop runs along."""
+        every, places, doubts = self.closed(indices), list[tuple[Expr, Expr]](), list[Expr]()
+        accesses = [*self.loads, *(load(x.tensor, *x.subscripts) for x in self.stores)]
+        dims = [pair for x in accesses for pair in zip(x.subscripts, x.tensor.shape, strict=True)]
+        for index in self._in_memory(every):
+            if found := _offsets([index]):
+                places.append((found[0][0], found[1][0]))
+            elif size := next(
+                (n for at, n in dims if index in self.steps and index in reached(at)), None
+            ):
+                places.append((apply("sub", index, index.lo), size))
+                doubts.append(apply("le", apply("sub", index.hi, index.lo), size))
+            else:
+                return None
+        return Slot(tuple(x for x, _ in places), tuple(n for _, n in places), every, tuple(doubts))
 
     def _in_memory(self, indices: frozenset[Index]) -> list[Index]:
         """A program's tile lies together, and what a store has last comes last."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from codegen.gradients.addresses import are_apart, decided
 from codegen.gradients.pieces import Workshop
-from codegen.ir.build import apply, const, load
-from codegen.ir.maths import Expr, For, Index, Kernel, Statement, Store, Tensor
+from codegen.ir.bounds import upper_bound
+from codegen.ir.build import apply, const, convert, load
+from codegen.ir.maths import Expr, For, Index, Kernel, Load, Statement, Store, Tensor
 from codegen.ir.types import TYPES
+from codegen.ir.walk import find, ordered, reached
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +21,32 @@ class _Site:
 
     @property
     def repeats(self) -> bool:
-        """Whether two steps may make it to one element."""
+        """Whether it may be made to one element twice."""
         told = decided(self.store.subscripts, self.kernel.parallel)
-        return not told.issuperset(self.steps)
+        return not told.issuperset(self.steps) or self.ticket is not None
+
+    @cached_property
+    def ticket(self) -> Expr | None:
+        """A number for each of the independent iterations that may share an element.
+
+        Where loads decide the address, the spec is taken at its word that none do.
+        """
+        address = self.store.subscripts
+        every = frozenset(self.kernel.parallel).union(self.steps, *map(reached, address))
+        open_ = ordered(every - decided(address))
+        if find(Load, *address, *open_) or self.kernel.positions or set(open_) <= set(self.steps):
+            return None
+        ticket: Expr = convert(const(0), "i64")
+        for index in open_:
+            count = upper_bound(apply("sub", index.hi, index.lo))
+            if count is None:
+                raise NotImplementedError(f"a store to `{self.store.tensor.name}` that may repeat")
+            ticket = apply("add", apply("mul", ticket, count), apply("sub", index, index.lo))
+        return ticket
+
+    @property
+    def stamps(self) -> tuple[Expr, ...]:
+        return (self.ticket,) if self.ticket else self.steps
 
 
 def survival(shop: Workshop, tensor: Tensor) -> dict[int, list[Expr]]:
@@ -37,12 +63,12 @@ def survival(shop: Workshop, tensor: Tensor) -> dict[int, list[Expr]]:
     if any(site.store.add for site in hidden):
         raise NotImplementedError(f"a `+=` to `{tensor.name}` that an `=` may overwrite")
     plain = [site for site in sites if not site.store.add]
-    depth = max(len(site.steps) for site in plain)
+    depth = max(len(site.stamps) for site in plain)
     marks = [
         shop.tmp(f"{tensor.name}_writer", TYPES["i64"], tensor.shape) for _ in range(depth + 1)
     ]
     stamps: dict[int, list[tuple[Tensor, Expr]]] = {
-        id(site.store): list(zip(marks, (const(n), *site.steps), strict=False))
+        id(site.store): list(zip(marks, (const(n), *site.stamps), strict=False))
         for n, site in enumerate(plain)
     }
 

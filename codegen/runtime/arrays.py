@@ -129,7 +129,7 @@ class _Array:
         if not index:
             tensor, index = tensor[None], (torch.zeros_like(value, dtype=torch.int64),)
         if _HAS_GRADIENTS and _is_traced(tensor):
-            tensor.index_put_(index, value, accumulate=add)
+            tensor.index_put_(index, value if add else _once_each(tensor, index, value), add)
         elif add:
             tensor.copy_(_widen(tensor).index_put_(index, value, accumulate=True))
         else:
@@ -179,6 +179,15 @@ def _cast(x: Value, dtype: torch.dtype) -> torch.Tensor:
     if _HAS_GRADIENTS and dtype.is_floating_point and _tensor(x).requires_grad:
         return _through(x, _widen(_round(_tensor(x).detach(), dtype)))
     return _widen(_round(x, dtype))
+
+
+def _once_each(tensor: torch.Tensor, index: Index, value: torch.Tensor) -> torch.Tensor:
+    """Of the values for one element, only one gets its gradient. PyTorch would give it to all."""
+    flat = sum((at * step for at, step in zip(index, tensor.stride(), strict=True)), index[0] * 0)
+    places, which = flat.unique(return_inverse=True)
+    order = torch.arange(flat.numel()).reshape(flat.shape)
+    last = places.new_zeros(len(places)).scatter_reduce(0, which.flatten(), order.flatten(), "amax")
+    return torch.where(last[which] == order, value, value.detach())
 
 
 def _is_traced(tensor: torch.Tensor) -> bool:

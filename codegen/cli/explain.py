@@ -16,7 +16,7 @@ from codegen.ir.targets import TARGETS
 from codegen.passes.chunks import chunks
 from codegen.passes.chunks.parts import split_chunks
 from codegen.passes.variants import variants
-from codegen.report import facts, gradients, passes, text
+from codegen.report import facts, gradients, passes, sharding, text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +62,9 @@ def run(options: argparse.Namespace) -> bool:
         _print_backward(build, options)
         return True
     found = _explained(build, options, options.bench)
+    found["sharding"] = sharding.describe(build.op)
+    if not options.json and (lines := sharding.summary(found["sharding"])):
+        print("", *lines, sep="\n")
     if build.training and build.backward:
         about = gradients.describe(build.training)
         if not options.json:

@@ -1,13 +1,14 @@
 """What every generated file shares: the op's signature and the checks on its arguments."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from codegen.emit import sources
 from codegen.emit.code import Level, group, number
 from codegen.emit.features import needed
 from codegen.emit.host import TORCH_TYPES, Host
 from codegen.emit.names import Names, public, safe
+from codegen.emit.sharding import ShardRule, shard_rules
 from codegen.ir.build import apply, chain
 from codegen.ir.codes import is_coded, odd_widths
 from codegen.ir.limits import limits
@@ -81,6 +82,8 @@ class Interface:
     embedded: bool = False  # it is a pass of the op that the file is for, which alone calls it
     graded: tuple[str, ...] = ()  # the inputs that get gradients
     rule: Rule | None = None  # how autograd comes by those
+    # Its rules for DTensors. A pass has no use for them, so they are derived on demand.
+    sharding: Callable[[], list[ShardRule]] = field(default=list, compare=False)
 
     @property
     def has_codes(self) -> bool:
@@ -144,6 +147,7 @@ def describe(op: Op, names: Names) -> Interface:
         members=[(names[x.name], host.code(x.shape[0]).text) for x in op.tensors if x.is_sizes],
         features=tuple(needed(op)),
         graded=tuple(publics[name] for name in op.gradient.inputs) if op.gradient else (),
+        sharding=lambda: shard_rules(op, host),
     )
 
 

@@ -72,6 +72,10 @@ class Names:
         """Adds a name that the compiler made."""
         self._declared[name] = self.fresh(name)
 
+    def bind(self, name: str) -> None:
+        """Adds, to this scope alone, a `_name` that a template defines."""
+        self._declared = {**self._declared, name: name}
+
     def child(self) -> "Names":
         """A scope inside this one, which hides none of its names."""
         inner = Names()

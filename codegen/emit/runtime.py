@@ -37,6 +37,7 @@ _CALL = (
     "targets",
     "operators",
     "gradients",
+    "sharding",
     "replacing",
 )
 _DEVICE = ("dots", "nibbles", "elementwise")

@@ -151,10 +151,13 @@ def _shares(gradient: Any, argument: Any, wanted: Sequence[bool]) -> list[Any]:
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator: Any, types: Sequence[tuple[Any, Sequence[int], bool]]) -> None:
+def _register_autocast(
+    operator: Any, types: Sequence[tuple[Any, Sequence[int], bool]], sharded: Any = None
+) -> None:
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device: str) -> Callable[..., Any]:
@@ -169,7 +172,7 @@ def _register_autocast(operator: Any, types: Sequence[tuple[Any, Sequence[int], 
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 

@@ -11,6 +11,7 @@ import numbers
 import operator
 import os
 import re
+import sys
 import typing
 
 import helion
@@ -744,6 +745,8 @@ def _call(q, k, v, cu_seqlens, window, want_lse):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, cu_seqlens):
+            return _call_distributed(q, k, v, cu_seqlens, window, want_lse)
         _run = _launcher(q, k, v, cu_seqlens, window, want_lse)
         if _any_lazy(q, k, v, cu_seqlens):
             _given = {
@@ -1480,6 +1483,8 @@ def _call_saving(q, k, v, cu_seqlens, window, want_lse):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, cu_seqlens):
+            return _call_operator_saving(q, k, v, cu_seqlens, window, want_lse)
         _run = _launcher_saving(q, k, v, cu_seqlens, window, want_lse)
         if _any_lazy(q, k, v, cu_seqlens):
             _given = {
@@ -1520,10 +1525,10 @@ def _saving(q, k, v, cu_seqlens, window=None, want_lse=None):
 def _attend_grad_q_window_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
     bound, bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, given_window: hl.constexpr, given_grad_o: hl.constexpr,
-    given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    want_k: hl.constexpr, want_v: hl.constexpr, given_window: hl.constexpr,
+    given_grad_o: hl.constexpr, given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1579,7 +1584,7 @@ def _attend_grad_q_window_kernel_backward(
         index_8 = H * min(KH, 1) // max(KH, 1)
         index_9 = h * min(index_8, 1) // max(index_8, 1)
         in_k = hl.full([], index_9, INDEX) < KH
-        mask = ~hl.full([], given_window, torch.bool) | given_window
+        mask = (~hl.full([], given_window, torch.bool) | given_window) & (want_k | want_v)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -1798,16 +1803,16 @@ def _attend_grad_q_window_kernel_backward(
                 grad_q, [i_row, h, d], grad_q_tile.to(X),
                 extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], want_q, torch.bool)
             )
-            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & (mask & want_k))
+            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & mask)
 
 
 def _attend_grad_q_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B, bound,
     bound_2, H: hl.constexpr, D: hl.constexpr, KH: hl.constexpr, want_q: hl.constexpr,
-    want_k: hl.constexpr, given_window: hl.constexpr, given_grad_o: hl.constexpr,
-    given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr, DOT: hl.constexpr,
-    INDEX: hl.constexpr, STEADY: hl.constexpr
+    want_k: hl.constexpr, want_v: hl.constexpr, given_window: hl.constexpr,
+    given_grad_o: hl.constexpr, given_grad_lse: hl.constexpr, PROGRAMS: hl.constexpr,
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_J: hl.constexpr, X: hl.constexpr,
+    DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1863,7 +1868,7 @@ def _attend_grad_q_kernel_backward(
         index_8 = H * min(KH, 1) // max(KH, 1)
         index_9 = h * min(index_8, 1) // max(index_8, 1)
         in_k = hl.full([], index_9, INDEX) < KH
-        mask = ~hl.full([], given_window, torch.bool) | given_window
+        mask = (~hl.full([], given_window, torch.bool) | given_window) & (want_k | want_v)
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -2026,7 +2031,7 @@ def _attend_grad_q_kernel_backward(
                 grad_q, [i_row, h, d], grad_q_tile.to(X),
                 extra_mask=i_row_ok[:, None] & d_ok[None, :] & hl.full([], want_q, torch.bool)
             )
-            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & (mask & want_k))
+            hl.store(attend_sum, [i_row, h], sum_d, extra_mask=i_row_ok & mask)
 
 
 def _attend_grad_k_window_kernel_backward(
@@ -2087,11 +2092,15 @@ def _attend_grad_k_window_kernel_backward(
         index_7 = index_6 + hl.full([], min(B, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
         d = hl.arange(BLOCK_D)
-        h_2_end = torch.where(
+        index_8 = torch.where(
             hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
         )
-        index_8 = hl.full([], h, INDEX) * h_2_end
+        index_9 = hl.full([], h, INDEX) * index_8
+        h_2_end = torch.minimum(index_8, H - index_9)
         d_ok = (d < D) | (D == BLOCK_D)
+        mask = 0 < h_2_end
+        mask_2 = mask & (given_grad_lse | given_grad_o)
+        mask_3 = mask & given_grad_o
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -2113,7 +2122,7 @@ def _attend_grad_k_window_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(cu_seqlens[b], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             place = torch.maximum(
@@ -2121,89 +2130,84 @@ def _attend_grad_k_window_kernel_backward(
                 hl.zeros([], torch.int32)
             )
             cu_seqlens_value = cu_seqlens[b + 1]
-            index_10 = torch.minimum(
+            index_11 = torch.minimum(
                 torch.maximum(cu_seqlens_value, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
-                (torch.maximum(index_10 - index_9, hl.zeros([], torch.int32)) + BLOCK_J - 1)
+                (torch.maximum(index_11 - index_10, hl.zeros([], torch.int32)) + BLOCK_J - 1)
                 // BLOCK_J
             )
-            first_row = index_9 + torch.minimum(place, tiles) * BLOCK_J
+            first_row = index_10 + torch.minimum(place, tiles) * BLOCK_J
             j_row = first_row + hl.arange(BLOCK_J)
-            sum_h_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
-            sum_h_2_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
-            end_row = torch.minimum(first_row + BLOCK_J, index_10)
-            index_11 = end_row - 1
-            index_12 = (
+            total = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            total_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            end_row = torch.minimum(first_row + BLOCK_J, index_11)
+            index_12 = end_row - 1
+            index_13 = (
                 first_row
-                + (torch.maximum(index_11 - first_row, hl.zeros([], torch.int32)) + BLOCK_I - 1)
+                + (torch.maximum(index_12 - first_row, hl.zeros([], torch.int32)) + BLOCK_I - 1)
                 // BLOCK_I
                 * BLOCK_I
             )
-            index_13 = torch.minimum(
-                cu_seqlens_value, index_11 + hl.full([], max(window, 1), INDEX)
+            index_14 = torch.minimum(
+                cu_seqlens_value, index_12 + hl.full([], max(window, 1), INDEX)
             )
-            i_end = torch.minimum(index_12, index_13)
-            index_14 = torch.minimum(cu_seqlens_value, j_row.to(INDEX) + max(window, 1))
+            i_end = torch.minimum(index_13, index_14)
+            index_15 = torch.minimum(cu_seqlens_value, j_row.to(INDEX) + max(window, 1))
             j_row_ok = j_row < end_row
             k_tile = hl.load(k, [j_row, h, d], extra_mask=j_row_ok[:, None] & d_ok[None, :])
             v_tile = hl.load(
                 v, [j_row, h, d],
-                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                & hl.full([], given_grad_o, torch.bool)
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
             )
-            index_15 = torch.maximum(
+            index_16 = torch.maximum(
                 torch.minimum(
                     cu_seqlens_value, first_row + hl.full([], max(window, 1), INDEX)
                 ).to(torch.int64)
-                - index_12,
+                - index_13,
                 hl.zeros([], torch.int32)
             ).to(INDEX)
-            i_interior_end = index_12.to(torch.int64) + index_15 // BLOCK_I * BLOCK_I
-            for h_2_each in hl.grid(h_2_end):
-                index_16 = index_8 + hl.full([], h_2_each, INDEX)
-                mask = index_16 < H
-                dot_i = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
-                dot_i_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            i_interior_end = index_13.to(torch.int64) + index_16 // BLOCK_I * BLOCK_I
+            for h_2 in hl.grid(h_2_end):
+                dot_i = total
+                dot_i_2 = total_2
+                index_17 = index_9 + hl.full([], h_2, INDEX)
                 for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
-                    i_ok = hl.tile_index(i) < index_13
-                    mask_2 = hl.tile_index(i) < T
+                    i_ok = hl.tile_index(i) < index_14
+                    mask_4 = hl.tile_index(i) < T
                     grad_lse_tile = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_16, hl.tile_index(i)))],
-                        extra_mask=i_ok & mask & mask_2 & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_17, hl.tile_index(i)))],
+                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile = hl.load(
-                        q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_16, d[None, :]))],
-                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
+                        q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_17, d[None, :]))],
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_4[:, None]
                     )
                     attend_logsumexp_tile = hl.load(
                         attend_logsumexp,
-                        [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_16))],
-                        extra_mask=i_ok & mask_2 & mask
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_17))],
+                        extra_mask=i_ok & mask_4
                     )
                     grad_o_tile = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides, (hl.tile_index(i)[:, None], index_16, d[None, :])
+                                grad_o_strides, (hl.tile_index(i)[:, None], index_17, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & mask_4[:, None]
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile = hl.load(
-                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_16))],
-                        extra_mask=i_ok & mask_2 & mask & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_17))],
+                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_3 = hl.tile_index(i)[None, :] >= j_row[:, None]
-                    mask_4 = hl.tile_index(i)[None, :] < index_14[:, None]
-                    mask_5 = mask_3 & mask_4
-                    mask_6 = (hl.tile_index(i) >= 0) & mask_2
+                    mask_5 = hl.tile_index(i)[None, :] >= j_row[:, None]
+                    mask_6 = hl.tile_index(i)[None, :] < index_15[:, None]
+                    mask_7 = mask_5 & mask_6
+                    mask_8 = (hl.tile_index(i) >= 0) & mask_4
                     value = (
                         _dot(k_tile, q_tile, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2232,59 +2236,54 @@ def _attend_grad_k_window_kernel_backward(
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_5, torch.where(mask_6[None, :], value_4, 0.0).to(X).to(torch.float32),
+                        mask_7, torch.where(mask_8[None, :], value_4, 0.0).to(X).to(torch.float32),
                         0.0
                     )
-                    index_17 = torch.where(
-                        j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4,
+                    index_18 = torch.where(
+                        j_row_ok[:, None] & i_ok[None, :] & mask_5 & mask_6,
                         hl.full([], 1, torch.int32), 0
                     )
-                    is_read = torch.amax(index_17, 0) > 0
+                    is_read = torch.amax(index_18, 0) > 0
                     dot_i = _dot(
                         value_5, torch.where(is_read[:, None], q_tile.to(torch.float32), 0.0),
                         dot_i, DOT
                     )
                     value_6 = torch.where(
-                        mask_5, torch.where(mask_6[None, :], value_2, 0.0).to(X).to(torch.float32),
+                        mask_7, torch.where(mask_8[None, :], value_2, 0.0).to(X).to(torch.float32),
                         0.0
                     )
-                    is_read_2 = torch.amax(index_17, 0) > 0
+                    is_read_2 = torch.amax(index_18, 0) > 0
                     dot_i_2 = _dot(
                         value_6,
                         torch.where(is_read_2[:, None], grad_o_tile.to(torch.float32), 0.0),
                         dot_i_2, DOT
                     )
-                for i_start in hl.grid(index_12, i_interior_end.to(INDEX), BLOCK_I):
+                for i_start in hl.grid(index_13, i_interior_end.to(INDEX), BLOCK_I):
                     i_2 = i_start + hl.arange(BLOCK_I)
                     in_grad_lse = i_2 < T
                     grad_lse_tile_2 = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_16, i_2))],
-                        extra_mask=mask & in_grad_lse & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_17, i_2))],
+                        extra_mask=in_grad_lse & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile_2 = hl.load(
-                        q, [_offset(q_strides, (i_2[:, None], index_16, d[None, :]))],
-                        extra_mask=d_ok[None, :] & in_grad_lse[:, None] & mask
+                        q, [_offset(q_strides, (i_2[:, None], index_17, d[None, :]))],
+                        extra_mask=d_ok[None, :] & in_grad_lse[:, None]
                     )
                     attend_logsumexp_tile_2 = hl.load(
-                        attend_logsumexp, [_offset(attend_logsumexp_strides, (i_2, index_16))],
-                        extra_mask=in_grad_lse & mask
+                        attend_logsumexp, [_offset(attend_logsumexp_strides, (i_2, index_17))],
+                        extra_mask=in_grad_lse
                     )
                     grad_o_tile_2 = hl.load(
-                        grad_o, [_offset(grad_o_strides, (i_2[:, None], index_16, d[None, :]))],
+                        grad_o, [_offset(grad_o_strides, (i_2[:, None], index_17, d[None, :]))],
                         extra_mask=d_ok[None, :]
                         & in_grad_lse[:, None]
-                        & mask
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile_2 = hl.load(
-                        attend_sum, [_offset(attend_sum_strides, (i_2, index_16))],
-                        extra_mask=in_grad_lse & mask & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
+                        attend_sum, [_offset(attend_sum_strides, (i_2, index_17))],
+                        extra_mask=in_grad_lse & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_7 = (i_2 >= 0) & in_grad_lse
+                    mask_9 = (i_2 >= 0) & in_grad_lse
                     value_7 = (
                         _dot(k_tile, q_tile_2, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2314,51 +2313,49 @@ def _attend_grad_k_window_kernel_backward(
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
                     )
                     dot_i = _dot(
-                        torch.where(mask_7[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
+                        torch.where(mask_9[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
                     )
                     dot_i_2 = _dot(
-                        torch.where(mask_7[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
+                        torch.where(mask_9[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
                         DOT
                     )
-                for i_3 in hl.tile(i_interior_end.to(INDEX), index_13, block_size=BLOCK_I):
-                    i_ok_2 = hl.tile_index(i_3) < index_13
+                for i_3 in hl.tile(i_interior_end.to(INDEX), index_14, block_size=BLOCK_I):
+                    i_ok_2 = hl.tile_index(i_3) < index_14
                     in_grad_lse_2 = hl.tile_index(i_3) < T
                     grad_lse_tile_3 = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_16, hl.tile_index(i_3)))],
-                        extra_mask=i_ok_2 & mask & in_grad_lse_2 & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_17, hl.tile_index(i_3)))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile_3 = hl.load(
                         q,
-                        [_offset(q_strides, (hl.tile_index(i_3)[:, None], index_16, d[None, :]))],
-                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
+                        [_offset(q_strides, (hl.tile_index(i_3)[:, None], index_17, d[None, :]))],
+                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None]
                     )
                     attend_logsumexp_tile_3 = hl.load(
                         attend_logsumexp,
-                        [_offset(attend_logsumexp_strides, (hl.tile_index(i_3), index_16))],
-                        extra_mask=i_ok_2 & in_grad_lse_2 & mask
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i_3), index_17))],
+                        extra_mask=i_ok_2 & in_grad_lse_2
                     )
                     grad_o_tile_3 = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides, (hl.tile_index(i_3)[:, None], index_16, d[None, :])
+                                grad_o_strides, (hl.tile_index(i_3)[:, None], index_17, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
+                        extra_mask=i_ok_2[:, None]
+                        & d_ok[None, :]
+                        & in_grad_lse_2[:, None]
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile_3 = hl.load(
-                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_16))],
-                        extra_mask=i_ok_2 & in_grad_lse_2 & mask & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_17))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_8 = hl.tile_index(i_3)[None, :] >= j_row[:, None]
-                    mask_9 = hl.tile_index(i_3)[None, :] < index_14[:, None]
-                    mask_10 = mask_8 & mask_9
-                    mask_11 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
+                    mask_10 = hl.tile_index(i_3)[None, :] >= j_row[:, None]
+                    mask_11 = hl.tile_index(i_3)[None, :] < index_15[:, None]
+                    mask_12 = mask_10 & mask_11
+                    mask_13 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
                     value_11 = (
                         _dot(k_tile, q_tile_3, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2388,43 +2385,39 @@ def _attend_grad_k_window_kernel_backward(
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_10,
-                        torch.where(mask_11[None, :], value_14, 0.0).to(X).to(torch.float32), 0.0
+                        mask_12,
+                        torch.where(mask_13[None, :], value_14, 0.0).to(X).to(torch.float32), 0.0
                     )
-                    index_18 = torch.where(
-                        j_row_ok[:, None] & i_ok_2[None, :] & mask_8 & mask_9,
+                    index_19 = torch.where(
+                        j_row_ok[:, None] & i_ok_2[None, :] & mask_10 & mask_11,
                         hl.full([], 1, torch.int32), 0
                     )
-                    is_read_3 = torch.amax(index_18, 0) > 0
+                    is_read_3 = torch.amax(index_19, 0) > 0
                     dot_i = _dot(
                         value_15, torch.where(is_read_3[:, None], q_tile_3.to(torch.float32), 0.0),
                         dot_i, DOT
                     )
                     value_16 = torch.where(
-                        mask_10,
-                        torch.where(mask_11[None, :], value_12, 0.0).to(X).to(torch.float32), 0.0
+                        mask_12,
+                        torch.where(mask_13[None, :], value_12, 0.0).to(X).to(torch.float32), 0.0
                     )
-                    is_read_4 = torch.amax(index_18, 0) > 0
+                    is_read_4 = torch.amax(index_19, 0) > 0
                     dot_i_2 = _dot(
                         value_16,
                         torch.where(is_read_4[:, None], grad_o_tile_3.to(torch.float32), 0.0),
                         dot_i_2, DOT
                     )
-                sum_h_2 = (
-                    sum_h_2
-                    + torch.where(mask, dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0)
-                )
-                sum_h_2_2 = sum_h_2_2 + torch.where(mask, dot_i_2, 0.0)
+                total = dot_i
+                total_2 = dot_i_2
             grad_k_tile = torch.where(
-                hl.full([], given_grad_lse | given_grad_o, torch.bool), sum_h_2, 0.0
+                mask_2, total * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
             )
             hl.store(
                 grad_k, [j_row, h, d], grad_k_tile.to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
             )
             hl.store(
-                grad_v, [j_row, h, d],
-                torch.where(hl.full([], given_grad_o, torch.bool), sum_h_2_2, 0.0).to(X),
+                grad_v, [j_row, h, d], torch.where(mask_3, total_2, 0.0).to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_v, torch.bool)
             )
 
@@ -2486,11 +2479,15 @@ def _attend_grad_k_kernel_backward(
         index_7 = index_6 + hl.full([], min(B, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
         d = hl.arange(BLOCK_D)
-        h_2_end = torch.where(
+        index_8 = torch.where(
             hl.full([], H // KH > 0, torch.bool), hl.full([], H // KH, INDEX), hl.full([], H, INDEX)
         )
-        index_8 = hl.full([], h, INDEX) * h_2_end
+        index_9 = hl.full([], h, INDEX) * index_8
+        h_2_end = torch.minimum(index_8, H - index_9)
         d_ok = (d < D) | (D == BLOCK_D)
+        mask = 0 < h_2_end
+        mask_2 = mask & (given_grad_lse | given_grad_o)
+        mask_3 = mask & given_grad_o
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -2512,7 +2509,7 @@ def _attend_grad_k_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_9 = torch.minimum(
+            index_10 = torch.minimum(
                 torch.maximum(cu_seqlens[b], hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             place = torch.maximum(
@@ -2520,83 +2517,78 @@ def _attend_grad_k_kernel_backward(
                 hl.zeros([], torch.int32)
             )
             cu_seqlens_value = cu_seqlens[b + 1]
-            index_10 = torch.minimum(
+            index_11 = torch.minimum(
                 torch.maximum(cu_seqlens_value, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
-                (torch.maximum(index_10 - index_9, hl.zeros([], torch.int32)) + BLOCK_J - 1)
+                (torch.maximum(index_11 - index_10, hl.zeros([], torch.int32)) + BLOCK_J - 1)
                 // BLOCK_J
             )
-            first_row = index_9 + torch.minimum(place, tiles) * BLOCK_J
+            first_row = index_10 + torch.minimum(place, tiles) * BLOCK_J
             j_row = first_row + hl.arange(BLOCK_J)
-            sum_h_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
-            sum_h_2_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
-            end_row = torch.minimum(first_row + BLOCK_J, index_10)
-            index_11 = (
+            total = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            total_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            end_row = torch.minimum(first_row + BLOCK_J, index_11)
+            index_12 = (
                 first_row
                 + (torch.maximum(end_row - 1 - first_row, hl.zeros([], torch.int32)) + BLOCK_I - 1)
                 // BLOCK_I
                 * BLOCK_I
             )
-            index_12 = torch.minimum(cu_seqlens_value, cu_seqlens_value)
-            i_end = torch.minimum(index_11, index_12)
+            index_13 = torch.minimum(cu_seqlens_value, cu_seqlens_value)
+            i_end = torch.minimum(index_12, index_13)
             j_row_ok = j_row < end_row
             k_tile = hl.load(k, [j_row, h, d], extra_mask=j_row_ok[:, None] & d_ok[None, :])
             v_tile = hl.load(
                 v, [j_row, h, d],
-                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
-                & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                & hl.full([], given_grad_o, torch.bool)
+                extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
             )
             i_interior_end = (
-                index_11.to(torch.int64)
+                index_12.to(torch.int64)
                 + torch.maximum(
-                    index_12.to(torch.int64) - index_11, hl.zeros([], torch.int32)
+                    index_13.to(torch.int64) - index_12, hl.zeros([], torch.int32)
                 ).to(INDEX)
                 // BLOCK_I
                 * BLOCK_I
             )
-            for h_2_each in hl.grid(h_2_end):
-                index_13 = index_8 + hl.full([], h_2_each, INDEX)
-                mask = index_13 < H
-                dot_i = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
-                dot_i_2 = hl.zeros([BLOCK_J, BLOCK_D], torch.float32)
+            for h_2 in hl.grid(h_2_end):
+                dot_i = total
+                dot_i_2 = total_2
+                index_14 = index_9 + hl.full([], h_2, INDEX)
                 for i in hl.tile(first_row, i_end, block_size=BLOCK_I):
-                    i_ok = hl.tile_index(i) < index_12
-                    mask_2 = hl.tile_index(i) < T
+                    i_ok = hl.tile_index(i) < index_13
+                    mask_4 = hl.tile_index(i) < T
                     grad_lse_tile = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_13, hl.tile_index(i)))],
-                        extra_mask=i_ok & mask & mask_2 & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_14, hl.tile_index(i)))],
+                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile = hl.load(
-                        q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_13, d[None, :]))],
-                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
+                        q, [_offset(q_strides, (hl.tile_index(i)[:, None], index_14, d[None, :]))],
+                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_4[:, None]
                     )
                     attend_logsumexp_tile = hl.load(
                         attend_logsumexp,
-                        [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_13))],
-                        extra_mask=i_ok & mask_2 & mask
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i), index_14))],
+                        extra_mask=i_ok & mask_4
                     )
                     grad_o_tile = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides, (hl.tile_index(i)[:, None], index_13, d[None, :])
+                                grad_o_strides, (hl.tile_index(i)[:, None], index_14, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask
+                        extra_mask=i_ok[:, None]
+                        & d_ok[None, :]
+                        & mask_4[:, None]
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile = hl.load(
-                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_13))],
-                        extra_mask=i_ok & mask_2 & mask & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i), index_14))],
+                        extra_mask=i_ok & mask_4 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_3 = (hl.tile_index(i)[None, :] >= j_row[:, None]) & i_ok[None, :]
-                    mask_4 = (hl.tile_index(i) >= 0) & mask_2
+                    mask_5 = (hl.tile_index(i)[None, :] >= j_row[:, None]) & i_ok[None, :]
+                    mask_6 = (hl.tile_index(i) >= 0) & mask_4
                     value = (
                         _dot(k_tile, q_tile, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2625,46 +2617,41 @@ def _attend_grad_k_kernel_backward(
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_3, 0.0)
                     )
                     value_5 = torch.where(
-                        mask_3, torch.where(mask_4[None, :], value_4, 0.0).to(X).to(torch.float32),
+                        mask_5, torch.where(mask_6[None, :], value_4, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i = _dot(value_5, q_tile, dot_i, DOT)
                     value_6 = torch.where(
-                        mask_3, torch.where(mask_4[None, :], value_2, 0.0).to(X).to(torch.float32),
+                        mask_5, torch.where(mask_6[None, :], value_2, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i_2 = _dot(value_6, grad_o_tile, dot_i_2, DOT)
-                for i_start in hl.grid(index_11, i_interior_end.to(INDEX), BLOCK_I):
+                for i_start in hl.grid(index_12, i_interior_end.to(INDEX), BLOCK_I):
                     i_2 = i_start + hl.arange(BLOCK_I)
                     in_grad_lse = i_2 < T
                     grad_lse_tile_2 = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_13, i_2))],
-                        extra_mask=mask & in_grad_lse & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_14, i_2))],
+                        extra_mask=in_grad_lse & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile_2 = hl.load(
-                        q, [_offset(q_strides, (i_2[:, None], index_13, d[None, :]))],
-                        extra_mask=d_ok[None, :] & in_grad_lse[:, None] & mask
+                        q, [_offset(q_strides, (i_2[:, None], index_14, d[None, :]))],
+                        extra_mask=d_ok[None, :] & in_grad_lse[:, None]
                     )
                     attend_logsumexp_tile_2 = hl.load(
-                        attend_logsumexp, [_offset(attend_logsumexp_strides, (i_2, index_13))],
-                        extra_mask=in_grad_lse & mask
+                        attend_logsumexp, [_offset(attend_logsumexp_strides, (i_2, index_14))],
+                        extra_mask=in_grad_lse
                     )
                     grad_o_tile_2 = hl.load(
-                        grad_o, [_offset(grad_o_strides, (i_2[:, None], index_13, d[None, :]))],
+                        grad_o, [_offset(grad_o_strides, (i_2[:, None], index_14, d[None, :]))],
                         extra_mask=d_ok[None, :]
                         & in_grad_lse[:, None]
-                        & mask
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile_2 = hl.load(
-                        attend_sum, [_offset(attend_sum_strides, (i_2, index_13))],
-                        extra_mask=in_grad_lse & mask & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
+                        attend_sum, [_offset(attend_sum_strides, (i_2, index_14))],
+                        extra_mask=in_grad_lse & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_5 = (i_2 >= 0) & in_grad_lse
+                    mask_7 = (i_2 >= 0) & in_grad_lse
                     value_7 = (
                         _dot(k_tile, q_tile_2, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2694,49 +2681,47 @@ def _attend_grad_k_kernel_backward(
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_9, 0.0)
                     )
                     dot_i = _dot(
-                        torch.where(mask_5[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
+                        torch.where(mask_7[None, :], value_10, 0.0).to(X), q_tile_2, dot_i, DOT
                     )
                     dot_i_2 = _dot(
-                        torch.where(mask_5[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
+                        torch.where(mask_7[None, :], value_8, 0.0).to(X), grad_o_tile_2, dot_i_2,
                         DOT
                     )
-                for i_3 in hl.tile(i_interior_end.to(INDEX), index_12, block_size=BLOCK_I):
-                    i_ok_2 = hl.tile_index(i_3) < index_12
+                for i_3 in hl.tile(i_interior_end.to(INDEX), index_13, block_size=BLOCK_I):
+                    i_ok_2 = hl.tile_index(i_3) < index_13
                     in_grad_lse_2 = hl.tile_index(i_3) < T
                     grad_lse_tile_3 = hl.load(
-                        grad_lse, [_offset(grad_lse_strides, (index_13, hl.tile_index(i_3)))],
-                        extra_mask=i_ok_2 & mask & in_grad_lse_2 & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_lse, torch.bool)
+                        grad_lse, [_offset(grad_lse_strides, (index_14, hl.tile_index(i_3)))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & hl.full([], given_grad_lse, torch.bool)
                     )
                     q_tile_3 = hl.load(
                         q,
-                        [_offset(q_strides, (hl.tile_index(i_3)[:, None], index_13, d[None, :]))],
-                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
+                        [_offset(q_strides, (hl.tile_index(i_3)[:, None], index_14, d[None, :]))],
+                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None]
                     )
                     attend_logsumexp_tile_3 = hl.load(
                         attend_logsumexp,
-                        [_offset(attend_logsumexp_strides, (hl.tile_index(i_3), index_13))],
-                        extra_mask=i_ok_2 & in_grad_lse_2 & mask
+                        [_offset(attend_logsumexp_strides, (hl.tile_index(i_3), index_14))],
+                        extra_mask=i_ok_2 & in_grad_lse_2
                     )
                     grad_o_tile_3 = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides, (hl.tile_index(i_3)[:, None], index_13, d[None, :])
+                                grad_o_strides, (hl.tile_index(i_3)[:, None], index_14, d[None, :])
                             )
                         ],
-                        extra_mask=i_ok_2[:, None] & d_ok[None, :] & in_grad_lse_2[:, None] & mask
+                        extra_mask=i_ok_2[:, None]
+                        & d_ok[None, :]
+                        & in_grad_lse_2[:, None]
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     attend_sum_tile_3 = hl.load(
-                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_13))],
-                        extra_mask=i_ok_2 & in_grad_lse_2 & mask & hl.full([], want_k, torch.bool)
-                        & hl.full([], given_grad_lse | given_grad_o, torch.bool)
-                        & hl.full([], given_grad_o, torch.bool)
+                        attend_sum, [_offset(attend_sum_strides, (hl.tile_index(i_3), index_14))],
+                        extra_mask=i_ok_2 & in_grad_lse_2 & hl.full([], given_grad_o, torch.bool)
                     )
-                    mask_6 = (hl.tile_index(i_3)[None, :] >= j_row[:, None]) & i_ok_2[None, :]
-                    mask_7 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
+                    mask_8 = (hl.tile_index(i_3)[None, :] >= j_row[:, None]) & i_ok_2[None, :]
+                    mask_9 = (hl.tile_index(i_3) >= 0) & in_grad_lse_2
                     value_11 = (
                         _dot(k_tile, q_tile_3, None, DOT, transpose="b")
                         * torch.rsqrt(hl.full([], D, torch.float32))
@@ -2766,30 +2751,26 @@ def _attend_grad_k_kernel_backward(
                         + torch.where(hl.full([], given_grad_o, torch.bool), value_13, 0.0)
                     )
                     value_15 = torch.where(
-                        mask_6, torch.where(mask_7[None, :], value_14, 0.0).to(X).to(torch.float32),
+                        mask_8, torch.where(mask_9[None, :], value_14, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i = _dot(value_15, q_tile_3, dot_i, DOT)
                     value_16 = torch.where(
-                        mask_6, torch.where(mask_7[None, :], value_12, 0.0).to(X).to(torch.float32),
+                        mask_8, torch.where(mask_9[None, :], value_12, 0.0).to(X).to(torch.float32),
                         0.0
                     )
                     dot_i_2 = _dot(value_16, grad_o_tile_3, dot_i_2, DOT)
-                sum_h_2 = (
-                    sum_h_2
-                    + torch.where(mask, dot_i * torch.rsqrt(hl.full([], D, torch.float32)), 0.0)
-                )
-                sum_h_2_2 = sum_h_2_2 + torch.where(mask, dot_i_2, 0.0)
+                total = dot_i
+                total_2 = dot_i_2
             grad_k_tile = torch.where(
-                hl.full([], given_grad_lse | given_grad_o, torch.bool), sum_h_2, 0.0
+                mask_2, total * torch.rsqrt(hl.full([], D, torch.float32)), 0.0
             )
             hl.store(
                 grad_k, [j_row, h, d], grad_k_tile.to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_k, torch.bool)
             )
             hl.store(
-                grad_v, [j_row, h, d],
-                torch.where(hl.full([], given_grad_o, torch.bool), sum_h_2_2, 0.0).to(X),
+                grad_v, [j_row, h, d], torch.where(mask_3, total_2, 0.0).to(X),
                 extra_mask=j_row_ok[:, None] & d_ok[None, :] & hl.full([], want_v, torch.bool)
             )
 
@@ -2806,7 +2787,7 @@ def _attend_grad_q_window_launch_backward(
         DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
         return _Shape(
             {
-                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "given_window": given_window, "given_grad_o": given_grad_o,
                 "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
@@ -2824,7 +2805,8 @@ def _attend_grad_q_window_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if given_window and (want_q or want_k and (not given_window or given_window))
+            if given_window
+            and (want_q or (want_k or want_v) and (not given_window or given_window))
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -2913,7 +2895,7 @@ def _attend_grad_q_window_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if given_window and (want_q or want_k and (not given_window or given_window))
+        if given_window and (want_q or (want_k or want_v) and (not given_window or given_window))
         else 0,
         (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
         lambda window: max(
@@ -2938,7 +2920,7 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
         return _Shape(
             {
-                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "given_window": given_window, "given_grad_o": given_grad_o,
                 "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
@@ -2956,7 +2938,8 @@ def _attend_grad_q_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if not given_window and (want_q or want_k and (not given_window or given_window))
+            if not given_window
+            and (want_q or (want_k or want_v) and (not given_window or given_window))
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -3036,7 +3019,8 @@ def _attend_grad_q_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if not given_window and (want_q or want_k and (not given_window or given_window))
+        if not given_window
+        and (want_q or (want_k or want_v) and (not given_window or given_window))
         else 0,
         (T, B, min(B, 128), max(_cdiv(B, 128), 1)),
         max(
@@ -3081,8 +3065,7 @@ def _attend_grad_k_window_launch_backward(
             * KH
             if given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
-            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
             dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
@@ -3108,10 +3091,7 @@ def _attend_grad_k_window_launch_backward(
                 _Phase(
                     1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
                     stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
-                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
-                ),
-                _Phase(
-                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
+                    operations=512 + BLOCK_J * BLOCK_D * 5, folds=4, folded=3 + 128
                 ),
                 _Phase(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
@@ -3226,8 +3206,7 @@ def _attend_grad_k_launch_backward(
             * KH
             if not given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
-            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
             dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
@@ -3253,10 +3232,7 @@ def _attend_grad_k_launch_backward(
                 _Phase(
                     1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
                     stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
-                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
-                ),
-                _Phase(
-                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
+                    operations=512 + BLOCK_J * BLOCK_D * 5, folds=4, folded=3 + 128
                 ),
                 _Phase(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
@@ -3566,6 +3542,11 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse):
+            return _call_operator_backward(
+                q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse,
+                want_q, want_k, want_v
+            )
         _run = _launcher_backward(
             q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
             want_k, want_v
@@ -5374,10 +5355,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -5392,12 +5374,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -5579,7 +5703,53 @@ def _operator_fake(q, k, v, cu_seqlens, window=None, want_lse=None):
     return _blanks(*_results(q, k, v, cu_seqlens, window, want_lse))
 
 
+def _sharding(_parts, q, k, v, cu_seqlens, window, want_lse):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = _results(q, k, v, cu_seqlens, window, want_lse)[1], []
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen requires H % KH == 0')
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    if (
+        _modulo(H, _parts) == 0 and _modulo(KH, _parts) == 0
+        and _modulo(_divide(H, _divide(H, KH)), _parts) == 0 and _divide(H, KH) > 0
+        and _modulo(H, _divide(H, KH)) == 0 and _divide(H, _divide(H, KH)) == KH
+        and _modulo(_divide(H, _parts), _divide(KH, _parts)) == 0
+    ):
+        _rules.append(((-2, -2, -2, None, None, None, -2, -2), True))  # H, KH
+    return _forms, _rules
+
+
+def _operator_sharded(q, k, v, cu_seqlens, window=None, want_lse=None):
+    return _sharded(_OPERATOR, _sharding, [], q, k, v, cu_seqlens, window, want_lse)
+
+
+def _call_distributed(q, k, v, cu_seqlens, window, want_lse):
+    window = _to_scalar("window", window, int)
+    want_lse = _to_scalar("want_lse", want_lse, bool)
+    return _unmarked(_operator_sharded(q, k, v, cu_seqlens, window, want_lse))
+
+
 def _operator_autograd(q, k, v, cu_seqlens, window=None, want_lse=None):
+    if _any_dtensor(q, k, v, cu_seqlens):
+        return _operator_sharded(q, k, v, cu_seqlens, window, want_lse)
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(q, k, v, cu_seqlens, window, want_lse)
@@ -5595,6 +5765,7 @@ def _call_out(_out, q, k, v, cu_seqlens, window, want_lse):
     if (
         _is_watched(q, k, v, cu_seqlens)
         or torch.is_grad_enabled() and (o.requires_grad or _any_requires_grad(lse))
+        or _any_distributed(*_outs, q, k, v, cu_seqlens)
     ):
         window = _to_scalar("window", window, int)
         want_lse = _to_scalar("want_lse", want_lse, bool)
@@ -5617,13 +5788,14 @@ def _operator_out_fake(o, lse, q, k, v, cu_seqlens, window=None, want_lse=None):
 
 
 def _operator_out_autograd(o, lse, q, k, v, cu_seqlens, window=None, want_lse=None):
+    _refuse_sharded_out(o, lse, q, k, v, cu_seqlens)
     _cut_off([o, lse], _gradient_sources([o, lse, q, k, v, cu_seqlens]))
     with torch._C._AutoDispatchBelowAutograd():
         _OPERATOR_OUT(o, lse, q, k, v, cu_seqlens, window, want_lse)
 
 
 _OPERATOR_OUT = _register(
-    "attention_varlen_00d69888_out",
+    "attention_varlen_229e43ed_out",
     "(Tensor(b1!) o, Tensor(b2!)? lse, Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5631,7 +5803,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_varlen_00d69888",
+    "attention_varlen_229e43ed",
     "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -5651,7 +5823,9 @@ _RULE = _Rule(
         ("wanted", 1), ("wanted", 2)
     )
 )
-_register_autocast(_OPERATOR, [((torch.float16, torch.bfloat16), [0, 1, 2], False)])
+_register_autocast(
+    _OPERATOR, [((torch.float16, torch.bfloat16), [0, 1, 2], False)], _operator_sharded
+)
 attention_varlen.operator = _OPERATOR
 attention_varlen.unwatched = _call
 
@@ -5915,6 +6089,12 @@ def _is_watched_saving(q, k, v, cu_seqlens):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_saving(q, k, v, cu_seqlens, window, want_lse):
+    window = _to_scalar("window", window, int)
+    want_lse = _to_scalar("want_lse", want_lse, bool)
+    return _unmarked(_OPERATOR_saving(q, k, v, cu_seqlens, window, want_lse))
 
 
 def _operator_real_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
@@ -6252,6 +6432,23 @@ def _is_watched_backward(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q, want_k,
+    want_v
+):
+    window = _to_scalar("window", window, int)
+    want_lse = _to_scalar("want_lse", want_lse, bool)
+    want_q = _to_scalar("want_q", want_q, bool)
+    want_k = _to_scalar("want_k", want_k, bool)
+    want_v = _to_scalar("want_v", want_v, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        )
+    )
 
 
 def _operator_real_backward(

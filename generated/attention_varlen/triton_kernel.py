@@ -11,6 +11,7 @@ import numbers
 import operator
 import os
 import re
+import sys
 import typing
 
 import torch
@@ -695,6 +696,8 @@ def _call(q, k, v, cu_seqlens, window, want_lse):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, cu_seqlens):
+            return _call_distributed(q, k, v, cu_seqlens, window, want_lse)
         _run = _launcher(q, k, v, cu_seqlens, window, want_lse)
         if _any_lazy(q, k, v, cu_seqlens):
             _given = {
@@ -1383,6 +1386,8 @@ def _call_saving(q, k, v, cu_seqlens, window, want_lse):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, cu_seqlens):
+            return _call_operator_saving(q, k, v, cu_seqlens, window, want_lse)
         _run = _launcher_saving(q, k, v, cu_seqlens, window, want_lse)
         if _any_lazy(q, k, v, cu_seqlens):
             _given = {
@@ -1424,9 +1429,10 @@ def _saving(q, k, v, cu_seqlens, window=None, want_lse=None):
 def _attend_grad_q_window_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         window, T, B, H, D, KH = (
@@ -1466,7 +1472,7 @@ def _attend_grad_q_window_kernel_backward(
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
     index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
     in_k = index_7 < KH
-    mask = (given_window == 0) | given_window
+    mask = (want_k | want_v) & ((given_window == 0) | given_window)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -1622,22 +1628,23 @@ def _attend_grad_q_window_kernel_backward(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
             i_row_ok[:, None] & d_ok[None, :] & want_q
         )
-        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k & mask))
+        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & mask)
 
 
 @triton.jit
 def _attend_grad_q_window_persistent_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_q_window_kernel_backward(
             q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, window,
-            T, B, H, D, KH, want_q, want_k, given_window, given_grad_o, given_grad_lse, PROGRAMS,
-            BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            T, B, H, D, KH, want_q, want_k, want_v, given_window, given_grad_o, given_grad_lse,
+            PROGRAMS, BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -1645,9 +1652,10 @@ def _attend_grad_q_window_persistent_backward(
 def _attend_grad_q_kernel_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
+    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, turn
 ):
     if INDEX == tl.int64:
         T, B, H, D, KH = (
@@ -1687,7 +1695,7 @@ def _attend_grad_q_kernel_backward(
     index_6 = H * tl.minimum(KH, 1) // tl.maximum(KH, 1)
     index_7 = h * tl.minimum(index_6, 1) // tl.maximum(index_6, 1)
     in_k = index_7 < KH
-    mask = (given_window == 0) | given_window
+    mask = (want_k | want_v) & ((given_window == 0) | given_window)
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -1800,22 +1808,23 @@ def _attend_grad_q_kernel_backward(
             _at(grad_q, (i_row[:, None], h, d[None, :])), grad_q_tile.to(X),
             i_row_ok[:, None] & d_ok[None, :] & want_q
         )
-        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & (want_k & mask))
+        tl.store(_at(attend_sum, (i_row, h)), sum_d, i_row_ok & mask)
 
 
 @triton.jit
 def _attend_grad_q_persistent_backward(
     q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B,
     H: tl.constexpr, D: tl.constexpr, KH: tl.constexpr, want_q: tl.constexpr, want_k: tl.constexpr,
-    given_window: tl.constexpr, given_grad_o: tl.constexpr, given_grad_lse: tl.constexpr,
-    PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr,
-    X: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
+    want_v: tl.constexpr, given_window: tl.constexpr, given_grad_o: tl.constexpr,
+    given_grad_lse: tl.constexpr, PROGRAMS: tl.constexpr, BLOCK_D: tl.constexpr,
+    BLOCK_I: tl.constexpr, BLOCK_J: tl.constexpr, X: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr, _programs
 ):
     for _turn in tl.range(tl.program_id(0), _programs, tl.num_programs(0)):
         _attend_grad_q_kernel_backward(
             q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, grad_q, attend_sum, T, B, H,
-            D, KH, want_q, want_k, given_window, given_grad_o, given_grad_lse, PROGRAMS, BLOCK_D,
-            BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
+            D, KH, want_q, want_k, want_v, given_window, given_grad_o, given_grad_lse, PROGRAMS,
+            BLOCK_D, BLOCK_I, BLOCK_J, X, DOT, INDEX, OVERLAP, _turn
         )
 
 
@@ -1862,9 +1871,13 @@ def _attend_grad_k_window_kernel_backward(
     ends = tl.cumsum(slots.to(INDEX), 0)
     d_start = 0
     d = tl.arange(0, BLOCK_D)
-    h_2_end = tl.where(H // KH > 0, H // KH, H)
-    index_6 = h * h_2_end
+    index_6 = tl.where(H // KH > 0, H // KH, H)
+    index_7 = h * index_6
+    h_2_end = tl.minimum(index_6, H - index_7)
     d_ok = (d < D) | (D == BLOCK_D)
+    mask = 0 < h_2_end
+    mask_2 = (given_grad_lse | given_grad_o) & mask
+    mask_3 = given_grad_o & mask
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -1874,81 +1887,73 @@ def _attend_grad_k_window_kernel_backward(
         passed = ends <= slot
         members_passed = tl.sum(passed.to(tl.int32), 0)
         b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
-        index_7 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b,))), 0), T)
+        index_8 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b,))), 0), T)
         place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
         cu_seqlens_value = tl.load(_at(cu_seqlens, (b + 1,)))
-        index_8 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
-        tiles = tl.cdiv(tl.maximum(index_8 - index_7, 0), BLOCK_J)
-        first_row = index_7 + tl.minimum(place, tiles) * BLOCK_J
+        index_9 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - index_8, 0), BLOCK_J)
+        first_row = index_8 + tl.minimum(place, tiles) * BLOCK_J
         j_row = first_row + tl.arange(0, BLOCK_J)
-        sum_h_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
-        sum_h_2_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
-        end_row = tl.minimum(first_row + BLOCK_J, index_8)
-        index_9 = end_row - 1
-        index_10 = first_row + tl.cdiv(tl.maximum(index_9 - first_row, 0), BLOCK_I) * BLOCK_I
-        index_11 = tl.minimum(cu_seqlens_value, index_9 + tl.maximum(window, 1))
-        i_end = tl.minimum(index_10, index_11)
-        index_12 = tl.minimum(cu_seqlens_value, j_row.to(INDEX) + tl.maximum(window, 1))
+        total = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        total_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        end_row = tl.minimum(first_row + BLOCK_J, index_9)
+        index_10 = end_row - 1
+        index_11 = first_row + tl.cdiv(tl.maximum(index_10 - first_row, 0), BLOCK_I) * BLOCK_I
+        index_12 = tl.minimum(cu_seqlens_value, index_10 + tl.maximum(window, 1))
+        i_end = tl.minimum(index_11, index_12)
+        index_13 = tl.minimum(cu_seqlens_value, j_row.to(INDEX) + tl.maximum(window, 1))
         j_row_ok = j_row < end_row
         k_tile = tl.load(
             _at(k, (j_row[:, None], h, d[None, :])), j_row_ok[:, None] & d_ok[None, :], 0.0
         )
         v_tile = tl.load(
             _at(v, (j_row[:, None], h, d[None, :])),
-            j_row_ok[:, None] & d_ok[None, :] & want_k & (given_grad_lse | given_grad_o)
-            & given_grad_o,
-            0.0
+            j_row_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
-        index_13 = (
+        index_14 = (
             tl.cast(
                 tl.maximum(
                     tl.cast(
                         tl.minimum(cu_seqlens_value, first_row + tl.maximum(window, 1)), tl.int64
                     )
-                    - index_10,
+                    - index_11,
                     0
                 ),
                 INDEX
             )
             // BLOCK_I
         )
-        i_interior_end = tl.cast(index_10, tl.int64) + index_13 * BLOCK_I
-        for h_2_each in range(h_2_end):
-            index_14 = index_6 + h_2_each
-            mask = index_14 < H
-            dot_i = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
-            dot_i_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        i_interior_end = tl.cast(index_11, tl.int64) + index_14 * BLOCK_I
+        for h_2 in range(h_2_end):
+            dot_i = total
+            dot_i_2 = total_2
+            index_15 = index_7 + h_2
             for i_start in range(first_row, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
-                i_ok = i < index_11
-                mask_2 = i < T
+                i_ok = i < index_12
+                mask_4 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_14, i)),
-                    i_ok & mask & mask_2 & want_k & (given_grad_lse | given_grad_o)
-                    & given_grad_lse,
-                    0.0
+                    _at(grad_lse, (index_15, i)), i_ok & mask_4 & given_grad_lse, 0.0
                 )
                 q_tile = tl.load(
-                    _at(q, (i[:, None], index_14, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask, 0.0
+                    _at(q, (i[:, None], index_15, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None], 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_14)), i_ok & mask_2 & mask, 0.0
+                    _at(attend_logsumexp, (i, index_15)), i_ok & mask_4, 0.0
                 )
                 grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_14, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask & given_grad_o, 0.0
+                    _at(grad_o, (i[:, None], index_15, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None] & given_grad_o, 0.0
                 )
                 attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_14)),
-                    i_ok & mask_2 & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
+                    _at(attend_sum, (i, index_15)), i_ok & mask_4 & given_grad_o, 0.0
                 )
-                mask_3 = i[None, :] >= j_row[:, None]
-                mask_4 = i[None, :] < index_12[:, None]
-                mask_5 = mask_3 & mask_4
-                mask_6 = (i >= 0) & mask_2
+                mask_5 = i[None, :] >= j_row[:, None]
+                mask_6 = i[None, :] < index_13[:, None]
+                mask_7 = mask_5 & mask_6
+                mask_8 = (i >= 0) & mask_4
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -1970,165 +1975,153 @@ def _attend_grad_k_window_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_6[None, :],
+                    mask_8[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                value_5 = tl.where(mask_5, value_4.to(tl.float32), 0.0)
-                index_15 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_3 & mask_4, 1, 0)
-                is_read = tl.max(index_15, 0) > 0
-                dot_i = _dot(
-                    value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
-                )
-                value_6 = tl.where(
-                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
-                )
-                is_read_2 = tl.max(index_15, 0) > 0
-                dot_i_2 = _dot(
-                    value_6, tl.where(is_read_2[:, None], grad_o_tile.to(tl.float32), 0.0), dot_i_2,
-                    DOT
-                )
-            index_15 = tl.maximum(tl.minimum(index_14, H), -1048576)
-            for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
-                i_start = tl.cast(i_start, INDEX)
-                i = i_start + tl.arange(0, BLOCK_I)
-                in_grad_lse = i < T
-                grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_14, i)),
-                    mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
-                    0.0
-                )
-                q_tile = _load(
-                    q, (i[:, None], index_14, d[None, :]),
-                    d_ok[None, :] & in_grad_lse[:, None] & mask, q_blocks,
-                    (tl.maximum(tl.minimum(i_start, T), -1048576), index_15, d_start)
-                )
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_14)), in_grad_lse & mask, 0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_14, d[None, :])),
-                    d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_14)),
-                    in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
-                )
-                mask_2 = (i >= 0) & in_grad_lse
-                value = (
-                    _dot(k_tile, q_tile, None, DOT, transpose="b")
-                    * tl.rsqrt(tl.cast(D, tl.float32))
-                )
-                value_2 = tl.exp2(
-                    (
-                        value
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
-                )
-                value_3 = (
-                    value_2
-                    * (
-                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
-                        - attend_sum_tile[None, :]
-                    )
-                )
-                value_4 = tl.where(
-                    mask_2[None, :],
-                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
-                    0.0
-                ).to(X)
-                dot_i = _dot(value_4, q_tile, dot_i, DOT)
-                dot_i_2 = _dot(
-                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
-                )
-            for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
-                i_start = tl.cast(i_start, INDEX)
-                i = i_start + tl.arange(0, BLOCK_I)
-                i_ok = i < index_11
-                in_grad_lse = i < T
-                grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_14, i)),
-                    i_ok & mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o)
-                    & given_grad_lse,
-                    0.0
-                )
-                q_tile = tl.load(
-                    _at(q, (i[:, None], index_14, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask, 0.0
-                )
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_14)), i_ok & in_grad_lse & mask, 0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_14, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_14)),
-                    i_ok & in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o)
-                    & given_grad_o,
-                    0.0
-                )
-                mask_2 = i[None, :] >= j_row[:, None]
-                mask_3 = i[None, :] < index_12[:, None]
-                mask_4 = mask_2 & mask_3
-                mask_5 = (i >= 0) & in_grad_lse
-                value = (
-                    _dot(k_tile, q_tile, None, DOT, transpose="b")
-                    * tl.rsqrt(tl.cast(D, tl.float32))
-                )
-                value_2 = tl.exp2(
-                    (
-                        value
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
-                )
-                value_3 = (
-                    value_2
-                    * (
-                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
-                        - attend_sum_tile[None, :]
-                    )
-                )
-                value_4 = tl.where(
-                    mask_5[None, :],
-                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
-                    0.0
-                ).to(X)
-                value_5 = tl.where(mask_4, value_4.to(tl.float32), 0.0)
-                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_2 & mask_3, 1, 0)
+                value_5 = tl.where(mask_7, value_4.to(tl.float32), 0.0)
+                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_5 & mask_6, 1, 0)
                 is_read = tl.max(index_16, 0) > 0
                 dot_i = _dot(
                     value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
                 )
                 value_6 = tl.where(
-                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_7, tl.where(mask_8[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 is_read_2 = tl.max(index_16, 0) > 0
                 dot_i_2 = _dot(
                     value_6, tl.where(is_read_2[:, None], grad_o_tile.to(tl.float32), 0.0), dot_i_2,
                     DOT
                 )
-            sum_h_2 = sum_h_2 + tl.where(mask, dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
-            sum_h_2_2 = sum_h_2_2 + tl.where(mask, dot_i_2, 0.0)
+            for i_start in range(index_11, tl.cast(i_interior_end, INDEX), BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                in_grad_lse = i < T
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_15, i)), in_grad_lse & given_grad_lse, 0.0
+                )
+                q_tile = _load(
+                    q, (i[:, None], index_15, d[None, :]), d_ok[None, :] & in_grad_lse[:, None],
+                    q_blocks, (tl.maximum(tl.minimum(i_start, T), -1048576), index_15, d_start)
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i, index_15)), in_grad_lse, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_15, d[None, :])),
+                    d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_15)), in_grad_lse & given_grad_o, 0.0
+                )
+                mask_4 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :]
+                    )
+                    * 1.4426950408889634
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_4[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(value_4, q_tile, dot_i, DOT)
+                dot_i_2 = _dot(
+                    tl.where(mask_4[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
+                )
+            for i_start in range(tl.cast(i_interior_end, INDEX), index_12, BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                i_ok = i < index_12
+                in_grad_lse = i < T
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_15, i)), i_ok & in_grad_lse & given_grad_lse, 0.0
+                )
+                q_tile = tl.load(
+                    _at(q, (i[:, None], index_15, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None], 0.0
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i, index_15)), i_ok & in_grad_lse, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_15, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_15)), i_ok & in_grad_lse & given_grad_o, 0.0
+                )
+                mask_4 = i[None, :] >= j_row[:, None]
+                mask_5 = i[None, :] < index_13[:, None]
+                mask_6 = mask_4 & mask_5
+                mask_7 = (i >= 0) & in_grad_lse
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :]
+                    )
+                    * 1.4426950408889634
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_7[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                value_5 = tl.where(mask_6, value_4.to(tl.float32), 0.0)
+                index_16 = tl.where(j_row_ok[:, None] & i_ok[None, :] & mask_4 & mask_5, 1, 0)
+                is_read = tl.max(index_16, 0) > 0
+                dot_i = _dot(
+                    value_5, tl.where(is_read[:, None], q_tile.to(tl.float32), 0.0), dot_i, DOT
+                )
+                value_6 = tl.where(
+                    mask_6, tl.where(mask_7[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                is_read_2 = tl.max(index_16, 0) > 0
+                dot_i_2 = _dot(
+                    value_6, tl.where(is_read_2[:, None], grad_o_tile.to(tl.float32), 0.0), dot_i_2,
+                    DOT
+                )
+            total = dot_i
+            total_2 = dot_i_2
+        grad_k_tile = tl.where(mask_2, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
         tl.store(
-            _at(grad_k, (j_row[:, None], h, d[None, :])),
-            tl.where(given_grad_lse | given_grad_o, sum_h_2, 0.0).to(X),
+            _at(grad_k, (j_row[:, None], h, d[None, :])), grad_k_tile.to(X),
             j_row_ok[:, None] & d_ok[None, :] & want_k
         )
         tl.store(
-            _at(grad_v, (j_row[:, None], h, d[None, :])),
-            tl.where(given_grad_o, sum_h_2_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
+            _at(grad_v, (j_row[:, None], h, d[None, :])), tl.where(mask_3, total_2, 0.0).to(X),
+            j_row_ok[:, None] & d_ok[None, :] & want_v
         )
 
 
@@ -2191,9 +2184,13 @@ def _attend_grad_k_kernel_backward(
     ends = tl.cumsum(slots.to(INDEX), 0)
     d_start = 0
     d = tl.arange(0, BLOCK_D)
-    h_2_end = tl.where(H // KH > 0, H // KH, H)
-    index_6 = h * h_2_end
+    index_6 = tl.where(H // KH > 0, H // KH, H)
+    index_7 = h * index_6
+    h_2_end = tl.minimum(index_6, H - index_7)
     d_ok = (d < D) | (D == BLOCK_D)
+    mask = 0 < h_2_end
+    mask_2 = (given_grad_lse | given_grad_o) & mask
+    mask_3 = given_grad_o & mask
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -2203,69 +2200,114 @@ def _attend_grad_k_kernel_backward(
         passed = ends <= slot
         members_passed = tl.sum(passed.to(tl.int32), 0)
         b = tl.maximum(tl.minimum(index + members_passed, B - 1), 0)
-        index_7 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b,))), 0), T)
+        index_8 = tl.minimum(tl.maximum(tl.load(_at(cu_seqlens, (b,))), 0), T)
         place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
         cu_seqlens_value = tl.load(_at(cu_seqlens, (b + 1,)))
-        index_8 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
-        tiles = tl.cdiv(tl.maximum(index_8 - index_7, 0), BLOCK_J)
-        first_row = index_7 + tl.minimum(place, tiles) * BLOCK_J
+        index_9 = tl.minimum(tl.maximum(cu_seqlens_value, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - index_8, 0), BLOCK_J)
+        first_row = index_8 + tl.minimum(place, tiles) * BLOCK_J
         j_row = first_row + tl.arange(0, BLOCK_J)
-        sum_h_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
-        sum_h_2_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
-        end_row = tl.minimum(first_row + BLOCK_J, index_8)
-        index_9 = first_row + tl.cdiv(tl.maximum(end_row - 1 - first_row, 0), BLOCK_I) * BLOCK_I
-        index_10 = tl.minimum(cu_seqlens_value, cu_seqlens_value)
-        i_end = tl.minimum(index_9, index_10)
+        total = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        total_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        end_row = tl.minimum(first_row + BLOCK_J, index_9)
+        index_10 = first_row + tl.cdiv(tl.maximum(end_row - 1 - first_row, 0), BLOCK_I) * BLOCK_I
+        index_11 = tl.minimum(cu_seqlens_value, cu_seqlens_value)
+        i_end = tl.minimum(index_10, index_11)
         j_row_ok = j_row < end_row
         k_tile = tl.load(
             _at(k, (j_row[:, None], h, d[None, :])), j_row_ok[:, None] & d_ok[None, :], 0.0
         )
         v_tile = tl.load(
             _at(v, (j_row[:, None], h, d[None, :])),
-            j_row_ok[:, None] & d_ok[None, :] & want_k & (given_grad_lse | given_grad_o)
-            & given_grad_o,
-            0.0
+            j_row_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
         )
         i_interior_end = (
-            tl.cast(index_9, tl.int64)
-            + tl.cast(tl.maximum(tl.cast(index_10, tl.int64) - index_9, 0), INDEX)
+            tl.cast(index_10, tl.int64)
+            + tl.cast(tl.maximum(tl.cast(index_11, tl.int64) - index_10, 0), INDEX)
             // BLOCK_I
             * BLOCK_I
         )
-        for h_2_each in range(h_2_end):
-            index_11 = index_6 + h_2_each
-            mask = index_11 < H
-            dot_i = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
-            dot_i_2 = tl.zeros((BLOCK_J, BLOCK_D), tl.float32)
+        for h_2 in range(h_2_end):
+            dot_i = total
+            dot_i_2 = total_2
+            index_12 = index_7 + h_2
             for i_start in range(first_row, i_end, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
-                i_ok = i < index_10
-                mask_2 = i < T
+                i_ok = i < index_11
+                mask_4 = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_11, i)),
-                    i_ok & mask & mask_2 & want_k & (given_grad_lse | given_grad_o)
-                    & given_grad_lse,
-                    0.0
+                    _at(grad_lse, (index_12, i)), i_ok & mask_4 & given_grad_lse, 0.0
                 )
                 q_tile = tl.load(
-                    _at(q, (i[:, None], index_11, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask, 0.0
+                    _at(q, (i[:, None], index_12, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None], 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_11)), i_ok & mask_2 & mask, 0.0
+                    _at(attend_logsumexp, (i, index_12)), i_ok & mask_4, 0.0
                 )
                 grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_11, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_2[:, None] & mask & given_grad_o, 0.0
+                    _at(grad_o, (i[:, None], index_12, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & mask_4[:, None] & given_grad_o, 0.0
                 )
                 attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_11)),
-                    i_ok & mask_2 & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
+                    _at(attend_sum, (i, index_12)), i_ok & mask_4 & given_grad_o, 0.0
                 )
-                mask_3 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_4 = (i >= 0) & mask_2
+                mask_5 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_6 = (i >= 0) & mask_4
+                value = (
+                    _dot(k_tile, q_tile, None, DOT, transpose="b")
+                    * tl.rsqrt(tl.cast(D, tl.float32))
+                )
+                value_2 = tl.exp2(
+                    (
+                        value
+                        - tl.where(
+                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
+                        )[None, :]
+                    )
+                    * 1.4426950408889634
+                )
+                value_3 = (
+                    value_2
+                    * (
+                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
+                        - attend_sum_tile[None, :]
+                    )
+                )
+                value_4 = tl.where(
+                    mask_6[None, :],
+                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
+                    + tl.where(given_grad_o, value_3, 0.0),
+                    0.0
+                ).to(X)
+                dot_i = _dot(tl.where(mask_5, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
+                value_5 = tl.where(
+                    mask_5, tl.where(mask_6[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                )
+                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
+            for i_start in range(index_10, tl.cast(i_interior_end, INDEX), BLOCK_I):
+                i_start = tl.cast(i_start, INDEX)
+                i = i_start + tl.arange(0, BLOCK_I)
+                in_grad_lse = i < T
+                grad_lse_tile = tl.load(
+                    _at(grad_lse, (index_12, i)), in_grad_lse & given_grad_lse, 0.0
+                )
+                q_tile = _load(
+                    q, (i[:, None], index_12, d[None, :]), d_ok[None, :] & in_grad_lse[:, None],
+                    q_blocks, (tl.maximum(tl.minimum(i_start, T), -1048576), index_12, d_start)
+                )
+                attend_logsumexp_tile = tl.load(
+                    _at(attend_logsumexp, (i, index_12)), in_grad_lse, 0.0
+                )
+                grad_o_tile = tl.load(
+                    _at(grad_o, (i[:, None], index_12, d[None, :])),
+                    d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
+                )
+                attend_sum_tile = tl.load(
+                    _at(attend_sum, (i, index_12)), in_grad_lse & given_grad_o, 0.0
+                )
+                mask_4 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -2292,99 +2334,34 @@ def _attend_grad_k_kernel_backward(
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(tl.where(mask_3, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
-                value_5 = tl.where(
-                    mask_3, tl.where(mask_4[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
-                )
-                dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
-            index_12 = tl.maximum(tl.minimum(index_11, H), -1048576)
-            for i_start in range(index_9, tl.cast(i_interior_end, INDEX), BLOCK_I):
-                i_start = tl.cast(i_start, INDEX)
-                i = i_start + tl.arange(0, BLOCK_I)
-                in_grad_lse = i < T
-                grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_11, i)),
-                    mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o) & given_grad_lse,
-                    0.0
-                )
-                q_tile = _load(
-                    q, (i[:, None], index_11, d[None, :]),
-                    d_ok[None, :] & in_grad_lse[:, None] & mask, q_blocks,
-                    (tl.maximum(tl.minimum(i_start, T), -1048576), index_12, d_start)
-                )
-                attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_11)), in_grad_lse & mask, 0.0
-                )
-                grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_11, d[None, :])),
-                    d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
-                )
-                attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_11)),
-                    in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o) & given_grad_o,
-                    0.0
-                )
-                mask_2 = (i >= 0) & in_grad_lse
-                value = (
-                    _dot(k_tile, q_tile, None, DOT, transpose="b")
-                    * tl.rsqrt(tl.cast(D, tl.float32))
-                )
-                value_2 = tl.exp2(
-                    (
-                        value
-                        - tl.where(
-                            attend_logsumexp_tile == float("-inf"), 0.0, attend_logsumexp_tile
-                        )[None, :]
-                    )
-                    * 1.4426950408889634
-                )
-                value_3 = (
-                    value_2
-                    * (
-                        _dot(v_tile, grad_o_tile, None, DOT, transpose="b")
-                        - attend_sum_tile[None, :]
-                    )
-                )
-                value_4 = tl.where(
-                    mask_2[None, :],
-                    tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
-                    + tl.where(given_grad_o, value_3, 0.0),
-                    0.0
-                ).to(X)
                 dot_i = _dot(value_4, q_tile, dot_i, DOT)
                 dot_i_2 = _dot(
-                    tl.where(mask_2[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
+                    tl.where(mask_4[None, :], value_2, 0.0).to(X), grad_o_tile, dot_i_2, DOT
                 )
-            for i_start in range(tl.cast(i_interior_end, INDEX), index_10, BLOCK_I):
+            for i_start in range(tl.cast(i_interior_end, INDEX), index_11, BLOCK_I):
                 i_start = tl.cast(i_start, INDEX)
                 i = i_start + tl.arange(0, BLOCK_I)
-                i_ok = i < index_10
+                i_ok = i < index_11
                 in_grad_lse = i < T
                 grad_lse_tile = tl.load(
-                    _at(grad_lse, (index_11, i)),
-                    i_ok & mask & in_grad_lse & want_k & (given_grad_lse | given_grad_o)
-                    & given_grad_lse,
-                    0.0
+                    _at(grad_lse, (index_12, i)), i_ok & in_grad_lse & given_grad_lse, 0.0
                 )
                 q_tile = tl.load(
-                    _at(q, (i[:, None], index_11, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask, 0.0
+                    _at(q, (i[:, None], index_12, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None], 0.0
                 )
                 attend_logsumexp_tile = tl.load(
-                    _at(attend_logsumexp, (i, index_11)), i_ok & in_grad_lse & mask, 0.0
+                    _at(attend_logsumexp, (i, index_12)), i_ok & in_grad_lse, 0.0
                 )
                 grad_o_tile = tl.load(
-                    _at(grad_o, (i[:, None], index_11, d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & mask & given_grad_o, 0.0
+                    _at(grad_o, (i[:, None], index_12, d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & in_grad_lse[:, None] & given_grad_o, 0.0
                 )
                 attend_sum_tile = tl.load(
-                    _at(attend_sum, (i, index_11)),
-                    i_ok & in_grad_lse & mask & want_k & (given_grad_lse | given_grad_o)
-                    & given_grad_o,
-                    0.0
+                    _at(attend_sum, (i, index_12)), i_ok & in_grad_lse & given_grad_o, 0.0
                 )
-                mask_2 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
-                mask_3 = (i >= 0) & in_grad_lse
+                mask_4 = (i[None, :] >= j_row[:, None]) & i_ok[None, :]
+                mask_5 = (i >= 0) & in_grad_lse
                 value = (
                     _dot(k_tile, q_tile, None, DOT, transpose="b")
                     * tl.rsqrt(tl.cast(D, tl.float32))
@@ -2406,26 +2383,26 @@ def _attend_grad_k_kernel_backward(
                     )
                 )
                 value_4 = tl.where(
-                    mask_3[None, :],
+                    mask_5[None, :],
                     tl.where(given_grad_lse, grad_lse_tile[None, :] * value_2, 0.0)
                     + tl.where(given_grad_o, value_3, 0.0),
                     0.0
                 ).to(X)
-                dot_i = _dot(tl.where(mask_2, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
+                dot_i = _dot(tl.where(mask_4, value_4.to(tl.float32), 0.0), q_tile, dot_i, DOT)
                 value_5 = tl.where(
-                    mask_2, tl.where(mask_3[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
+                    mask_4, tl.where(mask_5[None, :], value_2, 0.0).to(X).to(tl.float32), 0.0
                 )
                 dot_i_2 = _dot(value_5, grad_o_tile, dot_i_2, DOT)
-            sum_h_2 = sum_h_2 + tl.where(mask, dot_i * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
-            sum_h_2_2 = sum_h_2_2 + tl.where(mask, dot_i_2, 0.0)
+            total = dot_i
+            total_2 = dot_i_2
+        grad_k_tile = tl.where(mask_2, total * tl.rsqrt(tl.cast(D, tl.float32)), 0.0)
         tl.store(
-            _at(grad_k, (j_row[:, None], h, d[None, :])),
-            tl.where(given_grad_lse | given_grad_o, sum_h_2, 0.0).to(X),
+            _at(grad_k, (j_row[:, None], h, d[None, :])), grad_k_tile.to(X),
             j_row_ok[:, None] & d_ok[None, :] & want_k
         )
         tl.store(
-            _at(grad_v, (j_row[:, None], h, d[None, :])),
-            tl.where(given_grad_o, sum_h_2_2, 0.0).to(X), j_row_ok[:, None] & d_ok[None, :] & want_v
+            _at(grad_v, (j_row[:, None], h, d[None, :])), tl.where(mask_3, total_2, 0.0).to(X),
+            j_row_ok[:, None] & d_ok[None, :] & want_v
         )
 
 
@@ -2457,7 +2434,7 @@ def _attend_grad_q_window_launch_backward(
         DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
         return _Shape(
             {
-                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "given_window": given_window, "given_grad_o": given_grad_o,
                 "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
@@ -2476,7 +2453,8 @@ def _attend_grad_q_window_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if given_window and (want_q or want_k and (not given_window or given_window))
+            if given_window
+            and (want_q or (want_k or want_v) and (not given_window or given_window))
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -2565,7 +2543,7 @@ def _attend_grad_q_window_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if given_window and (want_q or want_k and (not given_window or given_window))
+        if given_window and (want_q or (want_k or want_v) and (not given_window or given_window))
         else 0,
         (T, B),
         lambda window: max(
@@ -2590,7 +2568,7 @@ def _attend_grad_q_launch_backward(
         DOT = _mode(_gpu, "f16" if X == torch.float16 else "bf16")
         return _Shape(
             {
-                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k,
+                "H": H, "D": D, "KH": KH, "want_q": want_q, "want_k": want_k, "want_v": want_v,
                 "given_window": given_window, "given_grad_o": given_grad_o,
                 "given_grad_lse": given_grad_lse, "PROGRAMS": PROGRAMS, "BLOCK_D": BLOCK_D,
                 "BLOCK_I": BLOCK_I, "BLOCK_J": BLOCK_J, "X": X, "DOT": DOT,
@@ -2609,7 +2587,8 @@ def _attend_grad_q_launch_backward(
             )
             * _cdiv(B, 128)
             * H
-            if not given_window and (want_q or want_k and (not given_window or given_window))
+            if not given_window
+            and (want_q or (want_k or want_v) and (not given_window or given_window))
             else 0,
             held=BLOCK_I * BLOCK_J + BLOCK_I * BLOCK_D,
             dots=((BLOCK_I, BLOCK_J), (BLOCK_I, BLOCK_D)),
@@ -2689,7 +2668,8 @@ def _attend_grad_q_resize_backward(
         max(min(B, 128) * PROGRAMS, _cdiv(_cdiv(T, BLOCK_I), max(_cdiv(B, 128), 1)) + min(B, 128))
         * _cdiv(B, 128)
         * H
-        if not given_window and (want_q or want_k and (not given_window or given_window))
+        if not given_window
+        and (want_q or (want_k or want_v) and (not given_window or given_window))
         else 0,
         (T, B),
         max(
@@ -2734,8 +2714,7 @@ def _attend_grad_k_window_launch_backward(
             * KH
             if given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
-            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
             dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
@@ -2762,10 +2741,7 @@ def _attend_grad_k_window_launch_backward(
                 _Phase(
                     1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
                     stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
-                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
-                ),
-                _Phase(
-                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
+                    operations=512 + BLOCK_J * BLOCK_D * 5, folds=4, folded=3 + 128
                 ),
                 _Phase(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
@@ -2879,8 +2855,7 @@ def _attend_grad_k_launch_backward(
             * KH
             if not given_window and (want_k or want_v)
             else 0,
-            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D
-            + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
+            held=BLOCK_J * BLOCK_I + BLOCK_J * BLOCK_D + BLOCK_J * BLOCK_D,
             dots=((BLOCK_J, BLOCK_I), (BLOCK_J, BLOCK_D)),
             plain=128,
             staged=BLOCK_J * BLOCK_D * 2 * X.itemsize,
@@ -2907,10 +2882,7 @@ def _attend_grad_k_launch_backward(
                 _Phase(
                     1, loaded=1024 + BLOCK_J * BLOCK_D * 2 * X.itemsize,
                     stored=BLOCK_J * BLOCK_D * 2 * X.itemsize,
-                    operations=512 + BLOCK_J * BLOCK_D * 4, folds=4, folded=3 + 128
-                ),
-                _Phase(
-                    _divide(H, KH) if _divide(H, KH) > 0 else H, operations=BLOCK_J * BLOCK_D * 5
+                    operations=512 + BLOCK_J * BLOCK_D * 5, folds=4, folded=3 + 128
                 ),
                 _Phase(
                     (_divide(H, KH) if _divide(H, KH) > 0 else H)
@@ -3219,6 +3191,11 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse):
+            return _call_operator_backward(
+                q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse,
+                want_q, want_k, want_v
+            )
         _run = _launcher_backward(
             q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_lse, window, want_lse, want_q,
             want_k, want_v
@@ -4978,10 +4955,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -4996,12 +4974,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -5183,7 +5303,53 @@ def _operator_fake(q, k, v, cu_seqlens, window=None, want_lse=None):
     return _blanks(*_results(q, k, v, cu_seqlens, window, want_lse))
 
 
+def _sharding(_parts, q, k, v, cu_seqlens, window, want_lse):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = _results(q, k, v, cu_seqlens, window, want_lse)[1], []
+    _check_rank("q", q, 3)
+    _check_rank("k", k, 3)
+    _check_rank("v", v, 3)
+    _check_rank("cu_seqlens", cu_seqlens, 1)
+    T = q.shape[0]
+    H = q.shape[1]
+    D = q.shape[2]
+    KH = k.shape[1]
+    B = cu_seqlens.shape[0] - 1
+    X = q.dtype
+    want_lse = False if want_lse is None else _check_number("want_lse", want_lse, bool)
+    _device = q.device
+    if B < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, KH) == 0):
+        raise ValueError('attention_varlen requires H % KH == 0')
+    _check("q", q, (T, H, D), (torch.float16, torch.bfloat16), _device)
+    _check("k", k, (T, KH, D), (X,), _device)
+    _check("v", v, (T, KH, D), (X,), _device)
+    _check("cu_seqlens", cu_seqlens, (B + 1,), (torch.int32,), _device)
+    if (
+        _modulo(H, _parts) == 0 and _modulo(KH, _parts) == 0
+        and _modulo(_divide(H, _divide(H, KH)), _parts) == 0 and _divide(H, KH) > 0
+        and _modulo(H, _divide(H, KH)) == 0 and _divide(H, _divide(H, KH)) == KH
+        and _modulo(_divide(H, _parts), _divide(KH, _parts)) == 0
+    ):
+        _rules.append(((-2, -2, -2, None, None, None, -2, -2), True))  # H, KH
+    return _forms, _rules
+
+
+def _operator_sharded(q, k, v, cu_seqlens, window=None, want_lse=None):
+    return _sharded(_OPERATOR, _sharding, [], q, k, v, cu_seqlens, window, want_lse)
+
+
+def _call_distributed(q, k, v, cu_seqlens, window, want_lse):
+    window = _to_scalar("window", window, int)
+    want_lse = _to_scalar("want_lse", want_lse, bool)
+    return _unmarked(_operator_sharded(q, k, v, cu_seqlens, window, want_lse))
+
+
 def _operator_autograd(q, k, v, cu_seqlens, window=None, want_lse=None):
+    if _any_dtensor(q, k, v, cu_seqlens):
+        return _operator_sharded(q, k, v, cu_seqlens, window, want_lse)
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(q, k, v, cu_seqlens, window, want_lse)
@@ -5199,6 +5365,7 @@ def _call_out(_out, q, k, v, cu_seqlens, window, want_lse):
     if (
         _is_watched(q, k, v, cu_seqlens)
         or torch.is_grad_enabled() and (o.requires_grad or _any_requires_grad(lse))
+        or _any_distributed(*_outs, q, k, v, cu_seqlens)
     ):
         window = _to_scalar("window", window, int)
         want_lse = _to_scalar("want_lse", want_lse, bool)
@@ -5221,13 +5388,14 @@ def _operator_out_fake(o, lse, q, k, v, cu_seqlens, window=None, want_lse=None):
 
 
 def _operator_out_autograd(o, lse, q, k, v, cu_seqlens, window=None, want_lse=None):
+    _refuse_sharded_out(o, lse, q, k, v, cu_seqlens)
     _cut_off([o, lse], _gradient_sources([o, lse, q, k, v, cu_seqlens]))
     with torch._C._AutoDispatchBelowAutograd():
         _OPERATOR_OUT(o, lse, q, k, v, cu_seqlens, window, want_lse)
 
 
 _OPERATOR_OUT = _register(
-    "attention_varlen_00d69888_out",
+    "attention_varlen_229e43ed_out",
     "(Tensor(b1!) o, Tensor(b2!)? lse, Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -5235,7 +5403,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "attention_varlen_00d69888",
+    "attention_varlen_229e43ed",
     "(Tensor q, Tensor k, Tensor v, Tensor cu_seqlens, Scalar? window=None, Scalar? want_lse=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -5255,7 +5423,9 @@ _RULE = _Rule(
         ("wanted", 1), ("wanted", 2)
     )
 )
-_register_autocast(_OPERATOR, [((torch.float16, torch.bfloat16), [0, 1, 2], False)])
+_register_autocast(
+    _OPERATOR, [((torch.float16, torch.bfloat16), [0, 1, 2], False)], _operator_sharded
+)
 attention_varlen.operator = _OPERATOR
 attention_varlen.unwatched = _call
 
@@ -5462,6 +5632,12 @@ def _is_watched_saving(q, k, v, cu_seqlens):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_saving(q, k, v, cu_seqlens, window, want_lse):
+    window = _to_scalar("window", window, int)
+    want_lse = _to_scalar("want_lse", want_lse, bool)
+    return _unmarked(_OPERATOR_saving(q, k, v, cu_seqlens, window, want_lse))
 
 
 def _operator_real_saving(q, k, v, cu_seqlens, window=None, want_lse=None):
@@ -5740,6 +5916,23 @@ def _is_watched_backward(q, k, v, cu_seqlens, o, attend_logsumexp, grad_o, grad_
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q, want_k,
+    want_v
+):
+    window = _to_scalar("window", window, int)
+    want_lse = _to_scalar("want_lse", want_lse, bool)
+    want_q = _to_scalar("want_q", want_q, bool)
+    want_k = _to_scalar("want_k", want_k, bool)
+    want_v = _to_scalar("want_v", want_v, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            q, k, v, cu_seqlens, o, attend_logsumexp, window, want_lse, grad_o, grad_lse, want_q,
+            want_k, want_v
+        )
+    )
 
 
 def _operator_real_backward(

@@ -11,6 +11,7 @@ import numbers
 import operator
 import os
 import re
+import sys
 import typing
 
 import helion
@@ -1600,8 +1601,8 @@ def _scan_cu_seqlens_wide_chain_kernel(
     initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
     scan_cu_seqlens_wide_state_start, S, N, K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr,
     given_initial_state: hl.constexpr, given_cu_seqlens: hl.constexpr, SPLIT_T: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
-    STEADY: hl.constexpr
+    BLOCK_D: hl.constexpr, BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr,
+    INDEX: hl.constexpr, STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -1629,15 +1630,8 @@ def _scan_cu_seqlens_wide_chain_kernel(
             & hl.full([], given_initial_state, torch.bool)
         )
         state = initial_state_tile
-        i_before = hl.arange(BLOCK_I)
-        i_before_ok = (i_before < K) | (K == BLOCK_I)
+        mask = K % BLOCK_I_BEFORE == 0
         for part in hl.grid(min(SPLIT_T, 32)):
-            scan_cu_seqlens_wide_state_map_tile = hl.load(
-                scan_cu_seqlens_wide_state_map, [n, h, part, i, i_before],
-                extra_mask=i_ok[:, None]
-                & i_before_ok[None, :]
-                & hl.full([], given_cu_seqlens, torch.bool)
-            )
             hl.store(
                 scan_cu_seqlens_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
@@ -1646,10 +1640,29 @@ def _scan_cu_seqlens_wide_chain_kernel(
                 scan_cu_seqlens_wide_state_from_zero, [n, h, part, i, d],
                 extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
-            state = _dot(
-                scan_cu_seqlens_wide_state_map_tile, torch.where(i_before_ok[:, None], state, 0.0),
-                scan_cu_seqlens_wide_state_from_zero_tile, DOT
-            )
+            dot_i_before = scan_cu_seqlens_wide_state_from_zero_tile
+            for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
+                i_before_ok = (hl.tile_index(i_before) < K) | mask
+                scan_cu_seqlens_wide_state_map_tile = hl.load(
+                    scan_cu_seqlens_wide_state_map, [n, h, part, i, i_before],
+                    extra_mask=i_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
+                )
+                gather_i = _take(
+                    state,
+                    hl.zeros([i_before, d], torch.int32)
+                    + torch.maximum(
+                        torch.minimum(
+                            hl.tile_index(i_before), hl.full([], BLOCK_I - 1, torch.int32)
+                        ),
+                        hl.zeros([], torch.int32)
+                    ).to(torch.int32)[:, None],
+                    0
+                )
+                dot_i_before = _dot(
+                    scan_cu_seqlens_wide_state_map_tile,
+                    torch.where(i_before_ok[:, None], gather_i, 0.0), dot_i_before, DOT
+                )
+            state = dot_i_before
 
 
 def _scan_cu_seqlens_wide_chain_launch(
@@ -1659,53 +1672,59 @@ def _scan_cu_seqlens_wide_chain_launch(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Shape(
             {
                 "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "DOT": DOT
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT
             },
             modes=(DOT,),
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+            staged=BLOCK_D * BLOCK_I * 4,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + N * HV * min(SPLIT_T, 32) * K * K * 4
-            + N * HV * min(SPLIT_T, 32) * K * V * 8,
-            min(BLOCK_D * 4, BLOCK_I * 4),
+            + N * HV * min(SPLIT_T, 32) * K * V * 8
+            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
                 _Phase(
-                    min(SPLIT_T, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
-                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
-                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_wide_chain", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S, N), _layouts,
-        rank=3, steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+        rank=3, steady="STEADY", index="INDEX", wide=True
     )
 
 
@@ -2191,7 +2210,8 @@ def _scan_wide_chain_kernel(
     initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, B, S,
     K: hl.constexpr, HV: hl.constexpr, V: hl.constexpr, given_initial_state: hl.constexpr,
     given_cu_seqlens: hl.constexpr, SPLIT_T_2: hl.constexpr, BLOCK_D: hl.constexpr,
-    BLOCK_I: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
+    BLOCK_I: hl.constexpr, BLOCK_I_BEFORE: hl.constexpr, DOT: hl.constexpr, INDEX: hl.constexpr,
+    STEADY: hl.constexpr
 ):
     if STEADY:
         _fixed = hl.specialize((
@@ -2217,15 +2237,8 @@ def _scan_wide_chain_kernel(
             & hl.full([], given_initial_state, torch.bool)
         )
         state = initial_state_tile
-        i_before = hl.arange(BLOCK_I)
-        i_before_ok = (i_before < K) | (K == BLOCK_I)
+        mask = K % BLOCK_I_BEFORE == 0
         for part in hl.grid(min(SPLIT_T_2, 32)):
-            scan_wide_state_map_tile = hl.load(
-                scan_wide_state_map, [n, h, part, i, i_before],
-                extra_mask=i_ok[:, None]
-                & i_before_ok[None, :]
-                & ~hl.full([], given_cu_seqlens, torch.bool)
-            )
             hl.store(
                 scan_wide_state_start, [n, h, part, i, d], state,
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -2234,10 +2247,29 @@ def _scan_wide_chain_kernel(
                 scan_wide_state_from_zero, [n, h, part, i, d],
                 extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
-            state = _dot(
-                scan_wide_state_map_tile, torch.where(i_before_ok[:, None], state, 0.0),
-                scan_wide_state_from_zero_tile, DOT
-            )
+            dot_i_before = scan_wide_state_from_zero_tile
+            for i_before in hl.tile(K, block_size=BLOCK_I_BEFORE):
+                i_before_ok = (hl.tile_index(i_before) < K) | mask
+                scan_wide_state_map_tile = hl.load(
+                    scan_wide_state_map, [n, h, part, i, i_before],
+                    extra_mask=i_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
+                )
+                gather_i = _take(
+                    state,
+                    hl.zeros([i_before, d], torch.int32)
+                    + torch.maximum(
+                        torch.minimum(
+                            hl.tile_index(i_before), hl.full([], BLOCK_I - 1, torch.int32)
+                        ),
+                        hl.zeros([], torch.int32)
+                    ).to(torch.int32)[:, None],
+                    0
+                )
+                dot_i_before = _dot(
+                    scan_wide_state_map_tile, torch.where(i_before_ok[:, None], gather_i, 0.0),
+                    dot_i_before, DOT
+                )
+            state = dot_i_before
 
 
 def _scan_wide_chain_launch(
@@ -2247,52 +2279,58 @@ def _scan_wide_chain_launch(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Shape(
             {
                 "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "DOT": DOT
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+            staged=BLOCK_D * BLOCK_I * 4,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + B * HV * min(SPLIT_T_2, 32) * K * K * 4
-            + B * HV * min(SPLIT_T_2, 32) * K * V * 8,
-            min(BLOCK_D * 4, BLOCK_I * 4),
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 8
+            + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
                 _Phase(
-                    min(SPLIT_T_2, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
-                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
-                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T_2, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_wide_chain", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (B, S), _layouts, rank=3,
-        steady="STEADY", index="INDEX", recurrences=(True,), wide=True
+        steady="STEADY", index="INDEX", wide=True
     )
 
 
@@ -3031,6 +3069,11 @@ def _call(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, g, beta, initial_state, cu_seqlens):
+            return _call_distributed(
+                q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+                cu_seqlens
+            )
         _run = _launcher(
             q, k, v, g, beta, initial_state, cu_seqlens, output_final_state, use_qk_l2norm_in_kernel
         )
@@ -4368,13 +4411,13 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
         index_6 = index_5 + hl.full([], min(N, 128), INDEX)
         mask = (hl.zeros([], torch.int32) < B) & given_grad_o
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        h_2_end = torch.where(
+        index_7 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        mask_2 = h_2_end % BLOCK_H_2 == 0
-        index_7 = hl.full([], h, INDEX) * h_2_end
-        mask_3 = K % BLOCK_I == 0
+        index_8 = hl.full([], h, INDEX) * index_7
+        h_2_end = torch.minimum(index_7, HV - index_8)
+        mask_2 = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -4400,7 +4443,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_8 = torch.minimum(
+            index_9 = torch.minimum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
@@ -4409,13 +4452,13 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                 ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = torch.minimum(
-                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            index_10 = torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -4424,7 +4467,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_10 = torch.maximum(
+            index_11 = torch.maximum(
                 hl.load(
                     cu_seqlens, [n],
                     extra_mask=hl.full([], given_grad_o, torch.bool)
@@ -4433,41 +4476,39 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                 ),
                 hl.zeros([], torch.int64)
             )
-            index_11 = torch.minimum(index_10, hl.full([], T, torch.int64)).to(INDEX)
+            index_12 = torch.minimum(index_11, hl.full([], T, torch.int64)).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_8 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
-                i_ok = (hl.tile_index(i) < K) | mask_3
+                i_ok = (hl.tile_index(i) < K) | mask_2
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
-                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask_2
-                    index_12 = index_7 + hl.tile_index(h_2)
-                    mask_4 = index_12 < HV
+                    h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    index_13 = index_8 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_13 = index_11 + hl.tile_index(chunk) * 64
-                        index_14 = t_row[:, None] - index_13[None, :]
-                        in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
+                        index_14 = index_12 + hl.tile_index(chunk) * 64
+                        index_15 = t_row[:, None] - index_14[None, :]
+                        in_scan_cu_seqlens_sum = (index_15 >= 0) & (index_15 < 64)
                         scan_cu_seqlens_sum_tile = hl.load(
                             scan_cu_seqlens_sum,
                             [
                                 _offset(
                                     scan_cu_seqlens_sum_strides,
                                     (
-                                        n, index_12[:, None, None, None],
+                                        n, index_13[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_14.T[None, :, None, :]
+                                        index_15.T[None, :, None, :]
                                     )
                                 )
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & mask_4[:, None, None, None]
                             & in_scan_cu_seqlens_sum.T[None, :, None, :]
                             & hl.full([], given_grad_o, torch.bool)
                             & (hl.zeros([], torch.int32) < B)
@@ -4475,8 +4516,8 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_13[None, :])
-                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_8)[None, :])
+                                (t_row[:, None] >= index_14[None, :])
+                                & (t_row[:, None] < torch.minimum(index_14 + 64, index_9)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_sum_tile, 0.0
                         )
@@ -4487,14 +4528,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                             ).permute((2, 0, 1))
                         )
                     sum_h_2 = (
-                        sum_h_2
-                        + torch.sum(
-                            torch.where(
-                                h_2_ok[None, :, None],
-                                torch.where(mask_4[None, :, None], sum_chunk, 0.0), 0.0
-                            ),
-                            1
-                        )
+                        sum_h_2 + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                     )
                 grad_q_sum_tile = torch.where(mask, sum_h_2, 0.0)
                 if WANTED:
@@ -5500,13 +5534,13 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
         )
         index_6 = index_5 + hl.full([], min(N, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        h_2_end = torch.where(
+        index_7 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        mask = h_2_end % BLOCK_H_2 == 0
-        index_7 = hl.full([], h, INDEX) * h_2_end
-        mask_2 = K % BLOCK_I == 0
+        index_8 = hl.full([], h, INDEX) * index_7
+        h_2_end = torch.minimum(index_7, HV - index_8)
+        mask = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -5532,7 +5566,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_8 = torch.minimum(
+            index_9 = torch.minimum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
@@ -5541,13 +5575,13 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                 ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = torch.minimum(
-                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            index_10 = torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -5556,7 +5590,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_10 = torch.minimum(
+            index_11 = torch.minimum(
                 torch.maximum(
                     hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                     hl.zeros([], torch.int64)
@@ -5564,46 +5598,44 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_8 - index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_9 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 grad_k_sum_tile = hl.zeros([BLOCK_T, i], torch.float32)
-                i_ok = (hl.tile_index(i) < K) | mask_2
+                i_ok = (hl.tile_index(i) < K) | mask
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
-                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
-                    index_11 = index_7 + hl.tile_index(h_2)
-                    mask_3 = index_11 < HV
+                    h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    index_12 = index_8 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_12 = index_10 + hl.tile_index(chunk) * 64
-                        index_13 = t_row[:, None] - index_12[None, :]
-                        in_scan_cu_seqlens_value_2 = (index_13 >= 0) & (index_13 < 64)
+                        index_13 = index_11 + hl.tile_index(chunk) * 64
+                        index_14 = t_row[:, None] - index_13[None, :]
+                        in_scan_cu_seqlens_value_2 = (index_14 >= 0) & (index_14 < 64)
                         scan_cu_seqlens_value_2_tile = hl.load(
                             scan_cu_seqlens_value_2,
                             [
                                 _offset(
                                     scan_cu_seqlens_value_2_strides,
                                     (
-                                        n, index_11[:, None, None, None],
+                                        n, index_12[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_13.T[None, :, None, :]
+                                        index_14.T[None, :, None, :]
                                     )
                                 )
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & mask_3[:, None, None, None]
                             & in_scan_cu_seqlens_value_2.T[None, :, None, :]
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_12[None, :])
-                                & (t_row[:, None] < torch.minimum(index_12 + 64, index_8)[None, :])
+                                (t_row[:, None] >= index_13[None, :])
+                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_value_2_tile, 0.0
                         )
@@ -5615,13 +5647,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                         )
                     grad_k_sum_tile = (
                         grad_k_sum_tile
-                        + torch.sum(
-                            torch.where(
-                                h_2_ok[None, :, None],
-                                torch.where(mask_3[None, :, None], sum_chunk, 0.0), 0.0
-                            ),
-                            1
-                        )
+                        + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                     )
                 if WANTED:
                     hl.atomic_add(
@@ -5810,35 +5836,35 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         t = t_first + hl.arange(64)
         i = hl.arange(BLOCK_I)
         grad_q_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index_5 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_5 = hl.full([], h, INDEX) * h_2_end
+        index_6 = hl.full([], h, INDEX) * index_5
         s = t_first + hl.arange(64)
-        index_6 = sum_member + 1
-        index_7 = torch.maximum(
+        index_7 = sum_member + 1
+        index_8 = torch.maximum(
             hl.load(
-                cu_seqlens, [index_6.to(INDEX)],
-                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_7.to(INDEX)],
+                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.zeros([], torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_7, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
         )
         t_ok = t < t_end
         p = hl.arange(64)
-        index_8 = t - t_first
+        index_9 = t - t_first
         mask_2 = s[None, :] == t[:, None]
         mask_3 = s < t_end
-        index_9 = s - t_first
+        index_10 = s - t_first
         mask_4 = (
-            torch.where(mask_3, index_9, -2)[None, :]
-            == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+            torch.where(mask_3, index_10, -2)[None, :]
+            == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
         )
-        mask_5 = index_9[None, :] > index_8[:, None]
+        mask_5 = index_10[None, :] > index_9[:, None]
         i_ok = (i < K) | (K == BLOCK_I)
         k_tile = hl.load(
             k, [0, t, h, i],
@@ -5859,22 +5885,22 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             + 1e-06
         )
         gather_t = -value
-        index_10 = index_8 // 2
-        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
-        mask_6 = torch.where(mask_3, index_9 // 2, -2)[None, :] == index_11[:, None]
-        index_12 = index_8 // 4
-        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
-        mask_7 = torch.where(mask_3, index_9 // 4, -2)[None, :] == index_13[:, None]
-        index_14 = index_8 // 8
-        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
-        mask_8 = torch.where(mask_3, index_9 // 8, -2)[None, :] == index_15[:, None]
-        index_16 = index_8 // 16
-        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
-        mask_9 = torch.where(mask_3, index_9 // 16, -2)[None, :] == index_17[:, None]
-        index_18 = index_8 // 32
-        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
-        mask_10 = torch.where(mask_3, index_9 // 32, -2)[None, :] == index_19[:, None]
-        mask_11 = index_9[None, :] >= index_8[:, None]
+        index_11 = index_9 // 2
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        mask_6 = torch.where(mask_3, index_10 // 2, -2)[None, :] == index_12[:, None]
+        index_13 = index_9 // 4
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        mask_7 = torch.where(mask_3, index_10 // 4, -2)[None, :] == index_14[:, None]
+        index_15 = index_9 // 8
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        mask_8 = torch.where(mask_3, index_10 // 8, -2)[None, :] == index_16[:, None]
+        index_17 = index_9 // 16
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        mask_9 = torch.where(mask_3, index_10 // 16, -2)[None, :] == index_18[:, None]
+        index_19 = index_9 // 32
+        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        mask_10 = torch.where(mask_3, index_10 // 32, -2)[None, :] == index_20[:, None]
+        mask_11 = index_10[None, :] >= index_9[:, None]
         q_tile = hl.load(
             q, [0, t, h, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
@@ -5895,31 +5921,30 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         )
         dot_i_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
         value_3 = value_2 * value_2 * value_2 * -0.5
-        for h_2_each in hl.grid(h_2_end):
-            index_20 = index_5 + hl.full([], h_2_each, INDEX)
-            mask_12 = index_20 < HV
+        for h_2_each in hl.grid(torch.minimum(index_5, HV - index_6)):
+            index_21 = index_6 + hl.full([], h_2_each, INDEX)
             g_tile = hl.load(
-                g, [_offset(g_strides, (0, t, index_20))],
-                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_12
+                g, [_offset(g_strides, (0, t, index_21))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             beta_tile = hl.load(
-                beta, [_offset(beta_strides, (0, t, index_20))],
-                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_12
+                beta, [_offset(beta_strides, (0, t, index_21))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             grad_scan_cu_seqlens_read_weight_sum_tile = hl.load(
                 grad_scan_cu_seqlens_read_weight_sum,
-                [_offset(grad_scan_cu_seqlens_read_weight_sum_strides, (slot, index_20, index_8))],
-                extra_mask=t_ok & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
+                [_offset(grad_scan_cu_seqlens_read_weight_sum_strides, (slot, index_21, index_9))],
+                extra_mask=t_ok & hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
                 grad_scan_cu_seqlens_scores_sum,
                 [
                     _offset(
                         grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_20, index_8[:, None], p[None, :])
+                        (slot, index_21, index_9[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & mask_12 & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
             value_4 = torch.where(
                 t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
@@ -5953,9 +5978,9 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
             value_11 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
             gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-            mask_13 = (gather_r_2 != 0.0).T & mask_11
+            mask_12 = (gather_r_2 != 0.0).T & mask_11
             value_12 = torch.where(
-                mask_13,
+                mask_12,
                 gather_r_2.T * value_7 * value[:, None] * beta_tile.to(torch.float32)[:, None]
                 * gather_t_2[None, :],
                 0.0
@@ -5968,7 +5993,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 torch.where(
                     t_ok[:, None],
                     torch.where(
-                        mask_13, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
+                        mask_12, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
                     ),
                     0.0
                 ),
@@ -5985,7 +6010,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 )[:, None]
                 * q_tile.to(torch.float32)
             )
-            grad_q_sum_tile = grad_q_sum_tile + torch.where(mask_12, gather_s + value_13 * 2.0, 0.0)
+            grad_q_sum_tile = grad_q_sum_tile + (gather_s + value_13 * 2.0)
         if WANTED:
             hl.atomic_add(
                 grad_q_sum,
@@ -6083,35 +6108,35 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         t = t_first + hl.arange(64)
         i = hl.arange(BLOCK_I)
         grad_q_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index_5 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
+        index_6 = hl.full([], h, INDEX) * index_5
         s = t_first + hl.arange(64)
-        index_5 = sum_member + 1
-        index_6 = torch.maximum(
+        index_7 = sum_member + 1
+        index_8 = torch.maximum(
             hl.load(
-                cu_seqlens, [index_5.to(INDEX)],
-                extra_mask=(index_5 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_7.to(INDEX)],
+                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.zeros([], torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_6, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
         )
         t_ok = t < t_end
         p = hl.arange(64)
-        index_7 = hl.full([], h, INDEX) * h_2_end
-        index_8 = t - t_first
+        index_9 = t - t_first
         mask_2 = s[None, :] == t[:, None]
         mask_3 = s < t_end
-        index_9 = s - t_first
+        index_10 = s - t_first
         mask_4 = (
-            torch.where(mask_3, index_9, -2)[None, :]
-            == torch.where(index_8 % 2 == 0, index_8 + 1, -1)[:, None]
+            torch.where(mask_3, index_10, -2)[None, :]
+            == torch.where(index_9 % 2 == 0, index_9 + 1, -1)[:, None]
         )
-        mask_5 = index_9[None, :] > index_8[:, None]
+        mask_5 = index_10[None, :] > index_9[:, None]
         i_ok = (i < K) | (K == BLOCK_I)
         k_tile = hl.load(
             k, [0, t, h, i],
@@ -6122,48 +6147,41 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             extra_mask=mask_3[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
         )
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        index_10 = index_8 // 2
-        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
-        mask_6 = torch.where(mask_3, index_9 // 2, -2)[None, :] == index_11[:, None]
-        index_12 = index_8 // 4
-        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
-        mask_7 = torch.where(mask_3, index_9 // 4, -2)[None, :] == index_13[:, None]
-        index_14 = index_8 // 8
-        index_15 = torch.where(index_14 % 2 == 0, index_14 + 1, -1)
-        mask_8 = torch.where(mask_3, index_9 // 8, -2)[None, :] == index_15[:, None]
-        index_16 = index_8 // 16
-        index_17 = torch.where(index_16 % 2 == 0, index_16 + 1, -1)
-        mask_9 = torch.where(mask_3, index_9 // 16, -2)[None, :] == index_17[:, None]
-        index_18 = index_8 // 32
-        index_19 = torch.where(index_18 % 2 == 0, index_18 + 1, -1)
-        mask_10 = torch.where(mask_3, index_9 // 32, -2)[None, :] == index_19[:, None]
-        mask_11 = index_9[None, :] >= index_8[:, None]
-        for h_2_each in hl.grid(h_2_end):
-            index_20 = index_7 + hl.full([], h_2_each, INDEX)
-            in_grad_scan_cu_seqlens_scores_sum = index_20 < HV
+        index_11 = index_9 // 2
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        mask_6 = torch.where(mask_3, index_10 // 2, -2)[None, :] == index_12[:, None]
+        index_13 = index_9 // 4
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        mask_7 = torch.where(mask_3, index_10 // 4, -2)[None, :] == index_14[:, None]
+        index_15 = index_9 // 8
+        index_16 = torch.where(index_15 % 2 == 0, index_15 + 1, -1)
+        mask_8 = torch.where(mask_3, index_10 // 8, -2)[None, :] == index_16[:, None]
+        index_17 = index_9 // 16
+        index_18 = torch.where(index_17 % 2 == 0, index_17 + 1, -1)
+        mask_9 = torch.where(mask_3, index_10 // 16, -2)[None, :] == index_18[:, None]
+        index_19 = index_9 // 32
+        index_20 = torch.where(index_19 % 2 == 0, index_19 + 1, -1)
+        mask_10 = torch.where(mask_3, index_10 // 32, -2)[None, :] == index_20[:, None]
+        mask_11 = index_10[None, :] >= index_9[:, None]
+        for h_2_each in hl.grid(torch.minimum(index_5, HV - index_6)):
+            index_21 = index_6 + hl.full([], h_2_each, INDEX)
             g_tile = hl.load(
-                g, [_offset(g_strides, (0, t, index_20))],
-                extra_mask=t_ok
-                & (hl.zeros([], torch.int32) < B)
-                & in_grad_scan_cu_seqlens_scores_sum
+                g, [_offset(g_strides, (0, t, index_21))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             beta_tile = hl.load(
-                beta, [_offset(beta_strides, (0, t, index_20))],
-                extra_mask=t_ok
-                & (hl.zeros([], torch.int32) < B)
-                & in_grad_scan_cu_seqlens_scores_sum
+                beta, [_offset(beta_strides, (0, t, index_21))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
                 grad_scan_cu_seqlens_scores_sum,
                 [
                     _offset(
                         grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_20, index_8[:, None], p[None, :])
+                        (slot, index_21, index_9[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None]
-                & in_grad_scan_cu_seqlens_scores_sum
-                & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
                 t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(torch.float32), 0.0
@@ -6203,10 +6221,7 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
                 0.0
             )
             gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-            grad_q_sum_tile = (
-                grad_q_sum_tile
-                + torch.where((gather_s != 0.0) & in_grad_scan_cu_seqlens_scores_sum, gather_s, 0.0)
-            )
+            grad_q_sum_tile = grad_q_sum_tile + torch.where(gather_s != 0.0, gather_s, 0.0)
         if WANTED:
             hl.atomic_add(
                 grad_q_sum,
@@ -7138,25 +7153,25 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
         )
         t = t_first + hl.arange(64)
         grad_k_sum_tile = hl.zeros([64, i], torch.float32)
-        h_2_end = torch.where(
+        index_5 = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index_5 = hl.full([], h, INDEX) * h_2_end
-        index_6 = t - t_first
+        index_6 = hl.full([], h, INDEX) * index_5
+        index_7 = t - t_first
         s = t_first + hl.arange(64)
-        index_7 = s - t_first
-        index_8 = sum_member + 1
-        index_9 = torch.maximum(
+        index_8 = s - t_first
+        index_9 = sum_member + 1
+        index_10 = torch.maximum(
             hl.load(
-                cu_seqlens, [index_8.to(INDEX)],
-                extra_mask=(index_8 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_9.to(INDEX)],
+                extra_mask=(index_9 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.zeros([], torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_9, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64, torch.minimum(index_10, hl.full([], T, torch.int64)).to(INDEX)
         )
         t_ok = t < t_end
         s_ok = s < t_end
@@ -7170,50 +7185,39 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
         q_tile = hl.load(
             q, [0, s, h, i], extra_mask=s_ok[:, None] & (hl.zeros([], torch.int32) < B)
         )
-        for h_2_each in hl.grid(h_2_end):
-            index_10 = index_5 + hl.full([], h_2_each, INDEX)
-            in_scan_cu_seqlens_prepare_value = index_10 < HV
+        for h_2_each in hl.grid(torch.minimum(index_5, HV - index_6)):
+            index_11 = index_6 + hl.full([], h_2_each, INDEX)
             scan_cu_seqlens_prepare_value_tile = hl.load(
                 scan_cu_seqlens_prepare_value,
                 [
                     _offset(
                         scan_cu_seqlens_prepare_value_strides,
-                        (slot, index_10, index_6[:, None], index_7[None, :])
+                        (slot, index_11, index_7[:, None], index_8[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None]
-                & s_ok[None, :]
-                & in_scan_cu_seqlens_prepare_value
-                & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_cu_seqlens_prepare_value_2_tile = hl.load(
                 scan_cu_seqlens_prepare_value_2,
                 [
                     _offset(
                         scan_cu_seqlens_prepare_value_2_strides,
-                        (slot, index_10, index_6[:, None], index_7[None, :])
+                        (slot, index_11, index_7[:, None], index_8[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None]
-                & s_ok[None, :]
-                & in_scan_cu_seqlens_prepare_value
-                & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & s_ok[None, :] & hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_cu_seqlens_prepare_value_3_tile = hl.load(
                 scan_cu_seqlens_prepare_value_3,
-                [_offset(scan_cu_seqlens_prepare_value_3_strides, (slot, index_10, index_6))],
+                [_offset(scan_cu_seqlens_prepare_value_3_strides, (slot, index_11, index_7))],
                 extra_mask=t_ok
-                & in_scan_cu_seqlens_prepare_value
                 & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
                 & hl.full([], given_cu_seqlens, torch.bool)
             )
             dot_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile, None, DOT)
             gather_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
             dot_s_2 = _dot(scan_cu_seqlens_prepare_value_2_tile, q_tile, None, DOT)
-            mask_2 = (
-                ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
-                & in_scan_cu_seqlens_prepare_value
-            )
+            mask_2 = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
             value = torch.where(
                 hl.full([], use_qk_l2norm_in_kernel, torch.bool),
                 scan_cu_seqlens_prepare_value_3_tile[:, None] * k_tile_2.to(torch.float32) * 2.0,
@@ -7946,63 +7950,58 @@ def _scan_grad_q_kernel_backward(
             grad_q_sum_2.stride(2), grad_q_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, H, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = hl.full([], h, INDEX) * index
+        index_3 = torch.minimum(index, HV - index_2)
+        mask = (0 < index_3) & given_grad_o
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
         t_ok = (t < min(t_first + 64, T)) | EVEN
-        mask = V % BLOCK_D == 0
-        index_2 = t - t_first
+        mask_2 = V % BLOCK_D == 0
+        index_4 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(h_2_end):
-                index_3 = index + hl.full([], h_2_each, INDEX)
-                mask_2 = index_3 < HV
+            for h_2_each in hl.grid(index_3):
                 dot_d = hl.zeros([64, i], torch.float32)
+                index_5 = index_2 + hl.full([], h_2_each, INDEX)
                 for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask
+                    d_ok = (hl.tile_index(d) < V) | mask_2
                     grad_o_tile = hl.load(
                         grad_o,
                         [
                             _offset(
-                                grad_o_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :])
+                                grad_o_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :])
                             )
                         ],
                         extra_mask=t_ok[:, None]
                         & d_ok[None, :]
-                        & mask_2
                         & hl.full([], given_grad_o, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_3, chunk, i, d],
-                        extra_mask=mask_2
-                        & hl.full([], given_grad_o, torch.bool)
+                        scan_state, [n, index_5, chunk, i, d],
+                        extra_mask=hl.full([], given_grad_o, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
                 scan_read_weight_tile = hl.load(
                     scan_read_weight,
-                    [_offset(scan_read_weight_strides, (n, chunk, index_3, index_2))],
+                    [_offset(scan_read_weight_strides, (n, chunk, index_5, index_4))],
                     extra_mask=t_ok
-                    & mask_2
                     & hl.full([], given_grad_o, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
-                value = torch.where(
-                    mask_2,
-                    torch.where(
+                sum_h_2 = (
+                    sum_h_2
+                    + torch.where(
                         hl.full([], 0 < V, torch.bool),
                         dot_d * scale * scan_read_weight_tile[:, None], 0.0
-                    ),
-                    0.0
+                    )
                 )
-                sum_h_2 = sum_h_2 + value
-            grad_q_sum_2_tile = torch.where(hl.full([], given_grad_o, torch.bool), sum_h_2, 0.0)
             hl.store(
-                grad_q_sum_2, [n, t, h, i], grad_q_sum_2_tile,
+                grad_q_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_q, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -8338,58 +8337,57 @@ def _scan_grad_k_kernel_backward(
         t_ok = (t < t_end) | EVEN
         i_ok = (i < K) | (K == BLOCK_I)
         k_tile = hl.load(k, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
-        grad_k_sum_2_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = hl.full([], h, INDEX) * index
+        index_3 = torch.minimum(index, HV - index_2)
+        sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
         mask = V % BLOCK_D == 0
         p = hl.arange(64)
-        index_2 = t - t_first
+        index_4 = t - t_first
         mask_2 = p - 0 < t_end - t_first
-        for h_2_each in hl.grid(h_2_end):
-            index_3 = index + hl.full([], h_2_each, INDEX)
-            mask_3 = index_3 < HV
+        for h_2_each in hl.grid(index_3):
+            index_5 = index_2 + hl.full([], h_2_each, INDEX)
             scan_read_weight_2_tile = hl.load(
                 scan_read_weight_2,
-                [_offset(scan_read_weight_2_strides, (n, chunk, index_3, index_2))],
-                extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+                [_offset(scan_read_weight_2_strides, (n, chunk, index_5, index_4))],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_inverse_tile = hl.load(
                 scan_inverse,
-                [_offset(scan_inverse_strides, (n, chunk, index_3, index_2[:, None], p[None, :]))],
-                extra_mask=t_ok[:, None] & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+                [_offset(scan_inverse_strides, (n, chunk, index_5, index_4[:, None], p[None, :]))],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_write_weight_tile = hl.load(
                 scan_write_weight,
-                [_offset(scan_write_weight_strides, (n, chunk, index_3, index_2))],
-                extra_mask=t_ok & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+                [_offset(scan_write_weight_strides, (n, chunk, index_5, index_4))],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_scores_tile = hl.load(
                 scan_scores,
-                [_offset(scan_scores_strides, (n, chunk, index_3, index_2[:, None], p[None, :]))],
-                extra_mask=t_ok[:, None] & mask_3 & ~hl.full([], given_cu_seqlens, torch.bool)
+                [_offset(scan_scores_strides, (n, chunk, index_5, index_4[:, None], p[None, :]))],
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             dot_d = hl.zeros([64, BLOCK_I], torch.float32)
             dot_d_2 = hl.zeros([64, BLOCK_I], torch.float32)
             for d in hl.tile(V, block_size=BLOCK_D):
                 d_ok = (hl.tile_index(d) < V) | mask
                 v_tile = hl.load(
-                    v, [_offset(v_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :]))],
-                    extra_mask=t_ok[:, None] & d_ok[None, :] & mask_3
+                    v, [_offset(v_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :]))],
+                    extra_mask=t_ok[:, None] & d_ok[None, :]
                 )
                 scan_state_tile = hl.load(
                     scan_state,
                     [
                         _offset(
                             scan_state_strides,
-                            (n, index_3, chunk, i[:, None], hl.tile_index(d)[None, :])
+                            (n, index_5, chunk, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
                     & d_ok[None, :]
-                    & mask_3
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 scan_grad_state_2_tile = hl.load(
@@ -8397,12 +8395,11 @@ def _scan_grad_k_kernel_backward(
                     [
                         _offset(
                             scan_grad_state_2_strides,
-                            (n, index_3, chunk, i[:, None], hl.tile_index(d)[None, :])
+                            (n, index_5, chunk, i[:, None], hl.tile_index(d)[None, :])
                         )
                     ],
                     extra_mask=i_ok[:, None]
                     & d_ok[None, :]
-                    & mask_3
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 value = (
@@ -8428,11 +8425,8 @@ def _scan_grad_k_kernel_backward(
                 )
                 grad_o_tile = hl.load(
                     grad_o,
-                    [_offset(grad_o_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :]))],
-                    extra_mask=t_ok[:, None]
-                    & d_ok[None, :]
-                    & mask_3
-                    & hl.full([], given_grad_o, torch.bool)
+                    [_offset(grad_o_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :]))],
+                    extra_mask=t_ok[:, None] & d_ok[None, :] & hl.full([], given_grad_o, torch.bool)
                 )
                 value_3 = torch.where(
                     mask_2[:, None], grad_o_tile.to(torch.float32) * scale, 0.0
@@ -8449,7 +8443,8 @@ def _scan_grad_k_kernel_backward(
                     torch.where(d_ok[:, None], value_5.to(torch.float32), 0.0), scan_state_tile,
                     dot_d_2, DOT, transpose="ab"
                 )
-            grad_k_sum_2_tile = grad_k_sum_2_tile + torch.where(mask_3, dot_d + dot_d_2, 0.0)
+            sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
+        grad_k_sum_2_tile = torch.where(0 < index_3, sum_h_2, 0.0)
         hl.store(
             grad_k_sum_2, [n, t, h, i], grad_k_sum_2_tile,
             extra_mask=t_ok[:, None]
@@ -8524,20 +8519,20 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = hl.full([], h, INDEX) * index
         p = hl.arange(64)
-        index_2 = t - t_first
+        index_3 = t - t_first
         mask_2 = s[None, :] == t[:, None]
-        index_3 = s - t_first
+        index_4 = s - t_first
         mask_3 = (
-            torch.where(mask, index_3, -2)[None, :]
-            == torch.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+            torch.where(mask, index_4, -2)[None, :]
+            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
         )
-        mask_4 = index_3[None, :] > index_2[:, None]
+        mask_4 = index_4[None, :] > index_3[:, None]
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
         value = torch.rsqrt(
             torch.sum(
@@ -8549,22 +8544,22 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             + 1e-06
         )
         gather_t = -value
-        index_4 = index_2 // 2
-        index_5 = torch.where(index_4 % 2 == 0, index_4 + 1, -1)
-        mask_5 = torch.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
-        index_6 = index_2 // 4
-        index_7 = torch.where(index_6 % 2 == 0, index_6 + 1, -1)
-        mask_6 = torch.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
-        index_8 = index_2 // 8
-        index_9 = torch.where(index_8 % 2 == 0, index_8 + 1, -1)
-        mask_7 = torch.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
-        index_10 = index_2 // 16
-        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
-        mask_8 = torch.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
-        index_12 = index_2 // 32
-        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
-        mask_9 = torch.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
-        mask_10 = index_3[None, :] >= index_2[:, None]
+        index_5 = index_3 // 2
+        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
+        mask_5 = torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
+        index_7 = index_3 // 4
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        mask_6 = torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
+        index_9 = index_3 // 8
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        mask_7 = torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
+        index_11 = index_3 // 16
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        mask_8 = torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
+        index_13 = index_3 // 32
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        mask_9 = torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
+        mask_10 = index_4[None, :] >= index_3[:, None]
         q_tile_2 = hl.load(q, [n, t, h, i], extra_mask=t_ok[:, None] & i_ok[None, :])
         value_2 = torch.rsqrt(
             torch.sum(
@@ -8578,27 +8573,24 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         gather_t_2 = value_2
         dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
         value_3 = value_2 * value_2 * value_2 * -0.5
-        for h_2_each in hl.grid(h_2_end):
-            index_14 = index + hl.full([], h_2_each, INDEX)
-            mask_11 = index_14 < HV
-            g_tile = hl.load(g, [_offset(g_strides, (n, t, index_14))], extra_mask=t_ok & mask_11)
-            beta_tile = hl.load(
-                beta, [_offset(beta_strides, (n, t, index_14))], extra_mask=t_ok & mask_11
-            )
+        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
+            index_15 = index_2 + hl.full([], h_2_each, INDEX)
+            g_tile = hl.load(g, [_offset(g_strides, (n, t, index_15))], extra_mask=t_ok)
+            beta_tile = hl.load(beta, [_offset(beta_strides, (n, t, index_15))], extra_mask=t_ok)
             grad_scan_read_weight_sum_tile = hl.load(
                 grad_scan_read_weight_sum,
-                [_offset(grad_scan_read_weight_sum_strides, (n, chunk, index_14, index_2))],
-                extra_mask=t_ok & mask_11 & ~hl.full([], given_cu_seqlens, torch.bool)
+                [_offset(grad_scan_read_weight_sum_strides, (n, chunk, index_15, index_3))],
+                extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             grad_scan_scores_sum_tile = hl.load(
                 grad_scan_scores_sum,
                 [
                     _offset(
                         grad_scan_scores_sum_strides,
-                        (n, chunk, index_14, index_2[:, None], p[None, :])
+                        (n, chunk, index_15, index_3[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & mask_11 & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value_4 = torch.where(
                 t_ok[:, None], grad_scan_scores_sum_tile.to(torch.float32).to(X).to(torch.float32),
@@ -8633,9 +8625,9 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
             value_11 = torch.where(t_ok[:, None], gather_r.to(X).to(torch.float32), 0.0)
             gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-            mask_12 = (gather_r_2 != 0.0).T & mask_10
+            mask_11 = (gather_r_2 != 0.0).T & mask_10
             value_12 = torch.where(
-                mask_12,
+                mask_11,
                 gather_r_2.T * value_7 * value[:, None] * beta_tile.to(torch.float32)[:, None]
                 * gather_t_2[None, :],
                 0.0
@@ -8648,7 +8640,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 torch.where(
                     t_ok[:, None],
                     torch.where(
-                        mask_12, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
+                        mask_11, (gather_r_2 * value_8[None, :]).T * (dot_i_2 * value_7), 0.0
                     ),
                     0.0
                 ),
@@ -8665,7 +8657,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
                 )[:, None]
                 * q_tile_2.to(torch.float32)
             )
-            sum_h_2 = sum_h_2 + torch.where(mask_11, gather_s + value_13 * 2.0, 0.0)
+            sum_h_2 = sum_h_2 + (gather_s + value_13 * 2.0)
         hl.store(
             grad_q, [n, t, h, i], (grad_q_sum_2_tile + sum_h_2).to(X),
             extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_q, torch.bool)
@@ -8704,58 +8696,50 @@ def _scan_prepare_grad_q_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
+        index_2 = hl.full([], h, INDEX) * index
         p = hl.arange(64)
-        index = hl.full([], h, INDEX) * h_2_end
-        index_2 = t - t_first
+        index_3 = t - t_first
         mask_2 = s[None, :] == t[:, None]
-        index_3 = s - t_first
+        index_4 = s - t_first
         mask_3 = (
-            torch.where(mask, index_3, -2)[None, :]
-            == torch.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+            torch.where(mask, index_4, -2)[None, :]
+            == torch.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
         )
-        mask_4 = index_3[None, :] > index_2[:, None]
+        mask_4 = index_4[None, :] > index_3[:, None]
         dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-        index_4 = index_2 // 2
-        index_5 = torch.where(index_4 % 2 == 0, index_4 + 1, -1)
-        mask_5 = torch.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
-        index_6 = index_2 // 4
-        index_7 = torch.where(index_6 % 2 == 0, index_6 + 1, -1)
-        mask_6 = torch.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
-        index_8 = index_2 // 8
-        index_9 = torch.where(index_8 % 2 == 0, index_8 + 1, -1)
-        mask_7 = torch.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
-        index_10 = index_2 // 16
-        index_11 = torch.where(index_10 % 2 == 0, index_10 + 1, -1)
-        mask_8 = torch.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
-        index_12 = index_2 // 32
-        index_13 = torch.where(index_12 % 2 == 0, index_12 + 1, -1)
-        mask_9 = torch.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
-        mask_10 = index_3[None, :] >= index_2[:, None]
-        for h_2_each in hl.grid(h_2_end):
-            index_14 = index + hl.full([], h_2_each, INDEX)
-            in_grad_scan_scores_sum = index_14 < HV
-            g_tile = hl.load(
-                g, [_offset(g_strides, (n, t, index_14))], extra_mask=t_ok & in_grad_scan_scores_sum
-            )
-            beta_tile = hl.load(
-                beta, [_offset(beta_strides, (n, t, index_14))],
-                extra_mask=t_ok & in_grad_scan_scores_sum
-            )
+        index_5 = index_3 // 2
+        index_6 = torch.where(index_5 % 2 == 0, index_5 + 1, -1)
+        mask_5 = torch.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
+        index_7 = index_3 // 4
+        index_8 = torch.where(index_7 % 2 == 0, index_7 + 1, -1)
+        mask_6 = torch.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
+        index_9 = index_3 // 8
+        index_10 = torch.where(index_9 % 2 == 0, index_9 + 1, -1)
+        mask_7 = torch.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
+        index_11 = index_3 // 16
+        index_12 = torch.where(index_11 % 2 == 0, index_11 + 1, -1)
+        mask_8 = torch.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
+        index_13 = index_3 // 32
+        index_14 = torch.where(index_13 % 2 == 0, index_13 + 1, -1)
+        mask_9 = torch.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
+        mask_10 = index_4[None, :] >= index_3[:, None]
+        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
+            index_15 = index_2 + hl.full([], h_2_each, INDEX)
+            g_tile = hl.load(g, [_offset(g_strides, (n, t, index_15))], extra_mask=t_ok)
+            beta_tile = hl.load(beta, [_offset(beta_strides, (n, t, index_15))], extra_mask=t_ok)
             grad_scan_scores_sum_tile = hl.load(
                 grad_scan_scores_sum,
                 [
                     _offset(
                         grad_scan_scores_sum_strides,
-                        (n, chunk, index_14, index_2[:, None], p[None, :])
+                        (n, chunk, index_15, index_3[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None]
-                & in_grad_scan_scores_sum
-                & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             value = torch.where(
                 t_ok[:, None], grad_scan_scores_sum_tile.to(torch.float32).to(X).to(torch.float32),
@@ -8796,9 +8780,7 @@ def _scan_prepare_grad_q_kernel_backward(
                 0.0
             )
             gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-            sum_h_2 = (
-                sum_h_2 + torch.where((gather_s != 0.0) & in_grad_scan_scores_sum, gather_s, 0.0)
-            )
+            sum_h_2 = sum_h_2 + torch.where(gather_s != 0.0, gather_s, 0.0)
         hl.store(
             grad_q, [n, t, h, i], (grad_q_sum_2_tile + sum_h_2).to(X),
             extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_q, torch.bool)
@@ -9415,27 +9397,25 @@ def _scan_prepare_grad_k_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_h_2 = hl.zeros([64, i], torch.float32)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], HV // H > 0, torch.bool), hl.full([], HV // H, INDEX),
             hl.full([], HV, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
-        index_2 = t - t_first
-        index_3 = s - t_first
-        for h_2_each in hl.grid(h_2_end):
-            index_4 = index + hl.full([], h_2_each, INDEX)
-            in_scan_prepare_value = index_4 < HV
+        index_2 = hl.full([], h, INDEX) * index
+        index_3 = t - t_first
+        index_4 = s - t_first
+        for h_2_each in hl.grid(torch.minimum(index, HV - index_2)):
+            index_5 = index_2 + hl.full([], h_2_each, INDEX)
             scan_prepare_value_tile = hl.load(
                 scan_prepare_value,
                 [
                     _offset(
                         scan_prepare_value_strides,
-                        (n, chunk, index_4, index_2[:, None], index_3[None, :])
+                        (n, chunk, index_5, index_3[:, None], index_4[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
                 & s_ok[None, :]
-                & in_scan_prepare_value
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_prepare_value_2_tile = hl.load(
@@ -9443,29 +9423,24 @@ def _scan_prepare_grad_k_kernel_backward(
                 [
                     _offset(
                         scan_prepare_value_2_strides,
-                        (n, chunk, index_4, index_2[:, None], index_3[None, :])
+                        (n, chunk, index_5, index_3[:, None], index_4[None, :])
                     )
                 ],
                 extra_mask=t_ok[:, None]
                 & s_ok[None, :]
-                & in_scan_prepare_value
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             scan_prepare_value_3_tile = hl.load(
                 scan_prepare_value_3,
-                [_offset(scan_prepare_value_3_strides, (n, chunk, index_4, index_2))],
+                [_offset(scan_prepare_value_3_strides, (n, chunk, index_5, index_3))],
                 extra_mask=t_ok
-                & in_scan_prepare_value
                 & hl.full([], use_qk_l2norm_in_kernel, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
             gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
             dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
-            mask = (
-                ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
-                & in_scan_prepare_value
-            )
+            mask = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
             value = torch.where(
                 hl.full([], use_qk_l2norm_in_kernel, torch.bool),
                 scan_prepare_value_3_tile[:, None] * k_tile_2.to(torch.float32) * 2.0, 0.0
@@ -10114,7 +10089,7 @@ def _scan_cu_seqlens_grad_q_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -10680,7 +10655,7 @@ def _scan_cu_seqlens_grad_k_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -10864,7 +10839,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 16384,
-                    operations=159744 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    operations=159744 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -10923,7 +10898,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                 "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
                 "DOT_2": DOT_2, "WANTED": want_q and given_cu_seqlens,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV)
+                "_reach": max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
             programs=H * (_cdiv(T, 64) + N)
@@ -10998,7 +10973,7 @@ def _scan_cu_seqlens_prepare_grad_q_resize_backward(
         H * (_cdiv(T, 64) + N)
         if want_q and given_cu_seqlens and not use_qk_l2norm_in_kernel
         else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV), ()
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128), ()
     )
 
 
@@ -11939,7 +11914,7 @@ def _scan_grad_q_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(HV, H) if _divide(HV, H) > 0 else HV), loaded=256,
-                    operations=BLOCK_I * 64 * 5
+                    operations=BLOCK_I * 64 * 4
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -12286,10 +12261,13 @@ def _scan_grad_k_launch_backward(
             + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64
+                ),
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 3
+                    operations=BLOCK_I * 64 * 2
                 ),
                 _Phase(
                     (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
@@ -12442,7 +12420,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 4096 * X.itemsize,
-                    operations=163840 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    operations=163840 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -12458,7 +12436,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
     )
     _layouts = (
@@ -12545,7 +12523,7 @@ def _scan_prepare_grad_q_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_q", {}), _pins
     )
     _layouts = (
@@ -12804,7 +12782,7 @@ def _scan_prepare_grad_k_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_k", {}), _pins
     )
     _layouts = (
@@ -14493,6 +14471,12 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+            return _call_operator_backward(
+                q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+                cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+                want_initial_state
+            )
         _run = _launcher_backward(
             q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
             output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
@@ -16355,10 +16339,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -16373,12 +16358,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -16630,10 +16757,124 @@ def _operator_fake(
     )
 
 
+def _sharding(
+    _parts, q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+    cu_seqlens
+):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = (
+        _results(
+            q, k, v, g, beta, initial_state, cu_seqlens, output_final_state, use_qk_l2norm_in_kernel
+        )[1],
+        []
+    )
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 3)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    HV = v.shape[2]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    use_qk_l2norm_in_kernel = (
+        False
+        if use_qk_l2norm_in_kernel is None
+        else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(HV, H) == 0):
+        raise ValueError('gated_delta_rule requires HV % H == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('gated_delta_rule requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('gated_delta_rule requires S == sequences() or not given(initial_state)')
+    if not (N + B + 1 <= 9223372036854775807):
+        raise ValueError(
+            'gated_delta_rule requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, HV, V), (X,), _device)
+    _check("g", g, (B, T, HV), (torch.float32,), _device)
+    _check("beta", beta, (B, T, HV), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, HV, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    _rules.append(((None, None, -1, None, None, None, -1, None, None, None, -1, -1), False))  # V
+    if (
+        not given_cu_seqlens and _modulo(B, _parts) == 0 and _modulo(S, _parts) == 0
+        and (not given_initial_state or B == S)
+        and (_divide(B, _parts) == 1 or not given_cu_seqlens)
+        and (
+            _divide(S, _parts) == (N if given_cu_seqlens else _divide(B, _parts))
+            or not given_initial_state
+        )
+    ):
+        _rules.append(((-4, -4, -4, -3, -3, None, -4, None, None, None, -4, -4), True))  # B, S
+    if (
+        _modulo(H, _parts) == 0 and _modulo(HV, _parts) == 0
+        and _modulo(_divide(HV, _divide(HV, H)), _parts) == 0 and _divide(HV, H) > 0
+        and _modulo(HV, _divide(HV, H)) == 0 and _divide(HV, _divide(HV, H)) == H
+        and _modulo(_divide(HV, _parts), _divide(H, _parts)) == 0
+    ):
+        _rules.append(((-2, -2, -2, -1, -1, None, -3, None, None, None, -2, -3), True))  # H, HV
+    return _forms, _rules
+
+
+def _operator_sharded(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None
+):
+    return _sharded(
+        _OPERATOR, _sharding, [], q, k, v, g, beta, scale, initial_state, output_final_state,
+        use_qk_l2norm_in_kernel, cu_seqlens
+    )
+
+
+def _call_distributed(
+    q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
+):
+    scale = _to_scalar("scale", scale, float)
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    use_qk_l2norm_in_kernel = _to_scalar("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    return _unmarked(
+        _operator_sharded(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
+    )
+
+
 def _operator_autograd(
     q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
     use_qk_l2norm_in_kernel=None, cu_seqlens=None
 ):
+    if _any_dtensor(q, k, v, g, beta, initial_state, cu_seqlens):
+        return _operator_sharded(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(
@@ -16664,6 +16905,7 @@ def _call_out(
     if (
         _is_watched(q, k, v, g, beta, initial_state, cu_seqlens)
         or torch.is_grad_enabled() and (o.requires_grad or _any_requires_grad(final_state))
+        or _any_distributed(*_outs, q, k, v, g, beta, initial_state, cu_seqlens)
     ):
         scale = _to_scalar("scale", scale, float)
         output_final_state = _to_scalar("output_final_state", output_final_state, bool)
@@ -16712,6 +16954,7 @@ def _operator_out_autograd(
     o, final_state, q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
     use_qk_l2norm_in_kernel=None, cu_seqlens=None
 ):
+    _refuse_sharded_out(o, final_state, q, k, v, g, beta, initial_state, cu_seqlens)
     _cut_off(
         [o, final_state],
         _gradient_sources([o, final_state, q, k, v, g, beta, initial_state, cu_seqlens])
@@ -16724,7 +16967,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_daedde23_out",
+    "gated_delta_rule_d2f5bcf0_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -16732,7 +16975,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_daedde23",
+    "gated_delta_rule_d2f5bcf0",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -16753,7 +16996,9 @@ _RULE = _Rule(
         ("wanted", 4), ("wanted", 6)
     )
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
+_register_autocast(
+    _OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)], _operator_sharded
+)
 gated_delta_rule.operator = _OPERATOR
 gated_delta_rule.unwatched = _call
 
@@ -16940,6 +17185,28 @@ def _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, gr
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens,
+    grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    scale = _to_scalar("scale", scale, float)
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    use_qk_l2norm_in_kernel = _to_scalar("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    want_q = _to_scalar("want_q", want_q, bool)
+    want_k = _to_scalar("want_k", want_k, bool)
+    want_v = _to_scalar("want_v", want_v, bool)
+    want_g = _to_scalar("want_g", want_g, bool)
+    want_beta = _to_scalar("want_beta", want_beta, bool)
+    want_initial_state = _to_scalar("want_initial_state", want_initial_state, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
 
 
 def _operator_real_backward(

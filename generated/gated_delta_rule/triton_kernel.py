@@ -11,6 +11,7 @@ import numbers
 import operator
 import os
 import re
+import sys
 import typing
 
 import torch
@@ -1369,8 +1370,8 @@ def _scan_cu_seqlens_wide_chain_kernel(
     initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
     scan_cu_seqlens_wide_state_start, S, K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr,
     given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         S, K, HV, V = tl.cast(S, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
@@ -1389,13 +1390,8 @@ def _scan_cu_seqlens_wide_chain_kernel(
         i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = initial_state_tile
-    i_before = tl.arange(0, BLOCK_I)
-    i_before_ok = (i_before < K) | (K == BLOCK_I)
-    for part in tl.range(tl.minimum(SPLIT_T, 32), num_stages=STAGES):
-        scan_cu_seqlens_wide_state_map_tile = tl.load(
-            _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
-            i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
-        )
+    mask = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T, 32)):
         tl.store(
             _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
@@ -1404,10 +1400,28 @@ def _scan_cu_seqlens_wide_chain_kernel(
             _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
         )
-        state = _dot(
-            scan_cu_seqlens_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
-            scan_cu_seqlens_wide_state_from_zero_tile, DOT
-        )
+        dot_i_before = scan_cu_seqlens_wide_state_from_zero_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            i_before_ok = (i_before < K) | mask
+            scan_cu_seqlens_wide_state_map_tile = tl.load(
+                _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+                i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    state,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(scan_cu_seqlens_wide_state_map_tile, value, dot_i_before, DOT)
+        state = dot_i_before
 
 
 def _scan_cu_seqlens_wide_chain_launch(
@@ -1417,53 +1431,60 @@ def _scan_cu_seqlens_wide_chain_launch(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Shape(
             {
                 "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=N * HV * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+            staged=BLOCK_D * BLOCK_I * 4,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Work(
             N * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + N * HV * min(SPLIT_T, 32) * K * K * 4
-            + N * HV * min(SPLIT_T, 32) * K * V * 8,
-            min(BLOCK_D * 4, BLOCK_I * 4),
+            + N * HV * min(SPLIT_T, 32) * K * V * 8
+            + N * HV * min(SPLIT_T, 32) * K * K * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
                 _Phase(
-                    min(SPLIT_T, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
-                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
-                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_wide_chain", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
-        index="INDEX", stages="STAGES", follows=True, wide=True
+        index="INDEX", follows=True, wide=True
     )
 
 
@@ -1884,8 +1905,8 @@ def _scan_wide_chain_kernel(
     initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
     K: tl.constexpr, HV: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    STAGES: tl.constexpr
+    BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         S, K, HV, V = tl.cast(S, INDEX), tl.cast(K, INDEX), tl.cast(HV, INDEX), tl.cast(V, INDEX)
@@ -1904,13 +1925,8 @@ def _scan_wide_chain_kernel(
         i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = initial_state_tile
-    i_before = tl.arange(0, BLOCK_I)
-    i_before_ok = (i_before < K) | (K == BLOCK_I)
-    for part in tl.range(tl.minimum(SPLIT_T_2, 32), num_stages=STAGES):
-        scan_wide_state_map_tile = tl.load(
-            _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
-            i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
+    mask = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T_2, 32)):
         tl.store(
             _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
@@ -1919,10 +1935,28 @@ def _scan_wide_chain_kernel(
             _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        state = _dot(
-            scan_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
-            scan_wide_state_from_zero_tile, DOT
-        )
+        dot_i_before = scan_wide_state_from_zero_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            i_before_ok = (i_before < K) | mask
+            scan_wide_state_map_tile = tl.load(
+                _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+                i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    state,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(scan_wide_state_map_tile, value, dot_i_before, DOT)
+        state = dot_i_before
 
 
 def _scan_wide_chain_launch(
@@ -1932,52 +1966,59 @@ def _scan_wide_chain_launch(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Shape(
             {
                 "K": K, "HV": HV, "V": V, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=B * HV * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+            staged=BLOCK_D * BLOCK_I * 4,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Work(
             B * HV * _cdiv(V, BLOCK_D),
             S * HV * K * V * 4
-            + B * HV * min(SPLIT_T_2, 32) * K * K * 4
-            + B * HV * min(SPLIT_T_2, 32) * K * V * 8,
-            min(BLOCK_D * 4, BLOCK_I * 4),
+            + B * HV * min(SPLIT_T_2, 32) * K * V * 8
+            + B * HV * min(SPLIT_T_2, 32) * K * K * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
                 _Phase(
-                    min(SPLIT_T_2, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
-                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
-                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T_2, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_wide_chain", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
-        stages="STAGES", follows=True, wide=True
+        follows=True, wide=True
     )
 
 
@@ -2717,6 +2758,11 @@ def _call(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, g, beta, initial_state, cu_seqlens):
+            return _call_distributed(
+                q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+                cu_seqlens
+            )
         _run = _launcher(
             q, k, v, g, beta, initial_state, cu_seqlens, output_final_state, use_qk_l2norm_in_kernel
         )
@@ -3801,10 +3847,10 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
     )
     mask = given_grad_o & (0 < B)
     ends = tl.cumsum(slots.to(INDEX), 0)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    mask_2 = h_2_end % BLOCK_H_2 == 0
-    index_6 = h * h_2_end
-    mask_3 = K % BLOCK_I == 0
+    index_6 = tl.where(HV // H > 0, HV // H, HV)
+    index_7 = h * index_6
+    h_2_end = tl.minimum(index_6, HV - index_7)
+    mask_2 = K % BLOCK_I == 0
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -3815,18 +3861,18 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
         place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
         members_passed = tl.sum(passed.to(tl.int32), 0)
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
-        index_7 = tl.cast(
+        index_8 = tl.cast(
             tl.minimum(
                 tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
-        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        index_9 = tl.minimum(tl.maximum(index_8, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_9 = tl.cast(
+        index_10 = tl.cast(
             tl.minimum(
                 tl.maximum(
                     tl.load(_at(cu_seqlens, (n,)), given_grad_o & (0 < B) & given_cu_seqlens, 0), 0
@@ -3835,44 +3881,42 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
             ),
             INDEX
         )
-        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
-        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
-            i_ok = (i < K) | mask_3
+            i_ok = (i < K) | mask_2
             for h_2_start in range(0, h_2_end, BLOCK_H_2):
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
-                h_2_ok = (h_2 < h_2_end) | mask_2
-                index_10 = index_6 + h_2
-                mask_4 = index_10 < HV
+                h_2_ok = h_2 < h_2_end
                 sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                index_11 = index_7 + h_2
                 for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
                     chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
                     chunk_ok = chunk < chunk_end
-                    index_11 = index_9 + chunk * 64
-                    index_12 = t_row[:, None] - index_11[None, :]
-                    in_scan_cu_seqlens_sum = (index_12 >= 0) & (index_12 < 64)
+                    index_12 = index_10 + chunk * 64
+                    index_13 = t_row[:, None] - index_12[None, :]
+                    in_scan_cu_seqlens_sum = (index_13 >= 0) & (index_13 < 64)
                     scan_cu_seqlens_sum_tile = tl.load(
                         _at(
                             scan_cu_seqlens_sum,
                             (
-                                n, index_10[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                                n, index_11[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
                             )
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & mask_4[:, None, None, None]
                         & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_o
                         & (0 < B) & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
                         tl.trans(
-                            (t_row[:, None] >= index_11[None, :])
-                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                            (t_row[:, None] >= index_12[None, :])
+                            & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
                         )[None, :, None, :],
                         scan_cu_seqlens_sum_tile, 0.0
                     )
@@ -3883,16 +3927,7 @@ def _scan_cu_seqlens_grad_q_kernel_backward(
                             (2, 0, 1)
                         )
                     )
-                sum_h_2 = (
-                    sum_h_2
-                    + tl.sum(
-                        tl.where(
-                            h_2_ok[None, :, None], tl.where(mask_4[None, :, None], sum_chunk, 0.0),
-                            0.0
-                        ),
-                        1
-                    )
-                )
+                sum_h_2 = sum_h_2 + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
             grad_q_sum_tile = tl.where(mask, sum_h_2, 0.0)
             if WANTED:
                 tl.atomic_add(
@@ -4619,10 +4654,10 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
         + tl.minimum(N, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    mask = h_2_end % BLOCK_H_2 == 0
-    index_6 = h * h_2_end
-    mask_2 = K % BLOCK_I == 0
+    index_6 = tl.where(HV // H > 0, HV // H, HV)
+    index_7 = h * index_6
+    h_2_end = tl.minimum(index_6, HV - index_7)
+    mask = K % BLOCK_I == 0
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -4633,61 +4668,59 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
         place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
         members_passed = tl.sum(passed.to(tl.int32), 0)
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
-        index_7 = tl.cast(
+        index_8 = tl.cast(
             tl.minimum(
                 tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
-        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        index_9 = tl.minimum(tl.maximum(index_8, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_9 = tl.cast(
+        index_10 = tl.cast(
             tl.minimum(
                 tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
-        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             grad_k_sum_tile = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
-            i_ok = (i < K) | mask_2
+            i_ok = (i < K) | mask
             for h_2_start in range(0, h_2_end, BLOCK_H_2):
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
-                h_2_ok = (h_2 < h_2_end) | mask
-                index_10 = index_6 + h_2
-                mask_3 = index_10 < HV
+                h_2_ok = h_2 < h_2_end
                 sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                index_11 = index_7 + h_2
                 for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
                     chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
                     chunk_ok = chunk < chunk_end
-                    index_11 = index_9 + chunk * 64
-                    index_12 = t_row[:, None] - index_11[None, :]
-                    in_scan_cu_seqlens_value_2 = (index_12 >= 0) & (index_12 < 64)
+                    index_12 = index_10 + chunk * 64
+                    index_13 = t_row[:, None] - index_12[None, :]
+                    in_scan_cu_seqlens_value_2 = (index_13 >= 0) & (index_13 < 64)
                     scan_cu_seqlens_value_2_tile = tl.load(
                         _at(
                             scan_cu_seqlens_value_2,
                             (
-                                n, index_10[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                                n, index_11[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
                             )
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & mask_3[:, None, None, None]
                         & tl.trans(in_scan_cu_seqlens_value_2)[None, :, None, :] & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
                         tl.trans(
-                            (t_row[:, None] >= index_11[None, :])
-                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                            (t_row[:, None] >= index_12[None, :])
+                            & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
                         )[None, :, None, :],
                         scan_cu_seqlens_value_2_tile, 0.0
                     )
@@ -4699,14 +4732,7 @@ def _scan_cu_seqlens_grad_k_kernel_backward(
                         )
                     )
                 grad_k_sum_tile = (
-                    grad_k_sum_tile
-                    + tl.sum(
-                        tl.where(
-                            h_2_ok[None, :, None], tl.where(mask_3[None, :, None], sum_chunk, 0.0),
-                            0.0
-                        ),
-                        1
-                    )
+                    grad_k_sum_tile + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                 )
             if WANTED:
                 tl.atomic_add(
@@ -4846,31 +4872,31 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
     t = t_first + tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
     grad_q_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * h_2_end
+    index_2 = tl.where(HV // H > 0, HV // H, HV)
+    index_3 = h * index_2
     s = t_first + tl.arange(0, 64)
-    index_3 = sum_member + 1
-    index_4 = tl.cast(
+    index_4 = sum_member + 1
+    index_5 = tl.cast(
         tl.minimum(
             tl.maximum(
-                tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0), 0
+                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
             ),
             tl.cast(T, tl.int64)
         ),
         INDEX
     )
-    t_end = tl.minimum(t_first + 64, index_4)
+    t_end = tl.minimum(t_first + 64, index_5)
     t_ok = t < t_end
     p = tl.arange(0, 64)
-    index_5 = t - t_first
+    index_6 = t - t_first
     mask = s[None, :] == t[:, None]
     mask_2 = s < t_end
-    index_6 = s - t_first
+    index_7 = s - t_first
     mask_3 = (
-        tl.where(mask_2, index_6, -2)[None, :]
-        == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+        tl.where(mask_2, index_7, -2)[None, :]
+        == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
     )
-    mask_4 = index_6[None, :] > index_5[:, None]
+    mask_4 = index_7[None, :] > index_6[:, None]
     i_ok = (i < K) | (K == BLOCK_I)
     k_tile = tl.load(
         _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
@@ -4884,22 +4910,22 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         + 1e-06
     )
     gather_t = -value
-    index_7 = index_5 // 2
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    mask_5 = tl.where(mask_2, index_6 // 2, -2)[None, :] == index_8[:, None]
-    index_9 = index_5 // 4
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    mask_6 = tl.where(mask_2, index_6 // 4, -2)[None, :] == index_10[:, None]
-    index_11 = index_5 // 8
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    mask_7 = tl.where(mask_2, index_6 // 8, -2)[None, :] == index_12[:, None]
-    index_13 = index_5 // 16
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    mask_8 = tl.where(mask_2, index_6 // 16, -2)[None, :] == index_14[:, None]
-    index_15 = index_5 // 32
-    index_16 = tl.where(index_15 % 2 == 0, index_15 + 1, -1)
-    mask_9 = tl.where(mask_2, index_6 // 32, -2)[None, :] == index_16[:, None]
-    mask_10 = index_6[None, :] >= index_5[:, None]
+    index_8 = index_6 // 2
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    mask_5 = tl.where(mask_2, index_7 // 2, -2)[None, :] == index_9[:, None]
+    index_10 = index_6 // 4
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    mask_6 = tl.where(mask_2, index_7 // 4, -2)[None, :] == index_11[:, None]
+    index_12 = index_6 // 8
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    mask_7 = tl.where(mask_2, index_7 // 8, -2)[None, :] == index_13[:, None]
+    index_14 = index_6 // 16
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    mask_8 = tl.where(mask_2, index_7 // 16, -2)[None, :] == index_15[:, None]
+    index_16 = index_6 // 32
+    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
+    mask_9 = tl.where(mask_2, index_7 // 32, -2)[None, :] == index_17[:, None]
+    mask_10 = index_7[None, :] >= index_6[:, None]
     q_tile = tl.load(
         _at(q, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
@@ -4913,18 +4939,17 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
     )
     dot_i_2 = _dot(k_tile, q_tile_2, None, DOT, transpose="b")
     value_3 = value_2 * value_2 * value_2 * -0.5
-    for h_2_each in range(h_2_end):
-        index_17 = index_2 + h_2_each
-        mask_11 = index_17 < HV
-        g_tile = tl.load(_at(g, (0, t, index_17)), t_ok & (0 < B) & mask_11, 0.0)
-        beta_tile = tl.load(_at(beta, (0, t, index_17)), t_ok & (0 < B) & mask_11, 0.0)
+    for h_2_each in range(tl.minimum(index_2, HV - index_3)):
+        index_18 = index_3 + h_2_each
+        g_tile = tl.load(_at(g, (0, t, index_18)), t_ok & (0 < B), 0.0)
+        beta_tile = tl.load(_at(beta, (0, t, index_18)), t_ok & (0 < B), 0.0)
         grad_scan_cu_seqlens_read_weight_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_read_weight_sum, (slot, index_17, index_5)),
-            t_ok & mask_11 & given_cu_seqlens, 0.0
+            _at(grad_scan_cu_seqlens_read_weight_sum, (slot, index_18, index_6)),
+            t_ok & given_cu_seqlens, 0.0
         )
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_17, index_5[:, None], p[None, :])),
-            t_ok[:, None] & mask_11 & given_cu_seqlens, 0.0
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_18, index_6[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
         )
         value_4 = tl.where(
             t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
@@ -4952,9 +4977,9 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
         value_11 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
         gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-        mask_12 = tl.trans(gather_r_2 != 0.0) & mask_10
+        mask_11 = tl.trans(gather_r_2 != 0.0) & mask_10
         value_12 = tl.where(
-            mask_12,
+            mask_11,
             tl.trans(gather_r_2) * value_7 * value[:, None] * beta_tile.to(tl.float32)[:, None]
             * gather_t_2[None, :],
             0.0
@@ -4966,7 +4991,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             tl.where(
                 t_ok[:, None],
                 tl.where(
-                    mask_12, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
+                    mask_11, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
                 ),
                 0.0
             ),
@@ -4983,7 +5008,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             )[:, None]
             * q_tile.to(tl.float32)
         )
-        grad_q_sum_tile = grad_q_sum_tile + tl.where(mask_11, gather_s + value_13 * 2.0, 0.0)
+        grad_q_sum_tile = grad_q_sum_tile + (gather_s + value_13 * 2.0)
     if WANTED:
         tl.atomic_add(
             _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
@@ -5065,31 +5090,31 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
     t = t_first + tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
     grad_q_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = tl.where(HV // H > 0, HV // H, HV)
+    index_3 = h * index_2
     s = t_first + tl.arange(0, 64)
-    index_2 = sum_member + 1
-    index_3 = tl.cast(
+    index_4 = sum_member + 1
+    index_5 = tl.cast(
         tl.minimum(
             tl.maximum(
-                tl.load(_at(cu_seqlens, (index_2,)), (index_2 < N + 1) & given_cu_seqlens, 0), 0
+                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
             ),
             tl.cast(T, tl.int64)
         ),
         INDEX
     )
-    t_end = tl.minimum(t_first + 64, index_3)
+    t_end = tl.minimum(t_first + 64, index_5)
     t_ok = t < t_end
     p = tl.arange(0, 64)
-    index_4 = h * h_2_end
-    index_5 = t - t_first
+    index_6 = t - t_first
     mask = s[None, :] == t[:, None]
     mask_2 = s < t_end
-    index_6 = s - t_first
+    index_7 = s - t_first
     mask_3 = (
-        tl.where(mask_2, index_6, -2)[None, :]
-        == tl.where(index_5 % 2 == 0, index_5 + 1, -1)[:, None]
+        tl.where(mask_2, index_7, -2)[None, :]
+        == tl.where(index_6 % 2 == 0, index_6 + 1, -1)[:, None]
     )
-    mask_4 = index_6[None, :] > index_5[:, None]
+    mask_4 = index_7[None, :] > index_6[:, None]
     i_ok = (i < K) | (K == BLOCK_I)
     k_tile = tl.load(
         _at(k, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
@@ -5098,34 +5123,29 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
         _at(k, (0, s[:, None], h, i[None, :])), mask_2[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
     dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    index_7 = index_5 // 2
-    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
-    mask_5 = tl.where(mask_2, index_6 // 2, -2)[None, :] == index_8[:, None]
-    index_9 = index_5 // 4
-    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
-    mask_6 = tl.where(mask_2, index_6 // 4, -2)[None, :] == index_10[:, None]
-    index_11 = index_5 // 8
-    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
-    mask_7 = tl.where(mask_2, index_6 // 8, -2)[None, :] == index_12[:, None]
-    index_13 = index_5 // 16
-    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
-    mask_8 = tl.where(mask_2, index_6 // 16, -2)[None, :] == index_14[:, None]
-    index_15 = index_5 // 32
-    index_16 = tl.where(index_15 % 2 == 0, index_15 + 1, -1)
-    mask_9 = tl.where(mask_2, index_6 // 32, -2)[None, :] == index_16[:, None]
-    mask_10 = index_6[None, :] >= index_5[:, None]
-    for h_2_each in range(h_2_end):
-        index_17 = index_4 + h_2_each
-        in_grad_scan_cu_seqlens_scores_sum = index_17 < HV
-        g_tile = tl.load(
-            _at(g, (0, t, index_17)), t_ok & (0 < B) & in_grad_scan_cu_seqlens_scores_sum, 0.0
-        )
-        beta_tile = tl.load(
-            _at(beta, (0, t, index_17)), t_ok & (0 < B) & in_grad_scan_cu_seqlens_scores_sum, 0.0
-        )
+    index_8 = index_6 // 2
+    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
+    mask_5 = tl.where(mask_2, index_7 // 2, -2)[None, :] == index_9[:, None]
+    index_10 = index_6 // 4
+    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
+    mask_6 = tl.where(mask_2, index_7 // 4, -2)[None, :] == index_11[:, None]
+    index_12 = index_6 // 8
+    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
+    mask_7 = tl.where(mask_2, index_7 // 8, -2)[None, :] == index_13[:, None]
+    index_14 = index_6 // 16
+    index_15 = tl.where(index_14 % 2 == 0, index_14 + 1, -1)
+    mask_8 = tl.where(mask_2, index_7 // 16, -2)[None, :] == index_15[:, None]
+    index_16 = index_6 // 32
+    index_17 = tl.where(index_16 % 2 == 0, index_16 + 1, -1)
+    mask_9 = tl.where(mask_2, index_7 // 32, -2)[None, :] == index_17[:, None]
+    mask_10 = index_7[None, :] >= index_6[:, None]
+    for h_2_each in range(tl.minimum(index_2, HV - index_3)):
+        index_18 = index_3 + h_2_each
+        g_tile = tl.load(_at(g, (0, t, index_18)), t_ok & (0 < B), 0.0)
+        beta_tile = tl.load(_at(beta, (0, t, index_18)), t_ok & (0 < B), 0.0)
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_17, index_5[:, None], p[None, :])),
-            t_ok[:, None] & in_grad_scan_cu_seqlens_scores_sum & given_cu_seqlens, 0.0
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_18, index_6[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
         )
         value = tl.where(
             t_ok[:, None], grad_scan_cu_seqlens_scores_sum_tile.to(X).to(tl.float32), 0.0
@@ -5160,10 +5180,7 @@ def _scan_cu_seqlens_prepare_grad_q_kernel_backward(
             tl.where(tl.trans(gather_r_2 != 0.0) & mask_10, value_8, 0.0).to(X).to(tl.float32), 0.0
         )
         gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-        grad_q_sum_tile = (
-            grad_q_sum_tile
-            + tl.where((gather_s != 0.0) & in_grad_scan_cu_seqlens_scores_sum, gather_s, 0.0)
-        )
+        grad_q_sum_tile = grad_q_sum_tile + tl.where(gather_s != 0.0, gather_s, 0.0)
     if WANTED:
         tl.atomic_add(
             _at(grad_q_sum, (0, t[:, None], h, i[None, :])), grad_q_sum_tile,
@@ -5851,22 +5868,22 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
     )
     t = t_first + tl.arange(0, 64)
     grad_k_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    index_2 = h * h_2_end
-    index_3 = t - t_first
+    index_2 = tl.where(HV // H > 0, HV // H, HV)
+    index_3 = h * index_2
+    index_4 = t - t_first
     s = t_first + tl.arange(0, 64)
-    index_4 = s - t_first
-    index_5 = sum_member + 1
-    index_6 = tl.cast(
+    index_5 = s - t_first
+    index_6 = sum_member + 1
+    index_7 = tl.cast(
         tl.minimum(
             tl.maximum(
-                tl.load(_at(cu_seqlens, (index_5,)), (index_5 < N + 1) & given_cu_seqlens, 0), 0
+                tl.load(_at(cu_seqlens, (index_6,)), (index_6 < N + 1) & given_cu_seqlens, 0), 0
             ),
             tl.cast(T, tl.int64)
         ),
         INDEX
     )
-    t_end = tl.minimum(t_first + 64, index_6)
+    t_end = tl.minimum(t_first + 64, index_7)
     t_ok = t < t_end
     s_ok = s < t_end
     i_ok = (i < K) | (K % BLOCK_I == 0)
@@ -5879,31 +5896,26 @@ def _scan_cu_seqlens_prepare_grad_k_kernel_backward(
     q_tile = tl.load(
         _at(q, (0, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
-    for h_2_each in range(h_2_end):
-        index_7 = index_2 + h_2_each
-        in_scan_cu_seqlens_prepare_value = index_7 < HV
+    for h_2_each in range(tl.minimum(index_2, HV - index_3)):
+        index_8 = index_3 + h_2_each
         scan_cu_seqlens_prepare_value_tile = tl.load(
-            _at(scan_cu_seqlens_prepare_value, (slot, index_7, index_3[:, None], index_4[None, :])),
-            t_ok[:, None] & s_ok[None, :] & in_scan_cu_seqlens_prepare_value & given_cu_seqlens, 0.0
+            _at(scan_cu_seqlens_prepare_value, (slot, index_8, index_4[:, None], index_5[None, :])),
+            t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_prepare_value_2_tile = tl.load(
             _at(
-                scan_cu_seqlens_prepare_value_2, (slot, index_7, index_3[:, None], index_4[None, :])
+                scan_cu_seqlens_prepare_value_2, (slot, index_8, index_4[:, None], index_5[None, :])
             ),
-            t_ok[:, None] & s_ok[None, :] & in_scan_cu_seqlens_prepare_value & given_cu_seqlens, 0.0
+            t_ok[:, None] & s_ok[None, :] & given_cu_seqlens, 0.0
         )
         scan_cu_seqlens_prepare_value_3_tile = tl.load(
-            _at(scan_cu_seqlens_prepare_value_3, (slot, index_7, index_3)),
-            t_ok & in_scan_cu_seqlens_prepare_value & use_qk_l2norm_in_kernel & given_cu_seqlens,
-            0.0
+            _at(scan_cu_seqlens_prepare_value_3, (slot, index_8, index_4)),
+            t_ok & use_qk_l2norm_in_kernel & given_cu_seqlens, 0.0
         )
         dot_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile, None, DOT)
         gather_s = _dot(scan_cu_seqlens_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
         dot_s_2 = _dot(scan_cu_seqlens_prepare_value_2_tile, q_tile, None, DOT)
-        mask = (
-            ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
-            & in_scan_cu_seqlens_prepare_value
-        )
+        mask = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
         value = (
             dot_s
             + gather_s
@@ -6617,48 +6629,42 @@ def _scan_grad_q_kernel_backward(
     h = pid % H
     pid //= H
     n = pid
+    index = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * index
+    index_3 = tl.minimum(index, HV - index_2)
+    mask = given_grad_o & (0 < index_3)
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    index = h * h_2_end
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = K % BLOCK_I == 0
-    index_2 = t - t_first
+    mask_2 = V % BLOCK_D == 0
+    mask_3 = K % BLOCK_I == 0
+    index_4 = t - t_first
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_2
-        for h_2_each in range(h_2_end):
-            index_3 = index + h_2_each
-            mask_3 = index_3 < HV
+        i_ok = (i < K) | mask_3
+        for h_2_each in range(index_3):
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            index_5 = index_2 + h_2_each
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask
+                d_ok = (d < V) | mask_2
                 grad_o_tile = tl.load(
-                    _at(grad_o, (n, t[:, None], index_3, d[None, :])),
-                    t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_o, 0.0
+                    _at(grad_o, (n, t[:, None], index_5, d[None, :])),
+                    t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
                 )
                 scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_o & (given_cu_seqlens == 0),
-                    0.0
+                    _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & given_grad_o & (given_cu_seqlens == 0), 0.0
                 )
                 dot_d = _dot(grad_o_tile, scan_state_tile, dot_d, DOT, transpose="b")
             scan_read_weight_tile = tl.load(
-                _at(scan_read_weight, (n, chunk, index_3, index_2)),
-                t_ok & mask_3 & given_grad_o & (given_cu_seqlens == 0), 0.0
+                _at(scan_read_weight, (n, chunk, index_5, index_4)),
+                t_ok & given_grad_o & (given_cu_seqlens == 0), 0.0
             )
-            sum_h_2 = (
-                sum_h_2
-                + tl.where(
-                    mask_3, tl.where(0 < V, dot_d * scale * scan_read_weight_tile[:, None], 0.0),
-                    0.0
-                )
-            )
+            sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scale * scan_read_weight_tile[:, None], 0.0)
         tl.store(
-            _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])), tl.where(given_grad_o, sum_h_2, 0.0),
+            _at(grad_q_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
             t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0)
         )
 
@@ -7049,49 +7055,48 @@ def _scan_grad_k_kernel_backward(
     t_ok = (t < t_end) | EVEN
     i_ok = (i < K) | (K == BLOCK_I)
     k_tile = tl.load(_at(k, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
-    grad_k_sum_2_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    index = h * h_2_end
+    index = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * index
+    index_3 = tl.minimum(index, HV - index_2)
+    sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
     mask = V % BLOCK_D == 0
     p = tl.arange(0, 64)
-    index_2 = t - t_first
+    index_4 = t - t_first
     mask_2 = p - 0 < t_end - t_first
-    for h_2_each in range(h_2_end):
-        index_3 = index + h_2_each
-        mask_3 = index_3 < HV
+    for h_2_each in range(index_3):
+        index_5 = index_2 + h_2_each
         scan_read_weight_2_tile = tl.load(
-            _at(scan_read_weight_2, (n, chunk, index_3, index_2)),
-            t_ok & mask_3 & (given_cu_seqlens == 0), 0.0
+            _at(scan_read_weight_2, (n, chunk, index_5, index_4)), t_ok & (given_cu_seqlens == 0),
+            0.0
         )
         scan_inverse_tile = tl.load(
-            _at(scan_inverse, (n, chunk, index_3, index_2[:, None], p[None, :])),
-            t_ok[:, None] & mask_3 & (given_cu_seqlens == 0), 0.0
+            _at(scan_inverse, (n, chunk, index_5, index_4[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         scan_write_weight_tile = tl.load(
-            _at(scan_write_weight, (n, chunk, index_3, index_2)),
-            t_ok & mask_3 & (given_cu_seqlens == 0), 0.0
+            _at(scan_write_weight, (n, chunk, index_5, index_4)), t_ok & (given_cu_seqlens == 0),
+            0.0
         )
         scan_scores_tile = tl.load(
-            _at(scan_scores, (n, chunk, index_3, index_2[:, None], p[None, :])),
-            t_ok[:, None] & mask_3 & (given_cu_seqlens == 0), 0.0
+            _at(scan_scores, (n, chunk, index_5, index_4[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         dot_d = tl.zeros((64, BLOCK_I), tl.float32)
         dot_d_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        index_4 = tl.maximum(tl.minimum(index_3, HV), -1048576)
         for d_start in range(0, V, BLOCK_D):
             d = d_start + tl.arange(0, BLOCK_D)
             d_ok = (d < V) | mask
             v_tile = _load(
-                v, (n, t[:, None], index_3, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask_3,
-                v_blocks, (n, t_start, index_4, d_start)
+                v, (n, t[:, None], index_5, d[None, :]), t_ok[:, None] & d_ok[None, :], v_blocks,
+                (n, t_start, index_5, d_start)
             )
             scan_state_tile = tl.load(
-                _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0), 0.0
+                _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
             scan_grad_state_2_tile = tl.load(
-                _at(scan_grad_state_2, (n, index_3, chunk, i[:, None], d[None, :])),
-                i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0), 0.0
+                _at(scan_grad_state_2, (n, index_5, chunk, i[:, None], d[None, :])),
+                i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
             )
             value = (
                 tl.trans(v_tile.to(tl.float32))
@@ -7113,8 +7118,8 @@ def _scan_grad_k_kernel_backward(
                 transpose="b"
             )
             grad_o_tile = tl.load(
-                _at(grad_o, (n, t[:, None], index_3, d[None, :])),
-                t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_o, 0.0
+                _at(grad_o, (n, t[:, None], index_5, d[None, :])),
+                t_ok[:, None] & d_ok[None, :] & given_grad_o, 0.0
             )
             value_3 = tl.where(mask_2[:, None], grad_o_tile.to(tl.float32) * scale, 0.0).to(X)
             dot_p_2 = _dot(value_3, scan_scores_tile, None, DOT, transpose="ab")
@@ -7126,7 +7131,8 @@ def _scan_grad_k_kernel_backward(
                 tl.where(d_ok[:, None], value_5.to(tl.float32), 0.0), scan_state_tile, dot_d_2, DOT,
                 transpose="ab"
             )
-        grad_k_sum_2_tile = grad_k_sum_2_tile + tl.where(mask_3, dot_d + dot_d_2, 0.0)
+        sum_h_2 = sum_h_2 + (dot_d + dot_d_2)
+    grad_k_sum_2_tile = tl.where(0 < index_3, sum_h_2, 0.0)
     tl.store(
         _at(grad_k_sum_2, (n, t[:, None], h, i[None, :])), grad_k_sum_2_tile,
         t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0)
@@ -7216,38 +7222,38 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
     )
     sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    index = h * h_2_end
+    index = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * index
     p = tl.arange(0, 64)
-    index_2 = t - t_first
+    index_3 = t - t_first
     mask_2 = s[None, :] == t[:, None]
-    index_3 = s - t_first
+    index_4 = s - t_first
     mask_3 = (
-        tl.where(mask, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
     )
-    mask_4 = index_3[None, :] > index_2[:, None]
+    mask_4 = index_4[None, :] > index_3[:, None]
     dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
     value = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], k_tile.to(tl.float32) * k_tile.to(tl.float32), 0.0), 1)
         + 1e-06
     )
     gather_t = -value
-    index_4 = index_2 // 2
-    index_5 = tl.where(index_4 % 2 == 0, index_4 + 1, -1)
-    mask_5 = tl.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
-    index_6 = index_2 // 4
-    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
-    mask_6 = tl.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
-    index_8 = index_2 // 8
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    mask_7 = tl.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
-    index_10 = index_2 // 16
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    mask_8 = tl.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
-    index_12 = index_2 // 32
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    mask_9 = tl.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
-    mask_10 = index_3[None, :] >= index_2[:, None]
+    index_5 = index_3 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    mask_5 = tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
+    index_7 = index_3 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    mask_6 = tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
+    index_9 = index_3 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    mask_7 = tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
+    index_11 = index_3 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    mask_8 = tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
+    index_13 = index_3 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    mask_9 = tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
+    mask_10 = index_4[None, :] >= index_3[:, None]
     q_tile_2 = tl.load(_at(q, (n, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :], 0.0)
     value_2 = tl.rsqrt(
         tl.sum(tl.where(i_ok[None, :], q_tile_2.to(tl.float32) * q_tile_2.to(tl.float32), 0.0), 1)
@@ -7256,18 +7262,17 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
     gather_t_2 = value_2
     dot_i_2 = _dot(k_tile, q_tile, None, DOT, transpose="b")
     value_3 = value_2 * value_2 * value_2 * -0.5
-    for h_2_each in range(h_2_end):
-        index_14 = index + h_2_each
-        mask_11 = index_14 < HV
-        g_tile = tl.load(_at(g, (n, t, index_14)), t_ok & mask_11, 0.0)
-        beta_tile = tl.load(_at(beta, (n, t, index_14)), t_ok & mask_11, 0.0)
+    for h_2_each in range(tl.minimum(index, HV - index_2)):
+        index_15 = index_2 + h_2_each
+        g_tile = tl.load(_at(g, (n, t, index_15)), t_ok, 0.0)
+        beta_tile = tl.load(_at(beta, (n, t, index_15)), t_ok, 0.0)
         grad_scan_read_weight_sum_tile = tl.load(
-            _at(grad_scan_read_weight_sum, (n, chunk, index_14, index_2)),
-            t_ok & mask_11 & (given_cu_seqlens == 0), 0.0
+            _at(grad_scan_read_weight_sum, (n, chunk, index_15, index_3)),
+            t_ok & (given_cu_seqlens == 0), 0.0
         )
         grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_14, index_2[:, None], p[None, :])),
-            t_ok[:, None] & mask_11 & (given_cu_seqlens == 0), 0.0
+            _at(grad_scan_scores_sum, (n, chunk, index_15, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         value_4 = tl.where(
             t_ok[:, None], grad_scan_scores_sum_tile.to(tl.float32).to(X).to(tl.float32), 0.0
@@ -7295,9 +7300,9 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
         gather_r = _dot(dot_t_8, dot_t_9, dot_t_8, DOT_2)
         value_11 = tl.where(t_ok[:, None], gather_r.to(X).to(tl.float32), 0.0)
         gather_r_2 = _dot(value_4, value_11, None, DOT, transpose="a")
-        mask_12 = tl.trans(gather_r_2 != 0.0) & mask_10
+        mask_11 = tl.trans(gather_r_2 != 0.0) & mask_10
         value_12 = tl.where(
-            mask_12,
+            mask_11,
             tl.trans(gather_r_2) * value_7 * value[:, None] * beta_tile.to(tl.float32)[:, None]
             * gather_t_2[None, :],
             0.0
@@ -7309,7 +7314,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             tl.where(
                 t_ok[:, None],
                 tl.where(
-                    mask_12, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
+                    mask_11, tl.trans(gather_r_2 * value_8[None, :]) * (dot_i_2 * value_7), 0.0
                 ),
                 0.0
             ),
@@ -7326,7 +7331,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_kernel_backward(
             )[:, None]
             * q_tile_2.to(tl.float32)
         )
-        sum_h_2 = sum_h_2 + tl.where(mask_11, gather_s + value_13 * 2.0, 0.0)
+        sum_h_2 = sum_h_2 + (gather_s + value_13 * 2.0)
     tl.store(
         _at(grad_q, (n, t[:, None], h, i[None, :])), (grad_q_sum_2_tile + sum_h_2).to(X),
         t_ok[:, None] & i_ok[None, :] & want_q
@@ -7379,41 +7384,40 @@ def _scan_prepare_grad_q_kernel_backward(
         t_ok[:, None] & i_ok[None, :] & want_q & (given_cu_seqlens == 0), 0.0
     )
     sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
+    index = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * index
     p = tl.arange(0, 64)
-    index = h * h_2_end
-    index_2 = t - t_first
+    index_3 = t - t_first
     mask_2 = s[None, :] == t[:, None]
-    index_3 = s - t_first
+    index_4 = s - t_first
     mask_3 = (
-        tl.where(mask, index_3, -2)[None, :] == tl.where(index_2 % 2 == 0, index_2 + 1, -1)[:, None]
+        tl.where(mask, index_4, -2)[None, :] == tl.where(index_3 % 2 == 0, index_3 + 1, -1)[:, None]
     )
-    mask_4 = index_3[None, :] > index_2[:, None]
+    mask_4 = index_4[None, :] > index_3[:, None]
     dot_i = _dot(k_tile, k_tile_2, None, DOT, transpose="b")
-    index_4 = index_2 // 2
-    index_5 = tl.where(index_4 % 2 == 0, index_4 + 1, -1)
-    mask_5 = tl.where(mask, index_3 // 2, -2)[None, :] == index_5[:, None]
-    index_6 = index_2 // 4
-    index_7 = tl.where(index_6 % 2 == 0, index_6 + 1, -1)
-    mask_6 = tl.where(mask, index_3 // 4, -2)[None, :] == index_7[:, None]
-    index_8 = index_2 // 8
-    index_9 = tl.where(index_8 % 2 == 0, index_8 + 1, -1)
-    mask_7 = tl.where(mask, index_3 // 8, -2)[None, :] == index_9[:, None]
-    index_10 = index_2 // 16
-    index_11 = tl.where(index_10 % 2 == 0, index_10 + 1, -1)
-    mask_8 = tl.where(mask, index_3 // 16, -2)[None, :] == index_11[:, None]
-    index_12 = index_2 // 32
-    index_13 = tl.where(index_12 % 2 == 0, index_12 + 1, -1)
-    mask_9 = tl.where(mask, index_3 // 32, -2)[None, :] == index_13[:, None]
-    mask_10 = index_3[None, :] >= index_2[:, None]
-    for h_2_each in range(h_2_end):
-        index_14 = index + h_2_each
-        in_grad_scan_scores_sum = index_14 < HV
-        g_tile = tl.load(_at(g, (n, t, index_14)), t_ok & in_grad_scan_scores_sum, 0.0)
-        beta_tile = tl.load(_at(beta, (n, t, index_14)), t_ok & in_grad_scan_scores_sum, 0.0)
+    index_5 = index_3 // 2
+    index_6 = tl.where(index_5 % 2 == 0, index_5 + 1, -1)
+    mask_5 = tl.where(mask, index_4 // 2, -2)[None, :] == index_6[:, None]
+    index_7 = index_3 // 4
+    index_8 = tl.where(index_7 % 2 == 0, index_7 + 1, -1)
+    mask_6 = tl.where(mask, index_4 // 4, -2)[None, :] == index_8[:, None]
+    index_9 = index_3 // 8
+    index_10 = tl.where(index_9 % 2 == 0, index_9 + 1, -1)
+    mask_7 = tl.where(mask, index_4 // 8, -2)[None, :] == index_10[:, None]
+    index_11 = index_3 // 16
+    index_12 = tl.where(index_11 % 2 == 0, index_11 + 1, -1)
+    mask_8 = tl.where(mask, index_4 // 16, -2)[None, :] == index_12[:, None]
+    index_13 = index_3 // 32
+    index_14 = tl.where(index_13 % 2 == 0, index_13 + 1, -1)
+    mask_9 = tl.where(mask, index_4 // 32, -2)[None, :] == index_14[:, None]
+    mask_10 = index_4[None, :] >= index_3[:, None]
+    for h_2_each in range(tl.minimum(index, HV - index_2)):
+        index_15 = index_2 + h_2_each
+        g_tile = tl.load(_at(g, (n, t, index_15)), t_ok, 0.0)
+        beta_tile = tl.load(_at(beta, (n, t, index_15)), t_ok, 0.0)
         grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_14, index_2[:, None], p[None, :])),
-            t_ok[:, None] & in_grad_scan_scores_sum & (given_cu_seqlens == 0), 0.0
+            _at(grad_scan_scores_sum, (n, chunk, index_15, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         value = tl.where(
             t_ok[:, None], grad_scan_scores_sum_tile.to(tl.float32).to(X).to(tl.float32), 0.0
@@ -7448,7 +7452,7 @@ def _scan_prepare_grad_q_kernel_backward(
             tl.where(tl.trans(gather_r_2 != 0.0) & mask_10, value_8, 0.0).to(X).to(tl.float32), 0.0
         )
         gather_s = _dot(value_9, k_tile, None, DOT, transpose="a")
-        sum_h_2 = sum_h_2 + tl.where((gather_s != 0.0) & in_grad_scan_scores_sum, gather_s, 0.0)
+        sum_h_2 = sum_h_2 + tl.where(gather_s != 0.0, gather_s, 0.0)
     tl.store(
         _at(grad_q, (n, t[:, None], h, i[None, :])), (grad_q_sum_2_tile + sum_h_2).to(X),
         t_ok[:, None] & i_ok[None, :] & want_q
@@ -7961,32 +7965,28 @@ def _scan_prepare_grad_k_kernel_backward(
         t_ok[:, None] & i_ok[None, :] & want_k & (given_cu_seqlens == 0), 0.0
     )
     sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(HV // H > 0, HV // H, HV)
-    index = h * h_2_end
-    index_2 = t - t_first
-    index_3 = s - t_first
-    for h_2_each in range(h_2_end):
-        index_4 = index + h_2_each
-        in_scan_prepare_value = index_4 < HV
+    index = tl.where(HV // H > 0, HV // H, HV)
+    index_2 = h * index
+    index_3 = t - t_first
+    index_4 = s - t_first
+    for h_2_each in range(tl.minimum(index, HV - index_2)):
+        index_5 = index_2 + h_2_each
         scan_prepare_value_tile = tl.load(
-            _at(scan_prepare_value, (n, chunk, index_4, index_2[:, None], index_3[None, :])),
-            t_ok[:, None] & s_ok[None, :] & in_scan_prepare_value & (given_cu_seqlens == 0), 0.0
+            _at(scan_prepare_value, (n, chunk, index_5, index_3[:, None], index_4[None, :])),
+            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         scan_prepare_value_2_tile = tl.load(
-            _at(scan_prepare_value_2, (n, chunk, index_4, index_2[:, None], index_3[None, :])),
-            t_ok[:, None] & s_ok[None, :] & in_scan_prepare_value & (given_cu_seqlens == 0), 0.0
+            _at(scan_prepare_value_2, (n, chunk, index_5, index_3[:, None], index_4[None, :])),
+            t_ok[:, None] & s_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
         scan_prepare_value_3_tile = tl.load(
-            _at(scan_prepare_value_3, (n, chunk, index_4, index_2)),
-            t_ok & in_scan_prepare_value & use_qk_l2norm_in_kernel & (given_cu_seqlens == 0), 0.0
+            _at(scan_prepare_value_3, (n, chunk, index_5, index_3)),
+            t_ok & use_qk_l2norm_in_kernel & (given_cu_seqlens == 0), 0.0
         )
         dot_s = _dot(scan_prepare_value_tile, k_tile, None, DOT)
         gather_s = _dot(scan_prepare_value_tile, k_tile_2, None, DOT, transpose="a")
         dot_s_2 = _dot(scan_prepare_value_2_tile, q_tile, None, DOT)
-        mask = (
-            ((dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel)
-            & in_scan_prepare_value
-        )
+        mask = (dot_s != 0.0) | (gather_s != 0.0) | (dot_s_2 != 0.0) | use_qk_l2norm_in_kernel
         value = (
             dot_s
             + gather_s
@@ -8660,7 +8660,7 @@ def _scan_cu_seqlens_grad_q_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -9225,7 +9225,7 @@ def _scan_cu_seqlens_grad_k_launch_backward(
                 _Phase(
                     _cdiv(K, BLOCK_I)
                     * _cdiv(_divide(HV, H) if _divide(HV, H) > 0 else HV, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -9408,7 +9408,7 @@ def _scan_cu_seqlens_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 16384,
-                    operations=159744 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    operations=159744 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -9467,7 +9467,7 @@ def _scan_cu_seqlens_prepare_grad_q_launch_backward(
                 "H": H, "K": K, "HV": HV, "want_q": want_q, "given_cu_seqlens": given_cu_seqlens,
                 "BLOCK_I": BLOCK_I, "BLOCK_MEMBER": BLOCK_MEMBER, "X": X, "DOT": DOT,
                 "DOT_2": DOT_2, "WANTED": want_q and given_cu_seqlens, "OVERLAP": _gpu.since_hopper,
-                "_reach": max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV)
+                "_reach": max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128)
             },
             modes=(DOT, DOT_2),
             programs=H * (_cdiv(T, 64) + N)
@@ -9543,7 +9543,7 @@ def _scan_cu_seqlens_prepare_grad_q_resize_backward(
         H * (_cdiv(T, 64) + N)
         if want_q and given_cu_seqlens and not use_qk_l2norm_in_kernel
         else 0,
-        (B, T, N), max((N * T + N * 64 + T + 64) // 64, T * 2 + 128, H * HV + HV), ()
+        (B, T, N), max((N * T + N * 64 + T + 64) // 64, H * HV + HV, T * 2 + 128), ()
     )
 
 
@@ -10488,7 +10488,7 @@ def _scan_grad_q_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(HV, H) if _divide(HV, H) > 0 else HV), loaded=256,
-                    operations=BLOCK_I * 64 * 5
+                    operations=BLOCK_I * 64 * 4
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -10840,10 +10840,13 @@ def _scan_grad_k_launch_backward(
             + B * HV * _cdiv(T, 64) * K * V * 2 * X.itemsize + B * T * H * K * 4,
             min(BLOCK_I * X.itemsize, 64 * X.itemsize, BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4),
+                _Phase(
+                    1, loaded=BLOCK_I * 64 * X.itemsize, stored=BLOCK_I * 64 * 4,
+                    operations=BLOCK_I * 64
+                ),
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV, loaded=512 + 8192 * X.itemsize,
-                    operations=BLOCK_I * 64 * 3
+                    operations=BLOCK_I * 64 * 2
                 ),
                 _Phase(
                     (_divide(HV, H) if _divide(HV, H) > 0 else HV) * _cdiv(V, BLOCK_D),
@@ -10994,7 +10997,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
                 _Phase(
                     _divide(HV, H) if _divide(HV, H) > 0 else HV,
                     loaded=512 + 64 * X.itemsize + 4096 * X.itemsize,
-                    operations=163840 + 1216 + BLOCK_I * 64 * 6, folds=3, folded=192,
+                    operations=163840 + 1216 + BLOCK_I * 64 * 5, folds=3, folded=192,
                     dots=(
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
                         (64, 64, 64, DOT_2), (64, 64, 64, DOT_2), (64, 64, 64, DOT_2),
@@ -11010,7 +11013,7 @@ def _scan_prepare_grad_q_use_qk_l2norm_in_kernel_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_q_use_qk_l2norm_in_kernel", {}), _pins
     )
     _layouts = (
@@ -11098,7 +11101,7 @@ def _scan_prepare_grad_q_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_q", {}), _pins
     )
     _layouts = (
@@ -11359,7 +11362,7 @@ def _scan_prepare_grad_k_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_k", {}), _pins
     )
     _layouts = (
@@ -13035,6 +13038,12 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+            return _call_operator_backward(
+                q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+                cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+                want_initial_state
+            )
         _run = _launcher_backward(
             q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
             output_final_state, use_qk_l2norm_in_kernel, want_q, want_k, want_v, want_g, want_beta,
@@ -14851,10 +14860,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -14869,12 +14879,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -15126,10 +15278,124 @@ def _operator_fake(
     )
 
 
+def _sharding(
+    _parts, q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+    cu_seqlens
+):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = (
+        _results(
+            q, k, v, g, beta, initial_state, cu_seqlens, output_final_state, use_qk_l2norm_in_kernel
+        )[1],
+        []
+    )
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 3)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    HV = v.shape[2]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    use_qk_l2norm_in_kernel = (
+        False
+        if use_qk_l2norm_in_kernel is None
+        else _check_number("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(HV, H) == 0):
+        raise ValueError('gated_delta_rule requires HV % H == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('gated_delta_rule requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('gated_delta_rule requires S == sequences() or not given(initial_state)')
+    if not (N + B + 1 <= 9223372036854775807):
+        raise ValueError(
+            'gated_delta_rule requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, HV, V), (X,), _device)
+    _check("g", g, (B, T, HV), (torch.float32,), _device)
+    _check("beta", beta, (B, T, HV), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, HV, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    _rules.append(((None, None, -1, None, None, None, -1, None, None, None, -1, -1), False))  # V
+    if (
+        not given_cu_seqlens and _modulo(B, _parts) == 0 and _modulo(S, _parts) == 0
+        and (not given_initial_state or B == S)
+        and (_divide(B, _parts) == 1 or not given_cu_seqlens)
+        and (
+            _divide(S, _parts) == (N if given_cu_seqlens else _divide(B, _parts))
+            or not given_initial_state
+        )
+    ):
+        _rules.append(((-4, -4, -4, -3, -3, None, -4, None, None, None, -4, -4), True))  # B, S
+    if (
+        _modulo(H, _parts) == 0 and _modulo(HV, _parts) == 0
+        and _modulo(_divide(HV, _divide(HV, H)), _parts) == 0 and _divide(HV, H) > 0
+        and _modulo(HV, _divide(HV, H)) == 0 and _divide(HV, _divide(HV, H)) == H
+        and _modulo(_divide(HV, _parts), _divide(H, _parts)) == 0
+    ):
+        _rules.append(((-2, -2, -2, -1, -1, None, -3, None, None, None, -2, -3), True))  # H, HV
+    return _forms, _rules
+
+
+def _operator_sharded(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
+    use_qk_l2norm_in_kernel=None, cu_seqlens=None
+):
+    return _sharded(
+        _OPERATOR, _sharding, [], q, k, v, g, beta, scale, initial_state, output_final_state,
+        use_qk_l2norm_in_kernel, cu_seqlens
+    )
+
+
+def _call_distributed(
+    q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens
+):
+    scale = _to_scalar("scale", scale, float)
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    use_qk_l2norm_in_kernel = _to_scalar("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    return _unmarked(
+        _operator_sharded(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
+    )
+
+
 def _operator_autograd(
     q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
     use_qk_l2norm_in_kernel=None, cu_seqlens=None
 ):
+    if _any_dtensor(q, k, v, g, beta, initial_state, cu_seqlens):
+        return _operator_sharded(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens
+        )
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(
@@ -15160,6 +15426,7 @@ def _call_out(
     if (
         _is_watched(q, k, v, g, beta, initial_state, cu_seqlens)
         or torch.is_grad_enabled() and (o.requires_grad or _any_requires_grad(final_state))
+        or _any_distributed(*_outs, q, k, v, g, beta, initial_state, cu_seqlens)
     ):
         scale = _to_scalar("scale", scale, float)
         output_final_state = _to_scalar("output_final_state", output_final_state, bool)
@@ -15208,6 +15475,7 @@ def _operator_out_autograd(
     o, final_state, q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
     use_qk_l2norm_in_kernel=None, cu_seqlens=None
 ):
+    _refuse_sharded_out(o, final_state, q, k, v, g, beta, initial_state, cu_seqlens)
     _cut_off(
         [o, final_state],
         _gradient_sources([o, final_state, q, k, v, g, beta, initial_state, cu_seqlens])
@@ -15220,7 +15488,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "gated_delta_rule_daedde23_out",
+    "gated_delta_rule_d2f5bcf0_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15228,7 +15496,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "gated_delta_rule_daedde23",
+    "gated_delta_rule_d2f5bcf0",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Scalar? use_qk_l2norm_in_kernel=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -15249,7 +15517,9 @@ _RULE = _Rule(
         ("wanted", 4), ("wanted", 6)
     )
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
+_register_autocast(
+    _OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)], _operator_sharded
+)
 gated_delta_rule.operator = _OPERATOR
 gated_delta_rule.unwatched = _call
 
@@ -15407,6 +15677,28 @@ def _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, gr
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel, cu_seqlens,
+    grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    scale = _to_scalar("scale", scale, float)
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    use_qk_l2norm_in_kernel = _to_scalar("use_qk_l2norm_in_kernel", use_qk_l2norm_in_kernel, bool)
+    want_q = _to_scalar("want_q", want_q, bool)
+    want_k = _to_scalar("want_k", want_k, bool)
+    want_v = _to_scalar("want_v", want_v, bool)
+    want_g = _to_scalar("want_g", want_g, bool)
+    want_beta = _to_scalar("want_beta", want_beta, bool)
+    want_initial_state = _to_scalar("want_initial_state", want_initial_state, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            q, k, v, g, beta, scale, initial_state, output_final_state, use_qk_l2norm_in_kernel,
+            cu_seqlens, grad_o, grad_final_state, want_q, want_k, want_v, want_g, want_beta,
+            want_initial_state
+        )
+    )
 
 
 def _operator_real_backward(

@@ -11,6 +11,7 @@ import numbers
 import operator
 import os
 import re
+import sys
 import typing
 
 import torch
@@ -1464,8 +1465,8 @@ def _scan_cu_seqlens_wide_chain_kernel(
     initial_state, scan_cu_seqlens_wide_state_from_zero, scan_cu_seqlens_wide_state_map,
     scan_cu_seqlens_wide_state_start, S, H: tl.constexpr, K: tl.constexpr, V: tl.constexpr,
     given_initial_state: tl.constexpr, given_cu_seqlens: tl.constexpr, SPLIT_T: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAP: tl.constexpr, STAGES: tl.constexpr
+    BLOCK_D: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr,
+    INDEX: tl.constexpr, OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         S, H, K, V = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
@@ -1484,13 +1485,8 @@ def _scan_cu_seqlens_wide_chain_kernel(
         i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = initial_state_tile
-    i_before = tl.arange(0, BLOCK_I)
-    i_before_ok = (i_before < K) | (K == BLOCK_I)
-    for part in tl.range(tl.minimum(SPLIT_T, 32), num_stages=STAGES):
-        scan_cu_seqlens_wide_state_map_tile = tl.load(
-            _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
-            i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
-        )
+    mask = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T, 32)):
         tl.store(
             _at(scan_cu_seqlens_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens
@@ -1499,10 +1495,28 @@ def _scan_cu_seqlens_wide_chain_kernel(
             _at(scan_cu_seqlens_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0
         )
-        state = _dot(
-            scan_cu_seqlens_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
-            scan_cu_seqlens_wide_state_from_zero_tile, DOT
-        )
+        dot_i_before = scan_cu_seqlens_wide_state_from_zero_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            i_before_ok = (i_before < K) | mask
+            scan_cu_seqlens_wide_state_map_tile = tl.load(
+                _at(scan_cu_seqlens_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+                i_ok[:, None] & i_before_ok[None, :] & given_cu_seqlens, 0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    state,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(scan_cu_seqlens_wide_state_map_tile, value, dot_i_before, DOT)
+        state = dot_i_before
 
 
 def _scan_cu_seqlens_wide_chain_launch(
@@ -1512,53 +1526,60 @@ def _scan_cu_seqlens_wide_chain_launch(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Shape(
             {
                 "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "SPLIT_T": SPLIT_T, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=N * H * _cdiv(V, BLOCK_D) if given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+            staged=BLOCK_D * BLOCK_I * 4,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Work(
             N * H * _cdiv(V, BLOCK_D),
             S * H * K * V * 4
-            + N * H * min(SPLIT_T, 32) * K * K * 4
-            + N * H * min(SPLIT_T, 32) * K * V * 8,
-            min(BLOCK_D * 4, BLOCK_I * 4),
+            + N * H * min(SPLIT_T, 32) * K * V * 8
+            + N * H * min(SPLIT_T, 32) * K * K * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
                 _Phase(
-                    min(SPLIT_T, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
-                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
-                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                    min(SPLIT_T, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (),
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
         _record.get("scan_cu_seqlens_wide_chain", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_cu_seqlens_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts,
-        index="INDEX", stages="STAGES", follows=True, wide=True
+        index="INDEX", follows=True, wide=True
     )
 
 
@@ -1956,8 +1977,8 @@ def _scan_wide_chain_kernel(
     initial_state, scan_wide_state_from_zero, scan_wide_state_map, scan_wide_state_start, S,
     H: tl.constexpr, K: tl.constexpr, V: tl.constexpr, given_initial_state: tl.constexpr,
     given_cu_seqlens: tl.constexpr, SPLIT_T_2: tl.constexpr, BLOCK_D: tl.constexpr,
-    BLOCK_I: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr,
-    STAGES: tl.constexpr
+    BLOCK_I: tl.constexpr, BLOCK_I_BEFORE: tl.constexpr, DOT: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAP: tl.constexpr
 ):
     if INDEX == tl.int64:
         S, H, K, V = tl.cast(S, INDEX), tl.cast(H, INDEX), tl.cast(K, INDEX), tl.cast(V, INDEX)
@@ -1976,13 +1997,8 @@ def _scan_wide_chain_kernel(
         i_ok[:, None] & d_ok[None, :] & (n < S) & given_initial_state, 0.0
     )
     state = initial_state_tile
-    i_before = tl.arange(0, BLOCK_I)
-    i_before_ok = (i_before < K) | (K == BLOCK_I)
-    for part in tl.range(tl.minimum(SPLIT_T_2, 32), num_stages=STAGES):
-        scan_wide_state_map_tile = tl.load(
-            _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
-            i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
-        )
+    mask = K % BLOCK_I_BEFORE == 0
+    for part in range(tl.minimum(SPLIT_T_2, 32)):
         tl.store(
             _at(scan_wide_state_start, (n, h, part, i[:, None], d[None, :])), state,
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0)
@@ -1991,10 +2007,28 @@ def _scan_wide_chain_kernel(
             _at(scan_wide_state_from_zero, (n, h, part, i[:, None], d[None, :])),
             i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
         )
-        state = _dot(
-            scan_wide_state_map_tile, tl.where(i_before_ok[:, None], state, 0.0),
-            scan_wide_state_from_zero_tile, DOT
-        )
+        dot_i_before = scan_wide_state_from_zero_tile
+        for i_before_start in range(0, K, BLOCK_I_BEFORE):
+            i_before = i_before_start + tl.arange(0, BLOCK_I_BEFORE)
+            i_before_ok = (i_before < K) | mask
+            scan_wide_state_map_tile = tl.load(
+                _at(scan_wide_state_map, (n, h, part, i[:, None], i_before[None, :])),
+                i_ok[:, None] & i_before_ok[None, :] & (given_cu_seqlens == 0), 0.0
+            )
+            value = tl.where(
+                i_before_ok[:, None],
+                _take(
+                    state,
+                    tl.broadcast_to(
+                        tl.maximum(tl.minimum(i_before, BLOCK_I - 1), 0).to(tl.int32)[:, None],
+                        (BLOCK_I_BEFORE, BLOCK_D)
+                    ),
+                    0
+                ),
+                0.0
+            )
+            dot_i_before = _dot(scan_wide_state_map_tile, value, dot_i_before, DOT)
+        state = dot_i_before
 
 
 def _scan_wide_chain_launch(
@@ -2004,52 +2038,59 @@ def _scan_wide_chain_launch(
     def _shape(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Shape(
             {
                 "H": H, "K": K, "V": V, "given_initial_state": given_initial_state,
                 "given_cu_seqlens": given_cu_seqlens, "SPLIT_T_2": SPLIT_T_2, "BLOCK_D": BLOCK_D,
-                "BLOCK_I": BLOCK_I, "DOT": DOT, "OVERLAP": _gpu.since_hopper
+                "BLOCK_I": BLOCK_I, "BLOCK_I_BEFORE": BLOCK_I_BEFORE, "DOT": DOT,
+                "OVERLAP": _gpu.since_hopper
             },
             modes=(DOT,),
             programs=B * H * _cdiv(V, BLOCK_D) if not given_cu_seqlens else 0,
             held=BLOCK_D * BLOCK_I,
             dots=((BLOCK_I, BLOCK_D),),
-            staged=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
+            staged=BLOCK_D * BLOCK_I * 4,
         )
 
     def _work(_config):
         BLOCK_D = _config["tile d"]
         BLOCK_I = _config["tile i"]
+        BLOCK_I_BEFORE = _config["tile i_before"]
         DOT = _mode(_gpu, "f32")
         return _Work(
             B * H * _cdiv(V, BLOCK_D),
             S * H * K * V * 4
-            + B * H * min(SPLIT_T_2, 32) * K * K * 4
-            + B * H * min(SPLIT_T_2, 32) * K * V * 8,
-            min(BLOCK_D * 4, BLOCK_I * 4),
+            + B * H * min(SPLIT_T_2, 32) * K * V * 8
+            + B * H * min(SPLIT_T_2, 32) * K * K * 4,
+            min(BLOCK_D * 4, BLOCK_I_BEFORE * 4),
             (
                 _Phase(1, loaded=BLOCK_D * BLOCK_I * 4),
                 _Phase(
-                    min(SPLIT_T_2, 32), loaded=BLOCK_I * BLOCK_I * 4 + BLOCK_D * BLOCK_I * 4,
-                    stored=BLOCK_D * BLOCK_I * 4, operations=BLOCK_D * BLOCK_I,
-                    dots=((BLOCK_I, BLOCK_D, BLOCK_I, DOT),), waits=True
+                    min(SPLIT_T_2, 32), loaded=BLOCK_D * BLOCK_I * 4, stored=BLOCK_D * BLOCK_I * 4
+                ),
+                _Phase(
+                    min(SPLIT_T_2, 32) * _cdiv(K, BLOCK_I_BEFORE),
+                    loaded=BLOCK_I * BLOCK_I_BEFORE * 4, operations=BLOCK_D * BLOCK_I_BEFORE,
+                    dots=((BLOCK_I, BLOCK_D, BLOCK_I_BEFORE, DOT),)
                 )
             )
         )
 
     _tiles = {
         "tile d": _Tile("grid", V, 8, 256),
-        "tile i": _Tile("whole", K, 16, 64),
+        "tile i": _Tile("whole", K, 16, 128),
+        "tile i_before": _Tile("loop", K, 16, 64),
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 4}, (), _record.get("scan_wide_chain", {}), _pins
+        _gpu, _tiles, _shape, _work, {"stages": 3}, (), _record.get("scan_wide_chain", {}), _pins
     )
     _layouts = (_Layout((0,)), _Layout((0,)), _Layout((0,)), _Layout((0,)))
     return _Launch(
         _scan_wide_chain_kernel, _gpu, _chosen or _choices, _shape, (S,), _layouts, index="INDEX",
-        stages="STAGES", follows=True, wide=True
+        follows=True, wide=True
     )
 
 
@@ -2716,6 +2757,10 @@ def _call(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, g, beta, initial_state, cu_seqlens):
+            return _call_distributed(
+                q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens
+            )
         _run = _launcher(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state)
         if _any_lazy(q, k, v, g, beta, initial_state, cu_seqlens):
             _given = {
@@ -10561,6 +10606,11 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state):
+            return _call_operator_backward(
+                q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+                grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+            )
         _run = _launcher_backward(
             q, k, v, g, beta, initial_state, cu_seqlens, grad_o, grad_final_state,
             output_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
@@ -10669,6 +10719,21 @@ def _follow(OVERLAP: tl.constexpr):
 def _program(turn):
     """The number of this program, or under a persistent grid, of the one that it stands in for."""
     return tl.program_id(0) if turn is None else turn
+
+
+@triton.jit
+def _take(x, places, DIM: tl.constexpr):
+    """Triton may abort on more places than `x` has along DIM, unless both tiles are flat."""
+    if len(x.shape) == 1 or places.shape[DIM] <= x.shape[DIM]:
+        taken = tl.gather(x, places, DIM)
+    else:
+        step = 1
+        for dim in tl.static_range(DIM + 1, len(x.shape)):
+            step *= x.shape[dim]
+        n = tl.arange(0, places.numel)
+        row = n // (places.shape[DIM] * step) * x.shape[DIM] + tl.ravel(places)
+        taken = tl.gather(tl.ravel(x), row * step + n % step, 0).reshape(places.shape)
+    return taken
 
 
 _NO_TEXT = tl.constexpr("")
@@ -11831,6 +11896,14 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
+def _modulo(a, b):
+    return a % b if b else 0
+
+
 def _real(function, *args):
     """Float arithmetic that gives inf or NaN where Python's would raise."""
     plain = all(type(x) in (int, float) and x for x in args)  # 0.0 and -0.0 would share a key
@@ -12340,10 +12413,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -12358,12 +12432,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -12590,9 +12806,95 @@ def _operator_fake(
     return _blanks(*_results(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state))
 
 
+def _sharding(_parts, q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = (
+        _results(q, k, v, g, beta, initial_state, cu_seqlens, output_final_state)[1], []
+    )
+    _check_rank("q", q, 4)
+    _check_rank("k", k, 4)
+    _check_rank("v", v, 4)
+    _check_rank("g", g, 4)
+    _check_rank("beta", beta, 3)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    B = q.shape[0]
+    T = q.shape[1]
+    H = q.shape[2]
+    K = q.shape[3]
+    V = v.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = q.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    _device = q.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('kda requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('kda requires S == sequences() or not given(initial_state)')
+    if not (N + B + 1 <= 9223372036854775807):
+        raise ValueError(
+            'kda requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("q", q, (B, T, H, K), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("k", k, (B, T, H, K), (X,), _device)
+    _check("v", v, (B, T, H, V), (X,), _device)
+    _check("g", g, (B, T, H, K), (torch.float32,), _device)
+    _check("beta", beta, (B, T, H), (X,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, K, V), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    _rules.append(((-2, -2, -2, -2, -1, None, -3, None, None, -2, -3), False))  # H
+    _rules.append(((None, None, -1, None, None, None, -1, None, None, -1, -1), False))  # V
+    if (
+        not given_cu_seqlens and _modulo(B, _parts) == 0 and _modulo(S, _parts) == 0
+        and (not given_initial_state or B == S)
+        and (_divide(B, _parts) == 1 or not given_cu_seqlens)
+        and (
+            _divide(S, _parts) == (N if given_cu_seqlens else _divide(B, _parts))
+            or not given_initial_state
+        )
+    ):
+        _rules.append(((-4, -4, -4, -4, -3, None, -4, None, None, -4, -4), True))  # B, S
+    return _forms, _rules
+
+
+def _operator_sharded(
+    q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None
+):
+    return _sharded(
+        _OPERATOR, _sharding, [], q, k, v, g, beta, scale, initial_state, output_final_state,
+        cu_seqlens
+    )
+
+
+def _call_distributed(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens):
+    scale = _to_scalar("scale", scale, float)
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    return _unmarked(
+        _operator_sharded(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
+    )
+
+
 def _operator_autograd(
     q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None, cu_seqlens=None
 ):
+    if _any_dtensor(q, k, v, g, beta, initial_state, cu_seqlens):
+        return _operator_sharded(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens
+        )
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens)
@@ -12611,6 +12913,7 @@ def _call_out(_out, q, k, v, g, beta, scale, initial_state, output_final_state, 
     if (
         _is_watched(q, k, v, g, beta, initial_state, cu_seqlens)
         or torch.is_grad_enabled() and (o.requires_grad or _any_requires_grad(final_state))
+        or _any_distributed(*_outs, q, k, v, g, beta, initial_state, cu_seqlens)
     ):
         scale = _to_scalar("scale", scale, float)
         output_final_state = _to_scalar("output_final_state", output_final_state, bool)
@@ -12646,6 +12949,7 @@ def _operator_out_autograd(
     o, final_state, q, k, v, g, beta, scale=None, initial_state=None, output_final_state=None,
     cu_seqlens=None
 ):
+    _refuse_sharded_out(o, final_state, q, k, v, g, beta, initial_state, cu_seqlens)
     _cut_off(
         [o, final_state],
         _gradient_sources([o, final_state, q, k, v, g, beta, initial_state, cu_seqlens])
@@ -12657,7 +12961,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "kda_6f61ecc5_out",
+    "kda_6869babc_out",
     "(Tensor(b1!) o, Tensor(b2!)? final_state, Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -12665,7 +12969,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "kda_6f61ecc5",
+    "kda_6869babc",
     "(Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Scalar? scale=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -12686,7 +12990,9 @@ _RULE = _Rule(
         ("wanted", 6)
     )
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)])
+_register_autocast(
+    _OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2, 4], True)], _operator_sharded
+)
 kda.operator = _OPERATOR
 kda.unwatched = _call
 
@@ -12835,6 +13141,26 @@ def _is_watched_backward(q, k, v, g, beta, initial_state, cu_seqlens, grad_o, gr
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+    grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+):
+    scale = _to_scalar("scale", scale, float)
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    want_q = _to_scalar("want_q", want_q, bool)
+    want_k = _to_scalar("want_k", want_k, bool)
+    want_v = _to_scalar("want_v", want_v, bool)
+    want_g = _to_scalar("want_g", want_g, bool)
+    want_beta = _to_scalar("want_beta", want_beta, bool)
+    want_initial_state = _to_scalar("want_initial_state", want_initial_state, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            q, k, v, g, beta, scale, initial_state, output_final_state, cu_seqlens, grad_o,
+            grad_final_state, want_q, want_k, want_v, want_g, want_beta, want_initial_state
+        )
+    )
 
 
 def _operator_real_backward(

@@ -2,8 +2,10 @@
 """mamba2, on the back end that suits the device of its arguments."""
 
 import functools
+import math
 import numbers
 import operator
+import sys
 import warnings
 
 import torch
@@ -95,6 +97,10 @@ def _helion_imports():
         warnings.warn(f"{_OP_NAME} runs its Triton kernels: {reason}", stacklevel=5)
         return False
     return True
+
+
+def _divide(a, b):
+    return a // b if b else 0
 
 
 def _modulo(a, b):
@@ -281,10 +287,15 @@ def _refilled(x, tensors):
     return next(tensors) if isinstance(x, torch.Tensor) else x
 
 
-def _register_autocast(operator, types):
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -299,12 +310,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 _OP_NAME = "mamba2"
@@ -424,10 +577,105 @@ def _operator_fake(
     )
 
 
+def _sharding(
+    _parts, x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = (
+        _results(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_final_state)[1],
+        []
+    )
+    _check_rank("x", x, 4)
+    _check_rank("dt", dt, 3)
+    _check_rank("rate", rate, 1)
+    _check_rank("into", into, 4)
+    _check_rank("out_of", out_of, 4)
+    if skip is not None:
+        _check_rank("skip", skip, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    B = x.shape[0]
+    T = x.shape[1]
+    H = x.shape[2]
+    V = x.shape[3]
+    G = into.shape[2]
+    K = into.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = x.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    _device = x.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, G) == 0):
+        raise ValueError('mamba2 requires H % G == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('mamba2 requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('mamba2 requires S == sequences() or not given(initial_state)')
+    if not (N + B + 1 <= 9223372036854775807):
+        raise ValueError(
+            'mamba2 requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, H, V), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("dt", dt, (B, T, H), (torch.float32,), _device)
+    _check("rate", rate, (H,), (torch.float32,), _device)
+    _check("into", into, (B, T, G, K), (X,), _device)
+    _check("out_of", out_of, (B, T, G, K), (X,), _device)
+    if skip is not None:
+        _check("skip", skip, (H,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, V, K), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    _rules.append(((-1, None, None, None, None, None, -2, None, None, -1, -2), False))  # V
+    if (
+        not given_cu_seqlens and _modulo(B, _parts) == 0 and _modulo(S, _parts) == 0
+        and (not given_initial_state or B == S)
+        and (_divide(B, _parts) == 1 or not given_cu_seqlens)
+        and (
+            _divide(S, _parts) == (N if given_cu_seqlens else _divide(B, _parts))
+            or not given_initial_state
+        )
+    ):
+        _rules.append(((-4, -3, None, -4, -4, None, -4, None, None, -4, -4), True))  # B, S
+    if (
+        _modulo(H, _parts) == 0 and _modulo(G, _parts) == 0
+        and _modulo(_divide(H, _divide(H, G)), _parts) == 0 and _divide(H, G) > 0
+        and _modulo(H, _divide(H, G)) == 0 and _divide(H, _divide(H, G)) == G
+        and _modulo(_divide(H, _parts), _divide(G, _parts)) == 0
+    ):
+        _rules.append(((-2, -1, -1, -2, -2, -1, -3, None, None, -2, -3), True))  # H, G
+    return _forms, _rules
+
+
+def _operator_sharded(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None
+):
+    return _sharded(
+        _OPERATOR, _sharding, [], x, dt, rate, into, out_of, skip, initial_state,
+        output_final_state, cu_seqlens
+    )
+
+
 def _operator_autograd(
     x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
     cu_seqlens=None
 ):
+    if _any_dtensor(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
+        return _operator_sharded(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(
@@ -447,6 +695,7 @@ def _call_out(_out, x, dt, rate, into, out_of, skip, initial_state, output_final
     if (
         _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
         or torch.is_grad_enabled() and (y.requires_grad or _any_requires_grad(final_state))
+        or _any_distributed(*_outs, x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
     ):
         output_final_state = _to_scalar("output_final_state", output_final_state, bool)
         _OPERATOR_OUT(
@@ -485,6 +734,7 @@ def _operator_out_autograd(
     y, final_state, x, dt, rate, into, out_of, skip=None, initial_state=None,
     output_final_state=None, cu_seqlens=None
 ):
+    _refuse_sharded_out(y, final_state, x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
     _cut_off(
         [y, final_state],
         _gradient_sources(
@@ -499,7 +749,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_99ff4a8b_out",
+    "mamba2_f899aa24_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -507,7 +757,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_99ff4a8b",
+    "mamba2_f899aa24",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -519,6 +769,8 @@ _BACKWARD = _register(
     _refuse_gradient,
     lambda gradients: gradients[0].new_empty((), dtype=torch.float32),
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)])
+_register_autocast(
+    _OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)], _operator_sharded
+)
 mamba2.operator = _OPERATOR
 mamba2.unwatched = _call

@@ -11,6 +11,7 @@ import numbers
 import operator
 import os
 import re
+import sys
 import typing
 
 import helion
@@ -2572,6 +2573,10 @@ def _call(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
+            return _call_distributed(
+                x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+            )
         _run = _launcher(
             x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_final_state
         )
@@ -3806,12 +3811,12 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
         index_6 = index_5 + hl.full([], min(N, 128), INDEX)
         mask = (hl.zeros([], torch.int32) < B) & given_grad_y
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        h_2_end = torch.where(
+        index_7 = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        mask_2 = h_2_end % BLOCK_H_2 == 0
-        index_7 = hl.full([], h, INDEX) * h_2_end
-        mask_3 = K % BLOCK_I == 0
+        index_8 = hl.full([], h, INDEX) * index_7
+        h_2_end = torch.minimum(index_7, H - index_8)
+        mask_2 = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -3837,7 +3842,7 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_8 = torch.minimum(
+            index_9 = torch.minimum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
@@ -3846,13 +3851,13 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                 ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = torch.minimum(
-                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            index_10 = torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -3861,7 +3866,7 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_10 = torch.maximum(
+            index_11 = torch.maximum(
                 hl.load(
                     cu_seqlens, [n],
                     extra_mask=hl.full([], given_grad_y, torch.bool)
@@ -3870,41 +3875,39 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                 ),
                 hl.zeros([], torch.int64)
             )
-            index_11 = torch.minimum(index_10, hl.full([], T, torch.int64)).to(INDEX)
+            index_12 = torch.minimum(index_11, hl.full([], T, torch.int64)).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_8 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_9 - index_12, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 sum_h_2 = hl.zeros([BLOCK_T, i], torch.float32)
-                i_ok = (hl.tile_index(i) < K) | mask_3
+                i_ok = (hl.tile_index(i) < K) | mask_2
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
-                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask_2
-                    index_12 = index_7 + hl.tile_index(h_2)
-                    mask_4 = index_12 < H
+                    h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    index_13 = index_8 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_13 = index_11 + hl.tile_index(chunk) * 64
-                        index_14 = t_row[:, None] - index_13[None, :]
-                        in_scan_cu_seqlens_sum = (index_14 >= 0) & (index_14 < 64)
+                        index_14 = index_12 + hl.tile_index(chunk) * 64
+                        index_15 = t_row[:, None] - index_14[None, :]
+                        in_scan_cu_seqlens_sum = (index_15 >= 0) & (index_15 < 64)
                         scan_cu_seqlens_sum_tile = hl.load(
                             scan_cu_seqlens_sum,
                             [
                                 _offset(
                                     scan_cu_seqlens_sum_strides,
                                     (
-                                        n, index_12[:, None, None, None],
+                                        n, index_13[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_14.T[None, :, None, :]
+                                        index_15.T[None, :, None, :]
                                     )
                                 )
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & mask_4[:, None, None, None]
                             & in_scan_cu_seqlens_sum.T[None, :, None, :]
                             & hl.full([], given_grad_y, torch.bool)
                             & (hl.zeros([], torch.int32) < B)
@@ -3912,8 +3915,8 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_13[None, :])
-                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_8)[None, :])
+                                (t_row[:, None] >= index_14[None, :])
+                                & (t_row[:, None] < torch.minimum(index_14 + 64, index_9)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_sum_tile, 0.0
                         )
@@ -3924,14 +3927,7 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                             ).permute((2, 0, 1))
                         )
                     sum_h_2 = (
-                        sum_h_2
-                        + torch.sum(
-                            torch.where(
-                                h_2_ok[None, :, None],
-                                torch.where(mask_4[None, :, None], sum_chunk, 0.0), 0.0
-                            ),
-                            1
-                        )
+                        sum_h_2 + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                     )
                 grad_out_of_sum_tile = torch.where(mask, sum_h_2, 0.0)
                 if WANTED:
@@ -5316,12 +5312,12 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
         )
         index_6 = index_5 + hl.full([], min(N, 128), INDEX)
         ends = torch.cumsum(slots.to(INDEX), 0).to(INDEX)
-        h_2_end = torch.where(
+        index_7 = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        mask = h_2_end % BLOCK_H_2 == 0
-        index_7 = hl.full([], h, INDEX) * h_2_end
-        mask_2 = K % BLOCK_I == 0
+        index_8 = hl.full([], h, INDEX) * index_7
+        h_2_end = torch.minimum(index_7, H - index_8)
+        mask = K % BLOCK_I == 0
         for turn in hl.grid(
             (
                 torch.maximum(torch.sum(slots.to(INDEX), 0).to(INDEX), hl.full([], worker, INDEX))
@@ -5347,7 +5343,7 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                 ),
                 hl.zeros([], torch.int32)
             )
-            index_8 = torch.minimum(
+            index_9 = torch.minimum(
                 torch.maximum(
                     hl.load(
                         cu_seqlens, [n + 1], extra_mask=hl.full([], given_cu_seqlens, torch.bool)
@@ -5356,13 +5352,13 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                 ),
                 hl.full([], T, torch.int64)
             ).to(INDEX)
-            index_9 = torch.minimum(
-                torch.maximum(index_8, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
+            index_10 = torch.minimum(
+                torch.maximum(index_9, hl.zeros([], torch.int32)), hl.full([], T, INDEX)
             )
             tiles = (
                 (
                     torch.maximum(
-                        index_9 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
+                        index_10 - hl.full([], min(0, T), INDEX), hl.zeros([], torch.int32)
                     )
                     + BLOCK_T
                     - 1
@@ -5371,7 +5367,7 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
             )
             first_row = hl.full([], min(0, T), INDEX) + torch.minimum(place, tiles) * BLOCK_T
             t_row = first_row + hl.arange(BLOCK_T)
-            index_10 = torch.minimum(
+            index_11 = torch.minimum(
                 torch.maximum(
                     hl.load(cu_seqlens, [n], extra_mask=hl.full([], given_cu_seqlens, torch.bool)),
                     hl.zeros([], torch.int64)
@@ -5379,46 +5375,44 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                 hl.full([], T, torch.int64)
             ).to(INDEX)
             chunk_end = (
-                (torch.maximum(index_8 - index_10, hl.zeros([], torch.int32)) + 64 - 1) // 64
+                (torch.maximum(index_9 - index_11, hl.zeros([], torch.int32)) + 64 - 1) // 64
             )
-            end_row = torch.minimum(first_row + BLOCK_T, index_9)
+            end_row = torch.minimum(first_row + BLOCK_T, index_10)
             t_row_ok = t_row < end_row
             for i in hl.tile(K, block_size=BLOCK_I):
                 grad_into_sum_tile = hl.zeros([BLOCK_T, i], torch.float32)
-                i_ok = (hl.tile_index(i) < K) | mask_2
+                i_ok = (hl.tile_index(i) < K) | mask
                 for h_2 in hl.tile(h_2_end, block_size=BLOCK_H_2):
-                    h_2_ok = (hl.tile_index(h_2) < h_2_end) | mask
-                    index_11 = index_7 + hl.tile_index(h_2)
-                    mask_3 = index_11 < H
+                    h_2_ok = hl.tile_index(h_2) < h_2_end
                     sum_chunk = hl.zeros([BLOCK_T, h_2, i], torch.float32)
+                    index_12 = index_8 + hl.tile_index(h_2)
                     for chunk in hl.tile(chunk_end, block_size=BLOCK_CHUNK):
                         chunk_ok = hl.tile_index(chunk) < chunk_end
-                        index_12 = index_10 + hl.tile_index(chunk) * 64
-                        index_13 = t_row[:, None] - index_12[None, :]
-                        in_scan_cu_seqlens_sum_3 = (index_13 >= 0) & (index_13 < 64)
+                        index_13 = index_11 + hl.tile_index(chunk) * 64
+                        index_14 = t_row[:, None] - index_13[None, :]
+                        in_scan_cu_seqlens_sum_3 = (index_14 >= 0) & (index_14 < 64)
                         scan_cu_seqlens_sum_3_tile = hl.load(
                             scan_cu_seqlens_sum_3,
                             [
                                 _offset(
                                     scan_cu_seqlens_sum_3_strides,
                                     (
-                                        n, index_11[:, None, None, None],
+                                        n, index_12[:, None, None, None],
                                         hl.tile_index(chunk)[None, :, None, None],
                                         hl.tile_index(i)[None, None, :, None],
-                                        index_13.T[None, :, None, :]
+                                        index_14.T[None, :, None, :]
                                     )
                                 )
                             ],
                             extra_mask=h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                             & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                            & mask_3[:, None, None, None]
                             & in_scan_cu_seqlens_sum_3.T[None, :, None, :]
                             & hl.full([], given_cu_seqlens, torch.bool)
                         )
                         value = torch.where(
                             (
-                                (t_row[:, None] >= index_12[None, :])
-                                & (t_row[:, None] < torch.minimum(index_12 + 64, index_8)[None, :])
+                                (t_row[:, None] >= index_13[None, :])
+                                & (t_row[:, None] < torch.minimum(index_13 + 64, index_9)[None, :])
                             ).T[None, :, None, :],
                             scan_cu_seqlens_sum_3_tile, 0.0
                         )
@@ -5430,13 +5424,7 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                         )
                     grad_into_sum_tile = (
                         grad_into_sum_tile
-                        + torch.sum(
-                            torch.where(
-                                h_2_ok[None, :, None],
-                                torch.where(mask_3[None, :, None], sum_chunk, 0.0), 0.0
-                            ),
-                            1
-                        )
+                        + torch.sum(torch.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                     )
                 if WANTED:
                     hl.atomic_add(
@@ -5933,16 +5921,16 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
         t = t_first + hl.arange(64)
         i = hl.arange(BLOCK_I)
         grad_out_of_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index_5 = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index_5 = hl.full([], h, INDEX) * h_2_end
+        index_6 = hl.full([], h, INDEX) * index_5
         s = t_first + hl.arange(64)
-        index_6 = sum_member + 1
-        index_7 = torch.maximum(
+        index_7 = sum_member + 1
+        index_8 = torch.maximum(
             hl.load(
-                cu_seqlens, [index_6.to(INDEX)],
-                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_7.to(INDEX)],
+                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.zeros([], torch.int64)
@@ -5950,36 +5938,35 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
         t_ok = (
             t
             < torch.minimum(
-                t_first + 64, torch.minimum(index_7, hl.full([], T, torch.int64)).to(INDEX)
+                t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
             )
         )
         p = hl.arange(64)
-        index_8 = t - t_first
-        mask_2 = (s - t_first)[None, :] >= index_8[:, None]
+        index_9 = t - t_first
+        mask_2 = (s - t_first)[None, :] >= index_9[:, None]
         i_ok = (i < K) | (K == BLOCK_I)
         into_tile = hl.load(
             into, [0, t, h, i],
             extra_mask=t_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
         )
-        for h_2_each in hl.grid(h_2_end):
-            index_9 = index_5 + hl.full([], h_2_each, INDEX)
-            mask_3 = index_9 < H
+        for h_2_each in hl.grid(torch.minimum(index_5, H - index_6)):
+            index_10 = index_6 + hl.full([], h_2_each, INDEX)
             dt_tile = hl.load(
-                dt, [_offset(dt_strides, (0, t, index_9))],
-                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_3
+                dt, [_offset(dt_strides, (0, t, index_10))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
                 grad_scan_cu_seqlens_scores_sum,
                 [
                     _offset(
                         grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_9, index_8[:, None], p[None, :])
+                        (slot, index_10, index_9[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & mask_3 & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
             gather_p = grad_scan_cu_seqlens_scores_sum_tile
-            value = dt_tile * hl.load(rate, [index_9], extra_mask=mask_3)
+            value = dt_tile * rate[index_10]
             value_2 = torch.where(value < -16384.0, -16384.0, value)
             value_3 = _round(value_2)
             cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
@@ -6002,8 +5989,9 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_6 = torch.where(mask_3, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
-            grad_out_of_sum_tile = grad_out_of_sum_tile + value_6
+            grad_out_of_sum_tile = (
+                grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
+            )
         if WANTED:
             hl.atomic_add(
                 grad_out_of_sum,
@@ -6102,53 +6090,52 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
         t = t_first + hl.arange(64)
         i = hl.arange(BLOCK_I)
         grad_into_sum_tile = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index_5 = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index_5 = hl.full([], h, INDEX) * h_2_end
-        index_6 = sum_member + 1
-        index_7 = torch.maximum(
+        index_6 = hl.full([], h, INDEX) * index_5
+        index_7 = sum_member + 1
+        index_8 = torch.maximum(
             hl.load(
-                cu_seqlens, [index_6.to(INDEX)],
-                extra_mask=(index_6 < hl.full([], N + 1, INDEX))
+                cu_seqlens, [index_7.to(INDEX)],
+                extra_mask=(index_7 < hl.full([], N + 1, INDEX))
                 & hl.full([], given_cu_seqlens, torch.bool)
             ),
             hl.zeros([], torch.int64)
         )
         t_end = torch.minimum(
-            t_first + 64, torch.minimum(index_7, hl.full([], T, torch.int64)).to(INDEX)
+            t_first + 64, torch.minimum(index_8, hl.full([], T, torch.int64)).to(INDEX)
         )
         mask_2 = t_first < t_end
         s = t_first + hl.arange(64)
         s_ok = s < t_end
         p = hl.arange(64)
-        index_8 = t - t_first
+        index_9 = t - t_first
         t_ok = t < t_end
-        mask_3 = (s - t_first)[None, :] >= index_8[:, None]
+        mask_3 = (s - t_first)[None, :] >= index_9[:, None]
         i_ok = (i < K) | (K == BLOCK_I)
         out_of_tile = hl.load(
             out_of, [0, s, h, i],
             extra_mask=s_ok[:, None] & i_ok[None, :] & (hl.zeros([], torch.int32) < B)
         )
-        for h_2_each in hl.grid(h_2_end):
-            index_9 = index_5 + hl.full([], h_2_each, INDEX)
-            mask_4 = index_9 < H
+        for h_2_each in hl.grid(torch.minimum(index_5, H - index_6)):
+            index_10 = index_6 + hl.full([], h_2_each, INDEX)
             dt_tile = hl.load(
-                dt, [_offset(dt_strides, (0, t, index_9))],
-                extra_mask=t_ok & (hl.zeros([], torch.int32) < B) & mask_4
+                dt, [_offset(dt_strides, (0, t, index_10))],
+                extra_mask=t_ok & (hl.zeros([], torch.int32) < B)
             )
             grad_scan_cu_seqlens_scores_sum_tile = hl.load(
                 grad_scan_cu_seqlens_scores_sum,
                 [
                     _offset(
                         grad_scan_cu_seqlens_scores_sum_strides,
-                        (slot, index_9, index_8[:, None], p[None, :])
+                        (slot, index_10, index_9[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & mask_4 & hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & hl.full([], given_cu_seqlens, torch.bool)
             )
             gather_p = grad_scan_cu_seqlens_scores_sum_tile
-            value = dt_tile * hl.load(rate, [index_9], extra_mask=mask_4)
+            value = dt_tile * rate[index_10]
             value_2 = torch.where(value < -16384.0, -16384.0, value)
             value_3 = _round(value_2)
             cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
@@ -6171,7 +6158,7 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
             value_6 = torch.where(
                 mask_2, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0
             )
-            grad_into_sum_tile = grad_into_sum_tile + torch.where(mask_4, value_6, 0.0)
+            grad_into_sum_tile = grad_into_sum_tile + value_6
         if WANTED:
             hl.atomic_add(
                 grad_into_sum,
@@ -6624,66 +6611,56 @@ def _scan_grad_out_of_skip_kernel_backward(
             grad_out_of_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = hl.full([], h, INDEX) * index
+        index_3 = torch.minimum(index, H - index_2)
+        mask = (0 < index_3) & given_grad_y
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
         t_ok = (t < min(t_first + 64, T)) | EVEN
-        mask = V % BLOCK_D == 0
-        index_2 = t - t_first
+        mask_2 = V % BLOCK_D == 0
+        index_4 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(h_2_end):
-                index_3 = index + hl.full([], h_2_each, INDEX)
-                mask_2 = index_3 < H
+            for h_2_each in hl.grid(index_3):
                 dot_d = hl.zeros([64, i], torch.float32)
+                index_5 = index_2 + hl.full([], h_2_each, INDEX)
                 for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask
+                    d_ok = (hl.tile_index(d) < V) | mask_2
                     grad_y_tile = hl.load(
                         grad_y,
                         [
                             _offset(
-                                grad_y_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :])
+                                grad_y_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :])
                             )
                         ],
                         extra_mask=t_ok[:, None]
                         & d_ok[None, :]
-                        & mask_2
                         & hl.full([], given_grad_y, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_3, chunk, i, d],
-                        extra_mask=mask_2
-                        & hl.full([], given_grad_y, torch.bool)
+                        scan_state, [n, index_5, chunk, i, d],
+                        extra_mask=hl.full([], given_grad_y, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
                 scan_from_start_tile = hl.load(
                     scan_from_start,
-                    [_offset(scan_from_start_strides, (n, chunk, index_3, index_2))],
+                    [_offset(scan_from_start_strides, (n, chunk, index_5, index_4))],
                     extra_mask=t_ok
-                    & mask_2
                     & hl.full([], given_grad_y, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 sum_h_2 = (
                     sum_h_2
                     + torch.where(
-                        mask_2,
-                        torch.where(
-                            hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None],
-                            0.0
-                        ),
-                        0.0
+                        hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None], 0.0
                     )
                 )
-            grad_out_of_sum_2_tile = torch.where(
-                hl.full([], given_grad_y, torch.bool), sum_h_2, 0.0
-            )
             hl.store(
-                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
+                grad_out_of_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_out_of, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -6704,66 +6681,56 @@ def _scan_grad_out_of_kernel_backward(
             grad_out_of_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = hl.full([], h, INDEX) * index
+        index_3 = torch.minimum(index, H - index_2)
+        mask = (0 < index_3) & given_grad_y
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
         t_ok = (t < min(t_first + 64, T)) | EVEN
-        mask = V % BLOCK_D == 0
-        index_2 = t - t_first
+        mask_2 = V % BLOCK_D == 0
+        index_4 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
             sum_h_2 = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(h_2_end):
-                index_3 = index + hl.full([], h_2_each, INDEX)
-                mask_2 = index_3 < H
+            for h_2_each in hl.grid(index_3):
                 dot_d = hl.zeros([64, i], torch.float32)
+                index_5 = index_2 + hl.full([], h_2_each, INDEX)
                 for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask
+                    d_ok = (hl.tile_index(d) < V) | mask_2
                     grad_y_tile = hl.load(
                         grad_y,
                         [
                             _offset(
-                                grad_y_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :])
+                                grad_y_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :])
                             )
                         ],
                         extra_mask=t_ok[:, None]
                         & d_ok[None, :]
-                        & mask_2
                         & hl.full([], given_grad_y, torch.bool)
                     )
                     scan_state_tile = hl.load(
-                        scan_state, [n, index_3, chunk, i, d],
-                        extra_mask=mask_2
-                        & hl.full([], given_grad_y, torch.bool)
+                        scan_state, [n, index_5, chunk, i, d],
+                        extra_mask=hl.full([], given_grad_y, torch.bool)
                         & ~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
                 scan_from_start_tile = hl.load(
                     scan_from_start,
-                    [_offset(scan_from_start_strides, (n, chunk, index_3, index_2))],
+                    [_offset(scan_from_start_strides, (n, chunk, index_5, index_4))],
                     extra_mask=t_ok
-                    & mask_2
                     & hl.full([], given_grad_y, torch.bool)
                     & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 sum_h_2 = (
                     sum_h_2
                     + torch.where(
-                        mask_2,
-                        torch.where(
-                            hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None],
-                            0.0
-                        ),
-                        0.0
+                        hl.full([], 0 < V, torch.bool), dot_d * scan_from_start_tile[:, None], 0.0
                     )
                 )
-            grad_out_of_sum_2_tile = torch.where(
-                hl.full([], given_grad_y, torch.bool), sum_h_2, 0.0
-            )
             hl.store(
-                grad_out_of_sum_2, [n, t, h, i], grad_out_of_sum_2_tile,
+                grad_out_of_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_out_of, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -7186,36 +7153,37 @@ def _scan_grad_into_kernel_backward(
             grad_into_sum_2.stride(2), grad_into_sum_2.stride(3)
         ))
     for n, h, chunk in hl.grid([B, G, (T + 64 - 1) // 64]):
-        t_first = chunk * 64
-        t = t_first + hl.arange(64)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
-        mask = V % BLOCK_D == 0
+        index_2 = hl.full([], h, INDEX) * index
+        index_3 = torch.minimum(index, H - index_2)
+        mask = 0 < index_3
+        t_first = chunk * 64
+        t = t_first + hl.arange(64)
+        mask_2 = V % BLOCK_D == 0
         t_ok = (t < min(t_first + 64, T)) | EVEN
-        index_2 = t - t_first
+        index_4 = t - t_first
         for i in hl.tile(K, block_size=BLOCK_I):
-            grad_into_sum_2_tile = hl.zeros([64, i], torch.float32)
-            for h_2_each in hl.grid(h_2_end):
-                index_3 = index + hl.full([], h_2_each, INDEX)
-                mask_2 = index_3 < H
+            sum_h_2 = hl.zeros([64, i], torch.float32)
+            for h_2_each in hl.grid(index_3):
+                index_5 = index_2 + hl.full([], h_2_each, INDEX)
                 scan_write_weight_tile = hl.load(
                     scan_write_weight,
-                    [_offset(scan_write_weight_strides, (n, chunk, index_3, index_2))],
-                    extra_mask=t_ok & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+                    [_offset(scan_write_weight_strides, (n, chunk, index_5, index_4))],
+                    extra_mask=t_ok & ~hl.full([], given_cu_seqlens, torch.bool)
                 )
                 dot_d = hl.zeros([64, i], torch.float32)
                 for d in hl.tile(V, block_size=BLOCK_D):
-                    d_ok = (hl.tile_index(d) < V) | mask
+                    d_ok = (hl.tile_index(d) < V) | mask_2
                     x_tile = hl.load(
                         x,
-                        [_offset(x_strides, (n, t[:, None], index_3, hl.tile_index(d)[None, :]))],
-                        extra_mask=t_ok[:, None] & d_ok[None, :] & mask_2
+                        [_offset(x_strides, (n, t[:, None], index_5, hl.tile_index(d)[None, :]))],
+                        extra_mask=t_ok[:, None] & d_ok[None, :]
                     )
                     scan_grad_state_2_tile = hl.load(
-                        scan_grad_state_2, [n, index_3, chunk, i, d],
-                        extra_mask=mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+                        scan_grad_state_2, [n, index_5, chunk, i, d],
+                        extra_mask=~hl.full([], given_cu_seqlens, torch.bool)
                     )
                     value = torch.where(
                         d_ok[None, :],
@@ -7225,9 +7193,9 @@ def _scan_grad_into_kernel_backward(
                         0.0
                     )
                     dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
-                grad_into_sum_2_tile = grad_into_sum_2_tile + torch.where(mask_2, dot_d, 0.0)
+                sum_h_2 = sum_h_2 + dot_d
             hl.store(
-                grad_into_sum_2, [n, t, h, i], grad_into_sum_2_tile,
+                grad_into_sum_2, [n, t, h, i], torch.where(mask, sum_h_2, 0.0),
                 extra_mask=t_ok[:, None]
                 & hl.full([], want_into, torch.bool)
                 & ~hl.full([], given_cu_seqlens, torch.bool)
@@ -7499,30 +7467,29 @@ def _scan_prepare_grad_out_of_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = hl.full([], h, INDEX) * index
         s = t_first + hl.arange(64)
         p = hl.arange(64)
-        index_2 = t - t_first
-        mask = (s - t_first)[None, :] >= index_2[:, None]
-        for h_2_each in hl.grid(h_2_end):
-            index_3 = index + hl.full([], h_2_each, INDEX)
-            mask_2 = index_3 < H
-            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_3))], extra_mask=t_ok & mask_2)
+        index_3 = t - t_first
+        mask = (s - t_first)[None, :] >= index_3[:, None]
+        for h_2_each in hl.grid(torch.minimum(index, H - index_2)):
+            index_4 = index_2 + hl.full([], h_2_each, INDEX)
+            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_4))], extra_mask=t_ok)
             grad_scan_scores_sum_tile = hl.load(
                 grad_scan_scores_sum,
                 [
                     _offset(
                         grad_scan_scores_sum_strides,
-                        (n, chunk, index_3, index_2[:, None], p[None, :])
+                        (n, chunk, index_4, index_3[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             gather_p = grad_scan_scores_sum_tile.to(torch.float32)
-            value = dt_tile * hl.load(rate, [index_3], extra_mask=mask_2)
+            value = dt_tile * rate[index_4]
             value_2 = torch.where(value < -16384.0, -16384.0, value)
             value_3 = _round(value_2)
             cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
@@ -7545,8 +7512,7 @@ def _scan_prepare_grad_out_of_kernel_backward(
                 ).to(X).to(torch.float32),
                 0.0
             )
-            value_6 = torch.where(mask_2, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
-            sum_h_2 = sum_h_2 + value_6
+            sum_h_2 = sum_h_2 + _dot(value_5, into_tile, None, DOT, transpose="a")
         hl.store(
             grad_out_of, [n, t, h, i], (grad_out_of_sum_2_tile + sum_h_2).to(X),
             extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_out_of, torch.bool)
@@ -7584,29 +7550,28 @@ def _scan_prepare_grad_into_kernel_backward(
             & ~hl.full([], given_cu_seqlens, torch.bool)
         )
         sum_h_2 = hl.zeros([64, BLOCK_I], torch.float32)
-        h_2_end = torch.where(
+        index = torch.where(
             hl.full([], H // G > 0, torch.bool), hl.full([], H // G, INDEX), hl.full([], H, INDEX)
         )
-        index = hl.full([], h, INDEX) * h_2_end
+        index_2 = hl.full([], h, INDEX) * index
         p = hl.arange(64)
-        index_2 = t - t_first
-        mask = (s - t_first)[None, :] >= index_2[:, None]
-        for h_2_each in hl.grid(h_2_end):
-            index_3 = index + hl.full([], h_2_each, INDEX)
-            mask_2 = index_3 < H
-            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_3))], extra_mask=t_ok & mask_2)
+        index_3 = t - t_first
+        mask = (s - t_first)[None, :] >= index_3[:, None]
+        for h_2_each in hl.grid(torch.minimum(index, H - index_2)):
+            index_4 = index_2 + hl.full([], h_2_each, INDEX)
+            dt_tile = hl.load(dt, [_offset(dt_strides, (n, t, index_4))], extra_mask=t_ok)
             grad_scan_scores_sum_tile = hl.load(
                 grad_scan_scores_sum,
                 [
                     _offset(
                         grad_scan_scores_sum_strides,
-                        (n, chunk, index_3, index_2[:, None], p[None, :])
+                        (n, chunk, index_4, index_3[:, None], p[None, :])
                     )
                 ],
-                extra_mask=t_ok[:, None] & mask_2 & ~hl.full([], given_cu_seqlens, torch.bool)
+                extra_mask=t_ok[:, None] & ~hl.full([], given_cu_seqlens, torch.bool)
             )
             gather_p = grad_scan_scores_sum_tile.to(torch.float32)
-            value = dt_tile * hl.load(rate, [index_3], extra_mask=mask_2)
+            value = dt_tile * rate[index_4]
             value_2 = torch.where(value < -16384.0, -16384.0, value)
             value_3 = _round(value_2)
             cumsum_t = torch.cumsum(torch.where(t_ok, value_3, 0.0), 0)
@@ -7626,10 +7591,7 @@ def _scan_prepare_grad_into_kernel_backward(
                 s_ok[None, :],
                 torch.where((gather_p != 0.0) & mask, value_4, 0.0).to(X).to(torch.float32), 0.0
             )
-            value_6 = torch.where(
-                mask_2, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0
-            )
-            sum_h_2 = sum_h_2 + value_6
+            sum_h_2 = sum_h_2 + _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None]
         hl.store(
             grad_into, [n, t, h, i], (grad_into_sum_2_tile + sum_h_2).to(X),
             extra_mask=t_ok[:, None] & i_ok[None, :] & hl.full([], want_into, torch.bool)
@@ -8357,7 +8319,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -9272,7 +9234,7 @@ def _scan_cu_seqlens_grad_into_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -9541,7 +9503,7 @@ def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 57344 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=512 + 57344 + BLOCK_I * 64, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -9619,7 +9581,7 @@ def _scan_cu_seqlens_prepare_grad_into_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 53248 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    operations=512 + 53248 + BLOCK_I * 64 * 3, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -10205,7 +10167,7 @@ def _scan_grad_out_of_skip_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 4
+                    operations=BLOCK_I * 64 * 3
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -10286,7 +10248,7 @@ def _scan_grad_out_of_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 4
+                    operations=BLOCK_I * 64 * 3
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -10803,10 +10765,10 @@ def _scan_grad_into_launch_backward(
             + B * T * G * K * 4,
             min(BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 2
+                    operations=BLOCK_I * 64
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -11140,7 +11102,7 @@ def _scan_prepare_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=61440 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=61440 + 512 + BLOCK_I * 64, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -11151,7 +11113,7 @@ def _scan_prepare_grad_out_of_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_out_of", {}), _pins
     )
     _layouts = (
@@ -11214,7 +11176,7 @@ def _scan_prepare_grad_into_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=57344 + 512 + BLOCK_I * 64 * 3, folds=2, folded=128,
+                    operations=57344 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -11225,7 +11187,7 @@ def _scan_prepare_grad_into_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_into", {}), _pins
     )
     _layouts = (
@@ -11562,214 +11524,6 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
     )
 
 
-# `scan_cu_seqlens_grad_skip` with more programs, for calls at which it has too few.
-def _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward(
-    grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum, B, N, H: hl.constexpr,
-    V: hl.constexpr, want_skip: hl.constexpr, given_skip: hl.constexpr,
-    given_cu_seqlens: hl.constexpr, given_grad_y: hl.constexpr, SPLIT_N: hl.constexpr,
-    BLOCK_D: hl.constexpr, BLOCK_N: hl.constexpr, INDEX: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_skip.stride(0), scan_cu_seqlens_sum_2.stride(0), scan_cu_seqlens_sum_2.stride(1),
-            scan_cu_seqlens_sum_2.stride(2), scan_cu_seqlens_grad_skip_wide_sum.stride(0),
-            scan_cu_seqlens_grad_skip_wide_sum.stride(1)
-        ))
-    for part, h in hl.grid([SPLIT_N, H]):
-        scan_cu_seqlens_grad_skip_wide_sum_tile = hl.zeros([], torch.float32)
-        share = (hl.full([], N, INDEX) + (SPLIT_N * BLOCK_N) - 1) // (SPLIT_N * BLOCK_N) * BLOCK_N
-        n_first = hl.full([], part, INDEX) * share
-        n_end = torch.minimum(n_first + share, hl.full([], N, INDEX))
-        for n in hl.tile(n_first, n_end, block_size=BLOCK_N):
-            n_ok = hl.tile_index(n) < n_end
-            sum_d = hl.zeros([n], torch.float32)
-            for d in hl.tile(V, block_size=BLOCK_D):
-                scan_cu_seqlens_sum_2_tile = hl.load(
-                    scan_cu_seqlens_sum_2, [n, h, d],
-                    extra_mask=hl.full([], given_cu_seqlens, torch.bool),
-                    eviction_policy="evict_first"
-                )
-                sum_d = sum_d + torch.sum(scan_cu_seqlens_sum_2_tile, 1)
-            scan_cu_seqlens_grad_skip_wide_sum_tile = (
-                scan_cu_seqlens_grad_skip_wide_sum_tile
-                + torch.sum(torch.where(n_ok, sum_d, 0.0), 0)
-            )
-        hl.store(
-            scan_cu_seqlens_grad_skip_wide_sum, [h, part], scan_cu_seqlens_grad_skip_wide_sum_tile,
-            extra_mask=hl.full([], SPLIT_N > 1, torch.bool)
-        )
-        grad_skip_tile = torch.where(
-            (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip,
-            scan_cu_seqlens_grad_skip_wide_sum_tile, 0.0
-        )
-        hl.store(
-            grad_skip, [h], grad_skip_tile,
-            extra_mask=hl.full([], SPLIT_N == 1, torch.bool)
-            & hl.full([], want_skip, torch.bool)
-            & hl.full([], given_skip, torch.bool)
-        )
-
-
-def _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_N = _config["tile n"]
-        BLOCK_D = _config["tile d"]
-        SPLIT_N = _config["split n"]
-        return _Shape(
-            {
-                "H": H, "V": V, "want_skip": want_skip, "given_skip": given_skip,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "SPLIT_N": SPLIT_N, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N,
-                "_reach": max(
-                    N + SPLIT_N * BLOCK_N,
-                    _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N
-                    + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
-                    B
-                )
-            },
-            programs=SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0,
-            plain=BLOCK_N * BLOCK_D,
-        )
-
-    def _work(_config):
-        BLOCK_N = _config["tile n"]
-        BLOCK_D = _config["tile d"]
-        SPLIT_N = _config["split n"]
-        return _Work(
-            SPLIT_N * H, N * H * V * 4, BLOCK_D * 4,
-            (
-                _Phase(
-                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_N * BLOCK_D * 4, operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1,
-                    folded=BLOCK_N
-                )
-            )
-        )
-
-    _tiles = {
-        "tile n": _Tile("loop", None, 2, 8192),
-        "tile d": _Tile("loop", V, 2, 8192, wide=True),
-    }
-    _pins = {"tile n": 2}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_grad_skip_wide_parts", {}), _pins, ("split n", N)
-    )
-    _layouts = (_Layout(()), _Layout((0,)), _Layout(()))
-    return _Launch(
-        _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, N), _layouts, rank=2, steady="STEADY", index="INDEX", wide=True
-    )
-
-
-def _scan_cu_seqlens_grad_skip_wide_parts_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_N = _config["tile n"]
-    SPLIT_N = _config["split n"]
-    return (
-        SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0, (B, N),
-        max(
-            N + SPLIT_N * BLOCK_N,
-            _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
-            B
-        ),
-        ()
-    )
-
-
-# Merges the parts.
-def _scan_cu_seqlens_grad_skip_wide_kernel_backward(
-    grad_skip, scan_cu_seqlens_grad_skip_wide_sum, B, H: hl.constexpr, want_skip: hl.constexpr,
-    given_skip: hl.constexpr, given_grad_y: hl.constexpr, SPLIT_N: hl.constexpr,
-    BLOCK_PART: hl.constexpr, STEADY: hl.constexpr
-):
-    if STEADY:
-        _fixed = hl.specialize((
-            grad_skip.stride(0), scan_cu_seqlens_grad_skip_wide_sum.stride(0),
-            scan_cu_seqlens_grad_skip_wide_sum.stride(1)
-        ))
-    for h in hl.grid(H):
-        sum_part = hl.zeros([], torch.float32)
-        for part in hl.tile(SPLIT_N, block_size=BLOCK_PART):
-            scan_cu_seqlens_grad_skip_wide_sum_tile = hl.load(
-                scan_cu_seqlens_grad_skip_wide_sum, [h, part],
-                extra_mask=hl.full([], given_grad_y, torch.bool)
-                & (hl.zeros([], torch.int32) < B)
-                & hl.full([], given_skip, torch.bool),
-                eviction_policy="evict_first"
-            )
-            sum_part = sum_part + torch.sum(scan_cu_seqlens_grad_skip_wide_sum_tile, 0)
-        grad_skip_tile = torch.where(
-            (hl.zeros([], torch.int32) < B) & given_grad_y & given_skip, sum_part, 0.0
-        )
-        hl.store(
-            grad_skip, [h], grad_skip_tile,
-            extra_mask=hl.full([], want_skip, torch.bool) & hl.full([], given_skip, torch.bool)
-        )
-
-
-def _scan_cu_seqlens_grad_skip_wide_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, SPLIT_N, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_PART = _config["tile part"]
-        return _Shape(
-            {
-                "H": H, "want_skip": want_skip, "given_skip": given_skip,
-                "given_grad_y": given_grad_y, "SPLIT_N": SPLIT_N, "BLOCK_PART": BLOCK_PART,
-                "_reach": B
-            },
-            programs=H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0,
-            plain=BLOCK_PART,
-        )
-
-    def _work(_config):
-        BLOCK_PART = _config["tile part"]
-        return _Work(
-            H, H * SPLIT_N * 4, 128,
-            (
-                _Phase(
-                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
-                    folds=1, folded=1
-                ),
-            )
-        )
-
-    _tiles = {
-        "tile part": _Tile("loop", SPLIT_N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_grad_skip_wide", {}), _pins
-    )
-    _layouts = (_Layout(()), _Layout(()))
-    return _Launch(
-        _scan_cu_seqlens_grad_skip_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B,),
-        _layouts, rank=1, steady="STEADY", wide=True
-    )
-
-
-def _scan_cu_seqlens_grad_skip_wide_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, SPLIT_N
-):
-    return H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0, (B,), B, ()
-
-
 def _plan_backward(
     _device, _gpu, H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
     given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
@@ -11973,43 +11727,6 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _recorded = _is_recorded(
-        _record, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"]
-    )
-    if (
-        _recorded
-        or not _is_recorded(_record, ["scan_cu_seqlens_grad_skip"])
-        and _is_starved(_like["scan_cu_seqlens_grad_skip"])
-    ):
-        _like["scan_cu_seqlens_grad_skip_wide_parts"] = _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
-            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
-            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
-            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
-        )
-        _like["scan_cu_seqlens_grad_skip_wide_parts"].fixed = (
-            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-            want_out_of, want_skip, want_initial_state
-        )
-        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
-        _like["scan_cu_seqlens_grad_skip_wide"] = _scan_cu_seqlens_grad_skip_wide_launch_backward(
-            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
-            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
-            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
-        )
-        _like["scan_cu_seqlens_grad_skip_wide"].fixed = (
-            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-            want_out_of, want_skip, want_initial_state, SPLIT_N
-        )
-        if not (
-            _recorded
-            or _is_quicker(
-                _like, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"],
-                "scan_cu_seqlens_grad_skip"
-            )
-        ):
-            del _like["scan_cu_seqlens_grad_skip_wide_parts"]
     _like["scan_cu_seqlens_sum_3"] = _scan_cu_seqlens_sum_3_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -12541,38 +12258,15 @@ def _prepare_backward(
                 want_rate, want_into, want_out_of, want_skip, want_initial_state
             )
         )
-    if _scan_cu_seqlens_grad_skip_is_wide := "scan_cu_seqlens_grad_skip_wide_parts" in _like:
-        _launches["scan_cu_seqlens_grad_skip_wide_parts"] = _Sized(
-            _like["scan_cu_seqlens_grad_skip_wide_parts"], _record,
-            _scan_cu_seqlens_grad_skip_wide_parts_launch_backward,
-            _scan_cu_seqlens_grad_skip_wide_parts_resize_backward,
-            (
-                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
-                want_rate, want_into, want_out_of, want_skip, want_initial_state
-            )
+    _launches["scan_cu_seqlens_grad_skip"] = _Sized(
+        _like["scan_cu_seqlens_grad_skip"], _record, _scan_cu_seqlens_grad_skip_launch_backward,
+        _scan_cu_seqlens_grad_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
         )
-        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
-        _launches["scan_cu_seqlens_grad_skip_wide"] = _Sized(
-            _like["scan_cu_seqlens_grad_skip_wide"], _record,
-            _scan_cu_seqlens_grad_skip_wide_launch_backward,
-            _scan_cu_seqlens_grad_skip_wide_resize_backward,
-            (
-                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
-                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
-            )
-        )
-    else:
-        _launches["scan_cu_seqlens_grad_skip"] = _Sized(
-            _like["scan_cu_seqlens_grad_skip"], _record, _scan_cu_seqlens_grad_skip_launch_backward,
-            _scan_cu_seqlens_grad_skip_resize_backward,
-            (
-                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
-                want_rate, want_into, want_out_of, want_skip, want_initial_state
-            )
-        )
+    )
     _launches["scan_cu_seqlens_sum_3"] = _Sized(
         _like["scan_cu_seqlens_sum_3"], _record, _scan_cu_seqlens_sum_3_launch_backward,
         _scan_cu_seqlens_sum_3_resize_backward,
@@ -13138,18 +12832,7 @@ def _prepare_backward(
                 ),
                 ()
             )
-        if _scan_cu_seqlens_grad_skip_is_wide:
-            scan_cu_seqlens_grad_skip_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_skip_wide_sum", (H, SPLIT_N), torch.float32, _device, False
-            )
-            _launches["scan_cu_seqlens_grad_skip_wide_parts"](
-                (grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_skip_wide"](
-                (grad_skip, scan_cu_seqlens_grad_skip_wide_sum), ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
+        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
         _launches["scan_cu_seqlens_sum_3"](
             (
                 x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
@@ -13329,6 +13012,14 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+        ):
+            return _call_operator_backward(
+                x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens,
+                grad_y, grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
+                want_skip, want_initial_state
+            )
         _run = _launcher_backward(
             x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
             output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
@@ -15180,10 +14871,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -15198,12 +14890,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -15440,10 +15274,116 @@ def _operator_fake(
     )
 
 
+def _sharding(
+    _parts, x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = (
+        _results(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_final_state)[1],
+        []
+    )
+    _check_rank("x", x, 4)
+    _check_rank("dt", dt, 3)
+    _check_rank("rate", rate, 1)
+    _check_rank("into", into, 4)
+    _check_rank("out_of", out_of, 4)
+    if skip is not None:
+        _check_rank("skip", skip, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    B = x.shape[0]
+    T = x.shape[1]
+    H = x.shape[2]
+    V = x.shape[3]
+    G = into.shape[2]
+    K = into.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = x.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    _device = x.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, G) == 0):
+        raise ValueError('mamba2 requires H % G == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('mamba2 requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('mamba2 requires S == sequences() or not given(initial_state)')
+    if not (N + B + 1 <= 9223372036854775807):
+        raise ValueError(
+            'mamba2 requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, H, V), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("dt", dt, (B, T, H), (torch.float32,), _device)
+    _check("rate", rate, (H,), (torch.float32,), _device)
+    _check("into", into, (B, T, G, K), (X,), _device)
+    _check("out_of", out_of, (B, T, G, K), (X,), _device)
+    if skip is not None:
+        _check("skip", skip, (H,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, V, K), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    _rules.append(((-1, None, None, None, None, None, -2, None, None, -1, -2), False))  # V
+    if (
+        not given_cu_seqlens and _modulo(B, _parts) == 0 and _modulo(S, _parts) == 0
+        and (not given_initial_state or B == S)
+        and (_divide(B, _parts) == 1 or not given_cu_seqlens)
+        and (
+            _divide(S, _parts) == (N if given_cu_seqlens else _divide(B, _parts))
+            or not given_initial_state
+        )
+    ):
+        _rules.append(((-4, -3, None, -4, -4, None, -4, None, None, -4, -4), True))  # B, S
+    if (
+        _modulo(H, _parts) == 0 and _modulo(G, _parts) == 0
+        and _modulo(_divide(H, _divide(H, G)), _parts) == 0 and _divide(H, G) > 0
+        and _modulo(H, _divide(H, G)) == 0 and _divide(H, _divide(H, G)) == G
+        and _modulo(_divide(H, _parts), _divide(G, _parts)) == 0
+    ):
+        _rules.append(((-2, -1, -1, -2, -2, -1, -3, None, None, -2, -3), True))  # H, G
+    return _forms, _rules
+
+
+def _operator_sharded(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None
+):
+    return _sharded(
+        _OPERATOR, _sharding, [], x, dt, rate, into, out_of, skip, initial_state,
+        output_final_state, cu_seqlens
+    )
+
+
+def _call_distributed(
+    x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+):
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    return _unmarked(
+        _operator_sharded(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+    )
+
+
 def _operator_autograd(
     x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
     cu_seqlens=None
 ):
+    if _any_dtensor(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
+        return _operator_sharded(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(
@@ -15466,6 +15406,7 @@ def _call_out(_out, x, dt, rate, into, out_of, skip, initial_state, output_final
     if (
         _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
         or torch.is_grad_enabled() and (y.requires_grad or _any_requires_grad(final_state))
+        or _any_distributed(*_outs, x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
     ):
         output_final_state = _to_scalar("output_final_state", output_final_state, bool)
         _OPERATOR_OUT(
@@ -15504,6 +15445,7 @@ def _operator_out_autograd(
     y, final_state, x, dt, rate, into, out_of, skip=None, initial_state=None,
     output_final_state=None, cu_seqlens=None
 ):
+    _refuse_sharded_out(y, final_state, x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
     _cut_off(
         [y, final_state],
         _gradient_sources(
@@ -15518,7 +15460,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_1c7aa666_out",
+    "mamba2_d907efb4_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -15526,7 +15468,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_1c7aa666",
+    "mamba2_d907efb4",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -15547,7 +15489,9 @@ _RULE = _Rule(
         ("wanted", 5), ("wanted", 6)
     )
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)])
+_register_autocast(
+    _OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)], _operator_sharded
+)
 mamba2.operator = _OPERATOR
 mamba2.unwatched = _call
 
@@ -15728,6 +15672,28 @@ def _is_watched_backward(
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+    grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    want_x = _to_scalar("want_x", want_x, bool)
+    want_dt = _to_scalar("want_dt", want_dt, bool)
+    want_rate = _to_scalar("want_rate", want_rate, bool)
+    want_into = _to_scalar("want_into", want_into, bool)
+    want_out_of = _to_scalar("want_out_of", want_out_of, bool)
+    want_skip = _to_scalar("want_skip", want_skip, bool)
+    want_initial_state = _to_scalar("want_initial_state", want_initial_state, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    )
 
 
 def _operator_real_backward(

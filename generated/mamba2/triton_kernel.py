@@ -11,6 +11,7 @@ import numbers
 import operator
 import os
 import re
+import sys
 import typing
 
 import torch
@@ -2316,6 +2317,10 @@ def _call(x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
+            return _call_distributed(
+                x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+            )
         _run = _launcher(
             x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_final_state
         )
@@ -3316,10 +3321,10 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
     )
     mask = given_grad_y & (0 < B)
     ends = tl.cumsum(slots.to(INDEX), 0)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    mask_2 = h_2_end % BLOCK_H_2 == 0
-    index_6 = h * h_2_end
-    mask_3 = K % BLOCK_I == 0
+    index_6 = tl.where(H // G > 0, H // G, H)
+    index_7 = h * index_6
+    h_2_end = tl.minimum(index_6, H - index_7)
+    mask_2 = K % BLOCK_I == 0
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -3330,18 +3335,18 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
         place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
         members_passed = tl.sum(passed.to(tl.int32), 0)
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
-        index_7 = tl.cast(
+        index_8 = tl.cast(
             tl.minimum(
                 tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
-        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        index_9 = tl.minimum(tl.maximum(index_8, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_9 = tl.cast(
+        index_10 = tl.cast(
             tl.minimum(
                 tl.maximum(
                     tl.load(_at(cu_seqlens, (n,)), given_grad_y & (0 < B) & given_cu_seqlens, 0), 0
@@ -3350,44 +3355,42 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
             ),
             INDEX
         )
-        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
-        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             sum_h_2 = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
-            i_ok = (i < K) | mask_3
+            i_ok = (i < K) | mask_2
             for h_2_start in range(0, h_2_end, BLOCK_H_2):
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
-                h_2_ok = (h_2 < h_2_end) | mask_2
-                index_10 = index_6 + h_2
-                mask_4 = index_10 < H
+                h_2_ok = h_2 < h_2_end
                 sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                index_11 = index_7 + h_2
                 for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
                     chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
                     chunk_ok = chunk < chunk_end
-                    index_11 = index_9 + chunk * 64
-                    index_12 = t_row[:, None] - index_11[None, :]
-                    in_scan_cu_seqlens_sum = (index_12 >= 0) & (index_12 < 64)
+                    index_12 = index_10 + chunk * 64
+                    index_13 = t_row[:, None] - index_12[None, :]
+                    in_scan_cu_seqlens_sum = (index_13 >= 0) & (index_13 < 64)
                     scan_cu_seqlens_sum_tile = tl.load(
                         _at(
                             scan_cu_seqlens_sum,
                             (
-                                n, index_10[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                                n, index_11[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
                             )
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & mask_4[:, None, None, None]
                         & tl.trans(in_scan_cu_seqlens_sum)[None, :, None, :] & given_grad_y
                         & (0 < B) & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
                         tl.trans(
-                            (t_row[:, None] >= index_11[None, :])
-                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                            (t_row[:, None] >= index_12[None, :])
+                            & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
                         )[None, :, None, :],
                         scan_cu_seqlens_sum_tile, 0.0
                     )
@@ -3398,16 +3401,7 @@ def _scan_cu_seqlens_grad_out_of_kernel_backward(
                             (2, 0, 1)
                         )
                     )
-                sum_h_2 = (
-                    sum_h_2
-                    + tl.sum(
-                        tl.where(
-                            h_2_ok[None, :, None], tl.where(mask_4[None, :, None], sum_chunk, 0.0),
-                            0.0
-                        ),
-                        1
-                    )
-                )
+                sum_h_2 = sum_h_2 + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
             grad_out_of_sum_tile = tl.where(mask, sum_h_2, 0.0)
             if WANTED:
                 tl.atomic_add(
@@ -4560,10 +4554,10 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
         + tl.minimum(N, 128)
     )
     ends = tl.cumsum(slots.to(INDEX), 0)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    mask = h_2_end % BLOCK_H_2 == 0
-    index_6 = h * h_2_end
-    mask_2 = K % BLOCK_I == 0
+    index_6 = tl.where(H // G > 0, H // G, H)
+    index_7 = h * index_6
+    h_2_end = tl.minimum(index_6, H - index_7)
+    mask = K % BLOCK_I == 0
     for turn_2 in range(
         tl.cdiv(
             tl.maximum(tl.sum(slots.to(INDEX), 0), worker) - worker, tl.maximum(index_4, index_5)
@@ -4574,61 +4568,59 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
         place = tl.maximum(slot - tl.sum(tl.where(passed, slots, 0).to(INDEX), 0), 0)
         members_passed = tl.sum(passed.to(tl.int32), 0)
         n = tl.maximum(tl.minimum(index + members_passed, N - 1), 0)
-        index_7 = tl.cast(
+        index_8 = tl.cast(
             tl.minimum(
                 tl.maximum(tl.load(_at(cu_seqlens, (n + 1,)), given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        index_8 = tl.minimum(tl.maximum(index_7, 0), T)
-        tiles = tl.cdiv(tl.maximum(index_8 - tl.minimum(0, T), 0), BLOCK_T)
+        index_9 = tl.minimum(tl.maximum(index_8, 0), T)
+        tiles = tl.cdiv(tl.maximum(index_9 - tl.minimum(0, T), 0), BLOCK_T)
         first_row = tl.minimum(0, T) + tl.minimum(place, tiles) * BLOCK_T
         t_row = first_row + tl.arange(0, BLOCK_T)
-        index_9 = tl.cast(
+        index_10 = tl.cast(
             tl.minimum(
                 tl.maximum(tl.load(_at(cu_seqlens, (n,)), given_cu_seqlens, 0), 0),
                 tl.cast(T, tl.int64)
             ),
             INDEX
         )
-        chunk_end = tl.cdiv(tl.maximum(index_7 - index_9, 0), 64)
-        end_row = tl.minimum(first_row + BLOCK_T, index_8)
+        chunk_end = tl.cdiv(tl.maximum(index_8 - index_10, 0), 64)
+        end_row = tl.minimum(first_row + BLOCK_T, index_9)
         t_row_ok = t_row < end_row
         for i_start in range(0, K, BLOCK_I):
             i = i_start + tl.arange(0, BLOCK_I)
             grad_into_sum_tile = tl.zeros((BLOCK_T, BLOCK_I), tl.float32)
-            i_ok = (i < K) | mask_2
+            i_ok = (i < K) | mask
             for h_2_start in range(0, h_2_end, BLOCK_H_2):
                 h_2 = h_2_start + tl.arange(0, BLOCK_H_2)
-                h_2_ok = (h_2 < h_2_end) | mask
-                index_10 = index_6 + h_2
-                mask_3 = index_10 < H
+                h_2_ok = h_2 < h_2_end
                 sum_chunk = tl.zeros((BLOCK_T, BLOCK_H_2, BLOCK_I), tl.float32)
+                index_11 = index_7 + h_2
                 for chunk_start in range(0, chunk_end, BLOCK_CHUNK):
                     chunk = chunk_start + tl.arange(0, BLOCK_CHUNK)
                     chunk_ok = chunk < chunk_end
-                    index_11 = index_9 + chunk * 64
-                    index_12 = t_row[:, None] - index_11[None, :]
-                    in_scan_cu_seqlens_sum_3 = (index_12 >= 0) & (index_12 < 64)
+                    index_12 = index_10 + chunk * 64
+                    index_13 = t_row[:, None] - index_12[None, :]
+                    in_scan_cu_seqlens_sum_3 = (index_13 >= 0) & (index_13 < 64)
                     scan_cu_seqlens_sum_3_tile = tl.load(
                         _at(
                             scan_cu_seqlens_sum_3,
                             (
-                                n, index_10[:, None, None, None], chunk[None, :, None, None],
-                                i[None, None, :, None], tl.trans(index_12)[None, :, None, :]
+                                n, index_11[:, None, None, None], chunk[None, :, None, None],
+                                i[None, None, :, None], tl.trans(index_13)[None, :, None, :]
                             )
                         ),
                         h_2_ok[:, None, None, None] & chunk_ok[None, :, None, None]
                         & i_ok[None, None, :, None] & t_row_ok[None, None, None, :]
-                        & mask_3[:, None, None, None]
                         & tl.trans(in_scan_cu_seqlens_sum_3)[None, :, None, :] & given_cu_seqlens,
                         0.0
                     )
                     value = tl.where(
                         tl.trans(
-                            (t_row[:, None] >= index_11[None, :])
-                            & (t_row[:, None] < tl.minimum(index_11 + 64, index_7)[None, :])
+                            (t_row[:, None] >= index_12[None, :])
+                            & (t_row[:, None] < tl.minimum(index_12 + 64, index_8)[None, :])
                         )[None, :, None, :],
                         scan_cu_seqlens_sum_3_tile, 0.0
                     )
@@ -4640,14 +4632,7 @@ def _scan_cu_seqlens_grad_into_kernel_backward(
                         )
                     )
                 grad_into_sum_tile = (
-                    grad_into_sum_tile
-                    + tl.sum(
-                        tl.where(
-                            h_2_ok[None, :, None], tl.where(mask_3[None, :, None], sum_chunk, 0.0),
-                            0.0
-                        ),
-                        1
-                    )
+                    grad_into_sum_tile + tl.sum(tl.where(h_2_ok[None, :, None], sum_chunk, 0.0), 1)
                 )
             if WANTED:
                 tl.atomic_add(
@@ -5020,37 +5005,36 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
     t = t_first + tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
     grad_out_of_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    index_2 = h * h_2_end
+    index_2 = tl.where(H // G > 0, H // G, H)
+    index_3 = h * index_2
     s = t_first + tl.arange(0, 64)
-    index_3 = sum_member + 1
-    index_4 = tl.cast(
+    index_4 = sum_member + 1
+    index_5 = tl.cast(
         tl.minimum(
             tl.maximum(
-                tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0), 0
+                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
             ),
             tl.cast(T, tl.int64)
         ),
         INDEX
     )
-    t_ok = t < tl.minimum(t_first + 64, index_4)
+    t_ok = t < tl.minimum(t_first + 64, index_5)
     p = tl.arange(0, 64)
-    index_5 = t - t_first
-    mask = (s - t_first)[None, :] >= index_5[:, None]
+    index_6 = t - t_first
+    mask = (s - t_first)[None, :] >= index_6[:, None]
     i_ok = (i < K) | (K == BLOCK_I)
     into_tile = tl.load(
         _at(into, (0, t[:, None], h, i[None, :])), t_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
-    for h_2_each in range(h_2_end):
-        index_6 = index_2 + h_2_each
-        mask_2 = index_6 < H
-        dt_tile = tl.load(_at(dt, (0, t, index_6)), t_ok & (0 < B) & mask_2, 0.0)
+    for h_2_each in range(tl.minimum(index_2, H - index_3)):
+        index_7 = index_3 + h_2_each
+        dt_tile = tl.load(_at(dt, (0, t, index_7)), t_ok & (0 < B), 0.0)
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_6, index_5[:, None], p[None, :])),
-            t_ok[:, None] & mask_2 & given_cu_seqlens, 0.0
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_7, index_6[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
         )
         gather_p = grad_scan_cu_seqlens_scores_sum_tile
-        value = dt_tile * tl.load(_at(rate, (index_6,)), mask_2, 0.0)
+        value = dt_tile * tl.load(_at(rate, (index_7,)))
         value_2 = tl.where(value < -16384.0, -16384.0, value)
         value_3 = _round(value_2)
         cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
@@ -5073,8 +5057,9 @@ def _scan_cu_seqlens_prepare_grad_out_of_kernel_backward(
             ).to(X).to(tl.float32),
             0.0
         )
-        value_6 = tl.where(mask_2, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
-        grad_out_of_sum_tile = grad_out_of_sum_tile + value_6
+        grad_out_of_sum_tile = (
+            grad_out_of_sum_tile + _dot(value_5, into_tile, None, DOT, transpose="a")
+        )
     if WANTED:
         tl.atomic_add(
             _at(grad_out_of_sum, (0, t[:, None], h, i[None, :])), grad_out_of_sum_tile,
@@ -5157,40 +5142,39 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
     t = t_first + tl.arange(0, 64)
     i = tl.arange(0, BLOCK_I)
     grad_into_sum_tile = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    index_2 = h * h_2_end
-    index_3 = sum_member + 1
-    index_4 = tl.cast(
+    index_2 = tl.where(H // G > 0, H // G, H)
+    index_3 = h * index_2
+    index_4 = sum_member + 1
+    index_5 = tl.cast(
         tl.minimum(
             tl.maximum(
-                tl.load(_at(cu_seqlens, (index_3,)), (index_3 < N + 1) & given_cu_seqlens, 0), 0
+                tl.load(_at(cu_seqlens, (index_4,)), (index_4 < N + 1) & given_cu_seqlens, 0), 0
             ),
             tl.cast(T, tl.int64)
         ),
         INDEX
     )
-    t_end = tl.minimum(t_first + 64, index_4)
+    t_end = tl.minimum(t_first + 64, index_5)
     mask = t_first < t_end
     s = t_first + tl.arange(0, 64)
     s_ok = s < t_end
     p = tl.arange(0, 64)
-    index_5 = t - t_first
+    index_6 = t - t_first
     t_ok = t < t_end
-    mask_2 = (s - t_first)[None, :] >= index_5[:, None]
+    mask_2 = (s - t_first)[None, :] >= index_6[:, None]
     i_ok = (i < K) | (K == BLOCK_I)
     out_of_tile = tl.load(
         _at(out_of, (0, s[:, None], h, i[None, :])), s_ok[:, None] & i_ok[None, :] & (0 < B), 0.0
     )
-    for h_2_each in range(h_2_end):
-        index_6 = index_2 + h_2_each
-        mask_3 = index_6 < H
-        dt_tile = tl.load(_at(dt, (0, t, index_6)), t_ok & (0 < B) & mask_3, 0.0)
+    for h_2_each in range(tl.minimum(index_2, H - index_3)):
+        index_7 = index_3 + h_2_each
+        dt_tile = tl.load(_at(dt, (0, t, index_7)), t_ok & (0 < B), 0.0)
         grad_scan_cu_seqlens_scores_sum_tile = tl.load(
-            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_6, index_5[:, None], p[None, :])),
-            t_ok[:, None] & mask_3 & given_cu_seqlens, 0.0
+            _at(grad_scan_cu_seqlens_scores_sum, (slot, index_7, index_6[:, None], p[None, :])),
+            t_ok[:, None] & given_cu_seqlens, 0.0
         )
         gather_p = grad_scan_cu_seqlens_scores_sum_tile
-        value = dt_tile * tl.load(_at(rate, (index_6,)), mask_3, 0.0)
+        value = dt_tile * tl.load(_at(rate, (index_7,)))
         value_2 = tl.where(value < -16384.0, -16384.0, value)
         value_3 = _round(value_2)
         cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
@@ -5211,7 +5195,7 @@ def _scan_cu_seqlens_prepare_grad_into_kernel_backward(
             0.0
         )
         value_6 = tl.where(mask, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
-        grad_into_sum_tile = grad_into_sum_tile + tl.where(mask_3, value_6, 0.0)
+        grad_into_sum_tile = grad_into_sum_tile + value_6
     if WANTED:
         tl.atomic_add(
             _at(grad_into_sum, (0, t[:, None], h, i[None, :])), grad_into_sum_tile,
@@ -5633,46 +5617,42 @@ def _scan_grad_out_of_skip_kernel_backward(
     h = pid % G
     pid //= G
     n = pid
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
+    index_3 = tl.minimum(index, H - index_2)
+    mask = given_grad_y & (0 < index_3)
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    index = h * h_2_end
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = K % BLOCK_I == 0
-    index_2 = t - t_first
+    mask_2 = V % BLOCK_D == 0
+    mask_3 = K % BLOCK_I == 0
+    index_4 = t - t_first
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_2
-        for h_2_each in range(h_2_end):
-            index_3 = index + h_2_each
-            mask_3 = index_3 < H
+        i_ok = (i < K) | mask_3
+        for h_2_each in range(index_3):
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            index_5 = index_2 + h_2_each
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask
+                d_ok = (d < V) | mask_2
                 grad_y_tile = tl.load(
-                    _at(grad_y, (n, t[:, None], index_3, d[None, :])),
-                    t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y, 0.0
+                    _at(grad_y, (n, t[:, None], index_5, d[None, :])),
+                    t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
                 )
                 scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y & (given_cu_seqlens == 0),
-                    0.0
+                    _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & given_grad_y & (given_cu_seqlens == 0), 0.0
                 )
                 dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
             scan_from_start_tile = tl.load(
-                _at(scan_from_start, (n, chunk, index_3, index_2)),
-                t_ok & mask_3 & given_grad_y & (given_cu_seqlens == 0), 0.0
+                _at(scan_from_start, (n, chunk, index_5, index_4)),
+                t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
             )
-            sum_h_2 = (
-                sum_h_2
-                + tl.where(mask_3, tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0), 0.0)
-            )
+            sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0)
         tl.store(
-            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])),
-            tl.where(given_grad_y, sum_h_2, 0.0),
+            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
             t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0)
         )
 
@@ -5710,46 +5690,42 @@ def _scan_grad_out_of_kernel_backward(
     h = pid % G
     pid //= G
     n = pid
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
+    index_3 = tl.minimum(index, H - index_2)
+    mask = given_grad_y & (0 < index_3)
     t_first = chunk * 64
     t = t_first + tl.arange(0, 64)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    index = h * h_2_end
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    mask = V % BLOCK_D == 0
-    mask_2 = K % BLOCK_I == 0
-    index_2 = t - t_first
+    mask_2 = V % BLOCK_D == 0
+    mask_3 = K % BLOCK_I == 0
+    index_4 = t - t_first
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
         sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_2
-        for h_2_each in range(h_2_end):
-            index_3 = index + h_2_each
-            mask_3 = index_3 < H
+        i_ok = (i < K) | mask_3
+        for h_2_each in range(index_3):
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
+            index_5 = index_2 + h_2_each
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask
+                d_ok = (d < V) | mask_2
                 grad_y_tile = tl.load(
-                    _at(grad_y, (n, t[:, None], index_3, d[None, :])),
-                    t_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y, 0.0
+                    _at(grad_y, (n, t[:, None], index_5, d[None, :])),
+                    t_ok[:, None] & d_ok[None, :] & given_grad_y, 0.0
                 )
                 scan_state_tile = tl.load(
-                    _at(scan_state, (n, index_3, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_3 & given_grad_y & (given_cu_seqlens == 0),
-                    0.0
+                    _at(scan_state, (n, index_5, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & given_grad_y & (given_cu_seqlens == 0), 0.0
                 )
                 dot_d = _dot(grad_y_tile, scan_state_tile, dot_d, DOT, transpose="b")
             scan_from_start_tile = tl.load(
-                _at(scan_from_start, (n, chunk, index_3, index_2)),
-                t_ok & mask_3 & given_grad_y & (given_cu_seqlens == 0), 0.0
+                _at(scan_from_start, (n, chunk, index_5, index_4)),
+                t_ok & given_grad_y & (given_cu_seqlens == 0), 0.0
             )
-            sum_h_2 = (
-                sum_h_2
-                + tl.where(mask_3, tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0), 0.0)
-            )
+            sum_h_2 = sum_h_2 + tl.where(0 < V, dot_d * scan_from_start_tile[:, None], 0.0)
         tl.store(
-            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])),
-            tl.where(given_grad_y, sum_h_2, 0.0),
+            _at(grad_out_of_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
             t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0)
         )
 
@@ -6239,38 +6215,38 @@ def _scan_grad_into_kernel_backward(
     h = pid % G
     pid //= G
     n = pid
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
+    index_3 = tl.minimum(index, H - index_2)
+    mask = 0 < index_3
     t_first = chunk * 64
     t_start = t_first
     t = t_start + tl.arange(0, 64)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    index = h * h_2_end
-    mask = V % BLOCK_D == 0
+    mask_2 = V % BLOCK_D == 0
     t_ok = (t < tl.minimum(t_first + 64, T)) | EVEN
-    index_2 = t - t_first
-    mask_2 = K % BLOCK_I == 0
+    index_4 = t - t_first
+    mask_3 = K % BLOCK_I == 0
     for i_start in range(0, K, BLOCK_I):
         i = i_start + tl.arange(0, BLOCK_I)
-        grad_into_sum_2_tile = tl.zeros((64, BLOCK_I), tl.float32)
-        i_ok = (i < K) | mask_2
-        for h_2_each in range(h_2_end):
-            index_3 = index + h_2_each
-            mask_3 = index_3 < H
+        sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
+        i_ok = (i < K) | mask_3
+        for h_2_each in range(index_3):
+            index_5 = index_2 + h_2_each
             scan_write_weight_tile = tl.load(
-                _at(scan_write_weight, (n, chunk, index_3, index_2)),
-                t_ok & mask_3 & (given_cu_seqlens == 0), 0.0
+                _at(scan_write_weight, (n, chunk, index_5, index_4)),
+                t_ok & (given_cu_seqlens == 0), 0.0
             )
             dot_d = tl.zeros((64, BLOCK_I), tl.float32)
-            index_4 = tl.maximum(tl.minimum(index_3, H), -1048576)
             for d_start in range(0, V, BLOCK_D):
                 d = d_start + tl.arange(0, BLOCK_D)
-                d_ok = (d < V) | mask
+                d_ok = (d < V) | mask_2
                 x_tile = _load(
-                    x, (n, t[:, None], index_3, d[None, :]), t_ok[:, None] & d_ok[None, :] & mask_3,
-                    x_blocks, (n, t_start, index_4, d_start)
+                    x, (n, t[:, None], index_5, d[None, :]), t_ok[:, None] & d_ok[None, :],
+                    x_blocks, (n, t_start, index_5, d_start)
                 )
                 scan_grad_state_2_tile = tl.load(
-                    _at(scan_grad_state_2, (n, index_3, chunk, i[:, None], d[None, :])),
-                    i_ok[:, None] & d_ok[None, :] & mask_3 & (given_cu_seqlens == 0), 0.0
+                    _at(scan_grad_state_2, (n, index_5, chunk, i[:, None], d[None, :])),
+                    i_ok[:, None] & d_ok[None, :] & (given_cu_seqlens == 0), 0.0
                 )
                 value = tl.where(
                     d_ok[None, :],
@@ -6278,9 +6254,9 @@ def _scan_grad_into_kernel_backward(
                     0.0
                 )
                 dot_d = _dot(value, scan_grad_state_2_tile, dot_d, DOT, transpose="b")
-            grad_into_sum_2_tile = grad_into_sum_2_tile + tl.where(mask_3, dot_d, 0.0)
+            sum_h_2 = sum_h_2 + dot_d
         tl.store(
-            _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])), grad_into_sum_2_tile,
+            _at(grad_into_sum_2, (n, t[:, None], h, i[None, :])), tl.where(mask, sum_h_2, 0.0),
             t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0)
         )
 
@@ -6569,22 +6545,21 @@ def _scan_prepare_grad_out_of_kernel_backward(
         t_ok[:, None] & i_ok[None, :] & want_out_of & (given_cu_seqlens == 0), 0.0
     )
     sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    index = h * h_2_end
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
     s = t_first + tl.arange(0, 64)
     p = tl.arange(0, 64)
-    index_2 = t - t_first
-    mask = (s - t_first)[None, :] >= index_2[:, None]
-    for h_2_each in range(h_2_end):
-        index_3 = index + h_2_each
-        mask_2 = index_3 < H
-        dt_tile = tl.load(_at(dt, (n, t, index_3)), t_ok & mask_2, 0.0)
+    index_3 = t - t_first
+    mask = (s - t_first)[None, :] >= index_3[:, None]
+    for h_2_each in range(tl.minimum(index, H - index_2)):
+        index_4 = index_2 + h_2_each
+        dt_tile = tl.load(_at(dt, (n, t, index_4)), t_ok, 0.0)
         grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_3, index_2[:, None], p[None, :])),
-            t_ok[:, None] & mask_2 & (given_cu_seqlens == 0), 0.0
+            _at(grad_scan_scores_sum, (n, chunk, index_4, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         gather_p = grad_scan_scores_sum_tile.to(tl.float32)
-        value = dt_tile * tl.load(_at(rate, (index_3,)), mask_2, 0.0)
+        value = dt_tile * tl.load(_at(rate, (index_4,)))
         value_2 = tl.where(value < -16384.0, -16384.0, value)
         value_3 = _round(value_2)
         cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
@@ -6607,8 +6582,7 @@ def _scan_prepare_grad_out_of_kernel_backward(
             ).to(X).to(tl.float32),
             0.0
         )
-        value_6 = tl.where(mask_2, _dot(value_5, into_tile, None, DOT, transpose="a"), 0.0)
-        sum_h_2 = sum_h_2 + value_6
+        sum_h_2 = sum_h_2 + _dot(value_5, into_tile, None, DOT, transpose="a")
     tl.store(
         _at(grad_out_of, (n, t[:, None], h, i[None, :])), (grad_out_of_sum_2_tile + sum_h_2).to(X),
         t_ok[:, None] & i_ok[None, :] & want_out_of
@@ -6661,21 +6635,20 @@ def _scan_prepare_grad_into_kernel_backward(
         t_ok[:, None] & i_ok[None, :] & want_into & (given_cu_seqlens == 0), 0.0
     )
     sum_h_2 = tl.zeros((64, BLOCK_I), tl.float32)
-    h_2_end = tl.where(H // G > 0, H // G, H)
-    index = h * h_2_end
+    index = tl.where(H // G > 0, H // G, H)
+    index_2 = h * index
     p = tl.arange(0, 64)
-    index_2 = t - t_first
-    mask = (s - t_first)[None, :] >= index_2[:, None]
-    for h_2_each in range(h_2_end):
-        index_3 = index + h_2_each
-        mask_2 = index_3 < H
-        dt_tile = tl.load(_at(dt, (n, t, index_3)), t_ok & mask_2, 0.0)
+    index_3 = t - t_first
+    mask = (s - t_first)[None, :] >= index_3[:, None]
+    for h_2_each in range(tl.minimum(index, H - index_2)):
+        index_4 = index_2 + h_2_each
+        dt_tile = tl.load(_at(dt, (n, t, index_4)), t_ok, 0.0)
         grad_scan_scores_sum_tile = tl.load(
-            _at(grad_scan_scores_sum, (n, chunk, index_3, index_2[:, None], p[None, :])),
-            t_ok[:, None] & mask_2 & (given_cu_seqlens == 0), 0.0
+            _at(grad_scan_scores_sum, (n, chunk, index_4, index_3[:, None], p[None, :])),
+            t_ok[:, None] & (given_cu_seqlens == 0), 0.0
         )
         gather_p = grad_scan_scores_sum_tile.to(tl.float32)
-        value = dt_tile * tl.load(_at(rate, (index_3,)), mask_2, 0.0)
+        value = dt_tile * tl.load(_at(rate, (index_4,)))
         value_2 = tl.where(value < -16384.0, -16384.0, value)
         value_3 = _round(value_2)
         cumsum_t = tl.cumsum(tl.where(t_ok, value_3, 0.0), 0)
@@ -6695,8 +6668,7 @@ def _scan_prepare_grad_into_kernel_backward(
             s_ok[None, :], tl.where((gather_p != 0.0) & mask, value_4, 0.0).to(X).to(tl.float32),
             0.0
         )
-        value_6 = tl.where(mask_2, _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None], 0.0)
-        sum_h_2 = sum_h_2 + value_6
+        sum_h_2 = sum_h_2 + _dot(value_5, out_of_tile, None, DOT) * dt_tile[:, None]
     tl.store(
         _at(grad_into, (n, t[:, None], h, i[None, :])), (grad_into_sum_2_tile + sum_h_2).to(X),
         t_ok[:, None] & i_ok[None, :] & want_into
@@ -7444,7 +7416,7 @@ def _scan_cu_seqlens_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -8361,7 +8333,7 @@ def _scan_cu_seqlens_grad_into_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_T * BLOCK_I * 4),
                 _Phase(
                     _cdiv(K, BLOCK_I) * _cdiv(_divide(H, G) if _divide(H, G) > 0 else H, BLOCK_H_2),
-                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 3 + BLOCK_T * BLOCK_I, folds=1,
+                    operations=BLOCK_T * BLOCK_H_2 * BLOCK_I * 2 + BLOCK_T * BLOCK_I, folds=1,
                     folded=BLOCK_T * BLOCK_I
                 ),
                 _Phase(
@@ -8627,7 +8599,7 @@ def _scan_cu_seqlens_prepare_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 57344 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=512 + 57344 + BLOCK_I * 64, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -8705,7 +8677,7 @@ def _scan_cu_seqlens_prepare_grad_into_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 16384,
-                    operations=512 + 53248 + BLOCK_I * 64 * 4, folds=2, folded=128,
+                    operations=512 + 53248 + BLOCK_I * 64 * 3, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -9293,7 +9265,7 @@ def _scan_grad_out_of_skip_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 4
+                    operations=BLOCK_I * 64 * 3
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -9372,7 +9344,7 @@ def _scan_grad_out_of_launch_backward(
                 _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 4
+                    operations=BLOCK_I * 64 * 3
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -9895,10 +9867,10 @@ def _scan_grad_into_launch_backward(
             + B * T * G * K * 4,
             min(BLOCK_D * X.itemsize, BLOCK_I * 4),
             (
-                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4),
+                _Phase(_cdiv(K, BLOCK_I), stored=BLOCK_I * 64 * 4, operations=BLOCK_I * 64),
                 _Phase(
                     _cdiv(K, BLOCK_I) * (_divide(H, G) if _divide(H, G) > 0 else H), loaded=256,
-                    operations=BLOCK_I * 64 * 2
+                    operations=BLOCK_I * 64
                 ),
                 _Phase(
                     _cdiv(K, BLOCK_I)
@@ -10234,7 +10206,7 @@ def _scan_prepare_grad_out_of_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=61440 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
+                    operations=61440 + 512 + BLOCK_I * 64, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -10245,7 +10217,7 @@ def _scan_prepare_grad_out_of_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_out_of", {}), _pins
     )
     _layouts = (
@@ -10309,7 +10281,7 @@ def _scan_prepare_grad_into_launch_backward(
                 ),
                 _Phase(
                     _divide(H, G) if _divide(H, G) > 0 else H, loaded=256 + 4096 * X.itemsize,
-                    operations=57344 + 512 + BLOCK_I * 64 * 3, folds=2, folded=128,
+                    operations=57344 + 512 + BLOCK_I * 64 * 2, folds=2, folded=128,
                     dots=((64, BLOCK_I, 64, DOT),)
                 )
             )
@@ -10320,7 +10292,7 @@ def _scan_prepare_grad_into_launch_backward(
     }
     _pins = {}
     _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, ("persistent",),
+        _gpu, _tiles, _shape, _work, {"stages": 3, "persistent": 0}, (),
         _record.get("scan_prepare_grad_into", {}), _pins
     )
     _layouts = (
@@ -10640,210 +10612,6 @@ def _scan_cu_seqlens_grad_initial_state_wide_resize_backward(
     )
 
 
-# `scan_cu_seqlens_grad_skip` with more programs, for calls at which it has too few.
-@triton.jit
-def _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward(
-    grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum, B, N, H: tl.constexpr,
-    V: tl.constexpr, want_skip: tl.constexpr, given_skip: tl.constexpr,
-    given_cu_seqlens: tl.constexpr, given_grad_y: tl.constexpr, SPLIT_N: tl.constexpr,
-    BLOCK_D: tl.constexpr, BLOCK_N: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        B, N, H, V = tl.cast(B, INDEX), tl.cast(N, INDEX), tl.cast(H, INDEX), tl.cast(V, INDEX)
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    h = pid % H
-    pid //= H
-    part = pid
-    scan_cu_seqlens_grad_skip_wide_sum_tile = tl.zeros((), tl.float32)
-    share = tl.cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N
-    n_first = part * share
-    n_end = tl.minimum(n_first + share, N)
-    mask = V % BLOCK_D == 0
-    for n_start in range(n_first, n_end, BLOCK_N):
-        n_start = tl.cast(n_start, INDEX)
-        n = n_start + tl.arange(0, BLOCK_N)
-        n_ok = n < n_end
-        sum_d = tl.zeros((BLOCK_N,), tl.float32)
-        for d_start in range(0, V, BLOCK_D):
-            d = d_start + tl.arange(0, BLOCK_D)
-            d_ok = (d < V) | mask
-            scan_cu_seqlens_sum_2_tile = tl.load(
-                _at(scan_cu_seqlens_sum_2, (n[:, None], h, d[None, :])),
-                n_ok[:, None] & d_ok[None, :] & given_cu_seqlens, 0.0, eviction_policy="evict_first"
-            )
-            sum_d = sum_d + tl.sum(scan_cu_seqlens_sum_2_tile, 1)
-        scan_cu_seqlens_grad_skip_wide_sum_tile = (
-            scan_cu_seqlens_grad_skip_wide_sum_tile + tl.sum(tl.where(n_ok, sum_d, 0.0), 0)
-        )
-    tl.store(
-        _at(scan_cu_seqlens_grad_skip_wide_sum, (h, part)), scan_cu_seqlens_grad_skip_wide_sum_tile,
-        SPLIT_N > 1
-    )
-    grad_skip_tile = tl.where(
-        given_grad_y & (0 < B) & given_skip, scan_cu_seqlens_grad_skip_wide_sum_tile, 0.0
-    )
-    tl.store(_at(grad_skip, (h,)), grad_skip_tile, (SPLIT_N == 1) & want_skip & given_skip)
-
-
-def _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_N = _config["tile n"]
-        BLOCK_D = _config["tile d"]
-        SPLIT_N = _config["split n"]
-        return _Shape(
-            {
-                "H": H, "V": V, "want_skip": want_skip, "given_skip": given_skip,
-                "given_cu_seqlens": given_cu_seqlens, "given_grad_y": given_grad_y,
-                "SPLIT_N": SPLIT_N, "BLOCK_D": BLOCK_D, "BLOCK_N": BLOCK_N,
-                "OVERLAP": _gpu.since_hopper,
-                "_reach": max(
-                    N + SPLIT_N * BLOCK_N,
-                    _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N
-                    + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
-                    B
-                )
-            },
-            programs=SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0,
-            plain=BLOCK_N * BLOCK_D,
-        )
-
-    def _work(_config):
-        BLOCK_N = _config["tile n"]
-        BLOCK_D = _config["tile d"]
-        SPLIT_N = _config["split n"]
-        return _Work(
-            SPLIT_N * H, N * H * V * 4, BLOCK_D * 4,
-            (
-                _Phase(
-                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N), operations=BLOCK_N * 2, folds=1, folded=1
-                ),
-                _Phase(
-                    _cdiv(_cdiv(N, SPLIT_N), BLOCK_N) * _cdiv(V, BLOCK_D),
-                    loaded=BLOCK_N * BLOCK_D * 4, operations=BLOCK_N * BLOCK_D + BLOCK_N, folds=1,
-                    folded=BLOCK_N
-                )
-            )
-        )
-
-    _tiles = {
-        "tile n": _Tile("loop", None, 2, 8192),
-        "tile d": _Tile("loop", V, 2, 8192, wide=True),
-    }
-    _pins = {"tile n": 2}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_grad_skip_wide_parts", {}), _pins, ("split n", N)
-    )
-    _layouts = (_Layout(()), _Layout((0,)), _Layout(()))
-    return _Launch(
-        _scan_cu_seqlens_grad_skip_wide_parts_kernel_backward, _gpu, _chosen or _choices, _shape,
-        (B, N), _layouts, index="INDEX", follows=True, wide=True
-    )
-
-
-def _scan_cu_seqlens_grad_skip_wide_parts_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state
-):
-    BLOCK_N = _config["tile n"]
-    SPLIT_N = _config["split n"]
-    return (
-        SPLIT_N * H if want_skip and given_skip and given_cu_seqlens else 0, (B, N),
-        max(
-            N + SPLIT_N * BLOCK_N,
-            _cdiv(N, SPLIT_N * BLOCK_N) * SPLIT_N * BLOCK_N + _cdiv(N, SPLIT_N * BLOCK_N) * BLOCK_N,
-            B
-        ),
-        ()
-    )
-
-
-# Merges the parts.
-@triton.jit
-def _scan_cu_seqlens_grad_skip_wide_kernel_backward(
-    grad_skip, scan_cu_seqlens_grad_skip_wide_sum, B, want_skip: tl.constexpr,
-    given_skip: tl.constexpr, given_grad_y: tl.constexpr, SPLIT_N: tl.constexpr,
-    BLOCK_PART: tl.constexpr, INDEX: tl.constexpr, OVERLAP: tl.constexpr
-):
-    if INDEX == tl.int64:
-        B = tl.cast(B, INDEX)
-    _follow(OVERLAP)
-    pid = tl.program_id(0).to(INDEX)
-    h = pid
-    sum_part = tl.zeros((), tl.float32)
-    mask = SPLIT_N % BLOCK_PART == 0
-    for part_start in range(0, SPLIT_N, BLOCK_PART):
-        part = part_start + tl.arange(0, BLOCK_PART)
-        part_ok = (part < SPLIT_N) | mask
-        scan_cu_seqlens_grad_skip_wide_sum_tile = tl.load(
-            _at(scan_cu_seqlens_grad_skip_wide_sum, (h, part)),
-            part_ok & given_grad_y & (0 < B) & given_skip, 0.0, eviction_policy="evict_first"
-        )
-        sum_part = sum_part + tl.sum(scan_cu_seqlens_grad_skip_wide_sum_tile, 0)
-    tl.store(
-        _at(grad_skip, (h,)), tl.where(given_grad_y & (0 < B) & given_skip, sum_part, 0.0),
-        want_skip & given_skip
-    )
-
-
-def _scan_cu_seqlens_grad_skip_wide_launch_backward(
-    _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, SPLIT_N, *, _chosen=None
-):
-    def _shape(_config):
-        BLOCK_PART = _config["tile part"]
-        return _Shape(
-            {
-                "want_skip": want_skip, "given_skip": given_skip, "given_grad_y": given_grad_y,
-                "SPLIT_N": SPLIT_N, "BLOCK_PART": BLOCK_PART, "OVERLAP": _gpu.since_hopper,
-                "_reach": B
-            },
-            programs=H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0,
-            plain=BLOCK_PART,
-        )
-
-    def _work(_config):
-        BLOCK_PART = _config["tile part"]
-        return _Work(
-            H, H * SPLIT_N * 4, 128,
-            (
-                _Phase(
-                    _cdiv(SPLIT_N, BLOCK_PART), loaded=BLOCK_PART * 4, operations=BLOCK_PART,
-                    folds=1, folded=1
-                ),
-            )
-        )
-
-    _tiles = {
-        "tile part": _Tile("loop", SPLIT_N, 2, 8192, wide=True),
-    }
-    _pins = {}
-    _choices = _candidates(
-        _gpu, _tiles, _shape, _work, {"stages": 3}, (),
-        _record.get("scan_cu_seqlens_grad_skip_wide", {}), _pins
-    )
-    _layouts = (_Layout(()), _Layout(()))
-    return _Launch(
-        _scan_cu_seqlens_grad_skip_wide_kernel_backward, _gpu, _chosen or _choices, _shape, (B,),
-        _layouts, index="INDEX", follows=True, wide=True
-    )
-
-
-def _scan_cu_seqlens_grad_skip_wide_resize_backward(
-    _gpu, _config, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-    given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-    want_out_of, want_skip, want_initial_state, SPLIT_N
-):
-    return H if SPLIT_N > 1 and want_skip and given_skip and given_cu_seqlens else 0, (B,), B, ()
-
-
 def _plan_backward(
     _device, _gpu, H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
     given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
@@ -11047,43 +10815,6 @@ def _plan_backward(
         given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
         want_out_of, want_skip, want_initial_state
     )
-    _recorded = _is_recorded(
-        _record, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"]
-    )
-    if (
-        _recorded
-        or not _is_recorded(_record, ["scan_cu_seqlens_grad_skip"])
-        and _is_starved(_like["scan_cu_seqlens_grad_skip"])
-    ):
-        _like["scan_cu_seqlens_grad_skip_wide_parts"] = _scan_cu_seqlens_grad_skip_wide_parts_launch_backward(
-            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
-            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
-            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state
-        )
-        _like["scan_cu_seqlens_grad_skip_wide_parts"].fixed = (
-            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-            want_out_of, want_skip, want_initial_state
-        )
-        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
-        _like["scan_cu_seqlens_grad_skip_wide"] = _scan_cu_seqlens_grad_skip_wide_launch_backward(
-            _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state,
-            given_cu_seqlens, given_grad_y, given_grad_final_state, output_final_state, want_x,
-            want_dt, want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
-        )
-        _like["scan_cu_seqlens_grad_skip_wide"].fixed = (
-            H, V, G, K, X, given_skip, given_initial_state, given_cu_seqlens, given_grad_y,
-            given_grad_final_state, output_final_state, want_x, want_dt, want_rate, want_into,
-            want_out_of, want_skip, want_initial_state, SPLIT_N
-        )
-        if not (
-            _recorded
-            or _is_quicker(
-                _like, ["scan_cu_seqlens_grad_skip_wide_parts", "scan_cu_seqlens_grad_skip_wide"],
-                "scan_cu_seqlens_grad_skip"
-            )
-        ):
-            del _like["scan_cu_seqlens_grad_skip_wide_parts"]
     _like["scan_cu_seqlens_sum_3"] = _scan_cu_seqlens_sum_3_launch_backward(
         _gpu, _record, B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
         given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
@@ -11615,38 +11346,15 @@ def _prepare_backward(
                 want_rate, want_into, want_out_of, want_skip, want_initial_state
             )
         )
-    if _scan_cu_seqlens_grad_skip_is_wide := "scan_cu_seqlens_grad_skip_wide_parts" in _like:
-        _launches["scan_cu_seqlens_grad_skip_wide_parts"] = _Sized(
-            _like["scan_cu_seqlens_grad_skip_wide_parts"], _record,
-            _scan_cu_seqlens_grad_skip_wide_parts_launch_backward,
-            _scan_cu_seqlens_grad_skip_wide_parts_resize_backward,
-            (
-                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
-                want_rate, want_into, want_out_of, want_skip, want_initial_state
-            )
+    _launches["scan_cu_seqlens_grad_skip"] = _Sized(
+        _like["scan_cu_seqlens_grad_skip"], _record, _scan_cu_seqlens_grad_skip_launch_backward,
+        _scan_cu_seqlens_grad_skip_resize_backward,
+        (
+            B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
+            given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt, want_rate,
+            want_into, want_out_of, want_skip, want_initial_state
         )
-        SPLIT_N = _like["scan_cu_seqlens_grad_skip_wide_parts"].config["split n"]
-        _launches["scan_cu_seqlens_grad_skip_wide"] = _Sized(
-            _like["scan_cu_seqlens_grad_skip_wide"], _record,
-            _scan_cu_seqlens_grad_skip_wide_launch_backward,
-            _scan_cu_seqlens_grad_skip_wide_resize_backward,
-            (
-                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
-                want_rate, want_into, want_out_of, want_skip, want_initial_state, SPLIT_N
-            )
-        )
-    else:
-        _launches["scan_cu_seqlens_grad_skip"] = _Sized(
-            _like["scan_cu_seqlens_grad_skip"], _record, _scan_cu_seqlens_grad_skip_launch_backward,
-            _scan_cu_seqlens_grad_skip_resize_backward,
-            (
-                B, T, H, V, G, K, S, N, X, given_skip, given_initial_state, given_cu_seqlens,
-                given_grad_y, given_grad_final_state, output_final_state, want_x, want_dt,
-                want_rate, want_into, want_out_of, want_skip, want_initial_state
-            )
-        )
+    )
     _launches["scan_cu_seqlens_sum_3"] = _Sized(
         _like["scan_cu_seqlens_sum_3"], _record, _scan_cu_seqlens_sum_3_launch_backward,
         _scan_cu_seqlens_sum_3_resize_backward,
@@ -12212,18 +11920,7 @@ def _prepare_backward(
                 ),
                 ()
             )
-        if _scan_cu_seqlens_grad_skip_is_wide:
-            scan_cu_seqlens_grad_skip_wide_sum = (_lend or _allocate)(
-                "scan_cu_seqlens_grad_skip_wide_sum", (H, SPLIT_N), torch.float32, _device, False
-            )
-            _launches["scan_cu_seqlens_grad_skip_wide_parts"](
-                (grad_skip, scan_cu_seqlens_sum_2, scan_cu_seqlens_grad_skip_wide_sum), ()
-            )
-            _launches["scan_cu_seqlens_grad_skip_wide"](
-                (grad_skip, scan_cu_seqlens_grad_skip_wide_sum), ()
-            )
-        else:
-            _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
+        _launches["scan_cu_seqlens_grad_skip"]((grad_skip, scan_cu_seqlens_sum_2), ())
         _launches["scan_cu_seqlens_sum_3"](
             (
                 x, cu_seqlens, scan_cu_seqlens_write_weight, scan_cu_seqlens_grad_state,
@@ -12403,6 +12100,14 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(
+            x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state
+        ):
+            return _call_operator_backward(
+                x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens,
+                grad_y, grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of,
+                want_skip, want_initial_state
+            )
         _run = _launcher_backward(
             x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, grad_y, grad_final_state,
             output_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
@@ -14208,10 +13913,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -14226,12 +13932,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -14468,10 +14316,116 @@ def _operator_fake(
     )
 
 
+def _sharding(
+    _parts, x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = (
+        _results(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens, output_final_state)[1],
+        []
+    )
+    _check_rank("x", x, 4)
+    _check_rank("dt", dt, 3)
+    _check_rank("rate", rate, 1)
+    _check_rank("into", into, 4)
+    _check_rank("out_of", out_of, 4)
+    if skip is not None:
+        _check_rank("skip", skip, 1)
+    if initial_state is not None:
+        _check_rank("initial_state", initial_state, 4)
+    if cu_seqlens is not None:
+        _check_rank("cu_seqlens", cu_seqlens, 1)
+    B = x.shape[0]
+    T = x.shape[1]
+    H = x.shape[2]
+    V = x.shape[3]
+    G = into.shape[2]
+    K = into.shape[3]
+    S = initial_state.shape[0] if initial_state is not None else 0
+    N = cu_seqlens.shape[0] - 1 if cu_seqlens is not None else 0
+    X = x.dtype
+    given_initial_state = initial_state is not None
+    given_cu_seqlens = cu_seqlens is not None
+    output_final_state = (
+        False
+        if output_final_state is None
+        else _check_number("output_final_state", output_final_state, bool)
+    )
+    _device = x.device
+    if N < 0:
+        raise ValueError('cu_seqlens.shape[0] must be at least 1')
+    if not (_modulo(H, G) == 0):
+        raise ValueError('mamba2 requires H % G == 0')
+    if not (B == 1 or not given_cu_seqlens):
+        raise ValueError('mamba2 requires B == 1 or not given(cu_seqlens)')
+    if not (S == (N if given_cu_seqlens else B) or not given_initial_state):
+        raise ValueError('mamba2 requires S == sequences() or not given(initial_state)')
+    if not (N + B + 1 <= 9223372036854775807):
+        raise ValueError(
+            'mamba2 requires its arithmetic on sizes, indices and scalars to fit in 64 bits'
+        )
+    _check("x", x, (B, T, H, V), (torch.bfloat16, torch.float16, torch.float32), _device)
+    _check("dt", dt, (B, T, H), (torch.float32,), _device)
+    _check("rate", rate, (H,), (torch.float32,), _device)
+    _check("into", into, (B, T, G, K), (X,), _device)
+    _check("out_of", out_of, (B, T, G, K), (X,), _device)
+    if skip is not None:
+        _check("skip", skip, (H,), (torch.float32,), _device)
+    if initial_state is not None:
+        _check("initial_state", initial_state, (S, H, V, K), (torch.float32,), _device)
+    if cu_seqlens is not None:
+        _check("cu_seqlens", cu_seqlens, (N + 1,), (torch.int64,), _device)
+    _rules.append(((-1, None, None, None, None, None, -2, None, None, -1, -2), False))  # V
+    if (
+        not given_cu_seqlens and _modulo(B, _parts) == 0 and _modulo(S, _parts) == 0
+        and (not given_initial_state or B == S)
+        and (_divide(B, _parts) == 1 or not given_cu_seqlens)
+        and (
+            _divide(S, _parts) == (N if given_cu_seqlens else _divide(B, _parts))
+            or not given_initial_state
+        )
+    ):
+        _rules.append(((-4, -3, None, -4, -4, None, -4, None, None, -4, -4), True))  # B, S
+    if (
+        _modulo(H, _parts) == 0 and _modulo(G, _parts) == 0
+        and _modulo(_divide(H, _divide(H, G)), _parts) == 0 and _divide(H, G) > 0
+        and _modulo(H, _divide(H, G)) == 0 and _divide(H, _divide(H, G)) == G
+        and _modulo(_divide(H, _parts), _divide(G, _parts)) == 0
+    ):
+        _rules.append(((-2, -1, -1, -2, -2, -1, -3, None, None, -2, -3), True))  # H, G
+    return _forms, _rules
+
+
+def _operator_sharded(
+    x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
+    cu_seqlens=None
+):
+    return _sharded(
+        _OPERATOR, _sharding, [], x, dt, rate, into, out_of, skip, initial_state,
+        output_final_state, cu_seqlens
+    )
+
+
+def _call_distributed(
+    x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+):
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    return _unmarked(
+        _operator_sharded(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+    )
+
+
 def _operator_autograd(
     x, dt, rate, into, out_of, skip=None, initial_state=None, output_final_state=None,
     cu_seqlens=None
 ):
+    if _any_dtensor(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens):
+        return _operator_sharded(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens
+        )
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(
@@ -14494,6 +14448,7 @@ def _call_out(_out, x, dt, rate, into, out_of, skip, initial_state, output_final
     if (
         _is_watched(x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
         or torch.is_grad_enabled() and (y.requires_grad or _any_requires_grad(final_state))
+        or _any_distributed(*_outs, x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
     ):
         output_final_state = _to_scalar("output_final_state", output_final_state, bool)
         _OPERATOR_OUT(
@@ -14532,6 +14487,7 @@ def _operator_out_autograd(
     y, final_state, x, dt, rate, into, out_of, skip=None, initial_state=None,
     output_final_state=None, cu_seqlens=None
 ):
+    _refuse_sharded_out(y, final_state, x, dt, rate, into, out_of, skip, initial_state, cu_seqlens)
     _cut_off(
         [y, final_state],
         _gradient_sources(
@@ -14546,7 +14502,7 @@ def _operator_out_autograd(
 
 
 _OPERATOR_OUT = _register(
-    "mamba2_1c7aa666_out",
+    "mamba2_d907efb4_out",
     "(Tensor(b1!) y, Tensor(b2!)? final_state, Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -14554,7 +14510,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "mamba2_1c7aa666",
+    "mamba2_d907efb4",
     "(Tensor x, Tensor dt, Tensor rate, Tensor into, Tensor out_of, Tensor? skip=None, Tensor? initial_state=None, Scalar? output_final_state=None, Tensor? cu_seqlens=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -14575,7 +14531,9 @@ _RULE = _Rule(
         ("wanted", 5), ("wanted", 6)
     )
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)])
+_register_autocast(
+    _OPERATOR, [((torch.bfloat16, torch.float16), [0, 3, 4], True)], _operator_sharded
+)
 mamba2.operator = _OPERATOR
 mamba2.unwatched = _call
 
@@ -14737,6 +14695,28 @@ def _is_watched_backward(
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+    grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+    want_initial_state
+):
+    output_final_state = _to_scalar("output_final_state", output_final_state, bool)
+    want_x = _to_scalar("want_x", want_x, bool)
+    want_dt = _to_scalar("want_dt", want_dt, bool)
+    want_rate = _to_scalar("want_rate", want_rate, bool)
+    want_into = _to_scalar("want_into", want_into, bool)
+    want_out_of = _to_scalar("want_out_of", want_out_of, bool)
+    want_skip = _to_scalar("want_skip", want_skip, bool)
+    want_initial_state = _to_scalar("want_initial_state", want_initial_state, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            x, dt, rate, into, out_of, skip, initial_state, output_final_state, cu_seqlens, grad_y,
+            grad_final_state, want_x, want_dt, want_rate, want_into, want_out_of, want_skip,
+            want_initial_state
+        )
+    )
 
 
 def _operator_real_backward(

@@ -10,6 +10,7 @@ import math
 import numbers
 import operator
 import re
+import sys
 import typing
 
 import torch
@@ -426,6 +427,8 @@ def _call(a, b):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(a, b):
+            return _call_distributed(a, b)
         _run = _launcher(a, b)
         if _any_lazy(a, b):
             _given = {"a": a, "b": b}
@@ -1293,6 +1296,8 @@ def _call_backward(a, b, grad_c, want_a, want_b):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(a, b, grad_c):
+            return _call_operator_backward(a, b, grad_c, want_a, want_b)
         _run = _launcher_backward(a, b, grad_c, want_a, want_b)
         if _any_lazy(a, b, grad_c):
             _given = {"a": a, "b": b, "grad_c": grad_c, "want_a": want_a, "want_b": want_b}
@@ -2779,6 +2784,12 @@ def _cut_off(tensors, sources):
             tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
+def _to_scalar(name, value, kind):
+    plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
+    fits = isinstance(value, int) and -(2**63) <= value < 2**63
+    return value if plain or fits else _check_number(name, value, kind)
+
+
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
     tensors = [tensor for tensor in tensors if tensor is not None]
@@ -2966,10 +2977,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -2984,12 +2996,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -3155,7 +3309,27 @@ def _operator_fake(a, b):
     return _blanks(*_results(a, b))
 
 
+def _sharding(_parts, a, b):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = _results(a, b)[1], []
+    _rules.append(((-2, None, -2), False))  # M
+    _rules.append(((-1, -2, '+'), False))  # K
+    _rules.append(((None, -1, -1), False))  # N
+    return _forms, _rules
+
+
+def _operator_sharded(a, b):
+    return _sharded(_OPERATOR, _sharding, [], a, b)
+
+
+def _call_distributed(a, b):
+    return _operator_sharded(a, b)
+
+
 def _operator_autograd(a, b):
+    if _any_dtensor(a, b):
+        return _operator_sharded(a, b)
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(a, b)
@@ -3168,7 +3342,11 @@ def _operator_autograd(a, b):
 
 def _call_out(_out, a, b):
     (c,) = _outs = _as_outs(_out, ["c"])
-    if _is_watched(a, b) or torch.is_grad_enabled() and (c.requires_grad):
+    if (
+        _is_watched(a, b)
+        or torch.is_grad_enabled() and (c.requires_grad)
+        or _any_distributed(*_outs, a, b)
+    ):
         _OPERATOR_OUT(*_outs, a, b)
     else:
         _mark_changed(c)
@@ -3186,13 +3364,14 @@ def _operator_out_fake(c, a, b):
 
 
 def _operator_out_autograd(c, a, b):
+    _refuse_sharded_out(c, a, b)
     _cut_off([c], _gradient_sources([c, a, b]))
     with torch._C._AutoDispatchBelowAutograd():
         _OPERATOR_OUT(c, a, b)
 
 
 _OPERATOR_OUT = _register(
-    "matmul_d83bc530_out",
+    "matmul_c26b8e0c_out",
     "(Tensor(b1!) c, Tensor a, Tensor b) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3200,7 +3379,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "matmul_d83bc530",
+    "matmul_c26b8e0c",
     "(Tensor a, Tensor b) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -3216,7 +3395,7 @@ _RULE = _Rule(
     None, _backward, 1, (0, 1),
     (("argument", 0), ("argument", 1), ("zeros", 0), ("wanted", 0), ("wanted", 1))
 )
-_register_autocast(_OPERATOR, [((torch.float16, torch.bfloat16), [0, 1], True)])
+_register_autocast(_OPERATOR, [((torch.float16, torch.bfloat16), [0, 1], True)], _operator_sharded)
 matmul.operator = _OPERATOR
 matmul.unwatched = _call
 
@@ -3241,6 +3420,12 @@ def _is_watched_backward(a, b, grad_c):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(a, b, grad_c, want_a, want_b):
+    want_a = _to_scalar("want_a", want_a, bool)
+    want_b = _to_scalar("want_b", want_b, bool)
+    return _unmarked(_OPERATOR_backward(a, b, grad_c, want_a, want_b))
 
 
 def _operator_real_backward(a, b, grad_c, want_a=None, want_b=None):

@@ -1686,6 +1686,8 @@ def _call(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+            return _call_distributed(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
         _run = _launcher(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
         if _any_lazy(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             _given = {
@@ -2921,6 +2923,8 @@ def _call_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+            return _call_operator_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
         _run = _launcher_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
         if _any_lazy(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
             _given = {
@@ -9341,6 +9345,17 @@ def _call_backward(
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y
+        ):
+            return _call_operator_backward(
+                x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden,
+                shared, shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum,
+                expert_up_sum_2, route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up,
+                want_w_down, want_s_gate, want_s_up, want_s_down
+            )
         _run = _launcher_backward(
             x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
             shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
@@ -11105,6 +11120,12 @@ def _cut_off(tensors, sources):
             tensor.copy_(_NoBackward.apply(tensor.clone, *sources))
 
 
+def _to_scalar(name, value, kind):
+    plain = value is None or isinstance(value, (float, torch.SymInt, torch.SymFloat))
+    fits = isinstance(value, int) and -(2**63) <= value < 2**63
+    return value if plain or fits else _check_number(name, value, kind)
+
+
 def _gradient_sources(tensors):
     """Those that a backward pass would have to reach. Other derivatives are refused at once."""
     tensors = [tensor for tensor in tensors if tensor is not None]
@@ -11292,10 +11313,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -11310,12 +11332,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -11519,7 +11683,31 @@ def _operator_fake(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     return _blanks(*_results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down))
 
 
+def _sharding(_parts, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    """The results of a call, and the rules by which this many devices can share it."""
+    w_gate = _from_list(w_gate, 3)
+    w_up = _from_list(w_up, 3)
+    w_down = _from_list(w_down, 3)
+    _forms, _rules = _results(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)[1], []
+    _rules.append(((-2, None, None, None, None, None, None, None, -2), False))  # M
+    return _forms, _rules
+
+
+def _operator_sharded(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    return _sharded(_OPERATOR, _sharding, [], x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
+def _call_distributed(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _to_list("w_gate", w_gate, 3)
+    w_up = _to_list("w_up", w_up, 3)
+    w_down = _to_list("w_down", w_down, 3)
+    return _operator_sharded(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
+
 def _operator_autograd(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    if _any_dtensor(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+        return _operator_sharded(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
@@ -11535,6 +11723,7 @@ def _call_out(_out, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     if (
         _is_watched(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
         or torch.is_grad_enabled() and (y.requires_grad)
+        or _any_distributed(*_outs, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     ):
         w_gate = _to_list("w_gate", w_gate, 3)
         w_up = _to_list("w_up", w_up, 3)
@@ -11562,13 +11751,14 @@ def _operator_out_fake(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
 
 def _operator_out_autograd(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    _refuse_sharded_out(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
     _cut_off([y], _gradient_sources([y, x, router, *w_gate, *w_up, *w_down, s_gate, s_up, s_down]))
     with torch._C._AutoDispatchBelowAutograd():
         _OPERATOR_OUT(y, x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
 
 _OPERATOR_OUT = _register(
-    "moe_ccc0a6b6_out",
+    "moe_8fbb6d84_out",
     "(Tensor(b1!) y, Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -11576,7 +11766,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "moe_ccc0a6b6",
+    "moe_8fbb6d84",
     "(Tensor x, Tensor router, Tensor[] w_gate, Tensor[] w_up, Tensor[] w_down, Tensor s_gate, Tensor s_up, Tensor s_down) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -11598,7 +11788,9 @@ _RULE = _Rule(
         ("wanted", 5), ("wanted", 6), ("wanted", 7)
     )
 )
-_register_autocast(_OPERATOR, [((torch.float16,), [0, 1, 2, 3, 4, 5, 6, 7], False)])
+_register_autocast(
+    _OPERATOR, [((torch.float16,), [0, 1, 2, 3, 4, 5, 6, 7], False)], _operator_sharded
+)
 moe.operator = _OPERATOR
 moe.unwatched = _call
 
@@ -11630,6 +11822,13 @@ def _is_watched_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
+    w_gate = _to_list("w_gate", w_gate, 3)
+    w_up = _to_list("w_up", w_up, 3)
+    w_down = _to_list("w_down", w_down, 3)
+    return _OPERATOR_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down)
 
 
 def _operator_real_saving(x, router, w_gate, w_up, w_down, s_gate, s_up, s_down):
@@ -11746,6 +11945,33 @@ def _is_watched_backward(
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(
+    x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+    shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2, route_sum,
+    grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down, want_s_gate, want_s_up,
+    want_s_down
+):
+    w_gate = _to_list("w_gate", w_gate, 3)
+    w_up = _to_list("w_up", w_up, 3)
+    w_down = _to_list("w_down", w_down, 3)
+    want_x = _to_scalar("want_x", want_x, bool)
+    want_router = _to_scalar("want_router", want_router, bool)
+    want_w_gate = _to_scalar("want_w_gate", want_w_gate, bool)
+    want_w_up = _to_scalar("want_w_up", want_w_up, bool)
+    want_w_down = _to_scalar("want_w_down", want_w_down, bool)
+    want_s_gate = _to_scalar("want_s_gate", want_s_gate, bool)
+    want_s_up = _to_scalar("want_s_up", want_s_up, bool)
+    want_s_down = _to_scalar("want_s_down", want_s_down, bool)
+    return _unmarked(
+        _OPERATOR_backward(
+            x, router, w_gate, w_up, w_down, s_gate, s_up, s_down, expert, weight, hidden, shared,
+            shared_up_sum, shared_up_sum_2, expert_down_sum, expert_up_sum, expert_up_sum_2,
+            route_sum, grad_y, want_x, want_router, want_w_gate, want_w_up, want_w_down,
+            want_s_gate, want_s_up, want_s_down
+        )
+    )
 
 
 def _operator_real_backward(

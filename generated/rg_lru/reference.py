@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 import typing
 
 import torch
@@ -61,6 +62,8 @@ def _kernel_scan(x, input_gate, rate_gate, rate, initial_state, y, final_state, 
 
 @torch.no_grad()
 def _run(x, input_gate, rate_gate, rate, initial_state):
+    if _any_distributed(x, input_gate, rate_gate, rate, initial_state):
+        return _call_distributed(x, input_gate, rate_gate, rate, initial_state)
     return _compute(x, input_gate, rate_gate, rate, initial_state)
 
 
@@ -212,7 +215,7 @@ class _Array:
         if not index:
             tensor, index = tensor[None], (torch.zeros_like(value, dtype=torch.int64),)
         if _is_traced(tensor):
-            tensor.index_put_(index, value, accumulate=add)
+            tensor.index_put_(index, value if add else _once_each(tensor, index, value), add)
         elif add:
             tensor.copy_(_widen(tensor).index_put_(index, value, accumulate=True))
         else:
@@ -249,6 +252,15 @@ def _cast(x, dtype):
     if dtype.is_floating_point and _tensor(x).requires_grad:
         return _through(x, _widen(_round(_tensor(x).detach(), dtype)))
     return _widen(_round(x, dtype))
+
+
+def _once_each(tensor, index, value):
+    """Of the values for one element, only one gets its gradient. PyTorch would give it to all."""
+    flat = sum((at * step for at, step in zip(index, tensor.stride(), strict=True)), index[0] * 0)
+    places, which = flat.unique(return_inverse=True)
+    order = torch.arange(flat.numel()).reshape(flat.shape)
+    last = places.new_zeros(len(places)).scatter_reduce(0, which.flatten(), order.flatten(), "amax")
+    return torch.where(last[which] == order, value, value.detach())
 
 
 def _is_traced(tensor):
@@ -738,10 +750,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -756,12 +769,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -862,7 +1017,26 @@ def _operator_fake(x, input_gate, rate_gate, rate, initial_state=None):
     return _blanks(*_results(x, input_gate, rate_gate, rate, initial_state))
 
 
+def _sharding(_parts, x, input_gate, rate_gate, rate, initial_state):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = _results(x, input_gate, rate_gate, rate, initial_state)[1], []
+    _rules.append(((-3, -3, -3, None, -2, -3, -2), False))  # B
+    _rules.append(((-1, -1, -1, -1, -1, -1, -1), False))  # D
+    return _forms, _rules
+
+
+def _operator_sharded(x, input_gate, rate_gate, rate, initial_state=None):
+    return _sharded(_OPERATOR, _sharding, [], x, input_gate, rate_gate, rate, initial_state)
+
+
+def _call_distributed(x, input_gate, rate_gate, rate, initial_state):
+    return _operator_sharded(x, input_gate, rate_gate, rate, initial_state)
+
+
 def _operator_autograd(x, input_gate, rate_gate, rate, initial_state=None):
+    if _any_dtensor(x, input_gate, rate_gate, rate, initial_state):
+        return _operator_sharded(x, input_gate, rate_gate, rate, initial_state)
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(x, input_gate, rate_gate, rate, initial_state)
@@ -878,6 +1052,7 @@ def _call_out(_out, x, input_gate, rate_gate, rate, initial_state):
     if (
         _is_watched(x, input_gate, rate_gate, rate, initial_state)
         or torch.is_grad_enabled() and (y.requires_grad or final_state.requires_grad)
+        or _any_distributed(*_outs, x, input_gate, rate_gate, rate, initial_state)
     ):
         _OPERATOR_OUT(*_outs, x, input_gate, rate_gate, rate, initial_state)
     else:
@@ -898,6 +1073,7 @@ def _operator_out_fake(y, final_state, x, input_gate, rate_gate, rate, initial_s
 
 
 def _operator_out_autograd(y, final_state, x, input_gate, rate_gate, rate, initial_state=None):
+    _refuse_sharded_out(y, final_state, x, input_gate, rate_gate, rate, initial_state)
     _cut_off(
         [y, final_state],
         _gradient_sources([y, final_state, x, input_gate, rate_gate, rate, initial_state])
@@ -907,7 +1083,7 @@ def _operator_out_autograd(y, final_state, x, input_gate, rate_gate, rate, initi
 
 
 _OPERATOR_OUT = _register(
-    "rg_lru_c456b8e8_out",
+    "rg_lru_585dcb99_out",
     "(Tensor(b1!) y, Tensor(b2!) final_state, Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -915,7 +1091,7 @@ _OPERATOR_OUT = _register(
 )
 _run.into = _into
 _OPERATOR = _register(
-    "rg_lru_c456b8e8",
+    "rg_lru_585dcb99",
     "(Tensor x, Tensor input_gate, Tensor rate_gate, Tensor rate, Tensor? initial_state=None) -> (Tensor, Tensor)",
     _operator_real,
     _operator_fake,
@@ -935,7 +1111,9 @@ _RULE = _Rule(
         ("argument", 4)
     )
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2], True)])
+_register_autocast(
+    _OPERATOR, [((torch.bfloat16, torch.float16), [0, 1, 2], True)], _operator_sharded
+)
 rg_lru.operator = _OPERATOR
 rg_lru.unwatched = _run
 

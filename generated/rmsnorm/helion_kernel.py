@@ -10,6 +10,7 @@ import math
 import numbers
 import operator
 import re
+import sys
 import typing
 
 import helion
@@ -402,6 +403,8 @@ def _call(x, weight, eps):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(x, weight):
+            return _call_distributed(x, weight, eps)
         _run = _launcher(x, weight)
         if _any_lazy(x, weight):
             _given = {"x": x, "weight": weight, "eps": eps}
@@ -1599,6 +1602,8 @@ def _call_backward(x, weight, grad_y, eps, want_x, want_weight):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(x, weight, grad_y):
+            return _call_operator_backward(x, weight, grad_y, eps, want_x, want_weight)
         _run = _launcher_backward(x, weight, grad_y, want_x, want_weight)
         if _any_lazy(x, weight, grad_y):
             _given = {
@@ -3237,10 +3242,11 @@ def _shares(gradient, argument, wanted):
     return [part.reshape(x.shape) if needed else None for part, x, needed in parts]
 
 
-def _register_autocast(operator, types):
+def _register_autocast(operator, types, sharded=None):
     """Under autocast, arguments that would not fit their type as they are take autocast's.
 
     `types` has the 16-bit floats that each allows, its arguments' places, and if it allows f32.
+    `sharded` is the operator's way in for DTensors, which inference mode would pass by.
     """
 
     def rule(device):
@@ -3255,12 +3261,154 @@ def _register_autocast(operator, types):
                     cast = (x.to(dtype) if x.is_floating_point() else x for x in tensors)
                     arguments[at] = _refilled(arguments[at], cast)
             with torch._C._DisableAutocast():
-                return operator(*arguments)
+                return (sharded or operator)(*arguments)
 
         return call
 
     for device in ("cpu", "cuda"):
         torch.library.impl(operator.name(), f"Autocast{device.upper()}", rule(device))
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    if shape is None:
+        return part
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
 
 
 @contextlib.contextmanager
@@ -3426,7 +3574,26 @@ def _operator_fake(x, weight, eps=None):
     return _blanks(*_results(x, weight))
 
 
+def _sharding(_parts, x, weight, eps):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = _results(x, weight)[1], []
+    _rules.append(((-2, None, None, -2), False))  # M
+    return _forms, _rules
+
+
+def _operator_sharded(x, weight, eps=None):
+    return _sharded(_OPERATOR, _sharding, [], x, weight, eps)
+
+
+def _call_distributed(x, weight, eps):
+    eps = _to_scalar("eps", eps, float)
+    return _operator_sharded(x, weight, eps)
+
+
 def _operator_autograd(x, weight, eps=None):
+    if _any_dtensor(x, weight):
+        return _operator_sharded(x, weight, eps)
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(x, weight, eps)
@@ -3439,7 +3606,11 @@ def _operator_autograd(x, weight, eps=None):
 
 def _call_out(_out, x, weight, eps):
     (y,) = _outs = _as_outs(_out, ["y"])
-    if _is_watched(x, weight) or torch.is_grad_enabled() and (y.requires_grad):
+    if (
+        _is_watched(x, weight)
+        or torch.is_grad_enabled() and (y.requires_grad)
+        or _any_distributed(*_outs, x, weight)
+    ):
         eps = _to_scalar("eps", eps, float)
         _OPERATOR_OUT(*_outs, x, weight, eps)
     else:
@@ -3458,13 +3629,14 @@ def _operator_out_fake(y, x, weight, eps=None):
 
 
 def _operator_out_autograd(y, x, weight, eps=None):
+    _refuse_sharded_out(y, x, weight)
     _cut_off([y], _gradient_sources([y, x, weight]))
     with torch._C._AutoDispatchBelowAutograd():
         _OPERATOR_OUT(y, x, weight, eps)
 
 
 _OPERATOR_OUT = _register(
-    "rmsnorm_b5028c0a_out",
+    "rmsnorm_ddeed058_out",
     "(Tensor(b1!) y, Tensor x, Tensor weight, Scalar? eps=None) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -3472,7 +3644,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "rmsnorm_b5028c0a",
+    "rmsnorm_ddeed058",
     "(Tensor x, Tensor weight, Scalar? eps=None) -> Tensor",
     _operator_real,
     _operator_fake,
@@ -3488,7 +3660,7 @@ _RULE = _Rule(
     None, _backward, 1, (0, 1),
     (("argument", 0), ("argument", 1), ("zeros", 0), ("argument", 2), ("wanted", 0), ("wanted", 1))
 )
-_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1], True)])
+_register_autocast(_OPERATOR, [((torch.bfloat16, torch.float16), [0, 1], True)], _operator_sharded)
 rmsnorm.operator = _OPERATOR
 rmsnorm.unwatched = _call
 
@@ -3516,6 +3688,13 @@ def _is_watched_backward(x, weight, grad_y):
     except AttributeError:
         return False  # not tensors: the checks will say which
     return torch.autograd.forward_ad._current_level >= 0
+
+
+def _call_operator_backward(x, weight, grad_y, eps, want_x, want_weight):
+    eps = _to_scalar("eps", eps, float)
+    want_x = _to_scalar("want_x", want_x, bool)
+    want_weight = _to_scalar("want_weight", want_weight, bool)
+    return _unmarked(_OPERATOR_backward(x, weight, grad_y, eps, want_x, want_weight))
 
 
 def _operator_real_backward(x, weight, grad_y, eps=None, want_x=None, want_weight=None):

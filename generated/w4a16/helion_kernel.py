@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 import re
+import sys
 import typing
 
 import helion
@@ -334,6 +335,8 @@ def _call(x, w, scale, zero):
     except AttributeError:  # the first call, or not tensors
         _same = False
     if not _same:
+        if _any_distributed(x, w, scale, zero):
+            return _call_distributed(x, w, scale, zero)
         _run = _launcher(x, w, scale, zero)
         if _any_lazy(x, w, scale, zero):
             _given = {"x": x, "w": w, "scale": scale, "zero": zero}
@@ -1683,6 +1686,14 @@ def _cdiv(a, b):
     return -(-a // b) if b else 0
 
 
+def _divide(a, b):
+    return a // b if b else 0
+
+
+def _modulo(a, b):
+    return a % b if b else 0
+
+
 def _check_rank(name, tensor, rank):
     if not isinstance(tensor, torch.Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
@@ -1950,6 +1961,162 @@ def _register(stem, schema, real, fake, autograd=None):
     return getattr(torch.ops.gencode, name).default
 
 
+def _tensors_in(x):
+    """The tensors of an argument."""
+    return list(x) if isinstance(x, (list, tuple)) else [x] if isinstance(x, torch.Tensor) else []
+
+
+def _refilled(x, tensors):
+    """The argument `x`, with tensors from an iterator in the place of its own."""
+    if isinstance(x, (list, tuple)):
+        return [next(tensors) for _ in x]
+    return next(tensors) if isinstance(x, torch.Tensor) else x
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (list, tuple)) else (results,)
+
+
+def _any_of(module, name, arguments):
+    """Nothing is of a class whose module has not been imported."""
+    kind = getattr(sys.modules.get(module), name, None)
+    for x in arguments if kind else ():
+        for member in x if isinstance(x, (list, tuple)) else (x,):
+            if kind in type(member).__mro__:  # `isinstance` is slow to say no for a tensor
+                return True
+    return False
+
+
+def _any_dtensor(*arguments):
+    return _any_of("torch.distributed.tensor", "DTensor", arguments)
+
+
+def _any_distributed(*arguments):
+    """Whether some tensor has no memory of its own: it is a DTensor, or is still on its way."""
+    module = "torch.distributed._functional_collectives"  # which DTensor imports
+    return module in sys.modules and (
+        _any_dtensor(*arguments) or _any_of(module, "AsyncCollectiveTensor", arguments)
+    )
+
+
+def _refuse_sharded_out(*arguments):
+    if _any_dtensor(*arguments):
+        raise NotImplementedError(f"{_OP_NAME} takes no `out=` with DTensors: use what it returns")
+
+
+def _sharded(operator, rules, updated, *arguments):
+    """`updated` has the places of the `inout` arguments.
+
+    `rules(parts, *arguments)` checks a call, and gives its results' forms and the rules that fit
+    it, each with whether it needs equal parts.
+    """
+    if not _any_dtensor(*arguments):
+        return operator(*arguments)
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    mesh = _mesh_of(tensors)
+    changed = [at in updated for at, x in enumerate(arguments) for _ in _tensors_in(x)]
+    shapes, chosen = _choose_rules(mesh, rules, arguments, changed)
+    places = list(zip(*chosen, strict=True))
+    moved = [_placed(x, place) for x, place in zip(tensors, places, strict=False)]
+    parts = (_part_of(x, chosen) for x in moved)
+    made = operator(*(_refilled(x, parts) for x in arguments))
+    found = zip(_as_tuple(made), shapes, places[len(tensors) :], strict=True)
+    results = tuple(_whole_of(x, mesh, shape, place) for x, shape, place in found)
+    return results if len(results) > 1 else results[0]
+
+
+def _mesh_of(tensors):
+    if not all(map(_any_dtensor, tensors)):
+        remedy = "wrap the others with DTensor.from_local, or unwrap these with to_local"
+        raise TypeError(f"only some of the tensors of {_OP_NAME} are DTensors: {remedy}")
+    if any(x.device_mesh != tensors[0].device_mesh for x in tensors):
+        raise ValueError(f"the DTensors of {_OP_NAME} must be on one device mesh")
+    return tensors[0].device_mesh
+
+
+def _choose_rules(mesh, rules, arguments, changed):
+    """The results' shapes, and for each mesh axis the placements that move the fewest bytes.
+
+    Each axis divides what those before it leave. Every device must choose alike, so this goes by
+    the largest part, and once parts are unequal it takes no rule that needs equal ones.
+    """
+    tensors = [x for argument in arguments for x in _tensors_in(argument)]
+    left, equal, wholes, chosen = [list(x.shape) for x in tensors], True, [], []
+    for axis, count in enumerate(mesh.shape):
+        pairs = zip(left, tensors, strict=True)
+        blanks = (torch.empty(shape, dtype=x.dtype, device="meta") for shape, x in pairs)
+        forms, found = rules(count, *(_refilled(x, blanks) for x in arguments))
+        wholes.append([form and form[0] for form in forms.values()])
+        fitting = [rule for rule, needs_equal in found if equal or not needs_equal]
+        ways = list(_placements(fitting, arguments, wholes[0]))
+        costs = [
+            sum(_moved(*each, axis) for each in zip(tensors, way, changed, strict=False))
+            for way in ways
+        ]
+        chosen.append(ways[costs.index(min(costs))])
+        for shape, place in zip(left, chosen[-1], strict=False):
+            if place.is_shard():
+                equal = equal and shape[place.dim] % count == 0
+                shape[place.dim] = -(-shape[place.dim] // count)
+    return wholes[0], chosen
+
+
+def _placements(rules, arguments, shapes):
+    """For each tensor among the arguments, and then each result. The first way replicates all."""
+    kinds = sys.modules["torch.distributed.tensor"]
+    ranks = [[x.ndim for x in _tensors_in(argument)] for argument in arguments]
+    ranks += [[len(shape or ())] for shape in shapes]
+    yield [kinds.Replicate() for each in ranks for _ in each]
+    for rule in rules:
+        marks = [(mark, rank) for mark, each in zip(rule, ranks, strict=True) for rank in each]
+        starred = [rank - len(mark) + 1 for mark, rank in marks if str(mark)[0] == "*" and rank]
+        for leading in range(min(starred, default=0) if "*" in (str(x)[0] for x in rule) else 1):
+            yield [
+                kinds.Partial()
+                if mark == "+"
+                else kinds.Shard(leading if isinstance(mark, str) else rank + mark)
+                if mark and rank
+                else kinds.Replicate()
+                for mark, rank in marks
+            ]
+
+
+def _moved(tensor, wanted, is_changed, axis):
+    """In proportion to the bytes that it takes to place a tensor so, and an `inout` back again."""
+    held = tensor.placements[axis]
+    if held == wanted or held.is_replicate() and not is_changed:
+        return 0
+    size = tensor.numel() * tensor.element_size()
+    return size * (1 + wanted.is_replicate()) * (1 + held.is_partial())
+
+
+def _placed(tensor, placements):
+    if tensor.placements == placements:
+        return tensor
+    if tensor.requires_grad and not torch.is_grad_enabled():
+        # Or autograd would call `detach_`, which in inference mode DTensor has no rule for.
+        part = tensor.to_local().detach()
+        tensor = _whole_of(part, tensor.device_mesh, tensor.shape, tensor.placements)
+    return tensor.redistribute(placements=placements)
+
+
+def _part_of(tensor, chosen):
+    """Where devices share the work, each finds only its share of a replicated input's gradient."""
+    partial = sys.modules["torch.distributed.tensor"].Partial()
+    slopes = [
+        partial if place.is_replicate() and not all(x.is_replicate() for x in way) else place
+        for place, way in zip(tensor.placements, chosen, strict=True)
+    ]
+    return tensor.to_local(grad_placements=tuple(slopes))
+
+
+def _whole_of(part, mesh, shape, placements):
+    stride = tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+    return sys.modules["torch.distributed.tensor"].DTensor.from_local(
+        part.contiguous(), mesh, placements, shape=torch.Size(shape), stride=stride
+    )
+
+
 @contextlib.contextmanager
 def _replacing(scope, parts):
     """Calls find a part by its name, so it costs them nothing that it can be replaced."""
@@ -2118,7 +2285,51 @@ def _operator_fake(x, w, scale, zero):
     return _blanks(*_results(x, w, scale, zero))
 
 
+def _sharding(_parts, x, w, scale, zero):
+    """The results of a call, and the rules by which this many devices can share it."""
+    _forms, _rules = _results(x, w, scale, zero)[1], []
+    _check_rank("x", x, 2)
+    _check_rank("w", w, 2)
+    _check_rank("scale", scale, 2)
+    _check_rank("zero", zero, 2)
+    G = 128
+    M = x.shape[0]
+    K = x.shape[1]
+    N = w.shape[0]
+    X = x.dtype
+    _device = x.device
+    if not (not K % 2 != 0):
+        raise ValueError(
+            'w has elements of 4 bits, so its last dimension must be even, not ' + str(K)
+        )
+    if not (K % G == 0):
+        raise ValueError('w4a16 requires K % G == 0')
+    _check("x", x, (M, K), (torch.bfloat16, torch.float16), _device)
+    _check("w", w, (N, K // 2), (torch.uint8,), _device)
+    _check("scale", scale, (N, K // G), (X,), _device)
+    _check("zero", zero, (N, K // G), (torch.int8,), _device)
+    _rules.append(((-2, None, None, None, -2), False))  # M
+    if (
+        _modulo(K, _parts) == 0 and _modulo(K // 2, _parts) == 0 and _modulo(K // G, _parts) == 0
+        and K % 2 == 0 and K % G == 0 and _divide(K, _parts) % G == 0
+    ):
+        _rules.append(((-1, -1, -1, -1, '+'), True))  # K
+    _rules.append(((None, -2, -2, -2, -1), False))  # N
+    return _forms, _rules
+
+
+def _operator_sharded(x, w, scale, zero):
+    return _sharded(_OPERATOR, _sharding, [], x, w, scale, zero)
+
+
+def _call_distributed(x, w, scale, zero):
+    return _operator_sharded(x, w, scale, zero)
+
+
 def _operator_autograd(x, w, scale, zero):
+    if _any_dtensor(x, w, scale, zero):
+        return _operator_sharded(x, w, scale, zero)
+
     def _forward():
         with torch._C._AutoDispatchBelowAutograd():
             return _OPERATOR(x, w, scale, zero)
@@ -2129,7 +2340,11 @@ def _operator_autograd(x, w, scale, zero):
 
 def _call_out(_out, x, w, scale, zero):
     (y,) = _outs = _as_outs(_out, ["y"])
-    if _is_watched(x, w, scale, zero) or torch.is_grad_enabled() and (y.requires_grad):
+    if (
+        _is_watched(x, w, scale, zero)
+        or torch.is_grad_enabled() and (y.requires_grad)
+        or _any_distributed(*_outs, x, w, scale, zero)
+    ):
         _OPERATOR_OUT(*_outs, x, w, scale, zero)
     else:
         _mark_changed(y)
@@ -2147,13 +2362,14 @@ def _operator_out_fake(y, x, w, scale, zero):
 
 
 def _operator_out_autograd(y, x, w, scale, zero):
+    _refuse_sharded_out(y, x, w, scale, zero)
     _cut_off([y], _gradient_sources([y, x, w, scale, zero]))
     with torch._C._AutoDispatchBelowAutograd():
         _OPERATOR_OUT(y, x, w, scale, zero)
 
 
 _OPERATOR_OUT = _register(
-    "w4a16_5e15406c_out",
+    "w4a16_b81a538d_out",
     "(Tensor(b1!) y, Tensor x, Tensor w, Tensor scale, Tensor zero) -> ()",
     _operator_out_real,
     _operator_out_fake,
@@ -2161,7 +2377,7 @@ _OPERATOR_OUT = _register(
 )
 _call.into = _into
 _OPERATOR = _register(
-    "w4a16_5e15406c",
+    "w4a16_b81a538d",
     "(Tensor x, Tensor w, Tensor scale, Tensor zero) -> Tensor",
     _operator_real,
     _operator_fake,

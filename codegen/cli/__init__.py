@@ -18,6 +18,7 @@ _COMMANDS = {
     "diff": "compare two specs, or one with an earlier revision",
     "new": "write a starter spec, or copy the templates out",
     "fmt": "lay specs out in one style, changing only white space",
+    "lsp": "serve an editor: diagnostics, hover, definitions, completion and rename",
 }
 _EPILOG = "\n".join(
     [

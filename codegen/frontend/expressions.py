@@ -40,6 +40,7 @@ def value(node: syntax.Expr, context: Context, nesting: int = 0) -> Expr | None:
             result = _number(node, context)
         case syntax.Name():
             result = _name(node, context)
+            context.report.note(node.span, result)
         case syntax.Unary():
             result = _unary(node, context, nesting + 1)
         case syntax.Binary():
@@ -48,6 +49,7 @@ def value(node: syntax.Expr, context: Context, nesting: int = 0) -> Expr | None:
             result = _comparison(node, context, nesting + 1)
         case syntax.Call():
             result = _call(node, context, nesting + 1)
+            context.report.note(node.name.span, result)
         case syntax.Element():
             result = element(node, context, nesting + 1)
             if result:

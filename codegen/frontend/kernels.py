@@ -132,6 +132,7 @@ class _Pass:
         if value and entry.kind == "var":
             value = self._assumptions.assigned(entry.span, assignable(value, context))
         entry.meaning = value
+        context.report.note(node.name.span, value)
         return Let(node.name.text, value, node.comment, node.span) if value else None
 
     def _store(self, node: syntax.Store, context: Context) -> Store | None:

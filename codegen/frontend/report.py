@@ -13,9 +13,13 @@ _MOST_CANDIDATES = 500
 
 
 class Report:
-    """`doubtful` holds the names in text that did not parse, which may declare or write them."""
+    """`doubtful` holds the names in text that did not parse, which may declare or write them.
 
-    def __init__(self) -> None:
+    `meanings`, if given, gathers for an editor what each name of the spec was taken to mean.
+    """
+
+    def __init__(self, meanings: dict[Span, list[object]] | None = None) -> None:
+        self._meanings = meanings
         self.doubtful: set[str] = set()
         self.file = ""  # that is being read
         self._found: dict[tuple[Span, str, str], Diagnostic] = {}
@@ -54,6 +58,11 @@ class Report:
         """Notes a problem that nothing can be checked past, and raises with all the errors."""
         last = Diagnostic(code.value, message, self._placed(span), remedy)
         raise SpecError([*self._sorted(errors=True), last])
+
+    def note(self, span: Span, meaning: object) -> None:
+        """A name in a def means something for each call, and a kernel may be checked twice."""
+        if self._meanings is not None and meaning is not None:
+            self._meanings.setdefault(span, []).append(meaning)
 
     def spend(self, steps: int, span: Span) -> None:
         """Counts work, which defs and vars can make far greater than the text."""

@@ -76,6 +76,7 @@ class Scope:
     def declare(self, name: syntax.Name, kind: Kind, meaning: Expr | None = None) -> Entry:
         """Adds a name. If it is taken, the entry returned belongs to no scope."""
         entry = Entry(kind, name.span, meaning)
+        self._report.note(name.span, entry)
         if (earlier := self.get(name.text)) and not earlier.origin:
             message = (
                 f"`{name.text}` is already declared, as {earlier.phrase} on line "

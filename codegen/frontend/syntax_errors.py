@@ -9,7 +9,7 @@ from codegen.frontend.layout import span_of
 from codegen.frontend.report import listing, prose, suggest
 
 # How each kind of line is written, by its first word.
-_DECLARATIONS = {
+DECLARATIONS = {
     "const": "const C = 64",
     "type": "type X = f32 | bf16",
     "in": "in a, b: f32[M, N]",
@@ -32,13 +32,13 @@ _DECLARATIONS = {
     "backend": "backend nvidia = triton",
     "leaderboard": 'leaderboard "name" on H100 { data = a, b }',
 }
-_STATEMENTS = {
+STATEMENTS = {
     "parallel": "parallel m in M, n in N by 64 { ... }",
     "for": "for c in lo .. hi { ... }",
     "axis": "axis i, j in lo .. hi by 64 split 4",
     "var": "var s = 0",
 }
-_FORMS = {"op": "op name { ... }", **_DECLARATIONS, **_STATEMENTS}
+_FORMS = {"op": "op name { ... }", **DECLARATIONS, **STATEMENTS}
 
 RESERVED = frozenset(
     ["op", "const", "type", "in", "out", "tmp", "inout", "dynamic", "def", "kernel", "parallel"]
@@ -118,11 +118,11 @@ def _remedy(first: Token, token: Token, accepted: set[str]) -> str:
     if "OP" in accepted:
         return f"a spec has the form `{_FORMS['op']}`"
     if "CONST" in accepted:
-        if token in _STATEMENTS:
+        if token in STATEMENTS:
             return f"`{token}` belongs inside a kernel"
-        return suggest(token, _DECLARATIONS, f"one starts with {listing(_DECLARATIONS)}")
+        return suggest(token, DECLARATIONS, f"one starts with {listing(DECLARATIONS)}")
     after_name = accepted == {"EQUAL", "LSQB"}
-    if first in _DECLARATIONS and ("VAR" in accepted or after_name):
+    if first in DECLARATIONS and ("VAR" in accepted or after_name):
         return f"`{first}` belongs in the op, outside its kernels"
     if first.type == "LEADER":
         return "an op is called as `a, b = name(x, w, eps = 1e-5)`, on whole tensors and scalars"
@@ -134,5 +134,5 @@ def _remedy(first: Token, token: Token, accepted: set[str]) -> str:
         return "to continue a line, put the expression in `( )`"
     usual = "the forms are `name = value` and `y[i, j] = value`"
     if after_name:
-        return suggest(first, _STATEMENTS, usual)
+        return suggest(first, STATEMENTS, usual)
     return "check the brackets and operators up to here" if first is not token else usual

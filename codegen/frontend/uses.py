@@ -85,8 +85,14 @@ def rendered(diagnostics: Iterable[Diagnostic], text: str, path: Path, label: st
 class Reader:
     """A span in a used file names it by its path from the spec's folder."""
 
-    def __init__(self, path: Path, overrides: Mapping[str, Number], report: Report) -> None:
-        self._overrides, self._report = overrides, report
+    def __init__(
+        self,
+        path: Path,
+        overrides: Mapping[str, Number],
+        report: Report,
+        read: Callable[[Path], str],
+    ) -> None:
+        self._overrides, self._report, self._text_of = overrides, report, read
         self._open = [beside(path, path.name)]  # each uses the next
         self._read: dict[Path, Module] = {}
         self._lengths: dict[Module, int] = {}
@@ -151,7 +157,7 @@ class Reader:
 
     def _text(self, path: Path, line: syntax.Use | syntax.Backward) -> str | None:
         try:
-            text = text_of(path)
+            text = self._text_of(path)
         except UnicodeDecodeError:
             problem, remedy = "it is not UTF-8", "save it as UTF-8"
         except OSError as error:

@@ -50,7 +50,7 @@ def _kernel(op: Op, plan: KernelPlan) -> Facts:
                 "axis": label(dot.axis),
                 "operands": [printer.code(side).text for side in (dot.body, dot.right)],
                 "precision_line": dot.product.precision,
-                "modes": _modes(op, plan.modes[dot.product]),
+                "modes": modes_of(op, plan.modes[dot.product]),
             }
             for dot in find(Dot, *roots(plan.kernel))
         ],
@@ -93,7 +93,7 @@ def _tile(plan: KernelPlan, name: str) -> str:
     return size if size.isdigit() else "whole"
 
 
-def _modes(op: Op, mode: Mode) -> list[Facts]:
+def modes_of(op: Op, mode: Mode) -> list[Facts]:
     """For each choice of types: the first mode, then those that tuning may put in its place."""
     return [
         {
@@ -133,7 +133,7 @@ def _notes(op: Op, plan: Plan) -> list[str]:
         kind
         for kernel in plan.kernels
         for mode in kernel.modes.values()
-        for row in _modes(op, mode)
+        for row in modes_of(op, mode)
         for kind in row["multiplied_as"]
     }
     if kinds & {"tf32x3", "tf32"} or any("fp8" in line.modes for line in op.precisions):

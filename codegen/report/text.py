@@ -40,7 +40,7 @@ def _kernel(kernel: Facts) -> Iterator[str]:
     for product in kernel["products"]:
         left, right = map(_cut, product["operands"])
         yield f"  product over {product['axis']}: {left}  times  {right}"
-        yield f"    precision: {'; '.join(map(_mode, product['modes']))}"
+        yield f"    precision: {precision(product['modes'])}"
     yield "  guards kept:" + (
         "" if kernel["guards"] else " none, but for the padding of last tiles"
     )
@@ -62,6 +62,11 @@ def _kernel(kernel: Facts) -> Iterator[str]:
             f" when {pin['when']}" if pin["when"] else ""
         )
         yield f"  pinned{scope}: {assignments(pin['config'])}"
+
+
+def precision(modes: list[Facts]) -> str:
+    """What a product is multiplied in, for each choice of types."""
+    return "; ".join(map(_mode, modes))
 
 
 def _mode(mode: Facts) -> str:

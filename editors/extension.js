@@ -1,0 +1,14 @@
+// Starts `gencode lsp` for .kdsl files.
+const { workspace } = require("vscode");
+const { LanguageClient } = require("vscode-languageclient/node");
+
+let client;
+
+exports.activate = () => {
+  const command = workspace.getConfiguration("kdsl").get("gencode");
+  const options = { documentSelector: [{ language: "kdsl" }] };
+  client = new LanguageClient("kdsl", "gencode", { command, args: ["lsp"] }, options);
+  return client.start();
+};
+
+exports.deactivate = () => client?.stop();
